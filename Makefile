@@ -1,0 +1,113 @@
+# make            the libraries and the examples; `make lib` for the libraries alone
+# make test       every suite on every SIMD tier
+# make bench      the benchmarks; PEERS=1 adds FBGEMM, and BENCH_ARGS go to kern-bench
+# make install    under DESTDIR and PREFIX
+# make lint       the formatters and linters, as a check; `make format` applies the formatters
+#
+# BUILD names the output folder, so that builds with different compilers or flags can stand side by side.
+
+BUILD  ?= build
+CFLAGS ?= -O2
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
+
+version_part = $(shell sed -n 's/^.define KERN_VERSION_$1 //p' include/kern/core.h)
+MAJOR   := $(call version_part,MAJOR)
+VERSION := $(MAJOR).$(call version_part,MINOR).$(call version_part,PATCH)
+ARCH    := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
+
+# Use every core unless the command line says otherwise, or cleans while it builds.
+ifeq ($(MAKELEVEL)$(filter clean,$(MAKECMDGOALS)),0)
+MAKEFLAGS += -j$(shell nproc)
+endif
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+.DELETE_ON_ERROR:
+.PHONY: all lib examples install clean lint format always
+
+all: lib examples
+
+# ---- Compiling ----
+
+WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wstrict-prototypes -Wmissing-prototypes -Wvla
+LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude
+# Results are the same everywhere only if the compiler does the arithmetic as written, so these come last.
+EXACT    := -fno-fast-math -ffp-contract=off -fno-math-errno
+LDLIBS   += -lm -lpthread
+
+# V=1 shows whole commands.
+step    = @mkdir -p $(@D); $(if $(V),set -x;,echo '  $1 $@';)
+COMPILE = $(call step,CC) $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(EXACT) $(OPTIONS) -MMD -MP -c $< -o $@
+LINK    = $(call step,LD) $(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) -o $@
+ARCHIVE = $(call step,AR) rm -f $@ && $(AR) rcs $@ $^
+
+# This file changes when the compiler or its flags do, and every object depends on it.
+SETTINGS := $(BUILD)/settings
+$(SETTINGS): export CURRENT = $(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS)
+$(SETTINGS): always
+	@mkdir -p $(@D); echo "$$CURRENT" | cmp -s - $@ || echo "$$CURRENT" >$@
+
+$(BUILD)/obj/%.o: %.c $(SETTINGS)
+	$(COMPILE)
+
+# The options for another library, in files that the compiler reads when given @FILE.
+DEPS ?= build/deps/$(ARCH)
+.PRECIOUS: $(DEPS)/%.cflags
+$(DEPS)/%.cflags:
+	@CC='$(CC)' CPPFLAGS='$(CPPFLAGS)' scripts/provide $* $(DEPS)
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
+
+# ---- The library ----
+
+# A file named *_kernel.c is compiled once for each tier, and only those objects get ISA flags.
+KERNELS := $(wildcard src/cpu/*/*_kernel.c)
+SOURCES := $(filter-out $(KERNELS),$(wildcard src/*/*.c src/cpu/*/*.c))
+
+ALL_TIERS     := scalar neon avx2 avx512
+TIERS_x86_64  := avx2 avx512
+TIERS_aarch64 := neon
+TIERS         := scalar $(TIERS_$(ARCH))
+ISA_avx2      := -mavx2 -mfma -mf16c -mbmi2
+ISA_avx512    := $(ISA_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
+
+LIB_OPTIONS := -Isrc -fPIC -fvisibility=hidden
+OBJECTS     := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach tier,$(TIERS),$(KERNELS:%.c=$(BUILD)/obj/%.$(tier).o))
+$(BUILD)/obj/src/%.o: OPTIONS = $(LIB_OPTIONS)
+
+# The rule for tier $2 in folder $1, with options $3.
+define kernel_rule
+$1/%.$2.o: %.c $(SETTINGS) | $(DEPS)/simde.cflags
+	$$(COMPILE) -DKERNI_TIER_$2 @$(DEPS)/simde.cflags $3
+endef
+$(foreach tier,$(TIERS),$(eval $(call kernel_rule,$(BUILD)/obj,$(tier),$(ISA_$(tier)))))
+
+lib: $(BUILD)/libkern.a $(BUILD)/libkern.so
+
+$(BUILD)/libkern.a: $(OBJECTS)
+	$(ARCHIVE)
+
+$(BUILD)/libkern.so.$(VERSION): $(OBJECTS) packaging/exports.map
+	$(LINK) -shared -Wl,-soname,libkern.so.$(MAJOR) -Wl,--version-script,packaging/exports.map $(LDLIBS)
+
+$(BUILD)/libkern.so: $(BUILD)/libkern.so.$(VERSION)
+	@ln -sf libkern.so.$(VERSION) $@.$(MAJOR) && ln -sf libkern.so.$(MAJOR) $@
+
+fill_in = sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@LIBDIR@|$(LIBDIR)|' -e 's|@VERSION@|$(VERSION)|' \
+	-e 's|@INCLUDEDIR@|$(INCLUDEDIR)|' -e "s|@LIB_TO_INCLUDE@|$$(realpath -ms --relative-to='$(LIBDIR)' '$(INCLUDEDIR)')|" \
+	packaging/$1.in | install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/$2/$1'
+
+install: lib
+	install -D -m 644 -t '$(DESTDIR)$(INCLUDEDIR)/kern' include/kern/*.h
+	install -D -m 644 -t '$(DESTDIR)$(LIBDIR)' $(BUILD)/libkern.a $(BUILD)/libkern.so.$(VERSION)
+	cp -P $(BUILD)/libkern.so $(BUILD)/libkern.so.$(MAJOR) '$(DESTDIR)$(LIBDIR)'
+	@$(call fill_in,kern.pc,pkgconfig)
+	@$(call fill_in,kern-config.cmake,cmake/kern)
+	@$(call fill_in,kern-config-version.cmake,cmake/kern)
+
+clean:
+	rm -rf $(BUILD)
+
+# ---- Everything else ----
+
+-include examples/rules.mk tests/rules.mk bench/rules.mk scripts/lint.mk

@@ -1,0 +1,80 @@
+/** @file
+ *  Contexts, and memory on their devices.
+ *
+ *  One thread at a time may use a context. Any number may pass NULL at once.
+ */
+#ifndef KERN_CONTEXT_H
+#define KERN_CONTEXT_H
+
+#include "core.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** One share of a call's work. */
+typedef void kern_task(void *work, int32_t index);
+
+typedef struct kern_cpu_options {
+    size_t size;
+
+    /** The most threads that a call uses, the caller's included: at most 1024. 0 is one for each CPU that
+     *  this process may use. Small inputs stay on the calling thread whatever the number. */
+    int32_t threads;
+
+    /** The host's thread pool. With one, kern starts no threads. It must call `task(work, i)` once for
+     *  each i in [0, count), in any order and on any threads, and return when all those calls have.
+     *  Tasks never wait for each other, and `count` is at most `threads`. */
+    void (*parallel_for)(void *pool, int32_t count, kern_task *task, void *work);
+    void *pool; /**< Passed to `parallel_for`. */
+
+    /** The host's allocator, for all that the context allocates: give both functions or neither. They are
+     *  called on the thread that calls kern. `allocate` returns NULL on failure; `bytes` is a positive
+     *  multiple of `alignment`, a power of two. */
+    void *(*allocate)(void *allocator, size_t bytes, size_t alignment);
+    void (*deallocate)(void *allocator, void *memory);
+    void *allocator; /**< Passed to `allocate` and `deallocate`. */
+} kern_cpu_options;
+
+/** Creates a CPU context and, unless the host lends its own, starts its threads.
+ *
+ *  The context keeps its scratch memory between calls, so a steady loop allocates nothing. After a call its
+ *  threads poll for about 0.1 ms, then sleep. In the child of a fork() they are gone: the context then works
+ *  on the calling thread, and can be destroyed.
+ *
+ *  @param options NULL for the defaults.
+ *  @param ctx     Receives the context; untouched on failure.
+ */
+KERN_API kern_status kern_cpu_context_create(const kern_cpu_options *options, kern_context **ctx);
+
+/** Creates a context on a CUDA device and stream. Returns KERN_UNSUPPORTED if the library has no CUDA back
+ *  end, and this version has none. */
+KERN_API kern_status kern_cuda_context_create(int device, void *stream, kern_context **ctx);
+
+/** Stops the context's threads and frees it. Free its kern_alloc() memory first. NULL is ignored. */
+KERN_API void kern_context_destroy(kern_context *ctx);
+
+/** The instruction set of the CPU kernels: "scalar", "neon", "avx2" or "avx512".
+ *
+ *  It is the last of these that the CPU has, and is chosen once per process. The environment variable
+ *  KERN_ISA, if it holds one of the names, rules out those after it.
+ */
+KERN_API const char *kern_cpu_isa(void);
+
+/** Allocates memory on the context's device, aligned to 64 bytes. 0 bytes give NULL. */
+KERN_API kern_status kern_alloc(kern_context *ctx, int64_t bytes, void **memory);
+
+/** Frees what kern_alloc() gave for the same context. NULL is ignored. */
+KERN_API void kern_free(kern_context *ctx, void *memory);
+
+/** Copies bytes. Each side may be on the host or on the context's device. */
+KERN_API kern_status kern_copy(kern_context *ctx, const void *src, void *dst, int64_t bytes);
+
+/** Waits for the context's calls to finish. On the CPU they have finished when they return. */
+KERN_API kern_status kern_synchronize(kern_context *ctx);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,69 @@
+/** @file
+ *  Statuses, element types, and the rules that every call follows.
+ *
+ *  - The first argument is a context, which chooses the device. NULL is the CPU, on the calling thread.
+ *  - Arrays and results live on that device. Structs are host memory, read before the call returns.
+ *  - Lengths and strides count elements unless their name says bytes. A stride of 0 means dense.
+ *  - An array passed as `void *` may start at any address. An empty array may be NULL.
+ *  - Inputs are never written, and an output must not overlap another array of the call.
+ *  - In a struct of options, zero means the default. Set its `size` to `sizeof` the struct, so that
+ *    later versions can add fields.
+ *  - On the CPU, results do not depend on the instruction set, the threads or the alignment, apart from
+ *    the sign and payload of a NaN. This assumes the default floating-point environment: rounding to
+ *    nearest, subnormals kept, no traps.
+ */
+#ifndef KERN_CORE_H
+#define KERN_CORE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define KERN_VERSION_MAJOR 0
+#define KERN_VERSION_MINOR 1
+#define KERN_VERSION_PATCH 0
+
+#if defined(__GNUC__)
+#define KERN_API __attribute__((visibility("default")))
+#else
+#define KERN_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** What a call returns. After a failure, kern_last_error() has the details. */
+typedef enum kern_status {
+    KERN_OK = 0,
+    KERN_INVALID_ARGUMENT = 1, /**< An argument is wrong. No output was touched. */
+    KERN_OUT_OF_RANGE = 2,     /**< A value in an array is wrong. Outputs are unspecified. */
+    KERN_UNSUPPORTED = 3,      /**< This build, version or device cannot do it. */
+    KERN_OUT_OF_MEMORY = 4,    /**< Memory or a thread could not be had. */
+    KERN_DEVICE_ERROR = 5      /**< The device or its driver failed. */
+} kern_status;
+
+/** Element types. "A float type" is one of the first three, "a code type" is I8, U8 or I32. */
+typedef enum kern_dtype {
+    KERN_F32 = 1,
+    KERN_F16 = 2,  /**< IEEE 754 binary16 */
+    KERN_BF16 = 3, /**< bfloat16: the upper half of an f32 */
+    KERN_I8 = 4,
+    KERN_U8 = 5,
+    KERN_I32 = 6,
+    KERN_I64 = 7
+} kern_dtype;
+
+/** A device, with the threads and scratch memory that calls on it use. See context.h. */
+typedef struct kern_context kern_context;
+
+/** This thread's last failure, in words; "" if it had none. The text lasts until its next failure. */
+KERN_API const char *kern_last_error(void);
+
+/** The version of the library that is running, as "major.minor.patch". */
+KERN_API const char *kern_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

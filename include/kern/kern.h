@@ -1,0 +1,12 @@
+/** @file
+ *  All of kern. Start with core.h, which holds the rules that every call follows.
+ */
+#ifndef KERN_KERN_H
+#define KERN_KERN_H
+
+#include "context.h"
+#include "core.h"
+#include "matrix.h"
+#include "quantize.h"
+
+#endif

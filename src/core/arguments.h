@@ -1,0 +1,64 @@
+/* Checks that entry points of every family make. */
+#ifndef KERNI_CORE_ARGUMENTS_H
+#define KERNI_CORE_ARGUMENTS_H
+
+#include "core/dtype.h"
+#include "core/status.h"
+
+#define KERNI_REQUIRE_FLOAT(type) \
+    KERNI_REQUIRE(kerni_is_float(type), "%s must be f32, f16 or bf16, not %s", #type, kerni_dtype_name(type))
+
+#define KERNI_REQUIRE_CODE(type) \
+    KERNI_REQUIRE(kerni_is_code(type), "%s must be u8, i8 or i32, not %s", #type, kerni_dtype_name(type))
+
+/* No array is this long, and the bytes of any shorter one fit int64_t. */
+#define KERNI_MAX_LENGTH (INT64_C(1) << 56)
+
+#define KERNI_REQUIRE_LENGTH(n) \
+    KERNI_REQUIRE((n) >= 0 && (n) <= KERNI_MAX_LENGTH, "%s must be in [0, 2^56], not %" PRId64, #n, (n))
+
+/* Whether two valid lengths multiply to a valid length. */
+static inline bool kerni_product_fits(int64_t a, int64_t b)
+{
+    int64_t product;
+    return !__builtin_mul_overflow(a, b, &product) && product <= KERNI_MAX_LENGTH;
+}
+
+/* An array argument, under the name that the header gives it. */
+typedef struct kerni_array {
+    const char *name;
+    const void *data;
+    int64_t bytes;
+} kerni_array;
+
+/* An array that the caller may leave out by passing NULL. */
+static inline kerni_array kerni_optional(const char *name, const void *data, int64_t bytes)
+{
+    return (kerni_array){name, data, data ? bytes : 0};
+}
+
+static inline bool kerni_overlap(kerni_array a, kerni_array b)
+{
+    uintptr_t distance = (uintptr_t)a.data - (uintptr_t)b.data;
+    return (distance < (uintptr_t)b.bytes || -distance < (uintptr_t)a.bytes) && a.bytes > 0 && b.bytes > 0;
+}
+
+/* Checks that the arrays are there, and that none of the first `outputs` overlaps another. */
+KERNI_INLINE kern_status kerni_check_arrays(const kerni_array *arrays, int count, int outputs)
+{
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        KERNI_REQUIRE(arrays[i].data || arrays[i].bytes == 0, "%s must not be NULL", arrays[i].name);
+        for (int j = 0; j < i && j < outputs; j++)
+            KERNI_REQUIRE(!kerni_overlap(arrays[i], arrays[j]), "%s overlaps %s", arrays[j].name, arrays[i].name);
+    }
+    return KERN_OK;
+}
+
+#define KERNI_REQUIRE_ARRAYS(arrays, outputs) KERNI_TRY(kerni_check_arrays(arrays, KERNI_COUNT(arrays), outputs))
+
+/* Copies a caller's struct that starts with its size into `ours`, of `size` bytes. Fields that the caller's
+ * version lacks become 0, as do all if `theirs` is NULL. Fields that ours lacks must be 0. */
+kern_status kerni_read_sized(const char *name, const void *theirs, void *ours, size_t size);
+
+#endif

@@ -1,0 +1,34 @@
+/* Small things that all of kern uses. */
+#ifndef KERNI_CORE_BASE_H
+#define KERNI_CORE_BASE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+/* For code that must be inlined, so that constant arguments fold away. */
+#define KERNI_INLINE static inline __attribute__((always_inline))
+#define KERNI_NOINLINE static __attribute__((noinline))
+
+/* Goes before a loop whose count is a small constant once inlined. */
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+
+#define KERNI_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+
+/* Bytes in a cache line. */
+enum { KERNI_LINE = 64 };
+
+static inline int64_t kerni_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t kerni_max(int64_t a, int64_t b) { return a > b ? a : b; }
+
+/* Bytes from `address` up to the next multiple of `alignment`, a power of two. */
+static inline int64_t kerni_bytes_to_align(const void *address, int64_t alignment)
+{
+    return (int64_t)(-(uintptr_t)address & (uintptr_t)(alignment - 1));
+}
+
+#endif

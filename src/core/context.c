@@ -1,0 +1,67 @@
+#include "core/context.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include "core/arguments.h"
+
+enum { MAX_THREADS = 1024 };
+
+static int32_t usable_cpus(void)
+{
+    cpu_set_t allowed;
+    int64_t cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+    return (int32_t)kerni_max(1, kerni_min(cpus, MAX_THREADS));
+}
+
+static kern_status start_own_pool(kern_context *ctx)
+{
+    void *pool;
+    KERNI_TRY(kern_alloc(ctx, (int64_t)kerni_pool_bytes(ctx->cpu.threads), &pool));
+    kern_status status = kerni_pool_start(pool, ctx->cpu.threads);
+    if (status != KERN_OK) {
+        kern_free(ctx, pool);
+        return status;
+    }
+    ctx->cpu.parallel_for = kerni_pool_run;
+    ctx->cpu.pool = ctx->own_pool = pool;
+    return KERN_OK;
+}
+
+kern_status kern_cpu_context_create(const kern_cpu_options *options, kern_context **ctx)
+{
+    kern_context draft = {0};
+    kern_cpu_options *cpu = &draft.cpu;
+    KERNI_REQUIRE(ctx, "ctx must not be NULL");
+    KERNI_TRY(kerni_read_sized("options", options, cpu, sizeof *cpu));
+    KERNI_REQUIRE(cpu->threads >= 0 && cpu->threads <= MAX_THREADS, "options->threads must be in [0, %d], not %d", MAX_THREADS, cpu->threads);
+    KERNI_REQUIRE(!cpu->allocate == !cpu->deallocate, "options->allocate and options->deallocate must be given together");
+    if (cpu->threads == 0)
+        cpu->threads = usable_cpus();
+
+    void *memory;
+    KERNI_TRY(kern_alloc(&draft, sizeof draft, &memory));
+    kern_status status = cpu->threads > 1 && !cpu->parallel_for ? start_own_pool(&draft) : KERN_OK;
+    if (status == KERN_OK)
+        *ctx = memcpy(memory, &draft, sizeof draft);
+    else
+        kern_free(&draft, memory);
+    return status;
+}
+
+void kern_context_destroy(kern_context *ctx)
+{
+    if (!ctx)
+        return;
+    if (ctx->own_pool)
+        kerni_pool_stop(ctx->own_pool);
+    kern_free(ctx, ctx->own_pool);
+    kern_free(ctx, ctx->scratch);
+    kern_free(ctx, ctx);
+}
+
+kern_status kern_synchronize(kern_context *ctx)
+{
+    (void)ctx; /* CPU calls finish before they return */
+    return KERN_OK;
+}

@@ -1,0 +1,52 @@
+/* What a context holds, and how operations use its threads and memory. All of it accepts NULL. */
+#ifndef KERNI_CORE_CONTEXT_H
+#define KERNI_CORE_CONTEXT_H
+
+#include "core/base.h"
+#include "core/pool.h"
+
+struct kern_context {
+    const struct kerni_kernels *kernels; /* NULL on the CPU: see KERNI_KERNEL */
+    kern_cpu_options cpu;                /* `threads` is resolved, and `parallel_for` set if it exceeds 1 */
+    kerni_pool *own_pool;
+    void *scratch;
+    int64_t scratch_bytes;
+};
+
+/* Less traffic than this takes about as long as handing it to another thread. */
+enum { KERNI_BYTES_PER_SHARE = 256 << 10 };
+
+/* Into how many shares to split work that reads and writes `bytes`. */
+static inline int32_t kerni_share_count(const kern_context *ctx, int64_t bytes)
+{
+    return ctx ? (int32_t)kerni_max(1, kerni_min(ctx->cpu.threads, bytes / KERNI_BYTES_PER_SHARE)) : 1;
+}
+
+/* Runs `shares` tasks, no more than kerni_share_count() allowed, and waits for them. */
+static inline void kerni_run_shares(kern_context *ctx, int32_t shares, kern_task *task, void *work)
+{
+    if (shares == 1)
+        task(work, 0);
+    else
+        ctx->cpu.parallel_for(ctx->cpu.pool, shares, task, work);
+}
+
+typedef struct kerni_span {
+    int64_t begin, end;
+} kerni_span;
+
+/* Share `index` of [0, n). Shares are about equal and meet at multiples of `grain`. Some may be empty. */
+static inline kerni_span kerni_share(int64_t n, int64_t grain, int32_t index, int32_t shares)
+{
+    if (shares == 1)
+        return (kerni_span){0, n};
+    int64_t grains = (n + grain - 1) / grain, each = grains / shares, extra = grains % shares;
+    int64_t first = index * each + kerni_min(index, extra), last = first + each + (index < extra);
+    return (kerni_span){kerni_min(first * grain, n), kerni_min(last * grain, n)};
+}
+
+/* Lends memory for one call, aligned to a cache line. A context has one such block to lend at a time. */
+kern_status kerni_scratch_borrow(kern_context *ctx, int64_t bytes, void **scratch);
+void kerni_scratch_return(kern_context *ctx, void *scratch);
+
+#endif

@@ -1,0 +1,81 @@
+/* What a device implements. Entry points check their arguments, describe the call as a job, and hand it
+ * over. A device checks only what lies in its memory. */
+#ifndef KERNI_CORE_KERNELS_H
+#define KERNI_CORE_KERNELS_H
+
+#include "core/context.h"
+#include "core/qparams.h"
+
+/* A dense tensor seen along one axis. Per tensor it is {1, 1, n}. */
+typedef struct kerni_shape {
+    int64_t outer, channels, inner;
+} kerni_shape;
+
+static inline int64_t kerni_elements(kerni_shape shape) { return shape.outer * shape.channels * shape.inner; }
+
+typedef struct kerni_min_max_job {
+    kern_dtype type;
+    const void *x;
+    kerni_shape shape;
+    float *min, *max;
+} kerni_min_max_job;
+
+typedef struct kerni_choose_job {
+    const float *min, *max;
+    int64_t channels;
+    kerni_choice choice;
+    float *scales;
+    int32_t *zero_points;
+} kerni_choose_job;
+
+/* An operation that makes each element of `dst` from the same element of `src`. */
+typedef struct kerni_map_job {
+    kern_dtype src_type, dst_type, code_type;
+    const void *src;
+    void *dst;
+    kerni_shape shape;
+    kern_qparams params;        /* with the range of codes spelled out */
+    const float *scales;        /* if not NULL, these two replace the scale and zero point of `params` */
+    const int32_t *zero_points; /* NULL for zeros */
+    const void *gradient;       /* fake_quantize_backward's second input */
+    const kern_requantize_params *terms; /* requantize's arrays, if it has any; the shape is {1, rows, cols} */
+} kerni_map_job;
+
+static inline kerni_map_job kerni_map(kern_dtype src_type, const void *src, kern_dtype dst_type, void *dst, kern_dtype code_type)
+{
+    return (kerni_map_job){.src_type = src_type, .src = src, .dst_type = dst_type, .dst = dst, .code_type = code_type};
+}
+
+typedef struct kerni_dynamic_job {
+    kerni_map_job map; /* all but the scales and zero points */
+    kerni_choice choice;
+    float *scales;
+    int32_t *zero_points;
+} kerni_dynamic_job;
+
+/* Never empty. */
+typedef struct kerni_transpose_job {
+    int64_t element_size, rows, cols;
+    const char *src;
+    char *dst;
+    int64_t src_stride_bytes, dst_stride_bytes;
+} kerni_transpose_job;
+
+typedef struct kerni_kernels {
+    kern_status (*min_max)(kern_context *, const kerni_min_max_job *);
+    kern_status (*choose_qparams)(kern_context *, const kerni_choose_job *);
+    kern_status (*quantize)(kern_context *, const kerni_map_job *);
+    kern_status (*dequantize)(kern_context *, const kerni_map_job *);
+    kern_status (*quantize_dynamic)(kern_context *, const kerni_dynamic_job *);
+    kern_status (*fake_quantize)(kern_context *, const kerni_map_job *);
+    kern_status (*fake_quantize_backward)(kern_context *, const kerni_map_job *);
+    kern_status (*requantize)(kern_context *, const kerni_map_job *);
+    kern_status (*convert)(kern_context *, const kerni_map_job *);
+    kern_status (*transpose)(kern_context *, const kerni_transpose_job *);
+} kerni_kernels;
+
+/* The context's implementation of `name`. The CPU's is named directly and not through a table, so that a
+ * program links only the kernels that it calls. */
+#define KERNI_KERNEL(ctx, name) ((ctx) && (ctx)->kernels ? (ctx)->kernels->name : kerni_cpu_##name)
+
+#endif

@@ -1,0 +1,17 @@
+#include "cpu/quantize/affine.h"
+
+VEC_INLINE void map_block(form f, const block_task *task)
+{
+    ints codes = load_ints(f.src_type, task->src, task->count);
+    store_floats(f.dst_type, task->dst, values_of_codes(f.src_type, codes, &task->params));
+}
+
+VEC_INLINE bool map_common_forms(const kerni_map_job *job, const kerni_tile *tile, bool stream)
+{
+    return map_if(KERN_U8, KERN_F32, job, tile, stream) || map_if(KERN_I8, KERN_F32, job, tile, stream);
+}
+
+void VEC_KERNEL(dequantize)(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)
+{
+    map_tile(job, tile, columns, stream);
+}

@@ -1,0 +1,34 @@
+/* The CPU's side of kerni_kernels for this family. A driver checks the data, shares the work among threads
+ * and calls the best tier's kernel. */
+#ifndef KERNI_CPU_QUANTIZE_DRIVERS_H
+#define KERNI_CPU_QUANTIZE_DRIVERS_H
+
+#include "cpu/quantize/kernels.h"
+
+kern_status kerni_cpu_min_max(kern_context *ctx, const kerni_min_max_job *job);
+kern_status kerni_cpu_choose_qparams(kern_context *ctx, const kerni_choose_job *job);
+kern_status kerni_cpu_quantize_dynamic(kern_context *ctx, const kerni_dynamic_job *job);
+
+/* The bytes that the job reads and writes. */
+static inline int64_t kerni_map_traffic(const kerni_map_job *job)
+{
+    int64_t inputs = job->gradient ? 2 : 1;
+    return kerni_elements(job->shape) * (inputs * kerni_dtype_size(job->src_type) + kerni_dtype_size(job->dst_type));
+}
+
+kern_status kerni_cpu_map(kern_context *ctx, const kerni_map_job *job, kerni_map_kernel *kernel);
+
+/* These are inline so that only their callers refer to their kernels. */
+static inline kern_status kerni_cpu_quantize(kern_context *ctx, const kerni_map_job *job) { return kerni_cpu_map(ctx, job, KERNI_BEST(quantize)); }
+
+static inline kern_status kerni_cpu_dequantize(kern_context *ctx, const kerni_map_job *job) { return kerni_cpu_map(ctx, job, KERNI_BEST(dequantize)); }
+
+static inline kern_status kerni_cpu_fake_quantize(kern_context *ctx, const kerni_map_job *job) { return kerni_cpu_map(ctx, job, KERNI_BEST(fake_quantize)); }
+
+static inline kern_status kerni_cpu_fake_quantize_backward(kern_context *ctx, const kerni_map_job *job) { return kerni_cpu_map(ctx, job, KERNI_BEST(fake_quantize_backward)); }
+
+static inline kern_status kerni_cpu_requantize(kern_context *ctx, const kerni_map_job *job) { return kerni_cpu_map(ctx, job, KERNI_BEST(requantize)); }
+
+static inline kern_status kerni_cpu_convert(kern_context *ctx, const kerni_map_job *job) { return kerni_cpu_map(ctx, job, KERNI_BEST(convert)); }
+
+#endif

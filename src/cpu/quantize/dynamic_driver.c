@@ -1,0 +1,80 @@
+/* Dynamic quantization: min/max, a choice of parameters, and quantization, from the other drivers' parts. */
+#include "core/status.h"
+#include "cpu/quantize/drivers.h"
+
+/* Rows are done in groups, which are still in L1 when they are read again. */
+enum { GROUP_BYTES = 16 << 10, GROUP_ROWS = 64 };
+
+/* Says why no parameters could be chosen. */
+static kern_status refuse(const kerni_map_job *map)
+{
+    for (int64_t i = 0; i < kerni_elements(map->shape); i++) {
+        float x = kerni_float_at(map->src_type, map->src, i);
+        if (!isfinite(x))
+            return KERNI_FAIL(KERN_OUT_OF_RANGE, "src[%" PRId64 "], in channel %" PRId64 ", must be finite, not %g", i,
+                              i / map->shape.inner % map->shape.channels, x);
+    }
+    return KERNI_FAIL(KERN_OUT_OF_RANGE, "src has a range so wide that its scale overflows with the codes [%d, %d]", map->params.qmin, map->params.qmax);
+}
+
+/* Chooses for channels [first, first + count), whose min and max wait in the places of their scale and zero
+ * point, so that no scratch is needed. */
+static bool choose(const kerni_dynamic_job *job, int64_t first, int64_t count)
+{
+    for (int64_t i = first; i < first + count; i++) {
+        float min = job->scales[i], max = kerni_float_at(KERN_F32, job->zero_points, i);
+        if (!kerni_choose(&job->choice, min, max, &job->scales[i], &job->zero_points[i]))
+            return false;
+    }
+    return true;
+}
+
+static kern_status quantize_in_two_passes(kern_context *ctx, const kerni_dynamic_job *job, const kerni_map_job *map)
+{
+    kerni_min_max_job ranges = {map->src_type, map->src, map->shape, job->scales, (float *)job->zero_points};
+    KERNI_TRY(kerni_cpu_min_max(ctx, &ranges));
+    if (!choose(job, 0, map->shape.channels))
+        return refuse(map);
+    return kerni_cpu_quantize(ctx, map);
+}
+
+typedef struct rows_work {
+    const kerni_dynamic_job *job;
+    const kerni_map_job *map;
+    int32_t shares;
+    bool stream;
+    atomic_bool failed;
+} rows_work;
+
+static void quantize_rows(void *state, int32_t index)
+{
+    rows_work *work = state;
+    const kerni_dynamic_job *job = work->job;
+    int64_t cols = job->map.shape.inner, row_bytes = cols * kerni_dtype_size(job->map.src_type);
+    int64_t group = kerni_max(1, kerni_min(GROUP_ROWS, GROUP_BYTES / row_bytes));
+    kerni_span own = kerni_share(job->map.shape.channels, 1, index, work->shares);
+    for (int64_t first = own.begin; first < own.end; first += group) {
+        int64_t rows = kerni_min(group, own.end - first);
+        kerni_min_max_job ranges = {job->map.src_type, (const char *)job->map.src + first * row_bytes, {1, rows, cols},
+                                    job->scales + first, (float *)job->zero_points + first};
+        if (kerni_cpu_min_max(NULL, &ranges) != KERN_OK || !choose(job, first, rows)) {
+            atomic_store(&work->failed, true);
+            return;
+        }
+        kerni_tile tile = {.offset = first * cols, .rows = rows, .cols = cols, .stride = cols, .channel = first};
+        KERNI_BEST(quantize)(work->map, &tile, NULL, work->stream);
+    }
+}
+
+kern_status kerni_cpu_quantize_dynamic(kern_context *ctx, const kerni_dynamic_job *job)
+{
+    kerni_map_job map = job->map;
+    map.scales = job->scales;
+    map.zero_points = job->zero_points;
+    int64_t traffic = kerni_map_traffic(&map);
+    rows_work work = {job, &map, kerni_share_count(ctx, traffic), kerni_exceeds_cache(traffic), false};
+    if (traffic == 0 || map.shape.outer > 1 || kerni_tiles_by_column(map.shape) || kerni_axis_to_split(map.shape, work.shares) != KERNI_CHANNELS)
+        return quantize_in_two_passes(ctx, job, &map);
+    kerni_run_shares(ctx, work.shares, quantize_rows, &work);
+    return atomic_load(&work.failed) ? refuse(&map) : KERN_OK;
+}

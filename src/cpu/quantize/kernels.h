@@ -1,0 +1,43 @@
+/* The kernels of this family, which exist once for each tier. Their tiles are never empty. */
+#ifndef KERNI_CPU_QUANTIZE_KERNELS_H
+#define KERNI_CPU_QUANTIZE_KERNELS_H
+
+#include "core/floats.h"
+#include "cpu/quantize/tiles.h"
+#include "cpu/tier.h"
+
+/* ---- Min/max ---- */
+
+/* An f32 as an integer that sorts like it, with -0 below +0 and NaNs beyond the infinities. Keys are kept in
+ * the arrays that will hold the floats, hence the attribute. */
+typedef int32_t __attribute__((may_alias)) kerni_key;
+
+/* Turns the bits of an f32 into its key, and back. */
+static inline int32_t kerni_flip_key(int32_t bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
+
+typedef void kerni_min_max_kernel(kern_dtype type, const char *x, const kerni_tile *tile, kerni_key *lowest, kerni_key *highest);
+
+/* These widen lowest[i] and highest[i] to hold row i, or column i, of the tile. */
+KERNI_DECLARE_TIERS(kerni_min_max_kernel, min_max_rows);
+KERNI_DECLARE_TIERS(kerni_min_max_kernel, min_max_columns);
+
+/* ---- Element by element ---- */
+
+/* The parameters of each column of a tile. */
+typedef struct kerni_columns {
+    _Alignas(KERNI_LINE) float scales[KERNI_TILE_COLS];
+    float inverses[KERNI_TILE_COLS];
+    int32_t zero_points[KERNI_TILE_COLS];
+} kerni_columns;
+
+/* Does one tile of the job. `columns` is NULL if each row is one channel. */
+typedef void kerni_map_kernel(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream);
+
+KERNI_DECLARE_TIERS(kerni_map_kernel, quantize);
+KERNI_DECLARE_TIERS(kerni_map_kernel, dequantize);
+KERNI_DECLARE_TIERS(kerni_map_kernel, fake_quantize);
+KERNI_DECLARE_TIERS(kerni_map_kernel, fake_quantize_backward);
+KERNI_DECLARE_TIERS(kerni_map_kernel, requantize);
+KERNI_DECLARE_TIERS(kerni_map_kernel, convert);
+
+#endif

@@ -1,0 +1,89 @@
+/* Drives every operation that works element by element. */
+#include "core/status.h"
+#include "cpu/quantize/drivers.h"
+
+typedef struct map_work {
+    const kerni_map_job *job;
+    kerni_map_kernel *kernel;
+    bool stream;
+    int32_t shares;
+} map_work;
+
+static kern_status check_scales(const char *name, const float *scales, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        if (!kerni_scale_is_valid(scales[i]))
+            return KERNI_FAIL(KERN_OUT_OF_RANGE, "params->%s[%" PRId64 "] must be " KERNI_SCALE_RULE ", not %g", name, i, scales[i]);
+    return KERN_OK;
+}
+
+static kern_status check_zero_points(const kerni_map_job *job)
+{
+    int32_t qmin = job->params.qmin, qmax = job->params.qmax;
+    for (int64_t i = 0; i < job->shape.channels; i++)
+        if (job->zero_points[i] < qmin || job->zero_points[i] > qmax)
+            return KERNI_FAIL(KERN_OUT_OF_RANGE, "params->zero_points[%" PRId64 "] must be in [%d, %d], not %d", i, qmin, qmax, job->zero_points[i]);
+    return KERN_OK;
+}
+
+static void map_by_row(void *state, const kerni_tile *tile)
+{
+    const map_work *work = state;
+    work->kernel(work->job, tile, NULL, work->stream);
+}
+
+static void map_by_column(void *state, const kerni_tile *tile)
+{
+    const map_work *work = state;
+    const kerni_map_job *job = work->job;
+    kerni_columns columns;
+    for (int64_t col = 0, channel = tile->channel; col < tile->cols;) {
+        float scale = job->scales[channel], inverse = 1 / scale;
+        int32_t zero_point = job->zero_points ? job->zero_points[channel] : 0;
+        for (int64_t end = col + job->shape.inner; col < end; col++) {
+            columns.scales[col] = scale;
+            columns.inverses[col] = inverse;
+            columns.zero_points[col] = zero_point;
+        }
+        channel = channel + 1 < job->shape.channels ? channel + 1 : 0;
+    }
+    work->kernel(job, tile, &columns, work->stream);
+}
+
+static void map_share(void *state, int32_t index)
+{
+    const map_work *work = state;
+    kerni_shape shape = work->job->shape;
+    kerni_box box = kerni_box_of_share(shape, kerni_axis_to_split(shape, work->shares), index, work->shares);
+    if (work->job->scales && kerni_tiles_by_column(shape))
+        kerni_visit_by_column(shape, box, map_by_column, state);
+    else
+        kerni_visit_by_row(shape, box, map_by_row, state);
+}
+
+KERNI_NOINLINE kern_status check_and_share(kern_context *ctx, const kerni_map_job *job, kerni_map_kernel *kernel)
+{
+    if (job->scales)
+        KERNI_TRY(check_scales("scales", job->scales, job->shape.channels));
+    if (job->zero_points)
+        KERNI_TRY(check_zero_points(job));
+    if (job->terms && job->terms->multipliers)
+        KERNI_TRY(check_scales("multipliers", job->terms->multipliers, job->shape.inner));
+
+    int64_t traffic = kerni_map_traffic(job);
+    map_work work = {job, kernel, kerni_exceeds_cache(traffic), kerni_share_count(ctx, traffic)};
+    if (traffic > 0)
+        kerni_run_shares(ctx, work.shares, map_share, &work);
+    return KERN_OK;
+}
+
+kern_status kerni_cpu_map(kern_context *ctx, const kerni_map_job *job, kerni_map_kernel *kernel)
+{
+    /* No type makes a share of so few elements, and cutting them up would take as long as the work. */
+    enum { FEW = KERNI_BYTES_PER_SHARE / 16 };
+    int64_t n = job->shape.inner;
+    if (job->scales || job->terms || n == 0 || n > FEW)
+        return check_and_share(ctx, job, kernel);
+    kernel(job, &(kerni_tile){.rows = 1, .cols = n}, NULL, false);
+    return KERN_OK;
+}

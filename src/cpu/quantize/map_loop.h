@@ -1,0 +1,163 @@
+/* The loop around every kernel that works element by element. The file that includes this defines
+ * map_block() and map_common_forms(), and its kernel calls map_tile().
+ *
+ * No element is done by other code than its neighbours: a row's unaligned head and its tail are whole blocks
+ * that overlap the rest, which is safe because outputs never overlap inputs. */
+#ifndef KERNI_CPU_QUANTIZE_MAP_LOOP_H
+#define KERNI_CPU_QUANTIZE_MAP_LOOP_H
+
+#include "cpu/quantize/kernels.h"
+#include "cpu/vec/blocks.h"
+
+/* What a loop can be specialised for. Fields that are constants select code at compile time. The others
+ * cost a well-predicted branch in each block, which is far cheaper in bytes than a loop for each form. */
+typedef struct form {
+    kern_dtype src_type, dst_type, code_type;
+    kern_rounding rounding;
+    bool by_column;
+} form;
+
+/* The parameters of each lane. A kernel pays only for the fields that it reads. */
+typedef struct lane_params {
+    floats scale, inverse;
+    ints zero_point;
+} lane_params;
+
+/* One block's work. */
+typedef struct block_task {
+    const kerni_map_job *job;
+    int64_t offset;      /* of its first element in the tensor */
+    int64_t row, column; /* that element's channel and inner index, unless by column */
+    int64_t count;
+    const char *src;
+    destination dst;
+    lane_params params;
+} block_task;
+
+VEC_INLINE void map_block(form f, const block_task *task);
+
+/* Calls map_rows() with a constant form if the job has one that is worth its own loop, and says if it did. */
+VEC_INLINE bool map_common_forms(const kerni_map_job *job, const kerni_tile *tile, bool stream);
+
+VEC_INLINE lane_params params_of_channel(const kerni_map_job *job, int64_t channel)
+{
+    float scale = job->scales ? job->scales[channel] : job->params.scale;
+    vf32 scales = vf32_splat(scale), inverses = vf32_splat(1 / scale);
+    vint zero_points = vint_splat(job->zero_points ? job->zero_points[channel] : job->params.zero_point);
+    lane_params p;
+    EACH_VECTOR(k) {
+        p.scale.v[k] = scales;
+        p.inverse.v[k] = inverses;
+        p.zero_point.v[k] = zero_points;
+    }
+    return p;
+}
+
+/* One row of a tile. */
+typedef struct row_task {
+    const kerni_map_job *job;
+    const kerni_columns *columns;
+    int64_t offset, channel, column;
+    lane_params params;
+} row_task;
+
+VEC_INLINE row_task row_of_tile(form f, const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, int64_t row)
+{
+    int64_t channel = f.by_column ? tile->channel : tile->channel + row;
+    return (row_task){job, columns, tile->offset + row * tile->stride, channel, tile->column, params_of_channel(job, channel)};
+}
+
+VEC_INLINE void map_at(form f, const row_task *row, int64_t col, int64_t count, bool stream)
+{
+    int64_t offset = row->offset + col;
+    block_task task = {row->job, offset, row->channel, row->column + col, count,
+                       (const char *)row->job->src + offset * kerni_dtype_size(f.src_type),
+                       {(char *)row->job->dst + offset * kerni_dtype_size(f.dst_type), count, stream}, row->params};
+    if (f.by_column) {
+        task.params.scale = load_floats(KERN_F32, row->columns->scales + col, count);
+        task.params.inverse = load_floats(KERN_F32, row->columns->inverses + col, count);
+        task.params.zero_point = load_ints(KERN_I32, row->columns->zero_points + col, count);
+    }
+    if (stream) {
+        /* Far enough ahead to cover the latency of memory, and to cross into the next page early. */
+        enum { AHEAD = 4096 };
+        for (int64_t line = 0; line < BLOCK * kerni_dtype_size(f.src_type); line += KERNI_LINE)
+            vec_prefetch(task.src, AHEAD + line);
+    }
+    map_block(f, &task);
+}
+
+/* Aligning a row costs a block, and streaming a row that is not whole lines costs two slow lines. */
+enum { COLS_WORTH_ALIGNING = 16 * BLOCK, COLS_WORTH_STREAMING = 2048 };
+
+/* For tiles of at least BLOCK columns. */
+VEC_INLINE void map_rows(form f, const kerni_map_job *shared_job, const kerni_tile *tile, const kerni_columns *columns, bool may_stream)
+{
+    const kerni_map_job job = *shared_job; /* a copy that no store can alias, and so stays in registers */
+    const int64_t cols = tile->cols, last = cols - BLOCK;
+    const int64_t src_size = kerni_dtype_size(f.src_type), dst_size = kerni_dtype_size(f.dst_type);
+    for (int64_t r = 0; r < tile->rows; r++) {
+        const row_task row = row_of_tile(f, &job, tile, columns, r);
+        const char *src = (const char *)job.src + row.offset * src_size, *dst = (char *)job.dst + row.offset * dst_size;
+        bool stream = may_stream && kerni_bytes_to_align(dst, dst_size) == 0 &&
+                      (cols >= COLS_WORTH_STREAMING || (kerni_bytes_to_align(dst, KERNI_LINE) == 0 && cols * dst_size % KERNI_LINE == 0));
+        /* Align the side that has more vectors to split across lines. */
+        int64_t col = cols < COLS_WORTH_ALIGNING ? 0
+                      : stream || dst_size >= src_size ? kerni_bytes_to_align(dst, VEC_BYTES) >> __builtin_ctzll((uint64_t)dst_size)
+                                                       : kerni_bytes_to_align(src, VEC_BYTES) >> __builtin_ctzll((uint64_t)src_size);
+        if (col > 0)
+            map_at(f, &row, 0, BLOCK, false);
+        if (stream)
+            for (; col <= last; col += BLOCK)
+                map_at(f, &row, col, BLOCK, true);
+        for (; col <= last; col += BLOCK)
+            map_at(f, &row, col, BLOCK, false);
+        if (col < cols)
+            map_at(f, &row, last, BLOCK, false);
+    }
+    if (may_stream)
+        vec_finish_streams();
+}
+
+VEC_INLINE form form_of(const kerni_map_job *job, bool by_column)
+{
+    return (form){job->src_type, job->dst_type, job->code_type, job->params.rounding, by_column};
+}
+
+/* Does the tile with a loop of its own if the job has these types and the default rounding. */
+VEC_INLINE bool map_if(kern_dtype src_type, kern_dtype dst_type, const kerni_map_job *job, const kerni_tile *tile, bool stream)
+{
+    if (job->src_type != src_type || job->dst_type != dst_type || job->params.rounding != KERN_ROUND_THEN_ADD)
+        return false;
+    /* Between two float types the codes, if any, are bytes, and it does not matter which kind. */
+    kern_dtype code_type = kerni_is_code(dst_type) ? dst_type : kerni_is_code(src_type) ? src_type : KERN_U8;
+    map_rows((form){src_type, dst_type, code_type, KERN_ROUND_THEN_ADD, false}, job, tile, NULL, stream);
+    return true;
+}
+
+KERNI_NOINLINE void map_short_rows(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns)
+{
+    form f = form_of(job, columns != NULL);
+    for (int64_t r = 0; r < tile->rows; r++) {
+        row_task row = row_of_tile(f, job, tile, columns, r);
+        map_at(f, &row, 0, kerni_min(tile->cols, BLOCK - 1), false);
+    }
+}
+
+KERNI_NOINLINE void map_long_rows(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)
+{
+    if (columns)
+        map_rows(form_of(job, true), job, tile, columns, stream);
+    else if (!map_common_forms(job, tile, stream))
+        map_rows(form_of(job, false), job, tile, NULL, stream);
+}
+
+VEC_INLINE void map_tile(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)
+{
+    if (tile->cols < BLOCK)
+        map_short_rows(job, tile, columns);
+    else
+        map_long_rows(job, tile, columns, stream);
+}
+
+#endif

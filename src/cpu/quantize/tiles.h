@@ -1,0 +1,46 @@
+/* Cutting a tensor of [outer, channels, inner] into a box for each thread, and a box into the matrices that
+ * kernels work on. */
+#ifndef KERNI_CPU_QUANTIZE_TILES_H
+#define KERNI_CPU_QUANTIZE_TILES_H
+
+#include "core/kernels.h"
+
+typedef struct kerni_box {
+    kerni_span outer, channels, inner;
+} kerni_box;
+
+typedef enum kerni_axis { KERNI_OUTER, KERNI_CHANNELS, KERNI_INNER } kerni_axis;
+
+/* An axis whose length is at least this times the shares splits evenly enough. */
+enum { KERNI_EVEN_SPLIT = 8 };
+
+/* The outermost axis that splits evenly, so that shares are contiguous if they can be. */
+kerni_axis kerni_axis_to_split(kerni_shape shape, int32_t shares);
+
+kerni_box kerni_box_of_share(kerni_shape shape, kerni_axis axis, int32_t index, int32_t shares);
+
+/* A matrix within the tensor. Offsets and the stride count elements. */
+typedef struct kerni_tile {
+    int64_t offset, rows, cols, stride;
+    int64_t channel; /* of the first element */
+    int64_t column;  /* the first element's index along `inner` */
+} kerni_tile;
+
+/* A long `inner` makes tiles with a channel to each row. A short one would waste most of each vector, so
+ * there a tile's rows run across channels, and each of its columns stays within one channel. */
+static inline bool kerni_tiles_by_column(kerni_shape shape)
+{
+    return shape.channels > 1 && (shape.inner < 16 || (shape.inner < 128 && shape.outer >= 8));
+}
+
+/* The most columns of such a tile: what kernels keep for each column stays in L1. */
+enum { KERNI_TILE_COLS = 1024 };
+
+typedef void kerni_tile_visitor(void *state, const kerni_tile *tile);
+
+/* Both cover the box with tiles. By column, a tile starts with a whole channel, and after the last channel
+ * of the tensor its columns go on with the first. */
+void kerni_visit_by_row(kerni_shape shape, kerni_box box, kerni_tile_visitor *visit, void *state);
+void kerni_visit_by_column(kerni_shape shape, kerni_box box, kerni_tile_visitor *visit, void *state);
+
+#endif

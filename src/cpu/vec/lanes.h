@@ -1,0 +1,145 @@
+/* The operations that SIMDe lacks or does not emulate faithfully, as plain loops over any vector width. The
+ * scalar tier and the emulated ones use these; a native tier has its own. */
+#ifndef KERNI_CPU_VEC_LANES_H
+#define KERNI_CPU_VEC_LANES_H
+
+#include <math.h>
+
+typedef union lanes {
+    vint ints;
+    vf32 floats;
+    float f32[VEC_LANES];
+    int32_t i32[VEC_LANES];
+    uint16_t u16[2 * VEC_LANES];
+} lanes;
+
+#define EACH_LANE(i) for (int i = 0; i < VEC_LANES; i++)
+
+/* ---- Memory. Any address will do, except for vint_stream. ---- */
+
+/* Loads the first `bytes`, at most VEC_BYTES, and touches no others. The rest of the vector is zero. */
+VEC_INLINE vint vint_load_part(const void *p, int64_t bytes)
+{
+    lanes r = {0};
+    memcpy(&r, p, (size_t)bytes);
+    return r.ints;
+}
+
+VEC_INLINE void vint_store_part(void *p, vint v, int64_t bytes) { memcpy(p, &v, (size_t)bytes); }
+
+/* Stores around the cache, at a multiple of VEC_BYTES. Other threads see it after vec_finish_streams. */
+VEC_INLINE void vint_stream(void *p, vint v)
+{
+#ifdef KERNI_EMULATED
+    if (kerni_bytes_to_align(p, VEC_BYTES) != 0) /* fault as the real instruction would */
+        __builtin_trap();
+#endif
+    memcpy(p, &v, sizeof v);
+}
+
+VEC_INLINE void vec_finish_streams(void) {}
+
+/* Loads VEC_LANES values of u8 or i8 as i32. */
+VEC_INLINE vint vint_load_widened(kern_dtype type, const void *p)
+{
+    lanes r;
+    EACH_LANE(i)
+        r.i32[i] = type == KERN_U8 ? ((const uint8_t *)p)[i] : ((const int8_t *)p)[i];
+    return r.ints;
+}
+
+/* Loads VEC_LANES values of f16 or bf16. */
+VEC_INLINE vf32 vf32_load_widened(kern_dtype type, const void *p)
+{
+    lanes r;
+    EACH_LANE(i)
+        r.f32[i] = kerni_float_at(type, p, i);
+    return r.floats;
+}
+
+/* ---- Conversions, all to nearest with ties to even ---- */
+
+VEC_INLINE vint vf32_to_f16(vf32 a, vf32 b)
+{
+    lanes low = {.floats = a}, high = {.floats = b}, r;
+    EACH_LANE(i) {
+        r.u16[i] = kerni_f32_to_f16(low.f32[i]);
+        r.u16[VEC_LANES + i] = kerni_f32_to_f16(high.f32[i]);
+    }
+    return r.ints;
+}
+
+VEC_INLINE vf32 vf32_round(vf32 x)
+{
+    lanes r = {.floats = x};
+    EACH_LANE(i)
+        r.f32[i] = rintf(r.f32[i]);
+    return r.floats;
+}
+
+/* x must be less than 2^31, and so not NaN: x86 and Arm disagree there. Below -2^31 it saturates. */
+VEC_INLINE vint vf32_to_i32(vf32 x)
+{
+    lanes r = {.floats = x};
+    EACH_LANE(i)
+        r.i32[i] = r.f32[i] < -0x1p31F ? INT32_MIN : (int32_t)rintf(r.f32[i]);
+    return r.ints;
+}
+
+VEC_INLINE vf32 vf32_from_i32(vint v)
+{
+    lanes r = {.ints = v};
+    EACH_LANE(i)
+        r.f32[i] = (float)r.i32[i];
+    return r.floats;
+}
+
+/* ---- Arithmetic and tests ---- */
+
+/* a * b + c, rounded once. */
+VEC_INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c)
+{
+    lanes r = {.floats = a}, factor = {.floats = b}, addend = {.floats = c};
+    EACH_LANE(i)
+        r.f32[i] = fmaf(r.f32[i], factor.f32[i], addend.f32[i]);
+    return r.floats;
+}
+
+/* The lesser of the two, and `limit` if x is a quiet NaN. */
+VEC_INLINE vf32 vf32_at_most(vf32 x, vf32 limit)
+{
+    lanes r = {.floats = x}, most = {.floats = limit};
+    EACH_LANE(i)
+        r.f32[i] = r.f32[i] < most.f32[i] ? r.f32[i] : most.f32[i];
+    return r.floats;
+}
+
+/* Shifts copies of the sign in. */
+VEC_INLINE vint vint_shift_right(vint v, int bits)
+{
+    lanes r = {.ints = v};
+    EACH_LANE(i)
+        r.i32[i] >>= bits;
+    return r.ints;
+}
+
+/* v where a <= b, and 0 elsewhere. */
+VEC_INLINE vint vint_where_le(vf32 a, vf32 b, vint v)
+{
+    lanes left = {.floats = a}, right = {.floats = b}, r = {.ints = v};
+    EACH_LANE(i)
+        r.i32[i] = left.f32[i] <= right.f32[i] ? r.i32[i] : 0;
+    return r.ints;
+}
+
+VEC_INLINE bool vf32_any_nan(vf32 a, vf32 b, vf32 c, vf32 d)
+{
+    lanes all[] = {{.floats = a}, {.floats = b}, {.floats = c}, {.floats = d}};
+    bool found = false;
+    for (int k = 0; k < KERNI_COUNT(all); k++)
+        EACH_LANE(i)
+            found |= isnan(all[k].f32[i]) != 0;
+    return found;
+}
+
+#endif

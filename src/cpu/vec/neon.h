@@ -1,0 +1,135 @@
+/* The NEON tier, for AArch64. */
+#ifndef KERNI_CPU_VEC_NEON_H
+#define KERNI_CPU_VEC_NEON_H
+
+#include <simde/arm/neon.h>
+
+#define VEC_KERNEL(name) kerni_##name##_neon
+#define VEC_BYTES 16
+#define VEC_LANES 4
+
+typedef simde_int32x4_t vint;
+typedef simde_float32x4_t vf32;
+
+/* NEON has a type for each kind of lane. These view a vint as one, and apply a binary operation to it. */
+#define AS(lane, v) simde_vreinterpretq_##lane##_s32(v)
+#define FROM(lane, v) simde_vreinterpretq_s32_##lane(v)
+#define ON(lane, operation, a, b) FROM(lane, simde_##operation##_##lane(AS(lane, a), AS(lane, b)))
+#define ON_SIZE(size, operation, a, b) \
+    ((size) == 1 ? ON(u8, operation, a, b) : (size) == 2 ? ON(u16, operation, a, b) : (size) == 4 ? ON(u32, operation, a, b) : ON(u64, operation, a, b))
+
+#ifdef SIMDE_ARM_NEON_A64V8_NATIVE
+#include "cpu/vec/part_by_copy.h"
+
+/* Arm cores notice a run of whole lines being written, and stream it themselves. */
+VEC_INLINE void vint_stream(void *p, vint v) { vst1q_u8(p, AS(u8, v)); }
+VEC_INLINE void vec_finish_streams(void) {}
+
+VEC_INLINE vint vint_load_widened(kern_dtype type, const void *p)
+{
+    uint32_t four;
+    memcpy(&four, p, sizeof four);
+    if (type == KERN_U8)
+        return FROM(u32, vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(four)))));
+    return vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(four))));
+}
+
+VEC_INLINE vf32 vf32_load_widened(kern_dtype type, const void *p)
+{
+    uint8x8_t halves = vld1_u8(p);
+    return type == KERN_F16 ? vcvt_f32_f16(vreinterpret_f16_u8(halves)) : vreinterpretq_f32_u32(vshll_n_u16(vreinterpret_u16_u8(halves), 16));
+}
+
+VEC_INLINE vint vf32_to_f16(vf32 a, vf32 b) { return vreinterpretq_s32_f16(vcvt_high_f16_f32(vcvt_f16_f32(a), b)); }
+VEC_INLINE vf32 vf32_round(vf32 x) { return vrndnq_f32(x); }
+VEC_INLINE vint vf32_to_i32(vf32 x) { return vcvtnq_s32_f32(x); }
+VEC_INLINE vf32 vf32_from_i32(vint v) { return vcvtq_f32_s32(v); }
+VEC_INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) { return vfmaq_f32(c, a, b); }
+VEC_INLINE vf32 vf32_at_most(vf32 x, vf32 limit) { return vminnmq_f32(x, limit); }
+VEC_INLINE vint vint_shift_right(vint v, int bits) { return vshlq_s32(v, vdupq_n_s32(-bits)); }
+VEC_INLINE vint vint_where_le(vf32 a, vf32 b, vint v) { return vandq_s32(FROM(u32, vcleq_f32(a, b)), v); }
+
+/* FMAX passes a NaN on. */
+VEC_INLINE bool vf32_any_nan(vf32 a, vf32 b, vf32 c, vf32 d)
+{
+    return __builtin_isnan(vmaxvq_f32(vmaxq_f32(vmaxq_f32(a, b), vmaxq_f32(c, d))));
+}
+#else
+#include "cpu/vec/lanes.h"
+#endif
+
+VEC_INLINE vint vint_load(const void *p) { return FROM(u8, simde_vld1q_u8(p)); }
+VEC_INLINE void vint_store(void *p, vint v) { simde_vst1q_u8(p, AS(u8, v)); }
+
+VEC_INLINE vf32 vf32_from_bits(vint v) { return AS(f32, v); }
+VEC_INLINE vint vf32_bits(vf32 x) { return FROM(f32, x); }
+VEC_INLINE vf32 vf32_splat(float x) { return simde_vdupq_n_f32(x); }
+VEC_INLINE vf32 vf32_add(vf32 a, vf32 b) { return simde_vaddq_f32(a, b); }
+VEC_INLINE vf32 vf32_mul(vf32 a, vf32 b) { return simde_vmulq_f32(a, b); }
+
+/* SIMDe has no vdivq before 0.8. */
+VEC_INLINE vf32 vf32_div(vf32 a, vf32 b)
+{
+    union {
+        vf32 simde;
+        float __attribute__((vector_size(VEC_BYTES))) plain;
+    } quotient = {a}, divisor = {b};
+    quotient.plain /= divisor.plain;
+    return quotient.simde;
+}
+
+VEC_INLINE vint vint_splat(int32_t x) { return simde_vdupq_n_s32(x); }
+VEC_INLINE vint vint_and(vint a, vint b) { return simde_vandq_s32(a, b); }
+VEC_INLINE vint vint_xor(vint a, vint b) { return simde_veorq_s32(a, b); }
+VEC_INLINE vint vint_add(vint a, vint b) { return ON(u32, vaddq, a, b); }
+VEC_INLINE vint vint_sub(vint a, vint b) { return ON(u32, vsubq, a, b); }
+VEC_INLINE vint vint_mul(vint a, vint b) { return ON(u32, vmulq, a, b); }
+
+VEC_INLINE vint vint_fold(vint v, int bytes) { return bytes == 8 ? ON(u64, vuzp2q, v, v) : bytes == 4 ? ON(u32, vuzp2q, v, v) : ON(u16, vuzp2q, v, v); }
+
+VEC_INLINE uint32_t vint_first(vint v) { return (uint32_t)simde_vgetq_lane_s32(v, 0); }
+
+VEC_INLINE vint vint_min_signed(int64_t size, vint a, vint b) { return size == 4 ? simde_vminq_s32(a, b) : ON(s16, vminq, a, b); }
+VEC_INLINE vint vint_max_signed(int64_t size, vint a, vint b) { return size == 4 ? simde_vmaxq_s32(a, b) : ON(s16, vmaxq, a, b); }
+VEC_INLINE vint vint_min_unsigned(int64_t size, vint a, vint b) { return size == 4 ? ON(u32, vminq, a, b) : ON(u16, vminq, a, b); }
+VEC_INLINE vint vint_max_unsigned(int64_t size, vint a, vint b) { return size == 4 ? ON(u32, vmaxq, a, b) : ON(u16, vmaxq, a, b); }
+
+VEC_INLINE vint vint_pack_i16(vint a, vint b) { return FROM(s16, simde_vqmovn_high_s32(simde_vqmovn_s32(a), b)); }
+VEC_INLINE vint vint_add_i16(vint a, vint b) { return ON(s16, vqaddq, a, b); }
+
+VEC_INLINE vint vint_pack_bytes(kern_dtype type, vint a, vint b)
+{
+    if (type == KERN_U8)
+        return FROM(u8, simde_vcombine_u8(simde_vqmovun_s16(AS(s16, a)), simde_vqmovun_s16(AS(s16, b))));
+    return FROM(s8, simde_vqmovn_high_s16(simde_vqmovn_s16(AS(s16, a)), AS(s16, b)));
+}
+
+/* ---- Shuffles, as tiles.h describes them. A vector is a single segment. ---- */
+
+VEC_INLINE vint vint_zip_low(int64_t size, vint a, vint b) { return ON_SIZE(size, vzip1q, a, b); }
+VEC_INLINE vint vint_zip_high(int64_t size, vint a, vint b) { return ON_SIZE(size, vzip2q, a, b); }
+VEC_INLINE void vint_transpose_segments(const vint v[1]) { (void)v; }
+
+VEC_INLINE void vint_interleave(int64_t size, vint a, vint b, vint *first, vint *second)
+{
+    *first = vint_zip_low(size, a, b);
+    *second = vint_zip_high(size, a, b);
+}
+
+VEC_INLINE void vint_deinterleave(int64_t size, vint a, vint b, vint *even, vint *odd)
+{
+    *even = ON_SIZE(size, vuzp1q, a, b);
+    *odd = ON_SIZE(size, vuzp2q, a, b);
+}
+
+/* The high half rounds up if the low half, with the high half's last bit to break ties, exceeds 0x8000. */
+VEC_INLINE vint vf32_to_bf16(vf32 a, vf32 b)
+{
+    vint low, high;
+    vint_deinterleave(2, vf32_bits(a), vf32_bits(b), &low, &high);
+    vint rest = simde_vorrq_s32(low, vint_and(high, vint_splat(0x00010001)));
+    vint minus_carry = FROM(u16, simde_vcgtq_u16(AS(u16, rest), simde_vdupq_n_u16(0x8000)));
+    return ON(u16, vsubq, high, minus_carry);
+}
+
+#endif

@@ -1,0 +1,10 @@
+/* What a library without a CUDA back end answers. */
+#include "core/status.h"
+#include "kern/context.h"
+
+kern_status kern_cuda_context_create(int device, void *stream, kern_context **ctx)
+{
+    (void)stream;
+    KERNI_REQUIRE(ctx, "ctx must not be NULL");
+    return KERNI_FAIL(KERN_UNSUPPORTED, "cannot use CUDA device %d: this build of kern has no CUDA back end", device);
+}

@@ -1,0 +1,71 @@
+/* Checks that the entry points of this family share. Each fills in what it has checked. */
+#ifndef KERNI_QUANTIZE_CHECKS_H
+#define KERNI_QUANTIZE_CHECKS_H
+
+#include "core/arguments.h"
+#include "core/kernels.h"
+
+static inline kern_status kerni_check_flat(int64_t n, kerni_shape *shape)
+{
+    KERNI_REQUIRE_LENGTH(n);
+    *shape = (kerni_shape){1, 1, n};
+    return KERN_OK;
+}
+
+kern_status kerni_check_shape(int64_t outer, int64_t channels, int64_t inner, kerni_shape *shape);
+
+/* Checks the codes and rounding in `params`, and spells out a range of [0, 0]. `owner` is the argument that
+ * they came from. */
+KERNI_INLINE kern_status kerni_check_codes(const char *owner, kern_dtype code_type, kern_qparams *params)
+{
+    int32_t lowest = kerni_lowest_code(code_type), highest = kerni_highest_code(code_type);
+    if (params->qmin == 0 && params->qmax == 0) {
+        params->qmin = lowest;
+        params->qmax = highest;
+    }
+    KERNI_REQUIRE(lowest <= params->qmin && params->qmin <= params->qmax && params->qmax <= highest,
+                  "%s->qmin and qmax must be a range of %s, not [%d, %d]", owner, kerni_dtype_name(code_type),
+                  params->qmin, params->qmax);
+    KERNI_REQUIRE((unsigned)params->rounding <= KERN_DIVIDE_THEN_ROUND, "%s->rounding is unknown: %d", owner, (int)params->rounding);
+    return KERN_OK;
+}
+
+KERNI_INLINE kern_status kerni_check_zero_point(const kern_qparams *params)
+{
+    KERNI_REQUIRE(params->qmin <= params->zero_point && params->zero_point <= params->qmax,
+                  "params->zero_point must be in [%d, %d], not %d", params->qmin, params->qmax, params->zero_point);
+    return KERN_OK;
+}
+
+/* Completes a job, whose types are valid, with a length and parameters per tensor. */
+KERNI_INLINE kern_status kerni_check_per_tensor(int64_t n, const kern_qparams *params, kerni_map_job *job)
+{
+    KERNI_TRY(kerni_check_flat(n, &job->shape));
+    KERNI_REQUIRE(params, "params must not be NULL");
+    KERNI_REQUIRE(kerni_scale_is_valid(params->scale), "params->scale must be " KERNI_SCALE_RULE ", not %g", params->scale);
+    job->params = *params;
+    KERNI_TRY(kerni_check_codes("params", job->code_type, &job->params));
+    return kerni_check_zero_point(&job->params);
+}
+
+/* The same per channel. The values in the arrays are left to the device. */
+kern_status kerni_check_per_channel(int64_t outer, int64_t channels, int64_t inner,
+                                    const kern_channel_qparams *params, kerni_map_job *job);
+
+/* Checks the arrays of a complete job. Its output is called `dst_name`. */
+KERNI_INLINE kern_status kerni_check_map_arrays(const kerni_map_job *job, const char *dst_name)
+{
+    int64_t n = kerni_elements(job->shape);
+    const kerni_array arrays[] = {
+        {dst_name, job->dst, n * kerni_dtype_size(job->dst_type)},
+        {"src", job->src, n * kerni_dtype_size(job->src_type)},
+        kerni_optional("params->scales", job->scales, job->shape.channels * 4),
+        kerni_optional("params->zero_points", job->zero_points, job->shape.channels * 4),
+    };
+    return kerni_check_arrays(arrays, KERNI_COUNT(arrays), 1);
+}
+
+/* Fills in `choice`, and the codes and rounding of `params`. */
+kern_status kerni_check_choice(kern_dtype code_type, const kern_choose_options *options, kerni_choice *choice, kern_qparams *params);
+
+#endif

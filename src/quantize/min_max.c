@@ -1,0 +1,29 @@
+#include "cpu/quantize/drivers.h"
+#include "quantize/checks.h"
+
+KERNI_INLINE kern_status min_max(kern_context *ctx, kern_dtype type, const void *x, kerni_shape shape, float *min, float *max)
+{
+    KERNI_REQUIRE_FLOAT(type);
+    const kerni_array arrays[] = {
+        {"min", min, shape.channels * 4},
+        {"max", max, shape.channels * 4},
+        {"x", x, kerni_elements(shape) * kerni_dtype_size(type)},
+    };
+    KERNI_REQUIRE_ARRAYS(arrays, 2);
+    return KERNI_KERNEL(ctx, min_max)(ctx, &(kerni_min_max_job){type, x, shape, min, max});
+}
+
+kern_status kern_min_max(kern_context *ctx, kern_dtype type, const void *x, int64_t n, float *min, float *max)
+{
+    kerni_shape shape;
+    KERNI_TRY(kerni_check_flat(n, &shape));
+    return min_max(ctx, type, x, shape, min, max);
+}
+
+kern_status kern_min_max_channels(kern_context *ctx, kern_dtype type, const void *x, int64_t outer,
+                                  int64_t channels, int64_t inner, float *min, float *max)
+{
+    kerni_shape shape;
+    KERNI_TRY(kerni_check_shape(outer, channels, inner, &shape));
+    return min_max(ctx, type, x, shape, min, max);
+}
