@@ -71,7 +71,7 @@ TIERS         := scalar $(TIERS_$(ARCH))
 ISA_avx2      := -mavx2 -mfma -mf16c -mbmi2
 ISA_avx512    := $(ISA_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 
-LIB_OPTIONS := -Isrc -fPIC -fvisibility=hidden
+LIB_OPTIONS := -Isrc -fopenmp-simd -fPIC -fvisibility=hidden
 OBJECTS     := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach tier,$(TIERS),$(KERNELS:%.c=$(BUILD)/obj/%.$(tier).o))
 $(BUILD)/obj/src/%.o: OPTIONS = $(LIB_OPTIONS)
 

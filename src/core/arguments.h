@@ -49,8 +49,9 @@ KERNI_INLINE kern_status kerni_check_arrays(const kerni_array *arrays, int count
     UNROLL
     for (int i = 0; i < count; i++) {
         KERNI_REQUIRE(arrays[i].data || arrays[i].bytes == 0, "%s must not be NULL", arrays[i].name);
-        for (int j = 0; j < i && j < outputs; j++)
-            KERNI_REQUIRE(!kerni_overlap(arrays[i], arrays[j]), "%s overlaps %s", arrays[j].name, arrays[i].name);
+        UNROLL
+        for (int j = 0; j < outputs; j++)
+            KERNI_REQUIRE(j >= i || !kerni_overlap(arrays[i], arrays[j]), "%s overlaps %s", arrays[j].name, arrays[i].name);
     }
     return KERN_OK;
 }

@@ -12,10 +12,14 @@
 
 /* Goes before a loop whose count is a small constant once inlined. */
 #ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed" /* it stays a loop where nothing is inlined */
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
+
+/* Goes before a loop whose iterations are independent. It needs no OpenMP runtime. */
+#define VECTORIZE _Pragma("omp simd")
 
 #define KERNI_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 

@@ -41,9 +41,23 @@ typedef struct kerni_map_job {
     const kern_requantize_params *terms; /* requantize's arrays, if it has any; the shape is {1, rows, cols} */
 } kerni_map_job;
 
+/* A job that lacks its shape and parameters. With an initializer, gcc would clear it by `rep stos`, which
+ * takes as long as the rest of a small call. */
 static inline kerni_map_job kerni_map(kern_dtype src_type, const void *src, kern_dtype dst_type, void *dst, kern_dtype code_type)
 {
-    return (kerni_map_job){.src_type = src_type, .src = src, .dst_type = dst_type, .dst = dst, .code_type = code_type};
+    kerni_map_job job;
+    job.src_type = src_type;
+    job.dst_type = dst_type;
+    job.code_type = code_type;
+    job.src = src;
+    job.dst = dst;
+    job.shape = (kerni_shape){0};
+    job.params = (kern_qparams){0};
+    job.scales = NULL;
+    job.zero_points = NULL;
+    job.gradient = NULL;
+    job.terms = NULL;
+    return job;
 }
 
 typedef struct kerni_dynamic_job {

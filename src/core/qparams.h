@@ -9,7 +9,7 @@
 #include "kern/quantize.h"
 
 /* 2^-128 is the largest f32 whose reciprocal overflows. */
-static inline bool kerni_scale_is_valid(float scale) { return scale > 0x1p-128F && scale <= FLT_MAX; }
+static inline bool kerni_scale_is_valid(float scale) { return (scale > 0x1p-128F) & (scale <= FLT_MAX); }
 
 #define KERNI_SCALE_RULE "positive and finite with a finite reciprocal"
 

@@ -5,7 +5,7 @@ kern_status kern_convert(kern_context *ctx, kern_dtype src_type, const void *src
 {
     KERNI_REQUIRE_FLOAT(src_type);
     KERNI_REQUIRE_FLOAT(dst_type);
-    kerni_map_job job = {.src_type = src_type, .src = src, .dst_type = dst_type, .dst = dst};
+    kerni_map_job job = kerni_map(src_type, src, dst_type, dst, KERN_U8); /* it has no codes */
     KERNI_TRY(kerni_check_flat(n, &job.shape));
     KERNI_TRY(kerni_check_map_arrays(&job, "dst"));
     return KERNI_KERNEL(ctx, convert)(ctx, &job);

@@ -8,11 +8,12 @@
 typedef struct unrounded {
     floats value;
     ints addend;
+    bool fits_i32; /* the value is known to be less than 2^31 */
 } unrounded;
 
 VEC_INLINE unrounded scale_values(kern_rounding rounding, floats x, const lane_params *p)
 {
-    unrounded u = {x, p->zero_point};
+    unrounded u = {x, p->zero_point, false};
     if (rounding == KERN_ROUND_THEN_ADD) {
         EACH_VECTOR(k)
             u.value.v[k] = vf32_mul(x.v[k], p->inverse.v[k]);
@@ -60,9 +61,13 @@ VEC_INLINE ints saturated_codes(const unrounded *u, const kern_qparams *params)
 /* Saturating packs do most of the clamping, and the addend joins at 16 bits, where it takes half the work. */
 VEC_INLINE vint byte_codes(kern_dtype type, const unrounded *u, const kern_qparams *params)
 {
+    floats value = u->value;
+    if (!u->fits_i32)
+        EACH_VECTOR(k)
+            value.v[k] = vf32_at_most(value.v[k], vf32_splat(INT16_MAX));
     ints rounded;
     EACH_VECTOR(k)
-        rounded.v[k] = vf32_to_i32(vf32_at_most(u->value.v[k], vf32_splat(INT16_MAX)));
+        rounded.v[k] = vf32_to_i32(value.v[k]);
     vint low = vint_add_i16(vint_pack_i16(rounded.v[0], rounded.v[1]), vint_pack_i16(u->addend.v[0], u->addend.v[1]));
     vint high = vint_add_i16(vint_pack_i16(rounded.v[2], rounded.v[3]), vint_pack_i16(u->addend.v[2], u->addend.v[3]));
     if (params->qmax - params->qmin < UINT8_MAX) {

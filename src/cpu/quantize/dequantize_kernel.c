@@ -6,9 +6,9 @@ VEC_INLINE void map_block(form f, const block_task *task)
     store_floats(f.dst_type, task->dst, values_of_codes(f.src_type, codes, &task->params));
 }
 
-VEC_INLINE bool map_common_forms(const kerni_map_job *job, const kerni_tile *tile, bool stream)
+VEC_INLINE bool map_common_forms(tile_task task)
 {
-    return map_if(KERN_U8, KERN_F32, job, tile, stream) || map_if(KERN_I8, KERN_F32, job, tile, stream);
+    return map_if(KERN_U8, KERN_F32, task) || map_if(KERN_I8, KERN_F32, task) || map_if(KERN_I32, KERN_F32, task);
 }
 
 void VEC_KERNEL(dequantize)(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)

@@ -3,7 +3,7 @@
 #include "cpu/quantize/drivers.h"
 
 /* Rows are done in groups, which are still in L1 when they are read again. */
-enum { GROUP_BYTES = 16 << 10, GROUP_ROWS = 64 };
+enum { GROUP_BYTES = 24 << 10, GROUP_ROWS = 64 };
 
 /* Says why no parameters could be chosen. */
 static kern_status refuse(const kerni_map_job *map)
@@ -52,6 +52,7 @@ static void quantize_rows(void *state, int32_t index)
     const kerni_dynamic_job *job = work->job;
     int64_t cols = job->map.shape.inner, row_bytes = cols * kerni_dtype_size(job->map.src_type);
     int64_t group = kerni_max(1, kerni_min(GROUP_ROWS, GROUP_BYTES / row_bytes));
+    group = INT64_C(1) << (63 - __builtin_clzll((uint64_t)group)); /* a power of two fills vectors of rows */
     kerni_span own = kerni_share(job->map.shape.channels, 1, index, work->shares);
     for (int64_t first = own.begin; first < own.end; first += group) {
         int64_t rows = kerni_min(group, own.end - first);

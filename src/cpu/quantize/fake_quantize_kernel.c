@@ -22,9 +22,9 @@ VEC_INLINE void map_block(form f, const block_task *task)
     store_floats(f.dst_type, task->dst, values_of_codes(f.code_type, codes, &task->params));
 }
 
-VEC_INLINE bool map_common_forms(const kerni_map_job *job, const kerni_tile *tile, bool stream)
+VEC_INLINE bool map_common_forms(tile_task task)
 {
-    return job->code_type != KERN_I32 && map_if(KERN_F32, KERN_F32, job, tile, stream);
+    return task.job->code_type != KERN_I32 && map_if(KERN_F32, KERN_F32, task);
 }
 
 void VEC_KERNEL(fake_quantize)(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)

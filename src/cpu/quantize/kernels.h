@@ -13,7 +13,12 @@
 typedef int32_t __attribute__((may_alias)) kerni_key;
 
 /* Turns the bits of an f32 into its key, and back. */
-static inline int32_t kerni_flip_key(int32_t bits) { return bits < 0 ? bits ^ INT32_MAX : bits; }
+static inline int32_t kerni_flip_key(int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); }
+
+typedef void kerni_min_max_run_kernel(kern_dtype type, const char *x, int64_t n, kerni_key *lowest, kerni_key *highest);
+
+/* Widens [*lowest, *highest] to hold n > 0 values. */
+KERNI_DECLARE_TIERS(kerni_min_max_run_kernel, min_max_run);
 
 typedef void kerni_min_max_kernel(kern_dtype type, const char *x, const kerni_tile *tile, kerni_key *lowest, kerni_key *highest);
 

@@ -9,20 +9,28 @@ typedef struct map_work {
     int32_t shares;
 } map_work;
 
+/* A loop that stops early does not vectorize, so both checks search only once they know of a fault. */
 static kern_status check_scales(const char *name, const float *scales, int64_t count)
 {
+    int32_t bad = 0;
+#pragma omp simd reduction(| : bad)
     for (int64_t i = 0; i < count; i++)
+        bad |= !kerni_scale_is_valid(scales[i]);
+    for (int64_t i = 0; bad && i < count; i++)
         if (!kerni_scale_is_valid(scales[i]))
             return KERNI_FAIL(KERN_OUT_OF_RANGE, "params->%s[%" PRId64 "] must be " KERNI_SCALE_RULE ", not %g", name, i, scales[i]);
     return KERN_OK;
 }
 
-static kern_status check_zero_points(const kerni_map_job *job)
+static kern_status check_zero_points(const int32_t *zero_points, int64_t count, int32_t qmin, int32_t qmax)
 {
-    int32_t qmin = job->params.qmin, qmax = job->params.qmax;
-    for (int64_t i = 0; i < job->shape.channels; i++)
-        if (job->zero_points[i] < qmin || job->zero_points[i] > qmax)
-            return KERNI_FAIL(KERN_OUT_OF_RANGE, "params->zero_points[%" PRId64 "] must be in [%d, %d], not %d", i, qmin, qmax, job->zero_points[i]);
+    int32_t bad = 0;
+#pragma omp simd reduction(| : bad)
+    for (int64_t i = 0; i < count; i++)
+        bad |= (zero_points[i] < qmin) | (zero_points[i] > qmax);
+    for (int64_t i = 0; bad && i < count; i++)
+        if (zero_points[i] < qmin || zero_points[i] > qmax)
+            return KERNI_FAIL(KERN_OUT_OF_RANGE, "params->zero_points[%" PRId64 "] must be in [%d, %d], not %d", i, qmin, qmax, zero_points[i]);
     return KERN_OK;
 }
 
@@ -66,7 +74,7 @@ KERNI_NOINLINE kern_status check_and_share(kern_context *ctx, const kerni_map_jo
     if (job->scales)
         KERNI_TRY(check_scales("scales", job->scales, job->shape.channels));
     if (job->zero_points)
-        KERNI_TRY(check_zero_points(job));
+        KERNI_TRY(check_zero_points(job->zero_points, job->shape.channels, job->params.qmin, job->params.qmax));
     if (job->terms && job->terms->multipliers)
         KERNI_TRY(check_scales("multipliers", job->terms->multipliers, job->shape.inner));
 

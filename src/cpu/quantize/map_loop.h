@@ -36,8 +36,17 @@ typedef struct block_task {
 
 VEC_INLINE void map_block(form f, const block_task *task);
 
-/* Calls map_rows() with a constant form if the job has one that is worth its own loop, and says if it did. */
-VEC_INLINE bool map_common_forms(const kerni_map_job *job, const kerni_tile *tile, bool stream);
+/* One tile's work: the arguments of a kerni_map_kernel. */
+typedef struct tile_task {
+    const kerni_map_job *job;
+    const kerni_tile *tile;
+    const kerni_columns *columns;
+    bool stream;
+    bool is_short, by_column; /* constants; short rows are less than a block */
+} tile_task;
+
+/* Tries map_if() on each pair of types that is worth a loop of its own. */
+VEC_INLINE bool map_common_forms(tile_task task);
 
 VEC_INLINE lane_params params_of_channel(const kerni_map_job *job, int64_t channel)
 {
@@ -57,14 +66,14 @@ VEC_INLINE lane_params params_of_channel(const kerni_map_job *job, int64_t chann
 typedef struct row_task {
     const kerni_map_job *job;
     const kerni_columns *columns;
-    int64_t offset, channel, column;
+    int64_t offset, stride, channel, column;
     lane_params params;
 } row_task;
 
 VEC_INLINE row_task row_of_tile(form f, const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, int64_t row)
 {
     int64_t channel = f.by_column ? tile->channel : tile->channel + row;
-    return (row_task){job, columns, tile->offset + row * tile->stride, channel, tile->column, params_of_channel(job, channel)};
+    return (row_task){job, columns, tile->offset + row * tile->stride, tile->stride, channel, tile->column, params_of_channel(job, channel)};
 }
 
 VEC_INLINE void map_at(form f, const row_task *row, int64_t col, int64_t count, bool stream)
@@ -77,12 +86,10 @@ VEC_INLINE void map_at(form f, const row_task *row, int64_t col, int64_t count, 
         task.params.scale = load_floats(KERN_F32, row->columns->scales + col, count);
         task.params.inverse = load_floats(KERN_F32, row->columns->inverses + col, count);
         task.params.zero_point = load_ints(KERN_I32, row->columns->zero_points + col, count);
-    }
-    if (stream) {
-        /* Far enough ahead to cover the latency of memory, and to cross into the next page early. */
-        enum { AHEAD = 4096 };
-        for (int64_t line = 0; line < BLOCK * kerni_dtype_size(f.src_type); line += KERNI_LINE)
-            vec_prefetch(task.src, AHEAD + line);
+        /* Later rows may be pages away, where the CPU would not think to look. */
+        const int64_t size = kerni_dtype_size(f.src_type);
+        for (int64_t line = 0; stream && line < BLOCK * size; line += KERNI_LINE)
+            vec_prefetch(task.src, 2 * row->stride * size + line);
     }
     map_block(f, &task);
 }
@@ -91,7 +98,7 @@ VEC_INLINE void map_at(form f, const row_task *row, int64_t col, int64_t count, 
 enum { COLS_WORTH_ALIGNING = 16 * BLOCK, COLS_WORTH_STREAMING = 2048 };
 
 /* For tiles of at least BLOCK columns. */
-VEC_INLINE void map_rows(form f, const kerni_map_job *shared_job, const kerni_tile *tile, const kerni_columns *columns, bool may_stream)
+VEC_INLINE void map_long_rows(form f, const kerni_map_job *shared_job, const kerni_tile *tile, const kerni_columns *columns, bool may_stream)
 {
     const kerni_map_job job = *shared_job; /* a copy that no store can alias, and so stays in registers */
     const int64_t cols = tile->cols, last = cols - BLOCK;
@@ -119,45 +126,73 @@ VEC_INLINE void map_rows(form f, const kerni_map_job *shared_job, const kerni_ti
         vec_finish_streams();
 }
 
-VEC_INLINE form form_of(const kerni_map_job *job, bool by_column)
+VEC_INLINE void map_rows(form f, tile_task task)
 {
-    return (form){job->src_type, job->dst_type, job->code_type, job->params.rounding, by_column};
+    if (!task.is_short) {
+        map_long_rows(f, task.job, task.tile, task.columns, task.stream);
+        return;
+    }
+    for (int64_t r = 0; r < task.tile->rows; r++) {
+        row_task row = row_of_tile(f, task.job, task.tile, task.columns, r);
+        map_at(f, &row, 0, task.tile->cols & (BLOCK - 1), false);
+    }
 }
 
-/* Does the tile with a loop of its own if the job has these types and the default rounding. */
-VEC_INLINE bool map_if(kern_dtype src_type, kern_dtype dst_type, const kerni_map_job *job, const kerni_tile *tile, bool stream)
+/* Does the tile with a loop of its own if it has these types and the default rounding, and says if it did. */
+VEC_INLINE bool map_if(kern_dtype src_type, kern_dtype dst_type, tile_task task)
 {
+    const kerni_map_job *job = task.job;
     if (job->src_type != src_type || job->dst_type != dst_type || job->params.rounding != KERN_ROUND_THEN_ADD)
         return false;
     /* Between two float types the codes, if any, are bytes, and it does not matter which kind. */
     kern_dtype code_type = kerni_is_code(dst_type) ? dst_type : kerni_is_code(src_type) ? src_type : KERN_U8;
-    map_rows((form){src_type, dst_type, code_type, KERN_ROUND_THEN_ADD, false}, job, tile, NULL, stream);
+    map_rows((form){src_type, dst_type, code_type, KERN_ROUND_THEN_ADD, task.by_column}, task);
     return true;
 }
 
-KERNI_NOINLINE void map_short_rows(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns)
+VEC_INLINE void map_any_form(tile_task task)
 {
-    form f = form_of(job, columns != NULL);
-    for (int64_t r = 0; r < tile->rows; r++) {
-        row_task row = row_of_tile(f, job, tile, columns, r);
-        map_at(f, &row, 0, kerni_min(tile->cols, BLOCK - 1), false);
-    }
+    const kerni_map_job *job = task.job;
+    map_rows((form){job->src_type, job->dst_type, job->code_type, job->params.rounding, task.by_column}, task);
 }
 
-KERNI_NOINLINE void map_long_rows(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)
+/* These are apart, so that none pays for the registers and the stack of the others. */
+KERNI_NOINLINE void map_any_tile(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)
 {
-    if (columns)
-        map_rows(form_of(job, true), job, tile, columns, stream);
-    else if (!map_common_forms(job, tile, stream))
-        map_rows(form_of(job, false), job, tile, NULL, stream);
+    if (tile->cols < BLOCK)
+        map_any_form((tile_task){job, tile, columns, false, true, columns != NULL});
+    else if (columns)
+        map_any_form((tile_task){job, tile, columns, stream, false, true});
+    else
+        map_any_form((tile_task){job, tile, NULL, stream, false, false});
+}
+
+KERNI_NOINLINE void map_short_tile(const kerni_map_job *job, const kerni_tile *tile)
+{
+    if (!map_common_forms((tile_task){job, tile, NULL, false, true, false}))
+        map_any_tile(job, tile, NULL, false);
+}
+
+KERNI_NOINLINE void map_long_tile(const kerni_map_job *job, const kerni_tile *tile, bool stream)
+{
+    if (!map_common_forms((tile_task){job, tile, NULL, stream, false, false}))
+        map_any_tile(job, tile, NULL, stream);
+}
+
+KERNI_NOINLINE void map_tile_by_column(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)
+{
+    if (tile->cols < BLOCK || !map_common_forms((tile_task){job, tile, columns, stream, false, true}))
+        map_any_tile(job, tile, columns, stream);
 }
 
 VEC_INLINE void map_tile(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)
 {
-    if (tile->cols < BLOCK)
-        map_short_rows(job, tile, columns);
+    if (columns)
+        map_tile_by_column(job, tile, columns, stream);
+    else if (tile->cols < BLOCK)
+        map_short_tile(job, tile);
     else
-        map_long_rows(job, tile, columns, stream);
+        map_long_tile(job, tile, stream);
 }
 
 #endif

@@ -4,14 +4,18 @@
 /* The keys of +inf and -inf. */
 enum { TOP = 0x7f800000, BOTTOM = -TOP - 1 };
 
+/* The bits that make any f32 a NaN. */
+enum { QUIET_NAN = 0x7fc00000 };
+
 /* The range of each channel so far. */
 typedef struct ranges {
     const kerni_min_max_job *job;
     kerni_key *lowest, *highest;
 } ranges;
 
-static void clear(ranges r, int64_t count)
+KERNI_INLINE void clear(ranges r, int64_t count)
 {
+    VECTORIZE
     for (int64_t i = 0; i < count; i++) {
         r.lowest[i] = TOP;
         r.highest[i] = BOTTOM;
@@ -24,12 +28,14 @@ static void widen(ranges r, int64_t i, int32_t lowest, int32_t highest)
     r.highest[i] = (int32_t)kerni_max(r.highest[i], highest);
 }
 
-static void keys_to_floats(ranges r, int64_t count)
+KERNI_INLINE void keys_to_floats(ranges r, int64_t count)
 {
+    VECTORIZE
     for (int64_t i = 0; i < count; i++) {
-        bool nan = r.lowest[i] < BOTTOM || r.highest[i] > TOP;
-        r.lowest[i] = nan ? (int32_t)kerni_f32_bits(NAN) : kerni_flip_key(r.lowest[i]);
-        r.highest[i] = nan ? (int32_t)kerni_f32_bits(NAN) : kerni_flip_key(r.highest[i]);
+        int32_t lowest = r.lowest[i], highest = r.highest[i];
+        int32_t nan = -((lowest < BOTTOM) | (highest > TOP)) & QUIET_NAN;
+        r.lowest[i] = kerni_flip_key(lowest) | nan;
+        r.highest[i] = kerni_flip_key(highest) | nan;
     }
 }
 
@@ -52,8 +58,12 @@ static void scan_columns(void *state, const kerni_tile *tile)
     clear((ranges){r->job, lowest, highest}, tile->cols);
     kernel(r->job->type, r->job->x, tile, lowest, highest);
     for (int64_t col = 0, channel = tile->channel; col < tile->cols;) {
-        for (int64_t end = col + shape.inner; col < end; col++)
-            widen(*r, channel, lowest[col], highest[col]);
+        int32_t low = TOP, high = BOTTOM;
+        for (int64_t end = col + shape.inner; col < end; col++) {
+            low = lowest[col] < low ? lowest[col] : low;
+            high = highest[col] > high ? highest[col] : high;
+        }
+        widen(*r, channel, low, high);
         channel = channel + 1 < shape.channels ? channel + 1 : 0;
     }
 }
@@ -121,7 +131,7 @@ kern_status kerni_cpu_min_max(kern_context *ctx, const kerni_min_max_job *job)
     if (shares > 1 || job->shape.channels != 1 || job->shape.inner == 0)
         return scan_in_shares(ctx, result, shares);
     clear(result, 1);
-    scan_rows(&result, &(kerni_tile){.rows = 1, .cols = job->shape.inner});
+    KERNI_BEST(min_max_run)(job->type, job->x, job->shape.inner, result.lowest, result.highest);
     keys_to_floats(result, 1);
     return KERN_OK;
 }

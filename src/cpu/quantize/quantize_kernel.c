@@ -6,9 +6,9 @@ VEC_INLINE void map_block(form f, const block_task *task)
     store_codes(f.dst_type, task, &codes);
 }
 
-VEC_INLINE bool map_common_forms(const kerni_map_job *job, const kerni_tile *tile, bool stream)
+VEC_INLINE bool map_common_forms(tile_task task)
 {
-    return map_if(KERN_F32, KERN_U8, job, tile, stream) || map_if(KERN_F32, KERN_I8, job, tile, stream);
+    return map_if(KERN_F32, KERN_U8, task) || map_if(KERN_F32, KERN_I8, task);
 }
 
 void VEC_KERNEL(quantize)(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)

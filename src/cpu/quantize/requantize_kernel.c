@@ -23,7 +23,7 @@ VEC_INLINE void map_block(form f, const block_task *task)
     ints sums = load_ints(KERN_I32, task->src, task->count);
     if (terms)
         sums = corrected_sums(terms, task, sums);
-    unrounded u = {.addend = task->params.zero_point};
+    unrounded u = {.addend = task->params.zero_point, .fits_i32 = !terms && task->job->params.scale < 1};
     EACH_VECTOR(k)
         u.value.v[k] = vf32_from_i32(sums.v[k]);
     if (terms && terms->float_bias) {
@@ -39,12 +39,13 @@ VEC_INLINE void map_block(form f, const block_task *task)
     store_codes(f.dst_type, task, &u);
 }
 
-VEC_INLINE bool map_common_forms(const kerni_map_job *job, const kerni_tile *tile, bool stream)
+VEC_INLINE bool map_common_forms(tile_task task)
 {
-    return !job->terms && (map_if(KERN_I32, KERN_U8, job, tile, stream) || map_if(KERN_I32, KERN_I8, job, tile, stream));
+    return !task.job->terms && (map_if(KERN_I32, KERN_U8, task) || map_if(KERN_I32, KERN_I8, task));
 }
 
 void VEC_KERNEL(requantize)(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)
 {
-    map_tile(job, tile, columns, stream);
+    (void)columns; /* there are no channels */
+    map_tile(job, tile, NULL, stream);
 }

@@ -36,9 +36,9 @@ void kerni_visit_by_row(kerni_shape shape, kerni_box box, kerni_tile_visitor *vi
  * multiple of 64 elements, but each column costs set-up, which several rows should share. */
 static int64_t rows_to_fold(int64_t rows, int64_t period)
 {
-    enum { SET_UP_ROWS = 32, WIDEST_BLOCK = 64 };
+    enum { SET_UP_ROWS = 256, WIDE = 256, WIDEST_BLOCK = 64 };
     int64_t for_whole_blocks = WIDEST_BLOCK / kerni_min(period & -period, WIDEST_BLOCK);
-    int64_t fold = kerni_min(KERNI_TILE_COLS / period, kerni_max(rows / SET_UP_ROWS, (WIDEST_BLOCK + period - 1) / period));
+    int64_t fold = kerni_min(KERNI_TILE_COLS / period, kerni_max(rows / SET_UP_ROWS, (WIDE + period - 1) / period));
     if (fold >= for_whole_blocks)
         fold -= fold % for_whole_blocks;
     return kerni_min(fold, rows);

@@ -30,7 +30,7 @@ typedef struct kerni_tile {
  * there a tile's rows run across channels, and each of its columns stays within one channel. */
 static inline bool kerni_tiles_by_column(kerni_shape shape)
 {
-    return shape.channels > 1 && (shape.inner < 16 || (shape.inner < 128 && shape.outer >= 8));
+    return shape.channels > 1 && (shape.inner < 16 || (shape.inner < 128 && shape.outer >= 64));
 }
 
 /* The most columns of such a tile: what kernels keep for each column stays in L1. */

@@ -121,6 +121,17 @@ VEC_INLINE void vint_transpose_segments(vint v[2])
     v[0] = lows;
 }
 
+VEC_INLINE vint vint_load_segments(const char *p, int64_t step)
+{
+    vint low = simde_mm256_castsi128_si256(simde_mm_loadu_si128((const void *)p));
+    return simde_mm256_inserti128_si256(low, simde_mm_loadu_si128((const void *)(p + step)), 1);
+}
+
+VEC_INLINE void vint_store_segment(void *p, vint v, int segment)
+{
+    simde_mm_storeu_si128(p, segment == 0 ? simde_mm256_castsi256_si128(v) : simde_mm256_extracti128_si256(v, 1));
+}
+
 VEC_INLINE void vint_interleave(int64_t size, vint a, vint b, vint *first, vint *second)
 {
     vint zipped[] = {vint_zip_low(size, a, b), vint_zip_high(size, a, b)};

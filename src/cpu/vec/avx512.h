@@ -91,7 +91,9 @@ VEC_INLINE vint vint_add_i16(vint a, vint b) { return simde_mm512_adds_epi16(a, 
 VEC_INLINE vint vint_pack_bytes(kern_dtype type, vint a, vint b)
 {
     vint bytes = type == KERN_U8 ? simde_mm512_packus_epi16(a, b) : simde_mm512_packs_epi16(a, b);
-    return simde_mm512_permutexvar_epi32(simde_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), bytes);
+    /* Constants come from tables: gcc builds those of SIMDe's `set` functions lane by lane, in the loop. */
+    static const uint32_t order[] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    return simde_mm512_permutexvar_epi32(vint_load(order), bytes);
 }
 
 /* ---- Shuffles, as tiles.h describes them ---- */
@@ -124,6 +126,26 @@ VEC_INLINE void vint_transpose_segments(vint v[4])
     v[1] = simde_mm512_shuffle_i32x4(ab_odd, cd_odd, 0x88);
     v[2] = simde_mm512_shuffle_i32x4(ab_even, cd_even, 0xdd);
     v[3] = simde_mm512_shuffle_i32x4(ab_odd, cd_odd, 0xdd);
+}
+
+VEC_INLINE vint vint_load_segments(const char *p, int64_t step)
+{
+    vint v = simde_mm512_broadcast_i32x4(simde_mm_loadu_si128((const void *)p));
+    if (__builtin_constant_p(step) && step == 0)
+        return v;
+    v = simde_mm512_inserti32x4(v, simde_mm_loadu_si128((const void *)(p + step)), 1);
+    v = simde_mm512_inserti32x4(v, simde_mm_loadu_si128((const void *)(p + 2 * step)), 2);
+    return simde_mm512_inserti32x4(v, simde_mm_loadu_si128((const void *)(p + 3 * step)), 3);
+}
+
+VEC_INLINE void vint_store_segment(void *p, vint v, int segment)
+{
+    switch (segment) {
+    case 0: simde_mm_storeu_si128(p, simde_mm512_castsi512_si128(v)); break;
+    case 1: simde_mm_storeu_si128(p, simde_mm512_extracti32x4_epi32(v, 1)); break;
+    case 2: simde_mm_storeu_si128(p, simde_mm512_extracti32x4_epi32(v, 2)); break;
+    default: simde_mm_storeu_si128(p, simde_mm512_extracti32x4_epi32(v, 3)); break;
+    }
 }
 
 /* Picks elements of `size` bytes, 2 or more, from a followed by b: those at `indices` + `offset`. */
@@ -159,7 +181,8 @@ VEC_INLINE void vint_deinterleave(int64_t size, vint a, vint b, vint *even, vint
     static const uint32_t by_4[] = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
     static const uint64_t by_8[] = {0, 2, 4, 6, 8, 10, 12, 14};
     if (size == 1) { /* bytes cannot cross segments without VBMI, so gather them in eights first */
-        vint evens_first = simde_mm512_set4_epi32(0x0f0d0b09, 0x07050301, 0x0e0c0a08, 0x06040200);
+        static const uint8_t by_1[] = {0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15};
+        vint evens_first = simde_mm512_broadcast_i32x4(simde_mm_loadu_si128((const void *)by_1));
         a = simde_mm512_shuffle_epi8(a, evens_first);
         b = simde_mm512_shuffle_epi8(b, evens_first);
         size = 8;

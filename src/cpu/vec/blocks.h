@@ -24,8 +24,7 @@ VEC_INLINE const char *whole_block(const void *p, int64_t size, int64_t count, i
         return p;
     EACH_VECTOR(k) {
         int64_t left = count * size - k * VEC_BYTES;
-        const char *at = (const char *)p + (left > 0 ? k * VEC_BYTES : 0);
-        padded->v[k] = left >= VEC_BYTES ? vint_load(at) : left > 0 ? vint_load_part(at, left) : vint_splat(0);
+        padded->v[k] = left > 0 ? vint_load_up_to((const char *)p + k * VEC_BYTES, left) : vint_splat(0);
     }
     return (const char *)padded;
 }
@@ -53,7 +52,7 @@ VEC_INLINE floats load_floats(kern_dtype type, const void *p, int64_t count)
     const char *from = whole_block(p, kerni_dtype_size(type), count, &padded);
     if (type == KERN_F32) {
         EACH_VECTOR(k)
-            r.v[k] = vf32_from_bits(vint_load(from + k * VEC_BYTES));
+            r.v[k] = vf32_from_bits(vint_load_once(from + k * VEC_BYTES));
     } else {
         EACH_VECTOR(k)
             r.v[k] = vf32_load_widened(type, from + k * 2 * VEC_LANES);
@@ -75,10 +74,8 @@ VEC_INLINE void store_packed(destination to, int64_t size, ints packed)
         int64_t left = to.count * size - k * VEC_BYTES;
         if (to.stream && k < size)
             vint_stream(to.at + k * VEC_BYTES, packed.v[k]);
-        else if (left >= VEC_BYTES)
-            vint_store(to.at + k * VEC_BYTES, packed.v[k]);
         else if (left > 0)
-            vint_store_part(to.at + k * VEC_BYTES, packed.v[k], left);
+            vint_store_up_to(to.at + k * VEC_BYTES, packed.v[k], left);
     }
 }
 

@@ -49,7 +49,7 @@ VEC_INLINE vint vint_load_widened(kern_dtype type, const void *p)
 }
 
 /* Loads VEC_LANES values of f16 or bf16. */
-VEC_INLINE vf32 vf32_load_widened(kern_dtype type, const void *p)
+VEC_OUTLINE vf32 vf32_load_widened(kern_dtype type, const void *p)
 {
     lanes r;
     EACH_LANE(i)
@@ -59,7 +59,7 @@ VEC_INLINE vf32 vf32_load_widened(kern_dtype type, const void *p)
 
 /* ---- Conversions, all to nearest with ties to even ---- */
 
-VEC_INLINE vint vf32_to_f16(vf32 a, vf32 b)
+VEC_OUTLINE vint vf32_to_f16(vf32 a, vf32 b)
 {
     lanes low = {.floats = a}, high = {.floats = b}, r;
     EACH_LANE(i) {

@@ -110,6 +110,18 @@ VEC_INLINE vint vint_zip_low(int64_t size, vint a, vint b) { return ON_SIZE(size
 VEC_INLINE vint vint_zip_high(int64_t size, vint a, vint b) { return ON_SIZE(size, vzip2q, a, b); }
 VEC_INLINE void vint_transpose_segments(const vint v[1]) { (void)v; }
 
+VEC_INLINE vint vint_load_segments(const char *p, int64_t step)
+{
+    (void)step;
+    return vint_load(p);
+}
+
+VEC_INLINE void vint_store_segment(void *p, vint v, int segment)
+{
+    (void)segment;
+    vint_store(p, v);
+}
+
 VEC_INLINE void vint_interleave(int64_t size, vint a, vint b, vint *first, vint *second)
 {
     *first = vint_zip_low(size, a, b);

@@ -16,13 +16,13 @@ VEC_INLINE void copy_short(char *to, const char *from, int64_t bytes)
     }
 }
 
-KERNI_NOINLINE __attribute__((unused)) vint vint_load_part(const void *p, int64_t bytes)
+VEC_OUTLINE vint vint_load_part(const void *p, int64_t bytes)
 {
     vint v = {0};
     copy_short((char *)&v, p, bytes);
     return v;
 }
 
-KERNI_NOINLINE __attribute__((unused)) void vint_store_part(void *p, vint v, int64_t bytes) { copy_short(p, (const char *)&v, bytes); }
+VEC_OUTLINE void vint_store_part(void *p, vint v, int64_t bytes) { copy_short(p, (const char *)&v, bytes); }
 
 #endif

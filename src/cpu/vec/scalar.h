@@ -63,6 +63,13 @@ VEC_INLINE vint vint_max_unsigned(int64_t size, vint a, vint b)
     return size == 4 ? (vint)kerni_max(a, b) : join_halves(kerni_max(a & 0xffff, b & 0xffff), kerni_max(a >> 16, b >> 16));
 }
 
+/* The even and the odd lanes of a followed by b. */
+VEC_INLINE void vint_deinterleave(int64_t size, vint a, vint b, vint *even, vint *odd)
+{
+    *even = size == 4 ? a : join_halves(a, b);
+    *odd = size == 4 ? b : join_halves(a >> 16, b >> 16);
+}
+
 /* ---- Narrowing ---- */
 
 VEC_INLINE int64_t clamp(int64_t x, int64_t lowest, int64_t highest) { return kerni_max(lowest, kerni_min(x, highest)); }

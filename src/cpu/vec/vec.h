@@ -5,9 +5,12 @@
 
 #include "core/floats.h"
 
+/* For operations that are too long to repeat at each use. */
+#define VEC_OUTLINE static __attribute__((noinline, unused))
+
 /* Emulated operations are large, and only their results matter: inlining them all would take minutes. */
 #ifdef KERNI_EMULATED
-#define VEC_INLINE static __attribute__((noinline, unused))
+#define VEC_INLINE VEC_OUTLINE
 #else
 #define VEC_INLINE KERNI_INLINE
 #endif
@@ -22,10 +25,35 @@
 #include "cpu/vec/scalar.h"
 #endif
 
-/* A hint that never faults, so `offset` may reach past the array. */
+/* For a vector that several operations use. gcc would fold a load into each, and run short of load ports. */
+VEC_INLINE vint vint_load_once(const void *p)
+{
+    vint v = vint_load(p);
+#if defined(SIMDE_X86_AVX2_NATIVE) && !defined(__clang__)
+    __asm__("" : "+v"(v));
+#endif
+    return v;
+}
+
+/* A whole vector if there are that many `bytes`, and otherwise a part. */
+VEC_INLINE vint vint_load_up_to(const void *p, int64_t bytes) { return bytes >= VEC_BYTES ? vint_load_once(p) : vint_load_part(p, bytes); }
+
+VEC_INLINE void vint_store_up_to(void *p, vint v, int64_t bytes)
+{
+    if (bytes >= VEC_BYTES)
+        vint_store(p, v);
+    else
+        vint_store_part(p, v, bytes);
+}
+
+/* Hides how `p` was computed. gcc would keep a register or a stack slot for each row of a tile, where
+ * stepping one pointer is cheaper. */
+#define VEC_OPAQUE(p) __asm__("" : "+r"(p))
+
+/* Asks for a line in L2. It never faults, so `offset` may reach past the array. */
 KERNI_INLINE void vec_prefetch(const void *p, int64_t offset)
 {
-    __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)offset)); // NOLINT(performance-no-int-to-ptr)
+    __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)offset), 0, 2); // NOLINT(performance-no-int-to-ptr)
 }
 
 #endif

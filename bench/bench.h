@@ -1,0 +1,87 @@
+/* What a family's file needs in order to describe its cases. */
+#ifndef BENCH_BENCH_H
+#define BENCH_BENCH_H
+
+#include <stdbool.h>
+
+#include "kern/kern.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The arguments of one call, the same for kern and its peers. */
+typedef struct bench_args {
+    kern_dtype src_type, dst_type;
+    int64_t outer, channels, inner; /* a flat array is 1 x 1 x n, and a matrix 1 x rows x cols */
+    int64_t src_stride, dst_stride; /* of a transpose */
+    kern_rounding rounding;
+
+    /* The harness fills in the rest. */
+    kern_context *ctx;
+    const void *src;
+    void *dst;
+    kern_qparams params;
+    kern_channel_qparams channel_params; /* `params` again for each channel, and each column of a matrix */
+    float *found_floats;                 /* room for a result of each channel */
+    int32_t *found_ints;
+} bench_args;
+
+typedef void bench_fn(const bench_args *args);
+
+typedef struct bench_peer {
+    const char *name;
+    bench_fn *run;    /* NULL if the peer is absent or lacks the operation */
+    double may_differ; /* the share of output bytes in which it is known to differ from kern */
+} bench_peer;
+
+enum { BENCH_PEERS = 2 };
+
+typedef struct bench_case {
+    const char *family;
+    const char *group; /* cases of a group and a cache level are averaged together */
+    char name[80];
+    bench_args args;
+    int64_t misalignment; /* elements by which both arrays start past a cache line */
+    bool reduces;      /* its output is two floats for each channel */
+    bool second_input; /* another array follows the first in `src` */
+    int64_t read_bytes, written_bytes;
+    int64_t src_bytes, dst_bytes; /* the arrays' extents, if they are not the two above */
+    bench_fn *kern;
+    bench_peer peers[BENCH_PEERS];
+} bench_case;
+
+/* Adds the case to the run, if it passes the filter. */
+void bench_add(const bench_case *c);
+
+/* A case that still lacks a size. Its name starts with `prefix` and the types. */
+bench_case bench_model(const char *family, const char *group, const char *prefix, kern_dtype src_type, kern_dtype dst_type, bench_fn *kern);
+
+/* Adds `model` on flat arrays: of each standard length, or only of one in L2 and one in DRAM. */
+void bench_add_lengths(bench_case model, bool every_length);
+
+/* Adds `model` on a tensor of this shape. */
+void bench_add_shape(bench_case model, int64_t outer, int64_t channels, int64_t inner);
+
+/* Ends the program with kern's message unless the call succeeded. */
+void bench_check(kern_status status);
+
+int64_t bench_size_of(kern_dtype type);
+const char *bench_name_of(kern_dtype type);
+
+/* Each peer's way of doing `operation` on the types in `args`. */
+bench_peer bench_fbgemm(const char *operation, const bench_args *args);
+bench_peer bench_openblas_transpose(const bench_args *args);
+
+/* The families. */
+void bench_min_max(void);
+void bench_quantize(void);
+void bench_dequantize(void);
+void bench_convert(void);
+void bench_transpose(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

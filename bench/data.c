@@ -1,0 +1,160 @@
+/* The arrays that cases run on, and the standard sizes. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "harness.h"
+
+enum { MAX_CHANNELS = 1 << 20, PATTERN = 1 << 20 };
+
+static const kern_qparams unsigned_params = {.scale = 6.0F / 255, .zero_point = 128};
+static const kern_qparams signed_params = {.scale = 6.0F / 255, .zero_point = -3};
+
+typedef struct array {
+    void *data;
+    int64_t bytes;
+    kern_dtype filled_with;
+} array;
+
+static array src, dst, per_channel;
+
+int64_t bench_size_of(kern_dtype type)
+{
+    static const int64_t sizes[] = {0, 4, 2, 2, 1, 1, 4, 8};
+    return sizes[type];
+}
+
+const char *bench_name_of(kern_dtype type)
+{
+    static const char *const names[] = {"", "f32", "f16", "bf16", "i8", "u8", "i32", "i64"};
+    return names[type];
+}
+
+static void reserve(kern_context *ctx, array *a, int64_t bytes)
+{
+    if (bytes <= a->bytes)
+        return;
+    kern_free(ctx, a->data);
+    *a = (array){.bytes = bytes};
+    bench_check(kern_alloc(ctx, bytes, &a->data));
+}
+
+static uint32_t next_random(uint64_t *state)
+{
+    *state = *state * 6364136223846793005U + 1442695040888963407U;
+    return (uint32_t)(*state >> 32);
+}
+
+/* Floats are bell-shaped with a deviation of 1, i32 are sums that requantize well, and the rest is noise. */
+static void fill(kern_context *ctx, array *a, kern_dtype type)
+{
+    static float values[PATTERN];
+    static int32_t pattern[PATTERN];
+    uint64_t state = 1;
+    for (int i = 0; i < PATTERN; i++) {
+        double sum = (double)next_random(&state) + next_random(&state) + next_random(&state);
+        values[i] = (float)(sum * 0x1p-31 - 3);
+        pattern[i] = type == KERN_I32 ? (int32_t)(values[i] * 2000) : (int32_t)next_random(&state);
+    }
+    int64_t length = sizeof pattern;
+    if (type <= KERN_BF16 || type == KERN_I64) { /* pairs of f32 are ordinary f64, which a BLAS may scale */
+        kern_dtype as = type == KERN_I64 ? KERN_F32 : type;
+        bench_check(kern_convert(NULL, KERN_F32, values, as, pattern, PATTERN));
+        length = PATTERN * bench_size_of(as);
+    }
+    for (int64_t at = 0; at < a->bytes; at += length)
+        bench_check(kern_copy(ctx, pattern, (char *)a->data + at, length < a->bytes - at ? length : a->bytes - at));
+    a->filled_with = type;
+}
+
+static void provide_channels(kern_context *ctx, bench_args *args)
+{
+    static float scales[MAX_CHANNELS];
+    static int32_t zero_points[MAX_CHANNELS];
+    int64_t count = args->channels > args->inner ? args->channels : args->inner;
+    count = count < MAX_CHANNELS ? count : MAX_CHANNELS;
+    for (int64_t i = 0; i < count; i++) {
+        scales[i] = args->params.scale;
+        zero_points[i] = args->params.zero_point;
+    }
+    reserve(ctx, &per_channel, 4 * sizeof scales);
+    float *parts = per_channel.data;
+    bench_check(kern_copy(ctx, scales, parts, count * 4));
+    bench_check(kern_copy(ctx, zero_points, parts + count, count * 4));
+    args->channel_params = (kern_channel_qparams){.scales = parts, .zero_points = (int32_t *)(parts + count), .rounding = args->rounding};
+    args->found_floats = parts + 2 * count;
+    args->found_ints = (int32_t *)(parts + 3 * count);
+}
+
+void bench_provide_data(kern_context *ctx, bench_case *c)
+{
+    bench_args *args = &c->args;
+    c->src_bytes = c->src_bytes ? c->src_bytes : c->read_bytes;
+    c->dst_bytes = c->dst_bytes ? c->dst_bytes : c->written_bytes;
+    int64_t src_skip = c->misalignment * bench_size_of(args->src_type), dst_skip = c->misalignment * bench_size_of(args->dst_type);
+    reserve(ctx, &src, src_skip + c->src_bytes);
+    reserve(ctx, &dst, dst_skip + c->dst_bytes);
+    if (src.filled_with != args->src_type)
+        fill(ctx, &src, args->src_type);
+    if (!dst.filled_with) /* so that no timed call meets a fresh page */
+        fill(ctx, &dst, KERN_U8);
+
+    args->ctx = ctx;
+    args->src = (char *)src.data + src_skip;
+    args->dst = (char *)dst.data + dst_skip;
+    args->params = args->src_type == KERN_I8 || args->dst_type == KERN_I8 ? signed_params : unsigned_params;
+    args->params.rounding = args->rounding;
+    provide_channels(ctx, args);
+}
+
+void bench_release_data(kern_context *ctx)
+{
+    kern_free(ctx, src.data);
+    kern_free(ctx, dst.data);
+    kern_free(ctx, per_channel.data);
+}
+
+static void add_sized(bench_case c, const char *size_name)
+{
+    int64_t n = c.args.outer * c.args.channels * c.args.inner;
+    c.read_bytes = n * bench_size_of(c.args.src_type) * (c.second_input ? 2 : 1);
+    c.written_bytes = c.reduces ? 8 * c.args.channels : n * bench_size_of(c.args.dst_type);
+    size_t used = strlen(c.name);
+    snprintf(c.name + used, sizeof c.name - used, "/%s%s", size_name, c.misalignment ? ",unaligned" : "");
+    bench_add(&c);
+}
+
+void bench_add_lengths(bench_case model, bool every_length)
+{
+    static const struct {
+        int64_t n, misalignment;
+        bool always;
+    } lengths[] = {{16, 0, false}, {4096, 0, false}, {3001, 1, false}, {65536, 0, true},
+                   {50021, 1, false}, {1 << 21, 0, false}, {1 << 26, 0, true}, {50000017, 1, false}};
+    for (size_t i = 0; i < sizeof lengths / sizeof *lengths; i++) {
+        char size_name[32];
+        snprintf(size_name, sizeof size_name, "n=%" PRId64, lengths[i].n);
+        model.args.outer = model.args.channels = 1;
+        model.args.inner = lengths[i].n;
+        model.misalignment = lengths[i].misalignment;
+        if (every_length || lengths[i].always)
+            add_sized(model, size_name);
+    }
+}
+
+void bench_add_shape(bench_case model, int64_t outer, int64_t channels, int64_t inner)
+{
+    char size_name[64];
+    snprintf(size_name, sizeof size_name, "%" PRId64 "x%" PRId64 "x%" PRId64, outer, channels, inner);
+    model.args.outer = outer;
+    model.args.channels = channels;
+    model.args.inner = inner;
+    add_sized(model, size_name);
+}
+
+bench_case bench_model(const char *family, const char *group, const char *prefix, kern_dtype src_type, kern_dtype dst_type, bench_fn *kern)
+{
+    bench_case c = {.family = family, .group = group, .args = {.src_type = src_type, .dst_type = dst_type}, .kern = kern};
+    snprintf(c.name, sizeof c.name, "%s%s_%s", prefix, bench_name_of(src_type), bench_name_of(dst_type));
+    return c;
+}

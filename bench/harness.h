@@ -1,0 +1,55 @@
+/* The parts of kern-bench that are the same for every family. */
+#ifndef BENCH_HARNESS_H
+#define BENCH_HARNESS_H
+
+#include <stdio.h>
+
+#include "bench.h"
+
+__attribute__((noreturn, format(printf, 1, 2))) void bench_die(const char *format, ...);
+
+/* ---- data.c ---- */
+
+/* Points the case's arguments at arrays on the context's device, with seeded values in the inputs. */
+void bench_provide_data(kern_context *ctx, bench_case *c);
+void bench_release_data(kern_context *ctx);
+
+/* ---- measure.c ---- */
+
+typedef struct bench_result {
+    bench_case c;
+    const char *level; /* where the data lives */
+    double ns, ceiling_ns, peer_ns[BENCH_PEERS];
+} bench_result;
+
+bench_result bench_measure(const bench_case *c, int32_t threads);
+
+/* ---- ceiling.c ---- */
+
+/* Plain loops that move the bytes of a case. Which variant is fastest depends on the size and the machine. */
+enum { BENCH_CEILING_VARIANTS = 6 };
+void bench_ceiling(const bench_case *c, int variant);
+
+/* Drops the bytes from every cache. */
+void bench_flush(const void *data, int64_t bytes);
+
+/* ---- peers/ ---- */
+
+/* Loads FBGEMM, held to kern's instruction set, if it was built. Returns its version, or NULL. */
+const char *bench_load_fbgemm(void);
+const char *bench_start_openblas(void);
+
+/* ---- report.c ---- */
+
+typedef struct bench_setup {
+    const char *device;
+    int32_t threads;
+    const char *fbgemm, *openblas;
+} bench_setup;
+
+void bench_print_heading(const bench_setup *setup);
+void bench_print_result(const bench_result *result, int number, int total);
+void bench_print_summary(const bench_result *results, int count);
+void bench_write_json(FILE *file, const bench_setup *setup, const bench_result *results, int count);
+
+#endif

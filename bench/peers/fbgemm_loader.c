@@ -1,0 +1,36 @@
+/* FBGEMM comes in an adapter beside the program. Loading it by hand keeps PyTorch's own BLAS and C++ runtime
+ * away from the rest. */
+#include <dlfcn.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "../harness.h"
+
+static bench_fn *(*find)(const char *operation, const bench_args *args);
+
+const char *bench_load_fbgemm(void)
+{
+    bool held_to_avx2 = strcmp(kern_cpu_isa(), "avx512") != 0;
+    char program[PATH_MAX] = "", adapter[PATH_MAX];
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
+        return NULL;
+    snprintf(adapter, sizeof adapter, "%s/peers/fbgemm-%s.so", dirname(program), held_to_avx2 ? "avx2" : "native");
+    if (access(adapter, F_OK) != 0)
+        return NULL;
+    if (held_to_avx2)
+        setenv("FBGEMM_ENABLE_INSTRUCTIONS", "AVX2", 1);
+    void *library = dlopen(adapter, RTLD_NOW | RTLD_LOCAL);
+    const char *const *version = library ? dlsym(library, "bench_fbgemm_version") : NULL;
+    if (!version)
+        bench_die("cannot load FBGEMM: %s", dlerror());
+    *(void **)&find = dlsym(library, "bench_fbgemm_find");
+    return *version;
+}
+
+bench_peer bench_fbgemm(const char *operation, const bench_args *args)
+{
+    return (bench_peer){"fbgemm", find ? find(operation, args) : NULL, 0};
+}

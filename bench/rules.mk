@@ -1,0 +1,29 @@
+.PHONY: bench
+
+BENCH_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard bench/*.c bench/peers/*.c))
+
+$(BUILD)/obj/bench/ceiling.o: OPTIONS = -Isrc -march=native
+$(BUILD)/obj/bench/peers/openblas.o: OPTIONS = @$(DEPS)/openblas.cflags
+$(BUILD)/obj/bench/peers/openblas.o: | $(DEPS)/openblas.cflags
+
+$(BUILD)/kern-bench: $(BENCH_OBJECTS) $(BUILD)/libkern.a
+	$(LINK) @$(DEPS)/openblas.libs -ldl $(LDLIBS)
+
+# FBGEMM is the one inside PyTorch, whose Arm builds leave it out.
+TORCH_ENV ?= $(DEPS)/torch
+TORCH_LIB := $(TORCH_ENV)/lib/libtorch_cpu.so
+ADAPTERS_x86_64 := $(BUILD)/peers/fbgemm-native.so $(BUILD)/peers/fbgemm-avx2.so
+
+$(DEPS)/torch/lib/libtorch_cpu.so:
+	@scripts/provide-fbgemm $(DEPS)/torch
+
+# Its header templates get every flag that could help them, within the instruction set under test.
+PEER_ISA_native := -march=native -mprefer-vector-width=512
+PEER_ISA_avx2   := -march=haswell -mtune=native
+$(BUILD)/peers/fbgemm-%.so: bench/peers/fbgemm.cpp bench/bench.h | $(TORCH_LIB)
+	$(call step,CXX) $(CXX) -std=c++17 -O3 $(PEER_ISA_$*) -DNDEBUG -Wall -Wextra -fPIC -shared -Iinclude \
+		-isystem $$(ls -d $(TORCH_ENV)/lib/python3*/site-packages/torch/include | head -1) -isystem $(TORCH_ENV)/include \
+		$< -o $@ $(TORCH_LIB) -Wl,-rpath,$(abspath $(TORCH_ENV))/lib
+
+bench: $(BUILD)/kern-bench $(if $(filter 1,$(PEERS)),$(ADAPTERS_$(ARCH)))
+	$(BUILD)/kern-bench $(BENCH_ARGS)

@@ -1,0 +1,136 @@
+/* Min/max on the raw bits. As integers, non-negative floats sort upward and negative ones downward, so three
+ * integer extremes hold both answers. They also order -0 below +0 and keep NaNs, which float instructions do
+ * not, and they need no conversion of f16 or bf16. */
+#ifndef KERNI_CPU_QUANTIZE_EXTREMES_H
+#define KERNI_CPU_QUANTIZE_EXTREMES_H
+
+#include "cpu/vec/vec.h"
+
+/* Of each lane. A lane has `size` bytes, 2 or 4, throughout this file. */
+typedef struct extremes {
+    vint signed_max;   /* the largest value, if any is non-negative */
+    vint unsigned_max; /* the smallest value, if any is negative */
+    vint unsigned_min; /* otherwise the missing one */
+} extremes;
+
+VEC_INLINE extremes extremes_of(vint v) { return (extremes){v, v, v}; }
+
+VEC_INLINE extremes merge(int64_t size, extremes a, extremes b)
+{
+    return (extremes){vint_max_signed(size, a.signed_max, b.signed_max), vint_max_unsigned(size, a.unsigned_max, b.unsigned_max),
+                      vint_min_unsigned(size, a.unsigned_min, b.unsigned_min)};
+}
+
+VEC_INLINE extremes include(int64_t size, extremes e, const char *p) { return merge(size, e, extremes_of(vint_load_once(p))); }
+
+/* Leaves the extremes of all lanes in the first. */
+VEC_INLINE extremes fold_lanes(int64_t size, extremes e)
+{
+    UNROLL
+    for (int log = 5; log >= 1; log--) {
+        int bytes = 1 << log;
+        if (bytes < VEC_BYTES && bytes >= size)
+            e = merge(size, e, (extremes){vint_fold(e.signed_max, bytes), vint_fold(e.unsigned_max, bytes), vint_fold(e.unsigned_min, bytes)});
+    }
+    return e;
+}
+
+VEC_INLINE bool has_both_signs(int64_t size, extremes e)
+{
+    e = fold_lanes(size, e);
+    return (vint_first(e.unsigned_max) & ~vint_first(e.signed_max)) >> (8 * size - 1) & 1;
+}
+
+/* Loads less than a vector, and fills the other lanes with the first element. */
+VEC_INLINE vint load_short(int64_t size, const char *p, int64_t bytes)
+{
+    static const int64_t ones_then_zeros[16] = {-1, -1, -1, -1, -1, -1, -1, -1};
+    uint32_t first = 0;
+    memcpy(&first, p, (size_t)size);
+    vint fill = vint_splat((int32_t)(size == 4 ? first : first * 0x10001));
+    vint loaded = vint_load((const char *)ones_then_zeros + 64 - bytes);
+    return vint_xor(vint_load_part(p, bytes), vint_xor(fill, vint_and(fill, loaded)));
+}
+
+/* Takes in four runs of `bytes`, a multiple of two vectors, that start `spacing` apart. Distant runs keep
+ * more loads from memory in flight than one run does. */
+VEC_INLINE extremes scan(int64_t size, extremes e, const char *at, int64_t bytes, int64_t spacing, bool need_unsigned_min)
+{
+    extremes even = e, odd = e;
+    for (const char *end = at + bytes; at < end; at += 2 * VEC_BYTES) {
+        UNROLL
+        for (int64_t run = 0; run < 4; run++) {
+            even = include(size, even, at + run * spacing);
+            odd = include(size, odd, at + run * spacing + VEC_BYTES);
+        }
+    }
+    extremes all = merge(size, even, odd);
+    return (extremes){all.signed_max, all.unsigned_max, need_unsigned_min ? all.unsigned_min : e.unsigned_min};
+}
+
+/* For rows that are too short to repay more set-up. Looking at an element twice does no harm, so the last
+ * vector simply overlaps the one before. */
+VEC_INLINE extremes extremes_of_short_row(int64_t size, const char *row, int64_t bytes)
+{
+    if (bytes < VEC_BYTES)
+        return extremes_of(load_short(size, row, bytes));
+    const char *last = row + bytes - VEC_BYTES;
+    extremes e = extremes_of(vint_load_once(row));
+    for (row += VEC_BYTES; row + VEC_BYTES < last; row += 2 * VEC_BYTES)
+        e = merge(size, e, include(size, extremes_of(vint_load_once(row)), row + VEC_BYTES));
+    if (row < last)
+        e = include(size, e, row);
+    return include(size, e, last);
+}
+
+enum { LONG_ROW_BYTES = 4096 };
+
+VEC_INLINE extremes extremes_of_row(int64_t size, const char *row, int64_t bytes)
+{
+    enum { STEP = 2 * VEC_BYTES, SAMPLE = 128 };
+    if (bytes < LONG_ROW_BYTES)
+        return extremes_of_short_row(size, row, bytes);
+    const char *aligned = row + (kerni_bytes_to_align(row, VEC_BYTES) & -size), *end = row + bytes;
+    int64_t quarter = (end - aligned) / 4 & -STEP;
+    extremes e = scan(size, extremes_of(vint_load_once(row)), aligned, SAMPLE, quarter, true);
+    /* Once both signs have turned up, a third of the work is moot. */
+    if (has_both_signs(size, e))
+        e = scan(size, e, aligned + SAMPLE, quarter - SAMPLE, quarter, false);
+    else
+        e = scan(size, e, aligned + SAMPLE, quarter - SAMPLE, quarter, true);
+    for (const char *at = aligned + 4 * quarter; at < end - VEC_BYTES; at += VEC_BYTES)
+        e = include(size, e, at);
+    return include(size, e, end - VEC_BYTES);
+}
+
+/* Halves the lanes of a and of b, and puts the results side by side. */
+VEC_INLINE extremes fold_pair(int64_t size, extremes a, extremes b)
+{
+    extremes even, odd;
+    vint_deinterleave(size, a.signed_max, b.signed_max, &even.signed_max, &odd.signed_max);
+    vint_deinterleave(size, a.unsigned_max, b.unsigned_max, &even.unsigned_max, &odd.unsigned_max);
+    vint_deinterleave(size, a.unsigned_min, b.unsigned_min, &even.unsigned_min, &odd.unsigned_min);
+    return merge(size, even, odd);
+}
+
+/* Gives lane i the extremes of short row i. Lanes from `rows` on repeat the last row. Folding rows together
+ * takes a third of the shuffles that folding each alone does. */
+VEC_INLINE extremes extremes_of_rows(int64_t size, const char *x, int64_t rows, int64_t bytes, int64_t stride)
+{
+    const int64_t width = VEC_BYTES / size;
+    if (width == 1)
+        return extremes_of_short_row(size, x, bytes);
+    extremes pairs[VEC_LANES];
+    for (int64_t i = 0; i < width / 2; i++) {
+        /* As arguments they could be read in either order, and reading backward stops the prefetcher. */
+        extremes first = extremes_of_short_row(size, x + kerni_min(2 * i, rows - 1) * stride, bytes);
+        extremes second = extremes_of_short_row(size, x + kerni_min(2 * i + 1, rows - 1) * stride, bytes);
+        pairs[i] = fold_pair(size, first, second);
+    }
+    for (int64_t left = width / 4; left > 0; left /= 2)
+        for (int64_t i = 0; i < left; i++)
+            pairs[i] = fold_pair(size, pairs[2 * i], pairs[2 * i + 1]);
+    return pairs[0];
+}
+
+#endif

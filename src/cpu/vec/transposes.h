@@ -1,0 +1,197 @@
+/* Transposes in registers, of elements of `size` bytes. Strides count bytes. A tile is a square whose rows
+ * are TILE_BYTES, a patch one whose rows are 16 bytes, and a strip the patches along one edge of a tile.
+ *
+ * They are built from these shuffles of each tier. A segment is 16 bytes of a vector.
+ *   vint_zip_low, vint_zip_high  alternate the elements in the low, or high, half of each segment of a and b
+ *   vint_transpose_segments      transposes a square of segments
+ *   vint_load_segments           loads each segment from its own place, `step` bytes after the one before
+ *   vint_store_segment           stores one segment
+ *   vint_interleave              alternates all elements of a and b; vint_deinterleave undoes it
+ */
+#ifndef KERNI_CPU_VEC_TRANSPOSES_H
+#define KERNI_CPU_VEC_TRANSPOSES_H
+
+#include "cpu/vec/vec.h"
+
+/* One element at a time, along the longer side. */
+VEC_INLINE void transpose_plain(int64_t size, int64_t rows, int64_t cols, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
+{
+    const bool tall = rows > cols;
+    const int64_t lines = tall ? cols : rows, length = tall ? rows : cols;
+    for (int64_t line = 0; line < lines; line++) {
+        const char *from = src + line * (tall ? size : src_stride);
+        char *to = dst + line * (tall ? dst_stride : size);
+        for (int64_t i = 0; i < length; i++)
+            memcpy(to + i * (tall ? size : dst_stride), from + i * (tall ? src_stride : size), (size_t)size);
+    }
+}
+
+#if VEC_BYTES >= 16
+
+enum { TILE_BYTES = VEC_BYTES, SEGMENTS = VEC_BYTES / 16 };
+
+/* Transposes the squares that the segments of v[0 .. 16 / size) form: a perfect shuffle for each bit of an
+ * element's index. */
+VEC_INLINE void transpose_within_segments(int64_t size, vint *v)
+{
+    const int64_t side = 16 / size;
+    UNROLL
+    for (int64_t round = 0; round < 4; round++) {
+        vint zipped[16];
+        if (1 << round >= side)
+            continue;
+        UNROLL
+        for (int64_t i = 0; i < side / 2; i++) {
+            zipped[2 * i] = vint_zip_low(size, v[i], v[i + side / 2]);
+            zipped[2 * i + 1] = vint_zip_high(size, v[i], v[i + side / 2]);
+        }
+        UNROLL
+        for (int64_t i = 0; i < side; i++)
+            v[i] = zipped[i];
+    }
+}
+
+/* Reads each row once and writes each row once, so that strides which crowd a cache set cost little. */
+VEC_INLINE void transpose_tile(int64_t size, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
+{
+    const int64_t side = 16 / size;
+    vint bands[SEGMENTS][16];
+    UNROLL
+    for (int64_t band = 0; band < SEGMENTS; band++) {
+        UNROLL
+        for (int64_t i = 0; i < side; i++) {
+            bands[band][i] = vint_load_once(src);
+            src += src_stride;
+            VEC_OPAQUE(src);
+        }
+        transpose_within_segments(size, bands[band]);
+    }
+    UNROLL
+    for (int64_t i = 0; i < side; i++) {
+        vint rows[SEGMENTS];
+        UNROLL
+        for (int64_t band = 0; band < SEGMENTS; band++)
+            rows[band] = bands[band][i];
+        vint_transpose_segments(rows);
+        UNROLL
+        for (int64_t segment = 0; segment < SEGMENTS; segment++)
+            vint_store(dst + segment * side * dst_stride, rows[segment]);
+        dst += dst_stride;
+        VEC_OPAQUE(dst);
+    }
+}
+
+/* A strip down `patches`, 1 or SEGMENTS, of which it stores the first `cols` columns. It reads them all. */
+VEC_INLINE void transpose_tall_strip(int64_t size, int64_t patches, int64_t cols, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
+{
+    const int64_t side = 16 / size;
+    vint v[16];
+    UNROLL
+    for (int64_t i = 0; i < side; i++) {
+        v[i] = vint_load_segments(src, patches == 1 ? 0 : side * src_stride);
+        src += src_stride;
+        VEC_OPAQUE(src);
+    }
+    transpose_within_segments(size, v);
+    UNROLL
+    for (int64_t i = 0; i < side; i++) {
+        if (i >= cols)
+            continue;
+        if (patches == 1)
+            vint_store_segment(dst, v[i], 0);
+        else
+            vint_store(dst, v[i]);
+        dst += dst_stride;
+        VEC_OPAQUE(dst);
+    }
+}
+
+/* A strip across, of which it reads the first `rows` rows. It writes 16 bytes to each row of `dst` all the
+ * same, in order, so where those rows overlap each overwrites the excess of the one before. */
+VEC_INLINE void transpose_wide_strip(int64_t size, int64_t rows, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
+{
+    const int64_t side = 16 / size;
+    vint v[16];
+    UNROLL
+    for (int64_t i = 0; i < side; i++) {
+        v[i] = vint_load_once(src);
+        src += i + 1 < rows ? src_stride : 0;
+        VEC_OPAQUE(src);
+    }
+    transpose_within_segments(size, v);
+    UNROLL
+    for (int segment = 0; segment < SEGMENTS; segment++) {
+        UNROLL
+        for (int64_t i = 0; i < side; i++) {
+            vint_store_segment(dst, v[i], segment);
+            dst += dst_stride;
+            VEC_OPAQUE(dst);
+        }
+    }
+}
+
+/* Deals `ways` (2 or 4) vectors of interleaved elements out to as many rows. */
+VEC_INLINE void split_tile(int64_t size, int64_t ways, const char *src, char *dst, int64_t dst_stride)
+{
+    vint v[4];
+    vint_deinterleave(size, vint_load_once(src), vint_load_once(src + VEC_BYTES), &v[0], &v[1]);
+    if (ways == 4) {
+        vint_deinterleave(size, vint_load_once(src + 2 * VEC_BYTES), vint_load_once(src + 3 * VEC_BYTES), &v[2], &v[3]);
+        vint_deinterleave(size, v[0], v[2], &v[0], &v[2]);
+        vint_deinterleave(size, v[1], v[3], &v[1], &v[3]);
+    }
+    UNROLL
+    for (int64_t i = 0; i < ways; i++)
+        vint_store(dst + i * dst_stride, v[i]);
+}
+
+/* The reverse. */
+VEC_INLINE void merge_tile(int64_t size, int64_t ways, const char *src, int64_t src_stride, char *dst)
+{
+    vint v[4];
+    UNROLL
+    for (int64_t i = 0; i < ways; i++)
+        v[i] = vint_load_once(src + i * src_stride);
+    if (ways == 4) {
+        vint_interleave(size, v[0], v[2], &v[0], &v[2]);
+        vint_interleave(size, v[1], v[3], &v[1], &v[3]);
+        vint_interleave(size, v[2], v[3], &v[2], &v[3]);
+    }
+    vint_interleave(size, v[0], v[1], &v[0], &v[1]);
+    UNROLL
+    for (int64_t i = 0; i < ways; i++)
+        vint_store(dst + i * VEC_BYTES, v[i]);
+}
+
+#else /* The scalar tier moves single elements, in tiles of the same kind. */
+
+enum { TILE_BYTES = 16, SEGMENTS = 1 };
+
+VEC_INLINE void transpose_tile(int64_t size, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
+{
+    transpose_plain(size, 16 / size, 16 / size, src, src_stride, dst, dst_stride);
+}
+
+VEC_INLINE void transpose_tall_strip(int64_t size, int64_t patches, int64_t cols, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
+{
+    transpose_plain(size, patches * 16 / size, cols, src, src_stride, dst, dst_stride);
+}
+
+VEC_INLINE void transpose_wide_strip(int64_t size, int64_t rows, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
+{
+    transpose_plain(size, rows, 16 / size, src, src_stride, dst, dst_stride);
+}
+
+VEC_INLINE void split_tile(int64_t size, int64_t ways, const char *src, char *dst, int64_t dst_stride)
+{
+    transpose_plain(size, 16 / size, ways, src, ways * size, dst, dst_stride);
+}
+
+VEC_INLINE void merge_tile(int64_t size, int64_t ways, const char *src, int64_t src_stride, char *dst)
+{
+    transpose_plain(size, ways, 16 / size, src, src_stride, dst, ways * size);
+}
+
+#endif
+
+#endif
