@@ -50,7 +50,7 @@ static void add_general(const char *group, const char *critical_group, kern_dtyp
 
 static void add_narrow(kern_dtype type)
 {
-    const int64_t total_bytes[] = {8 << 10, 200000, 96 << 20};
+    const int64_t total_bytes[] = {8 << 10, 200000, 100000000};
     for (int i = 0; i < 3; i++) {
         for (int64_t ways = 2; ways <= 4; ways += 2) {
             int64_t length = total_bytes[i] / bench_size_of(type) / ways;

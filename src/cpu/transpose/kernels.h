@@ -11,6 +11,19 @@ typedef void kerni_transpose_kernel(const kerni_transpose_job *job);
 KERNI_DECLARE_TIERS(kerni_transpose_kernel, transpose_cached);
 KERNI_DECLARE_TIERS(kerni_transpose_kernel, transpose_streamed);
 
+/* Whether the job is Mx2, Mx4, 2xN or 4xN, dense on that side, and long enough for any tier's vectors. */
+static inline bool kerni_transpose_is_narrow(const kerni_transpose_job *job)
+{
+    bool tall = job->rows > job->cols;
+    int64_t ways = tall ? job->cols : job->rows, length = tall ? job->rows : job->cols;
+    return (ways == 2 || ways == 4) && length * job->element_size >= KERNI_LINE &&
+           (tall ? job->src_stride_bytes : job->dst_stride_bytes) == ways * job->element_size;
+}
+
+/* For such jobs. With `stream` it writes around the cache. */
+typedef void kerni_narrow_kernel(const kerni_transpose_job *job, bool stream);
+KERNI_DECLARE_TIERS(kerni_narrow_kernel, transpose_narrow);
+
 /* The block of a job that starts at `row` and `col` of its source. */
 KERNI_INLINE kerni_transpose_job kerni_transpose_part(const kerni_transpose_job *job, int64_t row, int64_t col, int64_t rows, int64_t cols)
 {

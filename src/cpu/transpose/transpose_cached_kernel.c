@@ -11,35 +11,19 @@ VEC_INLINE matrix part(int64_t size, matrix m, int64_t row, int64_t col, int64_t
     return kerni_transpose_part(&m, row, col, rows, cols);
 }
 
-/* Mx2 and Mx4 with a dense source. Aligning the stores is worth one overlapping tile. */
-VEC_INLINE void split(int64_t size, int64_t ways, matrix m)
-{
-    const int64_t side = TILE_BYTES / size, last = m.rows - side;
-    split_tile(size, ways, m.src, m.dst, m.dst_stride_bytes);
-    for (int64_t r = side - (int64_t)((uintptr_t)m.dst % TILE_BYTES) / size; r < last; r += side)
-        split_tile(size, ways, m.src + r * ways * size, m.dst + r * size, m.dst_stride_bytes);
-    split_tile(size, ways, m.src + last * ways * size, m.dst + last * size, m.dst_stride_bytes);
-}
-
-/* 2xN and 4xN with a dense destination. */
-VEC_INLINE void merge(int64_t size, int64_t ways, matrix m)
-{
-    const int64_t side = TILE_BYTES / size, last = m.cols - side;
-    merge_tile(size, ways, m.src, m.src_stride_bytes, m.dst);
-    for (int64_t c = side - (int64_t)((uintptr_t)m.dst % TILE_BYTES) / (ways * size); c < last; c += side)
-        merge_tile(size, ways, m.src + c * size, m.src_stride_bytes, m.dst + c * ways * size);
-    merge_tile(size, ways, m.src + last * size, m.src_stride_bytes, m.dst + last * ways * size);
-}
-
-/* Sides are multiples of a tile's. A band is two lines of each row of `dst`, finished before moving on. */
+/* Sides are multiples of a tile's. A band is a few lines of each row of `dst`, finished before moving on. */
 VEC_INLINE void by_tiles(int64_t size, matrix m)
 {
-    const int64_t side = TILE_BYTES / size, band = 2 * KERNI_LINE / size;
+    const int64_t side = TILE_BYTES / size, band = 8 * KERNI_LINE / size;
+    const bool halves = HALVES_PAY(size, m.src_stride_bytes);
     for (int64_t first = 0; first < m.rows; first += band) {
         for (int64_t c = 0; c < m.cols; c += side) {
             for (int64_t r = first; r < kerni_min(first + band, m.rows); r += side) {
                 matrix t = part(size, m, r, c, side, side);
-                transpose_tile(size, t.src, t.src_stride_bytes, t.dst, t.dst_stride_bytes);
+                if (halves)
+                    transpose_tile_by_halves(size, t.src, t.src_stride_bytes, t.dst, t.dst_stride_bytes);
+                else
+                    transpose_tile(size, t.src, t.src_stride_bytes, t.dst, t.dst_stride_bytes);
             }
         }
     }
@@ -82,16 +66,9 @@ VEC_INLINE void transpose_thin(int64_t size, matrix m)
     const int64_t spare_cols = m.rows >= patch ? 0 : dense_dst ? patch : m.cols;
     if ((m.cols == 1 && dense_src) || (m.rows == 1 && dense_dst)) {
         memcpy(m.dst, m.src, (size_t)(m.rows * m.cols * size));
-    } else if (m.cols == 2 && dense_src && m.rows >= side) {
-        split(size, 2, m);
-    } else if (m.cols == 4 && dense_src && m.rows >= side) {
-        split(size, 4, m);
-    } else if (m.rows == 2 && dense_dst && m.cols >= side) {
-        merge(size, 2, m);
-    } else if (m.rows == 4 && dense_dst && m.cols >= side) {
-        merge(size, 4, m);
-    } else {
-        if (m.rows - spare_rows >= side) {
+        return;
+    }
+    if (m.rows - spare_rows >= side) {
             by_tall_strips(size, SEGMENTS, part(size, m, 0, 0, m.rows - spare_rows, m.cols));
             m = part(size, m, spare_rows ? m.rows - spare_rows : 0, 0, spare_rows, m.cols);
         } else if (m.cols - spare_cols >= side) {
@@ -102,7 +79,6 @@ VEC_INLINE void transpose_thin(int64_t size, matrix m)
             return;
         }
         transpose_plain(size, m.rows, m.cols, m.src, m.src_stride_bytes, m.dst, m.dst_stride_bytes);
-    }
 }
 
 KERNI_NOINLINE void transpose_any_thin(const matrix *m)
@@ -115,7 +91,8 @@ KERNI_NOINLINE void transpose_any_thin(const matrix *m)
     }
 }
 
-/* Whole tiles, then the edges that they leave, widened to whole patches. */
+/* Whole tiles, then the edges that they leave, widened to whole patches. An edge that thereby becomes a tile
+ * thick comes back here once, to leave at most a corner. */
 VEC_INLINE void transpose_thick(int64_t size, matrix m)
 {
     const int64_t side = TILE_BYTES / size, patch = 16 / size;
@@ -124,30 +101,30 @@ VEC_INLINE void transpose_thick(int64_t size, matrix m)
     if (cols < m.cols) {
         int64_t width = (m.cols - cols + patch - 1) & -patch;
         matrix edge = part(size, m, 0, m.cols - width, m.rows, width);
-        transpose_any_thin(&edge);
+        VEC_KERNEL(transpose_cached)(&edge);
     }
     if (rows < m.rows) {
         int64_t height = (m.rows - rows + patch - 1) & -patch;
         matrix edge = part(size, m, m.rows - height, 0, height, cols);
-        transpose_any_thin(&edge);
+        VEC_KERNEL(transpose_cached)(&edge);
     }
 }
 
-KERNI_NOINLINE void transpose_any_thick(const matrix *m)
-{
-    switch (m->element_size) {
-    case 1: transpose_thick(1, *m); break;
-    case 2: transpose_thick(2, *m); break;
-    case 4: transpose_thick(4, *m); break;
-    default: transpose_thick(8, *m); break;
-    }
-}
+/* Apart, since the tiles of small elements need a large frame. */
+KERNI_NOINLINE void transpose_thick_1(const matrix *m) { transpose_thick(1, *m); }
+KERNI_NOINLINE void transpose_thick_2(const matrix *m) { transpose_thick(2, *m); }
+KERNI_NOINLINE void transpose_thick_4(const matrix *m) { transpose_thick(4, *m); }
+KERNI_NOINLINE void transpose_thick_8(const matrix *m) { transpose_thick(8, *m); }
 
 void VEC_KERNEL(transpose_cached)(const kerni_transpose_job *job)
 {
-    int64_t shorter = kerni_min(job->rows, job->cols);
-    if (shorter > 4 && shorter * job->element_size >= TILE_BYTES)
-        transpose_any_thick(job);
+    int64_t size = job->element_size, bytes = kerni_min(job->rows, job->cols) * size;
+    if (bytes >= TILE_BYTES)
+        (size == 4 ? transpose_thick_4 : size == 2 ? transpose_thick_2 : size == 1 ? transpose_thick_1 : transpose_thick_8)(job);
+#ifdef VEC_HALF_WIDTH_KERNEL
+    else if (bytes == TILE_BYTES / 2)
+        VEC_HALF_WIDTH_KERNEL(transpose_cached)(job);
+#endif
     else
         transpose_any_thin(job);
 }

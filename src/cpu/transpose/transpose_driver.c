@@ -3,9 +3,19 @@
 
 typedef struct transpose_work {
     const kerni_transpose_job *job;
-    kerni_transpose_kernel *kernel;
+    bool stream;
     int32_t shares;
 } transpose_work;
+
+KERNI_INLINE void transpose(const kerni_transpose_job *job, bool stream)
+{
+    if (kerni_transpose_is_narrow(job))
+        KERNI_BEST(transpose_narrow)(job, stream);
+    else if (stream)
+        KERNI_BEST(transpose_streamed)(job);
+    else
+        KERNI_BEST(transpose_cached)(job);
+}
 
 /* Splits the longer side, at whole tiles. */
 static void transpose_share(void *state, int32_t index)
@@ -19,17 +29,17 @@ static void transpose_share(void *state, int32_t index)
         return;
     kerni_transpose_job part = by_rows ? kerni_transpose_part(job, own.begin, 0, length, job->cols)
                                        : kerni_transpose_part(job, 0, own.begin, job->rows, length);
-    work->kernel(&part);
+    transpose(&part, work->stream);
 }
 
 kern_status kerni_cpu_transpose(kern_context *ctx, const kerni_transpose_job *job)
 {
     int64_t traffic = 2 * job->rows * job->cols * job->element_size;
-    transpose_work work = {job, kerni_exceeds_cache(traffic) ? KERNI_BEST(transpose_streamed) : KERNI_BEST(transpose_cached),
-                           kerni_share_count(ctx, traffic)};
-    if (work.shares == 1)
-        work.kernel(job);
-    else
-        kerni_run_shares(ctx, work.shares, transpose_share, &work);
+    if (traffic <= KERNI_BYTES_PER_SHARE) {
+        transpose(job, false);
+        return KERN_OK;
+    }
+    transpose_work work = {job, kerni_exceeds_cache(traffic), kerni_share_count(ctx, traffic)};
+    kerni_run_shares(ctx, work.shares, transpose_share, &work);
     return KERN_OK;
 }

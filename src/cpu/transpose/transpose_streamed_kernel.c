@@ -1,13 +1,14 @@
 /* Transposes that outgrow the cache. Writing straight to `dst` would first read each of its lines from memory.
  * So small blocks go to a staging buffer in L1, and from there in whole lines around the cache. */
 #include "cpu/transpose/kernels.h"
-#include "cpu/vec/vec.h"
+#include "cpu/vec/transposes.h"
 
 enum {
     RUN_BYTES = 4 * KERNI_LINE, /* what a block adds to each row of `dst` */
     STAGING_BYTES = KERNI_LINE * (RUN_BYTES + KERNI_LINE),
+    THIN_BLOCKS_AHEAD = 2,
     FLAT_BYTES = 4096,               /* a block of a thin matrix */
-    AHEAD_BYTES = 4 * KERNI_LINE /* of prefetching, along each row of `src` */
+    LINES_AHEAD = 4
 };
 
 /* Streams the whole lines of `to`, and stores the rest. */
@@ -25,18 +26,66 @@ VEC_INLINE void stream_out(char *to, const char *from, int64_t bytes)
         memcpy(to + at, from + at, (size_t)(bytes - at));
 }
 
-/* Transposes `block` to `staging`. The CPU cannot follow so many rows at once, so with `prefetch` each group
- * of them asks for its later lines. */
-static void stage(kerni_transpose_job block, char *staging, int64_t staging_stride, bool prefetch)
+/* The CPU cannot follow as many rows as a block has, so a block asks for as many lines as it reads. They lie
+ * in a window `offset` bytes from it and 2^log_width lines wide, and are counted row by row from `first`. */
+typedef struct window {
+    int64_t offset, log_width, first;
+} window;
+
+/* The window of the block at byte `at` of its rows, if blocks are `height` rows apart and have `rows`. */
+static window window_ahead(const kerni_transpose_job *job, int64_t at, int64_t height, int64_t rows)
+{
+    /* A column of lines at such a stride crowds a few cache sets and memory banks. Neighbouring blocks then
+     * share a wide window. */
+    int64_t log_width = job->src_stride_bytes % 1024 == 0 ? 3 : 0, width = INT64_C(1) << log_width;
+    int64_t turn = at / KERNI_LINE & (width - 1), offset = (kerni_max(width, LINES_AHEAD) - turn) * KERNI_LINE;
+    int64_t row_bytes = job->cols * job->element_size;
+    if (at + offset >= row_bytes) /* what comes next is the start of the rows below */
+        offset += height * job->src_stride_bytes - row_bytes;
+    return (window){offset, log_width, turn * rows};
+}
+
+/* A block that is a line wide. */
+VEC_INLINE void stage_line(int64_t size, kerni_transpose_job block, window ahead)
+{
+    const int64_t side = TILE_BYTES / size;
+    for (int64_t r = 0; r < block.rows; r += side) {
+        int64_t row = kerni_min(r, block.rows - side);
+        const char *src = block.src + row * block.src_stride_bytes;
+        for (int64_t i = ahead.first + row; i < ahead.first + row + side; i++) {
+            int64_t down = i >> ahead.log_width, across = i - (down << ahead.log_width);
+            vec_prefetch(block.src, ahead.offset + down * block.src_stride_bytes + across * KERNI_LINE);
+        }
+        for (int64_t at = 0; at < KERNI_LINE; at += TILE_BYTES)
+            transpose_tile(size, src + at, block.src_stride_bytes, block.dst + at / size * block.dst_stride_bytes + row * size, block.dst_stride_bytes);
+    }
+}
+
+/* Asks for what follows a thin block: its rows' continuation if they are long, and otherwise later rows. */
+static void prefetch_thin(const kerni_transpose_job *block)
+{
+    const int64_t row_bytes = block->cols * block->element_size, stride = block->src_stride_bytes;
+    const int64_t step = kerni_max(1, KERNI_LINE / stride) * stride;
+    const int64_t ahead = THIN_BLOCKS_AHEAD * (row_bytes > KERNI_LINE ? row_bytes : block->rows * stride);
+    for (int64_t row = 0; row < block->rows * stride; row += step)
+        for (int64_t at = 0; at < row_bytes; at += KERNI_LINE)
+            vec_prefetch(block->src, ahead + row + at);
+}
+
+static void stage(kerni_transpose_job block, char *staging, int64_t staging_stride, window ahead)
 {
     block.dst = staging;
     block.dst_stride_bytes = staging_stride;
-    const int64_t group = prefetch ? KERNI_LINE / block.element_size : block.rows;
-    for (int64_t r = 0; r < block.rows; r += group) {
-        kerni_transpose_job part = kerni_transpose_part(&block, r, 0, kerni_min(group, block.rows - r), block.cols);
-        for (int64_t i = 0; prefetch && i < part.rows; i++)
-            vec_prefetch(part.src, i * part.src_stride_bytes + AHEAD_BYTES);
-        VEC_KERNEL(transpose_cached)(&part);
+    if (block.cols * block.element_size != KERNI_LINE || block.rows * block.element_size < TILE_BYTES) {
+        prefetch_thin(&block);
+        VEC_KERNEL(transpose_cached)(&block);
+        return;
+    }
+    switch (block.element_size) {
+    case 1: stage_line(1, block, ahead); break;
+    case 2: stage_line(2, block, ahead); break;
+    case 4: stage_line(4, block, ahead); break;
+    default: stage_line(8, block, ahead); break;
     }
 }
 
@@ -55,7 +104,7 @@ static void stream_as_one_run(const kerni_transpose_job *job, char *staging)
     int64_t held = 0; /* bytes of an unfinished line, at the start of `staging` */
     for (int64_t c = 0; c < job->cols; c += width) {
         kerni_transpose_job block = kerni_transpose_part(job, 0, c, job->rows, kerni_min(width, job->cols - c));
-        stage(block, staging + KERNI_LINE, row_bytes, width == line);
+        stage(block, staging + KERNI_LINE, row_bytes, window_ahead(job, c * size, 0, job->rows));
         int64_t bytes = block.cols * row_bytes;
         int64_t to_hold = c + width < job->cols ? (int64_t)((uintptr_t)(block.dst + bytes) % KERNI_LINE) : 0;
         stream_out(block.dst - held, staging + KERNI_LINE - held, held + bytes - to_hold);
@@ -69,17 +118,19 @@ static void stream_in_runs(const kerni_transpose_job *job, char *staging)
 {
     const int64_t size = job->element_size, row_bytes = job->rows * size, line = KERNI_LINE / size;
     const int64_t width = kerni_min(line, job->cols);
-    const int64_t run = width == line ? RUN_BYTES : kerni_max(RUN_BYTES, FLAT_BYTES / width & -KERNI_LINE);
+    int64_t run = width == line ? RUN_BYTES : kerni_max(RUN_BYTES, FLAT_BYTES / width & -KERNI_LINE);
+    if (job->src_stride_bytes % 8192 == 0) /* L2 holds only so many lines at this stride */
+        run = kerni_min(run, 128 * size);
     const int64_t extra = ((uintptr_t)job->dst | (uintptr_t)job->dst_stride_bytes) % KERNI_LINE ? line : 0;
     for (int64_t at = 0; at < row_bytes; at += run) {
         int64_t r = at / size, rows = kerni_min(run / size + extra, job->rows - r);
         for (int64_t c = 0; c < job->cols; c += width) {
             kerni_transpose_job block = kerni_transpose_part(job, r, c, rows, kerni_min(width, job->cols - c));
-            stage(block, staging, run + KERNI_LINE, width == line);
+            stage(block, staging, run + KERNI_LINE, window_ahead(job, c * size, run / size, rows));
             for (int64_t i = 0; i < block.cols; i++) {
-                char *row = job->dst + (c + i) * job->dst_stride_bytes;
+                char *row = block.dst - at + i * block.dst_stride_bytes;
                 int64_t begin = written_up_to(row, at, row_bytes), end = written_up_to(row, at + run, row_bytes);
-                stream_out(row + begin, staging + i * (run + KERNI_LINE) + begin - at, end - begin);
+                stream_out(row + begin, staging + i * (run + KERNI_LINE) + (begin - at), end - begin);
             }
         }
     }

@@ -5,6 +5,7 @@
 #include <simde/x86/avx512.h>
 
 #define VEC_KERNEL(name) kerni_##name##_avx512
+#define VEC_HALF_WIDTH_KERNEL(name) kerni_##name##_avx2
 #define VEC_BYTES 64
 #define VEC_LANES 16
 
@@ -157,6 +158,20 @@ VEC_INLINE vint pick(int64_t size, vint a, vint b, const void *indices, int offs
     case 4: return simde_mm512_permutex2var_epi32(a, vint_add(at, vint_splat(offset)), b);
     default: return simde_mm512_permutex2var_epi64(a, simde_mm512_add_epi64(at, simde_mm512_set1_epi64(offset)), b);
     }
+}
+
+VEC_INLINE vint vint_load_halves(const void *low, const void *high)
+{
+    return simde_mm512_inserti64x4(simde_mm512_castsi256_si512(simde_mm256_loadu_si256(low)), simde_mm256_loadu_si256(high), 1);
+}
+
+/* vint_transpose_segments, on the low halves of a and b and on their high halves. */
+VEC_INLINE void vint_transpose_segments_of_halves(vint *a, vint *b)
+{
+    static const uint64_t even_segments[] = {0, 1, 8, 9, 4, 5, 12, 13};
+    vint even = pick(8, *a, *b, even_segments, 0);
+    *b = pick(8, *a, *b, even_segments, 2);
+    *a = even;
 }
 
 VEC_INLINE void vint_interleave(int64_t size, vint a, vint b, vint *first, vint *second)

@@ -51,34 +51,48 @@ VEC_INLINE void transpose_within_segments(int64_t size, vint *v)
     }
 }
 
+/* Stores `count` rows, in the order that memory likes best. */
+VEC_INLINE void store_rows(const vint *rows, int64_t count, char *dst, int64_t dst_stride)
+{
+    UNROLL
+    for (int64_t i = 0; i < count; i++) {
+        vint_store(dst, rows[i]);
+        dst += dst_stride;
+        VEC_OPAQUE(dst);
+    }
+}
+
 /* Reads each row once and writes each row once, so that strides which crowd a cache set cost little. */
 VEC_INLINE void transpose_tile(int64_t size, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
 {
     const int64_t side = 16 / size;
-    vint bands[SEGMENTS][16];
+    const bool fits_registers = SEGMENTS * side <= 16;
+    vint v[SEGMENTS * 16];
     UNROLL
     for (int64_t band = 0; band < SEGMENTS; band++) {
         UNROLL
         for (int64_t i = 0; i < side; i++) {
-            bands[band][i] = vint_load_once(src);
+            v[band * side + i] = vint_load_once(src);
             src += src_stride;
             VEC_OPAQUE(src);
         }
-        transpose_within_segments(size, bands[band]);
+        transpose_within_segments(size, v + band * side);
     }
     UNROLL
     for (int64_t i = 0; i < side; i++) {
         vint rows[SEGMENTS];
         UNROLL
         for (int64_t band = 0; band < SEGMENTS; band++)
-            rows[band] = bands[band][i];
+            rows[band] = v[band * side + i];
         vint_transpose_segments(rows);
         UNROLL
-        for (int64_t segment = 0; segment < SEGMENTS; segment++)
-            vint_store(dst + segment * side * dst_stride, rows[segment]);
-        dst += dst_stride;
-        VEC_OPAQUE(dst);
+        for (int64_t band = 0; band < SEGMENTS; band++)
+            v[band * side + i] = rows[band];
+        if (!fits_registers)
+            store_rows(rows, SEGMENTS, dst + i * dst_stride, side * dst_stride);
     }
+    if (fits_registers)
+        store_rows(v, SEGMENTS * side, dst, dst_stride);
 }
 
 /* A strip down `patches`, 1 or SEGMENTS, of which it stores the first `cols` columns. It reads them all. */
@@ -130,23 +144,37 @@ VEC_INLINE void transpose_wide_strip(int64_t size, int64_t rows, const char *src
     }
 }
 
-/* Deals `ways` (2 or 4) vectors of interleaved elements out to as many rows. */
-VEC_INLINE void split_tile(int64_t size, int64_t ways, const char *src, char *dst, int64_t dst_stride)
+/* Deals `ways` (2 or 4) vectors of interleaved elements out to as many. */
+VEC_INLINE void deal(int64_t size, int64_t ways, const char *src, vint v[4])
 {
-    vint v[4];
     vint_deinterleave(size, vint_load_once(src), vint_load_once(src + VEC_BYTES), &v[0], &v[1]);
     if (ways == 4) {
         vint_deinterleave(size, vint_load_once(src + 2 * VEC_BYTES), vint_load_once(src + 3 * VEC_BYTES), &v[2], &v[3]);
         vint_deinterleave(size, v[0], v[2], &v[0], &v[2]);
         vint_deinterleave(size, v[1], v[3], &v[1], &v[3]);
     }
+}
+
+/* Transposes a dense matrix of `ways` columns that is a tile high. */
+VEC_INLINE void split_tile(int64_t size, int64_t ways, const char *src, char *dst, int64_t dst_stride)
+{
+    vint v[4];
+    deal(size, ways, src, v);
     UNROLL
     for (int64_t i = 0; i < ways; i++)
         vint_store(dst + i * dst_stride, v[i]);
 }
 
-/* The reverse. */
-VEC_INLINE void merge_tile(int64_t size, int64_t ways, const char *src, int64_t src_stride, char *dst)
+/* Streams out its first column alone. */
+VEC_INLINE void stream_column(int64_t size, int64_t ways, const char *src, char *dst)
+{
+    vint v[4];
+    deal(size, ways, src, v);
+    vint_stream(dst, v[0]);
+}
+
+/* The reverse of split_tile(). */
+VEC_INLINE void merge_tile(int64_t size, int64_t ways, const char *src, int64_t src_stride, char *dst, bool stream)
 {
     vint v[4];
     UNROLL
@@ -159,8 +187,12 @@ VEC_INLINE void merge_tile(int64_t size, int64_t ways, const char *src, int64_t 
     }
     vint_interleave(size, v[0], v[1], &v[0], &v[1]);
     UNROLL
-    for (int64_t i = 0; i < ways; i++)
-        vint_store(dst + i * VEC_BYTES, v[i]);
+    for (int64_t i = 0; i < ways; i++) {
+        if (stream)
+            vint_stream(dst + i * VEC_BYTES, v[i]);
+        else
+            vint_store(dst + i * VEC_BYTES, v[i]);
+    }
 }
 
 #else /* The scalar tier moves single elements, in tiles of the same kind. */
@@ -187,11 +219,47 @@ VEC_INLINE void split_tile(int64_t size, int64_t ways, const char *src, char *ds
     transpose_plain(size, 16 / size, ways, src, ways * size, dst, dst_stride);
 }
 
-VEC_INLINE void merge_tile(int64_t size, int64_t ways, const char *src, int64_t src_stride, char *dst)
+VEC_INLINE void stream_column(int64_t size, int64_t ways, const char *src, char *dst)
 {
+    transpose_plain(size, 16 / size, 1, src, ways * size, dst, 0);
+}
+
+VEC_INLINE void merge_tile(int64_t size, int64_t ways, const char *src, int64_t src_stride, char *dst, bool stream)
+{
+    (void)stream;
     transpose_plain(size, ways, 16 / size, src, src_stride, dst, ways * size);
 }
 
+#endif
+
+#if VEC_BYTES == 64
+/* The same by halves. Its loads do one round of shuffles for free, but come to each line twice. */
+VEC_INLINE void transpose_tile_by_halves(int64_t size, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
+{
+    const int64_t side = 16 / size;
+    for (int64_t half = 0; half < 2; half++) {
+        const char *from = src + half * VEC_BYTES / 2;
+        vint v[16];
+        UNROLL
+        for (int64_t i = 0; i < 2 * side; i++) {
+            v[i] = vint_load_halves(from, from + 2 * side * src_stride);
+            from += src_stride;
+            VEC_OPAQUE(from);
+        }
+        transpose_within_segments(size, v);
+        transpose_within_segments(size, v + side);
+        UNROLL
+        for (int64_t i = 0; i < side; i++)
+            vint_transpose_segments_of_halves(&v[i], &v[side + i]);
+        store_rows(v, 2 * side, dst + half * 2 * side * dst_stride, dst_stride);
+    }
+}
+
+/* Halves need all their rows in registers, and lines that survive in L1 between the two visits. */
+#define HALVES_PAY(size, src_stride) ((size) > 1 && (src_stride) % (512 * (size)) != 0)
+#else
+#define transpose_tile_by_halves transpose_tile
+#define HALVES_PAY(size, src_stride) false
 #endif
 
 #endif
