@@ -29,7 +29,9 @@ all: lib examples
 
 # ---- Compiling ----
 
-WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wstrict-prototypes -Wmissing-prototypes -Wvla
+WARNINGS = -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wstrict-prototypes -Wmissing-prototypes -Wvla
+# CI sets WERROR=1, which applies to everything but the tests.
+WARNINGS += $(if $(WERROR),-Werror)
 LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude
 # Results are the same everywhere only if the compiler does the arithmetic as written, so these come last.
 EXACT    := -fno-fast-math -ffp-contract=off -fno-math-errno

@@ -31,7 +31,7 @@ typedef void bench_fn(const bench_args *args);
 
 typedef struct bench_peer {
     const char *name;
-    bench_fn *run;    /* NULL if the peer is absent or lacks the operation */
+    bench_fn *run;     /* NULL if the peer is absent or lacks the operation */
     double may_differ; /* the share of output bytes in which it is known to differ from kern */
 } bench_peer;
 
@@ -43,8 +43,8 @@ typedef struct bench_case {
     char name[80];
     bench_args args;
     int64_t misalignment; /* elements by which both arrays start past a cache line */
-    bool reduces;      /* its output is two floats for each channel */
-    bool second_input; /* another array follows the first in `src` */
+    bool reduces;         /* its output is two floats for each channel */
+    bool second_input;    /* another array follows the first in `src` */
     int64_t read_bytes, written_bytes;
     int64_t src_bytes, dst_bytes; /* the arrays' extents, if they are not the two above */
     bench_fn *kern;
@@ -55,7 +55,8 @@ typedef struct bench_case {
 void bench_add(const bench_case *c);
 
 /* A case that still lacks a size. Its name starts with `prefix` and the types. */
-bench_case bench_model(const char *family, const char *group, const char *prefix, kern_dtype src_type, kern_dtype dst_type, bench_fn *kern);
+bench_case bench_model(const char *family, const char *group, const char *prefix, kern_dtype src_type,
+                       kern_dtype dst_type, bench_fn *kern);
 
 /* Adds `model` on flat arrays: of each standard length, or only of one in L2 and one in DRAM. */
 void bench_add_lengths(bench_case model, bool every_length);

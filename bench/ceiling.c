@@ -32,7 +32,8 @@ typedef struct probe {
 } probe;
 
 /* With `parts` above 1 it works through that many distant parts at once, which keeps more loads in flight. */
-KERNI_INLINE void move(const probe *p, kerni_span own, int64_t reads, int64_t writes, bool stream, bool prefetch, int64_t parts)
+KERNI_INLINE void move(const probe *p, kerni_span own, int64_t reads, int64_t writes, bool stream,
+                       bool prefetch, int64_t parts)
 {
     const vector *src = p->src;
     vector *dst = p->dst;
@@ -92,13 +93,19 @@ static void move_share(void *work, int32_t index)
 }
 
 /* The lines of a step for a side that moves `bytes`, when the other side moves `other`. */
-static int64_t lines(int64_t bytes, int64_t other) { return other >= 4 * bytes ? 1 : other >= 2 * bytes ? 2 : 4; }
+static int64_t lines(int64_t bytes, int64_t other)
+{
+    return other >= 4 * bytes ? 1 : other >= 2 * bytes ? 2 : 4;
+}
 
 void bench_ceiling(const bench_case *c, int variant)
 {
     const char *src = (const char *)c->args.src - (uintptr_t)c->args.src % KERNI_LINE;
     char *dst = (char *)c->args.dst - (uintptr_t)c->args.dst % KERNI_LINE;
-    probe p = {.src = (const vector *)src, .dst = (vector *)dst, .reads = 4, .variant = variant,
+    probe p = {.src = (const vector *)src,
+               .dst = (vector *)dst,
+               .reads = 4,
+               .variant = variant,
                .shares = kerni_share_count(c->args.ctx, c->read_bytes + c->written_bytes)};
     if (!c->reduces) {
         p.reads = lines(c->read_bytes, c->written_bytes);

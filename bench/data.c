@@ -63,7 +63,8 @@ static void fill(kern_context *ctx, array *a, kern_dtype type)
         length = PATTERN * bench_size_of(as);
     }
     for (int64_t at = 0; at < a->bytes; at += length)
-        bench_check(kern_copy(ctx, pattern, (char *)a->data + at, length < a->bytes - at ? length : a->bytes - at));
+        bench_check(
+            kern_copy(ctx, pattern, (char *)a->data + at, length < a->bytes - at ? length : a->bytes - at));
     a->filled_with = type;
 }
 
@@ -81,7 +82,8 @@ static void provide_channels(kern_context *ctx, bench_args *args)
     float *parts = per_channel.data;
     bench_check(kern_copy(ctx, scales, parts, count * 4));
     bench_check(kern_copy(ctx, zero_points, parts + count, count * 4));
-    args->channel_params = (kern_channel_qparams){.scales = parts, .zero_points = (int32_t *)(parts + count), .rounding = args->rounding};
+    args->channel_params = (kern_channel_qparams){
+        .scales = parts, .zero_points = (int32_t *)(parts + count), .rounding = args->rounding};
     args->found_floats = parts + 2 * count;
     args->found_ints = (int32_t *)(parts + 3 * count);
 }
@@ -91,7 +93,8 @@ void bench_provide_data(kern_context *ctx, bench_case *c)
     bench_args *args = &c->args;
     c->src_bytes = c->src_bytes ? c->src_bytes : c->read_bytes;
     c->dst_bytes = c->dst_bytes ? c->dst_bytes : c->written_bytes;
-    int64_t src_skip = c->misalignment * bench_size_of(args->src_type), dst_skip = c->misalignment * bench_size_of(args->dst_type);
+    int64_t src_skip = c->misalignment * bench_size_of(args->src_type),
+            dst_skip = c->misalignment * bench_size_of(args->dst_type);
     reserve(ctx, &src, src_skip + c->src_bytes);
     reserve(ctx, &dst, dst_skip + c->dst_bytes);
     if (src.filled_with != args->src_type)
@@ -129,7 +132,7 @@ void bench_add_lengths(bench_case model, bool every_length)
     static const struct {
         int64_t n, misalignment;
         bool always;
-    } lengths[] = {{16, 0, false}, {4096, 0, false}, {3001, 1, false}, {65536, 0, true},
+    } lengths[] = {{16, 0, false},    {4096, 0, false},    {3001, 1, false},   {65536, 0, true},
                    {50021, 1, false}, {1 << 21, 0, false}, {1 << 26, 0, true}, {50000017, 1, false}};
     for (size_t i = 0; i < sizeof lengths / sizeof *lengths; i++) {
         char size_name[32];
@@ -152,9 +155,11 @@ void bench_add_shape(bench_case model, int64_t outer, int64_t channels, int64_t 
     add_sized(model, size_name);
 }
 
-bench_case bench_model(const char *family, const char *group, const char *prefix, kern_dtype src_type, kern_dtype dst_type, bench_fn *kern)
+bench_case bench_model(const char *family, const char *group, const char *prefix, kern_dtype src_type,
+                       kern_dtype dst_type, bench_fn *kern)
 {
-    bench_case c = {.family = family, .group = group, .args = {.src_type = src_type, .dst_type = dst_type}, .kern = kern};
+    bench_case c = {
+        .family = family, .group = group, .args = {.src_type = src_type, .dst_type = dst_type}, .kern = kern};
     snprintf(c.name, sizeof c.name, "%s%s_%s", prefix, bench_name_of(src_type), bench_name_of(dst_type));
     return c;
 }

@@ -66,11 +66,13 @@ static kern_context *open_device(const bench_setup *setup)
 {
     kern_context *ctx = NULL;
     if (strcmp(setup->device, "cpu") == 0)
-        bench_check(kern_cpu_context_create(&(kern_cpu_options){.size = sizeof(kern_cpu_options), .threads = setup->threads}, &ctx));
+        bench_check(kern_cpu_context_create(
+            &(kern_cpu_options){.size = sizeof(kern_cpu_options), .threads = setup->threads}, &ctx));
     else if (strcmp(setup->device, "cuda") == 0)
         bench_check(kern_cuda_context_create(0, NULL, &ctx));
     else if (strncmp(setup->device, "cuda:", 5) == 0)
-        bench_check(kern_cuda_context_create(parse_number("the N of cuda:N", setup->device + 5, 0), NULL, &ctx));
+        bench_check(
+            kern_cuda_context_create(parse_number("the N of cuda:N", setup->device + 5, 0), NULL, &ctx));
     else
         bench_die("--device must be cpu, cuda or cuda:N, not '%s'", setup->device);
     return ctx;
@@ -106,10 +108,13 @@ static void run_cases(const bench_setup *setup, const char *json_path)
 
 int main(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"filter", required_argument, NULL, 'f'}, {"device", required_argument, NULL, 'd'},
-        {"threads", required_argument, NULL, 't'}, {"json", required_argument, NULL, 'j'},
-        {"list", no_argument, NULL, 'l'}, {"help", no_argument, NULL, 'h'}, {0}};
+    static const struct option options[] = {{"filter", required_argument, NULL, 'f'},
+                                            {"device", required_argument, NULL, 'd'},
+                                            {"threads", required_argument, NULL, 't'},
+                                            {"json", required_argument, NULL, 'j'},
+                                            {"list", no_argument, NULL, 'l'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
     bench_setup setup = {.device = "cpu", .threads = 1};
     const char *json_path = NULL;
     bool list = false;

@@ -98,7 +98,8 @@ static unsigned char *output_of(const bench_case *c, const contender *who)
     return copy;
 }
 
-static void compare_outputs(const bench_case *c, const contender *kern, const contender *peer, const bench_peer *about)
+static void compare_outputs(const bench_case *c, const contender *kern, const contender *peer,
+                            const bench_peer *about)
 {
     unsigned char *ours = output_of(c, kern), *theirs = output_of(c, peer);
     int64_t differing = 0;
@@ -106,7 +107,8 @@ static void compare_outputs(const bench_case *c, const contender *kern, const co
         for (int64_t i = 0; i < c->dst_bytes; i++)
             differing += ours[i] != theirs[i];
     if ((double)differing > about->may_differ * (double)c->dst_bytes)
-        bench_die("%s/%s: %lld bytes differ from those of %s", c->family, c->name, (long long)differing, about->name);
+        bench_die("%s/%s: %lld bytes differ from those of %s", c->family, c->name, (long long)differing,
+                  about->name);
     free(ours);
     free(theirs);
 }
@@ -120,7 +122,8 @@ bench_result bench_measure(const bench_case *c, int32_t threads)
         memset(peers, 0, sizeof result.c.peers);
         peers[0] = (bench_peer){"one_thread", c->kern, 0};
     }
-    contender all[CONTENDERS] = {[KERN] = {.run = c->kern, .args = c->args}, [CEILING] = {.args = c->args, .variant = fastest_ceiling(c)}};
+    contender all[CONTENDERS] = {[KERN] = {.run = c->kern, .args = c->args},
+                                 [CEILING] = {.args = c->args, .variant = fastest_ceiling(c)}};
     for (int i = 0; i < BENCH_PEERS; i++) {
         all[i] = (contender){.run = peers[i].run, .args = c->args};
         all[i].args.ctx = NULL;

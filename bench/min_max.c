@@ -9,7 +9,8 @@ static void whole(const bench_args *a)
 static void channels(const bench_args *a)
 {
     float *ranges = a->dst;
-    bench_check(kern_min_max_channels(a->ctx, a->src_type, a->src, a->outer, a->channels, a->inner, ranges, ranges + a->channels));
+    bench_check(kern_min_max_channels(a->ctx, a->src_type, a->src, a->outer, a->channels, a->inner, ranges,
+                                      ranges + a->channels));
 }
 
 /* What fusing saves: a pass for the min and a pass for the max, each as fast as kern's one. */

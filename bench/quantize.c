@@ -7,17 +7,20 @@ static void whole(const bench_args *a)
 
 static void channels(const bench_args *a)
 {
-    bench_check(kern_quantize_channels(a->ctx, a->src_type, a->src, a->dst_type, a->dst, a->outer, a->channels, a->inner, &a->channel_params));
+    bench_check(kern_quantize_channels(a->ctx, a->src_type, a->src, a->dst_type, a->dst, a->outer,
+                                       a->channels, a->inner, &a->channel_params));
 }
 
 static void dynamic(const bench_args *a)
 {
-    bench_check(kern_quantize_dynamic(a->ctx, a->src_type, a->src, a->dst_type, a->dst, a->inner, NULL, a->found_floats, a->found_ints));
+    bench_check(kern_quantize_dynamic(a->ctx, a->src_type, a->src, a->dst_type, a->dst, a->inner, NULL,
+                                      a->found_floats, a->found_ints));
 }
 
 static void dynamic_channels(const bench_args *a)
 {
-    bench_check(kern_quantize_dynamic_channels(a->ctx, a->src_type, a->src, a->dst_type, a->dst, a->outer, a->channels, a->inner, NULL, a->found_floats, a->found_ints));
+    bench_check(kern_quantize_dynamic_channels(a->ctx, a->src_type, a->src, a->dst_type, a->dst, a->outer,
+                                               a->channels, a->inner, NULL, a->found_floats, a->found_ints));
 }
 
 /* Each range is the scale alone, which widens to [0, scale]. */
@@ -25,7 +28,8 @@ static void choose(const bench_args *a)
 {
     float *scales = a->dst;
     const float *ranges = a->channel_params.scales;
-    bench_check(kern_choose_qparams_channels(a->ctx, ranges, ranges, a->channels, KERN_U8, NULL, scales, (int32_t *)(scales + a->channels)));
+    bench_check(kern_choose_qparams_channels(a->ctx, ranges, ranges, a->channels, KERN_U8, NULL, scales,
+                                             (int32_t *)(scales + a->channels)));
 }
 
 static void fake(const bench_args *a)
@@ -35,7 +39,8 @@ static void fake(const bench_args *a)
 
 static void fake_channels(const bench_args *a)
 {
-    bench_check(kern_fake_quantize_channels(a->ctx, a->src_type, a->src, a->dst, a->outer, a->channels, a->inner, KERN_U8, &a->channel_params));
+    bench_check(kern_fake_quantize_channels(a->ctx, a->src_type, a->src, a->dst, a->outer, a->channels,
+                                            a->inner, KERN_U8, &a->channel_params));
 }
 
 static const void *second_input(const bench_args *a)
@@ -45,29 +50,38 @@ static const void *second_input(const bench_args *a)
 
 static void fake_backward(const bench_args *a)
 {
-    bench_check(kern_fake_quantize_backward(a->ctx, a->src_type, a->src, second_input(a), a->dst, a->inner, KERN_U8, &a->params));
+    bench_check(kern_fake_quantize_backward(a->ctx, a->src_type, a->src, second_input(a), a->dst, a->inner,
+                                            KERN_U8, &a->params));
 }
 
 static void fake_backward_channels(const bench_args *a)
 {
-    bench_check(kern_fake_quantize_backward_channels(a->ctx, a->src_type, a->src, second_input(a), a->dst, a->outer, a->channels, a->inner, KERN_U8, &a->channel_params));
+    bench_check(kern_fake_quantize_backward_channels(a->ctx, a->src_type, a->src, second_input(a), a->dst,
+                                                     a->outer, a->channels, a->inner, KERN_U8,
+                                                     &a->channel_params));
 }
 
 static void requantize(const bench_args *a)
 {
-    kern_requantize_params params = {.size = sizeof params, .multiplier = a->params.scale, .zero_point = a->params.zero_point};
+    kern_requantize_params params = {
+        .size = sizeof params, .multiplier = a->params.scale, .zero_point = a->params.zero_point};
     bench_check(kern_requantize(a->ctx, a->src, a->dst_type, a->dst, 1, a->inner, &params));
 }
 
 static void requantize_with_terms(const bench_args *a)
 {
     const int32_t *terms = a->channel_params.zero_points;
-    kern_requantize_params params = {.size = sizeof params, .multipliers = a->channel_params.scales, .bias = terms, .row_sums = terms, .weight_zero_points = terms};
+    kern_requantize_params params = {.size = sizeof params,
+                                     .multipliers = a->channel_params.scales,
+                                     .bias = terms,
+                                     .row_sums = terms,
+                                     .weight_zero_points = terms};
     bench_check(kern_requantize(a->ctx, a->src, a->dst_type, a->dst, a->channels, a->inner, &params));
 }
 
 /* `operation` is its name among FBGEMM's, or NULL. */
-static bench_case model(const char *group, const char *prefix, kern_dtype src_type, kern_dtype dst_type, bench_fn *kern, const char *operation)
+static bench_case model(const char *group, const char *prefix, kern_dtype src_type, kern_dtype dst_type,
+                        bench_fn *kern, const char *operation)
 {
     bench_case c = bench_model("quantize", group, prefix, src_type, dst_type, kern);
     if (operation)
@@ -83,7 +97,8 @@ static void add_other_forms(void)
     bench_add_shape(model(group, "", KERN_F32, KERN_I32, whole, "quantize"), 1, 1, 65536);
     static const char *const prefixes[] = {"", "fma_", "add_", "divide_"};
     for (kern_rounding rule = KERN_FMA_THEN_ROUND; rule <= KERN_DIVIDE_THEN_ROUND; rule++) {
-        bench_case c = model(group, prefixes[rule], KERN_F32, KERN_U8, whole, rule == KERN_FMA_THEN_ROUND ? "quantize_legacy" : NULL);
+        bench_case c = model(group, prefixes[rule], KERN_F32, KERN_U8, whole,
+                             rule == KERN_FMA_THEN_ROUND ? "quantize_legacy" : NULL);
         c.args.rounding = rule;
         bench_add_shape(c, 1, 1, 65536);
     }
@@ -117,11 +132,14 @@ static void add_dynamic(void)
 static void add_fake(void)
 {
     bench_add_lengths(model("fake quantize", "fake_", KERN_F32, KERN_F32, fake, "fake"), false);
-    bench_add_shape(model("fake quantize", "fake_channels_", KERN_F32, KERN_F32, fake_channels, "fake"), 1, 192, 384);
-    bench_case c = model("fake quantize, backward", "fake_backward_", KERN_F32, KERN_F32, fake_backward, NULL);
+    bench_add_shape(model("fake quantize", "fake_channels_", KERN_F32, KERN_F32, fake_channels, "fake"), 1,
+                    192, 384);
+    bench_case c =
+        model("fake quantize, backward", "fake_backward_", KERN_F32, KERN_F32, fake_backward, NULL);
     c.second_input = true;
     bench_add_lengths(c, false);
-    c = model("fake quantize, backward", "fake_backward_channels_", KERN_F32, KERN_F32, fake_backward_channels, NULL);
+    c = model("fake quantize, backward", "fake_backward_channels_", KERN_F32, KERN_F32,
+              fake_backward_channels, NULL);
     c.second_input = true;
     bench_add_shape(c, 1, 128, 384);
 }
@@ -135,5 +153,7 @@ void bench_quantize(void)
     add_fake();
     add_other_forms();
     bench_add_lengths(model("requantize", "requantize_", KERN_I32, KERN_U8, requantize, "requantize"), true);
-    bench_add_shape(model("requantize with all terms", "requantize_terms_", KERN_I32, KERN_U8, requantize_with_terms, NULL), 1, 128, 512);
+    bench_add_shape(model("requantize with all terms", "requantize_terms_", KERN_I32, KERN_U8,
+                          requantize_with_terms, NULL),
+                    1, 128, 512);
 }

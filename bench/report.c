@@ -12,7 +12,8 @@ static const char *cpu_name(void)
     char line[512];
     FILE *info = fopen("/proc/cpuinfo", "r");
     while (info && fgets(line, sizeof line, info))
-        if (sscanf(line, "model name : %255[^\n]", name) == 1 || sscanf(line, "CPU part : %255[^\n]", name) == 1)
+        if (sscanf(line, "model name : %255[^\n]", name) == 1 ||
+            sscanf(line, "CPU part : %255[^\n]", name) == 1)
             break;
     if (info)
         fclose(info);
@@ -24,8 +25,10 @@ void bench_print_heading(const bench_setup *setup)
     printf("kern %s on %s (%s, %s), %d thread%s\n", kern_version(), setup->device, cpu_name(), kern_cpu_isa(),
            setup->threads, setup->threads == 1 ? "" : "s");
     printf("OpenBLAS: %s\n", setup->openblas);
-    printf("FBGEMM:   %s\n\n", setup->fbgemm ? setup->fbgemm : "absent; `make bench PEERS=1` adds it on x86-64");
-    printf("%-7s %-54s %-5s %9s %6s %7s  %s\n", "", "case", "data", "time", "GB/s", "ceiling", "kern's speed against");
+    printf("FBGEMM:   %s\n\n",
+           setup->fbgemm ? setup->fbgemm : "absent; `make bench PEERS=1` adds it on x86-64");
+    printf("%-7s %-54s %-5s %9s %6s %7s  %s\n", "", "case", "data", "time", "GB/s", "ceiling",
+           "kern's speed against");
 }
 
 void bench_print_result(const bench_result *r, int number, int total)
@@ -34,7 +37,10 @@ void bench_print_result(const bench_result *r, int number, int total)
     snprintf(path, sizeof path, "%s/%s", r->c.family, r->c.name);
     double unit = r->ns < 1e3 ? 1 : r->ns < 1e6 ? 1e3 : 1e6;
     printf("%3d/%-3d %-54s %-5s %6.1f %s %6.1f %6.0f%%", number, total, path, r->level, r->ns / unit,
-           unit == 1 ? "ns" : unit == 1e3 ? "us" : "ms", (double)(r->c.read_bytes + r->c.written_bytes) / r->ns, 100 * r->ceiling_ns / r->ns);
+           unit == 1     ? "ns"
+           : unit == 1e3 ? "us"
+                         : "ms",
+           (double)(r->c.read_bytes + r->c.written_bytes) / r->ns, 100 * r->ceiling_ns / r->ns);
     for (int i = 0; i < BENCH_PEERS; i++)
         if (r->c.peers[i].run)
             printf("  %s %.2fx", r->c.peers[i].name, r->peer_ns[i] / r->ns);
@@ -80,7 +86,8 @@ static void print_group(const bench_result *first, const bench_result *end)
 
 void bench_print_summary(const bench_result *results, int count)
 {
-    printf("\n%-34s %-5s %5s %7s %10s %10s\n", "geometric means", "data", "cases", "ceiling", "best peer", "worst case");
+    printf("\n%-34s %-5s %5s %7s %10s %10s\n", "geometric means", "data", "cases", "ceiling", "best peer",
+           "worst case");
     for (int i = 0; i < count; i++) {
         int first = 0;
         while (!same_group(&results[first], &results[i]))
@@ -110,8 +117,8 @@ static void write_result(FILE *file, const bench_setup *setup, const bench_resul
     write_text(file, ", ", "group", r->c.group);
     write_text(file, ", ", "level", r->level);
     write_text(file, ", ", "device", setup->device);
-    fprintf(file, ", \"threads\": %d, \"bytes\": %lld, \"ns\": %.2f, \"ceiling_ns\": %.2f, \"peers\": {", setup->threads,
-            (long long)r->c.read_bytes + r->c.written_bytes, r->ns, r->ceiling_ns);
+    fprintf(file, ", \"threads\": %d, \"bytes\": %lld, \"ns\": %.2f, \"ceiling_ns\": %.2f, \"peers\": {",
+            setup->threads, (long long)r->c.read_bytes + r->c.written_bytes, r->ns, r->ceiling_ns);
     for (int i = 0, written = 0; i < BENCH_PEERS; i++)
         if (r->c.peers[i].run)
             fprintf(file, "%s\"%s\": %.2f", written++ ? ", " : "", r->c.peers[i].name, r->peer_ns[i]);

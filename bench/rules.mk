@@ -27,3 +27,8 @@ $(BUILD)/peers/fbgemm-%.so: bench/peers/fbgemm.cpp bench/bench.h | $(TORCH_LIB)
 
 bench: $(BUILD)/kern-bench $(if $(filter 1,$(PEERS)),$(ADAPTERS_$(ARCH)))
 	$(BUILD)/kern-bench $(BENCH_ARGS)
+
+# Checks quantize_model and the library against PyTorch: make compare MODEL=model.safetensors
+.PHONY: compare
+compare: all | $(TORCH_LIB)
+	$(TORCH_ENV)/bin/python tests/compare_with_pytorch.py $(BUILD) '$(or $(MODEL),$(error name a MODEL))'

@@ -5,7 +5,8 @@
 
 static void transpose(const bench_args *a)
 {
-    bench_check(kern_transpose(a->ctx, (size_t)bench_size_of(a->src_type), a->channels, a->inner, a->src, a->src_stride, a->dst, a->dst_stride));
+    bench_check(kern_transpose(a->ctx, (size_t)bench_size_of(a->src_type), a->channels, a->inner, a->src,
+                               a->src_stride, a->dst, a->dst_stride));
 }
 
 /* Both matrices have `padding` elements after each row. */
@@ -14,7 +15,8 @@ static void add(const char *group, kern_dtype type, int64_t rows, int64_t cols, 
     static const char *const names[] = {[1] = "u8", [2] = "u16", [4] = "f32", [8] = "f64"};
     int64_t size = bench_size_of(type);
     bench_case c = bench_model("transpose", group, "", type, type, transpose);
-    snprintf(c.name, sizeof c.name, "%s/%" PRId64 "x%" PRId64 "%s", names[size], rows, cols, padding ? ",strided" : "");
+    snprintf(c.name, sizeof c.name, "%s/%" PRId64 "x%" PRId64 "%s", names[size], rows, cols,
+             padding ? ",strided" : "");
     c.args.outer = 1;
     c.args.channels = rows;
     c.args.inner = cols;

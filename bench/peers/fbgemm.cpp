@@ -13,9 +13,15 @@
 namespace
 {
 
-template <typename T> const T *src_row(const bench_args *a, int64_t row = 0) { return static_cast<const T *>(a->src) + row * a->inner; }
+template <typename T> const T *src_row(const bench_args *a, int64_t row = 0)
+{
+    return static_cast<const T *>(a->src) + row * a->inner;
+}
 
-template <typename T> T *dst_row(const bench_args *a, int64_t row = 0) { return static_cast<T *>(a->dst) + row * a->inner; }
+template <typename T> T *dst_row(const bench_args *a, int64_t row = 0)
+{
+    return static_cast<T *>(a->dst) + row * a->inner;
+}
 
 template <typename Code> fbgemm::TensorQuantizationParams params_of_row(const bench_args *a, int64_t row)
 {
@@ -25,13 +31,15 @@ template <typename Code> fbgemm::TensorQuantizationParams params_of_row(const be
 void min_max(const bench_args *a)
 {
     for (int64_t row = 0; row < a->channels; row++)
-        fbgemm::FindMinMax(src_row<float>(a, row), dst_row<float>(a) + row, dst_row<float>(a) + a->channels + row, a->inner);
+        fbgemm::FindMinMax(src_row<float>(a, row), dst_row<float>(a) + row,
+                           dst_row<float>(a) + a->channels + row, a->inner);
 }
 
 void choose(const bench_args *a)
 {
     for (int64_t i = 0; i < a->channels; i++) {
-        auto chosen = fbgemm::ChooseQuantizationParams(a->channel_params.scales[i], a->channel_params.scales[i], 0, 255);
+        auto chosen = fbgemm::ChooseQuantizationParams(a->channel_params.scales[i],
+                                                       a->channel_params.scales[i], 0, 255);
         dst_row<float>(a)[i] = chosen.scale;
         dst_row<int32_t>(a)[a->channels + i] = chosen.zero_point;
     }
@@ -40,13 +48,15 @@ void choose(const bench_args *a)
 template <typename Code, bool legacy = false> void quantize(const bench_args *a)
 {
     for (int64_t row = 0; row < a->channels; row++)
-        fbgemm::Quantize<Code, legacy>(src_row<float>(a, row), dst_row<Code>(a, row), a->inner, params_of_row<Code>(a, row));
+        fbgemm::Quantize<Code, legacy>(src_row<float>(a, row), dst_row<Code>(a, row), a->inner,
+                                       params_of_row<Code>(a, row));
 }
 
 template <typename Code> void dequantize(const bench_args *a)
 {
     for (int64_t row = 0; row < a->channels; row++)
-        fbgemm::Dequantize<Code>(src_row<Code>(a, row), dst_row<float>(a, row), a->inner, params_of_row<Code>(a, row));
+        fbgemm::Dequantize<Code>(src_row<Code>(a, row), dst_row<float>(a, row), a->inner,
+                                 params_of_row<Code>(a, row));
 }
 
 void dynamic(const bench_args *a)
@@ -63,7 +73,8 @@ void dynamic(const bench_args *a)
 void fake(const bench_args *a)
 {
     for (int64_t row = 0; row < a->channels; row++)
-        fbgemm::FusedQuantizeDequantize<uint8_t>(src_row<float>(a, row), dst_row<float>(a, row), a->inner, params_of_row<uint8_t>(a, row));
+        fbgemm::FusedQuantizeDequantize<uint8_t>(src_row<float>(a, row), dst_row<float>(a, row), a->inner,
+                                                 params_of_row<uint8_t>(a, row));
 }
 
 void requantize(const bench_args *a)
@@ -72,14 +83,27 @@ void requantize(const bench_args *a)
     fbgemm::Requantize<uint8_t>(src_row<int32_t>(a), dst_row<uint8_t>(a), a->inner, params);
 }
 
-void to_f16(const bench_args *a) { fbgemm::FloatToFloat16_simd(src_row<float>(a), dst_row<uint16_t>(a), a->inner); }
-void to_bf16(const bench_args *a) { fbgemm::FloatToBfloat16_simd(src_row<float>(a), dst_row<uint16_t>(a), a->inner); }
-void from_f16(const bench_args *a) { fbgemm::Float16ToFloat_simd(src_row<uint16_t>(a), dst_row<float>(a), a->inner); }
-void from_bf16(const bench_args *a) { fbgemm::Bfloat16ToFloat_simd(src_row<uint16_t>(a), dst_row<float>(a), a->inner); }
+void to_f16(const bench_args *a)
+{
+    fbgemm::FloatToFloat16_simd(src_row<float>(a), dst_row<uint16_t>(a), a->inner);
+}
+void to_bf16(const bench_args *a)
+{
+    fbgemm::FloatToBfloat16_simd(src_row<float>(a), dst_row<uint16_t>(a), a->inner);
+}
+void from_f16(const bench_args *a)
+{
+    fbgemm::Float16ToFloat_simd(src_row<uint16_t>(a), dst_row<float>(a), a->inner);
+}
+void from_bf16(const bench_args *a)
+{
+    fbgemm::Bfloat16ToFloat_simd(src_row<uint16_t>(a), dst_row<float>(a), a->inner);
+}
 
 template <typename T> void transpose(const bench_args *a)
 {
-    fbgemm::transpose_simd<T>(a->channels, a->inner, src_row<T>(a), a->src_stride, dst_row<T>(a), a->dst_stride);
+    fbgemm::transpose_simd<T>(a->channels, a->inner, src_row<T>(a), a->src_stride, dst_row<T>(a),
+                              a->dst_stride);
 }
 
 const struct {
@@ -115,7 +139,8 @@ extern "C" const char *const bench_fbgemm_version = "torch " TORCH_VERSION;
 extern "C" bench_fn *bench_fbgemm_find(const char *operation, const bench_args *args)
 {
     for (const auto &known : operations)
-        if (known.operation == operation && known.src_type == args->src_type && known.dst_type == args->dst_type)
+        if (known.operation == operation && known.src_type == args->src_type &&
+            known.dst_type == args->dst_type)
             return known.run;
     return nullptr;
 }

@@ -17,7 +17,8 @@ const char *bench_load_fbgemm(void)
     char program[PATH_MAX] = "", adapter[PATH_MAX];
     if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
         return NULL;
-    snprintf(adapter, sizeof adapter, "%s/peers/fbgemm-%s.so", dirname(program), held_to_avx2 ? "avx2" : "native");
+    snprintf(adapter, sizeof adapter, "%s/peers/fbgemm-%s.so", dirname(program),
+             held_to_avx2 ? "avx2" : "native");
     if (access(adapter, F_OK) != 0)
         return NULL;
     if (held_to_avx2)

@@ -4,12 +4,14 @@
 
 static void transpose_f32(const bench_args *a)
 {
-    cblas_somatcopy(CblasRowMajor, CblasTrans, (blasint)a->channels, (blasint)a->inner, 1, a->src, (blasint)a->src_stride, a->dst, (blasint)a->dst_stride);
+    cblas_somatcopy(CblasRowMajor, CblasTrans, (blasint)a->channels, (blasint)a->inner, 1, a->src,
+                    (blasint)a->src_stride, a->dst, (blasint)a->dst_stride);
 }
 
 static void transpose_f64(const bench_args *a)
 {
-    cblas_domatcopy(CblasRowMajor, CblasTrans, (blasint)a->channels, (blasint)a->inner, 1, a->src, (blasint)a->src_stride, a->dst, (blasint)a->dst_stride);
+    cblas_domatcopy(CblasRowMajor, CblasTrans, (blasint)a->channels, (blasint)a->inner, 1, a->src,
+                    (blasint)a->src_stride, a->dst, (blasint)a->dst_stride);
 }
 
 bench_peer bench_openblas_transpose(const bench_args *args)

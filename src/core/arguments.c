@@ -7,7 +7,8 @@ kern_status kerni_read_sized(const char *name, const void *theirs, void *ours, s
     size_t their_size = 0;
     if (theirs) {
         memcpy(&their_size, theirs, sizeof their_size);
-        KERNI_REQUIRE(their_size > sizeof(size_t) && their_size <= LARGEST_STRUCT && their_size % sizeof(size_t) == 0,
+        KERNI_REQUIRE(their_size > sizeof(size_t) && their_size <= LARGEST_STRUCT &&
+                          their_size % sizeof(size_t) == 0,
                       "%s->size must be the sizeof its struct (%zu), not %zu", name, size, their_size);
         for (size_t i = size; i < their_size; i++)
             if (((const char *)theirs)[i] != 0)

@@ -5,16 +5,16 @@
 #include "core/dtype.h"
 #include "core/status.h"
 
-#define KERNI_REQUIRE_FLOAT(type) \
+#define KERNI_REQUIRE_FLOAT(type)                                                                            \
     KERNI_REQUIRE(kerni_is_float(type), "%s must be f32, f16 or bf16, not %s", #type, kerni_dtype_name(type))
 
-#define KERNI_REQUIRE_CODE(type) \
+#define KERNI_REQUIRE_CODE(type)                                                                             \
     KERNI_REQUIRE(kerni_is_code(type), "%s must be u8, i8 or i32, not %s", #type, kerni_dtype_name(type))
 
 /* No array is this long, and the bytes of any shorter one fit int64_t. */
 #define KERNI_MAX_LENGTH (INT64_C(1) << 56)
 
-#define KERNI_REQUIRE_LENGTH(n) \
+#define KERNI_REQUIRE_LENGTH(n)                                                                              \
     KERNI_REQUIRE((n) >= 0 && (n) <= KERNI_MAX_LENGTH, "%s must be in [0, 2^56], not %" PRId64, #n, (n))
 
 /* Whether two valid lengths multiply to a valid length. */
@@ -51,12 +51,14 @@ KERNI_INLINE kern_status kerni_check_arrays(const kerni_array *arrays, int count
         KERNI_REQUIRE(arrays[i].data || arrays[i].bytes == 0, "%s must not be NULL", arrays[i].name);
         UNROLL
         for (int j = 0; j < outputs; j++)
-            KERNI_REQUIRE(j >= i || !kerni_overlap(arrays[i], arrays[j]), "%s overlaps %s", arrays[j].name, arrays[i].name);
+            KERNI_REQUIRE(j >= i || !kerni_overlap(arrays[i], arrays[j]), "%s overlaps %s", arrays[j].name,
+                          arrays[i].name);
     }
     return KERN_OK;
 }
 
-#define KERNI_REQUIRE_ARRAYS(arrays, outputs) KERNI_TRY(kerni_check_arrays(arrays, KERNI_COUNT(arrays), outputs))
+#define KERNI_REQUIRE_ARRAYS(arrays, outputs)                                                                \
+    KERNI_TRY(kerni_check_arrays(arrays, KERNI_COUNT(arrays), outputs))
 
 /* Copies a caller's struct that starts with its size into `ours`, of `size` bytes. Fields that the caller's
  * version lacks become 0, as do all if `theirs` is NULL. Fields that ours lacks must be 0. */

@@ -10,7 +10,8 @@ enum { MAX_THREADS = 1024 };
 static int32_t usable_cpus(void)
 {
     cpu_set_t allowed;
-    int64_t cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+    int64_t cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                                       : sysconf(_SC_NPROCESSORS_ONLN);
     return (int32_t)kerni_max(1, kerni_min(cpus, MAX_THREADS));
 }
 
@@ -34,8 +35,10 @@ kern_status kern_cpu_context_create(const kern_cpu_options *options, kern_contex
     kern_cpu_options *cpu = &draft.cpu;
     KERNI_REQUIRE(ctx, "ctx must not be NULL");
     KERNI_TRY(kerni_read_sized("options", options, cpu, sizeof *cpu));
-    KERNI_REQUIRE(cpu->threads >= 0 && cpu->threads <= MAX_THREADS, "options->threads must be in [0, %d], not %d", MAX_THREADS, cpu->threads);
-    KERNI_REQUIRE(!cpu->allocate == !cpu->deallocate, "options->allocate and options->deallocate must be given together");
+    KERNI_REQUIRE(cpu->threads >= 0 && cpu->threads <= MAX_THREADS,
+                  "options->threads must be in [0, %d], not %d", MAX_THREADS, cpu->threads);
+    KERNI_REQUIRE(!cpu->allocate == !cpu->deallocate,
+                  "options->allocate and options->deallocate must be given together");
     if (cpu->threads == 0)
         cpu->threads = usable_cpus();
 

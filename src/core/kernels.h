@@ -38,12 +38,14 @@ typedef struct kerni_map_job {
     const float *scales;        /* if not NULL, these two replace the scale and zero point of `params` */
     const int32_t *zero_points; /* NULL for zeros */
     const void *gradient;       /* fake_quantize_backward's second input */
-    const kern_requantize_params *terms; /* requantize's arrays, if it has any; the shape is {1, rows, cols} */
+    const kern_requantize_params
+        *terms; /* requantize's arrays, if it has any; the shape is {1, rows, cols} */
 } kerni_map_job;
 
 /* A job that lacks its shape and parameters. With an initializer, gcc would clear it by `rep stos`, which
  * takes as long as the rest of a small call. */
-static inline kerni_map_job kerni_map(kern_dtype src_type, const void *src, kern_dtype dst_type, void *dst, kern_dtype code_type)
+static inline kerni_map_job kerni_map(kern_dtype src_type, const void *src, kern_dtype dst_type, void *dst,
+                                      kern_dtype code_type)
 {
     kerni_map_job job;
     job.src_type = src_type;

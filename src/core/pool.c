@@ -112,7 +112,10 @@ void kerni_pool_run(void *pool, int32_t count, kern_task *task, void *work)
             sched_yield();
 }
 
-size_t kerni_pool_bytes(int32_t threads) { return sizeof(kerni_pool) + (size_t)(threads - 1) * sizeof(worker); }
+size_t kerni_pool_bytes(int32_t threads)
+{
+    return sizeof(kerni_pool) + (size_t)(threads - 1) * sizeof(worker);
+}
 
 kern_status kerni_pool_start(kerni_pool *pool, int32_t threads)
 {
@@ -140,7 +143,8 @@ kern_status kerni_pool_start(kerni_pool *pool, int32_t threads)
     if (error == 0)
         return KERN_OK;
     kerni_pool_stop(pool);
-    return KERNI_FAIL(KERN_OUT_OF_MEMORY, "could start only %d of %d threads (errno %d)", pool->worker_count + 1, threads, error);
+    return KERNI_FAIL(KERN_OUT_OF_MEMORY, "could start only %d of %d threads (errno %d)",
+                      pool->worker_count + 1, threads, error);
 }
 
 void kerni_pool_stop(kerni_pool *pool)

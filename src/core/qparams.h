@@ -66,11 +66,13 @@ static inline int32_t kerni_choose_as_fbgemm(const kerni_choice *choice, double 
     if (symmetric)
         return choice->middle;
     double low = min / s, high = max / s;
-    return kerni_nearest_code(choice, fabs(qmin) + fabs(low) < fabs(qmax) + fabs(high) ? qmin - low : qmax - high);
+    return kerni_nearest_code(choice,
+                              fabs(qmin) + fabs(low) < fabs(qmax) + fabs(high) ? qmin - low : qmax - high);
 }
 
 /* For min <= 0 <= max. */
-static inline int32_t kerni_choose_as_observer(const kerni_choice *choice, double min, double max, float *scale)
+static inline int32_t kerni_choose_as_observer(const kerni_choice *choice, double min, double max,
+                                               float *scale)
 {
     float steps = (float)((double)choice->qmax - choice->qmin);
     double width = choice->symmetric ? 2 * (-min > max ? -min : max) : kerni_narrow(max - min);
@@ -83,7 +85,8 @@ static inline int32_t kerni_choose_as_observer(const kerni_choice *choice, doubl
 }
 
 /* Returns false if [min, max] is not a finite range, or so wide that its scale overflows. */
-static inline bool kerni_choose(const kerni_choice *choice, float min, float max, float *scale, int32_t *zero_point)
+static inline bool kerni_choose(const kerni_choice *choice, float min, float max, float *scale,
+                                int32_t *zero_point)
 {
     bool empty = min == INFINITY && max == -INFINITY;
     if (!(min >= -FLT_MAX && min <= max && max <= FLT_MAX) && !empty)

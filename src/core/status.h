@@ -13,18 +13,18 @@ __attribute__((cold, format(printf, 1, 2))) void kerni_set_error(const char *for
 #define KERNI_FAIL(status, ...) (kerni_set_error(__VA_ARGS__), (status))
 
 /* Returns KERN_INVALID_ARGUMENT with the message unless `condition` holds. */
-#define KERNI_REQUIRE(condition, ...) \
-    do { \
-        if (!(condition)) \
-            return KERNI_FAIL(KERN_INVALID_ARGUMENT, __VA_ARGS__); \
+#define KERNI_REQUIRE(condition, ...)                                                                        \
+    do {                                                                                                     \
+        if (!(condition))                                                                                    \
+            return KERNI_FAIL(KERN_INVALID_ARGUMENT, __VA_ARGS__);                                           \
     } while (0)
 
 /* Returns the status of `call` if it failed. */
-#define KERNI_TRY(call) \
-    do { \
-        kern_status tried = (call); \
-        if (tried != KERN_OK) \
-            return tried; \
+#define KERNI_TRY(call)                                                                                      \
+    do {                                                                                                     \
+        kern_status tried = (call);                                                                          \
+        if (tried != KERN_OK)                                                                                \
+            return tried;                                                                                    \
     } while (0)
 
 #endif

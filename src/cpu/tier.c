@@ -8,7 +8,8 @@
 atomic_int kerni_detected_tier;
 atomic_int kerni_detected_cache_bytes;
 
-static const char *const tier_names[] = {[KERNI_SCALAR] = "scalar", [KERNI_NEON] = "neon", [KERNI_AVX2] = "avx2", [KERNI_AVX512] = "avx512"};
+static const char *const tier_names[] = {
+    [KERNI_SCALAR] = "scalar", [KERNI_NEON] = "neon", [KERNI_AVX2] = "avx2", [KERNI_AVX512] = "avx512"};
 
 #if defined(KERNI_EMULATED)
 
@@ -27,10 +28,12 @@ static bool can_run(kerni_tier tier)
     if (!__get_cpuid(1, &a, &b, &c, &d) || !has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C))
         return false;
     __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
-    if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || !has_all(b, bit_AVX2 | bit_BMI2) || !has_all(saved, SAVES_YMM))
+    if (!__get_cpuid_count(7, 0, &a, &b, &c, &d) || !has_all(b, bit_AVX2 | bit_BMI2) ||
+        !has_all(saved, SAVES_YMM))
         return false;
     if (tier == KERNI_AVX512)
-        return has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) && has_all(saved, SAVES_ZMM);
+        return has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) &&
+               has_all(saved, SAVES_ZMM);
     return tier == KERNI_AVX2;
 }
 

@@ -27,13 +27,14 @@ static inline bool kerni_exceeds_cache(int64_t bytes)
     return bytes > atomic_load_explicit(&kerni_detected_cache_bytes, memory_order_relaxed);
 }
 
-#define KERNI_DECLARE_TIERS(type, name) \
+#define KERNI_DECLARE_TIERS(type, name)                                                                      \
     type kerni_##name##_scalar, kerni_##name##_neon, kerni_##name##_avx2, kerni_##name##_avx512
 
 #define KERNI_IF_TIER(tier, kernel, otherwise) (kerni_best_tier() == (tier) ? (kernel) : (otherwise))
 #define KERNI_ON_ARM(name, otherwise) KERNI_IF_TIER(KERNI_NEON, kerni_##name##_neon, otherwise)
-#define KERNI_ON_X86(name, otherwise) \
-    KERNI_IF_TIER(KERNI_AVX512, kerni_##name##_avx512, KERNI_IF_TIER(KERNI_AVX2, kerni_##name##_avx2, otherwise))
+#define KERNI_ON_X86(name, otherwise)                                                                        \
+    KERNI_IF_TIER(KERNI_AVX512, kerni_##name##_avx512,                                                       \
+                  KERNI_IF_TIER(KERNI_AVX2, kerni_##name##_avx2, otherwise))
 
 /* The best of the kernels that KERNI_DECLARE_TIERS declared. The tests' emulated build has every tier. */
 #if defined(KERNI_EMULATED)

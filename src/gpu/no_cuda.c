@@ -6,5 +6,6 @@ kern_status kern_cuda_context_create(int device, void *stream, kern_context **ct
 {
     (void)stream;
     KERNI_REQUIRE(ctx, "ctx must not be NULL");
-    return KERNI_FAIL(KERN_UNSUPPORTED, "cannot use CUDA device %d: this build of kern has no CUDA back end", device);
+    return KERNI_FAIL(KERN_UNSUPPORTED, "cannot use CUDA device %d: this build of kern has no CUDA back end",
+                      device);
 }

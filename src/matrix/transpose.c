@@ -8,11 +8,14 @@ typedef struct matrix {
     int64_t rows, width, stride;
 } matrix;
 
-KERNI_INLINE kern_status check_matrix(const char *name, const void *data, int64_t size, int64_t rows, int64_t cols, int64_t stride, matrix *m)
+KERNI_INLINE kern_status check_matrix(const char *name, const void *data, int64_t size, int64_t rows,
+                                      int64_t cols, int64_t stride, matrix *m)
 {
     KERNI_REQUIRE(data, "%s must not be NULL", name);
     stride = stride ? stride : cols;
-    KERNI_REQUIRE(kerni_product_fits(rows, stride), "%s is too large: %" PRId64 " rows at a stride of %" PRId64 " exceed 2^56 elements", name, rows, stride);
+    KERNI_REQUIRE(kerni_product_fits(rows, stride),
+                  "%s is too large: %" PRId64 " rows at a stride of %" PRId64 " exceed 2^56 elements", name,
+                  rows, stride);
     *m = (matrix){{name, data, ((rows - 1) * stride + cols) * size}, rows, cols * size, stride * size};
     return KERN_OK;
 }
@@ -30,14 +33,17 @@ static bool share_an_element(const matrix *a, const matrix *b)
     return false;
 }
 
-kern_status kern_transpose(kern_context *ctx, size_t element_size, int64_t rows, int64_t cols, const void *src, int64_t src_stride, void *dst, int64_t dst_stride)
+kern_status kern_transpose(kern_context *ctx, size_t element_size, int64_t rows, int64_t cols,
+                           const void *src, int64_t src_stride, void *dst, int64_t dst_stride)
 {
     KERNI_REQUIRE(element_size == 1 || element_size == 2 || element_size == 4 || element_size == 8,
                   "element_size must be 1, 2, 4 or 8, not %zu", element_size);
     KERNI_REQUIRE_LENGTH(rows);
     KERNI_REQUIRE_LENGTH(cols);
-    KERNI_REQUIRE(src_stride == 0 || src_stride >= cols, "src_stride must be 0 or at least cols (%" PRId64 "), not %" PRId64, cols, src_stride);
-    KERNI_REQUIRE(dst_stride == 0 || dst_stride >= rows, "dst_stride must be 0 or at least rows (%" PRId64 "), not %" PRId64, rows, dst_stride);
+    KERNI_REQUIRE(src_stride == 0 || src_stride >= cols,
+                  "src_stride must be 0 or at least cols (%" PRId64 "), not %" PRId64, cols, src_stride);
+    KERNI_REQUIRE(dst_stride == 0 || dst_stride >= rows,
+                  "dst_stride must be 0 or at least rows (%" PRId64 "), not %" PRId64, rows, dst_stride);
     if (rows == 0 || cols == 0)
         return KERN_OK;
 
@@ -45,7 +51,9 @@ kern_status kern_transpose(kern_context *ctx, size_t element_size, int64_t rows,
     matrix from, to;
     KERNI_TRY(check_matrix("src", src, size, rows, cols, src_stride, &from));
     KERNI_TRY(check_matrix("dst", dst, size, cols, rows, dst_stride, &to));
-    KERNI_REQUIRE(!kerni_overlap(from.extent, to.extent) || !(rows < cols ? share_an_element(&from, &to) : share_an_element(&to, &from)),
+    KERNI_REQUIRE(!kerni_overlap(from.extent, to.extent) ||
+                      !(rows < cols ? share_an_element(&from, &to) : share_an_element(&to, &from)),
                   "dst overlaps src");
-    return KERNI_KERNEL(ctx, transpose)(ctx, &(kerni_transpose_job){size, rows, cols, src, dst, from.stride, to.stride});
+    return KERNI_KERNEL(ctx, transpose)(
+        ctx, &(kerni_transpose_job){size, rows, cols, src, dst, from.stride, to.stride});
 }

@@ -27,13 +27,15 @@ kern_status kerni_check_per_channel(int64_t outer, int64_t channels, int64_t inn
     job->params = (kern_qparams){.qmin = params->qmin, .qmax = params->qmax, .rounding = params->rounding};
     KERNI_TRY(kerni_check_codes("params", job->code_type, &job->params));
     KERNI_REQUIRE(params->zero_points || (job->params.qmin <= 0 && job->params.qmax >= 0),
-                  "params->zero_points is NULL, which means 0, but the codes are [%d, %d]", params->qmin, params->qmax);
+                  "params->zero_points is NULL, which means 0, but the codes are [%d, %d]", params->qmin,
+                  params->qmax);
     return KERN_OK;
 }
 
 /* The zero point of a symmetric choice. PyTorch gives u8 128 by default, but rounds the middle of a range
  * that the caller states down. */
-static int32_t middle_code(kern_dtype code_type, const kern_choose_options *options, const kerni_choice *choice)
+static int32_t middle_code(kern_dtype code_type, const kern_choose_options *options,
+                           const kerni_choice *choice)
 {
     if (options->method == KERN_CHOOSE_FBGEMM)
         return kerni_nearest_code(choice, ((double)choice->qmin + choice->qmax) / 2);
@@ -42,25 +44,31 @@ static int32_t middle_code(kern_dtype code_type, const kern_choose_options *opti
     return options->qmax == 0 ? 128 : (choice->qmin + choice->qmax) / 2;
 }
 
-kern_status kerni_check_choice(kern_dtype code_type, const kern_choose_options *options, kerni_choice *choice, kern_qparams *params)
+kern_status kerni_check_choice(kern_dtype code_type, const kern_choose_options *options, kerni_choice *choice,
+                               kern_qparams *params)
 {
     kern_choose_options o;
     KERNI_TRY(kerni_read_sized("options", options, &o, sizeof o));
-    KERNI_REQUIRE((unsigned)o.method <= KERN_CHOOSE_OBSERVER, "options->method is unknown: %d", (int)o.method);
+    KERNI_REQUIRE((unsigned)o.method <= KERN_CHOOSE_OBSERVER, "options->method is unknown: %d",
+                  (int)o.method);
     KERNI_REQUIRE((unsigned)o.scheme <= KERN_SYMMETRIC, "options->scheme is unknown: %d", (int)o.scheme);
-    KERNI_REQUIRE((unsigned)o.scale_form <= KERN_SCALE_POWER_OF_TWO, "options->scale_form is unknown: %d", (int)o.scale_form);
+    KERNI_REQUIRE((unsigned)o.scale_form <= KERN_SCALE_POWER_OF_TWO, "options->scale_form is unknown: %d",
+                  (int)o.scale_form);
     *params = (kern_qparams){.qmin = o.qmin, .qmax = o.qmax, .rounding = o.rounding};
     KERNI_TRY(kerni_check_codes("options", code_type, params));
 
-    *choice = (kerni_choice){.method = o.method, .symmetric = o.scheme == KERN_SYMMETRIC,
+    *choice = (kerni_choice){.method = o.method,
+                             .symmetric = o.scheme == KERN_SYMMETRIC,
                              .power_of_two = o.scale_form == KERN_SCALE_POWER_OF_TWO,
-                             .qmin = params->qmin, .qmax = params->qmax};
+                             .qmin = params->qmin,
+                             .qmax = params->qmax};
     KERNI_REQUIRE(choice->qmin < choice->qmax, "options->qmin must be less than qmax, not both %d", o.qmin);
     if (choice->symmetric) {
         choice->middle = middle_code(code_type, &o, choice);
-        KERNI_REQUIRE(choice->qmin < choice->middle && choice->middle < choice->qmax,
-                      "options->qmin and qmax must lie on both sides of the symmetric zero point %d, not at %d and %d",
-                      choice->middle, o.qmin, o.qmax);
+        KERNI_REQUIRE(
+            choice->qmin < choice->middle && choice->middle < choice->qmax,
+            "options->qmin and qmax must lie on both sides of the symmetric zero point %d, not at %d and %d",
+            choice->middle, o.qmin, o.qmax);
     }
     return KERN_OK;
 }

@@ -26,14 +26,16 @@ KERNI_INLINE kern_status kerni_check_codes(const char *owner, kern_dtype code_ty
     KERNI_REQUIRE(lowest <= params->qmin && params->qmin <= params->qmax && params->qmax <= highest,
                   "%s->qmin and qmax must be a range of %s, not [%d, %d]", owner, kerni_dtype_name(code_type),
                   params->qmin, params->qmax);
-    KERNI_REQUIRE((unsigned)params->rounding <= KERN_DIVIDE_THEN_ROUND, "%s->rounding is unknown: %d", owner, (int)params->rounding);
+    KERNI_REQUIRE((unsigned)params->rounding <= KERN_DIVIDE_THEN_ROUND, "%s->rounding is unknown: %d", owner,
+                  (int)params->rounding);
     return KERN_OK;
 }
 
 KERNI_INLINE kern_status kerni_check_zero_point(const kern_qparams *params)
 {
     KERNI_REQUIRE(params->qmin <= params->zero_point && params->zero_point <= params->qmax,
-                  "params->zero_point must be in [%d, %d], not %d", params->qmin, params->qmax, params->zero_point);
+                  "params->zero_point must be in [%d, %d], not %d", params->qmin, params->qmax,
+                  params->zero_point);
     return KERN_OK;
 }
 
@@ -42,7 +44,8 @@ KERNI_INLINE kern_status kerni_check_per_tensor(int64_t n, const kern_qparams *p
 {
     KERNI_TRY(kerni_check_flat(n, &job->shape));
     KERNI_REQUIRE(params, "params must not be NULL");
-    KERNI_REQUIRE(kerni_scale_is_valid(params->scale), "params->scale must be " KERNI_SCALE_RULE ", not %g", params->scale);
+    KERNI_REQUIRE(kerni_scale_is_valid(params->scale), "params->scale must be " KERNI_SCALE_RULE ", not %g",
+                  params->scale);
     job->params = *params;
     KERNI_TRY(kerni_check_codes("params", job->code_type, &job->params));
     return kerni_check_zero_point(&job->params);
@@ -66,6 +69,7 @@ KERNI_INLINE kern_status kerni_check_map_arrays(const kerni_map_job *job, const 
 }
 
 /* Fills in `choice`, and the codes and rounding of `params`. */
-kern_status kerni_check_choice(kern_dtype code_type, const kern_choose_options *options, kerni_choice *choice, kern_qparams *params);
+kern_status kerni_check_choice(kern_dtype code_type, const kern_choose_options *options, kerni_choice *choice,
+                               kern_qparams *params);
 
 #endif

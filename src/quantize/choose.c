@@ -1,7 +1,8 @@
 #include "cpu/quantize/drivers.h"
 #include "quantize/checks.h"
 
-kern_status kern_choose_qparams(float min, float max, kern_dtype code_type, const kern_choose_options *options, kern_qparams *params)
+kern_status kern_choose_qparams(float min, float max, kern_dtype code_type,
+                                const kern_choose_options *options, kern_qparams *params)
 {
     KERNI_REQUIRE_CODE(code_type);
     KERNI_REQUIRE(params, "params must not be NULL");
@@ -14,8 +15,10 @@ kern_status kern_choose_qparams(float min, float max, kern_dtype code_type, cons
     return KERN_OK;
 }
 
-kern_status kern_choose_qparams_channels(kern_context *ctx, const float *min, const float *max, int64_t channels,
-                                         kern_dtype code_type, const kern_choose_options *options, float *scales, int32_t *zero_points)
+kern_status kern_choose_qparams_channels(kern_context *ctx, const float *min, const float *max,
+                                         int64_t channels, kern_dtype code_type,
+                                         const kern_choose_options *options, float *scales,
+                                         int32_t *zero_points)
 {
     KERNI_REQUIRE_CODE(code_type);
     KERNI_REQUIRE_LENGTH(channels);
@@ -26,7 +29,8 @@ kern_status kern_choose_qparams_channels(kern_context *ctx, const float *min, co
         {"max", max, channels * 4},
     };
     KERNI_REQUIRE_ARRAYS(arrays, 2);
-    kerni_choose_job job = {.min = min, .max = max, .channels = channels, .scales = scales, .zero_points = zero_points};
+    kerni_choose_job job = {
+        .min = min, .max = max, .channels = channels, .scales = scales, .zero_points = zero_points};
     kern_qparams codes;
     KERNI_TRY(kerni_check_choice(code_type, options, &job.choice, &codes));
     return KERNI_KERNEL(ctx, choose_qparams)(ctx, &job);

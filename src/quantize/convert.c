@@ -1,7 +1,8 @@
 #include "cpu/quantize/drivers.h"
 #include "quantize/checks.h"
 
-kern_status kern_convert(kern_context *ctx, kern_dtype src_type, const void *src, kern_dtype dst_type, void *dst, int64_t n)
+kern_status kern_convert(kern_context *ctx, kern_dtype src_type, const void *src, kern_dtype dst_type,
+                         void *dst, int64_t n)
 {
     KERNI_REQUIRE_FLOAT(src_type);
     KERNI_REQUIRE_FLOAT(dst_type);

@@ -1,8 +1,9 @@
 #include "cpu/quantize/drivers.h"
 #include "quantize/checks.h"
 
-static kern_status quantize_dynamic(kern_context *ctx, kern_dtype src_type, const void *src, kern_dtype dst_type, void *dst,
-                                    kerni_shape shape, const kern_choose_options *options, float *scales, int32_t *zero_points)
+static kern_status quantize_dynamic(kern_context *ctx, kern_dtype src_type, const void *src,
+                                    kern_dtype dst_type, void *dst, kerni_shape shape,
+                                    const kern_choose_options *options, float *scales, int32_t *zero_points)
 {
     KERNI_REQUIRE_FLOAT(src_type);
     KERNI_REQUIRE_CODE(dst_type);
@@ -13,13 +14,16 @@ static kern_status quantize_dynamic(kern_context *ctx, kern_dtype src_type, cons
         {"src", src, kerni_elements(shape) * kerni_dtype_size(src_type)},
     };
     KERNI_REQUIRE_ARRAYS(arrays, 3);
-    kerni_dynamic_job job = {.map = kerni_map(src_type, src, dst_type, dst, dst_type), .scales = scales, .zero_points = zero_points};
+    kerni_dynamic_job job = {.map = kerni_map(src_type, src, dst_type, dst, dst_type),
+                             .scales = scales,
+                             .zero_points = zero_points};
     job.map.shape = shape;
     KERNI_TRY(kerni_check_choice(dst_type, options, &job.choice, &job.map.params));
     return KERNI_KERNEL(ctx, quantize_dynamic)(ctx, &job);
 }
 
-kern_status kern_quantize_dynamic(kern_context *ctx, kern_dtype src_type, const void *src, kern_dtype dst_type, void *dst, int64_t n,
+kern_status kern_quantize_dynamic(kern_context *ctx, kern_dtype src_type, const void *src,
+                                  kern_dtype dst_type, void *dst, int64_t n,
                                   const kern_choose_options *options, float *scale, int32_t *zero_point)
 {
     kerni_shape shape;
@@ -28,9 +32,10 @@ kern_status kern_quantize_dynamic(kern_context *ctx, kern_dtype src_type, const 
     return quantize_dynamic(ctx, src_type, src, dst_type, dst, shape, options, scale, zero_point);
 }
 
-kern_status kern_quantize_dynamic_channels(kern_context *ctx, kern_dtype src_type, const void *src, kern_dtype dst_type, void *dst,
-                                           int64_t outer, int64_t channels, int64_t inner,
-                                           const kern_choose_options *options, float *scales, int32_t *zero_points)
+kern_status kern_quantize_dynamic_channels(kern_context *ctx, kern_dtype src_type, const void *src,
+                                           kern_dtype dst_type, void *dst, int64_t outer, int64_t channels,
+                                           int64_t inner, const kern_choose_options *options, float *scales,
+                                           int32_t *zero_points)
 {
     kerni_shape shape;
     KERNI_TRY(kerni_check_shape(outer, channels, inner, &shape));

@@ -1,7 +1,8 @@
 #include "cpu/quantize/drivers.h"
 #include "quantize/checks.h"
 
-KERNI_INLINE kern_status start_job(kern_dtype type, const void *src, void *dst, kern_dtype code_type, kerni_map_job *job)
+KERNI_INLINE kern_status start_job(kern_dtype type, const void *src, void *dst, kern_dtype code_type,
+                                   kerni_map_job *job)
 {
     KERNI_REQUIRE_FLOAT(type);
     KERNI_REQUIRE_CODE(code_type);
@@ -25,7 +26,8 @@ KERNI_INLINE kern_status backward(kern_context *ctx, kerni_map_job *job, const v
     return KERNI_KERNEL(ctx, fake_quantize_backward)(ctx, job);
 }
 
-kern_status kern_fake_quantize(kern_context *ctx, kern_dtype type, const void *src, void *dst, int64_t n, kern_dtype code_type, const kern_qparams *params)
+kern_status kern_fake_quantize(kern_context *ctx, kern_dtype type, const void *src, void *dst, int64_t n,
+                               kern_dtype code_type, const kern_qparams *params)
 {
     kerni_map_job job;
     KERNI_TRY(start_job(type, src, dst, code_type, &job));
@@ -33,7 +35,9 @@ kern_status kern_fake_quantize(kern_context *ctx, kern_dtype type, const void *s
     return forward(ctx, &job);
 }
 
-kern_status kern_fake_quantize_channels(kern_context *ctx, kern_dtype type, const void *src, void *dst, int64_t outer, int64_t channels, int64_t inner, kern_dtype code_type, const kern_channel_qparams *params)
+kern_status kern_fake_quantize_channels(kern_context *ctx, kern_dtype type, const void *src, void *dst,
+                                        int64_t outer, int64_t channels, int64_t inner, kern_dtype code_type,
+                                        const kern_channel_qparams *params)
 {
     kerni_map_job job;
     KERNI_TRY(start_job(type, src, dst, code_type, &job));
@@ -41,7 +45,9 @@ kern_status kern_fake_quantize_channels(kern_context *ctx, kern_dtype type, cons
     return forward(ctx, &job);
 }
 
-kern_status kern_fake_quantize_backward(kern_context *ctx, kern_dtype type, const void *src, const void *dst_grad, void *src_grad, int64_t n, kern_dtype code_type, const kern_qparams *params)
+kern_status kern_fake_quantize_backward(kern_context *ctx, kern_dtype type, const void *src,
+                                        const void *dst_grad, void *src_grad, int64_t n, kern_dtype code_type,
+                                        const kern_qparams *params)
 {
     kerni_map_job job;
     KERNI_TRY(start_job(type, src, src_grad, code_type, &job));
@@ -49,7 +55,10 @@ kern_status kern_fake_quantize_backward(kern_context *ctx, kern_dtype type, cons
     return backward(ctx, &job, dst_grad);
 }
 
-kern_status kern_fake_quantize_backward_channels(kern_context *ctx, kern_dtype type, const void *src, const void *dst_grad, void *src_grad, int64_t outer, int64_t channels, int64_t inner, kern_dtype code_type, const kern_channel_qparams *params)
+kern_status kern_fake_quantize_backward_channels(kern_context *ctx, kern_dtype type, const void *src,
+                                                 const void *dst_grad, void *src_grad, int64_t outer,
+                                                 int64_t channels, int64_t inner, kern_dtype code_type,
+                                                 const kern_channel_qparams *params)
 {
     kerni_map_job job;
     KERNI_TRY(start_job(type, src, src_grad, code_type, &job));

@@ -1,7 +1,8 @@
 #include "cpu/quantize/drivers.h"
 #include "quantize/checks.h"
 
-KERNI_INLINE kern_status min_max(kern_context *ctx, kern_dtype type, const void *x, kerni_shape shape, float *min, float *max)
+KERNI_INLINE kern_status min_max(kern_context *ctx, kern_dtype type, const void *x, kerni_shape shape,
+                                 float *min, float *max)
 {
     KERNI_REQUIRE_FLOAT(type);
     const kerni_array arrays[] = {

@@ -1,7 +1,8 @@
 #include "cpu/quantize/drivers.h"
 #include "quantize/checks.h"
 
-kern_status kern_quantize(kern_context *ctx, kern_dtype src_type, const void *src, kern_dtype dst_type, void *dst, int64_t n, const kern_qparams *params)
+kern_status kern_quantize(kern_context *ctx, kern_dtype src_type, const void *src, kern_dtype dst_type,
+                          void *dst, int64_t n, const kern_qparams *params)
 {
     KERNI_REQUIRE_FLOAT(src_type);
     KERNI_REQUIRE_CODE(dst_type);
@@ -11,7 +12,9 @@ kern_status kern_quantize(kern_context *ctx, kern_dtype src_type, const void *sr
     return KERNI_KERNEL(ctx, quantize)(ctx, &job);
 }
 
-kern_status kern_quantize_channels(kern_context *ctx, kern_dtype src_type, const void *src, kern_dtype dst_type, void *dst, int64_t outer, int64_t channels, int64_t inner, const kern_channel_qparams *params)
+kern_status kern_quantize_channels(kern_context *ctx, kern_dtype src_type, const void *src,
+                                   kern_dtype dst_type, void *dst, int64_t outer, int64_t channels,
+                                   int64_t inner, const kern_channel_qparams *params)
 {
     KERNI_REQUIRE_FLOAT(src_type);
     KERNI_REQUIRE_CODE(dst_type);
@@ -21,7 +24,8 @@ kern_status kern_quantize_channels(kern_context *ctx, kern_dtype src_type, const
     return KERNI_KERNEL(ctx, quantize)(ctx, &job);
 }
 
-kern_status kern_dequantize(kern_context *ctx, kern_dtype src_type, const void *src, kern_dtype dst_type, void *dst, int64_t n, const kern_qparams *params)
+kern_status kern_dequantize(kern_context *ctx, kern_dtype src_type, const void *src, kern_dtype dst_type,
+                            void *dst, int64_t n, const kern_qparams *params)
 {
     KERNI_REQUIRE_CODE(src_type);
     KERNI_REQUIRE_FLOAT(dst_type);
@@ -31,7 +35,9 @@ kern_status kern_dequantize(kern_context *ctx, kern_dtype src_type, const void *
     return KERNI_KERNEL(ctx, dequantize)(ctx, &job);
 }
 
-kern_status kern_dequantize_channels(kern_context *ctx, kern_dtype src_type, const void *src, kern_dtype dst_type, void *dst, int64_t outer, int64_t channels, int64_t inner, const kern_channel_qparams *params)
+kern_status kern_dequantize_channels(kern_context *ctx, kern_dtype src_type, const void *src,
+                                     kern_dtype dst_type, void *dst, int64_t outer, int64_t channels,
+                                     int64_t inner, const kern_channel_qparams *params)
 {
     KERNI_REQUIRE_CODE(src_type);
     KERNI_REQUIRE_FLOAT(dst_type);

@@ -16,16 +16,19 @@ static kern_status check_terms(const kern_requantize_params *p, kerni_array dst,
     return kerni_check_arrays(arrays, KERNI_COUNT(arrays), 1);
 }
 
-kern_status kern_requantize(kern_context *ctx, const void *src, kern_dtype dst_type, void *dst, int64_t rows, int64_t cols, const kern_requantize_params *params)
+kern_status kern_requantize(kern_context *ctx, const void *src, kern_dtype dst_type, void *dst, int64_t rows,
+                            int64_t cols, const kern_requantize_params *params)
 {
     KERNI_REQUIRE_CODE(dst_type);
     KERNI_REQUIRE_LENGTH(rows);
     KERNI_REQUIRE_LENGTH(cols);
-    KERNI_REQUIRE(kerni_product_fits(rows, cols), "rows * cols must be at most 2^56, not %" PRId64 " * %" PRId64, rows, cols);
+    KERNI_REQUIRE(kerni_product_fits(rows, cols),
+                  "rows * cols must be at most 2^56, not %" PRId64 " * %" PRId64, rows, cols);
     KERNI_REQUIRE(params, "params must not be NULL");
     kern_requantize_params p;
     KERNI_TRY(kerni_read_sized("params", params, &p, sizeof p));
-    KERNI_REQUIRE(p.multipliers || kerni_scale_is_valid(p.multiplier), "params->multiplier must be " KERNI_SCALE_RULE ", not %g", p.multiplier);
+    KERNI_REQUIRE(p.multipliers || kerni_scale_is_valid(p.multiplier),
+                  "params->multiplier must be " KERNI_SCALE_RULE ", not %g", p.multiplier);
 
     kerni_map_job job = kerni_map(KERN_I32, src, dst_type, dst, dst_type);
     job.shape = (kerni_shape){1, 1, rows * cols};
@@ -34,7 +37,8 @@ kern_status kern_requantize(kern_context *ctx, const void *src, kern_dtype dst_t
     KERNI_TRY(kerni_check_zero_point(&job.params));
     KERNI_TRY(kerni_check_map_arrays(&job, "dst"));
     if (p.multipliers || p.bias || p.float_bias || p.row_sums || p.weight_zero_points) {
-        KERNI_TRY(check_terms(&p, (kerni_array){"dst", dst, rows * cols * kerni_dtype_size(dst_type)}, rows, cols));
+        KERNI_TRY(
+            check_terms(&p, (kerni_array){"dst", dst, rows * cols * kerni_dtype_size(dst_type)}, rows, cols));
         job.shape = (kerni_shape){1, rows, cols};
         job.terms = &p;
     }

@@ -15,16 +15,17 @@ VEC_INLINE unrounded scale_values(kern_rounding rounding, floats x, const lane_p
 {
     unrounded u = {x, p->zero_point, false};
     if (rounding == KERN_ROUND_THEN_ADD) {
-        EACH_VECTOR(k)
+        EACH_VECTOR (k)
             u.value.v[k] = vf32_mul(x.v[k], p->inverse.v[k]);
     } else if (rounding == KERN_DIVIDE_THEN_ROUND) {
-        EACH_VECTOR(k)
+        EACH_VECTOR (k)
             u.value.v[k] = vf32_div(x.v[k], p->scale.v[k]);
     } else {
-        EACH_VECTOR(k) {
+        EACH_VECTOR (k) {
             vf32 zero_point = vf32_from_i32(p->zero_point.v[k]);
-            u.value.v[k] = rounding == KERN_FMA_THEN_ROUND ? vf32_fma(x.v[k], p->inverse.v[k], zero_point)
-                                                           : vf32_add(vf32_mul(x.v[k], p->inverse.v[k]), zero_point);
+            u.value.v[k] = rounding == KERN_FMA_THEN_ROUND
+                               ? vf32_fma(x.v[k], p->inverse.v[k], zero_point)
+                               : vf32_add(vf32_mul(x.v[k], p->inverse.v[k]), zero_point);
             u.addend.v[k] = vint_splat(0);
         }
     }
@@ -49,7 +50,7 @@ VEC_INLINE ints saturated_codes(const unrounded *u, const kern_qparams *params)
     const vf32 largest = vf32_splat(0x1.fffffep30F);
     const vint rest = vint_splat(127);
     ints codes;
-    EACH_VECTOR(k) {
+    EACH_VECTOR (k) {
         vf32 code = unsaturated_code(u, k);
         vint top_up = vint_sub(rest, vint_where_le(code, largest, rest));
         vint wide = vint_add(vf32_to_i32(vf32_at_most(code, largest)), top_up);
@@ -63,13 +64,15 @@ VEC_INLINE vint byte_codes(kern_dtype type, const unrounded *u, const kern_qpara
 {
     floats value = u->value;
     if (!u->fits_i32)
-        EACH_VECTOR(k)
+        EACH_VECTOR (k)
             value.v[k] = vf32_at_most(value.v[k], vf32_splat(INT16_MAX));
     ints rounded;
-    EACH_VECTOR(k)
+    EACH_VECTOR (k)
         rounded.v[k] = vf32_to_i32(value.v[k]);
-    vint low = vint_add_i16(vint_pack_i16(rounded.v[0], rounded.v[1]), vint_pack_i16(u->addend.v[0], u->addend.v[1]));
-    vint high = vint_add_i16(vint_pack_i16(rounded.v[2], rounded.v[3]), vint_pack_i16(u->addend.v[2], u->addend.v[3]));
+    vint low = vint_add_i16(vint_pack_i16(rounded.v[0], rounded.v[1]),
+                            vint_pack_i16(u->addend.v[0], u->addend.v[1]));
+    vint high = vint_add_i16(vint_pack_i16(rounded.v[2], rounded.v[3]),
+                             vint_pack_i16(u->addend.v[2], u->addend.v[3]));
     if (params->qmax - params->qmin < UINT8_MAX) {
         vint qmin = vint_pack_i16(vint_splat(params->qmin), vint_splat(params->qmin));
         vint qmax = vint_pack_i16(vint_splat(params->qmax), vint_splat(params->qmax));
@@ -96,17 +99,18 @@ VEC_INLINE vf32 wide_difference(vint a, vint b)
     return vf32_add(vf32_mul(high, vf32_splat(0x1p16F)), low);
 }
 
-VEC_INLINE floats values_of_codes(kern_dtype type, ints codes, const lane_params *p)
+VEC_INLINE floats values_of_codes(kern_dtype type, ints codes, const block_task *task)
 {
+    const lane_params *p = &task->params;
     floats x;
-    if (type == KERN_I32) {
-        EACH_VECTOR(k)
+    if (type == KERN_I32 && (task->job->zero_points || task->job->params.zero_point != 0)) {
+        EACH_VECTOR (k)
             x.v[k] = wide_difference(codes.v[k], p->zero_point.v[k]);
     } else {
-        EACH_VECTOR(k)
+        EACH_VECTOR (k)
             x.v[k] = vf32_from_i32(vint_sub(codes.v[k], p->zero_point.v[k]));
     }
-    EACH_VECTOR(k)
+    EACH_VECTOR (k)
         x.v[k] = vf32_mul(x.v[k], p->scale.v[k]);
     return x;
 }

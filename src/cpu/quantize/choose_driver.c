@@ -6,7 +6,9 @@ kern_status kerni_cpu_choose_qparams(kern_context *ctx, const kerni_choose_job *
     (void)ctx; /* a few nanoseconds a channel are not worth threads */
     for (int64_t i = 0; i < job->channels; i++)
         if (!kerni_choose(&job->choice, job->min[i], job->max[i], &job->scales[i], &job->zero_points[i]))
-            return KERNI_FAIL(KERN_OUT_OF_RANGE, "min[%" PRId64 "] and max[%" PRId64 "] must be a range with a finite scale, not [%g, %g]",
+            return KERNI_FAIL(KERN_OUT_OF_RANGE,
+                              "min[%" PRId64 "] and max[%" PRId64
+                              "] must be a range with a finite scale, not [%g, %g]",
                               i, i, job->min[i], job->max[i]);
     return KERN_OK;
 }

@@ -11,7 +11,8 @@ VEC_INLINE bool map_common_forms(tile_task task)
            map_if(KERN_F32, KERN_BF16, task) || map_if(KERN_BF16, KERN_F32, task);
 }
 
-void VEC_KERNEL(convert)(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)
+void VEC_KERNEL(convert)(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns,
+                         bool stream)
 {
     (void)columns; /* there are no channels */
     map_tile(job, tile, NULL, stream);

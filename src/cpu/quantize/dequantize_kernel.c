@@ -3,15 +3,17 @@
 VEC_INLINE void map_block(form f, const block_task *task)
 {
     ints codes = load_ints(f.src_type, task->src, task->count);
-    store_floats(f.dst_type, task->dst, values_of_codes(f.src_type, codes, &task->params));
+    store_floats(f.dst_type, task->dst, values_of_codes(f.src_type, codes, task));
 }
 
 VEC_INLINE bool map_common_forms(tile_task task)
 {
-    return map_if(KERN_U8, KERN_F32, task) || map_if(KERN_I8, KERN_F32, task) || map_if(KERN_I32, KERN_F32, task);
+    return map_if(KERN_U8, KERN_F32, task) || map_if(KERN_I8, KERN_F32, task) ||
+           map_if(KERN_I32, KERN_F32, task);
 }
 
-void VEC_KERNEL(dequantize)(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)
+void VEC_KERNEL(dequantize)(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns,
+                            bool stream)
 {
     map_tile(job, tile, columns, stream);
 }

@@ -13,22 +13,41 @@ kern_status kerni_cpu_quantize_dynamic(kern_context *ctx, const kerni_dynamic_jo
 static inline int64_t kerni_map_traffic(const kerni_map_job *job)
 {
     int64_t inputs = job->gradient ? 2 : 1;
-    return kerni_elements(job->shape) * (inputs * kerni_dtype_size(job->src_type) + kerni_dtype_size(job->dst_type));
+    return kerni_elements(job->shape) *
+           (inputs * kerni_dtype_size(job->src_type) + kerni_dtype_size(job->dst_type));
 }
 
 kern_status kerni_cpu_map(kern_context *ctx, const kerni_map_job *job, kerni_map_kernel *kernel);
 
 /* These are inline so that only their callers refer to their kernels. */
-static inline kern_status kerni_cpu_quantize(kern_context *ctx, const kerni_map_job *job) { return kerni_cpu_map(ctx, job, KERNI_BEST(quantize)); }
+static inline kern_status kerni_cpu_quantize(kern_context *ctx, const kerni_map_job *job)
+{
+    return kerni_cpu_map(ctx, job, KERNI_BEST(quantize));
+}
 
-static inline kern_status kerni_cpu_dequantize(kern_context *ctx, const kerni_map_job *job) { return kerni_cpu_map(ctx, job, KERNI_BEST(dequantize)); }
+static inline kern_status kerni_cpu_dequantize(kern_context *ctx, const kerni_map_job *job)
+{
+    return kerni_cpu_map(ctx, job, KERNI_BEST(dequantize));
+}
 
-static inline kern_status kerni_cpu_fake_quantize(kern_context *ctx, const kerni_map_job *job) { return kerni_cpu_map(ctx, job, KERNI_BEST(fake_quantize)); }
+static inline kern_status kerni_cpu_fake_quantize(kern_context *ctx, const kerni_map_job *job)
+{
+    return kerni_cpu_map(ctx, job, KERNI_BEST(fake_quantize));
+}
 
-static inline kern_status kerni_cpu_fake_quantize_backward(kern_context *ctx, const kerni_map_job *job) { return kerni_cpu_map(ctx, job, KERNI_BEST(fake_quantize_backward)); }
+static inline kern_status kerni_cpu_fake_quantize_backward(kern_context *ctx, const kerni_map_job *job)
+{
+    return kerni_cpu_map(ctx, job, KERNI_BEST(fake_quantize_backward));
+}
 
-static inline kern_status kerni_cpu_requantize(kern_context *ctx, const kerni_map_job *job) { return kerni_cpu_map(ctx, job, KERNI_BEST(requantize)); }
+static inline kern_status kerni_cpu_requantize(kern_context *ctx, const kerni_map_job *job)
+{
+    return kerni_cpu_map(ctx, job, KERNI_BEST(requantize));
+}
 
-static inline kern_status kerni_cpu_convert(kern_context *ctx, const kerni_map_job *job) { return kerni_cpu_map(ctx, job, KERNI_BEST(convert)); }
+static inline kern_status kerni_cpu_convert(kern_context *ctx, const kerni_map_job *job)
+{
+    return kerni_cpu_map(ctx, job, KERNI_BEST(convert));
+}
 
 #endif

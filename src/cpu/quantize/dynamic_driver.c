@@ -11,10 +11,13 @@ static kern_status refuse(const kerni_map_job *map)
     for (int64_t i = 0; i < kerni_elements(map->shape); i++) {
         float x = kerni_float_at(map->src_type, map->src, i);
         if (!isfinite(x))
-            return KERNI_FAIL(KERN_OUT_OF_RANGE, "src[%" PRId64 "], in channel %" PRId64 ", must be finite, not %g", i,
+            return KERNI_FAIL(KERN_OUT_OF_RANGE,
+                              "src[%" PRId64 "], in channel %" PRId64 ", must be finite, not %g", i,
                               i / map->shape.inner % map->shape.channels, x);
     }
-    return KERNI_FAIL(KERN_OUT_OF_RANGE, "src has a range so wide that its scale overflows with the codes [%d, %d]", map->params.qmin, map->params.qmax);
+    return KERNI_FAIL(KERN_OUT_OF_RANGE,
+                      "src has a range so wide that its scale overflows with the codes [%d, %d]",
+                      map->params.qmin, map->params.qmax);
 }
 
 /* Chooses for channels [first, first + count), whose min and max wait in the places of their scale and zero
@@ -29,7 +32,8 @@ static bool choose(const kerni_dynamic_job *job, int64_t first, int64_t count)
     return true;
 }
 
-static kern_status quantize_in_two_passes(kern_context *ctx, const kerni_dynamic_job *job, const kerni_map_job *map)
+static kern_status quantize_in_two_passes(kern_context *ctx, const kerni_dynamic_job *job,
+                                          const kerni_map_job *map)
 {
     kerni_min_max_job ranges = {map->src_type, map->src, map->shape, job->scales, (float *)job->zero_points};
     KERNI_TRY(kerni_cpu_min_max(ctx, &ranges));
@@ -56,13 +60,17 @@ static void quantize_rows(void *state, int32_t index)
     kerni_span own = kerni_share(job->map.shape.channels, 1, index, work->shares);
     for (int64_t first = own.begin; first < own.end; first += group) {
         int64_t rows = kerni_min(group, own.end - first);
-        kerni_min_max_job ranges = {job->map.src_type, (const char *)job->map.src + first * row_bytes, {1, rows, cols},
-                                    job->scales + first, (float *)job->zero_points + first};
+        kerni_min_max_job ranges = {job->map.src_type,
+                                    (const char *)job->map.src + first * row_bytes,
+                                    {1, rows, cols},
+                                    job->scales + first,
+                                    (float *)job->zero_points + first};
         if (kerni_cpu_min_max(NULL, &ranges) != KERN_OK || !choose(job, first, rows)) {
             atomic_store(&work->failed, true);
             return;
         }
-        kerni_tile tile = {.offset = first * cols, .rows = rows, .cols = cols, .stride = cols, .channel = first};
+        kerni_tile tile = {
+            .offset = first * cols, .rows = rows, .cols = cols, .stride = cols, .channel = first};
         KERNI_BEST(quantize)(work->map, &tile, NULL, work->stream);
     }
 }
@@ -74,7 +82,8 @@ kern_status kerni_cpu_quantize_dynamic(kern_context *ctx, const kerni_dynamic_jo
     map.zero_points = job->zero_points;
     int64_t traffic = kerni_map_traffic(&map);
     rows_work work = {job, &map, kerni_share_count(ctx, traffic), kerni_exceeds_cache(traffic), false};
-    if (traffic == 0 || map.shape.outer > 1 || kerni_tiles_by_column(map.shape) || kerni_axis_to_split(map.shape, work.shares) != KERNI_CHANNELS)
+    if (traffic == 0 || map.shape.outer > 1 || kerni_tiles_by_column(map.shape) ||
+        kerni_axis_to_split(map.shape, work.shares) != KERNI_CHANNELS)
         return quantize_in_two_passes(ctx, job, &map);
     kerni_run_shares(ctx, work.shares, quantize_rows, &work);
     return atomic_load(&work.failed) ? refuse(&map) : KERN_OK;

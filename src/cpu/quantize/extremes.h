@@ -17,11 +17,15 @@ VEC_INLINE extremes extremes_of(vint v) { return (extremes){v, v, v}; }
 
 VEC_INLINE extremes merge(int64_t size, extremes a, extremes b)
 {
-    return (extremes){vint_max_signed(size, a.signed_max, b.signed_max), vint_max_unsigned(size, a.unsigned_max, b.unsigned_max),
+    return (extremes){vint_max_signed(size, a.signed_max, b.signed_max),
+                      vint_max_unsigned(size, a.unsigned_max, b.unsigned_max),
                       vint_min_unsigned(size, a.unsigned_min, b.unsigned_min)};
 }
 
-VEC_INLINE extremes include(int64_t size, extremes e, const char *p) { return merge(size, e, extremes_of(vint_load_once(p))); }
+VEC_INLINE extremes include(int64_t size, extremes e, const char *p)
+{
+    return merge(size, e, extremes_of(vint_load_once(p)));
+}
 
 /* Leaves the extremes of all lanes in the first. */
 VEC_INLINE extremes fold_lanes(int64_t size, extremes e)
@@ -30,7 +34,9 @@ VEC_INLINE extremes fold_lanes(int64_t size, extremes e)
     for (int log = 5; log >= 1; log--) {
         int bytes = 1 << log;
         if (bytes < VEC_BYTES && bytes >= size)
-            e = merge(size, e, (extremes){vint_fold(e.signed_max, bytes), vint_fold(e.unsigned_max, bytes), vint_fold(e.unsigned_min, bytes)});
+            e = merge(size, e,
+                      (extremes){vint_fold(e.signed_max, bytes), vint_fold(e.unsigned_max, bytes),
+                                 vint_fold(e.unsigned_min, bytes)});
     }
     return e;
 }
@@ -54,7 +60,8 @@ VEC_INLINE vint load_short(int64_t size, const char *p, int64_t bytes)
 
 /* Takes in four runs of `bytes`, a multiple of two vectors, that start `spacing` apart. Distant runs keep
  * more loads from memory in flight than one run does. */
-VEC_INLINE extremes scan(int64_t size, extremes e, const char *at, int64_t bytes, int64_t spacing, bool need_unsigned_min)
+VEC_INLINE extremes scan(int64_t size, extremes e, const char *at, int64_t bytes, int64_t spacing,
+                         bool need_unsigned_min)
 {
     extremes even = e, odd = e;
     for (const char *end = at + bytes; at < end; at += 2 * VEC_BYTES) {
@@ -65,7 +72,8 @@ VEC_INLINE extremes scan(int64_t size, extremes e, const char *at, int64_t bytes
         }
     }
     extremes all = merge(size, even, odd);
-    return (extremes){all.signed_max, all.unsigned_max, need_unsigned_min ? all.unsigned_min : e.unsigned_min};
+    return (extremes){all.signed_max, all.unsigned_max,
+                      need_unsigned_min ? all.unsigned_min : e.unsigned_min};
 }
 
 /* For rows that are too short to repay more set-up. Looking at an element twice does no harm, so the last

@@ -5,7 +5,7 @@
 VEC_INLINE ints small_codes(const unrounded *u, const kern_qparams *params)
 {
     ints codes;
-    EACH_VECTOR(k) {
+    EACH_VECTOR (k) {
         vint lowest = vint_sub(vint_splat(params->qmin), u->addend.v[k]);
         vf32 highest = vf32_from_i32(vint_sub(vint_splat(params->qmax), u->addend.v[k]));
         vint rounded = vint_max_signed(4, vf32_to_i32(vf32_at_most(u->value.v[k], highest)), lowest);
@@ -19,7 +19,7 @@ VEC_INLINE void map_block(form f, const block_task *task)
     const kern_qparams *params = &task->job->params;
     unrounded u = scale_values(f.rounding, load_floats(f.src_type, task->src, task->count), &task->params);
     ints codes = f.code_type == KERN_I32 ? saturated_codes(&u, params) : small_codes(&u, params);
-    store_floats(f.dst_type, task->dst, values_of_codes(f.code_type, codes, &task->params));
+    store_floats(f.dst_type, task->dst, values_of_codes(f.code_type, codes, task));
 }
 
 VEC_INLINE bool map_common_forms(tile_task task)
@@ -27,7 +27,8 @@ VEC_INLINE bool map_common_forms(tile_task task)
     return task.job->code_type != KERN_I32 && map_if(KERN_F32, KERN_F32, task);
 }
 
-void VEC_KERNEL(fake_quantize)(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)
+void VEC_KERNEL(fake_quantize)(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns,
+                               bool stream)
 {
     map_tile(job, tile, columns, stream);
 }

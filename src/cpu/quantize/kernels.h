@@ -15,12 +15,14 @@ typedef int32_t __attribute__((may_alias)) kerni_key;
 /* Turns the bits of an f32 into its key, and back. */
 static inline int32_t kerni_flip_key(int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); }
 
-typedef void kerni_min_max_run_kernel(kern_dtype type, const char *x, int64_t n, kerni_key *lowest, kerni_key *highest);
+typedef void kerni_min_max_run_kernel(kern_dtype type, const char *x, int64_t n, kerni_key *lowest,
+                                      kerni_key *highest);
 
 /* Widens [*lowest, *highest] to hold n > 0 values. */
 KERNI_DECLARE_TIERS(kerni_min_max_run_kernel, min_max_run);
 
-typedef void kerni_min_max_kernel(kern_dtype type, const char *x, const kerni_tile *tile, kerni_key *lowest, kerni_key *highest);
+typedef void kerni_min_max_kernel(kern_dtype type, const char *x, const kerni_tile *tile, kerni_key *lowest,
+                                  kerni_key *highest);
 
 /* These widen lowest[i] and highest[i] to hold row i, or column i, of the tile. */
 KERNI_DECLARE_TIERS(kerni_min_max_kernel, min_max_rows);
@@ -36,7 +38,8 @@ typedef struct kerni_columns {
 } kerni_columns;
 
 /* Does one tile of the job. `columns` is NULL if each row is one channel. */
-typedef void kerni_map_kernel(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream);
+typedef void kerni_map_kernel(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns,
+                              bool stream);
 
 KERNI_DECLARE_TIERS(kerni_map_kernel, quantize);
 KERNI_DECLARE_TIERS(kerni_map_kernel, dequantize);

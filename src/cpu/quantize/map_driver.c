@@ -18,7 +18,9 @@ static kern_status check_scales(const char *name, const float *scales, int64_t c
         bad |= !kerni_scale_is_valid(scales[i]);
     for (int64_t i = 0; bad && i < count; i++)
         if (!kerni_scale_is_valid(scales[i]))
-            return KERNI_FAIL(KERN_OUT_OF_RANGE, "params->%s[%" PRId64 "] must be " KERNI_SCALE_RULE ", not %g", name, i, scales[i]);
+            return KERNI_FAIL(KERN_OUT_OF_RANGE,
+                              "params->%s[%" PRId64 "] must be " KERNI_SCALE_RULE ", not %g", name, i,
+                              scales[i]);
     return KERN_OK;
 }
 
@@ -30,7 +32,9 @@ static kern_status check_zero_points(const int32_t *zero_points, int64_t count, 
         bad |= (zero_points[i] < qmin) | (zero_points[i] > qmax);
     for (int64_t i = 0; bad && i < count; i++)
         if (zero_points[i] < qmin || zero_points[i] > qmax)
-            return KERNI_FAIL(KERN_OUT_OF_RANGE, "params->zero_points[%" PRId64 "] must be in [%d, %d], not %d", i, qmin, qmax, zero_points[i]);
+            return KERNI_FAIL(KERN_OUT_OF_RANGE,
+                              "params->zero_points[%" PRId64 "] must be in [%d, %d], not %d", i, qmin, qmax,
+                              zero_points[i]);
     return KERN_OK;
 }
 
@@ -69,12 +73,14 @@ static void map_share(void *state, int32_t index)
         kerni_visit_by_row(shape, box, map_by_row, state);
 }
 
-KERNI_NOINLINE kern_status check_and_share(kern_context *ctx, const kerni_map_job *job, kerni_map_kernel *kernel)
+KERNI_NOINLINE kern_status check_and_share(kern_context *ctx, const kerni_map_job *job,
+                                           kerni_map_kernel *kernel)
 {
     if (job->scales)
         KERNI_TRY(check_scales("scales", job->scales, job->shape.channels));
     if (job->zero_points)
-        KERNI_TRY(check_zero_points(job->zero_points, job->shape.channels, job->params.qmin, job->params.qmax));
+        KERNI_TRY(
+            check_zero_points(job->zero_points, job->shape.channels, job->params.qmin, job->params.qmax));
     if (job->terms && job->terms->multipliers)
         KERNI_TRY(check_scales("multipliers", job->terms->multipliers, job->shape.inner));
 

@@ -54,7 +54,7 @@ VEC_INLINE lane_params params_of_channel(const kerni_map_job *job, int64_t chann
     vf32 scales = vf32_splat(scale), inverses = vf32_splat(1 / scale);
     vint zero_points = vint_splat(job->zero_points ? job->zero_points[channel] : job->params.zero_point);
     lane_params p;
-    EACH_VECTOR(k) {
+    EACH_VECTOR (k) {
         p.scale.v[k] = scales;
         p.inverse.v[k] = inverses;
         p.zero_point.v[k] = zero_points;
@@ -70,18 +70,25 @@ typedef struct row_task {
     lane_params params;
 } row_task;
 
-VEC_INLINE row_task row_of_tile(form f, const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, int64_t row)
+VEC_INLINE row_task row_of_tile(form f, const kerni_map_job *job, const kerni_tile *tile,
+                                const kerni_columns *columns, int64_t row)
 {
     int64_t channel = f.by_column ? tile->channel : tile->channel + row;
-    return (row_task){job, columns, tile->offset + row * tile->stride, tile->stride, channel, tile->column, params_of_channel(job, channel)};
+    return (row_task){job,     columns,      tile->offset + row * tile->stride, tile->stride,
+                      channel, tile->column, params_of_channel(job, channel)};
 }
 
 VEC_INLINE void map_at(form f, const row_task *row, int64_t col, int64_t count, bool stream)
 {
     int64_t offset = row->offset + col;
-    block_task task = {row->job, offset, row->channel, row->column + col, count,
+    block_task task = {row->job,
+                       offset,
+                       row->channel,
+                       row->column + col,
+                       count,
                        (const char *)row->job->src + offset * kerni_dtype_size(f.src_type),
-                       {(char *)row->job->dst + offset * kerni_dtype_size(f.dst_type), count, stream}, row->params};
+                       {(char *)row->job->dst + offset * kerni_dtype_size(f.dst_type), count, stream},
+                       row->params};
     if (f.by_column) {
         task.params.scale = load_floats(KERN_F32, row->columns->scales + col, count);
         task.params.inverse = load_floats(KERN_F32, row->columns->inverses + col, count);
@@ -98,20 +105,24 @@ VEC_INLINE void map_at(form f, const row_task *row, int64_t col, int64_t count, 
 enum { COLS_WORTH_ALIGNING = 16 * BLOCK, COLS_WORTH_STREAMING = 2048 };
 
 /* For tiles of at least BLOCK columns. */
-VEC_INLINE void map_long_rows(form f, const kerni_map_job *shared_job, const kerni_tile *tile, const kerni_columns *columns, bool may_stream)
+VEC_INLINE void map_long_rows(form f, const kerni_map_job *shared_job, const kerni_tile *tile,
+                              const kerni_columns *columns, bool may_stream)
 {
     const kerni_map_job job = *shared_job; /* a copy that no store can alias, and so stays in registers */
     const int64_t cols = tile->cols, last = cols - BLOCK;
     const int64_t src_size = kerni_dtype_size(f.src_type), dst_size = kerni_dtype_size(f.dst_type);
     for (int64_t r = 0; r < tile->rows; r++) {
         const row_task row = row_of_tile(f, &job, tile, columns, r);
-        const char *src = (const char *)job.src + row.offset * src_size, *dst = (char *)job.dst + row.offset * dst_size;
+        const char *src = (const char *)job.src + row.offset * src_size,
+                   *dst = (char *)job.dst + row.offset * dst_size;
         bool stream = may_stream && kerni_bytes_to_align(dst, dst_size) == 0 &&
-                      (cols >= COLS_WORTH_STREAMING || (kerni_bytes_to_align(dst, KERNI_LINE) == 0 && cols * dst_size % KERNI_LINE == 0));
+                      (cols >= COLS_WORTH_STREAMING ||
+                       (kerni_bytes_to_align(dst, KERNI_LINE) == 0 && cols * dst_size % KERNI_LINE == 0));
         /* Align the side that has more vectors to split across lines. */
         int64_t col = cols < COLS_WORTH_ALIGNING ? 0
-                      : stream || dst_size >= src_size ? kerni_bytes_to_align(dst, VEC_BYTES) >> __builtin_ctzll((uint64_t)dst_size)
-                                                       : kerni_bytes_to_align(src, VEC_BYTES) >> __builtin_ctzll((uint64_t)src_size);
+                      : stream || dst_size >= src_size
+                          ? kerni_bytes_to_align(dst, VEC_BYTES) >> __builtin_ctzll((uint64_t)dst_size)
+                          : kerni_bytes_to_align(src, VEC_BYTES) >> __builtin_ctzll((uint64_t)src_size);
         if (col > 0)
             map_at(f, &row, 0, BLOCK, false);
         if (stream)
@@ -153,11 +164,13 @@ VEC_INLINE bool map_if(kern_dtype src_type, kern_dtype dst_type, tile_task task)
 VEC_INLINE void map_any_form(tile_task task)
 {
     const kerni_map_job *job = task.job;
-    map_rows((form){job->src_type, job->dst_type, job->code_type, job->params.rounding, task.by_column}, task);
+    map_rows((form){job->src_type, job->dst_type, job->code_type, job->params.rounding, task.by_column},
+             task);
 }
 
 /* These are apart, so that none pays for the registers and the stack of the others. */
-KERNI_NOINLINE void map_any_tile(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)
+KERNI_NOINLINE void map_any_tile(const kerni_map_job *job, const kerni_tile *tile,
+                                 const kerni_columns *columns, bool stream)
 {
     if (tile->cols < BLOCK)
         map_any_form((tile_task){job, tile, columns, false, true, columns != NULL});
@@ -179,13 +192,15 @@ KERNI_NOINLINE void map_long_tile(const kerni_map_job *job, const kerni_tile *ti
         map_any_tile(job, tile, NULL, stream);
 }
 
-KERNI_NOINLINE void map_tile_by_column(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)
+KERNI_NOINLINE void map_tile_by_column(const kerni_map_job *job, const kerni_tile *tile,
+                                       const kerni_columns *columns, bool stream)
 {
     if (tile->cols < BLOCK || !map_common_forms((tile_task){job, tile, columns, stream, false, true}))
         map_any_tile(job, tile, columns, stream);
 }
 
-VEC_INLINE void map_tile(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns, bool stream)
+VEC_INLINE void map_tile(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns,
+                         bool stream)
 {
     if (columns)
         map_tile_by_column(job, tile, columns, stream);

@@ -42,7 +42,8 @@ KERNI_INLINE void keys_to_floats(ranges r, int64_t count)
 static void scan_rows(void *state, const kerni_tile *tile)
 {
     const ranges *r = state;
-    KERNI_BEST(min_max_rows)(r->job->type, r->job->x, tile, r->lowest + tile->channel, r->highest + tile->channel);
+    KERNI_BEST(min_max_rows)
+    (r->job->type, r->job->x, tile, r->lowest + tile->channel, r->highest + tile->channel);
 }
 
 static void scan_columns(void *state, const kerni_tile *tile)
@@ -103,9 +104,10 @@ KERNI_NOINLINE kern_status scan_in_shares(kern_context *ctx, ranges result, int3
 {
     kerni_shape shape = result.job->shape;
     /* Splitting the channels needs no partial ranges, but each share should still read long runs. */
-    bool by_channel = shares == 1 || (shape.channels >= (int64_t)KERNI_EVEN_SPLIT * shares && shape.channels * shape.inner >= (int64_t)KERNI_TILE_COLS * shares);
-    min_max_work work = {result, by_channel ? KERNI_CHANNELS : kerni_axis_to_split(shape, shares), shares, NULL,
-                         (2 * shape.channels + 15) / 16 * 16};
+    bool by_channel = shares == 1 || (shape.channels >= (int64_t)KERNI_EVEN_SPLIT * shares &&
+                                      shape.channels * shape.inner >= (int64_t)KERNI_TILE_COLS * shares);
+    min_max_work work = {result, by_channel ? KERNI_CHANNELS : kerni_axis_to_split(shape, shares), shares,
+                         NULL, (2 * shape.channels + 15) / 16 * 16};
     void *scratch = NULL;
     if (work.axis != KERNI_CHANNELS)
         KERNI_TRY(kerni_scratch_borrow(ctx, shares * work.partial_keys * 4, &scratch));

@@ -11,7 +11,8 @@ typedef struct extremes_table {
 
 VEC_INLINE extremes get(const extremes_table *table, int64_t at)
 {
-    return (extremes){vint_load(table->signed_max + at), vint_load(table->unsigned_max + at), vint_load(table->unsigned_min + at)};
+    return (extremes){vint_load(table->signed_max + at), vint_load(table->unsigned_max + at),
+                      vint_load(table->unsigned_min + at)};
 }
 
 VEC_INLINE void put(extremes_table *table, int64_t at, extremes e)
@@ -28,7 +29,8 @@ VEC_INLINE vint load_keys(kern_dtype type, const char *p)
 }
 
 /* All three extremes are elements, so a candidate that does not apply never wins. */
-KERNI_NOINLINE void widen_ranges(kern_dtype type, const extremes_table *table, int64_t count, kerni_key *lowest, kerni_key *highest)
+KERNI_NOINLINE void widen_ranges(kern_dtype type, const extremes_table *table, int64_t count,
+                                 kerni_key *lowest, kerni_key *highest)
 {
     for (int64_t i = 0; i < count; i += VEC_LANES) {
         int64_t at = i * kerni_dtype_size(type), bytes = 4 * (count - i);
@@ -63,14 +65,16 @@ void VEC_KERNEL(min_max_run)(kern_dtype type, const char *x, int64_t n, kerni_ke
         widen_range(2, type, extremes_of_row(2, x, 2 * n), lowest, highest);
 }
 
-VEC_INLINE void scan_rows(int64_t size, const char *x, int64_t rows, const kerni_tile *tile, extremes_table *table)
+VEC_INLINE void scan_rows(int64_t size, const char *x, int64_t rows, const kerni_tile *tile,
+                          extremes_table *table)
 {
     const int64_t bytes = tile->cols * size, stride = tile->stride * size;
     for (int64_t r = 0; r < rows; r += VEC_BYTES / size)
         put(table, r * size, extremes_of_rows(size, x + r * stride, rows - r, bytes, stride));
 }
 
-void VEC_KERNEL(min_max_rows)(kern_dtype type, const char *x, const kerni_tile *tile, kerni_key *lowest, kerni_key *highest)
+void VEC_KERNEL(min_max_rows)(kern_dtype type, const char *x, const kerni_tile *tile, kerni_key *lowest,
+                              kerni_key *highest)
 {
     const int64_t size = kerni_dtype_size(type), stride = tile->stride * size;
     x += tile->offset * size;
@@ -95,7 +99,8 @@ void VEC_KERNEL(min_max_rows)(kern_dtype type, const char *x, const kerni_tile *
 enum { ROWS_AT_ONCE = 8 };
 
 /* Takes in the vector at byte `at` of several rows, some of which may be the same row. */
-VEC_INLINE void include_rows(int64_t size, extremes_table *table, const char *const *rows, int64_t at, int64_t bytes)
+VEC_INLINE void include_rows(int64_t size, extremes_table *table, const char *const *rows, int64_t at,
+                             int64_t bytes)
 {
     extremes e = get(table, at);
     UNROLL
@@ -125,7 +130,8 @@ VEC_INLINE void scan_columns(int64_t size, const char *x, const kerni_tile *tile
     }
 }
 
-void VEC_KERNEL(min_max_columns)(kern_dtype type, const char *x, const kerni_tile *tile, kerni_key *lowest, kerni_key *highest)
+void VEC_KERNEL(min_max_columns)(kern_dtype type, const char *x, const kerni_tile *tile, kerni_key *lowest,
+                                 kerni_key *highest)
 {
     extremes_table table;
     if (type == KERN_F32)

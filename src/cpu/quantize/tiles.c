@@ -24,8 +24,11 @@ kerni_box kerni_box_of_share(kerni_shape shape, kerni_axis axis, int32_t index, 
 
 void kerni_visit_by_row(kerni_shape shape, kerni_box box, kerni_tile_visitor *visit, void *state)
 {
-    kerni_tile tile = {.rows = box.channels.end - box.channels.begin, .cols = box.inner.end - box.inner.begin,
-                       .stride = shape.inner, .channel = box.channels.begin, .column = box.inner.begin};
+    kerni_tile tile = {.rows = box.channels.end - box.channels.begin,
+                       .cols = box.inner.end - box.inner.begin,
+                       .stride = shape.inner,
+                       .channel = box.channels.begin,
+                       .column = box.inner.begin};
     for (int64_t o = box.outer.begin; o < box.outer.end && tile.cols > 0; o++) {
         tile.offset = (o * shape.channels + tile.channel) * shape.inner + tile.column;
         visit(state, &tile);
@@ -38,7 +41,8 @@ static int64_t rows_to_fold(int64_t rows, int64_t period)
 {
     enum { SET_UP_ROWS = 256, WIDE = 256, WIDEST_BLOCK = 64 };
     int64_t for_whole_blocks = WIDEST_BLOCK / kerni_min(period & -period, WIDEST_BLOCK);
-    int64_t fold = kerni_min(KERNI_TILE_COLS / period, kerni_max(rows / SET_UP_ROWS, (WIDE + period - 1) / period));
+    int64_t fold =
+        kerni_min(KERNI_TILE_COLS / period, kerni_max(rows / SET_UP_ROWS, (WIDE + period - 1) / period));
     if (fold >= for_whole_blocks)
         fold -= fold % for_whole_blocks;
     return kerni_min(fold, rows);
@@ -52,12 +56,18 @@ void kerni_visit_by_column(kerni_shape shape, kerni_box box, kerni_tile_visitor 
         int64_t fold = rows_to_fold(rows, period), width = fold * period;
         visit(state, &(kerni_tile){.offset = offset, .rows = rows / fold, .cols = width, .stride = width});
         if (rows % fold > 0)
-            visit(state, &(kerni_tile){.offset = offset + rows / fold * width, .rows = 1, .cols = rows % fold * period});
+            visit(state, &(kerni_tile){.offset = offset + rows / fold * width,
+                                       .rows = 1,
+                                       .cols = rows % fold * period});
         return;
     }
     int64_t step = KERNI_TILE_COLS / shape.inner;
     for (int64_t c = box.channels.begin; c < box.channels.end && rows > 0; c += step) {
         int64_t cols = kerni_min(step, box.channels.end - c) * shape.inner;
-        visit(state, &(kerni_tile){.offset = offset + c * shape.inner, .rows = rows, .cols = cols, .stride = period, .channel = c});
+        visit(state, &(kerni_tile){.offset = offset + c * shape.inner,
+                                   .rows = rows,
+                                   .cols = cols,
+                                   .stride = period,
+                                   .channel = c});
     }
 }

@@ -25,12 +25,16 @@ typedef void kerni_narrow_kernel(const kerni_transpose_job *job, bool stream);
 KERNI_DECLARE_TIERS(kerni_narrow_kernel, transpose_narrow);
 
 /* The block of a job that starts at `row` and `col` of its source. */
-KERNI_INLINE kerni_transpose_job kerni_transpose_part(const kerni_transpose_job *job, int64_t row, int64_t col, int64_t rows, int64_t cols)
+KERNI_INLINE kerni_transpose_job kerni_transpose_part(const kerni_transpose_job *job, int64_t row,
+                                                      int64_t col, int64_t rows, int64_t cols)
 {
-    return (kerni_transpose_job){job->element_size, rows, cols,
+    return (kerni_transpose_job){job->element_size,
+                                 rows,
+                                 cols,
                                  job->src + row * job->src_stride_bytes + col * job->element_size,
                                  job->dst + col * job->dst_stride_bytes + row * job->element_size,
-                                 job->src_stride_bytes, job->dst_stride_bytes};
+                                 job->src_stride_bytes,
+                                 job->dst_stride_bytes};
 }
 
 #endif

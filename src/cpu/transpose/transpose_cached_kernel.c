@@ -35,11 +35,14 @@ VEC_INLINE void by_tall_strips(int64_t size, int64_t patches, matrix m)
     const int64_t height = patches * 16 / size, width = kerni_min(16 / size, m.cols);
     for (int64_t r = 0; r < m.rows; r += height) {
         for (int64_t c = 0; c < m.cols; c += width) {
-            matrix t = part(size, m, kerni_min(r, m.rows - height), kerni_min(c, m.cols - width), height, width);
+            matrix t =
+                part(size, m, kerni_min(r, m.rows - height), kerni_min(c, m.cols - width), height, width);
             if (width == 16 / size)
-                transpose_tall_strip(size, patches, 16 / size, t.src, t.src_stride_bytes, t.dst, t.dst_stride_bytes);
+                transpose_tall_strip(size, patches, 16 / size, t.src, t.src_stride_bytes, t.dst,
+                                     t.dst_stride_bytes);
             else
-                transpose_tall_strip(size, patches, width, t.src, t.src_stride_bytes, t.dst, t.dst_stride_bytes);
+                transpose_tall_strip(size, patches, width, t.src, t.src_stride_bytes, t.dst,
+                                     t.dst_stride_bytes);
         }
     }
 }
@@ -50,7 +53,8 @@ VEC_INLINE void by_wide_strips(int64_t size, matrix m)
     const int64_t height = kerni_min(16 / size, m.rows), width = TILE_BYTES / size;
     for (int64_t c = 0; c < m.cols; c += width) {
         for (int64_t r = 0; r < m.rows; r += height) {
-            matrix t = part(size, m, kerni_min(r, m.rows - height), kerni_min(c, m.cols - width), height, width);
+            matrix t =
+                part(size, m, kerni_min(r, m.rows - height), kerni_min(c, m.cols - width), height, width);
             transpose_wide_strip(size, height, t.src, t.src_stride_bytes, t.dst, t.dst_stride_bytes);
         }
     }
@@ -60,7 +64,8 @@ VEC_INLINE void by_wide_strips(int64_t size, matrix m)
 VEC_INLINE void transpose_thin(int64_t size, matrix m)
 {
     const int64_t side = TILE_BYTES / size, patch = 16 / size;
-    const bool dense_src = m.src_stride_bytes == m.cols * size, dense_dst = m.dst_stride_bytes == m.rows * size;
+    const bool dense_src = m.src_stride_bytes == m.cols * size,
+               dense_dst = m.dst_stride_bytes == m.rows * size;
     /* In a dense matrix, strips may spill from a row into the next ones, if enough are left for later. */
     const int64_t spare_rows = m.cols >= patch ? 0 : dense_src ? patch : m.rows;
     const int64_t spare_cols = m.rows >= patch ? 0 : dense_dst ? patch : m.cols;
@@ -69,16 +74,16 @@ VEC_INLINE void transpose_thin(int64_t size, matrix m)
         return;
     }
     if (m.rows - spare_rows >= side) {
-            by_tall_strips(size, SEGMENTS, part(size, m, 0, 0, m.rows - spare_rows, m.cols));
-            m = part(size, m, spare_rows ? m.rows - spare_rows : 0, 0, spare_rows, m.cols);
-        } else if (m.cols - spare_cols >= side) {
-            by_wide_strips(size, part(size, m, 0, 0, m.rows, m.cols - spare_cols));
-            m = part(size, m, 0, spare_cols ? m.cols - spare_cols : 0, m.rows, spare_cols);
-        } else if (m.rows >= patch && m.cols >= patch) {
-            by_tall_strips(size, 1, m);
-            return;
-        }
-        transpose_plain(size, m.rows, m.cols, m.src, m.src_stride_bytes, m.dst, m.dst_stride_bytes);
+        by_tall_strips(size, SEGMENTS, part(size, m, 0, 0, m.rows - spare_rows, m.cols));
+        m = part(size, m, spare_rows ? m.rows - spare_rows : 0, 0, spare_rows, m.cols);
+    } else if (m.cols - spare_cols >= side) {
+        by_wide_strips(size, part(size, m, 0, 0, m.rows, m.cols - spare_cols));
+        m = part(size, m, 0, spare_cols ? m.cols - spare_cols : 0, m.rows, spare_cols);
+    } else if (m.rows >= patch && m.cols >= patch) {
+        by_tall_strips(size, 1, m);
+        return;
+    }
+    transpose_plain(size, m.rows, m.cols, m.src, m.src_stride_bytes, m.dst, m.dst_stride_bytes);
 }
 
 KERNI_NOINLINE void transpose_any_thin(const matrix *m)
@@ -119,12 +124,16 @@ KERNI_NOINLINE void transpose_thick_8(const matrix *m) { transpose_thick(8, *m);
 void VEC_KERNEL(transpose_cached)(const kerni_transpose_job *job)
 {
     int64_t size = job->element_size, bytes = kerni_min(job->rows, job->cols) * size;
-    if (bytes >= TILE_BYTES)
-        (size == 4 ? transpose_thick_4 : size == 2 ? transpose_thick_2 : size == 1 ? transpose_thick_1 : transpose_thick_8)(job);
 #ifdef VEC_HALF_WIDTH_KERNEL
-    else if (bytes == TILE_BYTES / 2)
+    if (bytes >= TILE_BYTES / 2 && bytes < 2 * TILE_BYTES) { /* smaller tiles leave less to the edges */
         VEC_HALF_WIDTH_KERNEL(transpose_cached)(job);
+        return;
+    }
 #endif
-    else
+    if (bytes < TILE_BYTES)
         transpose_any_thin(job);
+    else if (size <= 2)
+        (size == 1 ? transpose_thick_1 : transpose_thick_2)(job);
+    else
+        (size == 4 ? transpose_thick_4 : transpose_thick_8)(job);
 }

@@ -23,7 +23,8 @@ static void transpose_share(void *state, int32_t index)
     const transpose_work *work = state;
     const kerni_transpose_job *job = work->job;
     bool by_rows = job->rows > job->cols;
-    kerni_span own = kerni_share(by_rows ? job->rows : job->cols, KERNI_LINE / job->element_size, index, work->shares);
+    kerni_span own =
+        kerni_share(by_rows ? job->rows : job->cols, KERNI_LINE / job->element_size, index, work->shares);
     int64_t length = own.end - own.begin;
     if (length == 0)
         return;

@@ -4,7 +4,10 @@
 #include "cpu/vec/transposes.h"
 
 /* How many steps of `bytes` take `dst` to a multiple of TILE_BYTES, if any number does. */
-VEC_INLINE int64_t steps_to_align(const char *dst, int64_t bytes) { return kerni_bytes_to_align(dst, TILE_BYTES) / bytes; }
+VEC_INLINE int64_t steps_to_align(const char *dst, int64_t bytes)
+{
+    return kerni_bytes_to_align(dst, TILE_BYTES) / bytes;
+}
 
 /* Each row of `dst` has its own alignment, so each is picked from its own window of `src`. Returns the row of
  * `src` up to which all are done, the first tile aside. */

@@ -1,5 +1,5 @@
-/* Transposes that outgrow the cache. Writing straight to `dst` would first read each of its lines from memory.
- * So small blocks go to a staging buffer in L1, and from there in whole lines around the cache. */
+/* Transposes that outgrow the cache. Writing straight to `dst` would first read each of its lines from
+ * memory. So small blocks go to a staging buffer in L1, and from there in whole lines around the cache. */
 #include "cpu/transpose/kernels.h"
 #include "cpu/vec/transposes.h"
 
@@ -7,7 +7,7 @@ enum {
     RUN_BYTES = 4 * KERNI_LINE, /* what a block adds to each row of `dst` */
     STAGING_BYTES = KERNI_LINE * (RUN_BYTES + KERNI_LINE),
     THIN_BLOCKS_AHEAD = 2,
-    FLAT_BYTES = 4096,               /* a block of a thin matrix */
+    FLAT_BYTES = 4096, /* a block of a thin matrix */
     LINES_AHEAD = 4
 };
 
@@ -38,7 +38,8 @@ static window window_ahead(const kerni_transpose_job *job, int64_t at, int64_t h
     /* A column of lines at such a stride crowds a few cache sets and memory banks. Neighbouring blocks then
      * share a wide window. */
     int64_t log_width = job->src_stride_bytes % 1024 == 0 ? 3 : 0, width = INT64_C(1) << log_width;
-    int64_t turn = at / KERNI_LINE & (width - 1), offset = (kerni_max(width, LINES_AHEAD) - turn) * KERNI_LINE;
+    int64_t turn = at / KERNI_LINE & (width - 1),
+            offset = (kerni_max(width, LINES_AHEAD) - turn) * KERNI_LINE;
     int64_t row_bytes = job->cols * job->element_size;
     if (at + offset >= row_bytes) /* what comes next is the start of the rows below */
         offset += height * job->src_stride_bytes - row_bytes;
@@ -57,7 +58,9 @@ VEC_INLINE void stage_line(int64_t size, kerni_transpose_job block, window ahead
             vec_prefetch(block.src, ahead.offset + down * block.src_stride_bytes + across * KERNI_LINE);
         }
         for (int64_t at = 0; at < KERNI_LINE; at += TILE_BYTES)
-            transpose_tile(size, src + at, block.src_stride_bytes, block.dst + at / size * block.dst_stride_bytes + row * size, block.dst_stride_bytes);
+            transpose_tile(size, src + at, block.src_stride_bytes,
+                           block.dst + at / size * block.dst_stride_bytes + row * size,
+                           block.dst_stride_bytes);
     }
 }
 
@@ -93,7 +96,9 @@ static void stage(kerni_transpose_job block, char *staging, int64_t staging_stri
  * written in two parts. A block therefore stages up to a line more than its own. */
 static int64_t written_up_to(const char *row, int64_t at, int64_t bytes)
 {
-    return at == 0 ? 0 : at >= bytes ? bytes : kerni_min(at + kerni_bytes_to_align(row + at, KERNI_LINE), bytes);
+    return at == 0       ? 0
+           : at >= bytes ? bytes
+                         : kerni_min(at + kerni_bytes_to_align(row + at, KERNI_LINE), bytes);
 }
 
 /* For a dense `dst` with short rows, which is one long run. */
@@ -103,7 +108,8 @@ static void stream_as_one_run(const kerni_transpose_job *job, char *staging)
     const int64_t width = kerni_max(1, FLAT_BYTES / (row_bytes * line)) * line;
     int64_t held = 0; /* bytes of an unfinished line, at the start of `staging` */
     for (int64_t c = 0; c < job->cols; c += width) {
-        kerni_transpose_job block = kerni_transpose_part(job, 0, c, job->rows, kerni_min(width, job->cols - c));
+        kerni_transpose_job block =
+            kerni_transpose_part(job, 0, c, job->rows, kerni_min(width, job->cols - c));
         stage(block, staging + KERNI_LINE, row_bytes, window_ahead(job, c * size, 0, job->rows));
         int64_t bytes = block.cols * row_bytes;
         int64_t to_hold = c + width < job->cols ? (int64_t)((uintptr_t)(block.dst + bytes) % KERNI_LINE) : 0;
@@ -125,11 +131,13 @@ static void stream_in_runs(const kerni_transpose_job *job, char *staging)
     for (int64_t at = 0; at < row_bytes; at += run) {
         int64_t r = at / size, rows = kerni_min(run / size + extra, job->rows - r);
         for (int64_t c = 0; c < job->cols; c += width) {
-            kerni_transpose_job block = kerni_transpose_part(job, r, c, rows, kerni_min(width, job->cols - c));
+            kerni_transpose_job block =
+                kerni_transpose_part(job, r, c, rows, kerni_min(width, job->cols - c));
             stage(block, staging, run + KERNI_LINE, window_ahead(job, c * size, run / size, rows));
             for (int64_t i = 0; i < block.cols; i++) {
                 char *row = block.dst - at + i * block.dst_stride_bytes;
-                int64_t begin = written_up_to(row, at, row_bytes), end = written_up_to(row, at + run, row_bytes);
+                int64_t begin = written_up_to(row, at, row_bytes),
+                        end = written_up_to(row, at + run, row_bytes);
                 stream_out(row + begin, staging + i * (run + KERNI_LINE) + (begin - at), end - begin);
             }
         }

@@ -19,31 +19,45 @@ VEC_INLINE void vec_finish_streams(void) { _mm_sfence(); }
 
 VEC_INLINE vint vint_load_widened(kern_dtype type, const void *p)
 {
-    return type == KERN_U8 ? _mm256_cvtepu8_epi32(_mm_loadu_si64(p)) : _mm256_cvtepi8_epi32(_mm_loadu_si64(p));
+    return type == KERN_U8 ? _mm256_cvtepu8_epi32(_mm_loadu_si64(p))
+                           : _mm256_cvtepi8_epi32(_mm_loadu_si64(p));
 }
 
 VEC_INLINE vf32 vf32_load_widened(kern_dtype type, const void *p)
 {
     __m128i halves = _mm_loadu_si128(p);
-    return type == KERN_F16 ? _mm256_cvtph_ps(halves) : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
+    return type == KERN_F16 ? _mm256_cvtph_ps(halves)
+                            : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
 }
 
 VEC_INLINE vint vf32_to_f16(vf32 a, vf32 b)
 {
-    return _mm256_set_m128i(_mm256_cvtps_ph(b, _MM_FROUND_TO_NEAREST_INT), _mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
+    return _mm256_set_m128i(_mm256_cvtps_ph(b, _MM_FROUND_TO_NEAREST_INT),
+                            _mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT));
 }
 
-VEC_INLINE vf32 vf32_round(vf32 x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+VEC_INLINE void vf32_store_f16(void *p, vf32 x)
+{
+    _mm_storeu_si128(p, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+VEC_INLINE vf32 vf32_round(vf32 x)
+{
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
 VEC_INLINE vint vf32_to_i32(vf32 x) { return _mm256_cvtps_epi32(x); }
 VEC_INLINE vf32 vf32_from_i32(vint v) { return _mm256_cvtepi32_ps(v); }
 VEC_INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) { return _mm256_fmadd_ps(a, b, c); }
 VEC_INLINE vf32 vf32_at_most(vf32 x, vf32 limit) { return _mm256_min_ps(x, limit); }
 VEC_INLINE vint vint_shift_right(vint v, int bits) { return _mm256_srai_epi32(v, bits); }
-VEC_INLINE vint vint_where_le(vf32 a, vf32 b, vint v) { return _mm256_and_si256(_mm256_castps_si256(_mm256_cmp_ps(a, b, _CMP_LE_OQ)), v); }
+VEC_INLINE vint vint_where_le(vf32 a, vf32 b, vint v)
+{
+    return _mm256_and_si256(_mm256_castps_si256(_mm256_cmp_ps(a, b, _CMP_LE_OQ)), v);
+}
 
 VEC_INLINE bool vf32_any_nan(vf32 a, vf32 b, vf32 c, vf32 d)
 {
-    return _mm256_movemask_ps(_mm256_or_ps(_mm256_cmp_ps(a, b, _CMP_UNORD_Q), _mm256_cmp_ps(c, d, _CMP_UNORD_Q))) != 0;
+    return _mm256_movemask_ps(
+               _mm256_or_ps(_mm256_cmp_ps(a, b, _CMP_UNORD_Q), _mm256_cmp_ps(c, d, _CMP_UNORD_Q))) != 0;
 }
 #else
 #include "cpu/vec/lanes.h"
@@ -76,12 +90,27 @@ VEC_INLINE vint vint_fold(vint v, int bytes)
     }
 }
 
-VEC_INLINE uint32_t vint_first(vint v) { return (uint32_t)simde_mm_cvtsi128_si32(simde_mm256_castsi256_si128(v)); }
+VEC_INLINE uint32_t vint_first(vint v)
+{
+    return (uint32_t)simde_mm_cvtsi128_si32(simde_mm256_castsi256_si128(v));
+}
 
-VEC_INLINE vint vint_min_signed(int64_t size, vint a, vint b) { return size == 4 ? simde_mm256_min_epi32(a, b) : simde_mm256_min_epi16(a, b); }
-VEC_INLINE vint vint_max_signed(int64_t size, vint a, vint b) { return size == 4 ? simde_mm256_max_epi32(a, b) : simde_mm256_max_epi16(a, b); }
-VEC_INLINE vint vint_min_unsigned(int64_t size, vint a, vint b) { return size == 4 ? simde_mm256_min_epu32(a, b) : simde_mm256_min_epu16(a, b); }
-VEC_INLINE vint vint_max_unsigned(int64_t size, vint a, vint b) { return size == 4 ? simde_mm256_max_epu32(a, b) : simde_mm256_max_epu16(a, b); }
+VEC_INLINE vint vint_min_signed(int64_t size, vint a, vint b)
+{
+    return size == 4 ? simde_mm256_min_epi32(a, b) : simde_mm256_min_epi16(a, b);
+}
+VEC_INLINE vint vint_max_signed(int64_t size, vint a, vint b)
+{
+    return size == 4 ? simde_mm256_max_epi32(a, b) : simde_mm256_max_epi16(a, b);
+}
+VEC_INLINE vint vint_min_unsigned(int64_t size, vint a, vint b)
+{
+    return size == 4 ? simde_mm256_min_epu32(a, b) : simde_mm256_min_epu16(a, b);
+}
+VEC_INLINE vint vint_max_unsigned(int64_t size, vint a, vint b)
+{
+    return size == 4 ? simde_mm256_max_epu32(a, b) : simde_mm256_max_epu16(a, b);
+}
 
 VEC_INLINE vint vint_pack_i16(vint a, vint b) { return simde_mm256_packs_epi32(a, b); }
 VEC_INLINE vint vint_add_i16(vint a, vint b) { return simde_mm256_adds_epi16(a, b); }
@@ -129,7 +158,8 @@ VEC_INLINE vint vint_load_segments(const char *p, int64_t step)
 
 VEC_INLINE void vint_store_segment(void *p, vint v, int segment)
 {
-    simde_mm_storeu_si128(p, segment == 0 ? simde_mm256_castsi256_si128(v) : simde_mm256_extracti128_si256(v, 1));
+    simde_mm_storeu_si128(p, segment == 0 ? simde_mm256_castsi256_si128(v)
+                                          : simde_mm256_extracti128_si256(v, 1));
 }
 
 VEC_INLINE void vint_interleave(int64_t size, vint a, vint b, vint *first, vint *second)

@@ -14,38 +14,58 @@ typedef simde__m512 vf32;
 
 #ifdef SIMDE_X86_AVX512F_NATIVE
 VEC_INLINE __mmask64 first_bytes(int64_t bytes) { return _bzhi_u64(~UINT64_C(0), (unsigned)bytes); }
-VEC_INLINE vint vint_load_part(const void *p, int64_t bytes) { return _mm512_maskz_loadu_epi8(first_bytes(bytes), p); }
-VEC_INLINE void vint_store_part(void *p, vint v, int64_t bytes) { _mm512_mask_storeu_epi8(p, first_bytes(bytes), v); }
+VEC_INLINE vint vint_load_part(const void *p, int64_t bytes)
+{
+    return _mm512_maskz_loadu_epi8(first_bytes(bytes), p);
+}
+VEC_INLINE void vint_store_part(void *p, vint v, int64_t bytes)
+{
+    _mm512_mask_storeu_epi8(p, first_bytes(bytes), v);
+}
 VEC_INLINE void vint_stream(void *p, vint v) { _mm512_stream_si512(p, v); }
 VEC_INLINE void vec_finish_streams(void) { _mm_sfence(); }
 
 VEC_INLINE vint vint_load_widened(kern_dtype type, const void *p)
 {
-    return type == KERN_U8 ? _mm512_cvtepu8_epi32(_mm_loadu_si128(p)) : _mm512_cvtepi8_epi32(_mm_loadu_si128(p));
+    return type == KERN_U8 ? _mm512_cvtepu8_epi32(_mm_loadu_si128(p))
+                           : _mm512_cvtepi8_epi32(_mm_loadu_si128(p));
 }
 
 VEC_INLINE vf32 vf32_load_widened(kern_dtype type, const void *p)
 {
     __m256i halves = _mm256_loadu_si256(p);
-    return type == KERN_F16 ? _mm512_cvtph_ps(halves) : _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16));
+    return type == KERN_F16 ? _mm512_cvtph_ps(halves)
+                            : _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16));
 }
 
 VEC_INLINE vint vf32_to_f16(vf32 a, vf32 b)
 {
-    return _mm512_inserti64x4(_mm512_castsi256_si512(_mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT)), _mm512_cvtps_ph(b, _MM_FROUND_TO_NEAREST_INT), 1);
+    return _mm512_inserti64x4(_mm512_castsi256_si512(_mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT)),
+                              _mm512_cvtps_ph(b, _MM_FROUND_TO_NEAREST_INT), 1);
 }
 
-VEC_INLINE vf32 vf32_round(vf32 x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+VEC_INLINE void vf32_store_f16(void *p, vf32 x)
+{
+    _mm256_storeu_si256(p, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+VEC_INLINE vf32 vf32_round(vf32 x)
+{
+    return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
 VEC_INLINE vint vf32_to_i32(vf32 x) { return _mm512_cvtps_epi32(x); }
 VEC_INLINE vf32 vf32_from_i32(vint v) { return _mm512_cvtepi32_ps(v); }
 VEC_INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) { return _mm512_fmadd_ps(a, b, c); }
 VEC_INLINE vf32 vf32_at_most(vf32 x, vf32 limit) { return _mm512_min_ps(x, limit); }
 VEC_INLINE vint vint_shift_right(vint v, int bits) { return _mm512_srai_epi32(v, (unsigned)bits); }
-VEC_INLINE vint vint_where_le(vf32 a, vf32 b, vint v) { return _mm512_maskz_mov_epi32(_mm512_cmp_ps_mask(a, b, _CMP_LE_OQ), v); }
+VEC_INLINE vint vint_where_le(vf32 a, vf32 b, vint v)
+{
+    return _mm512_maskz_mov_epi32(_mm512_cmp_ps_mask(a, b, _CMP_LE_OQ), v);
+}
 
 VEC_INLINE bool vf32_any_nan(vf32 a, vf32 b, vf32 c, vf32 d)
 {
-    return !_kortestz_mask16_u8(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q), _mm512_cmp_ps_mask(c, d, _CMP_UNORD_Q));
+    return !_kortestz_mask16_u8(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q),
+                                _mm512_cmp_ps_mask(c, d, _CMP_UNORD_Q));
 }
 #else
 #include "cpu/vec/lanes.h"
@@ -79,12 +99,27 @@ VEC_INLINE vint vint_fold(vint v, int bytes)
     }
 }
 
-VEC_INLINE uint32_t vint_first(vint v) { return (uint32_t)simde_mm_cvtsi128_si32(simde_mm512_castsi512_si128(v)); }
+VEC_INLINE uint32_t vint_first(vint v)
+{
+    return (uint32_t)simde_mm_cvtsi128_si32(simde_mm512_castsi512_si128(v));
+}
 
-VEC_INLINE vint vint_min_signed(int64_t size, vint a, vint b) { return size == 4 ? simde_mm512_min_epi32(a, b) : simde_mm512_min_epi16(a, b); }
-VEC_INLINE vint vint_max_signed(int64_t size, vint a, vint b) { return size == 4 ? simde_mm512_max_epi32(a, b) : simde_mm512_max_epi16(a, b); }
-VEC_INLINE vint vint_min_unsigned(int64_t size, vint a, vint b) { return size == 4 ? simde_mm512_min_epu32(a, b) : simde_mm512_min_epu16(a, b); }
-VEC_INLINE vint vint_max_unsigned(int64_t size, vint a, vint b) { return size == 4 ? simde_mm512_max_epu32(a, b) : simde_mm512_max_epu16(a, b); }
+VEC_INLINE vint vint_min_signed(int64_t size, vint a, vint b)
+{
+    return size == 4 ? simde_mm512_min_epi32(a, b) : simde_mm512_min_epi16(a, b);
+}
+VEC_INLINE vint vint_max_signed(int64_t size, vint a, vint b)
+{
+    return size == 4 ? simde_mm512_max_epi32(a, b) : simde_mm512_max_epi16(a, b);
+}
+VEC_INLINE vint vint_min_unsigned(int64_t size, vint a, vint b)
+{
+    return size == 4 ? simde_mm512_min_epu32(a, b) : simde_mm512_min_epu16(a, b);
+}
+VEC_INLINE vint vint_max_unsigned(int64_t size, vint a, vint b)
+{
+    return size == 4 ? simde_mm512_max_epu32(a, b) : simde_mm512_max_epu16(a, b);
+}
 
 VEC_INLINE vint vint_pack_i16(vint a, vint b) { return simde_mm512_packs_epi32(a, b); }
 VEC_INLINE vint vint_add_i16(vint a, vint b) { return simde_mm512_adds_epi16(a, b); }
@@ -121,8 +156,10 @@ VEC_INLINE vint vint_zip_high(int64_t size, vint a, vint b)
 
 VEC_INLINE void vint_transpose_segments(vint v[4])
 {
-    vint ab_even = simde_mm512_shuffle_i32x4(v[0], v[1], 0x88), ab_odd = simde_mm512_shuffle_i32x4(v[0], v[1], 0xdd);
-    vint cd_even = simde_mm512_shuffle_i32x4(v[2], v[3], 0x88), cd_odd = simde_mm512_shuffle_i32x4(v[2], v[3], 0xdd);
+    vint ab_even = simde_mm512_shuffle_i32x4(v[0], v[1], 0x88),
+         ab_odd = simde_mm512_shuffle_i32x4(v[0], v[1], 0xdd);
+    vint cd_even = simde_mm512_shuffle_i32x4(v[2], v[3], 0x88),
+         cd_odd = simde_mm512_shuffle_i32x4(v[2], v[3], 0xdd);
     v[0] = simde_mm512_shuffle_i32x4(ab_even, cd_even, 0x88);
     v[1] = simde_mm512_shuffle_i32x4(ab_odd, cd_odd, 0x88);
     v[2] = simde_mm512_shuffle_i32x4(ab_even, cd_even, 0xdd);
@@ -154,15 +191,20 @@ VEC_INLINE vint pick(int64_t size, vint a, vint b, const void *indices, int offs
 {
     vint at = vint_load(indices);
     switch (size) {
-    case 2: return simde_mm512_permutex2var_epi16(a, simde_mm512_add_epi16(at, simde_mm512_set1_epi16((int16_t)offset)), b);
+    case 2:
+        return simde_mm512_permutex2var_epi16(
+            a, simde_mm512_add_epi16(at, simde_mm512_set1_epi16((int16_t)offset)), b);
     case 4: return simde_mm512_permutex2var_epi32(a, vint_add(at, vint_splat(offset)), b);
-    default: return simde_mm512_permutex2var_epi64(a, simde_mm512_add_epi64(at, simde_mm512_set1_epi64(offset)), b);
+    default:
+        return simde_mm512_permutex2var_epi64(a, simde_mm512_add_epi64(at, simde_mm512_set1_epi64(offset)),
+                                              b);
     }
 }
 
 VEC_INLINE vint vint_load_halves(const void *low, const void *high)
 {
-    return simde_mm512_inserti64x4(simde_mm512_castsi256_si512(simde_mm256_loadu_si256(low)), simde_mm256_loadu_si256(high), 1);
+    return simde_mm512_inserti64x4(simde_mm512_castsi256_si512(simde_mm256_loadu_si256(low)),
+                                   simde_mm256_loadu_si256(high), 1);
 }
 
 /* vint_transpose_segments, on the low halves of a and b and on their high halves. */
@@ -192,7 +234,8 @@ VEC_INLINE void vint_interleave(int64_t size, vint a, vint b, vint *first, vint 
 
 VEC_INLINE void vint_deinterleave(int64_t size, vint a, vint b, vint *even, vint *odd)
 {
-    static const uint16_t by_2[] = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32, 34, 36, 38, 40, 42, 44, 46, 48, 50, 52, 54, 56, 58, 60, 62};
+    static const uint16_t by_2[] = {0,  2,  4,  6,  8,  10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30,
+                                    32, 34, 36, 38, 40, 42, 44, 46, 48, 50, 52, 54, 56, 58, 60, 62};
     static const uint32_t by_4[] = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
     static const uint64_t by_8[] = {0, 2, 4, 6, 8, 10, 12, 14};
     if (size == 1) { /* bytes cannot cross segments without VBMI, so gather them in eights first */
@@ -213,7 +256,8 @@ VEC_INLINE vint vf32_to_bf16(vf32 a, vf32 b)
     vint low, high, one = simde_mm512_set1_epi16(1);
     vint_deinterleave(2, vf32_bits(a), vf32_bits(b), &low, &high);
     vint rest = simde_mm512_or_si512(low, vint_and(high, one));
-    return simde_mm512_mask_add_epi16(high, simde_mm512_cmpge_epu16_mask(rest, simde_mm512_set1_epi16(INT16_MIN + 1)), high, one);
+    return simde_mm512_mask_add_epi16(
+        high, simde_mm512_cmpge_epu16_mask(rest, simde_mm512_set1_epi16(INT16_MIN + 1)), high, one);
 }
 
 #endif

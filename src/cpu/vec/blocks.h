@@ -7,7 +7,9 @@
 
 enum { BLOCK = 4 * VEC_LANES };
 
-#define EACH_VECTOR(k) UNROLL for (int64_t k = 0; k < 4; k++)
+#define EACH_VECTOR(k)                                                                                       \
+    UNROLL                                                                                                   \
+    for (int64_t k = 0; k < 4; k++)
 
 typedef struct floats {
     vf32 v[4];
@@ -22,7 +24,7 @@ VEC_INLINE const char *whole_block(const void *p, int64_t size, int64_t count, i
 {
     if (count == BLOCK)
         return p;
-    EACH_VECTOR(k) {
+    EACH_VECTOR (k) {
         int64_t left = count * size - k * VEC_BYTES;
         padded->v[k] = left > 0 ? vint_load_up_to((const char *)p + k * VEC_BYTES, left) : vint_splat(0);
     }
@@ -35,10 +37,10 @@ VEC_INLINE ints load_ints(kern_dtype type, const void *p, int64_t count)
     ints padded, r;
     const char *from = whole_block(p, kerni_dtype_size(type), count, &padded);
     if (type == KERN_I32) {
-        EACH_VECTOR(k)
+        EACH_VECTOR (k)
             r.v[k] = vint_load(from + k * VEC_BYTES);
     } else {
-        EACH_VECTOR(k)
+        EACH_VECTOR (k)
             r.v[k] = vint_load_widened(type, from + k * VEC_LANES);
     }
     return r;
@@ -51,10 +53,10 @@ VEC_INLINE floats load_floats(kern_dtype type, const void *p, int64_t count)
     floats r;
     const char *from = whole_block(p, kerni_dtype_size(type), count, &padded);
     if (type == KERN_F32) {
-        EACH_VECTOR(k)
+        EACH_VECTOR (k)
             r.v[k] = vf32_from_bits(vint_load_once(from + k * VEC_BYTES));
     } else {
-        EACH_VECTOR(k)
+        EACH_VECTOR (k)
             r.v[k] = vf32_load_widened(type, from + k * 2 * VEC_LANES);
     }
     return r;
@@ -70,7 +72,7 @@ typedef struct destination {
 /* Stores elements of `size` bytes, which fill the first `size` vectors of `packed`. */
 VEC_INLINE void store_packed(destination to, int64_t size, ints packed)
 {
-    EACH_VECTOR(k) {
+    EACH_VECTOR (k) {
         int64_t left = to.count * size - k * VEC_BYTES;
         if (to.stream && k < size)
             vint_stream(to.at + k * VEC_BYTES, packed.v[k]);
@@ -83,8 +85,9 @@ VEC_INLINE void store_packed(destination to, int64_t size, ints packed)
 VEC_INLINE floats tidy_nans(floats x)
 {
     vint nan = vint_splat(0x7fc00000);
-    EACH_VECTOR(k)
-        x.v[k] = vf32_from_bits(vint_xor(nan, vint_where_le(x.v[k], x.v[k], vint_xor(nan, vf32_bits(x.v[k])))));
+    EACH_VECTOR (k)
+        x.v[k] =
+            vf32_from_bits(vint_xor(nan, vint_where_le(x.v[k], x.v[k], vint_xor(nan, vf32_bits(x.v[k])))));
     return x;
 }
 
@@ -92,7 +95,11 @@ VEC_INLINE floats tidy_nans(floats x)
 VEC_INLINE void store_floats(kern_dtype type, destination to, floats x)
 {
     if (type == KERN_F32) {
-        store_packed(to, 4, (ints){{vf32_bits(x.v[0]), vf32_bits(x.v[1]), vf32_bits(x.v[2]), vf32_bits(x.v[3])}});
+        store_packed(to, 4,
+                     (ints){{vf32_bits(x.v[0]), vf32_bits(x.v[1]), vf32_bits(x.v[2]), vf32_bits(x.v[3])}});
+    } else if (type == KERN_F16 && to.count == BLOCK && !to.stream) {
+        EACH_VECTOR (k)
+            vf32_store_f16(to.at + k * VEC_BYTES / 2, x.v[k]);
     } else if (type == KERN_F16) {
         store_packed(to, 2, (ints){{vf32_to_f16(x.v[0], x.v[1]), vf32_to_f16(x.v[2], x.v[3])}});
     } else {

@@ -43,7 +43,7 @@ VEC_INLINE void vec_finish_streams(void) {}
 VEC_INLINE vint vint_load_widened(kern_dtype type, const void *p)
 {
     lanes r;
-    EACH_LANE(i)
+    EACH_LANE (i)
         r.i32[i] = type == KERN_U8 ? ((const uint8_t *)p)[i] : ((const int8_t *)p)[i];
     return r.ints;
 }
@@ -52,7 +52,7 @@ VEC_INLINE vint vint_load_widened(kern_dtype type, const void *p)
 VEC_OUTLINE vf32 vf32_load_widened(kern_dtype type, const void *p)
 {
     lanes r;
-    EACH_LANE(i)
+    EACH_LANE (i)
         r.f32[i] = kerni_float_at(type, p, i);
     return r.floats;
 }
@@ -62,17 +62,20 @@ VEC_OUTLINE vf32 vf32_load_widened(kern_dtype type, const void *p)
 VEC_OUTLINE vint vf32_to_f16(vf32 a, vf32 b)
 {
     lanes low = {.floats = a}, high = {.floats = b}, r;
-    EACH_LANE(i) {
+    EACH_LANE (i) {
         r.u16[i] = kerni_f32_to_f16(low.f32[i]);
         r.u16[VEC_LANES + i] = kerni_f32_to_f16(high.f32[i]);
     }
     return r.ints;
 }
 
+/* Stores VEC_LANES values, which saves joining two halves where a whole vector is not needed. */
+VEC_INLINE void vf32_store_f16(void *p, vf32 x) { vint_store_part(p, vf32_to_f16(x, x), VEC_BYTES / 2); }
+
 VEC_INLINE vf32 vf32_round(vf32 x)
 {
     lanes r = {.floats = x};
-    EACH_LANE(i)
+    EACH_LANE (i)
         r.f32[i] = rintf(r.f32[i]);
     return r.floats;
 }
@@ -81,7 +84,7 @@ VEC_INLINE vf32 vf32_round(vf32 x)
 VEC_INLINE vint vf32_to_i32(vf32 x)
 {
     lanes r = {.floats = x};
-    EACH_LANE(i)
+    EACH_LANE (i)
         r.i32[i] = r.f32[i] < -0x1p31F ? INT32_MIN : (int32_t)rintf(r.f32[i]);
     return r.ints;
 }
@@ -89,7 +92,7 @@ VEC_INLINE vint vf32_to_i32(vf32 x)
 VEC_INLINE vf32 vf32_from_i32(vint v)
 {
     lanes r = {.ints = v};
-    EACH_LANE(i)
+    EACH_LANE (i)
         r.f32[i] = (float)r.i32[i];
     return r.floats;
 }
@@ -100,7 +103,7 @@ VEC_INLINE vf32 vf32_from_i32(vint v)
 VEC_INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c)
 {
     lanes r = {.floats = a}, factor = {.floats = b}, addend = {.floats = c};
-    EACH_LANE(i)
+    EACH_LANE (i)
         r.f32[i] = fmaf(r.f32[i], factor.f32[i], addend.f32[i]);
     return r.floats;
 }
@@ -109,7 +112,7 @@ VEC_INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c)
 VEC_INLINE vf32 vf32_at_most(vf32 x, vf32 limit)
 {
     lanes r = {.floats = x}, most = {.floats = limit};
-    EACH_LANE(i)
+    EACH_LANE (i)
         r.f32[i] = r.f32[i] < most.f32[i] ? r.f32[i] : most.f32[i];
     return r.floats;
 }
@@ -118,7 +121,7 @@ VEC_INLINE vf32 vf32_at_most(vf32 x, vf32 limit)
 VEC_INLINE vint vint_shift_right(vint v, int bits)
 {
     lanes r = {.ints = v};
-    EACH_LANE(i)
+    EACH_LANE (i)
         r.i32[i] >>= bits;
     return r.ints;
 }
@@ -127,7 +130,7 @@ VEC_INLINE vint vint_shift_right(vint v, int bits)
 VEC_INLINE vint vint_where_le(vf32 a, vf32 b, vint v)
 {
     lanes left = {.floats = a}, right = {.floats = b}, r = {.ints = v};
-    EACH_LANE(i)
+    EACH_LANE (i)
         r.i32[i] = left.f32[i] <= right.f32[i] ? r.i32[i] : 0;
     return r.ints;
 }
@@ -137,7 +140,7 @@ VEC_INLINE bool vf32_any_nan(vf32 a, vf32 b, vf32 c, vf32 d)
     lanes all[] = {{.floats = a}, {.floats = b}, {.floats = c}, {.floats = d}};
     bool found = false;
     for (int k = 0; k < KERNI_COUNT(all); k++)
-        EACH_LANE(i)
+        EACH_LANE (i)
             found |= isnan(all[k].f32[i]) != 0;
     return found;
 }

@@ -15,8 +15,11 @@ typedef simde_float32x4_t vf32;
 #define AS(lane, v) simde_vreinterpretq_##lane##_s32(v)
 #define FROM(lane, v) simde_vreinterpretq_s32_##lane(v)
 #define ON(lane, operation, a, b) FROM(lane, simde_##operation##_##lane(AS(lane, a), AS(lane, b)))
-#define ON_SIZE(size, operation, a, b) \
-    ((size) == 1 ? ON(u8, operation, a, b) : (size) == 2 ? ON(u16, operation, a, b) : (size) == 4 ? ON(u32, operation, a, b) : ON(u64, operation, a, b))
+#define ON_SIZE(size, operation, a, b)                                                                       \
+    ((size) == 1   ? ON(u8, operation, a, b)                                                                 \
+     : (size) == 2 ? ON(u16, operation, a, b)                                                                \
+     : (size) == 4 ? ON(u32, operation, a, b)                                                                \
+                   : ON(u64, operation, a, b))
 
 #ifdef SIMDE_ARM_NEON_A64V8_NATIVE
 #include "cpu/vec/part_by_copy.h"
@@ -37,10 +40,15 @@ VEC_INLINE vint vint_load_widened(kern_dtype type, const void *p)
 VEC_INLINE vf32 vf32_load_widened(kern_dtype type, const void *p)
 {
     uint8x8_t halves = vld1_u8(p);
-    return type == KERN_F16 ? vcvt_f32_f16(vreinterpret_f16_u8(halves)) : vreinterpretq_f32_u32(vshll_n_u16(vreinterpret_u16_u8(halves), 16));
+    return type == KERN_F16 ? vcvt_f32_f16(vreinterpret_f16_u8(halves))
+                            : vreinterpretq_f32_u32(vshll_n_u16(vreinterpret_u16_u8(halves), 16));
 }
 
-VEC_INLINE vint vf32_to_f16(vf32 a, vf32 b) { return vreinterpretq_s32_f16(vcvt_high_f16_f32(vcvt_f16_f32(a), b)); }
+VEC_INLINE vint vf32_to_f16(vf32 a, vf32 b)
+{
+    return vreinterpretq_s32_f16(vcvt_high_f16_f32(vcvt_f16_f32(a), b));
+}
+VEC_INLINE void vf32_store_f16(void *p, vf32 x) { vst1_u8(p, vreinterpret_u8_f16(vcvt_f16_f32(x))); }
 VEC_INLINE vf32 vf32_round(vf32 x) { return vrndnq_f32(x); }
 VEC_INLINE vint vf32_to_i32(vf32 x) { return vcvtnq_s32_f32(x); }
 VEC_INLINE vf32 vf32_from_i32(vint v) { return vcvtq_f32_s32(v); }
@@ -85,16 +93,34 @@ VEC_INLINE vint vint_add(vint a, vint b) { return ON(u32, vaddq, a, b); }
 VEC_INLINE vint vint_sub(vint a, vint b) { return ON(u32, vsubq, a, b); }
 VEC_INLINE vint vint_mul(vint a, vint b) { return ON(u32, vmulq, a, b); }
 
-VEC_INLINE vint vint_fold(vint v, int bytes) { return bytes == 8 ? ON(u64, vuzp2q, v, v) : bytes == 4 ? ON(u32, vuzp2q, v, v) : ON(u16, vuzp2q, v, v); }
+VEC_INLINE vint vint_fold(vint v, int bytes)
+{
+    return bytes == 8 ? ON(u64, vuzp2q, v, v) : bytes == 4 ? ON(u32, vuzp2q, v, v) : ON(u16, vuzp2q, v, v);
+}
 
 VEC_INLINE uint32_t vint_first(vint v) { return (uint32_t)simde_vgetq_lane_s32(v, 0); }
 
-VEC_INLINE vint vint_min_signed(int64_t size, vint a, vint b) { return size == 4 ? simde_vminq_s32(a, b) : ON(s16, vminq, a, b); }
-VEC_INLINE vint vint_max_signed(int64_t size, vint a, vint b) { return size == 4 ? simde_vmaxq_s32(a, b) : ON(s16, vmaxq, a, b); }
-VEC_INLINE vint vint_min_unsigned(int64_t size, vint a, vint b) { return size == 4 ? ON(u32, vminq, a, b) : ON(u16, vminq, a, b); }
-VEC_INLINE vint vint_max_unsigned(int64_t size, vint a, vint b) { return size == 4 ? ON(u32, vmaxq, a, b) : ON(u16, vmaxq, a, b); }
+VEC_INLINE vint vint_min_signed(int64_t size, vint a, vint b)
+{
+    return size == 4 ? simde_vminq_s32(a, b) : ON(s16, vminq, a, b);
+}
+VEC_INLINE vint vint_max_signed(int64_t size, vint a, vint b)
+{
+    return size == 4 ? simde_vmaxq_s32(a, b) : ON(s16, vmaxq, a, b);
+}
+VEC_INLINE vint vint_min_unsigned(int64_t size, vint a, vint b)
+{
+    return size == 4 ? ON(u32, vminq, a, b) : ON(u16, vminq, a, b);
+}
+VEC_INLINE vint vint_max_unsigned(int64_t size, vint a, vint b)
+{
+    return size == 4 ? ON(u32, vmaxq, a, b) : ON(u16, vmaxq, a, b);
+}
 
-VEC_INLINE vint vint_pack_i16(vint a, vint b) { return FROM(s16, simde_vqmovn_high_s32(simde_vqmovn_s32(a), b)); }
+VEC_INLINE vint vint_pack_i16(vint a, vint b)
+{
+    return FROM(s16, simde_vqmovn_high_s32(simde_vqmovn_s32(a), b));
+}
 VEC_INLINE vint vint_add_i16(vint a, vint b) { return ON(s16, vqaddq, a, b); }
 
 VEC_INLINE vint vint_pack_bytes(kern_dtype type, vint a, vint b)

@@ -44,23 +44,27 @@ VEC_INLINE vint join_halves(int64_t low, int64_t high) { return (vint)(uint16_t)
 VEC_INLINE vint vint_min_signed(int64_t size, vint a, vint b)
 {
     return size == 4 ? (vint)kerni_min((int32_t)a, (int32_t)b)
-                     : join_halves(kerni_min((int16_t)a, (int16_t)b), kerni_min((int16_t)(a >> 16), (int16_t)(b >> 16)));
+                     : join_halves(kerni_min((int16_t)a, (int16_t)b),
+                                   kerni_min((int16_t)(a >> 16), (int16_t)(b >> 16)));
 }
 
 VEC_INLINE vint vint_max_signed(int64_t size, vint a, vint b)
 {
     return size == 4 ? (vint)kerni_max((int32_t)a, (int32_t)b)
-                     : join_halves(kerni_max((int16_t)a, (int16_t)b), kerni_max((int16_t)(a >> 16), (int16_t)(b >> 16)));
+                     : join_halves(kerni_max((int16_t)a, (int16_t)b),
+                                   kerni_max((int16_t)(a >> 16), (int16_t)(b >> 16)));
 }
 
 VEC_INLINE vint vint_min_unsigned(int64_t size, vint a, vint b)
 {
-    return size == 4 ? (vint)kerni_min(a, b) : join_halves(kerni_min(a & 0xffff, b & 0xffff), kerni_min(a >> 16, b >> 16));
+    return size == 4 ? (vint)kerni_min(a, b)
+                     : join_halves(kerni_min(a & 0xffff, b & 0xffff), kerni_min(a >> 16, b >> 16));
 }
 
 VEC_INLINE vint vint_max_unsigned(int64_t size, vint a, vint b)
 {
-    return size == 4 ? (vint)kerni_max(a, b) : join_halves(kerni_max(a & 0xffff, b & 0xffff), kerni_max(a >> 16, b >> 16));
+    return size == 4 ? (vint)kerni_max(a, b)
+                     : join_halves(kerni_max(a & 0xffff, b & 0xffff), kerni_max(a >> 16, b >> 16));
 }
 
 /* The even and the odd lanes of a followed by b. */
@@ -72,7 +76,10 @@ VEC_INLINE void vint_deinterleave(int64_t size, vint a, vint b, vint *even, vint
 
 /* ---- Narrowing ---- */
 
-VEC_INLINE int64_t clamp(int64_t x, int64_t lowest, int64_t highest) { return kerni_max(lowest, kerni_min(x, highest)); }
+VEC_INLINE int64_t clamp(int64_t x, int64_t lowest, int64_t highest)
+{
+    return kerni_max(lowest, kerni_min(x, highest));
+}
 
 /* Saturates i32 to i16. The lanes come in an order of the tier's own, which vint_pack_bytes undoes. */
 VEC_INLINE vint vint_pack_i16(vint a, vint b)
@@ -98,6 +105,9 @@ VEC_INLINE vint vint_pack_bytes(kern_dtype type, vint a, vint b)
 }
 
 /* To nearest, ties to even. A NaN must have a zero low half, or rounding could carry out of it. */
-VEC_INLINE vint vf32_to_bf16(vf32 a, vf32 b) { return join_halves(kerni_f32_to_bf16(a), kerni_f32_to_bf16(b)); }
+VEC_INLINE vint vf32_to_bf16(vf32 a, vf32 b)
+{
+    return join_halves(kerni_f32_to_bf16(a), kerni_f32_to_bf16(b));
+}
 
 #endif

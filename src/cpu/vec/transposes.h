@@ -14,7 +14,8 @@
 #include "cpu/vec/vec.h"
 
 /* One element at a time, along the longer side. */
-VEC_INLINE void transpose_plain(int64_t size, int64_t rows, int64_t cols, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
+VEC_INLINE void transpose_plain(int64_t size, int64_t rows, int64_t cols, const char *src, int64_t src_stride,
+                                char *dst, int64_t dst_stride)
 {
     const bool tall = rows > cols;
     const int64_t lines = tall ? cols : rows, length = tall ? rows : cols;
@@ -63,7 +64,8 @@ VEC_INLINE void store_rows(const vint *rows, int64_t count, char *dst, int64_t d
 }
 
 /* Reads each row once and writes each row once, so that strides which crowd a cache set cost little. */
-VEC_INLINE void transpose_tile(int64_t size, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
+VEC_INLINE void transpose_tile(int64_t size, const char *src, int64_t src_stride, char *dst,
+                               int64_t dst_stride)
 {
     const int64_t side = 16 / size;
     const bool fits_registers = SEGMENTS * side <= 16;
@@ -96,7 +98,8 @@ VEC_INLINE void transpose_tile(int64_t size, const char *src, int64_t src_stride
 }
 
 /* A strip down `patches`, 1 or SEGMENTS, of which it stores the first `cols` columns. It reads them all. */
-VEC_INLINE void transpose_tall_strip(int64_t size, int64_t patches, int64_t cols, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
+VEC_INLINE void transpose_tall_strip(int64_t size, int64_t patches, int64_t cols, const char *src,
+                                     int64_t src_stride, char *dst, int64_t dst_stride)
 {
     const int64_t side = 16 / size;
     vint v[16];
@@ -122,7 +125,8 @@ VEC_INLINE void transpose_tall_strip(int64_t size, int64_t patches, int64_t cols
 
 /* A strip across, of which it reads the first `rows` rows. It writes 16 bytes to each row of `dst` all the
  * same, in order, so where those rows overlap each overwrites the excess of the one before. */
-VEC_INLINE void transpose_wide_strip(int64_t size, int64_t rows, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
+VEC_INLINE void transpose_wide_strip(int64_t size, int64_t rows, const char *src, int64_t src_stride,
+                                     char *dst, int64_t dst_stride)
 {
     const int64_t side = 16 / size;
     vint v[16];
@@ -149,7 +153,8 @@ VEC_INLINE void deal(int64_t size, int64_t ways, const char *src, vint v[4])
 {
     vint_deinterleave(size, vint_load_once(src), vint_load_once(src + VEC_BYTES), &v[0], &v[1]);
     if (ways == 4) {
-        vint_deinterleave(size, vint_load_once(src + 2 * VEC_BYTES), vint_load_once(src + 3 * VEC_BYTES), &v[2], &v[3]);
+        vint_deinterleave(size, vint_load_once(src + 2 * VEC_BYTES), vint_load_once(src + 3 * VEC_BYTES),
+                          &v[2], &v[3]);
         vint_deinterleave(size, v[0], v[2], &v[0], &v[2]);
         vint_deinterleave(size, v[1], v[3], &v[1], &v[3]);
     }
@@ -174,7 +179,8 @@ VEC_INLINE void stream_column(int64_t size, int64_t ways, const char *src, char 
 }
 
 /* The reverse of split_tile(). */
-VEC_INLINE void merge_tile(int64_t size, int64_t ways, const char *src, int64_t src_stride, char *dst, bool stream)
+VEC_INLINE void merge_tile(int64_t size, int64_t ways, const char *src, int64_t src_stride, char *dst,
+                           bool stream)
 {
     vint v[4];
     UNROLL
@@ -199,17 +205,20 @@ VEC_INLINE void merge_tile(int64_t size, int64_t ways, const char *src, int64_t 
 
 enum { TILE_BYTES = 16, SEGMENTS = 1 };
 
-VEC_INLINE void transpose_tile(int64_t size, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
+VEC_INLINE void transpose_tile(int64_t size, const char *src, int64_t src_stride, char *dst,
+                               int64_t dst_stride)
 {
     transpose_plain(size, 16 / size, 16 / size, src, src_stride, dst, dst_stride);
 }
 
-VEC_INLINE void transpose_tall_strip(int64_t size, int64_t patches, int64_t cols, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
+VEC_INLINE void transpose_tall_strip(int64_t size, int64_t patches, int64_t cols, const char *src,
+                                     int64_t src_stride, char *dst, int64_t dst_stride)
 {
     transpose_plain(size, patches * 16 / size, cols, src, src_stride, dst, dst_stride);
 }
 
-VEC_INLINE void transpose_wide_strip(int64_t size, int64_t rows, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
+VEC_INLINE void transpose_wide_strip(int64_t size, int64_t rows, const char *src, int64_t src_stride,
+                                     char *dst, int64_t dst_stride)
 {
     transpose_plain(size, rows, 16 / size, src, src_stride, dst, dst_stride);
 }
@@ -224,7 +233,8 @@ VEC_INLINE void stream_column(int64_t size, int64_t ways, const char *src, char 
     transpose_plain(size, 16 / size, 1, src, ways * size, dst, 0);
 }
 
-VEC_INLINE void merge_tile(int64_t size, int64_t ways, const char *src, int64_t src_stride, char *dst, bool stream)
+VEC_INLINE void merge_tile(int64_t size, int64_t ways, const char *src, int64_t src_stride, char *dst,
+                           bool stream)
 {
     (void)stream;
     transpose_plain(size, ways, 16 / size, src, src_stride, dst, ways * size);
@@ -234,7 +244,8 @@ VEC_INLINE void merge_tile(int64_t size, int64_t ways, const char *src, int64_t 
 
 #if VEC_BYTES == 64
 /* The same by halves. Its loads do one round of shuffles for free, but come to each line twice. */
-VEC_INLINE void transpose_tile_by_halves(int64_t size, const char *src, int64_t src_stride, char *dst, int64_t dst_stride)
+VEC_INLINE void transpose_tile_by_halves(int64_t size, const char *src, int64_t src_stride, char *dst,
+                                         int64_t dst_stride)
 {
     const int64_t side = 16 / size;
     for (int64_t half = 0; half < 2; half++) {

@@ -36,7 +36,10 @@ VEC_INLINE vint vint_load_once(const void *p)
 }
 
 /* A whole vector if there are that many `bytes`, and otherwise a part. */
-VEC_INLINE vint vint_load_up_to(const void *p, int64_t bytes) { return bytes >= VEC_BYTES ? vint_load_once(p) : vint_load_part(p, bytes); }
+VEC_INLINE vint vint_load_up_to(const void *p, int64_t bytes)
+{
+    return bytes >= VEC_BYTES ? vint_load_once(p) : vint_load_part(p, bytes);
+}
 
 VEC_INLINE void vint_store_up_to(void *p, vint v, int64_t bytes)
 {
@@ -53,7 +56,8 @@ VEC_INLINE void vint_store_up_to(void *p, vint v, int64_t bytes)
 /* Asks for a line in L2. It never faults, so `offset` may reach past the array. */
 KERNI_INLINE void vec_prefetch(const void *p, int64_t offset)
 {
-    __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)offset), 0, 2); // NOLINT(performance-no-int-to-ptr)
+    __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)offset), 0,
+                       2); // NOLINT(performance-no-int-to-ptr)
 }
 
 #endif

@@ -1,0 +1,8 @@
+QUANTIZE_MODEL_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,examples/quantize_model.c $(wildcard examples/safetensors/*.c))
+$(QUANTIZE_MODEL_OBJECTS): OPTIONS = @$(DEPS)/jansson.cflags
+$(QUANTIZE_MODEL_OBJECTS): | $(DEPS)/jansson.cflags
+
+$(BUILD)/examples/quantize_model: $(QUANTIZE_MODEL_OBJECTS) $(BUILD)/libkern.a
+	$(LINK) @$(DEPS)/jansson.libs $(LDLIBS)
+
+examples: $(BUILD)/examples/quantize_model

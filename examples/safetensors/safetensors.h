@@ -1,0 +1,51 @@
+/* Reading and writing safetensors files: a 64-bit length, a JSON header of that length, then the tensors'
+ * bytes with no gaps. Any failure prints a message and ends the program. */
+#ifndef EXAMPLES_SAFETENSORS_H
+#define EXAMPLES_SAFETENSORS_H
+
+#include <jansson.h>
+#include <stdint.h>
+
+__attribute__((noreturn, format(printf, 1, 2))) void die(const char *format, ...);
+
+/* Returns `memory`, unless it is NULL. */
+void *allocated(void *memory);
+
+/* The bits of an element of a dtype such as "F32", or 0 if there is no such dtype. */
+int dtype_bits(const char *dtype);
+
+typedef struct tensor {
+    const char *name, *dtype;
+    const json_t *shape; /* an array of integers */
+    int64_t offset, bytes;
+    const void *data; /* at any address */
+} tensor;
+
+typedef struct model {
+    tensor *tensors; /* in the order of their bytes */
+    size_t count;
+    const json_t *metadata; /* an object of strings, or NULL */
+    json_t *header;
+    void *file;
+    size_t file_bytes;
+} model;
+
+/* Maps a file and checks all of its header. */
+model model_open(const char *path);
+void model_close(model *m);
+
+/* Writing goes in three steps: declare each tensor, start the file, and write each tensor in any order. The
+ * file appears under its name only once it is finished. */
+typedef struct writer writer;
+
+writer *writer_create(const char *path);
+void writer_set_metadata(writer *w, const char *key, const char *value);
+
+/* Takes over the reference to `shape`. */
+void writer_declare(writer *w, const char *name, const char *dtype, json_t *shape, int64_t bytes);
+
+void writer_start(writer *w);
+void writer_write(writer *w, const char *name, const void *data);
+void writer_finish(writer *w);
+
+#endif

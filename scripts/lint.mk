@@ -1,0 +1,28 @@
+C_FILES := $(shell find include src tests bench examples -name '*.[ch]' -o -name '*.cpp')
+SCRIPTS := .ci/run scripts/provide scripts/provide-fbgemm tests/run tests/installed/run
+
+# The FBGEMM adapter is formatted but not analysed, since its headers come only with PEERS=1.
+TIDY := $(addprefix tidy/,$(filter-out $(KERNELS) bench/peers/fbgemm.cpp,$(filter %.c %.cpp,$(C_FILES))))
+TIDY_KERNELS := $(foreach tier,$(TIERS),$(KERNELS:%=tidy/%.$(tier)))
+TIDY_OPTIONS := $(LANGUAGE) $(LIB_OPTIONS) $(foreach name,simde check jansson openblas,@$(DEPS)/$(name).cflags)
+.PHONY: $(TIDY) $(TIDY_KERNELS)
+
+$(TIDY) $(TIDY_KERNELS): | $(foreach name,simde check jansson openblas,$(DEPS)/$(name).cflags)
+tidy = @output=$$(clang-tidy --quiet $1 -- $2 2>&1) || { echo "$$output"; exit 1; }
+
+$(TIDY): tidy/%:
+	$(call tidy,$*,$(if $(filter %.cpp,$*),-Iinclude,$(TIDY_OPTIONS)))
+
+$(TIDY_KERNELS): tier = $(subst .,,$(suffix $*))
+$(TIDY_KERNELS): tidy/%:
+	$(call tidy,$(basename $*),$(TIDY_OPTIONS) -DKERNI_TIER_$(tier) $(ISA_$(tier)))
+
+lint: $(TIDY) $(TIDY_KERNELS)
+	@clang-format --dry-run --Werror $(C_FILES)
+	shellcheck $(SCRIPTS)
+	ruff check .
+	ruff format --check .
+
+format:
+	@clang-format -i $(C_FILES)
+	ruff format .

@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.16)
+project(uses_kern CXX)
+
+find_package(kern 0.1 REQUIRED)
+
+foreach(library kern shared)
+  add_executable(with_${library} program.cpp)
+  target_compile_options(with_${library} PRIVATE -std=c++11 -Wall -Wextra -pedantic -Werror)
+  target_link_libraries(with_${library} PRIVATE kern::${library})
+endforeach()

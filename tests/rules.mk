@@ -1,0 +1,25 @@
+.PHONY: test
+
+TEST_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/*.c tests/reference/*.c))
+$(TEST_OBJECTS): OPTIONS = -Isrc -Wno-error @$(DEPS)/check.cflags
+$(TEST_OBJECTS): | $(DEPS)/check.cflags
+
+# A second library, for the tests alone, has every tier in portable C.
+EMULATED := $(BUILD)/obj/emulated
+EMULATED_OBJECTS := $(SOURCES:%.c=$(EMULATED)/%.o) $(foreach tier,$(ALL_TIERS),$(KERNELS:%.c=$(EMULATED)/%.$(tier).o))
+$(EMULATED_OBJECTS): OPTIONS = $(LIB_OPTIONS) -DKERNI_EMULATED -DSIMDE_NO_NATIVE -O1 -Wno-psabi
+$(foreach tier,$(ALL_TIERS),$(eval $(call kernel_rule,$(EMULATED),$(tier))))
+
+$(EMULATED)/%.o: %.c $(SETTINGS)
+	$(COMPILE)
+
+$(BUILD)/tests/libkern-emulated.a: $(EMULATED_OBJECTS)
+	$(ARCHIVE)
+
+$(BUILD)/tests/kern-tests: $(BUILD)/libkern.a
+$(BUILD)/tests/kern-tests-emulated: $(BUILD)/tests/libkern-emulated.a
+$(BUILD)/tests/kern-tests $(BUILD)/tests/kern-tests-emulated: $(TEST_OBJECTS)
+	$(LINK) @$(DEPS)/check.libs -lrt $(LDLIBS)
+
+test: $(BUILD)/tests/kern-tests $(BUILD)/tests/kern-tests-emulated examples
+	@tests/run $(BUILD)

@@ -1,0 +1,99 @@
+/* What all suites use. Check runs each test in its own process, so random numbers start from the same seed
+ * in each, and what a test changes does not last. */
+#ifndef TESTS_SUPPORT_H
+#define TESTS_SUPPORT_H
+
+#include <check.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "reference/reference.h"
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+
+/* ---- Suites ---- */
+
+void add_context_tests(TCase *tests);
+void add_argument_tests(TCase *tests);
+void add_min_max_tests(TCase *tests);
+void add_choose_tests(TCase *tests);
+void add_quantize_tests(TCase *tests);
+void add_dynamic_tests(TCase *tests);
+void add_requantize_tests(TCase *tests);
+void add_convert_tests(TCase *tests);
+void add_transpose_tests(TCase *tests);
+void add_huge_tests(TCase *tests);
+void add_quantize_model_tests(TCase *tests);
+
+/* ---- Assertions ---- */
+
+#define ASSERT_OK(call) ck_assert_msg((call) == KERN_OK, "%s failed: %s", #call, kern_last_error())
+
+/* The call must fail with `status`, and its message must hold `words`. */
+#define ASSERT_FAILS(status, call, words)                                                                    \
+    do {                                                                                                     \
+        ck_assert_int_eq(call, status);                                                                      \
+        ck_assert_msg(strstr(kern_last_error(), words), "'%s' lacks '%s'", kern_last_error(), words);        \
+    } while (0)
+
+/* Equal bit for bit, except that all NaNs are equal. */
+bool same_value(double a, double b);
+void assert_same_array(kern_dtype type, const void *actual, const void *expected, int64_t n,
+                       const char *what);
+
+/* ---- Random inputs ---- */
+
+uint32_t random_bits(void);
+int64_t random_in(int64_t least, int64_t most);
+double random_real(double least, double most);
+#define RANDOM_OF(array) ((array)[random_in(0, COUNT(array) - 1)])
+
+extern const kern_dtype float_types[3], code_types[3];
+
+/* Any valid parameters, with every kind of range. */
+kern_qparams random_qparams(kern_dtype code_type);
+
+kern_choose_options random_choose_options(kern_dtype code_type);
+
+/* Mostly in the range of the codes, often at a tie between two, and at times huge, tiny or NaN. */
+float random_value_for(const kern_qparams *spelled_out);
+
+typedef struct shape {
+    int64_t outer, channels, inner;
+} shape;
+
+int64_t elements_of(shape s);
+int64_t channel_of(shape s, int64_t i);
+
+/* Small shapes of every kind, with lengths on both sides of each tier's vectors and blocks. */
+shape random_shape(void);
+
+/* Shapes that are large enough for threads and for streaming, one for each way of cutting them up. */
+enum { LARGE_SHAPES = 12 };
+extern const shape large_shapes[LARGE_SHAPES];
+
+/* ---- Memory ---- */
+
+/* Memory that starts or ends at an unmapped page, or else at a random address. The bytes around it are
+ * checked when it is released. It starts out as UNTOUCHED. */
+enum { UNTOUCHED = 0xa5 };
+void *guarded(int64_t bytes);
+
+/* The same at a multiple of `alignment`. */
+void *guarded_aligned(int64_t bytes, int64_t alignment);
+
+void make_read_only(const void *memory);
+void release_guarded(void);
+bool is_untouched(const void *memory, int64_t bytes);
+
+/* ---- Contexts ---- */
+
+/* Ways to run a call: on the calling thread, on kern's pool or on a host's, and as if the data did or did not
+ * fit in the cache. The context lasts until the test ends. */
+enum { SETUPS = 4 };
+kern_context *use_setup(int setup);
+void release_setups(void);
+
+#endif

@@ -1,0 +1,80 @@
+/* Lengths and strides past 32 bits, in little real memory. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "support.h"
+
+enum { BLOCK_ELEMENTS = 1 << 21 };
+
+static char *reserve(int64_t bytes, int protection)
+{
+    char *memory = mmap(NULL, (size_t)bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    ck_assert_msg(memory != MAP_FAILED, "cannot reserve %" PRId64 " bytes of address space", bytes);
+    return memory;
+}
+
+/* An array of zeros that is one block over and over, apart from its last block, which has its own pages. */
+static void *repeated(int64_t n, int64_t size)
+{
+    int64_t block = BLOCK_ELEMENTS * size, blocks = (n + BLOCK_ELEMENTS - 1) / BLOCK_ELEMENTS;
+    char *memory = reserve(blocks * block, PROT_NONE);
+    int file = memfd_create("block", 0);
+    ck_assert(file >= 0 && ftruncate(file, 2 * block) == 0);
+    for (int64_t i = 0; i < blocks; i++)
+        if (mmap(memory + i * block, (size_t)block, PROT_READ | PROT_WRITE,
+                 MAP_SHARED | MAP_FIXED | MAP_POPULATE, file, i + 1 < blocks ? 0 : block) == MAP_FAILED)
+            ck_abort_msg("cannot map block %" PRId64, i);
+    close(file);
+    return memory;
+}
+
+START_TEST(min_max_and_quantize_reach_the_last_element)
+{
+    /* The first runs on one thread, since threads would cut it into shares that fit 32 bits. */
+    const int64_t n = _i == 0 ? INT64_C(5117410688) : (INT64_C(1) << 31) + 128;
+    kern_context *ctx = use_setup(_i == 0 ? 0 : 2);
+    float *x = repeated(n, 4), min, max;
+    uint8_t *codes = repeated(n, 1);
+    int64_t last_block = (n - 1) / BLOCK_ELEMENTS * BLOCK_ELEMENTS;
+    x[5] = 0.2F;
+    x[n - 2] = -0.5F;
+    x[n - 1] = 1;
+    memset(codes, UNTOUCHED, BLOCK_ELEMENTS);
+    memset(codes + last_block, UNTOUCHED, BLOCK_ELEMENTS);
+
+    ASSERT_OK(kern_min_max(ctx, KERN_F32, x, n, &min, &max));
+    ck_assert(min == -0.5F && max == 1);
+    ASSERT_OK(kern_quantize(ctx, KERN_F32, x, KERN_U8, codes, n, &(kern_qparams){.scale = 1.0F / 255}));
+    int64_t wrong = 0;
+    for (int64_t i = 0; i < BLOCK_ELEMENTS; i++) {
+        int64_t late = last_block + i;
+        wrong += codes[i] != (i == 5 ? 51 : 0);
+        wrong += codes[late] != (late >= n ? UNTOUCHED : late == n - 1 ? 255 : 0);
+    }
+    ck_assert_int_eq(wrong, 0);
+}
+END_TEST
+
+START_TEST(transposes_at_strides_past_32_bits)
+{
+    enum { SIDE = 200 };
+    const int64_t stride = (INT64_C(1) << 25) + 3; /* 6 GB from the first row to the last */
+    char *src = reserve(SIDE * stride, PROT_READ | PROT_WRITE),
+         *dst = reserve(SIDE * stride, PROT_READ | PROT_WRITE);
+    madvise(src, SIDE * (size_t)stride, MADV_NOHUGEPAGE);
+    madvise(dst, SIDE * (size_t)stride, MADV_NOHUGEPAGE);
+    for (int i = 0; i < SIDE * SIDE; i++)
+        src[i / SIDE * stride + i % SIDE] = (char)random_bits();
+    ASSERT_OK(kern_transpose(NULL, 1, SIDE, SIDE, src, stride, dst, stride));
+    int wrong = 0;
+    for (int i = 0; i < SIDE * SIDE; i++)
+        wrong += dst[i % SIDE * stride + i / SIDE] != src[i / SIDE * stride + i % SIDE];
+    ck_assert_int_eq(wrong, 0);
+}
+END_TEST
+
+void add_huge_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, min_max_and_quantize_reach_the_last_element, 0, 2);
+    tcase_add_test(tests, transposes_at_strides_past_32_bits);
+}
