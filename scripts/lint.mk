@@ -4,10 +4,11 @@ SCRIPTS := .ci/run scripts/provide scripts/provide-fbgemm tests/run tests/instal
 # The FBGEMM adapter is formatted but not analysed, since its headers come only with PEERS=1.
 TIDY := $(addprefix tidy/,$(filter-out $(KERNELS) bench/peers/fbgemm.cpp,$(filter %.c %.cpp,$(C_FILES))))
 TIDY_KERNELS := $(foreach tier,$(TIERS),$(KERNELS:%=tidy/%.$(tier)))
-TIDY_OPTIONS := $(LANGUAGE) $(LIB_OPTIONS) $(foreach name,simde check jansson openblas,@$(DEPS)/$(name).cflags)
+TIDY_DEPS := $(patsubst %,$(DEPS)/%.cflags,simde check jansson openblas)
+TIDY_OPTIONS = $(LANGUAGE) $(LIB_OPTIONS) $(shell cat $(TIDY_DEPS))
 .PHONY: $(TIDY) $(TIDY_KERNELS)
 
-$(TIDY) $(TIDY_KERNELS): | $(foreach name,simde check jansson openblas,$(DEPS)/$(name).cflags)
+$(TIDY) $(TIDY_KERNELS): | $(TIDY_DEPS)
 tidy = @output=$$(clang-tidy --quiet $1 -- $2 2>&1) || { echo "$$output"; exit 1; }
 
 $(TIDY): tidy/%:

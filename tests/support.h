@@ -57,8 +57,9 @@ kern_qparams random_qparams(kern_dtype code_type);
 
 kern_choose_options random_choose_options(kern_dtype code_type);
 
-/* Mostly in the range of the codes, often at a tie between two, and at times huge, tiny or NaN. */
-float random_value_for(const kern_qparams *spelled_out);
+/* Mostly in the range of the codes, which must be spelled out; often at a tie between two; and at times huge,
+ * tiny or NaN. */
+float random_value_for(const kern_qparams *p);
 
 typedef struct shape {
     int64_t outer, channels, inner;

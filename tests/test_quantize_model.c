@@ -119,7 +119,8 @@ START_TEST(writes_format_version_1)
         int8_t flag, codes[10];
     } data = {{1, 0x1p-23F, 2, 2}, 0.25F, 1, {127, -4, 2, 0, 0, 0, 127, -2, -128, 4}};
     file output = read_file(in_folder("out")), fixture = read_file("tests/fixtures/quantized-v1.safetensors");
-    ck_assert_mem_eq(output.bytes + output.length - sizeof data, &data, sizeof data);
+    ck_assert(output.length > sizeof data &&
+              memcmp(output.bytes + output.length - sizeof data, &data, sizeof data) == 0);
     ck_assert(output.length == fixture.length && memcmp(output.bytes, fixture.bytes, fixture.length) == 0);
     ck_assert_int_eq(clear_folder(), 2);
     assert_refused(&fixture, "already quantized");

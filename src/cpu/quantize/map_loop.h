@@ -104,6 +104,17 @@ VEC_INLINE void map_at(form f, const row_task *row, int64_t col, int64_t count, 
 /* Aligning a row costs a block, and streaming a row that is not whole lines costs two slow lines. */
 enum { COLS_WORTH_ALIGNING = 16 * BLOCK, COLS_WORTH_STREAMING = 2048 };
 
+VEC_INLINE int64_t cols_to_align(const char *row, int64_t size)
+{
+    return kerni_bytes_to_align(row, VEC_BYTES) >> __builtin_ctzll((uint64_t)size);
+}
+
+VEC_INLINE bool can_stream(const char *row, int64_t size, int64_t cols)
+{
+    bool whole_lines = kerni_bytes_to_align(row, KERNI_LINE) == 0 && cols * size % KERNI_LINE == 0;
+    return whole_lines || (cols >= COLS_WORTH_STREAMING && kerni_bytes_to_align(row, size) == 0);
+}
+
 /* For tiles of at least BLOCK columns. */
 VEC_INLINE void map_long_rows(form f, const kerni_map_job *shared_job, const kerni_tile *tile,
                               const kerni_columns *columns, bool may_stream)
@@ -113,16 +124,13 @@ VEC_INLINE void map_long_rows(form f, const kerni_map_job *shared_job, const ker
     const int64_t src_size = kerni_dtype_size(f.src_type), dst_size = kerni_dtype_size(f.dst_type);
     for (int64_t r = 0; r < tile->rows; r++) {
         const row_task row = row_of_tile(f, &job, tile, columns, r);
-        const char *src = (const char *)job.src + row.offset * src_size,
-                   *dst = (char *)job.dst + row.offset * dst_size;
-        bool stream = may_stream && kerni_bytes_to_align(dst, dst_size) == 0 &&
-                      (cols >= COLS_WORTH_STREAMING ||
-                       (kerni_bytes_to_align(dst, KERNI_LINE) == 0 && cols * dst_size % KERNI_LINE == 0));
-        /* Align the side that has more vectors to split across lines. */
-        int64_t col = cols < COLS_WORTH_ALIGNING ? 0
-                      : stream || dst_size >= src_size
-                          ? kerni_bytes_to_align(dst, VEC_BYTES) >> __builtin_ctzll((uint64_t)dst_size)
-                          : kerni_bytes_to_align(src, VEC_BYTES) >> __builtin_ctzll((uint64_t)src_size);
+        const char *src = (const char *)job.src + row.offset * src_size;
+        const char *dst = (char *)job.dst + row.offset * dst_size;
+        bool stream = may_stream && can_stream(dst, dst_size, cols);
+        int64_t col = 0;
+        if (cols >= COLS_WORTH_ALIGNING) /* on the side that has more vectors to split across lines */
+            col =
+                stream || dst_size >= src_size ? cols_to_align(dst, dst_size) : cols_to_align(src, src_size);
         if (col > 0)
             map_at(f, &row, 0, BLOCK, false);
         if (stream)
@@ -152,6 +160,8 @@ VEC_INLINE void map_rows(form f, tile_task task)
 /* Does the tile with a loop of its own if it has these types and the default rounding, and says if it did. */
 VEC_INLINE bool map_if(kern_dtype src_type, kern_dtype dst_type, tile_task task)
 {
+    if (VEC_LANES == 1) /* the scalar tier gains too little for the bytes */
+        return false;
     const kerni_map_job *job = task.job;
     if (job->src_type != src_type || job->dst_type != dst_type || job->params.rounding != KERN_ROUND_THEN_ADD)
         return false;

@@ -121,7 +121,7 @@ VEC_INLINE vint vint_pack_bytes(kern_dtype type, vint a, vint b)
     return simde_mm256_permutevar8x32_epi32(bytes, simde_mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
-/* ---- Shuffles, as tiles.h describes them ---- */
+/* ---- Shuffles, as transposes_simd.h describes them ---- */
 
 VEC_INLINE vint vint_zip_low(int64_t size, vint a, vint b)
 {

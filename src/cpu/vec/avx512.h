@@ -132,7 +132,7 @@ VEC_INLINE vint vint_pack_bytes(kern_dtype type, vint a, vint b)
     return simde_mm512_permutexvar_epi32(vint_load(order), bytes);
 }
 
-/* ---- Shuffles, as tiles.h describes them ---- */
+/* ---- Shuffles, as transposes_simd.h describes them ---- */
 
 VEC_INLINE vint vint_zip_low(int64_t size, vint a, vint b)
 {

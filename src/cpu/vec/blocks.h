@@ -9,7 +9,7 @@ enum { BLOCK = 4 * VEC_LANES };
 
 #define EACH_VECTOR(k)                                                                                       \
     UNROLL                                                                                                   \
-    for (int64_t k = 0; k < 4; k++)
+    for (int64_t k = 0; (k) < 4; (k)++)
 
 typedef struct floats {
     vf32 v[4];

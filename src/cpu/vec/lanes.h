@@ -13,7 +13,7 @@ typedef union lanes {
     uint16_t u16[2 * VEC_LANES];
 } lanes;
 
-#define EACH_LANE(i) for (int i = 0; i < VEC_LANES; i++)
+#define EACH_LANE(i) for (int i = 0; (i) < VEC_LANES; (i)++) // NOLINT(bugprone-macro-parentheses)
 
 /* ---- Memory. Any address will do, except for vint_stream. ---- */
 

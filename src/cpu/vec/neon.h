@@ -130,7 +130,7 @@ VEC_INLINE vint vint_pack_bytes(kern_dtype type, vint a, vint b)
     return FROM(s8, simde_vqmovn_high_s16(simde_vqmovn_s16(AS(s16, a)), AS(s16, b)));
 }
 
-/* ---- Shuffles, as tiles.h describes them. A vector is a single segment. ---- */
+/* ---- Shuffles, as transposes_simd.h describes them. A vector is a single segment. ---- */
 
 VEC_INLINE vint vint_zip_low(int64_t size, vint a, vint b) { return ON_SIZE(size, vzip1q, a, b); }
 VEC_INLINE vint vint_zip_high(int64_t size, vint a, vint b) { return ON_SIZE(size, vzip2q, a, b); }

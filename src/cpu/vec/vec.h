@@ -56,8 +56,8 @@ VEC_INLINE void vint_store_up_to(void *p, vint v, int64_t bytes)
 /* Asks for a line in L2. It never faults, so `offset` may reach past the array. */
 KERNI_INLINE void vec_prefetch(const void *p, int64_t offset)
 {
-    __builtin_prefetch((const void *)((uintptr_t)p + (uintptr_t)offset), 0,
-                       2); // NOLINT(performance-no-int-to-ptr)
+    uintptr_t address = (uintptr_t)p + (uintptr_t)offset;
+    __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
 }
 
 #endif

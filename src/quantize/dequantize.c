@@ -1,0 +1,25 @@
+#include "cpu/quantize/drivers.h"
+#include "quantize/checks.h"
+
+kern_status kern_dequantize(kern_context *ctx, kern_dtype src_type, const void *src, kern_dtype dst_type,
+                            void *dst, int64_t n, const kern_qparams *params)
+{
+    KERNI_REQUIRE_CODE(src_type);
+    KERNI_REQUIRE_FLOAT(dst_type);
+    kerni_map_job job = kerni_map(src_type, src, dst_type, dst, src_type);
+    KERNI_TRY(kerni_check_per_tensor(n, params, &job));
+    KERNI_TRY(kerni_check_map_arrays(&job, "dst"));
+    return KERNI_KERNEL(ctx, dequantize)(ctx, &job);
+}
+
+kern_status kern_dequantize_channels(kern_context *ctx, kern_dtype src_type, const void *src,
+                                     kern_dtype dst_type, void *dst, int64_t outer, int64_t channels,
+                                     int64_t inner, const kern_channel_qparams *params)
+{
+    KERNI_REQUIRE_CODE(src_type);
+    KERNI_REQUIRE_FLOAT(dst_type);
+    kerni_map_job job = kerni_map(src_type, src, dst_type, dst, src_type);
+    KERNI_TRY(kerni_check_per_channel(outer, channels, inner, params, &job));
+    KERNI_TRY(kerni_check_map_arrays(&job, "dst"));
+    return KERNI_KERNEL(ctx, dequantize)(ctx, &job);
+}
