@@ -2,7 +2,7 @@
 #ifndef KERNI_CPU_VEC_AVX512_H
 #define KERNI_CPU_VEC_AVX512_H
 
-#include <simde/x86/avx512.h>
+#include "cpu/vec/simde_avx512.h"
 
 #define VEC_KERNEL(name) kerni_##name##_avx512
 #define VEC_HALF_WIDTH_KERNEL(name) kerni_##name##_avx2
