@@ -35,19 +35,21 @@ WARNINGS += $(if $(WERROR),-Werror)
 LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude
 # Results are the same everywhere only if the compiler does the arithmetic as written, so these come last.
 EXACT    := -fno-fast-math -ffp-contract=off -fno-math-errno
+# Linking with these would switch the whole host process to flushing subnormals.
+FAST_MATH := -Ofast -ffast-math -funsafe-math-optimizations
 LDLIBS   += -lm -lpthread
 
 # V=1 shows whole commands.
 step    = @mkdir -p $(@D); $(if $(V),set -x;,echo '  $1 $@';)
 COMPILE = $(call step,CC) $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(EXACT) $(OPTIONS) -MMD -MP -c $< -o $@
-LINK    = $(call step,LD) $(CC) $(CFLAGS) $(LDFLAGS) $(filter %.o,$^) $(filter %.a,$^) -o $@
+LINK    = $(call step,LD) $(CC) $(filter-out $(FAST_MATH),$(CFLAGS) $(LDFLAGS)) $(filter %.o,$^) $(filter %.a,$^) -o $@
 ARCHIVE = $(call step,AR) rm -f $@ && $(AR) rcs $@ $^
 
-# This file changes when the compiler or its flags do, and every object depends on it.
+# This file changes when the compiler, its flags or these rules do, and every object depends on it.
 SETTINGS := $(BUILD)/settings
-$(SETTINGS): export CURRENT = $(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS)
-$(SETTINGS): always
-	@mkdir -p $(@D); echo "$$CURRENT" | cmp -s - $@ || echo "$$CURRENT" >$@
+$(SETTINGS): export CURRENT = $(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $(WARNINGS)
+$(SETTINGS): Makefile $(wildcard */rules.mk) always
+	@mkdir -p $(@D); $(if $(filter-out always,$?),,echo "$$CURRENT" | cmp -s - $@ ||) echo "$$CURRENT" >$@
 
 $(BUILD)/obj/%.o: %.c $(SETTINGS)
 	$(COMPILE)

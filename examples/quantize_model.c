@@ -132,6 +132,7 @@ static double quantize(kern_context *ctx, const tensor *t, matrix m, writer *out
     printf("%8" PRId64 " %7" PRId64, m.rows, m.cols);
     print_error(t, m, codes, scales);
     printf(" %6.1f  %s\n", (double)t->bytes / elapsed * 1e-9, t->name);
+    fflush(stdout);
     free(scales_name);
     free(zero_points);
     free(scales);

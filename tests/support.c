@@ -58,7 +58,7 @@ kern_choose_options random_choose_options(kern_dtype code_type)
     options.scale_form = random_in(0, 4) ? KERN_SCALE_ANY : KERN_SCALE_POWER_OF_TWO;
     options.rounding = (kern_rounding)random_in(0, 3);
     if (random_in(0, 1)) {
-        int32_t half = 1 << random_in(1, code_type == KERN_I32 ? 30 : 7);
+        int32_t half = 1 << random_in(1, code_type == KERN_I32 ? 24 : 7);
         options.qmin = code_type == KERN_U8 ? 0 : -half + (int32_t)random_in(0, 1);
         options.qmax = code_type == KERN_U8 ? 2 * half - 1 : half - 1;
     }

@@ -164,6 +164,8 @@ START_TEST(choosing)
                      "min[1] and max[1]");
     }
     REFUSED(kern_choose_qparams(0, 1, KERN_F32, NULL, &out.params), "code_type must be");
+    const kern_choose_options too_wide = {.size = sizeof too_wide, .qmax = 1 << 24};
+    REFUSED(kern_choose_qparams(0, 1, KERN_I32, &too_wide, &out.params), "must be within");
     REFUSED(kern_choose_qparams(0, 1, KERN_U8, NULL, NULL), "params must not be NULL");
     REFUSED(kern_choose_qparams_channels(NULL, x, x, -1, KERN_U8, NULL, out.floats, out.ints),
             "channels must be");
@@ -236,7 +238,10 @@ START_TEST(requantize)
         {{.multiplier = 1}, "params->size"},
         {{.size = size}, "params->multiplier"},
         {{.size = size, .multiplier = 1, .zero_point = 300}, "params->zero_point"},
-        {{.size = size, .multiplier = 1, .row_sums = ints}, "must be given together"},
+        {{.size = size, .multiplier = 1, .weight_zero_points = ints}, "params->row_sums"},
+        {{.size = size, .multiplier = 1, .weight_zero_point = 1}, "params->row_sums"},
+        {{.size = size, .multiplier = 1, .float_bias = x, .float_bias_scale = NAN},
+         "params->float_bias_scale"},
         {{.size = size, .multiplier = 1, .float_bias = out.dst}, "dst overlaps params->float_bias"},
     };
     for (int i = 0; i < COUNT(cases); i++)

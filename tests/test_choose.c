@@ -70,7 +70,7 @@ START_TEST(gives_the_known_answers)
         {INFINITY, -INFINITY, KERN_I8, {.method = fbgemm}, 0.1F, 127},
         {0, 1e-6F, KERN_U8, {.method = fbgemm}, 6.1e-5F, 0},
         {0, 1e13F, KERN_U8, {.scale_form = KERN_SCALE_POWER_OF_TWO}, 0x1p36F, 0},
-        {0, 0x1p32F, KERN_I32, {.method = fbgemm}, 1, INT32_MIN},
+        {0, 0x1p25F, KERN_I32, {.method = fbgemm}, 1, -(1 << 24)},
     };
     for (int i = 0; i < COUNT(cases); i++) {
         kern_qparams p = choose(cases[i].min, cases[i].max, cases[i].type, cases[i].options);

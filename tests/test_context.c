@@ -312,6 +312,20 @@ START_TEST(the_context_chooses_the_device)
 }
 END_TEST
 
+/* tests/run trusts kern's detection, so this asks the compiler's. */
+START_TEST(picks_the_best_tier_of_this_cpu)
+{
+    const char *best = "neon";
+#ifdef __x86_64__
+    bool avx2 =
+        __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+    best = __builtin_cpu_supports("avx512bw") ? "avx512" : avx2 ? "avx2" : "scalar";
+#endif
+    setenv("KERN_ISA", "no tier", 1);
+    ck_assert_str_eq(kern_cpu_isa(), best);
+}
+END_TEST
+
 void add_context_tests(TCase *tests)
 {
     tcase_add_test(tests, the_pool_runs_each_task_once);
@@ -324,5 +338,6 @@ void add_context_tests(TCase *tests)
     tcase_add_test(tests, threads_have_their_own_contexts_and_messages);
     tcase_add_test(tests, refuses_bad_options);
     tcase_add_test(tests, accepts_options_of_other_versions);
+    tcase_add_test(tests, picks_the_best_tier_of_this_cpu);
     tcase_add_test(tests, the_context_chooses_the_device);
 }

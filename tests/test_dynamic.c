@@ -69,6 +69,25 @@ START_TEST(zeros_come_back_exactly)
 }
 END_TEST
 
+/* This needs no reference, so it also judges the formulas. */
+START_TEST(values_come_back_within_a_step)
+{
+    for (int trial = 0; trial < 500; trial++) {
+        const float x[] = {0, (float)random_real(-5, 1), (float)random_real(-1, 5), (float)random_real(0, 1)};
+        float back[COUNT(x)];
+        int32_t codes[COUNT(x)];
+        kern_qparams params = {0};
+        kern_choose_options options = random_choose_options(code_types[_i]);
+        ASSERT_OK(kern_quantize_dynamic(NULL, KERN_F32, x, code_types[_i], codes, COUNT(x), &options,
+                                        &params.scale, &params.zero_point));
+        ASSERT_OK(kern_dequantize(NULL, code_types[_i], codes, KERN_F32, back, COUNT(x), &params));
+        ck_assert(back[0] == 0);
+        for (int i = 1; i < COUNT(x); i++)
+            ck_assert_double_eq_tol(back[i], x[i], params.scale + 2e-6);
+    }
+}
+END_TEST
+
 START_TEST(names_the_first_value_that_is_not_finite)
 {
     enum { ROWS = 1000, COLS = 300, N = ROWS * COLS };
@@ -104,5 +123,6 @@ void add_dynamic_tests(TCase *tests)
     tcase_add_loop_test(tests, matches_the_reference, 0, COUNT(float_types));
     tcase_add_loop_test(tests, matches_the_reference_on_threads, 0, LARGE_SHAPES);
     tcase_add_loop_test(tests, zeros_come_back_exactly, 0, 2);
+    tcase_add_loop_test(tests, values_come_back_within_a_step, 0, COUNT(code_types));
     tcase_add_loop_test(tests, names_the_first_value_that_is_not_finite, 0, SETUPS);
 }

@@ -119,8 +119,8 @@ START_TEST(writes_format_version_1)
         int8_t flag, codes[10];
     } data = {{1, 0x1p-23F, 2, 2}, 0.25F, 1, {127, -4, 2, 0, 0, 0, 127, -2, -128, 4}};
     file output = read_file(in_folder("out")), fixture = read_file("tests/fixtures/quantized-v1.safetensors");
-    ck_assert(output.length > sizeof data &&
-              memcmp(output.bytes + output.length - sizeof data, &data, sizeof data) == 0);
+    ck_assert_uint_gt(output.length, sizeof data);
+    assert_same_array(KERN_U8, output.bytes + output.length - sizeof data, &data, sizeof data, "tensors");
     ck_assert(output.length == fixture.length && memcmp(output.bytes, fixture.bytes, fixture.length) == 0);
     ck_assert_int_eq(clear_folder(), 2);
     assert_refused(&fixture, "already quantized");
@@ -145,7 +145,7 @@ END_TEST
 static const struct {
     const char *header, *words;
 } inconsistent[] = {
-    {"{'a':", "not a JSON object"},
+    {"{'a':", "cannot parse the header"},
     {"[]", "not a JSON object"},
     {"{'a':3}", "'a' needs a dtype"},
     {"{}", "8 bytes after"},
@@ -200,6 +200,17 @@ START_TEST(a_failure_leaves_existing_files_alone)
 }
 END_TEST
 
+START_TEST(works_without_standard_output)
+{
+    file input = sample_model(0), log;
+    write_file("in", input.bytes, input.length);
+    ck_assert_int_eq(run("", "out >&- #", &log), 0); /* the # drops run()'s own redirection */
+    file output = read_file(in_folder("out")), fixture = read_file("tests/fixtures/quantized-v1.safetensors");
+    ck_assert(output.length == fixture.length && memcmp(output.bytes, fixture.bytes, fixture.length) == 0);
+    ck_assert_int_eq(clear_folder(), 2);
+}
+END_TEST
+
 static void make_folder(void) { ck_assert_ptr_nonnull(mkdtemp(folder)); }
 static void remove_folder(void) { ck_assert_int_eq(rmdir(folder), 0); }
 
@@ -209,6 +220,7 @@ void add_quantize_model_tests(TCase *tests)
     tcase_add_loop_test(tests, writes_format_version_1, 0, 4);
     tcase_add_test(tests, refuses_truncated_files);
     tcase_add_loop_test(tests, refuses_inconsistent_files, 0, COUNT(inconsistent));
+    tcase_add_test(tests, works_without_standard_output);
     tcase_add_test(tests, refuses_other_kinds_of_file);
     tcase_add_test(tests, a_failure_leaves_existing_files_alone);
 }

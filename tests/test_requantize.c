@@ -30,7 +30,9 @@ static void check_matrix(kern_dtype code_type, int64_t rows, int64_t cols, int64
     params.bias = terms & 2 ? random_ints(cols, 1000) : NULL;
     params.float_bias = terms & 4 ? random_floats(cols, -1000, 1000) : NULL;
     params.row_sums = terms & 8 ? random_ints(rows, 300) : NULL;
-    params.weight_zero_points = terms & 8 ? random_ints(cols, 5) : NULL;
+    params.weight_zero_points = terms & 8 && random_in(0, 1) ? random_ints(cols, 5) : NULL;
+    params.weight_zero_point = terms & 8 ? (int32_t)random_in(-5, 5) : 0;
+    params.float_bias_scale = random_in(0, 1) ? (float)random_real(0.1, 3) : 0;
 
     int64_t n = rows * cols;
     void *sums = guarded(4 * n), *expected = guarded(n * ref_size(code_type));

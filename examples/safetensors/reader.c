@@ -46,9 +46,10 @@ static size_t parse_header(const char *path, model *m)
         die("%s is truncated: it ends within its header of %" PRIu64 " bytes", path, length);
     json_error_t error;
     m->header = json_loadb(text + 8, length, JSON_REJECT_DUPLICATES, &error);
+    if (!m->header)
+        die("%s: cannot parse the header: %s", path, error.text);
     if (!json_is_object(m->header))
-        die("%s: the header is not a JSON object%s%s", path, m->header ? "" : ": ",
-            m->header ? "" : error.text);
+        die("%s: the header is not a JSON object", path);
     return 8 + length;
 }
 

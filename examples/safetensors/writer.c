@@ -1,5 +1,6 @@
 #include <endian.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -16,7 +17,7 @@ struct writer {
     int64_t data_start;
 };
 
-/* The unfinished file, which is removed however the program ends, short of SIGKILL. */
+/* The unfinished file, which is removed if the program fails or is told to stop. */
 static char draft[PATH_MAX];
 
 static void remove_draft(void)
@@ -105,12 +106,17 @@ static void write_at(const writer *w, int64_t position, const void *data, int64_
 
 static void open_draft(writer *w)
 {
-    const int fatal_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGBUS};
+    const int fatal_signals[] = {SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGPIPE, SIGBUS, SIGXCPU};
     for (size_t i = 0; i < sizeof fatal_signals / sizeof *fatal_signals; i++)
         if (signal(fatal_signals[i], remove_draft_and_stop) == SIG_IGN)
             signal(fatal_signals[i], SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* the write then fails, with a message */
     atexit(remove_draft);
+
+    /* If the program started without a standard stream, the draft must not take its place. */
+    for (int stream = 0; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0)
+            require(w, open("/dev/null", O_RDWR) == stream);
 
     char name[PATH_MAX];
     errno = ENAMETOOLONG;

@@ -19,7 +19,10 @@ typedef struct kern_cpu_options {
     size_t size;
 
     /** The most threads that a call uses, the caller's included: at most 1024. 0 is one for each CPU that
-     *  this process may use. Small inputs stay on the calling thread whatever the number. */
+     *  this process may use. Small inputs stay on the calling thread whatever the number.
+     *
+     *  Those CPUs are the creating thread's affinity, which kern's threads inherit. So a host that pins its
+     *  threads, as OMP_PROC_BIND does, should give a number and lend its pool. */
     int32_t threads;
 
     /** The host's thread pool. With one, kern starts no threads. It must call `task(work, i)` once for

@@ -81,7 +81,8 @@ typedef struct kern_choose_options {
     kern_choose_method method;
     kern_scheme scheme;
     kern_scale_form scale_form;
-    /** As in kern_qparams. PyTorch's reduced range is [0, 127] for u8 and [-64, 63] for i8. */
+    /** As in kern_qparams. PyTorch's reduced range is [0, 127] for u8 and [-64, 63] for i8. For i32 the most
+     *  is [-2^24, 2^24 - 1], and that is the default: f32 cannot add a larger zero point exactly. */
     int32_t qmin, qmax;
     kern_rounding rounding; /**< For quantizing with the result; it does not affect the choice. */
 } kern_choose_options;
@@ -135,7 +136,8 @@ KERN_API kern_status kern_quantize_dynamic(kern_context *ctx, kern_dtype src_typ
                                            const kern_choose_options *options, float *scale,
                                            int32_t *zero_point);
 
-/** kern_quantize_dynamic() of each channel. Per row, with `outer` = 1, it reads memory only once. */
+/** kern_quantize_dynamic() of each channel. Per row, with `outer` = 1, it quantizes rows while they are
+ *  still in the cache, unless they are very few or very short. */
 KERN_API kern_status kern_quantize_dynamic_channels(kern_context *ctx, kern_dtype src_type, const void *src,
                                                     kern_dtype dst_type, void *dst, int64_t outer,
                                                     int64_t channels, int64_t inner,
@@ -168,22 +170,27 @@ KERN_API kern_status kern_fake_quantize_backward_channels(kern_context *ctx, ker
 
 /** Takes the i32 sums of a product A * B to the codes of C. For row i and column j:
  *
- *      t = src[i][j] + bias[j] - row_sums[i] * weight_zero_points[j]     in i32, wrapping
- *      q = round((f32(t) + float_bias[j]) * multipliers[j]) + zero_point   saturating at qmin and qmax
+ *      t = src[i][j] + bias[j] - row_sums[i] * weight_zero_points[j]   in i32, wrapping
+ *      y = fma(float_bias[j], float_bias_scale, f32(t))
+ *      q = round(y * multipliers[j]) + zero_point                      saturating at qmin and qmax
  *
- *  Each array may be NULL, which leaves its term out.
+ *  Each array may be NULL. The scalar of the same name then stands in, or else the term is left out. Below,
+ *  p is A's scale times B's scale.
  */
 typedef struct kern_requantize_params {
     size_t size;
-    float multiplier; /**< A's scale * B's scale / C's scale, limited as a scale is. */
+    float multiplier; /**< p / C's scale, limited as a scale is. */
     int32_t zero_point;
-    int32_t qmin, qmax;       /**< As in kern_qparams. For ReLU, let qmin be the zero point. */
-    const float *multipliers; /**< Per column, in place of `multiplier`. */
+    int32_t qmin, qmax;        /**< As in kern_qparams. For ReLU, let qmin be the zero point. */
+    int32_t weight_zero_point; /**< B's. Any but 0 needs `row_sums`. */
+    /** 1 / p; 0 means 1. Where p differs by column, leave it 0 and divide `float_bias` by p. */
+    float float_bias_scale;
+    const float *multipliers;          /**< Per column. */
+    const int32_t *weight_zero_points; /**< Per column. They need `row_sums`. */
+    const int32_t *row_sums;           /**< Per row: the sum of A's codes. */
     /** Per column. A zero point z of A goes in here, as -z * sum over k of (B[k][j] - B's zero point). */
     const int32_t *bias;
-    const float *float_bias;           /**< Per column, already divided by A's scale * B's scale. */
-    const int32_t *row_sums;           /**< Per row: the sum of A's codes. */
-    const int32_t *weight_zero_points; /**< Per column: B's zero points. Goes with `row_sums`. */
+    const float *float_bias; /**< Per column. */
 } kern_requantize_params;
 
 /** Requantizes a dense `rows` x `cols` matrix of i32 to a code type. A flat array is one row. */

@@ -126,8 +126,9 @@ kern_status kerni_pool_start(kerni_pool *pool, int32_t threads)
      * unblocked, so that its crash handler still sees them. */
     sigset_t blocked, previous;
     sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV);
-    sigdelset(&blocked, SIGBUS);
+    const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS};
+    for (int i = 0; i < KERNI_COUNT(faults); i++)
+        sigdelset(&blocked, faults[i]);
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);
     int error = 0;
     while (pool->worker_count < threads - 1 && error == 0) {

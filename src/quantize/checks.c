@@ -32,6 +32,8 @@ kern_status kerni_check_per_channel(int64_t outer, int64_t channels, int64_t inn
     return KERN_OK;
 }
 
+enum { EXACT_IN_F32 = 1 << 24 };
+
 /* The zero point of a symmetric choice. PyTorch gives u8 128 by default, but rounds the middle of a range
  * that the caller states down. */
 static int32_t middle_code(kern_dtype code_type, const kern_choose_options *options,
@@ -55,7 +57,13 @@ kern_status kerni_check_choice(kern_dtype code_type, const kern_choose_options *
     KERNI_REQUIRE((unsigned)o.scale_form <= KERN_SCALE_POWER_OF_TWO, "options->scale_form is unknown: %d",
                   (int)o.scale_form);
     *params = (kern_qparams){.qmin = o.qmin, .qmax = o.qmax, .rounding = o.rounding};
+    if (code_type == KERN_I32 && o.qmin == 0 && o.qmax == 0) {
+        params->qmin = -EXACT_IN_F32;
+        params->qmax = EXACT_IN_F32 - 1;
+    }
     KERNI_TRY(kerni_check_codes("options", code_type, params));
+    KERNI_REQUIRE(params->qmin >= -EXACT_IN_F32 && params->qmax < EXACT_IN_F32,
+                  "options->qmin and qmax must be within [-2^24, 2^24 - 1], not [%d, %d]", o.qmin, o.qmax);
 
     *choice = (kerni_choice){.method = o.method,
                              .symmetric = o.scheme == KERN_SYMMETRIC,

@@ -3,8 +3,10 @@
 
 static kern_status check_terms(const kern_requantize_params *p, kerni_array dst, int64_t rows, int64_t cols)
 {
-    KERNI_REQUIRE(!p->row_sums == !p->weight_zero_points || dst.bytes == 0,
-                  "params->row_sums and params->weight_zero_points must be given together");
+    KERNI_REQUIRE(p->row_sums || !(p->weight_zero_points || p->weight_zero_point) || dst.bytes == 0,
+                  "params->row_sums must not be NULL, since the weights have a zero point");
+    KERNI_REQUIRE(p->float_bias_scale > 0 && p->float_bias_scale <= FLT_MAX,
+                  "params->float_bias_scale must be positive and finite, or 0, not %g", p->float_bias_scale);
     const kerni_array arrays[] = {
         dst,
         kerni_optional("params->multipliers", p->multipliers, cols * 4),
@@ -36,7 +38,9 @@ kern_status kern_requantize(kern_context *ctx, const void *src, kern_dtype dst_t
     KERNI_TRY(kerni_check_codes("params", dst_type, &job.params));
     KERNI_TRY(kerni_check_zero_point(&job.params));
     KERNI_TRY(kerni_check_map_arrays(&job, "dst"));
-    if (p.multipliers || p.bias || p.float_bias || p.row_sums || p.weight_zero_points) {
+    if (p.multipliers || p.bias || p.float_bias || p.row_sums || p.weight_zero_points ||
+        p.weight_zero_point) {
+        p.float_bias_scale = p.float_bias_scale == 0 ? 1 : p.float_bias_scale;
         KERNI_TRY(
             check_terms(&p, (kerni_array){"dst", dst, rows * cols * kerni_dtype_size(dst_type)}, rows, cols));
         job.shape = (kerni_shape){1, rows, cols};

@@ -48,8 +48,12 @@ double ref_requantize(int32_t sum, int64_t row, int64_t col, kern_dtype code_typ
     if (params->bias)
         t += params->bias[col];
     if (params->row_sums)
-        t -= (int64_t)params->row_sums[row] * params->weight_zero_points[col];
-    float y = (float)(int32_t)(uint32_t)t + (params->float_bias ? params->float_bias[col] : 0);
+        t -= (int64_t)params->row_sums[row] *
+             (params->weight_zero_points ? params->weight_zero_points[col] : params->weight_zero_point);
+    float y = (float)(int32_t)(uint32_t)t;
+    if (params->float_bias)
+        y = params->float_bias_scale == 0 ? y + params->float_bias[col]
+                                          : fmaf(params->float_bias[col], params->float_bias_scale, y);
     float multiplier = params->multipliers ? params->multipliers[col] : params->multiplier;
     kern_qparams codes = ref_spell_out(code_type, (kern_qparams){.qmin = params->qmin, .qmax = params->qmax});
     return ref_saturate(nearbyintf(y * multiplier) + (float)params->zero_point, &codes);

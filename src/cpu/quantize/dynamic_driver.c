@@ -21,7 +21,7 @@ static kern_status refuse(const kerni_map_job *map)
 }
 
 /* Chooses for channels [first, first + count), whose min and max wait in the places of their scale and zero
- * point, so that no scratch is needed. */
+ * point, so that no scratch is needed. Min/max writes them as kerni_key, which may alias any type. */
 static bool choose(const kerni_dynamic_job *job, int64_t first, int64_t count)
 {
     for (int64_t i = first; i < first + count; i++) {

@@ -1,6 +1,9 @@
 /* The loop around every kernel that works element by element. The file that includes this defines
  * map_block() and map_common_forms(), and its kernel calls map_tile().
  *
+ * From the outside in: map_tile() picks a loop, map_rows() walks the tile with it, map_at() gathers what one
+ * block needs, and map_block() does the arithmetic.
+ *
  * No element is done by other code than its neighbours: a row's unaligned head and its tail are whole blocks
  * that overlap the rest, which is safe because outputs never overlap inputs. */
 #ifndef KERNI_CPU_QUANTIZE_MAP_LOOP_H
@@ -183,29 +186,33 @@ KERNI_NOINLINE void map_any_tile(const kerni_map_job *job, const kerni_tile *til
                                  const kerni_columns *columns, bool stream)
 {
     if (tile->cols < BLOCK)
-        map_any_form((tile_task){job, tile, columns, false, true, columns != NULL});
+        map_any_form((tile_task){
+            .job = job, .tile = tile, .columns = columns, .is_short = true, .by_column = columns != NULL});
     else if (columns)
-        map_any_form((tile_task){job, tile, columns, stream, false, true});
+        map_any_form(
+            (tile_task){.job = job, .tile = tile, .columns = columns, .stream = stream, .by_column = true});
     else
-        map_any_form((tile_task){job, tile, NULL, stream, false, false});
+        map_any_form((tile_task){.job = job, .tile = tile, .stream = stream});
 }
 
 KERNI_NOINLINE void map_short_tile(const kerni_map_job *job, const kerni_tile *tile)
 {
-    if (!map_common_forms((tile_task){job, tile, NULL, false, true, false}))
+    if (!map_common_forms((tile_task){.job = job, .tile = tile, .is_short = true}))
         map_any_tile(job, tile, NULL, false);
 }
 
 KERNI_NOINLINE void map_long_tile(const kerni_map_job *job, const kerni_tile *tile, bool stream)
 {
-    if (!map_common_forms((tile_task){job, tile, NULL, stream, false, false}))
+    if (!map_common_forms((tile_task){.job = job, .tile = tile, .stream = stream}))
         map_any_tile(job, tile, NULL, stream);
 }
 
 KERNI_NOINLINE void map_tile_by_column(const kerni_map_job *job, const kerni_tile *tile,
                                        const kerni_columns *columns, bool stream)
 {
-    if (tile->cols < BLOCK || !map_common_forms((tile_task){job, tile, columns, stream, false, true}))
+    if (tile->cols < BLOCK ||
+        !map_common_forms(
+            (tile_task){.job = job, .tile = tile, .columns = columns, .stream = stream, .by_column = true}))
         map_any_tile(job, tile, columns, stream);
 }
 

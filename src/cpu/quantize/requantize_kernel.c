@@ -10,7 +10,10 @@ VEC_INLINE ints corrected_sums(const kern_requantize_params *terms, const block_
     }
     if (terms->row_sums) {
         vint row_sum = vint_splat(terms->row_sums[task->row]);
-        ints zero_points = load_ints(KERN_I32, terms->weight_zero_points + task->column, task->count);
+        vint shared = vint_splat(terms->weight_zero_point);
+        ints zero_points = {{shared, shared, shared, shared}};
+        if (terms->weight_zero_points)
+            zero_points = load_ints(KERN_I32, terms->weight_zero_points + task->column, task->count);
         EACH_VECTOR (k)
             sums.v[k] = vint_sub(sums.v[k], vint_mul(row_sum, zero_points.v[k]));
     }
@@ -29,7 +32,7 @@ VEC_INLINE void map_block(form f, const block_task *task)
     if (terms && terms->float_bias) {
         floats bias = load_floats(KERN_F32, terms->float_bias + task->column, task->count);
         EACH_VECTOR (k)
-            u.value.v[k] = vf32_add(u.value.v[k], bias.v[k]);
+            u.value.v[k] = vf32_fma(bias.v[k], vf32_splat(terms->float_bias_scale), u.value.v[k]);
     }
     floats multipliers = task->params.scale;
     if (terms && terms->multipliers)
