@@ -5,8 +5,13 @@
 
 #include "kern/context.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 atomic_int kerni_detected_tier;
 atomic_int kerni_detected_cache_bytes;
+atomic_bool kerni_detected_weak_prefetcher;
 
 static const char *const tier_names[] = {
     [KERNI_SCALAR] = "scalar", [KERNI_NEON] = "neon", [KERNI_AVX2] = "avx2", [KERNI_AVX512] = "avx512"};
@@ -16,7 +21,6 @@ static const char *const tier_names[] = {
 static bool can_run(kerni_tier tier) { return tier != KERNI_UNDETECTED; }
 
 #elif defined(__x86_64__)
-#include <cpuid.h>
 
 static bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
 
@@ -60,6 +64,15 @@ static int usable_cache_bytes(void)
     return (reported > 0 && reported < MOST ? (int)reported : MOST) / 4 * 3;
 }
 
+static bool is_intel(void)
+{
+    unsigned vendor = 0;
+#ifdef __x86_64__
+    __get_cpuid_max(0, &vendor);
+#endif
+    return memcmp(&vendor, "Genu", sizeof vendor) == 0;
+}
+
 kerni_tier kerni_detect_cpu(void)
 {
     const char *cap = getenv("KERN_ISA");
@@ -70,6 +83,7 @@ kerni_tier kerni_detect_cpu(void)
     while (tier > KERNI_SCALAR && !can_run((kerni_tier)tier))
         tier--;
     atomic_store(&kerni_detected_cache_bytes, usable_cache_bytes());
+    atomic_store(&kerni_detected_weak_prefetcher, is_intel());
     atomic_store(&kerni_detected_tier, tier);
     return (kerni_tier)tier;
 }

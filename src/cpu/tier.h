@@ -11,6 +11,7 @@ typedef enum kerni_tier { KERNI_UNDETECTED, KERNI_SCALAR, KERNI_NEON, KERNI_AVX2
 /* Threads that race to detect these all store the same values. */
 extern atomic_int kerni_detected_tier;
 extern atomic_int kerni_detected_cache_bytes;
+extern atomic_bool kerni_detected_weak_prefetcher;
 
 kerni_tier kerni_detect_cpu(void);
 
@@ -25,6 +26,13 @@ static inline bool kerni_exceeds_cache(int64_t bytes)
 {
     (void)kerni_best_tier();
     return bytes > atomic_load_explicit(&kerni_detected_cache_bytes, memory_order_relaxed);
+}
+
+/* Whether this core gains from being told of stores early and from reading several streams. Intel's gain up
+ * to threefold, and AMD's lose up to a fifth. For kernels, which run only once the CPU is detected. */
+static inline bool kerni_has_weak_prefetcher(void)
+{
+    return atomic_load_explicit(&kerni_detected_weak_prefetcher, memory_order_relaxed);
 }
 
 #define KERNI_DECLARE_TIERS(type, name)                                                                      \

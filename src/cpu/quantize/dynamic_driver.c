@@ -69,8 +69,12 @@ static void quantize_rows(void *state, int32_t index)
             atomic_store(&work->failed, true);
             return;
         }
-        kerni_tile tile = {
-            .offset = first * cols, .rows = rows, .cols = cols, .stride = cols, .channel = first};
+        kerni_tile tile = {.offset = first * cols,
+                           .rows = rows,
+                           .cols = cols,
+                           .stride = cols,
+                           .channel = first,
+                           .ahead = work->stream && group > 1 ? group * cols : 0};
         KERNI_BEST(quantize)(work->map, &tile, NULL, work->stream);
     }
 }

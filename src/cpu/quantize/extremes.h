@@ -122,14 +122,20 @@ VEC_INLINE extremes fold_pair(int64_t size, extremes a, extremes b)
 }
 
 /* Gives lane i the extremes of short row i. Lanes from `rows` on repeat the last row. Folding rows together
- * takes a third of the shuffles that folding each alone does. */
-VEC_INLINE extremes extremes_of_rows(int64_t size, const char *x, int64_t rows, int64_t bytes, int64_t stride)
+ * takes a third of the shuffles that folding each alone does. It asks for the bytes `ahead` of each row,
+ * unless that is 0. */
+VEC_INLINE extremes extremes_of_rows(int64_t size, const char *x, int64_t rows, int64_t bytes, int64_t stride,
+                                     int64_t ahead)
 {
     const int64_t width = VEC_BYTES / size;
     if (width == 1)
         return extremes_of_short_row(size, x, bytes);
     extremes pairs[VEC_LANES];
     for (int64_t i = 0; i < width / 2; i++) {
+        if (ahead) {
+            vec_prefetch_run(x, ahead + 2 * i * stride, bytes);
+            vec_prefetch_run(x, ahead + (2 * i + 1) * stride, bytes);
+        }
         /* As arguments they could be read in either order, and reading backward stops the prefetcher. */
         extremes first = extremes_of_short_row(size, x + kerni_min(2 * i, rows - 1) * stride, bytes);
         extremes second = extremes_of_short_row(size, x + kerni_min(2 * i + 1, rows - 1) * stride, bytes);

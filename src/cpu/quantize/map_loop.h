@@ -105,7 +105,7 @@ VEC_INLINE void map_at(form f, const row_task *row, int64_t col, int64_t count, 
 }
 
 /* Aligning a row costs a block, and streaming a row that is not whole lines costs two slow lines. */
-enum { COLS_WORTH_ALIGNING = 16 * BLOCK, COLS_WORTH_STREAMING = 2048 };
+enum { COLS_WORTH_ALIGNING = 16 * BLOCK, COLS_WORTH_STREAMING = 2048, COLS_WORTH_SPLITTING = 65536 };
 
 VEC_INLINE int64_t cols_to_align(const char *row, int64_t size)
 {
@@ -118,6 +118,18 @@ VEC_INLINE bool can_stream(const char *row, int64_t size, int64_t cols)
     return whole_lines || (cols >= COLS_WORTH_STREAMING && kerni_bytes_to_align(row, size) == 0);
 }
 
+/* Returns the column where it stopped. A very long row is read in distant runs, which keeps more loads from
+ * memory in flight. */
+VEC_INLINE int64_t stream_blocks(form f, const row_task *row, int64_t col, int64_t cols)
+{
+    const int64_t runs = !f.by_column && cols >= COLS_WORTH_SPLITTING && kerni_has_weak_prefetcher() ? 4 : 1;
+    const int64_t run = (cols - col) / runs & -(runs > 1 ? KERNI_LINE : BLOCK), end = col + runs * run;
+    for (int64_t first = col; first < col + run; first += BLOCK)
+        for (int64_t at = first; at < end; at += run)
+            map_at(f, row, at, BLOCK, true);
+    return end;
+}
+
 /* For tiles of at least BLOCK columns. */
 VEC_INLINE void map_long_rows(form f, const kerni_map_job *shared_job, const kerni_tile *tile,
                               const kerni_columns *columns, bool may_stream)
@@ -125,11 +137,14 @@ VEC_INLINE void map_long_rows(form f, const kerni_map_job *shared_job, const ker
     const kerni_map_job job = *shared_job; /* a copy that no store can alias, and so stays in registers */
     const int64_t cols = tile->cols, last = cols - BLOCK;
     const int64_t src_size = kerni_dtype_size(f.src_type), dst_size = kerni_dtype_size(f.dst_type);
+    const bool prefetch = kerni_has_weak_prefetcher();
     for (int64_t r = 0; r < tile->rows; r++) {
         const row_task row = row_of_tile(f, &job, tile, columns, r);
         const char *src = (const char *)job.src + row.offset * src_size;
         const char *dst = (char *)job.dst + row.offset * dst_size;
         bool stream = may_stream && can_stream(dst, dst_size, cols);
+        if (tile->ahead)
+            vec_prefetch_run(src, tile->ahead * src_size, cols * src_size);
         int64_t col = 0;
         if (cols >= COLS_WORTH_ALIGNING) /* on the side that has more vectors to split across lines */
             col =
@@ -137,10 +152,12 @@ VEC_INLINE void map_long_rows(form f, const kerni_map_job *shared_job, const ker
         if (col > 0)
             map_at(f, &row, 0, BLOCK, false);
         if (stream)
-            for (; col <= last; col += BLOCK)
-                map_at(f, &row, col, BLOCK, true);
-        for (; col <= last; col += BLOCK)
+            col = stream_blocks(f, &row, col, cols);
+        for (; col <= last; col += BLOCK) {
+            if (prefetch)
+                vec_prefetch_output(dst + col * dst_size, OUTPUT_AHEAD, BLOCK * dst_size);
             map_at(f, &row, col, BLOCK, false);
+        }
         if (col < cols)
             map_at(f, &row, last, BLOCK, false);
     }

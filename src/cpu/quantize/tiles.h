@@ -24,6 +24,7 @@ typedef struct kerni_tile {
     int64_t offset, rows, cols, stride;
     int64_t channel; /* of the first element */
     int64_t column;  /* the first element's index along `inner` */
+    int64_t ahead;   /* if not 0, the input this far past each row will soon be wanted */
 } kerni_tile;
 
 /* A long `inner` makes tiles with a channel to each row. A short one would waste most of each vector, so

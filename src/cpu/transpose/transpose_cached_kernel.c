@@ -16,14 +16,18 @@ VEC_INLINE void by_tiles(int64_t size, matrix m)
 {
     const int64_t side = TILE_BYTES / size, band = 8 * KERNI_LINE / size;
     const bool halves = HALVES_PAY(size, m.src_stride_bytes);
+    /* It does not pay in L1, for short rows, or where lines crowd a few cache sets and evict each other. */
+    const bool prefetch = kerni_has_weak_prefetcher() && m.rows * m.cols * size > 16 << 10 &&
+                          m.rows * size > KERNI_LINE && m.dst_stride_bytes % 1024 != 0;
     for (int64_t first = 0; first < m.rows; first += band) {
         for (int64_t c = 0; c < m.cols; c += side) {
             for (int64_t r = first; r < kerni_min(first + band, m.rows); r += side) {
                 matrix t = part(size, m, r, c, side, side);
                 if (halves)
-                    transpose_tile_by_halves(size, t.src, t.src_stride_bytes, t.dst, t.dst_stride_bytes);
+                    transpose_tile_by_halves(size, t.src, t.src_stride_bytes, t.dst, t.dst_stride_bytes,
+                                             prefetch);
                 else
-                    transpose_tile(size, t.src, t.src_stride_bytes, t.dst, t.dst_stride_bytes);
+                    transpose_tile(size, t.src, t.src_stride_bytes, t.dst, t.dst_stride_bytes, prefetch);
             }
         }
     }

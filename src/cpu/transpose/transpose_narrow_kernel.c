@@ -34,6 +34,15 @@ VEC_INLINE void split(int64_t size, int64_t ways, kerni_transpose_job m, bool st
         split_tile(size, ways, m.src, m.dst, m.dst_stride_bytes);
     if (stream && kerni_bytes_to_align(m.dst, size) == 0)
         r = stream_columns(size, ways, m);
+    if (kerni_has_weak_prefetcher()) {
+        for (; r < last; r += side) {
+            UNROLL
+            for (int64_t way = 0; way < ways; way++)
+                vec_prefetch_output(m.dst + r * size, way * m.dst_stride_bytes + OUTPUT_AHEAD / 2,
+                                    KERNI_LINE);
+            split_tile(size, ways, m.src + r * ways * size, m.dst + r * size, m.dst_stride_bytes);
+        }
+    }
     for (; r < last; r += side)
         split_tile(size, ways, m.src + r * ways * size, m.dst + r * size, m.dst_stride_bytes);
     split_tile(size, ways, m.src + last * ways * size, m.dst + last * size, m.dst_stride_bytes);
@@ -48,6 +57,12 @@ VEC_INLINE void merge(int64_t size, int64_t ways, kerni_transpose_job m, bool st
     if (stream && kerni_bytes_to_align(m.dst + c * ways * size, TILE_BYTES) == 0)
         for (; c < last; c += side)
             merge_tile(size, ways, m.src + c * size, m.src_stride_bytes, m.dst + c * ways * size, true);
+    if (kerni_has_weak_prefetcher()) {
+        for (; c < last; c += side) {
+            vec_prefetch_output(m.dst + c * ways * size, OUTPUT_AHEAD, ways * TILE_BYTES);
+            merge_tile(size, ways, m.src + c * size, m.src_stride_bytes, m.dst + c * ways * size, false);
+        }
+    }
     for (; c < last; c += side)
         merge_tile(size, ways, m.src + c * size, m.src_stride_bytes, m.dst + c * ways * size, false);
     merge_tile(size, ways, m.src + last * size, m.src_stride_bytes, m.dst + last * ways * size, false);

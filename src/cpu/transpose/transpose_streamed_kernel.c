@@ -4,8 +4,9 @@
 #include "cpu/vec/transposes.h"
 
 enum {
-    RUN_BYTES = 4 * KERNI_LINE, /* what a block adds to each row of `dst` */
-    STAGING_BYTES = KERNI_LINE * (RUN_BYTES + KERNI_LINE),
+    BLOCK_ROWS =
+        256, /* the longer the run that a block adds to each row of `dst`, the better memory takes it */
+    STAGING_BYTES = KERNI_LINE * (BLOCK_ROWS + KERNI_LINE),
     THIN_BLOCKS_AHEAD = 2,
     FLAT_BYTES = 4096, /* a block of a thin matrix */
     LINES_AHEAD = 4
@@ -60,7 +61,7 @@ VEC_INLINE void stage_line(int64_t size, kerni_transpose_job block, window ahead
         for (int64_t at = 0; at < KERNI_LINE; at += TILE_BYTES)
             transpose_tile(size, src + at, block.src_stride_bytes,
                            block.dst + at / size * block.dst_stride_bytes + row * size,
-                           block.dst_stride_bytes);
+                           block.dst_stride_bytes, false);
     }
 }
 
@@ -124,7 +125,7 @@ static void stream_in_runs(const kerni_transpose_job *job, char *staging)
 {
     const int64_t size = job->element_size, row_bytes = job->rows * size, line = KERNI_LINE / size;
     const int64_t width = kerni_min(line, job->cols);
-    int64_t run = width == line ? RUN_BYTES : kerni_max(RUN_BYTES, FLAT_BYTES / width & -KERNI_LINE);
+    int64_t run = width == line ? BLOCK_ROWS * size : kerni_max(BLOCK_ROWS, FLAT_BYTES / width & -KERNI_LINE);
     if (job->src_stride_bytes % 8192 == 0) /* L2 holds only so many lines at this stride */
         run = kerni_min(run, 128 * size);
     const int64_t extra = ((uintptr_t)job->dst | (uintptr_t)job->dst_stride_bytes) % KERNI_LINE ? line : 0;
@@ -148,7 +149,7 @@ void VEC_KERNEL(transpose_streamed)(const kerni_transpose_job *job)
 {
     _Alignas(KERNI_LINE) char staging[STAGING_BYTES];
     int64_t row_bytes = job->rows * job->element_size;
-    if (row_bytes == job->dst_stride_bytes && row_bytes <= RUN_BYTES)
+    if (row_bytes == job->dst_stride_bytes && row_bytes <= BLOCK_ROWS)
         stream_as_one_run(job, staging);
     else
         stream_in_runs(job, staging);

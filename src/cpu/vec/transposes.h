@@ -27,9 +27,9 @@ VEC_INLINE void transpose_plain(int64_t size, int64_t rows, int64_t cols, const 
 
 #ifndef HALVES_PAY /* only the widest tier has a second way to do a tile */
 VEC_INLINE void transpose_tile_by_halves(int64_t size, const char *src, int64_t src_stride, char *dst,
-                                         int64_t dst_stride)
+                                         int64_t dst_stride, bool prefetch)
 {
-    transpose_tile(size, src, src_stride, dst, dst_stride);
+    transpose_tile(size, src, src_stride, dst, dst_stride, prefetch);
 }
 
 #define HALVES_PAY(size, src_stride) false

@@ -5,8 +5,9 @@
 enum { TILE_BYTES = 16, SEGMENTS = 1 };
 
 VEC_INLINE void transpose_tile(int64_t size, const char *src, int64_t src_stride, char *dst,
-                               int64_t dst_stride)
+                               int64_t dst_stride, bool prefetch)
 {
+    (void)prefetch;
     transpose_plain(size, 16 / size, 16 / size, src, src_stride, dst, dst_stride);
 }
 

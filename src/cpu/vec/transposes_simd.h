@@ -33,20 +33,30 @@ VEC_INLINE void transpose_within_segments(int64_t size, vint *v)
     }
 }
 
-/* Stores `count` rows, in the order that memory likes best. */
-VEC_INLINE void store_rows(const vint *rows, int64_t count, char *dst, int64_t dst_stride)
+VEC_INLINE void store_in_order(const vint *rows, int64_t count, char *dst, int64_t dst_stride, bool prefetch)
 {
     UNROLL
     for (int64_t i = 0; i < count; i++) {
+        if (prefetch)
+            vec_prefetch_output(dst, KERNI_LINE, KERNI_LINE);
         vint_store(dst, rows[i]);
         dst += dst_stride;
         VEC_OPAQUE(dst);
     }
 }
 
+/* With `prefetch` it asks for each row's next line. The test is made once, and two rows do not repay it. */
+VEC_INLINE void store_rows(const vint *rows, int64_t count, char *dst, int64_t dst_stride, bool prefetch)
+{
+    if (prefetch && count > 2)
+        store_in_order(rows, count, dst, dst_stride, true);
+    else
+        store_in_order(rows, count, dst, dst_stride, false);
+}
+
 /* Reads each row once and writes each row once, so that strides which crowd a cache set cost little. */
 VEC_INLINE void transpose_tile(int64_t size, const char *src, int64_t src_stride, char *dst,
-                               int64_t dst_stride)
+                               int64_t dst_stride, bool prefetch)
 {
     const int64_t side = 16 / size;
     const bool fits_registers = SEGMENTS * side <= 16;
@@ -72,16 +82,16 @@ VEC_INLINE void transpose_tile(int64_t size, const char *src, int64_t src_stride
         for (int64_t band = 0; band < SEGMENTS; band++)
             v[band * side + i] = rows[band];
         if (!fits_registers)
-            store_rows(rows, SEGMENTS, dst + i * dst_stride, side * dst_stride);
+            store_rows(rows, SEGMENTS, dst + i * dst_stride, side * dst_stride, prefetch);
     }
     if (fits_registers)
-        store_rows(v, SEGMENTS * side, dst, dst_stride);
+        store_rows(v, SEGMENTS * side, dst, dst_stride, prefetch);
 }
 
 #if VEC_BYTES == 64
 /* The same by halves. Its loads do one round of shuffles for free, but come to each line twice. */
 VEC_INLINE void transpose_tile_by_halves(int64_t size, const char *src, int64_t src_stride, char *dst,
-                                         int64_t dst_stride)
+                                         int64_t dst_stride, bool prefetch)
 {
     const int64_t side = 16 / size;
     for (int64_t half = 0; half < 2; half++) {
@@ -98,7 +108,7 @@ VEC_INLINE void transpose_tile_by_halves(int64_t size, const char *src, int64_t 
         UNROLL
         for (int64_t i = 0; i < side; i++)
             vint_transpose_segments_of_halves(&v[i], &v[side + i]);
-        store_rows(v, 2 * side, dst + half * 2 * side * dst_stride, dst_stride);
+        store_rows(v, 2 * side, dst + half * 2 * side * dst_stride, dst_stride, prefetch);
     }
 }
 
@@ -160,13 +170,15 @@ VEC_INLINE void transpose_wide_strip(int64_t size, int64_t rows, const char *src
 /* Deals `ways` (2 or 4) vectors of interleaved elements out to as many. */
 VEC_INLINE void deal(int64_t size, int64_t ways, const char *src, vint v[4])
 {
-    vint_deinterleave(size, vint_load_once(src), vint_load_once(src + VEC_BYTES), &v[0], &v[1]);
-    if (ways == 4) {
-        vint_deinterleave(size, vint_load_once(src + 2 * VEC_BYTES), vint_load_once(src + 3 * VEC_BYTES),
-                          &v[2], &v[3]);
-        vint_deinterleave(size, v[0], v[2], &v[0], &v[2]);
-        vint_deinterleave(size, v[1], v[3], &v[1], &v[3]);
-    }
+    const int64_t pair = ways == 4 && size == 2 ? 4 : size; /* pairs of these move faster than single ones */
+    vint_deinterleave(pair, vint_load_once(src), vint_load_once(src + VEC_BYTES), &v[0], &v[1]);
+    if (ways == 2)
+        return;
+    vint halves[4] = {v[0], v[1]};
+    vint_deinterleave(pair, vint_load_once(src + 2 * VEC_BYTES), vint_load_once(src + 3 * VEC_BYTES),
+                      &halves[2], &halves[3]);
+    vint_deinterleave(size, halves[0], halves[2], &v[0], &v[pair > size ? 1 : 2]);
+    vint_deinterleave(size, halves[1], halves[3], &v[pair > size ? 2 : 1], &v[3]);
 }
 
 /* Transposes a dense matrix of `ways` columns that is a tile high. */

@@ -8,8 +8,12 @@
 /* For operations that are too long to repeat at each use. */
 #define VEC_OUTLINE static __attribute__((noinline, unused))
 
-/* Emulated operations are large, and only their results matter: inlining them all would take minutes. */
-#ifdef KERNI_EMULATED
+/* Emulated and sanitized operations are large, and only their results matter: inlining them all would take
+ * minutes. */
+#ifndef __has_feature
+#define __has_feature(feature) 0 // NOLINT(bugprone-reserved-identifier)
+#endif
+#if defined(KERNI_EMULATED) || defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 #define VEC_INLINE VEC_OUTLINE
 #else
 #define VEC_INLINE KERNI_INLINE
@@ -58,6 +62,28 @@ KERNI_INLINE void vec_prefetch(const void *p, int64_t offset)
 {
     uintptr_t address = (uintptr_t)p + (uintptr_t)offset;
     __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
+}
+
+/* The same for so many `bytes`. CPUs do not see that short rows, each read by its own loop, are one stream.
+ */
+KERNI_INLINE void vec_prefetch_run(const void *p, int64_t offset, int64_t bytes)
+{
+    for (int64_t line = 0; line < bytes; line += KERNI_LINE)
+        vec_prefetch(p, offset + line);
+}
+
+/* Where kerni_has_weak_prefetcher(), kernels ask for their output this many bytes early. */
+enum { OUTPUT_AHEAD = 512 };
+
+/* Asks for the lines of so many `bytes` in L1. Nor does this fault. */
+KERNI_INLINE void vec_prefetch_output(const void *p, int64_t offset, int64_t bytes)
+{
+    uintptr_t address = (uintptr_t)p + (uintptr_t)offset;
+    const char *first = (const char *)address; // NOLINT(performance-no-int-to-ptr)
+    UNROLL
+    for (int64_t line = 0; line < 4; line++)
+        if ((line + 1) * KERNI_LINE <= bytes)
+            __builtin_prefetch(first + line * KERNI_LINE, 1, 3);
 }
 
 #endif
