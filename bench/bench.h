@@ -14,8 +14,11 @@ extern "C" {
 typedef struct bench_args {
     kern_dtype src_type, dst_type;
     int64_t outer, channels, inner; /* a flat array is 1 x 1 x n, and a matrix 1 x rows x cols */
-    int64_t src_stride, dst_stride; /* of a transpose */
+    int64_t src_stride, dst_stride; /* of a transpose; for rows, in bytes */
     kern_rounding rounding;
+    kern_row_format src_format, dst_format;
+    kern_row_range range;
+    kern_observer_kind kind;
 
     /* The harness fills in the rest. */
     kern_context *ctx;
@@ -47,6 +50,8 @@ typedef struct bench_case {
     bool second_input;    /* another array follows the first in `src` */
     int64_t read_bytes, written_bytes;
     int64_t src_bytes, dst_bytes; /* the arrays' extents, if they are not the two above */
+    bench_fn *prepare;            /* if not NULL, runs once before the others */
+    int64_t prepared_bytes;       /* of both arrays, which it may overwrite */
     bench_fn *kern;
     bench_peer peers[BENCH_PEERS];
 } bench_case;
@@ -73,6 +78,7 @@ const char *bench_name_of(kern_dtype type);
 /* Each peer's way of doing `operation` on the types in `args`. */
 bench_peer bench_fbgemm(const char *operation, const bench_args *args);
 bench_peer bench_openblas_transpose(const bench_args *args);
+bench_peer bench_pytorch_observer(bool chooses);
 
 /* The families. */
 void bench_min_max(void);
@@ -80,6 +86,8 @@ void bench_quantize(void);
 void bench_dequantize(void);
 void bench_convert(void);
 void bench_transpose(void);
+void bench_observer(void);
+void bench_rows(void);
 
 #ifdef __cplusplus
 }

@@ -78,24 +78,27 @@ static void move_share(void *work, int32_t index)
 {
     const probe *p = work;
     kerni_span own = kerni_share(p->steps, 4, index, p->shares);
-    if (p->writes == 0)
-        move_as_variant(p, own, 4, 0);
-    else if (p->writes == 1)
-        move_as_variant(p, own, 4, 1);
-    else if (p->writes == 2)
-        move_as_variant(p, own, 4, 2);
-    else if (p->reads == 1)
-        move_as_variant(p, own, 1, 4);
-    else if (p->reads == 2)
-        move_as_variant(p, own, 2, 4);
-    else
-        move_as_variant(p, own, 4, 4);
+    switch (p->reads * 100 + p->writes) {
+    case 400: move_as_variant(p, own, 4, 0); break;
+    case 1601: move_as_variant(p, own, 16, 1); break;
+    case 801: move_as_variant(p, own, 8, 1); break;
+    case 401: move_as_variant(p, own, 4, 1); break;
+    case 402: move_as_variant(p, own, 4, 2); break;
+    case 404: move_as_variant(p, own, 4, 4); break;
+    case 204: move_as_variant(p, own, 2, 4); break;
+    case 104: move_as_variant(p, own, 1, 4); break;
+    case 108: move_as_variant(p, own, 1, 8); break;
+    default: move_as_variant(p, own, 1, 16); break;
+    }
 }
 
-/* The lines of a step for a side that moves `bytes`, when the other side moves `other`. */
+/* The lines of a step for a side that moves `bytes`, when the other side moves `other`. Their ratio is
+ * rounded up to a power of two, so the smaller side may move less than the case does, but never more. */
 static int64_t lines(int64_t bytes, int64_t other)
 {
-    return other >= 4 * bytes ? 1 : other >= 2 * bytes ? 2 : 4;
+    if (bytes < other)
+        return other > 2 * bytes ? 1 : 2;
+    return bytes > 8 * other ? 16 : bytes > 4 * other ? 8 : 4;
 }
 
 void bench_ceiling(const bench_case *c, int variant)
@@ -111,7 +114,8 @@ void bench_ceiling(const bench_case *c, int variant)
         p.reads = lines(c->read_bytes, c->written_bytes);
         p.writes = lines(c->written_bytes, c->read_bytes);
     }
-    p.steps = (int64_t)((uint64_t)c->read_bytes / KERNI_LINE >> p.reads / 2);
+    p.steps = kerni_max(c->read_bytes, c->written_bytes) / KERNI_LINE >>
+              __builtin_ctzll((uint64_t)kerni_max(p.reads, p.writes));
     kerni_run_shares(c->args.ctx, p.shares, move_share, &p);
 }
 

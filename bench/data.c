@@ -14,6 +14,7 @@ typedef struct array {
     void *data;
     int64_t bytes;
     kern_dtype filled_with;
+    int64_t spoiled_bytes; /* at its start, by a case */
 } array;
 
 static array src, dst, per_channel;
@@ -46,7 +47,7 @@ static uint32_t next_random(uint64_t *state)
 }
 
 /* Floats are bell-shaped with a deviation of 1, i32 are sums that requantize well, and the rest is noise. */
-static void fill(kern_context *ctx, array *a, kern_dtype type)
+static void fill(kern_context *ctx, array *a, kern_dtype type, int64_t bytes)
 {
     static float values[PATTERN];
     static int32_t pattern[PATTERN];
@@ -62,7 +63,7 @@ static void fill(kern_context *ctx, array *a, kern_dtype type)
         bench_check(kern_convert(NULL, KERN_F32, values, as, pattern, PATTERN));
         length = PATTERN * bench_size_of(as);
     }
-    for (int64_t at = 0; at < a->bytes; at += length)
+    for (int64_t at = 0; at < bytes; at += length)
         bench_check(
             kern_copy(ctx, pattern, (char *)a->data + at, length < a->bytes - at ? length : a->bytes - at));
     a->filled_with = type;
@@ -95,12 +96,16 @@ void bench_provide_data(kern_context *ctx, bench_case *c)
     c->dst_bytes = c->dst_bytes ? c->dst_bytes : c->written_bytes;
     int64_t src_skip = c->misalignment * bench_size_of(args->src_type),
             dst_skip = c->misalignment * bench_size_of(args->dst_type);
+    reserve(ctx, &src, c->prepared_bytes);
+    reserve(ctx, &dst, c->prepared_bytes);
     reserve(ctx, &src, src_skip + c->src_bytes);
     reserve(ctx, &dst, dst_skip + c->dst_bytes);
     if (src.filled_with != args->src_type)
-        fill(ctx, &src, args->src_type);
+        fill(ctx, &src, args->src_type, src.bytes);
+    else if (src.spoiled_bytes > 0)
+        fill(ctx, &src, args->src_type, src.spoiled_bytes);
     if (!dst.filled_with) /* so that no timed call meets a fresh page */
-        fill(ctx, &dst, KERN_U8);
+        fill(ctx, &dst, KERN_U8, dst.bytes);
 
     args->ctx = ctx;
     args->src = (char *)src.data + src_skip;
@@ -108,6 +113,9 @@ void bench_provide_data(kern_context *ctx, bench_case *c)
     args->params = args->src_type == KERN_I8 || args->dst_type == KERN_I8 ? signed_params : unsigned_params;
     args->params.rounding = args->rounding;
     provide_channels(ctx, args);
+    if (c->prepare)
+        c->prepare(args);
+    src.spoiled_bytes = c->prepared_bytes;
 }
 
 void bench_release_data(kern_context *ctx)

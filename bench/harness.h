@@ -35,6 +35,9 @@ void bench_flush(const void *data, int64_t bytes);
 
 /* ---- peers/ ---- */
 
+/* Whether `PEERS=1` has put the file `name` beside the program. `path` has PATH_MAX bytes. */
+bool bench_find_peer(const char *name, char *path);
+
 /* Loads FBGEMM, held to kern's instruction set, if it was built. Returns its version, or NULL. */
 const char *bench_load_fbgemm(void);
 const char *bench_start_openblas(void);

@@ -139,6 +139,8 @@ int main(int argc, char **argv)
     bench_dequantize();
     bench_convert();
     bench_transpose();
+    bench_observer();
+    bench_rows();
     if (case_count == 0)
         bench_die("no case matches '%s'; --list names them all", filter);
 

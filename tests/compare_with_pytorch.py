@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from torch.ao.quantization import MinMaxObserver, PerChannelMinMaxObserver
 
 F32, I8, U8 = 1, 4, 5
-FBGEMM, OBSERVER = 0, 1
+FBGEMM, OBSERVER = 1, 2
 FMA_THEN_ROUND = 1
 
 

@@ -9,7 +9,7 @@ typedef struct mapping {
     int64_t open_bytes, bytes;
 } mapping;
 
-static mapping mappings[32];
+static mapping mappings[128];
 static int mapped;
 
 void *guarded_aligned(int64_t bytes, int64_t alignment)

@@ -17,6 +17,10 @@ static const struct {
     {"requantize", add_requantize_tests},
     {"convert", add_convert_tests},
     {"transpose", add_transpose_tests},
+    {"rows", add_rows_tests},
+    {"row_search", add_row_search_tests},
+    {"observer", add_observer_tests},
+    {"saved_observer", add_saved_observer_tests},
     {"huge", add_huge_tests},
     {"quantize_model", add_quantize_model_tests},
 };
@@ -24,6 +28,7 @@ static const struct {
 static void clean_up(void)
 {
     release_guarded();
+    release_observers();
     release_setups();
 }
 

@@ -53,7 +53,7 @@ kern_qparams random_qparams(kern_dtype code_type)
 kern_choose_options random_choose_options(kern_dtype code_type)
 {
     kern_choose_options options = {.size = sizeof options};
-    options.method = (kern_choose_method)random_in(0, 1);
+    options.method = (kern_choose_method)random_in(0, 2);
     options.scheme = (kern_scheme)random_in(0, 1);
     options.scale_form = random_in(0, 4) ? KERN_SCALE_ANY : KERN_SCALE_POWER_OF_TWO;
     options.rounding = (kern_rounding)random_in(0, 3);

@@ -24,6 +24,10 @@ void add_dynamic_tests(TCase *tests);
 void add_requantize_tests(TCase *tests);
 void add_convert_tests(TCase *tests);
 void add_transpose_tests(TCase *tests);
+void add_rows_tests(TCase *tests);
+void add_row_search_tests(TCase *tests);
+void add_observer_tests(TCase *tests);
+void add_saved_observer_tests(TCase *tests);
 void add_huge_tests(TCase *tests);
 void add_quantize_model_tests(TCase *tests);
 
@@ -88,6 +92,31 @@ void *guarded_aligned(int64_t bytes, int64_t alignment);
 void make_read_only(const void *memory);
 void release_guarded(void);
 bool is_untouched(const void *memory, int64_t bytes);
+
+/* ---- Tables ---- */
+
+/* In guarded memory, dense or with any gap between rows. */
+kern_rows new_table(kern_row_format format, int64_t count, int64_t dim);
+unsigned char *row_of(const kern_rows *table, int64_t row);
+
+/* Rows of every kind that all formats can hold. The table is read-only. */
+void random_row(float *x, int64_t dim);
+kern_rows random_table(kern_row_format format, int64_t count, int64_t dim);
+
+/* ---- Observers, which last until the test ends ---- */
+
+kern_observer *new_observer(kern_observer_options options);
+kern_observer *keep_observer(kern_observer *observer);
+void release_observers(void);
+void assert_seen(const kern_observer *observer, int64_t count, int64_t skipped);
+
+typedef struct saved_observer {
+    unsigned char *data;
+    int64_t bytes;
+} saved_observer;
+
+saved_observer save_observer(const kern_observer *observer);
+double saved_bin(saved_observer saved, int bin);
 
 /* ---- Contexts ---- */
 

@@ -82,7 +82,8 @@ END_TEST
 
 START_TEST(the_widest_ranges_do_not_overflow)
 {
-    kern_choose_options options = {.method = (kern_choose_method)(_i / 2), .scheme = (kern_scheme)(_i % 2)};
+    kern_choose_options options = {.method = (kern_choose_method)(1 + _i / 2),
+                                   .scheme = (kern_scheme)(_i % 2)};
     ck_assert_double_eq_tol(choose(-3e38F, 3e38F, KERN_U8, options).scale, 2.35e36, 0.02e36);
     kern_qparams p = choose(-FLT_MAX, FLT_MAX, KERN_U8, options);
     ck_assert_double_eq_tol(p.scale, 2.67e36, 0.02e36);

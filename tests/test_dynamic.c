@@ -122,7 +122,7 @@ void add_dynamic_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, matches_the_reference, 0, COUNT(float_types));
     tcase_add_loop_test(tests, matches_the_reference_on_threads, 0, LARGE_SHAPES);
-    tcase_add_loop_test(tests, zeros_come_back_exactly, 0, 2);
+    tcase_add_loop_test(tests, zeros_come_back_exactly, 0, 3);
     tcase_add_loop_test(tests, values_come_back_within_a_step, 0, COUNT(code_types));
     tcase_add_loop_test(tests, names_the_first_value_that_is_not_finite, 0, SETUPS);
 }

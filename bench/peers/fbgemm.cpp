@@ -106,6 +106,39 @@ template <typename T> void transpose(const bench_args *a)
                               a->dst_stride);
 }
 
+template <typename Plain, int bits> void pack(const bench_args *a)
+{
+    auto cols = static_cast<int>(a->inner);
+    if (bits == 8)
+        fbgemm::FloatOrHalfToFused8BitRowwiseQuantizedSBFloat(src_row<Plain>(a), a->channels, cols,
+                                                              dst_row<uint8_t>(a));
+    else
+        fbgemm::FloatOrHalfToFusedNBitRowwiseQuantizedSBHalf(bits, src_row<Plain>(a), a->channels, cols,
+                                                             dst_row<uint8_t>(a));
+}
+
+template <typename Plain, int bits> void unpack(const bench_args *a)
+{
+    auto bytes = static_cast<int>(a->inner * bits / 8 + (bits == 8 ? 8 : 4));
+    if (bits == 8)
+        fbgemm::Fused8BitRowwiseQuantizedSBFloatToFloatOrHalf(src_row<uint8_t>(a), a->channels, bytes,
+                                                              dst_row<Plain>(a));
+    else
+        fbgemm::FusedNBitRowwiseQuantizedSBHalfToFloatOrHalf(bits, src_row<uint8_t>(a), a->channels, bytes,
+                                                             dst_row<Plain>(a));
+}
+
+const struct {
+    kern_row_format plain, packed;
+    bench_fn *pack, *unpack;
+} row_pairs[] = {
+    {KERN_ROW_F32, KERN_ROW_Q8, pack<float, 8>, unpack<float, 8>},
+    {KERN_ROW_F32, KERN_ROW_Q4, pack<float, 4>, unpack<float, 4>},
+    {KERN_ROW_F32, KERN_ROW_Q2, pack<float, 2>, unpack<float, 2>},
+    {KERN_ROW_F16, KERN_ROW_Q8, pack<uint16_t, 8>, unpack<uint16_t, 8>},
+    {KERN_ROW_F16, KERN_ROW_Q4, pack<uint16_t, 4>, unpack<uint16_t, 4>},
+};
+
 const struct {
     std::string_view operation;
     kern_dtype src_type, dst_type;
@@ -138,6 +171,12 @@ extern "C" const char *const bench_fbgemm_version = "torch " TORCH_VERSION;
 
 extern "C" bench_fn *bench_fbgemm_find(const char *operation, const bench_args *args)
 {
+    for (const auto &pair : row_pairs) {
+        if (args->src_format == pair.plain && args->dst_format == pair.packed)
+            return pair.pack;
+        if (args->src_format == pair.packed && args->dst_format == pair.plain)
+            return pair.unpack;
+    }
     for (const auto &known : operations)
         if (known.operation == operation && known.src_type == args->src_type &&
             known.dst_type == args->dst_type)

@@ -11,15 +11,20 @@
 
 static bench_fn *(*find)(const char *operation, const bench_args *args);
 
+bool bench_find_peer(const char *name, char *path)
+{
+    char program[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
+        return false;
+    snprintf(path, PATH_MAX, "%s/peers/%s", dirname(program), name);
+    return access(path, F_OK) == 0;
+}
+
 const char *bench_load_fbgemm(void)
 {
     bool held_to_avx2 = strcmp(kern_cpu_isa(), "avx512") != 0;
-    char program[PATH_MAX] = "", adapter[PATH_MAX];
-    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
-        return NULL;
-    snprintf(adapter, sizeof adapter, "%s/peers/fbgemm-%s.so", dirname(program),
-             held_to_avx2 ? "avx2" : "native");
-    if (access(adapter, F_OK) != 0)
+    char adapter[PATH_MAX];
+    if (!bench_find_peer(held_to_avx2 ? "fbgemm-avx2.so" : "fbgemm-native.so", adapter))
         return NULL;
     if (held_to_avx2)
         setenv("FBGEMM_ENABLE_INSTRUCTIONS", "AVX2", 1);

@@ -7,6 +7,8 @@
 #include "context.h"
 #include "core.h"
 #include "matrix.h"
+#include "observer.h"
 #include "quantize.h"
+#include "rows.h"
 
 #endif

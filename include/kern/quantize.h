@@ -60,8 +60,9 @@ typedef struct kern_channel_qparams {
 
 /** Whose arithmetic turns a range into parameters. Their affine scales differ in the last bit at times. */
 typedef enum kern_choose_method {
-    KERN_CHOOSE_FBGEMM = 0,  /**< ChooseQuantizationParams, as in PyTorch's dynamic quantization */
-    KERN_CHOOSE_OBSERVER = 1 /**< PyTorch's observers */
+    KERN_CHOOSE_DEFAULT = 0, /**< The observers' for a kern_observer, and otherwise FBGEMM's */
+    KERN_CHOOSE_FBGEMM = 1,  /**< ChooseQuantizationParams, as in PyTorch's dynamic quantization */
+    KERN_CHOOSE_OBSERVER = 2 /**< PyTorch's observers */
 } kern_choose_method;
 
 typedef enum kern_scheme {

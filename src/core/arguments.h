@@ -64,4 +64,7 @@ KERNI_INLINE kern_status kerni_check_arrays(const kerni_array *arrays, int count
  * version lacks become 0, as do all if `theirs` is NULL. Fields that ours lacks must be 0. */
 kern_status kerni_read_sized(const char *name, const void *theirs, void *ours, size_t size);
 
+/* The reverse, for a result. The caller's size stays, and fields that ours lacks become 0. */
+kern_status kerni_write_sized(const char *name, const void *ours, size_t size, void *theirs);
+
 #endif

@@ -29,6 +29,12 @@ enum { KERNI_LINE = 64 };
 static inline int64_t kerni_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t kerni_max(int64_t a, int64_t b) { return a > b ? a : b; }
 
+/* The largest power of two that is at most `n`, or 1. */
+static inline int64_t kerni_power_of_two_up_to(int64_t n)
+{
+    return INT64_C(1) << (63 - __builtin_clzll((uint64_t)kerni_max(n, 1)));
+}
+
 /* Bytes from `address` up to the next multiple of `alignment`, a power of two. */
 static inline int64_t kerni_bytes_to_align(const void *address, int64_t alignment)
 {

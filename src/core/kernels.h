@@ -4,7 +4,9 @@
 #define KERNI_CORE_KERNELS_H
 
 #include "core/context.h"
+#include "core/observer.h"
 #include "core/qparams.h"
+#include "core/rows.h"
 
 /* A dense tensor seen along one axis. Per tensor it is {1, 1, n}. */
 typedef struct kerni_shape {
@@ -70,6 +72,20 @@ typedef struct kerni_dynamic_job {
 } kerni_dynamic_job;
 
 /* Never empty. */
+typedef struct kerni_observe_job {
+    kern_observer *observer;
+    kern_dtype type;
+    const void *x;
+    kerni_shape shape;
+} kerni_observe_job;
+
+/* Never empty, and with the strides spelled out. */
+typedef struct kerni_rows_job {
+    kern_rows src, dst;
+    kern_row_range range;
+} kerni_rows_job;
+
+/* Never empty. */
 typedef struct kerni_transpose_job {
     int64_t element_size, rows, cols;
     const char *src;
@@ -87,6 +103,8 @@ typedef struct kerni_kernels {
     kern_status (*fake_quantize_backward)(kern_context *, const kerni_map_job *);
     kern_status (*requantize)(kern_context *, const kerni_map_job *);
     kern_status (*convert)(kern_context *, const kerni_map_job *);
+    kern_status (*observe)(kern_context *, const kerni_observe_job *);
+    kern_status (*rows_convert)(kern_context *, const kerni_rows_job *);
     kern_status (*transpose)(kern_context *, const kerni_transpose_job *);
 } kerni_kernels;
 

@@ -46,8 +46,8 @@ static int32_t middle_code(kern_dtype code_type, const kern_choose_options *opti
     return options->qmax == 0 ? 128 : (choice->qmin + choice->qmax) / 2;
 }
 
-kern_status kerni_check_choice(kern_dtype code_type, const kern_choose_options *options, kerni_choice *choice,
-                               kern_qparams *params)
+kern_status kerni_check_choice(kern_dtype code_type, const kern_choose_options *options,
+                               kern_choose_method default_method, kerni_choice *choice, kern_qparams *params)
 {
     kern_choose_options o;
     KERNI_TRY(kerni_read_sized("options", options, &o, sizeof o));
@@ -56,6 +56,7 @@ kern_status kerni_check_choice(kern_dtype code_type, const kern_choose_options *
     KERNI_REQUIRE((unsigned)o.scheme <= KERN_SYMMETRIC, "options->scheme is unknown: %d", (int)o.scheme);
     KERNI_REQUIRE((unsigned)o.scale_form <= KERN_SCALE_POWER_OF_TWO, "options->scale_form is unknown: %d",
                   (int)o.scale_form);
+    o.method = o.method == KERN_CHOOSE_DEFAULT ? default_method : o.method;
     *params = (kern_qparams){.qmin = o.qmin, .qmax = o.qmax, .rounding = o.rounding};
     if (code_type == KERN_I32 && o.qmin == 0 && o.qmax == 0) {
         params->qmin = -EXACT_IN_F32;

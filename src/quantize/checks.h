@@ -69,7 +69,7 @@ KERNI_INLINE kern_status kerni_check_map_arrays(const kerni_map_job *job, const 
 }
 
 /* Fills in `choice`, and the codes and rounding of `params`. */
-kern_status kerni_check_choice(kern_dtype code_type, const kern_choose_options *options, kerni_choice *choice,
-                               kern_qparams *params);
+kern_status kerni_check_choice(kern_dtype code_type, const kern_choose_options *options,
+                               kern_choose_method default_method, kerni_choice *choice, kern_qparams *params);
 
 #endif

@@ -8,7 +8,7 @@ kern_status kern_choose_qparams(float min, float max, kern_dtype code_type,
     KERNI_REQUIRE(params, "params must not be NULL");
     kerni_choice choice;
     kern_qparams chosen;
-    KERNI_TRY(kerni_check_choice(code_type, options, &choice, &chosen));
+    KERNI_TRY(kerni_check_choice(code_type, options, KERN_CHOOSE_FBGEMM, &choice, &chosen));
     KERNI_REQUIRE(kerni_choose(&choice, min, max, &chosen.scale, &chosen.zero_point),
                   "min and max must be a range with a finite scale, not [%g, %g]", min, max);
     *params = chosen;
@@ -32,6 +32,6 @@ kern_status kern_choose_qparams_channels(kern_context *ctx, const float *min, co
     kerni_choose_job job = {
         .min = min, .max = max, .channels = channels, .scales = scales, .zero_points = zero_points};
     kern_qparams codes;
-    KERNI_TRY(kerni_check_choice(code_type, options, &job.choice, &codes));
+    KERNI_TRY(kerni_check_choice(code_type, options, KERN_CHOOSE_FBGEMM, &job.choice, &codes));
     return KERNI_KERNEL(ctx, choose_qparams)(ctx, &job);
 }

@@ -60,7 +60,7 @@ kern_qparams ref_choose(float min, float max, kern_dtype code_type, const kern_c
         (kern_qparams){.qmin = options->qmin, .qmax = options->qmax, .rounding = options->rounding});
     p.qmin = (int32_t)fmax(p.qmin, -0x1p24);
     p.qmax = (int32_t)fmin(p.qmax, 0x1p24 - 1);
-    if (options->method == KERN_CHOOSE_FBGEMM)
+    if (options->method != KERN_CHOOSE_OBSERVER)
         as_fbgemm(fminf(min, 0), fmaxf(max, 0), options, &p);
     else
         as_observer(fminf(min, 0), fmaxf(max, 0), code_type, options, &p);

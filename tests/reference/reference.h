@@ -29,4 +29,24 @@ double ref_requantize(int32_t sum, int64_t row, int64_t col, kern_dtype code_typ
 /* For ranges that overflow nowhere in f32. */
 kern_qparams ref_choose(float min, float max, kern_dtype code_type, const kern_choose_options *options);
 
+/* One row of any format. Packing is for rows that the format can hold. */
+int64_t ref_row_bytes(kern_row_format format, int64_t dim);
+void ref_pack_row(kern_row_format format, const float *x, int64_t dim, unsigned char *row);
+void ref_unpack_row(kern_row_format format, const unsigned char *row, int64_t dim, float *x);
+
+/* Between the two layouts of one width. */
+void ref_move_row(kern_row_format from, const unsigned char *src, kern_row_format to, unsigned char *dst,
+                  int64_t dim);
+
+/* PyTorch's histogram observer, for ranges that overflow nowhere in f32. It starts at [+inf, -inf]. */
+enum { REF_MAX_BINS = 4096 };
+typedef struct ref_histogram {
+    int bins;
+    float min, max;
+    double counts[REF_MAX_BINS];
+} ref_histogram;
+
+void ref_histogram_observe(ref_histogram *h, const float *x, int64_t n);
+void ref_histogram_l2(const ref_histogram *h, int levels, float *min, float *max);
+
 #endif

@@ -55,8 +55,8 @@ static void quantize_rows(void *state, int32_t index)
     rows_work *work = state;
     const kerni_dynamic_job *job = work->job;
     int64_t cols = job->map.shape.inner, row_bytes = cols * kerni_dtype_size(job->map.src_type);
-    int64_t group = kerni_max(1, kerni_min(GROUP_ROWS, GROUP_BYTES / row_bytes));
-    group = INT64_C(1) << (63 - __builtin_clzll((uint64_t)group)); /* a power of two fills vectors of rows */
+    /* A power of two fills vectors of rows. */
+    int64_t group = kerni_power_of_two_up_to(kerni_min(GROUP_ROWS, GROUP_BYTES / row_bytes));
     kerni_span own = kerni_share(job->map.shape.channels, 1, index, work->shares);
     for (int64_t first = own.begin; first < own.end; first += group) {
         int64_t rows = kerni_min(group, own.end - first);

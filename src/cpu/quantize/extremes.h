@@ -50,12 +50,10 @@ VEC_INLINE bool has_both_signs(int64_t size, extremes e)
 /* Loads less than a vector, and fills the other lanes with the first element. */
 VEC_INLINE vint load_short(int64_t size, const char *p, int64_t bytes)
 {
-    static const int64_t ones_then_zeros[16] = {-1, -1, -1, -1, -1, -1, -1, -1};
     uint32_t first = 0;
     memcpy(&first, p, (size_t)size);
     vint fill = vint_splat((int32_t)(size == 4 ? first : first * 0x10001));
-    vint loaded = vint_load((const char *)ones_then_zeros + 64 - bytes);
-    return vint_xor(vint_load_part(p, bytes), vint_xor(fill, vint_and(fill, loaded)));
+    return vint_xor(vint_load_part(p, bytes), vint_xor(fill, vint_and(fill, vint_front_mask(bytes))));
 }
 
 /* Takes in four runs of `bytes`, a multiple of two vectors, that start `spacing` apart. Distant runs keep
@@ -121,7 +119,7 @@ VEC_INLINE extremes fold_pair(int64_t size, extremes a, extremes b)
     return merge(size, even, odd);
 }
 
-/* Gives lane i the extremes of short row i. Lanes from `rows` on repeat the last row. Folding rows together
+/* Gives lane i the extremes of short row i, and lanes from `rows` on those of some row. Folding rows together
  * takes a third of the shuffles that folding each alone does. It asks for the bytes `ahead` of each row,
  * unless that is 0. */
 VEC_INLINE extremes extremes_of_rows(int64_t size, const char *x, int64_t rows, int64_t bytes, int64_t stride,
@@ -131,20 +129,45 @@ VEC_INLINE extremes extremes_of_rows(int64_t size, const char *x, int64_t rows, 
     if (width == 1)
         return extremes_of_short_row(size, x, bytes);
     extremes pairs[VEC_LANES];
-    for (int64_t i = 0; i < width / 2; i++) {
+    int64_t count = 0;
+    do {
+        const int64_t r = 2 * count;
         if (ahead) {
-            vec_prefetch_run(x, ahead + 2 * i * stride, bytes);
-            vec_prefetch_run(x, ahead + (2 * i + 1) * stride, bytes);
+            vec_prefetch_run(x, ahead + r * stride, bytes);
+            vec_prefetch_run(x, ahead + (r + 1) * stride, bytes);
         }
         /* As arguments they could be read in either order, and reading backward stops the prefetcher. */
-        extremes first = extremes_of_short_row(size, x + kerni_min(2 * i, rows - 1) * stride, bytes);
-        extremes second = extremes_of_short_row(size, x + kerni_min(2 * i + 1, rows - 1) * stride, bytes);
-        pairs[i] = fold_pair(size, first, second);
+        extremes first = extremes_of_short_row(size, x + r * stride, bytes);
+        extremes second = r + 1 < rows ? extremes_of_short_row(size, x + (r + 1) * stride, bytes) : first;
+        pairs[count++] = fold_pair(size, first, second);
+    } while (2 * count < kerni_min(rows, width));
+    for (int64_t left = width / 4; left > 0; left /= 2) {
+        for (int64_t i = 0; i < count; i += 2)
+            pairs[i / 2] = fold_pair(size, pairs[i], pairs[kerni_min(i + 1, count - 1)]);
+        count = (count + 1) / 2;
     }
-    for (int64_t left = width / 4; left > 0; left /= 2)
-        for (int64_t i = 0; i < left; i++)
-            pairs[i] = fold_pair(size, pairs[2 * i], pairs[2 * i + 1]);
     return pairs[0];
+}
+
+/* Turns the bits of f32 values into keys, which sort as signed integers, and back. */
+VEC_INLINE vint flip_keys(vint bits)
+{
+    return vint_xor(bits, vint_and(vint_shift_right(bits, 31), vint_splat(INT32_MAX)));
+}
+
+VEC_INLINE vint load_keys(kern_dtype type, const void *p)
+{
+    return flip_keys(vf32_bits(vf32_load_as(type, p)));
+}
+
+/* The keys of the least and the greatest value, from VEC_LANES of each stored extreme. All three extremes are
+ * elements, so a candidate that does not apply never wins. */
+VEC_INLINE void load_range(kern_dtype type, const char *signed_max, const char *unsigned_max,
+                           const char *unsigned_min, vint *lowest, vint *highest)
+{
+    vint either = load_keys(type, unsigned_min);
+    *lowest = vint_min_signed(4, either, load_keys(type, unsigned_max));
+    *highest = vint_max_signed(4, either, load_keys(type, signed_max));
 }
 
 #endif

@@ -22,21 +22,14 @@ VEC_INLINE void put(extremes_table *table, int64_t at, extremes e)
     vint_store(table->unsigned_min + at, e.unsigned_min);
 }
 
-VEC_INLINE vint load_keys(kern_dtype type, const char *p)
-{
-    vint bits = type == KERN_F32 ? vint_load(p) : vf32_bits(vf32_load_widened(type, p));
-    return vint_xor(bits, vint_and(vint_shift_right(bits, 31), vint_splat(INT32_MAX)));
-}
-
-/* All three extremes are elements, so a candidate that does not apply never wins. */
 KERNI_NOINLINE void widen_ranges(kern_dtype type, const extremes_table *table, int64_t count,
                                  kerni_key *lowest, kerni_key *highest)
 {
     for (int64_t i = 0; i < count; i += VEC_LANES) {
         int64_t at = i * kerni_dtype_size(type), bytes = 4 * (count - i);
-        vint either = load_keys(type, table->unsigned_min + at);
-        vint low = vint_min_signed(4, either, load_keys(type, table->unsigned_max + at));
-        vint high = vint_max_signed(4, either, load_keys(type, table->signed_max + at));
+        vint low, high;
+        load_range(type, table->signed_max + at, table->unsigned_max + at, table->unsigned_min + at, &low,
+                   &high);
         vint_store_up_to(lowest + i, vint_min_signed(4, low, vint_load_up_to(lowest + i, bytes)), bytes);
         vint_store_up_to(highest + i, vint_max_signed(4, high, vint_load_up_to(highest + i, bytes)), bytes);
     }

@@ -1,6 +1,7 @@
 /* Transposes that outgrow the cache. Writing straight to `dst` would first read each of its lines from
  * memory. So small blocks go to a staging buffer in L1, and from there in whole lines around the cache. */
 #include "cpu/transpose/kernels.h"
+#include "cpu/vec/streams.h"
 #include "cpu/vec/transposes.h"
 
 enum {
@@ -11,21 +12,6 @@ enum {
     FLAT_BYTES = 4096, /* a block of a thin matrix */
     LINES_AHEAD = 4
 };
-
-/* Streams the whole lines of `to`, and stores the rest. */
-VEC_INLINE void stream_out(char *to, const char *from, int64_t bytes)
-{
-    int64_t at = kerni_min(kerni_bytes_to_align(to, KERNI_LINE), bytes);
-    if (at > 0)
-        memcpy(to, from, (size_t)at);
-    for (; at + KERNI_LINE <= bytes; at += KERNI_LINE) {
-        UNROLL
-        for (int64_t i = 0; i < KERNI_LINE; i += VEC_BYTES)
-            vint_stream(to + at + i, vint_load(from + at + i));
-    }
-    if (at < bytes)
-        memcpy(to + at, from + at, (size_t)(bytes - at));
-}
 
 /* The CPU cannot follow as many rows as a block has, so a block asks for as many lines as it reads. They lie
  * in a window `offset` bytes from it and 2^log_width lines wide, and are counted row by row from `first`. */
@@ -107,17 +93,12 @@ static void stream_as_one_run(const kerni_transpose_job *job, char *staging)
 {
     const int64_t size = job->element_size, row_bytes = job->rows * size, line = KERNI_LINE / size;
     const int64_t width = kerni_max(1, FLAT_BYTES / (row_bytes * line)) * line;
-    int64_t held = 0; /* bytes of an unfinished line, at the start of `staging` */
+    int64_t held = 0;
     for (int64_t c = 0; c < job->cols; c += width) {
         kerni_transpose_job block =
             kerni_transpose_part(job, 0, c, job->rows, kerni_min(width, job->cols - c));
         stage(block, staging + KERNI_LINE, row_bytes, window_ahead(job, c * size, 0, job->rows));
-        int64_t bytes = block.cols * row_bytes;
-        int64_t to_hold = c + width < job->cols ? (int64_t)((uintptr_t)(block.dst + bytes) % KERNI_LINE) : 0;
-        stream_out(block.dst - held, staging + KERNI_LINE - held, held + bytes - to_hold);
-        if (to_hold > 0)
-            memcpy(staging, staging + bytes, KERNI_LINE);
-        held = to_hold;
+        stream_piece(block.dst, staging, block.cols * row_bytes, c + width >= job->cols, &held);
     }
 }
 

@@ -30,6 +30,32 @@ VEC_INLINE vf32 vf32_load_widened(kern_dtype type, const void *p)
                             : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
 }
 
+VEC_INLINE vf32 vf32_splat_f16(const void *p)
+{
+    return _mm256_cvtph_ps(_mm_broadcastw_epi16(_mm_loadu_si16(p)));
+}
+
+VEC_INLINE vint vint_load_fields(int bits, const char *p, int64_t first)
+{
+    p += (uint64_t)first / (8 / bits);
+    vint words =
+        bits == 4 ? _mm256_broadcastd_epi32(_mm_loadu_si32(p)) : _mm256_broadcastw_epi16(_mm_loadu_si16(p));
+    vint shifts = _mm256_setr_epi32(0, bits, 2 * bits, 3 * bits, 4 * bits, 5 * bits, 6 * bits, 7 * bits);
+    return _mm256_and_si256(_mm256_srlv_epi32(words, shifts), _mm256_set1_epi32((1 << bits) - 1));
+}
+
+VEC_INLINE vint vint_squeeze(int bits, vint v)
+{
+    vint fields = _mm256_min_epu8(v, _mm256_set1_epi8((char)((1 << bits) - 1)));
+    vint pairs = _mm256_maddubs_epi16(fields, _mm256_set1_epi16((short)(0x100 << bits | 1)));
+    __m128i bytes = _mm_packus_epi16(_mm256_castsi256_si128(pairs), _mm256_extracti128_si256(pairs, 1));
+    if (bits == 2) {
+        bytes = _mm_maddubs_epi16(bytes, _mm_set1_epi16(0x1001));
+        bytes = _mm_packus_epi16(bytes, bytes);
+    }
+    return _mm256_castsi128_si256(bytes);
+}
+
 VEC_INLINE vint vf32_to_f16(vf32 a, vf32 b)
 {
     return _mm256_set_m128i(_mm256_cvtps_ph(b, _MM_FROUND_TO_NEAREST_INT),
@@ -45,9 +71,11 @@ VEC_INLINE vf32 vf32_round(vf32 x)
     return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }
 VEC_INLINE vint vf32_to_i32(vf32 x) { return _mm256_cvtps_epi32(x); }
+VEC_INLINE vint vf32_truncate_to_i32(vf32 x) { return _mm256_cvttps_epi32(x); }
 VEC_INLINE vf32 vf32_from_i32(vint v) { return _mm256_cvtepi32_ps(v); }
 VEC_INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) { return _mm256_fmadd_ps(a, b, c); }
 VEC_INLINE vf32 vf32_at_most(vf32 x, vf32 limit) { return _mm256_min_ps(x, limit); }
+VEC_INLINE vint vint_shift_left(vint v, int bits) { return _mm256_slli_epi32(v, bits); }
 VEC_INLINE vint vint_shift_right(vint v, int bits) { return _mm256_srai_epi32(v, bits); }
 VEC_INLINE vint vint_where_le(vf32 a, vf32 b, vint v)
 {
@@ -70,11 +98,13 @@ VEC_INLINE vf32 vf32_from_bits(vint v) { return simde_mm256_castsi256_ps(v); }
 VEC_INLINE vint vf32_bits(vf32 x) { return simde_mm256_castps_si256(x); }
 VEC_INLINE vf32 vf32_splat(float x) { return simde_mm256_set1_ps(x); }
 VEC_INLINE vf32 vf32_add(vf32 a, vf32 b) { return simde_mm256_add_ps(a, b); }
+VEC_INLINE vf32 vf32_sub(vf32 a, vf32 b) { return simde_mm256_sub_ps(a, b); }
 VEC_INLINE vf32 vf32_mul(vf32 a, vf32 b) { return simde_mm256_mul_ps(a, b); }
 VEC_INLINE vf32 vf32_div(vf32 a, vf32 b) { return simde_mm256_div_ps(a, b); }
 
 VEC_INLINE vint vint_splat(int32_t x) { return simde_mm256_set1_epi32(x); }
 VEC_INLINE vint vint_and(vint a, vint b) { return simde_mm256_and_si256(a, b); }
+VEC_INLINE vint vint_or(vint a, vint b) { return simde_mm256_or_si256(a, b); }
 VEC_INLINE vint vint_xor(vint a, vint b) { return simde_mm256_xor_si256(a, b); }
 VEC_INLINE vint vint_add(vint a, vint b) { return simde_mm256_add_epi32(a, b); }
 VEC_INLINE vint vint_sub(vint a, vint b) { return simde_mm256_sub_epi32(a, b); }

@@ -38,6 +38,32 @@ VEC_INLINE vf32 vf32_load_widened(kern_dtype type, const void *p)
                             : _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16));
 }
 
+VEC_INLINE vf32 vf32_splat_f16(const void *p)
+{
+    return _mm512_cvtph_ps(_mm256_broadcastw_epi16(_mm_loadu_si16(p)));
+}
+
+VEC_INLINE vint vint_load_fields(int bits, const char *p, int64_t first)
+{
+    p += (uint64_t)first / (8 / bits);
+    vint words = _mm512_broadcastd_epi32(_mm_loadu_si32(p));
+    if (bits == 4)
+        words = _mm512_mask_broadcastd_epi32(words, 0xff00, _mm_loadu_si32(p + 4));
+    vint shifts = bits == 4 ? _mm512_set_epi32(28, 24, 20, 16, 12, 8, 4, 0, 28, 24, 20, 16, 12, 8, 4, 0)
+                            : _mm512_set_epi32(30, 28, 26, 24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0);
+    return _mm512_and_si512(_mm512_srlv_epi32(words, shifts), _mm512_set1_epi32((1 << bits) - 1));
+}
+
+VEC_INLINE vint vint_squeeze(int bits, vint v)
+{
+    vint fields = _mm512_min_epu8(v, _mm512_set1_epi8((char)((1 << bits) - 1)));
+    vint pairs = _mm512_maddubs_epi16(fields, _mm512_set1_epi16((short)(0x100 << bits | 1)));
+    if (bits == 4)
+        return _mm512_castsi256_si512(_mm512_cvtepi16_epi8(pairs));
+    return _mm512_castsi128_si512(
+        _mm512_cvtepi32_epi8(_mm512_madd_epi16(pairs, _mm512_set1_epi32(0x100001))));
+}
+
 VEC_INLINE vint vf32_to_f16(vf32 a, vf32 b)
 {
     return _mm512_inserti64x4(_mm512_castsi256_si512(_mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT)),
@@ -53,9 +79,11 @@ VEC_INLINE vf32 vf32_round(vf32 x)
     return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 }
 VEC_INLINE vint vf32_to_i32(vf32 x) { return _mm512_cvtps_epi32(x); }
+VEC_INLINE vint vf32_truncate_to_i32(vf32 x) { return _mm512_cvttps_epi32(x); }
 VEC_INLINE vf32 vf32_from_i32(vint v) { return _mm512_cvtepi32_ps(v); }
 VEC_INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) { return _mm512_fmadd_ps(a, b, c); }
 VEC_INLINE vf32 vf32_at_most(vf32 x, vf32 limit) { return _mm512_min_ps(x, limit); }
+VEC_INLINE vint vint_shift_left(vint v, int bits) { return _mm512_slli_epi32(v, (unsigned)bits); }
 VEC_INLINE vint vint_shift_right(vint v, int bits) { return _mm512_srai_epi32(v, (unsigned)bits); }
 VEC_INLINE vint vint_where_le(vf32 a, vf32 b, vint v)
 {
@@ -78,11 +106,13 @@ VEC_INLINE vf32 vf32_from_bits(vint v) { return simde_mm512_castsi512_ps(v); }
 VEC_INLINE vint vf32_bits(vf32 x) { return simde_mm512_castps_si512(x); }
 VEC_INLINE vf32 vf32_splat(float x) { return simde_mm512_set1_ps(x); }
 VEC_INLINE vf32 vf32_add(vf32 a, vf32 b) { return simde_mm512_add_ps(a, b); }
+VEC_INLINE vf32 vf32_sub(vf32 a, vf32 b) { return simde_mm512_sub_ps(a, b); }
 VEC_INLINE vf32 vf32_mul(vf32 a, vf32 b) { return simde_mm512_mul_ps(a, b); }
 VEC_INLINE vf32 vf32_div(vf32 a, vf32 b) { return simde_mm512_div_ps(a, b); }
 
 VEC_INLINE vint vint_splat(int32_t x) { return simde_mm512_set1_epi32(x); }
 VEC_INLINE vint vint_and(vint a, vint b) { return simde_mm512_and_si512(a, b); }
+VEC_INLINE vint vint_or(vint a, vint b) { return simde_mm512_or_si512(a, b); }
 VEC_INLINE vint vint_xor(vint a, vint b) { return simde_mm512_xor_si512(a, b); }
 VEC_INLINE vint vint_add(vint a, vint b) { return simde_mm512_add_epi32(a, b); }
 VEC_INLINE vint vint_sub(vint a, vint b) { return simde_mm512_sub_epi32(a, b); }

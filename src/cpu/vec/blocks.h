@@ -82,13 +82,10 @@ VEC_INLINE void store_packed(destination to, int64_t size, ints packed)
 }
 
 /* Replaces each NaN by one that has a zero low half. */
-VEC_INLINE floats tidy_nans(floats x)
+VEC_INLINE vf32 tidy_nans(vf32 x)
 {
     vint nan = vint_splat(0x7fc00000);
-    EACH_VECTOR (k)
-        x.v[k] =
-            vf32_from_bits(vint_xor(nan, vint_where_le(x.v[k], x.v[k], vint_xor(nan, vf32_bits(x.v[k])))));
-    return x;
+    return vf32_from_bits(vint_xor(nan, vint_where_le(x, x, vint_xor(nan, vf32_bits(x)))));
 }
 
 /* To a float type. */
@@ -104,7 +101,8 @@ VEC_INLINE void store_floats(kern_dtype type, destination to, floats x)
         store_packed(to, 2, (ints){{vf32_to_f16(x.v[0], x.v[1]), vf32_to_f16(x.v[2], x.v[3])}});
     } else {
         if (__builtin_expect(vf32_any_nan(x.v[0], x.v[1], x.v[2], x.v[3]), 0))
-            x = tidy_nans(x);
+            EACH_VECTOR (k)
+                x.v[k] = tidy_nans(x.v[k]);
         store_packed(to, 2, (ints){{vf32_to_bf16(x.v[0], x.v[1]), vf32_to_bf16(x.v[2], x.v[3])}});
     }
 }

@@ -11,6 +11,7 @@ typedef union lanes {
     float f32[VEC_LANES];
     int32_t i32[VEC_LANES];
     uint16_t u16[2 * VEC_LANES];
+    uint8_t u8[VEC_BYTES];
 } lanes;
 
 #define EACH_LANE(i) for (int i = 0; (i) < VEC_LANES; (i)++) // NOLINT(bugprone-macro-parentheses)
@@ -57,7 +58,36 @@ VEC_OUTLINE vf32 vf32_load_widened(kern_dtype type, const void *p)
     return r.floats;
 }
 
-/* ---- Conversions, all to nearest with ties to even ---- */
+/* The f16 at `p` in every lane. */
+VEC_OUTLINE vf32 vf32_splat_f16(const void *p)
+{
+    lanes r;
+    EACH_LANE (i)
+        r.f32[i] = kerni_float_at(KERN_F16, p, 0);
+    return r.floats;
+}
+
+/* Loads VEC_LANES unsigned fields of 4 or 2 `bits`, from field `first`, a multiple of VEC_LANES, on. A byte's
+ * first field is in its lowest bits. */
+VEC_INLINE vint vint_load_fields(int bits, const char *p, int64_t first)
+{
+    lanes r;
+    EACH_LANE (i)
+        r.i32[i] = (uint8_t)p[(first + i) * bits / 8] >> (first + i) * bits % 8 & ((1 << bits) - 1);
+    return r.ints;
+}
+
+/* Saturates each unsigned byte to 4 or 2 `bits`, and gathers those fields at the front. What follows them is
+ * unspecified. */
+VEC_INLINE vint vint_squeeze(int bits, vint v)
+{
+    lanes from = {.ints = v}, r = {0};
+    for (int i = 0; i < VEC_BYTES; i++)
+        r.u8[i * bits / 8] |= (uint8_t)(kerni_min(from.u8[i], (1 << bits) - 1) << i * bits % 8);
+    return r.ints;
+}
+
+/* ---- Conversions, to nearest with ties to even unless they say otherwise ---- */
 
 VEC_OUTLINE vint vf32_to_f16(vf32 a, vf32 b)
 {
@@ -80,12 +110,21 @@ VEC_INLINE vf32 vf32_round(vf32 x)
     return r.floats;
 }
 
-/* x must be less than 2^31, and so not NaN: x86 and Arm disagree there. Below -2^31 it saturates. */
+/* Below -2^31 it saturates. From 2^31 on, and for NaN, the result is unspecified: x86 and Arm disagree. */
 VEC_INLINE vint vf32_to_i32(vf32 x)
 {
     lanes r = {.floats = x};
     EACH_LANE (i)
-        r.i32[i] = r.f32[i] < -0x1p31F ? INT32_MIN : (int32_t)rintf(r.f32[i]);
+        r.i32[i] = fabsf(r.f32[i]) < 0x1p31F ? (int32_t)rintf(r.f32[i]) : INT32_MIN;
+    return r.ints;
+}
+
+/* The same toward zero. */
+VEC_INLINE vint vf32_truncate_to_i32(vf32 x)
+{
+    lanes r = {.floats = x};
+    EACH_LANE (i)
+        r.i32[i] = fabsf(r.f32[i]) < 0x1p31F ? (int32_t)r.f32[i] : INT32_MIN;
     return r.ints;
 }
 
@@ -115,6 +154,14 @@ VEC_INLINE vf32 vf32_at_most(vf32 x, vf32 limit)
     EACH_LANE (i)
         r.f32[i] = r.f32[i] < most.f32[i] ? r.f32[i] : most.f32[i];
     return r.floats;
+}
+
+VEC_INLINE vint vint_shift_left(vint v, int bits)
+{
+    lanes r = {.ints = v};
+    EACH_LANE (i)
+        r.i32[i] = (int32_t)((uint32_t)r.i32[i] << bits);
+    return r.ints;
 }
 
 /* Shifts copies of the sign in. */

@@ -44,6 +44,32 @@ VEC_INLINE vf32 vf32_load_widened(kern_dtype type, const void *p)
                             : vreinterpretq_f32_u32(vshll_n_u16(vreinterpret_u16_u8(halves), 16));
 }
 
+VEC_INLINE vf32 vf32_splat_f16(const void *p)
+{
+    uint16_t half;
+    memcpy(&half, p, sizeof half);
+    return vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16(half)));
+}
+
+VEC_INLINE vint vint_load_fields(int bits, const char *p, int64_t first)
+{
+    uint16_t word = 0;
+    memcpy(&word, p + (uint64_t)first / (8 / bits), (size_t)bits / 2);
+    const int32x4_t shifts = {0, -bits, -2 * bits, -3 * bits};
+    return vandq_s32(vshlq_s32(vdupq_n_s32(word), shifts), vdupq_n_s32((1 << bits) - 1));
+}
+
+VEC_INLINE uint8x16_t join_neighbours(uint8x16_t fields, int bits)
+{
+    return vorrq_u8(vuzp1q_u8(fields, fields), vshlq_u8(vuzp2q_u8(fields, fields), vdupq_n_s8((int8_t)bits)));
+}
+
+VEC_INLINE vint vint_squeeze(int bits, vint v)
+{
+    uint8x16_t pairs = join_neighbours(vminq_u8(AS(u8, v), vdupq_n_u8((uint8_t)((1 << bits) - 1))), bits);
+    return FROM(u8, bits == 4 ? pairs : join_neighbours(pairs, 4));
+}
+
 VEC_INLINE vint vf32_to_f16(vf32 a, vf32 b)
 {
     return vreinterpretq_s32_f16(vcvt_high_f16_f32(vcvt_f16_f32(a), b));
@@ -51,9 +77,11 @@ VEC_INLINE vint vf32_to_f16(vf32 a, vf32 b)
 VEC_INLINE void vf32_store_f16(void *p, vf32 x) { vst1_u8(p, vreinterpret_u8_f16(vcvt_f16_f32(x))); }
 VEC_INLINE vf32 vf32_round(vf32 x) { return vrndnq_f32(x); }
 VEC_INLINE vint vf32_to_i32(vf32 x) { return vcvtnq_s32_f32(x); }
+VEC_INLINE vint vf32_truncate_to_i32(vf32 x) { return vcvtq_s32_f32(x); }
 VEC_INLINE vf32 vf32_from_i32(vint v) { return vcvtq_f32_s32(v); }
 VEC_INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) { return vfmaq_f32(c, a, b); }
 VEC_INLINE vf32 vf32_at_most(vf32 x, vf32 limit) { return vminnmq_f32(x, limit); }
+VEC_INLINE vint vint_shift_left(vint v, int bits) { return vshlq_s32(v, vdupq_n_s32(bits)); }
 VEC_INLINE vint vint_shift_right(vint v, int bits) { return vshlq_s32(v, vdupq_n_s32(-bits)); }
 VEC_INLINE vint vint_where_le(vf32 a, vf32 b, vint v) { return vandq_s32(FROM(u32, vcleq_f32(a, b)), v); }
 
@@ -73,6 +101,7 @@ VEC_INLINE vf32 vf32_from_bits(vint v) { return AS(f32, v); }
 VEC_INLINE vint vf32_bits(vf32 x) { return FROM(f32, x); }
 VEC_INLINE vf32 vf32_splat(float x) { return simde_vdupq_n_f32(x); }
 VEC_INLINE vf32 vf32_add(vf32 a, vf32 b) { return simde_vaddq_f32(a, b); }
+VEC_INLINE vf32 vf32_sub(vf32 a, vf32 b) { return simde_vsubq_f32(a, b); }
 VEC_INLINE vf32 vf32_mul(vf32 a, vf32 b) { return simde_vmulq_f32(a, b); }
 
 /* SIMDe has no vdivq before 0.8. */
@@ -88,6 +117,7 @@ VEC_INLINE vf32 vf32_div(vf32 a, vf32 b)
 
 VEC_INLINE vint vint_splat(int32_t x) { return simde_vdupq_n_s32(x); }
 VEC_INLINE vint vint_and(vint a, vint b) { return simde_vandq_s32(a, b); }
+VEC_INLINE vint vint_or(vint a, vint b) { return simde_vorrq_s32(a, b); }
 VEC_INLINE vint vint_xor(vint a, vint b) { return simde_veorq_s32(a, b); }
 VEC_INLINE vint vint_add(vint a, vint b) { return ON(u32, vaddq, a, b); }
 VEC_INLINE vint vint_sub(vint a, vint b) { return ON(u32, vsubq, a, b); }

@@ -18,6 +18,7 @@ VEC_INLINE vf32 vf32_from_bits(vint v) { return kerni_f32_from_bits(v); }
 VEC_INLINE vint vf32_bits(vf32 x) { return kerni_f32_bits(x); }
 VEC_INLINE vf32 vf32_splat(float x) { return x; }
 VEC_INLINE vf32 vf32_add(vf32 a, vf32 b) { return a + b; }
+VEC_INLINE vf32 vf32_sub(vf32 a, vf32 b) { return a - b; }
 VEC_INLINE vf32 vf32_mul(vf32 a, vf32 b) { return a * b; }
 VEC_INLINE vf32 vf32_div(vf32 a, vf32 b) { return a / b; }
 
@@ -25,6 +26,7 @@ VEC_INLINE vf32 vf32_div(vf32 a, vf32 b) { return a / b; }
 
 VEC_INLINE vint vint_splat(int32_t x) { return (vint)x; }
 VEC_INLINE vint vint_and(vint a, vint b) { return a & b; }
+VEC_INLINE vint vint_or(vint a, vint b) { return a | b; }
 VEC_INLINE vint vint_xor(vint a, vint b) { return a ^ b; }
 VEC_INLINE vint vint_add(vint a, vint b) { return a + b; }
 VEC_INLINE vint vint_sub(vint a, vint b) { return a - b; }

@@ -53,6 +53,48 @@ VEC_INLINE void vint_store_up_to(void *p, vint v, int64_t bytes)
         vint_store_part(p, v, bytes);
 }
 
+/* vint_store_part() of a constant number of `bytes`, which needs no mask. */
+VEC_INLINE void vint_store_front(void *p, vint v, int64_t bytes) { memcpy(p, &v, (size_t)bytes); }
+
+/* All ones in the first `bytes`, and zeros after them. */
+VEC_INLINE vint vint_front_mask(int64_t bytes)
+{
+    static const int64_t ones_then_zeros[16] = {-1, -1, -1, -1, -1, -1, -1, -1};
+    return vint_load((const char *)ones_then_zeros + 64 - bytes);
+}
+
+/* The bits of |x|. As integers they sort like it, with NaN last. */
+VEC_INLINE vint vf32_magnitude(vf32 x) { return vint_and(vf32_bits(x), vint_splat(INT32_MAX)); }
+
+VEC_INLINE vf32 vf32_load(const float *p) { return vf32_from_bits(vint_load(p)); }
+VEC_INLINE void vf32_store(float *p, vf32 x) { vint_store(p, vf32_bits(x)); }
+
+/* VEC_LANES values of a float type. */
+VEC_INLINE vf32 vf32_load_as(kern_dtype type, const void *p)
+{
+    return type == KERN_F32 ? vf32_from_bits(vint_load(p)) : vf32_load_widened(type, p);
+}
+
+/* One value of a float type in every lane. */
+VEC_INLINE vf32 vf32_splat_as(kern_dtype type, const void *p)
+{
+    return type == KERN_F16 ? vf32_splat_f16(p) : vf32_splat(kerni_float_at(type, p, 0));
+}
+
+/* The nearest value that f16 has. */
+VEC_INLINE vf32 vf32_round_to_f16(vf32 x)
+{
+    uint16_t halves[VEC_LANES];
+    vf32_store_f16(halves, x);
+    return vf32_load_widened(KERN_F16, halves);
+}
+
+VEC_INLINE bool vf32_all_finite(vf32 x)
+{
+    vf32 zero_or_nan = vf32_mul(x, vf32_splat(0));
+    return !vf32_any_nan(zero_or_nan, zero_or_nan, zero_or_nan, zero_or_nan);
+}
+
 /* Hides how `p` was computed. gcc would keep a register or a stack slot for each row of a tile, where
  * stepping one pointer is cheaper. */
 #define VEC_OPAQUE(p) __asm__("" : "+r"(p))
@@ -64,7 +106,15 @@ KERNI_INLINE void vec_prefetch(const void *p, int64_t offset)
     __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
 }
 
-/* The same for so many `bytes`. CPUs do not see that short rows, each read by its own loop, are one stream.
+/* The same in L1. */
+KERNI_INLINE void vec_prefetch_near(const void *p, int64_t offset)
+{
+    uintptr_t address = (uintptr_t)p + (uintptr_t)offset;
+    __builtin_prefetch((const void *)address, 0, 3); // NOLINT(performance-no-int-to-ptr)
+}
+
+/* vec_prefetch() of so many `bytes`. CPUs do not see that short rows, each read by its own loop, are one
+ * stream.
  */
 KERNI_INLINE void vec_prefetch_run(const void *p, int64_t offset, int64_t bytes)
 {
@@ -75,15 +125,13 @@ KERNI_INLINE void vec_prefetch_run(const void *p, int64_t offset, int64_t bytes)
 /* Where kerni_has_weak_prefetcher(), kernels ask for their output this many bytes early. */
 enum { OUTPUT_AHEAD = 512 };
 
-/* Asks for the lines of so many `bytes` in L1. Nor does this fault. */
+/* vec_prefetch_near() of the whole lines in so many `bytes`, up to four. */
 KERNI_INLINE void vec_prefetch_output(const void *p, int64_t offset, int64_t bytes)
 {
-    uintptr_t address = (uintptr_t)p + (uintptr_t)offset;
-    const char *first = (const char *)address; // NOLINT(performance-no-int-to-ptr)
     UNROLL
     for (int64_t line = 0; line < 4; line++)
         if ((line + 1) * KERNI_LINE <= bytes)
-            __builtin_prefetch(first + line * KERNI_LINE, 1, 3);
+            vec_prefetch_near(p, offset + line * KERNI_LINE);
 }
 
 #endif

@@ -1,0 +1,78 @@
+/** @file
+ *  Tables of rows, and the formats that compress each row by its own range. docs/rows.md gives their bytes.
+ */
+#ifndef KERN_ROWS_H
+#define KERN_ROWS_H
+
+#include "core.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/** In the Q formats a code q stands for fma(q, scale, bias), and the first column is in the lowest bits. */
+typedef enum kern_row_format {
+    KERN_ROW_F32 = 1,
+    KERN_ROW_F16 = 2,
+    KERN_ROW_BF16 = 3,
+
+    /* PyTorch's fused rows: the codes, then the scale and the bias. */
+    KERN_ROW_Q8 = 4, /**< The scale and bias are f32. */
+    KERN_ROW_Q4 = 5, /**< They are f16. */
+    KERN_ROW_Q2 = 6, /**< They are f16. */
+
+    /* FBGEMM's table-batched inference rows: an f16 scale and bias, then the same codes. */
+    KERN_ROW_TBE_Q8 = 7,
+    KERN_ROW_TBE_Q4 = 8,
+    KERN_ROW_TBE_Q2 = 9,
+
+    /* FBGEMM's row-wise FP8: small floats, then an f32 that divides them. These are not the OCP types. */
+    KERN_ROW_FP8_E4M3 = 10, /**< Its forward format. */
+    KERN_ROW_FP8_E5M2 = 11  /**< Its backward format. */
+} kern_row_format;
+
+/** `count` rows of `dim` values. What lies between rows is neither read nor written. */
+typedef struct kern_rows {
+    kern_row_format format;
+    void *data; /**< At any address. Written only if the table is an output. */
+    int64_t count, dim;
+    int64_t stride_bytes; /**< At least kern_row_bytes(), or 0 for dense. */
+} kern_rows;
+
+/** The range that a packed row's codes span. */
+typedef enum kern_row_range {
+    KERN_ROW_MIN_MAX = 0, /**< The row's extremes, as in PyTorch. */
+    /** For 4 and 2 bits: a narrower range if that cuts the row's squared error, which is thus never larger
+     *  than with KERN_ROW_MIN_MAX. It takes about a hundred times as long. */
+    KERN_ROW_LEAST_SQUARES = 1
+} kern_row_range;
+
+typedef struct kern_rows_options {
+    size_t size;
+    kern_row_range range; /**< Any but the default needs float rows in and 4- or 2-bit rows out. */
+} kern_rows_options;
+
+/** The bytes of one row, or -1 if the format is unknown or `dim` is outside [1, 2^56]. */
+KERN_API int64_t kern_row_bytes(kern_row_format format, int64_t dim);
+
+/** Converts a table to another of the same `count` and `dim`.
+ *
+ *  It packs float rows into any format, and unpacks any format into float rows. Between the two layouts of
+ *  one width, such as Q4 and TBE_Q4, it keeps the codes. Within one format it copies the bytes. Any other
+ *  pair would round twice, and is KERN_UNSUPPORTED.
+ *
+ *  These are KERN_OUT_OF_RANGE, and the message names the first such row:
+ *  - packing an infinity or a NaN, or a range whose scale or bias overflows its type;
+ *  - reading a packed row whose scale and bias do not give finite values;
+ *  - a finite value that overflows the f16 or bf16 of `dst`.
+ *
+ *  @param options NULL for the defaults.
+ */
+KERN_API kern_status kern_rows_convert(kern_context *ctx, const kern_rows *src, const kern_rows *dst,
+                                       const kern_rows_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

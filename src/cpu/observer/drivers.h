@@ -1,0 +1,9 @@
+/* The CPU's side of kerni_kernels for observers. */
+#ifndef KERNI_CPU_OBSERVER_DRIVERS_H
+#define KERNI_CPU_OBSERVER_DRIVERS_H
+
+#include "core/kernels.h"
+
+kern_status kerni_cpu_observe(kern_context *ctx, const kerni_observe_job *job);
+
+#endif

@@ -1,0 +1,96 @@
+#include "core/status.h"
+#include "cpu/rows/drivers.h"
+#include "cpu/rows/kernels.h"
+
+/* How much longer the search takes than its bytes suggest. */
+enum { SEARCH_COST = 64 };
+
+typedef struct rows_work {
+    const kerni_rows_job *job;
+    kerni_rows_kernel *kernel;
+    int32_t shares;
+    bool staged;
+    atomic_bool failed;
+} rows_work;
+
+static void choose_kernel(rows_work *work, bool stream)
+{
+    const kern_rows *src = &work->job->src, *dst = &work->job->dst;
+    const int64_t row_bytes = kerni_layout(dst->format, dst->dim).bytes;
+    bool from_plain = kerni_traits(src->format)->coding == KERNI_PLAIN,
+         to_plain = kerni_traits(dst->format)->coding == KERNI_PLAIN;
+    bool whole_lines = ((uintptr_t)dst->data | (uintptr_t)(dst->stride_bytes | row_bytes)) % KERNI_LINE == 0;
+    work->staged = stream && dst->stride_bytes == row_bytes && row_bytes <= KERNI_STAGED_BYTES;
+    if (src->format == dst->format || (!from_plain && !to_plain)) {
+        work->kernel = kerni_move_rows;
+    } else if (stream && dst->format == KERN_ROW_F32 && whole_lines) {
+        work->kernel = KERNI_BEST(unpack_streamed);
+        work->staged = false;
+    } else {
+        work->kernel = to_plain ? KERNI_BEST(unpack) : KERNI_BEST(pack);
+    }
+}
+
+static void convert_share(void *state, int32_t index)
+{
+    rows_work *work = state;
+    kerni_span own = kerni_share(work->job->src.count, 1, index, work->shares);
+    kerni_rows_job part = kerni_some_rows(*work->job, own.begin, own.end - own.begin);
+    if (!(work->staged ? KERNI_BEST(stage_rows)(&part, work->kernel) : work->kernel(&part)))
+        atomic_store(&work->failed, true);
+}
+
+/* Kernels say only that some row failed, which costs them least. Halving finds the first in one more pass. */
+static int64_t first_bad_row(const rows_work *work)
+{
+    int64_t first = 0;
+    for (int64_t count = work->job->src.count; count > 1;) {
+        kerni_rows_job half = kerni_some_rows(*work->job, first, count / 2);
+        bool is_fine = work->kernel(&half);
+        first += is_fine ? count / 2 : 0;
+        count = is_fine ? count - count / 2 : count / 2;
+    }
+    return first;
+}
+
+static kern_status refuse(const kerni_rows_job *job, int64_t row)
+{
+    const kerni_row_traits *from = kerni_traits(job->src.format), *to = kerni_traits(job->dst.format);
+    const char *at = kerni_row(&job->src, row);
+    if (from->coding != KERNI_PLAIN) {
+        at += kerni_layout(job->src.format, job->src.dim).header;
+        if (from->coding == KERNI_FP8)
+            return KERNI_FAIL(KERN_OUT_OF_RANGE,
+                              "row %" PRId64 " of src, with divisor %g, has no finite form in %s", row,
+                              kerni_float_at(from->type, at, 0), to->name);
+        return KERNI_FAIL(KERN_OUT_OF_RANGE,
+                          "row %" PRId64 " of src, with scale %g and bias %g, has no finite form in %s", row,
+                          kerni_float_at(from->type, at, 0), kerni_float_at(from->type, at, 1), to->name);
+    }
+    float min = INFINITY, max = -INFINITY;
+    for (int64_t col = 0; col < job->src.dim; col++) {
+        float x = kerni_float_at(from->type, at, col);
+        if (isfinite(x)) {
+            min = x < min ? x : min;
+            max = x > max ? x : max;
+        } else if (to->coding != KERNI_PLAIN) {
+            return KERNI_FAIL(KERN_OUT_OF_RANGE,
+                              "row %" PRId64 " of src has %g in column %" PRId64 ", which %s cannot hold",
+                              row, x, col, to->name);
+        }
+    }
+    return KERNI_FAIL(KERN_OUT_OF_RANGE, "row %" PRId64 " of src spans [%g, %g], which %s %s", row, min, max,
+                      to->coding == KERNI_PLAIN ? "overflows" : "overflows the scale or bias of", to->name);
+}
+
+kern_status kerni_cpu_rows_convert(kern_context *ctx, const kerni_rows_job *job)
+{
+    int64_t count = job->src.count, dim = job->src.dim;
+    int64_t traffic =
+        count * (kerni_layout(job->src.format, dim).bytes + kerni_layout(job->dst.format, dim).bytes);
+    int64_t effort = job->range == KERN_ROW_MIN_MAX ? traffic : kerni_min(traffic, INT32_MAX) * SEARCH_COST;
+    rows_work work = {.job = job, .shares = (int32_t)kerni_min(count, kerni_share_count(ctx, effort))};
+    choose_kernel(&work, kerni_exceeds_cache(traffic));
+    kerni_run_shares(ctx, work.shares, convert_share, &work);
+    return atomic_load(&work.failed) ? refuse(job, first_bad_row(&work)) : KERN_OK;
+}

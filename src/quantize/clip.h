@@ -1,0 +1,13 @@
+/* Narrowing a histogram's range. The histogram is not empty. */
+#ifndef KERNI_QUANTIZE_CLIP_H
+#define KERNI_QUANTIZE_CLIP_H
+
+#include "core/histogram.h"
+
+/* PyTorch's search for the range with the least squared error, when it is cut into so many `levels`. */
+void kerni_clip_l2(kerni_histogram h, int32_t levels, float *min, float *max);
+
+/* The value below which `percent` of the counts lie. */
+float kerni_percentile(kerni_histogram h, double percent);
+
+#endif

@@ -1,0 +1,149 @@
+/* Creating, feeding and merging observers. */
+#include "core/histogram.h"
+#include "cpu/observer/drivers.h"
+#include "quantize/checks.h"
+
+enum { DEFAULT_BINS = 2048, MAX_BINS = 65536 };
+#define MAX_CHANNELS (INT64_C(1) << 32)
+
+static kern_status check_options(const kern_observer_options *theirs, kern_observer_options *o)
+{
+    KERNI_TRY(kerni_read_sized("options", theirs, o, sizeof *o));
+    o->size = sizeof *o;
+    KERNI_REQUIRE((unsigned)o->kind <= KERN_OBSERVER_HISTOGRAM, "options->kind is unknown: %d", (int)o->kind);
+    KERNI_REQUIRE(o->channels >= 0 && o->channels <= MAX_CHANNELS,
+                  "options->channels must be in [0, 2^32], not %" PRId64, o->channels);
+    KERNI_REQUIRE(o->bins >= 0 && o->bins <= MAX_BINS, "options->bins must be in [0, %d], not %d", MAX_BINS,
+                  o->bins);
+    KERNI_REQUIRE(o->averaging_constant >= 0 && o->averaging_constant <= 1,
+                  "options->averaging_constant must be in [0, 1], not %g", o->averaging_constant);
+    bool histogram = o->kind == KERN_OBSERVER_HISTOGRAM, averages = o->kind == KERN_OBSERVER_MOVING_AVERAGE;
+    KERNI_REQUIRE(histogram || o->bins == 0, "options->bins is only for KERN_OBSERVER_HISTOGRAM");
+    KERNI_REQUIRE(averages || o->averaging_constant == 0,
+                  "options->averaging_constant is only for KERN_OBSERVER_MOVING_AVERAGE");
+    KERNI_REQUIRE(!histogram || o->channels <= 1, "options->channels must be 1 for a histogram, not %" PRId64,
+                  o->channels);
+    o->channels = kerni_max(o->channels, 1);
+    if (histogram && o->bins == 0)
+        o->bins = DEFAULT_BINS;
+    if (averages && o->averaging_constant == 0)
+        o->averaging_constant = 0.01F;
+    return KERN_OK;
+}
+
+/* Takes 16 bytes for each channel from `*memory`. */
+static kerni_ranges carve_ranges(int64_t **memory, int64_t channels)
+{
+    float *floats = (float *)(*memory + channels);
+    kerni_ranges ranges = {*memory, floats, floats + channels};
+    *memory += 2 * channels;
+    return ranges;
+}
+
+kern_status kern_observer_create(kern_context *ctx, const kern_observer_options *options,
+                                 kern_observer **observer)
+{
+    KERNI_REQUIRE(observer, "observer must not be NULL");
+    kern_observer_options o;
+    KERNI_TRY(check_options(options, &o));
+    void *memory;
+    KERNI_TRY(kern_alloc(ctx, (int64_t)sizeof(kern_observer) + 2 * (16 * o.channels + 8 * (int64_t)o.bins),
+                         &memory));
+    kern_observer *made = memory;
+    int64_t *rest = (int64_t *)(made + 1);
+    *made = (kern_observer){.options = o};
+    made->seen = carve_ranges(&rest, o.channels);
+    made->batch = carve_ranges(&rest, o.channels);
+    made->bins = (double *)rest;
+    made->spare_bins = made->bins + o.bins;
+    for (int64_t channel = 0; channel < o.channels; channel++) {
+        made->seen.counts[channel] = 0;
+        made->seen.min[channel] = INFINITY;
+        made->seen.max[channel] = -INFINITY;
+    }
+    memset(made->bins, 0, (size_t)o.bins * sizeof(double));
+    *observer = made;
+    return KERN_OK;
+}
+
+void kern_observer_destroy(kern_context *ctx, kern_observer *observer) { kern_free(ctx, observer); }
+
+static kern_status check_room_for(const kern_observer *observer, int64_t values)
+{
+    KERNI_REQUIRE(values <= INT64_MAX - observer->count - observer->skipped,
+                  "observer would have seen more than 2^63 - 1 values");
+    return KERN_OK;
+}
+
+kern_status kern_observe_channels(kern_context *ctx, kern_observer *observer, kern_dtype type, const void *x,
+                                  int64_t outer, int64_t channels, int64_t inner)
+{
+    KERNI_REQUIRE(observer, "observer must not be NULL");
+    KERNI_REQUIRE_FLOAT(type);
+    kerni_observe_job job = {.observer = observer, .type = type, .x = x};
+    KERNI_TRY(kerni_check_shape(outer, channels, inner, &job.shape));
+    KERNI_REQUIRE(channels == observer->options.channels,
+                  "observer has %" PRId64 " channels, but x has %" PRId64, observer->options.channels,
+                  channels);
+    int64_t n = kerni_elements(job.shape);
+    KERNI_REQUIRE(x || n == 0, "x must not be NULL");
+    KERNI_TRY(check_room_for(observer, n));
+    return n > 0 ? KERNI_KERNEL(ctx, observe)(ctx, &job) : KERN_OK;
+}
+
+kern_status kern_observe(kern_context *ctx, kern_observer *observer, kern_dtype type, const void *x,
+                         int64_t n)
+{
+    KERNI_REQUIRE_LENGTH(n);
+    return kern_observe_channels(ctx, observer, type, x, 1, 1, n);
+}
+
+static kern_status check_alike(const kern_observer_options *a, const kern_observer_options *b)
+{
+    const char *differing = a->kind != b->kind                               ? "kind"
+                            : a->channels != b->channels                     ? "channels"
+                            : a->bins != b->bins                             ? "bins"
+                            : a->averaging_constant != b->averaging_constant ? "averaging_constant"
+                                                                             : NULL;
+    KERNI_REQUIRE(!differing, "observer and other differ in their %s", differing);
+    return KERN_OK;
+}
+
+kern_status kern_observer_merge(kern_context *ctx, kern_observer *observer, const kern_observer *other)
+{
+    KERNI_REQUIRE(observer && other, "observer and other must not be NULL");
+    KERNI_REQUIRE(observer != other, "other must not be observer itself");
+    KERNI_TRY(check_alike(&observer->options, &other->options));
+    KERNI_TRY(check_room_for(observer, other->count + other->skipped));
+    KERNI_TRY(kern_synchronize(ctx));
+    const kerni_ranges ours = observer->seen, theirs = other->seen;
+    bool has_bins = other->options.kind == KERN_OBSERVER_HISTOGRAM && other->count > 0;
+    if (has_bins)
+        kerni_widen_histogram(observer, theirs.min[0], theirs.max[0]);
+    for (int64_t channel = 0; channel < other->options.channels; channel++) {
+        int64_t count = theirs.counts[channel];
+        if (count > 0)
+            kerni_take_range(observer, channel, count, theirs.min[channel], theirs.max[channel],
+                             (float)((double)count / (double)(count + ours.counts[channel])));
+    }
+    if (has_bins)
+        kerni_add_histogram(kerni_histogram_of(other), observer->bins, ours.min[0], ours.max[0]);
+    observer->skipped += other->skipped;
+    return KERN_OK;
+}
+
+kern_status kern_observer_describe(kern_context *ctx, const kern_observer *observer, kern_observer_info *info)
+{
+    KERNI_REQUIRE(observer && info, "observer and info must not be NULL");
+    KERNI_TRY(kern_synchronize(ctx));
+    const kern_observer_options *o = &observer->options;
+    kern_observer_info ours;
+    memset(&ours, 0, sizeof ours); /* the padding too */
+    ours.kind = o->kind;
+    ours.bins = o->bins;
+    ours.channels = o->channels;
+    ours.averaging_constant = o->averaging_constant;
+    ours.count = observer->count;
+    ours.skipped = observer->skipped;
+    return kerni_write_sized("info", &ours, sizeof ours, info);
+}

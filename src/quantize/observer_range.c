@@ -1,0 +1,128 @@
+/* The range that an observer has found, and the parameters for it. */
+#include "quantize/checks.h"
+#include "quantize/clip.h"
+
+enum { DEFAULT_LEVELS = 256, MAX_LEVELS = 65536 };
+
+static kern_status check_clip(kern_observer_kind kind, const kern_clip_options *theirs,
+                              kern_clip_options *clip)
+{
+    KERNI_TRY(kerni_read_sized("clip", theirs, clip, sizeof *clip));
+    KERNI_REQUIRE((unsigned)clip->method <= KERN_CLIP_PERCENTILES, "clip->method is unknown: %d",
+                  (int)clip->method);
+    if (clip->method == KERN_CLIP_DEFAULT)
+        clip->method = kind == KERN_OBSERVER_HISTOGRAM ? KERN_CLIP_L2 : KERN_CLIP_NONE;
+    KERNI_REQUIRE(kind == KERN_OBSERVER_HISTOGRAM || clip->method == KERN_CLIP_NONE,
+                  "clip->method needs an observer of KERN_OBSERVER_HISTOGRAM");
+
+    KERNI_REQUIRE(clip->levels == 0 || clip->method == KERN_CLIP_L2, "clip->levels is only for KERN_CLIP_L2");
+    clip->levels = clip->levels ? clip->levels : DEFAULT_LEVELS;
+    KERNI_REQUIRE(clip->levels >= 2 && clip->levels <= MAX_LEVELS,
+                  "clip->levels must be 0 or in [2, %d], not %d", MAX_LEVELS, clip->levels);
+
+    double lower = clip->lower_percentile, upper = clip->upper_percentile;
+    if (lower == 0 && upper == 0) {
+        clip->lower_percentile = 0.01;
+        clip->upper_percentile = 99.99;
+        return KERN_OK;
+    }
+    KERNI_REQUIRE(clip->method == KERN_CLIP_PERCENTILES,
+                  "clip->lower_percentile and upper_percentile are only for KERN_CLIP_PERCENTILES");
+    KERNI_REQUIRE(lower >= 0 && lower < upper && upper <= 100,
+                  "clip->lower_percentile and upper_percentile must be a range within [0, 100], not [%g, %g]",
+                  lower, upper);
+    return KERN_OK;
+}
+
+/* Each channel's range: the observer's own arrays, or `clipped`. */
+typedef struct found {
+    const float *min, *max;
+    float clipped[2];
+} found;
+
+static kern_status find_ranges(kern_context *ctx, const kern_observer *observer,
+                               const kern_clip_options *options, found *f)
+{
+    kern_clip_options clip;
+    KERNI_TRY(check_clip(observer->options.kind, options, &clip));
+    KERNI_TRY(kern_synchronize(ctx));
+    KERNI_REQUIRE(observer->count > 0, "observer has seen no finite value (and %" PRId64 " others)",
+                  observer->skipped);
+    for (int64_t channel = 0; channel < observer->options.channels; channel++)
+        KERNI_REQUIRE(observer->seen.counts[channel] > 0,
+                      "observer has seen no finite value in channel %" PRId64, channel);
+    if (clip.method == KERN_CLIP_NONE) {
+        f->min = observer->seen.min;
+        f->max = observer->seen.max;
+        return KERN_OK;
+    }
+    const kerni_histogram histogram = kerni_histogram_of(observer);
+    if (clip.method == KERN_CLIP_L2) {
+        kerni_clip_l2(histogram, clip.levels, &f->clipped[0], &f->clipped[1]);
+    } else {
+        f->clipped[0] = kerni_percentile(histogram, clip.lower_percentile);
+        f->clipped[1] = kerni_percentile(histogram, clip.upper_percentile);
+    }
+    f->min = &f->clipped[0];
+    f->max = &f->clipped[1];
+    return KERN_OK;
+}
+
+kern_status kern_observer_range(kern_context *ctx, const kern_observer *observer,
+                                const kern_clip_options *clip, float *min, float *max)
+{
+    KERNI_REQUIRE(observer, "observer must not be NULL");
+    const int64_t bytes = observer->options.channels * 4;
+    const kerni_array arrays[] = {{"min", min, bytes}, {"max", max, bytes}};
+    KERNI_REQUIRE_ARRAYS(arrays, 2);
+    found f;
+    KERNI_TRY(find_ranges(ctx, observer, clip, &f));
+    KERNI_TRY(kern_copy(ctx, f.min, min, bytes));
+    return kern_copy(ctx, f.max, max, bytes);
+}
+
+/* Also gives the codes and the rounding in `codes`. */
+static kern_status choose(kern_context *ctx, const kern_observer *observer, const kern_clip_options *clip,
+                          kern_dtype code_type, const kern_choose_options *options, kern_qparams *codes,
+                          float *scales, int32_t *zero_points)
+{
+    KERNI_REQUIRE_CODE(code_type);
+    kerni_choice choice;
+    KERNI_TRY(kerni_check_choice(code_type, options, KERN_CHOOSE_OBSERVER, &choice, codes));
+    found f;
+    KERNI_TRY(find_ranges(ctx, observer, clip, &f));
+    for (int64_t i = 0; i < observer->options.channels; i++)
+        if (!kerni_choose(&choice, f.min[i], f.max[i], &scales[i], &zero_points[i]))
+            return KERNI_FAIL(KERN_OUT_OF_RANGE,
+                              "channel %" PRId64
+                              " of observer spans [%g, %g], whose scale overflows with the codes [%d, %d]",
+                              i, f.min[i], f.max[i], choice.qmin, choice.qmax);
+    return KERN_OK;
+}
+
+kern_status kern_observer_qparams(kern_context *ctx, const kern_observer *observer,
+                                  const kern_clip_options *clip, kern_dtype code_type,
+                                  const kern_choose_options *options, kern_qparams *params)
+{
+    KERNI_REQUIRE(observer && params, "observer and params must not be NULL");
+    KERNI_REQUIRE(observer->options.channels == 1,
+                  "observer has %" PRId64 " channels, and so needs kern_observer_qparams_channels",
+                  observer->options.channels);
+    kern_qparams chosen;
+    KERNI_TRY(choose(ctx, observer, clip, code_type, options, &chosen, &chosen.scale, &chosen.zero_point));
+    *params = chosen;
+    return KERN_OK;
+}
+
+kern_status kern_observer_qparams_channels(kern_context *ctx, const kern_observer *observer,
+                                           const kern_clip_options *clip, kern_dtype code_type,
+                                           const kern_choose_options *options, float *scales,
+                                           int32_t *zero_points)
+{
+    KERNI_REQUIRE(observer, "observer must not be NULL");
+    const int64_t bytes = observer->options.channels * 4;
+    const kerni_array arrays[] = {{"scales", scales, bytes}, {"zero_points", zero_points, bytes}};
+    KERNI_REQUIRE_ARRAYS(arrays, 2);
+    kern_qparams codes;
+    return choose(ctx, observer, clip, code_type, options, &codes, scales, zero_points);
+}
