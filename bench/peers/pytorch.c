@@ -12,11 +12,13 @@ static int (*run_in_python)(int kind, bool chooses, const void *x, int64_t outer
 
 static void start_python(void)
 {
-    char home[PATH_MAX], library[PATH_MAX], script[PATH_MAX], line[64];
-    if (!bench_find_peer("torch", home) || !bench_find_peer("torch/lib/libpython3.so", library) ||
+    char home[PATH_MAX], executable[PATH_MAX], library[PATH_MAX], script[PATH_MAX], line[64];
+    if (!bench_find_peer("torch", home) || !bench_find_peer("torch/bin/python", executable) ||
+        !bench_find_peer("torch/lib/libpython3.so", library) ||
         !bench_find_peer("pytorch_observers.py", script))
         bench_die("PyTorch's files are missing; run `make bench PEERS=1`");
     setenv("PYTHONHOME", home, 1);
+    setenv("PYTHONEXECUTABLE", executable, 1); /* or it would adopt a virtual environment on the PATH */
     if (strcmp(kern_cpu_isa(), "avx512") != 0)
         setenv("ATEN_CPU_CAPABILITY", "avx2", 1);
     void *python = dlopen(library, RTLD_NOW | RTLD_GLOBAL);

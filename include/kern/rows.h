@@ -63,7 +63,7 @@ KERN_API int64_t kern_row_bytes(kern_row_format format, int64_t dim);
  *
  *  These are KERN_OUT_OF_RANGE, and the message names the first such row:
  *  - packing an infinity or a NaN, or a range whose scale or bias overflows its type;
- *  - reading a packed row whose scale and bias do not give finite values;
+ *  - a packed row whose codes span values that are not finite in `dst`;
  *  - a finite value that overflows the f16 or bf16 of `dst`.
  *
  *  @param options NULL for the defaults.

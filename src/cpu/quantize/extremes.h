@@ -24,7 +24,8 @@ VEC_INLINE extremes merge(int64_t size, extremes a, extremes b)
 
 VEC_INLINE extremes include(int64_t size, extremes e, const char *p)
 {
-    return merge(size, e, extremes_of(vint_load_once(p)));
+    e = merge(size, e, extremes_of(vint_load_once(p)));
+    return (extremes){vint_pin(e.signed_max), vint_pin(e.unsigned_max), vint_pin(e.unsigned_min)};
 }
 
 /* Leaves the extremes of all lanes in the first. */
@@ -119,34 +120,74 @@ VEC_INLINE extremes fold_pair(int64_t size, extremes a, extremes b)
     return merge(size, even, odd);
 }
 
-/* Gives lane i the extremes of short row i, and lanes from `rows` on those of some row. Folding rows together
- * takes a third of the shuffles that folding each alone does. It asks for the bytes `ahead` of each row,
- * unless that is 0. */
-VEC_INLINE extremes extremes_of_rows(int64_t size, const char *x, int64_t rows, int64_t bytes, int64_t stride,
-                                     int64_t ahead)
+/* Folds `count` of them, a power of two up to 8, into one. */
+VEC_INLINE extremes fold_all(int64_t size, extremes *e, int64_t count)
 {
-    const int64_t width = VEC_BYTES / size;
-    if (width == 1)
-        return extremes_of_short_row(size, x, bytes);
-    extremes pairs[VEC_LANES];
-    int64_t count = 0;
-    do {
-        const int64_t r = 2 * count;
-        if (ahead) {
-            vec_prefetch_run(x, ahead + r * stride, bytes);
-            vec_prefetch_run(x, ahead + (r + 1) * stride, bytes);
-        }
-        /* As arguments they could be read in either order, and reading backward stops the prefetcher. */
-        extremes first = extremes_of_short_row(size, x + r * stride, bytes);
-        extremes second = r + 1 < rows ? extremes_of_short_row(size, x + (r + 1) * stride, bytes) : first;
-        pairs[count++] = fold_pair(size, first, second);
-    } while (2 * count < kerni_min(rows, width));
-    for (int64_t left = width / 4; left > 0; left /= 2) {
-        for (int64_t i = 0; i < count; i += 2)
-            pairs[i / 2] = fold_pair(size, pairs[i], pairs[kerni_min(i + 1, count - 1)]);
-        count = (count + 1) / 2;
+    UNROLL
+    for (int level = 1; level <= 3; level++) {
+        UNROLL
+        for (int64_t i = 0; i < 4; i++)
+            if (i < count >> level)
+                e[i] = fold_pair(size, e[2 * i], e[2 * i + 1]);
     }
-    return pairs[0];
+    return e[0];
+}
+
+/* Rows of `bytes` each. */
+typedef struct short_rows {
+    const char *x;
+    int64_t count, bytes, stride;
+    bool prefetch; /* a constant */
+    int64_t ahead; /* the bytes to the same place in a later row */
+} short_rows;
+
+VEC_INLINE void include_group(int64_t size, int64_t group, const short_rows *rows, const char *const *row,
+                              int64_t at, extremes *e)
+{
+    UNROLL
+    for (int64_t k = 0; k < group; k++) {
+        if (rows->prefetch)
+            vec_prefetch_near(row[k], at + rows->ahead);
+        e[k] = include(size, e[k], row[k] + at);
+    }
+}
+
+/* Reads up to four rows from `first` on side by side, which spreads the cost of the loop. */
+VEC_INLINE extremes extremes_of_group(int64_t size, int64_t group, const short_rows *rows, int64_t first)
+{
+    const int64_t last = rows->bytes - VEC_BYTES;
+    const char *row[4], *next = rows->x + first * rows->stride;
+    extremes e[4];
+    UNROLL
+    for (int64_t k = 0; k < group; k++) {
+        row[k] = next;
+        next += first + k + 1 < rows->count ? rows->stride : 0;
+        if (rows->prefetch)
+            vec_prefetch_near(row[k], rows->ahead);
+        e[k] = extremes_of(last < 0 ? load_short(size, row[k], rows->bytes) : vint_load_once(row[k]));
+    }
+    for (int64_t at = VEC_BYTES; at < last; at += VEC_BYTES)
+        include_group(size, group, rows, row, at, e);
+    if (last > 0)
+        include_group(size, group, rows, row, last, e);
+    return fold_all(size, e, group);
+}
+
+/* Gives lane i the extremes of row `first` + i, or of an earlier one if there is none. Folding rows together
+ * takes a third of the shuffles that folding each alone does. */
+VEC_INLINE extremes extremes_of_rows(int64_t size, const short_rows *rows, int64_t first,
+                                     bool need_unsigned_min)
+{
+    const int64_t width = VEC_BYTES / size, group = kerni_min(4, width);
+    extremes groups[8], e = extremes_of(vint_splat(0));
+    for (int64_t i = 0, r = first; i < width / group; i++, r += group) {
+        if (r < rows->count)
+            e = extremes_of_group(size, group, rows, r);
+        groups[i].signed_max = e.signed_max;
+        groups[i].unsigned_max = e.unsigned_max;
+        groups[i].unsigned_min = need_unsigned_min ? e.unsigned_min : e.signed_max;
+    }
+    return fold_all(size, groups, width / group);
 }
 
 /* Turns the bits of f32 values into keys, which sort as signed integers, and back. */

@@ -62,10 +62,10 @@ VEC_INLINE void scan_rows(int64_t size, const char *x, int64_t rows, const kerni
                           extremes_table *table)
 {
     const int64_t bytes = tile->cols * size, stride = tile->stride * size;
-    const int64_t ahead =
-        kerni_exceeds_cache(tile->rows * bytes) ? (LONG_ROW_BYTES / stride + 1) * stride : 0;
+    const int64_t ahead = (1024 / stride + 1) * 4 * stride; /* whole groups, and over 4 KiB */
+    const short_rows all = {x, rows, bytes, stride, true, ahead};
     for (int64_t r = 0; r < rows; r += VEC_BYTES / size)
-        put(table, r * size, extremes_of_rows(size, x + r * stride, rows - r, bytes, stride, ahead));
+        put(table, r * size, extremes_of_rows(size, &all, r, true));
 }
 
 void VEC_KERNEL(min_max_rows)(kern_dtype type, const char *x, const kerni_tile *tile, kerni_key *lowest,

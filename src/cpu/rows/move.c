@@ -1,21 +1,22 @@
 /* Conversions that keep the elements, and at most move the header and change its type. */
-#include <math.h>
-
 #include "cpu/rows/kernels.h"
 
-/* Returns whether what it wrote is finite. */
-static bool convert_header(kern_dtype from_type, const char *from, kern_dtype to_type, char *to, int bits)
+enum { F16_EXPONENT = 0x7c00 };
+
+/* At least one of the types is f16. Returns whether what it wrote is finite. */
+static bool move_header(kern_dtype from_type, const char *from, kern_dtype to_type, char *to)
 {
-    for (int i = 0; i < 2; i++) {
-        float x = kerni_float_at(from_type, from, i);
-        uint16_t half = kerni_f32_to_f16(x);
-        if (to_type == KERN_F32)
-            memcpy(to + 4 * i, &x, 4);
-        else
-            memcpy(to + 2 * i, &half, 2);
-    }
-    return isfinite(kerni_float_at(to_type, to, 0) * (float)kerni_top_code(bits) +
-                    kerni_float_at(to_type, to, 1));
+    uint16_t halves[2];
+    if (from_type == KERN_F16)
+        memcpy(halves, from, sizeof halves);
+    else
+        for (int i = 0; i < 2; i++)
+            halves[i] = kerni_f32_to_f16(kerni_float_at(KERN_F32, from, i));
+    if (to_type == KERN_F16)
+        memcpy(to, halves, sizeof halves);
+    else
+        memcpy(to, (float[]){kerni_f16_to_f32(halves[0]), kerni_f16_to_f32(halves[1])}, 2 * sizeof(float));
+    return (halves[0] & F16_EXPONENT) != F16_EXPONENT && (halves[1] & F16_EXPONENT) != F16_EXPONENT;
 }
 
 bool kerni_move_rows(const kerni_rows_job *job)
@@ -31,7 +32,7 @@ bool kerni_move_rows(const kerni_rows_job *job)
             continue;
         }
         memcpy(to + out.elements, from + in.elements, (size_t)in.element_bytes);
-        if (!convert_header(src->type, from + in.header, dst->type, to + out.header, dst->bits))
+        if (!move_header(src->type, from + in.header, dst->type, to + out.header))
             return false;
     }
     return true;

@@ -3,8 +3,8 @@
 #include "cpu/rows/headers.h"
 #include "cpu/vec/blocks.h"
 
-/* Two of these are in L1 at a time, since each batch asks for the next. */
-enum { BATCH_BYTES = 16 << 10 };
+/* Three are in L1 at a time: one gets its codes, the next its headers, and the third is on its way. */
+enum { BATCH_BYTES = 8 << 10 };
 
 /* What a loop is specialised for. */
 typedef struct form {
@@ -17,7 +17,7 @@ typedef struct row_task {
     const char *src;
     char *dst; /* of the codes */
     vf32 offset, factor;
-    int64_t ahead; /* the bytes to the same place in the next batch */
+    int64_t ahead; /* the bytes to the same place two batches on */
 } row_task;
 
 VEC_INLINE vint encode(form f, const row_task *row, vf32 x)
@@ -73,68 +73,93 @@ VEC_INLINE tail tail_of(form f, const kerni_rows_job *job)
     return t;
 }
 
-VEC_INLINE void pack_tail(form f, const row_task *row, int64_t r, const tail *t, int64_t vectors)
+VEC_INLINE row_task row_of_batch(const kerni_rows_job *part, const batch *b, int64_t r, int64_t codes_at,
+                                 int64_t ahead)
 {
-    const void *last = row->src + (t->col + (vectors - 1) * VEC_LANES) * kerni_dtype_size(f.type);
-    vint padded;
-    if (r >= t->src_rows) {
-        padded = vint_load_part(last, t->last_bytes);
-        last = &padded;
-    }
-    vint codes = squeeze(f, vint_and(encode_vectors(f, row, t->col, vectors, last), t->mask));
-    char *dst = row->dst + t->col * f.bits / 8;
-    if (r < t->dst_rows)
-        vint_store_front(dst, codes, whole_tail_bytes(f, vectors));
-    else
-        vint_store_part(dst, codes, t->code_bytes);
+    return (row_task){kerni_row(&part->src, r), kerni_row(&part->dst, r) + codes_at,
+                      vf32_splat(b->offsets[r]), vf32_splat(b->factors[r]), ahead};
 }
 
-/* Packs `count` rows from `first` on. */
-VEC_INLINE void pack_batch(form f, const kerni_rows_job *job, int64_t first, int64_t count, const batch *b,
-                           const tail *shared_tail)
+/* The batch starts at row `first` of the table. */
+VEC_INLINE void pack_tails(form f, kerni_rows_job part, int64_t first, const batch *b, tail t,
+                           int64_t vectors, int64_t ahead)
 {
-    const tail t = *shared_tail; /* copies that no store can alias, and so stay in registers */
-    const kern_rows src = job->src, dst = job->dst;
-    const kerni_row_layout layout = kerni_layout(dst.format, dst.dim);
-    const bool f32_header = f.bits == 8 && kerni_traits(dst.format)->type == KERN_F32;
-    const int64_t size = kerni_dtype_size(f.type);
-    for (int64_t i = 0; i < count; i++) {
-        const int64_t r = first + i;
-        char *header = kerni_row(&dst, r) + layout.header;
-        const row_task row = {kerni_row(&src, r), kerni_row(&dst, r) + layout.elements,
-                              vf32_splat(b->offsets[i]), vf32_splat(b->factors[i]), count * src.stride_bytes};
-        for (uint64_t col = 0; col < (uint64_t)t.col; col += BLOCK) {
+    const int64_t codes_at = kerni_layout(part.dst.format, part.dst.dim).elements + t.col * f.bits / 8;
+    for (int64_t r = 0; r < part.src.count; r++) {
+        const row_task row = row_of_batch(&part, b, r, codes_at, ahead);
+        const void *last = row.src + (t.col + (vectors - 1) * VEC_LANES) * kerni_dtype_size(f.type);
+        vint padded;
+        if (__builtin_expect(first + r >= t.src_rows, 0)) {
+            padded = vint_load_part(last, t.last_bytes);
+            last = &padded;
+        }
+        vint codes = squeeze(f, vint_and(encode_vectors(f, &row, t.col, vectors, last), t.mask));
+        if (__builtin_expect(first + r < t.dst_rows, 1))
+            vint_store_front(row.dst, codes, whole_tail_bytes(f, vectors));
+        else
+            vint_store_part(row.dst, codes, t.code_bytes);
+    }
+}
+
+VEC_INLINE void pack_blocks(form f, kerni_rows_job part, const batch *b, int64_t cols, int64_t ahead)
+{
+    const int64_t codes_at = kerni_layout(part.dst.format, part.dst.dim).elements,
+                  size = kerni_dtype_size(f.type);
+    for (int64_t r = 0; cols > 0 && r < part.src.count; r++) {
+        row_task row = row_of_batch(&part, b, r, codes_at, ahead);
+        for (int64_t col = 0; col < cols; col += BLOCK, row.dst += BLOCK * f.bits / 8) {
             vint codes = encode_vectors(f, &row, col, 4, row.src + (col + 3 * VEC_LANES) * size);
-            vint_store_front(row.dst + col / (8 / f.bits), squeeze(f, codes), BLOCK * f.bits / 8);
-        }
-        if (t.vectors > 2)
-            t.vectors == 4 ? pack_tail(f, &row, r, &t, 4) : pack_tail(f, &row, r, &t, 3);
-        else if (t.vectors > 0)
-            t.vectors == 2 ? pack_tail(f, &row, r, &t, 2) : pack_tail(f, &row, r, &t, 1);
-        UNROLL
-        for (int64_t k = 0; k < 2; k++) { /* after the tail, which may spill over it */
-            if (f32_header)
-                memcpy(header + 4 * k, b->headers[k] + 4 * i, 4);
-            else
-                memcpy(header + 2 * k, b->headers[k] + 2 * i, 2);
+            vint_store_front(row.dst, squeeze(f, codes), BLOCK * f.bits / 8);
         }
     }
 }
 
-KERNI_NOINLINE bool fit_wide_batch(const kerni_rows_job *job, batch *b) { return fit_batch(4, job, b); }
-KERNI_NOINLINE bool fit_narrow_batch(const kerni_rows_job *job, batch *b) { return fit_batch(2, job, b); }
+/* Each of their numbers has `size` bytes. */
+VEC_INLINE void write_headers(int64_t size, kern_rows dst, const batch *b)
+{
+    char *header = (char *)dst.data + kerni_layout(dst.format, dst.dim).header;
+    for (int64_t r = 0; r < dst.count; r++) {
+        memcpy(header + r * dst.stride_bytes, b->headers[0] + r * size, (size_t)size);
+        memcpy(header + r * dst.stride_bytes + size, b->headers[1] + r * size, (size_t)size);
+    }
+}
 
+/* Tails go first, since they may spill over the rest. */
+VEC_INLINE void pack_batch(form f, kerni_rows_job part, int64_t first, const batch *b, const tail *t,
+                           int64_t ahead)
+{
+    switch (t->vectors) {
+    case 1: pack_tails(f, part, first, b, *t, 1, ahead); break;
+    case 2: pack_tails(f, part, first, b, *t, 2, ahead); break;
+    case 3: pack_tails(f, part, first, b, *t, 3, ahead); break;
+    case 4: pack_tails(f, part, first, b, *t, 4, ahead); break;
+    default: break;
+    }
+    pack_blocks(f, part, b, t->col, ahead);
+    if (kerni_traits(part.dst.format)->type == KERN_F32)
+        write_headers(4, part.dst, b);
+    else
+        write_headers(2, part.dst, b);
+}
+
+/* A batch's headers are found a turn before its codes, which hides how long their divisions take. */
 VEC_INLINE bool pack_rows(form f, const kerni_rows_job *job)
 {
-    const int64_t fitting = BATCH_BYTES / (job->src.dim * kerni_dtype_size(f.type));
-    const int64_t most = kerni_power_of_two_up_to(kerni_min(fitting, BATCH_ROWS));
+    const int64_t fitting = BATCH_BYTES / (job->src.dim * kerni_dtype_size(f.type)), count = job->src.count;
+    const int64_t most = kerni_power_of_two_up_to(kerni_min(kerni_max(fitting, 4), BATCH_ROWS));
     const tail t = tail_of(f, job);
-    batch b;
-    for (int64_t first = 0; first < job->src.count; first += most) {
-        const kerni_rows_job part = kerni_some_rows(*job, first, kerni_min(most, job->src.count - first));
-        if (!(f.type == KERN_F32 ? fit_wide_batch : fit_narrow_batch)(&part, &b))
-            return false;
-        pack_batch(f, job, first, part.src.count, &b, &t);
+    batch batches[2];
+    bool both_signs = true;
+    for (int64_t first = -most, turn = 0; first < count; first += most, turn ^= 1) {
+        const int64_t next = first + most;
+        if (next < count) {
+            const kerni_rows_job part = kerni_some_rows(*job, next, kerni_min(most, count - next));
+            if (!fit_batch(&part, &both_signs, &batches[turn]))
+                return false;
+        }
+        if (first >= 0)
+            pack_batch(f, kerni_some_rows(*job, first, kerni_min(most, count - first)), first,
+                       &batches[turn ^ 1], &t, 2 * most * job->src.stride_bytes);
     }
     return true;
 }

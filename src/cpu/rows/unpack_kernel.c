@@ -16,31 +16,21 @@ typedef struct form {
 } form;
 
 typedef struct row_task {
-    const char *src; /* the elements */
+    const char *src; /* the elements that are next */
     char *dst;
     vf32 scale, bias; /* FP8's divisor is the scale */
+    vf32 values;      /* of the codes, repeated, if they fit a vector */
+    vint largest;     /* of all rows so far: see note() */
 } row_task;
-
-VEC_INLINE vf32 decode(form f, const row_task *row, const char *elements, int64_t col)
-{
-    if (f.coding == KERNI_PLAIN)
-        return vf32_load_as(f.src_type, elements + col * kerni_dtype_size(f.src_type));
-    vint codes =
-        f.bits == 8 ? vint_load_widened(KERN_U8, elements + col) : vint_load_fields(f.bits, elements, col);
-    if (f.coding == KERNI_FP8)
-        return vf32_div(fp8_decode(f.mantissa_bits, codes), row->scale);
-    return vf32_fma(vf32_from_i32(codes), row->scale, row->bias);
-}
 
 /* Overflow is found from the largest magnitude. Plain rows may hold infinities and NaNs, so theirs are moved
  * up until those wrap around to negative. */
 VEC_INLINE int32_t magnitude_shift(form f) { return f.coding == KERNI_PLAIN ? 1 << F32_MANTISSA_BITS : 0; }
 
-VEC_INLINE vint note_magnitude(form f, vint largest, vint magnitude)
+VEC_INLINE void note(form f, row_task *row, vint magnitude)
 {
-    if (f.coding == KERNI_AFFINE && f.dst_type == KERN_F32) /* the header tells */
-        return largest;
-    return vint_max_signed(4, largest, vint_add(magnitude, vint_splat(magnitude_shift(f))));
+    row->largest =
+        vint_pin(vint_max_signed(4, row->largest, vint_add(magnitude, vint_splat(magnitude_shift(f)))));
 }
 
 VEC_INLINE bool fits_type(form f, vint largest)
@@ -55,7 +45,45 @@ VEC_INLINE bool fits_type(form f, vint largest)
     return most < (int64_t)kerni_f32_bits(overflowing) + magnitude_shift(f);
 }
 
-/* VEC_LANES values of the output's type, at the front. */
+VEC_INLINE bool looks_up(form f) { return f.bits < 8 && 1 << f.bits <= VEC_LANES; }
+
+/* An affine row's values lie between those of its lowest and highest codes, so only they are noted. */
+VEC_INLINE void read_header(form f, const char *header, row_task *row)
+{
+    static const float nibbles[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    static const float pairs[] = {0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3};
+    if (f.coding != KERNI_PLAIN)
+        row->scale = vf32_splat_as(f.src_type, header);
+    if (f.coding != KERNI_AFFINE)
+        return;
+    row->bias = vf32_splat_as(f.src_type, header + kerni_dtype_size(f.src_type));
+    vf32 codes =
+        looks_up(f) ? vf32_load(f.bits == 4 ? nibbles : pairs) : vf32_splat((float)kerni_top_code(f.bits));
+    row->values = vf32_fma(codes, row->scale, row->bias);
+    note(f, row, vf32_magnitude(row->values));
+    if (f.dst_type != KERN_F32)
+        note(f, row, vf32_magnitude(row->bias));
+}
+
+/* The vector from element `col` of `src` on. `in_row` masks the lanes that are part of the row. */
+VEC_INLINE vf32 decode(form f, row_task *row, const char *src, int64_t col, vint in_row)
+{
+    if (f.coding == KERNI_AFFINE && f.bits < 8) {
+        vint fields = vint_load_fields(f.bits, src, col);
+        return looks_up(f) ? vf32_look_up(row->values, fields)
+                           : vf32_fma(vf32_from_i32(vint_and(fields, vint_splat(kerni_top_code(f.bits)))),
+                                      row->scale, row->bias);
+    }
+    if (f.coding == KERNI_AFFINE)
+        return vf32_fma(vf32_from_i32(vint_load_widened(KERN_U8, src + col)), row->scale, row->bias);
+    vf32 x = f.coding == KERNI_FP8
+                 ? vf32_div(fp8_decode(f.mantissa_bits, vint_load_widened(KERN_U8, src + col)), row->scale)
+                 : vf32_load_as(f.src_type, src + col * kerni_dtype_size(f.src_type));
+    note(f, row, vint_and(vf32_magnitude(x), in_row));
+    return x;
+}
+
+/* In the output's type, at the front. */
 VEC_INLINE vint narrow(form f, vf32 x)
 {
     if (f.dst_type == KERN_BF16 && f.coding == KERNI_PLAIN)
@@ -65,79 +93,74 @@ VEC_INLINE vint narrow(form f, vf32 x)
                                     : vf32_to_bf16(x, x);
 }
 
-VEC_INLINE void store_vector(form f, const row_task *row, int64_t col, vf32 x)
+VEC_INLINE void store_vector(form f, char *dst, vf32 x)
 {
     if (f.dst_type == KERN_F16)
-        vf32_store_f16(row->dst + 2 * col, x);
-    else if (f.dst_type == KERN_BF16)
-        vint_store_front(row->dst + 2 * col, narrow(f, x), VEC_BYTES / 2);
+        vf32_store_f16(dst, x);
     else if (f.stream)
-        vint_stream(row->dst + 4 * col, vf32_bits(x));
+        vint_stream(dst, vf32_bits(x));
     else
-        vint_store(row->dst + 4 * col, vf32_bits(x));
+        vint_store_front(dst, narrow(f, x), VEC_LANES * kerni_dtype_size(f.dst_type));
 }
 
-VEC_INLINE vint unpack_vector(form f, const row_task *row, int64_t col, vint largest)
+VEC_INLINE void unpack_block(form f, row_task *row, bool prefetch_output)
 {
-    vf32 x = decode(f, row, row->src, col);
-    store_vector(f, row, col, x);
-    return note_magnitude(f, largest, vf32_magnitude(x));
+    const int64_t dst_bytes = BLOCK * kerni_dtype_size(f.dst_type);
+    if (f.stream)
+        vec_prefetch(row->src, INPUT_AHEAD);
+    else if (prefetch_output)
+        vec_prefetch_output(row->dst, OUTPUT_AHEAD, dst_bytes);
+    floats x;
+    EACH_VECTOR (k)
+        x.v[k] = decode(f, row, row->src, k * VEC_LANES, vint_splat(-1));
+    store_floats(f.dst_type, (destination){row->dst, BLOCK, f.stream}, x);
+    row->src += BLOCK * f.bits / 8;
+    row->dst += dst_bytes;
 }
 
 /* The `cols` from `col` on, which are less than a vector. */
-VEC_INLINE vint unpack_part(form f, const row_task *row, int64_t col, int64_t cols, bool src_has_room,
-                            bool dst_has_room, vint largest)
+VEC_INLINE void unpack_part(form f, row_task *row, int64_t col, int64_t cols, bool src_has_room,
+                            bool dst_has_room)
 {
-    const char *elements = row->src + (uint64_t)col * f.bits / 8;
+    const char *src = row->src + (uint64_t)col * f.bits / 8;
     vint padded;
-    if (!src_has_room) {
-        padded = vint_load_part(elements, (cols * f.bits + 7) / 8);
-        elements = (const char *)&padded;
+    if (__builtin_expect(!src_has_room, 0)) {
+        padded = vint_load_part(src, (cols * f.bits + 7) / 8);
+        src = (const char *)&padded;
     }
-    vf32 x = decode(f, row, elements, 0);
+    const vf32 x = decode(f, row, src, 0, vint_front_mask(4 * cols));
     const int64_t size = kerni_dtype_size(f.dst_type);
-    if (dst_has_room)
-        store_vector(f, row, col, x);
+    if (__builtin_expect(dst_has_room, 1))
+        store_vector(f, row->dst + col * size, x);
     else
         vint_store_part(row->dst + col * size, narrow(f, x), cols * size);
-    return note_magnitude(f, largest, vint_and(vf32_magnitude(x), vint_front_mask(4 * cols)));
 }
 
 VEC_INLINE bool unpack_rows(form f, const kerni_rows_job *job)
 {
     const kern_rows src = job->src, dst = job->dst; /* copies that no store can alias */
     const kerni_row_layout layout = kerni_layout(src.format, src.dim);
-    const int64_t in_blocks = src.dim & -BLOCK, in_vectors = src.dim & -VEC_LANES;
+    const int64_t blocks = src.dim / BLOCK, part = src.dim % VEC_LANES, in_vectors = src.dim % BLOCK - part;
     const int64_t src_rows = kerni_rows_with_room(&src, VEC_BYTES),
                   dst_rows = kerni_rows_with_room(&dst, VEC_BYTES);
-    const int64_t size = kerni_dtype_size(f.dst_type);
-    const bool prefetch = !f.stream && kerni_has_weak_prefetcher();
-    vint largest = vint_splat(0), largest_last_value = largest;
+    const bool prefetch_output = kerni_has_weak_prefetcher();
+    row_task row = {.largest = vint_splat(0)};
     for (int64_t r = 0; r < src.count; r++) {
-        const char *header = kerni_row(&src, r) + layout.header;
-        row_task row = {.src = kerni_row(&src, r) + layout.elements, .dst = kerni_row(&dst, r)};
-        if (f.coding != KERNI_PLAIN)
-            row.scale = vf32_splat_as(f.src_type, header);
-        if (f.coding == KERNI_AFFINE) {
-            row.bias = vf32_splat_as(f.src_type, header + kerni_dtype_size(f.src_type));
-            vf32 last_value = vf32_fma(vf32_splat((float)kerni_top_code(f.bits)), row.scale, row.bias);
-            largest_last_value = vint_max_signed(4, largest_last_value, vf32_magnitude(last_value));
+        read_header(f, kerni_row(&src, r) + layout.header, &row);
+        row.src = kerni_row(&src, r) + layout.elements;
+        row.dst = kerni_row(&dst, r);
+        for (int64_t left = blocks; left > 0; left--)
+            unpack_block(f, &row, prefetch_output);
+        UNROLL
+        for (int64_t col = 0; col < 3 * VEC_LANES; col += VEC_LANES) {
+            if (col < in_vectors)
+                store_vector(f, row.dst + col * kerni_dtype_size(f.dst_type),
+                             decode(f, &row, row.src, col, vint_splat(-1)));
         }
-        int64_t col = 0;
-        for (; col < in_blocks; col += BLOCK) {
-            if (f.stream)
-                vec_prefetch(row.src, (int64_t)((uint64_t)col * f.bits / 8) + INPUT_AHEAD);
-            if (prefetch)
-                vec_prefetch_output(row.dst + col * size, OUTPUT_AHEAD, BLOCK * size);
-            EACH_VECTOR (k)
-                largest = unpack_vector(f, &row, col + k * VEC_LANES, largest);
-        }
-        for (; col < in_vectors; col += VEC_LANES)
-            largest = unpack_vector(f, &row, col, largest);
-        if (col < src.dim)
-            largest = unpack_part(f, &row, col, src.dim - in_vectors, r < src_rows, r < dst_rows, largest);
+        if (part > 0 && !f.stream)
+            unpack_part(f, &row, in_vectors, part, r < src_rows, r < dst_rows);
     }
-    return vf32_all_finite(vf32_from_bits(largest_last_value)) && fits_type(f, largest);
+    return fits_type(f, row.largest);
 }
 
 VEC_INLINE bool unpack_to(kern_dtype dst_type, bool stream, const kerni_rows_job *job)

@@ -41,8 +41,10 @@ VEC_INLINE vint vint_load_fields(int bits, const char *p, int64_t first)
     vint words =
         bits == 4 ? _mm256_broadcastd_epi32(_mm_loadu_si32(p)) : _mm256_broadcastw_epi16(_mm_loadu_si16(p));
     vint shifts = _mm256_setr_epi32(0, bits, 2 * bits, 3 * bits, 4 * bits, 5 * bits, 6 * bits, 7 * bits);
-    return _mm256_and_si256(_mm256_srlv_epi32(words, shifts), _mm256_set1_epi32((1 << bits) - 1));
+    return _mm256_srlv_epi32(words, shifts);
 }
+
+VEC_INLINE vf32 vf32_look_up(vf32 table, vint indices) { return _mm256_permutevar8x32_ps(table, indices); }
 
 VEC_INLINE vint vint_squeeze(int bits, vint v)
 {

@@ -51,8 +51,10 @@ VEC_INLINE vint vint_load_fields(int bits, const char *p, int64_t first)
         words = _mm512_mask_broadcastd_epi32(words, 0xff00, _mm_loadu_si32(p + 4));
     vint shifts = bits == 4 ? _mm512_set_epi32(28, 24, 20, 16, 12, 8, 4, 0, 28, 24, 20, 16, 12, 8, 4, 0)
                             : _mm512_set_epi32(30, 28, 26, 24, 22, 20, 18, 16, 14, 12, 10, 8, 6, 4, 2, 0);
-    return _mm512_and_si512(_mm512_srlv_epi32(words, shifts), _mm512_set1_epi32((1 << bits) - 1));
+    return _mm512_srlv_epi32(words, shifts);
 }
+
+VEC_INLINE vf32 vf32_look_up(vf32 table, vint indices) { return _mm512_permutexvar_ps(indices, table); }
 
 VEC_INLINE vint vint_squeeze(int bits, vint v)
 {

@@ -68,13 +68,22 @@ VEC_OUTLINE vf32 vf32_splat_f16(const void *p)
 }
 
 /* Loads VEC_LANES unsigned fields of 4 or 2 `bits`, from field `first`, a multiple of VEC_LANES, on. A byte's
- * first field is in its lowest bits. */
+ * first field is in its lowest bits. A lane's bits above its field are unspecified. */
 VEC_INLINE vint vint_load_fields(int bits, const char *p, int64_t first)
 {
     lanes r;
     EACH_LANE (i)
-        r.i32[i] = (uint8_t)p[(first + i) * bits / 8] >> (first + i) * bits % 8 & ((1 << bits) - 1);
+        r.i32[i] = (uint8_t)p[(first + i) * bits / 8] >> (first + i) * bits % 8;
     return r.ints;
+}
+
+/* The lanes of `table` at `indices` modulo VEC_LANES. */
+VEC_INLINE vf32 vf32_look_up(vf32 table, vint indices)
+{
+    lanes from = {.floats = table}, at = {.ints = indices}, r;
+    EACH_LANE (i)
+        r.f32[i] = from.f32[at.i32[i] & (VEC_LANES - 1)];
+    return r.floats;
 }
 
 /* Saturates each unsigned byte to 4 or 2 `bits`, and gathers those fields at the front. What follows them is

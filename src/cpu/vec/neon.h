@@ -56,7 +56,13 @@ VEC_INLINE vint vint_load_fields(int bits, const char *p, int64_t first)
     uint16_t word = 0;
     memcpy(&word, p + (uint64_t)first / (8 / bits), (size_t)bits / 2);
     const int32x4_t shifts = {0, -bits, -2 * bits, -3 * bits};
-    return vandq_s32(vshlq_s32(vdupq_n_s32(word), shifts), vdupq_n_s32((1 << bits) - 1));
+    return vshlq_s32(vdupq_n_s32(word), shifts);
+}
+
+VEC_INLINE vf32 vf32_look_up(vf32 table, vint indices)
+{
+    vint bytes = vmlaq_n_s32(vdupq_n_s32(0x03020100), vandq_s32(indices, vdupq_n_s32(3)), 0x04040404);
+    return vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(table), AS(u8, bytes)));
 }
 
 VEC_INLINE uint8x16_t join_neighbours(uint8x16_t fields, int bits)

@@ -29,15 +29,18 @@
 #include "cpu/vec/scalar.h"
 #endif
 
-/* For a vector that several operations use. gcc would fold a load into each, and run short of load ports. */
-VEC_INLINE vint vint_load_once(const void *p)
+/* Keeps `v` in one register. gcc would fold a load into each operation that uses it and run short of load
+ * ports, or copy a loop's running value on every turn. */
+VEC_INLINE vint vint_pin(vint v)
 {
-    vint v = vint_load(p);
 #if defined(SIMDE_X86_AVX2_NATIVE) && !defined(__clang__)
     __asm__("" : "+v"(v));
 #endif
     return v;
 }
+
+/* For a vector that several operations use. */
+VEC_INLINE vint vint_load_once(const void *p) { return vint_pin(vint_load(p)); }
 
 /* A whole vector if there are that many `bytes`, and otherwise a part. */
 VEC_INLINE vint vint_load_up_to(const void *p, int64_t bytes)
