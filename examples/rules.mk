@@ -1,4 +1,4 @@
-QUANTIZE_MODEL_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,examples/quantize_model.c $(wildcard examples/safetensors/*.c))
+QUANTIZE_MODEL_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard examples/quantize_model/*.c examples/safetensors/*.c))
 $(QUANTIZE_MODEL_OBJECTS): OPTIONS = @$(DEPS)/jansson.cflags
 $(QUANTIZE_MODEL_OBJECTS): | $(DEPS)/jansson.cflags
 

@@ -10,8 +10,15 @@ import tempfile
 import warnings
 
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file
-from torch.ao.quantization import MinMaxObserver, PerChannelMinMaxObserver
+from torch.ao.quantization import (
+    HistogramObserver,
+    MinMaxObserver,
+    MovingAverageMinMaxObserver,
+    MovingAveragePerChannelMinMaxObserver,
+    PerChannelMinMaxObserver,
+)
 
 F32, I8, U8 = 1, 4, 5
 FBGEMM, OBSERVER = 1, 2
@@ -27,6 +34,16 @@ class QParams(ctypes.Structure):
 class ChooseOptions(ctypes.Structure):
     _fields_ = [("size", ctypes.c_size_t)] + [
         (name, ctypes.c_int32) for name in ("method", "scheme", "scale_form", "qmin", "qmax", "rounding")
+    ]
+
+
+class ObserverOptions(ctypes.Structure):
+    _fields_ = [
+        ("size", ctypes.c_size_t),
+        ("kind", ctypes.c_int32),
+        ("bins", ctypes.c_int32),
+        ("channels", ctypes.c_int64),
+        ("averaging_constant", ctypes.c_float),
     ]
 
 
@@ -87,25 +104,101 @@ def check_matrix(name, x, quantized):
     assert torch.equal(quantized[name], expected.int_repr()), name
 
 
+OBSERVERS = (  # PyTorch's class, kern's kind, and whether it is per row
+    (MinMaxObserver, 0, False),
+    (PerChannelMinMaxObserver, 0, True),
+    (MovingAverageMinMaxObserver, 1, False),
+    (MovingAveragePerChannelMinMaxObserver, 1, True),
+    (HistogramObserver, 2, False),
+)
+
+
+def check_observers(kern, name, x):
+    """Shows the matrix to each observer in up to three batches of columns."""
+    for theirs, kind, per_row in OBSERVERS:
+        expected, channels = theirs(), len(x) if per_row else 1
+        options = ObserverOptions(ctypes.sizeof(ObserverOptions), kind, 0, channels)
+        observer = ctypes.c_void_p()
+        assert kern.kern_observer_create(None, ctypes.byref(options), ctypes.byref(observer)) == 0
+        for batch in map(torch.Tensor.contiguous, x.chunk(3, dim=1)):
+            expected(batch)
+            shape = map(ctypes.c_int64, (1, channels, batch.numel() // channels))
+            assert kern.kern_observe_channels(None, observer, F32, address(batch), *shape) == 0
+        scales, zero_points = torch.empty(channels), torch.empty(channels, dtype=torch.int32)
+        outputs = address(scales), address(zero_points)
+        assert kern.kern_observer_qparams_channels(None, observer, None, U8, None, *outputs) == 0
+        kern.kern_observer_destroy(None, observer)
+        for ours, wanted in zip((scales, zero_points), expected.calculate_qparams(), strict=True):
+            assert ours.tolist() == wanted.flatten().tolist(), (name, theirs.__name__)
+
+
+def run_example(build, model, *options):
+    """Returns the tensors and the metadata of its output."""
+    with tempfile.NamedTemporaryFile() as output:
+        command = [f"{build}/examples/quantize_model", *options, model, output.name]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        with safe_open(output.name, "pt") as file:
+            return load_file(output.name), file.metadata()
+
+
+def row_operators(bits):
+    prefix = f"embedding_bag_{'byte' if bits == 8 else f'{bits}bit'}"
+    return getattr(torch.ops.quantized, prefix + "_prepack"), getattr(torch.ops.quantized, prefix + "_unpack")
+
+
+def check_tables(build, model, matrices):
+    for bits in (8, 4, 2):
+        pack, unpack = row_operators(bits)
+        tables, metadata = run_example(build, model, f"--bits={bits}")
+        for name, x in matrices.items():
+            assert (metadata["kern.format." + name], metadata["kern.dim." + name]) == (
+                f"q{bits}",
+                str(x.shape[1]),
+            )
+            if x.shape[1] * bits % 8 == 0:  # PyTorch packs no others
+                expected = pack(x)
+                assert torch.equal(tables[name], expected), (name, bits)
+                assert unpack(tables[name]).shape == x.shape, (name, bits)
+
+
+def report_search(build, model, name, x):
+    for bits in (4, 2):
+        pack, unpack = row_operators(bits)
+        ours = run_example(build, model, f"--bits={bits}", "--search", "--tables", name)[0][name]
+        plain, searched, optimized = (
+            (unpack(rows).double() - x).square().sum(1) for rows in (pack(x), ours, pack(x, True))
+        )
+        assert (searched <= plain).all()
+        print(
+            f"{name} in {bits} bits: squared error is {searched.sum() / plain.sum():.3f} of min/max's;"
+            f" with optimized_qparams it is {optimized.sum() / plain.sum():.3f},"
+            f" and above min/max's in {(optimized > plain).sum()} of {len(x)} rows."
+        )
+
+
 def main(build, model):
     warnings.simplefilter("ignore")  # PyTorch is retiring these functions
     torch.manual_seed(0)
     kern = ctypes.CDLL(f"{build}/libkern.so")
-    with tempfile.NamedTemporaryFile() as output:
-        subprocess.run([f"{build}/examples/quantize_model", model, output.name], check=True)
-        quantized = load_file(output.name)
-    codes = 0
+    quantized, _ = run_example(build, model)
+    matrices = {}
     for name, tensor in load_file(model).items():
         if tensor.dim() == 2 and tensor.dtype in (torch.float32, torch.float16, torch.bfloat16):
-            x = tensor.float()
+            matrices[name] = x = tensor.float()
             check_matrix(name, x, quantized)
             check_choices(kern, name, x)
             check_per_tensor(kern, name, x)
-            codes += x.numel()
+            check_observers(kern, name, x)
         else:
             assert torch.equal(quantized[name], tensor), name
-    assert codes > 0, "the model has no float matrix"
-    print(f"All {codes:,} codes, and their scales, equal those of PyTorch {torch.__version__}.")
+    assert matrices, "the model has no float matrix"
+    check_tables(build, model, matrices)
+    print(
+        f"For all {sum(x.numel() for x in matrices.values()):,} values of {len(matrices)} matrices, the codes,"
+        f" packed rows and observers' choices equal those of PyTorch {torch.__version__}."
+    )
+    largest = max(matrices, key=lambda name: matrices[name].numel())
+    report_search(build, model, largest, matrices[largest])
 
 
 if __name__ == "__main__":

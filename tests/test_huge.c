@@ -73,8 +73,45 @@ START_TEST(transposes_at_strides_past_32_bits)
 }
 END_TEST
 
+START_TEST(a_histogram_counts_past_32_bits)
+{
+    const int64_t n = (INT64_C(1) << 32) + 100;
+    uint16_t *x = repeated(n, 2);
+    ref_store(KERN_BF16, x, n - 1, 1);
+    kern_observer *observer = new_observer((kern_observer_options){.kind = KERN_OBSERVER_HISTOGRAM});
+    ASSERT_OK(kern_observe(use_setup(2), observer, KERN_BF16, x, n));
+    assert_seen(observer, n, 0);
+    const saved_observer saved = save_observer(observer);
+    ck_assert(saved_bin(saved, 0) == (double)(n - 1) && saved_bin(saved, 2047) == 1);
+}
+END_TEST
+
+START_TEST(converts_rows_at_strides_past_32_bits)
+{
+    enum { ROWS = 20, DIM = 70 };
+    const int64_t stride = (INT64_C(1) << 28) + 3;
+    char *memory = reserve(2 * ROWS * stride, PROT_READ | PROT_WRITE);
+    const kern_rows floats = {KERN_ROW_F32, memory, ROWS, DIM, stride},
+                    packed = {KERN_ROW_Q4, memory + ROWS * stride, ROWS, DIM, stride};
+    float x[DIM], expected[ROWS][DIM];
+    for (int r = 0; r < ROWS; r++) {
+        unsigned char row[DIM];
+        random_row(x, DIM);
+        memcpy(row_of(&floats, r), x, sizeof x);
+        ref_pack_row(KERN_ROW_Q4, x, DIM, row);
+        ref_unpack_row(KERN_ROW_Q4, row, DIM, expected[r]);
+    }
+    ASSERT_OK(kern_rows_convert(NULL, &floats, &packed, NULL));
+    ASSERT_OK(kern_rows_convert(NULL, &packed, &floats, NULL));
+    for (int r = 0; r < ROWS; r++)
+        assert_same_array(KERN_F32, row_of(&floats, r), expected[r], DIM, "row");
+}
+END_TEST
+
 void add_huge_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, min_max_and_quantize_reach_the_last_element, 0, 2);
     tcase_add_test(tests, transposes_at_strides_past_32_bits);
+    tcase_add_test(tests, a_histogram_counts_past_32_bits);
+    tcase_add_test(tests, converts_rows_at_strides_past_32_bits);
 }

@@ -127,6 +127,59 @@ START_TEST(writes_format_version_1)
 }
 END_TEST
 
+START_TEST(packs_tables)
+{
+    static const struct {
+        const char *arguments, *words;
+        kern_row_format format;
+    } cases[] = {{"out --bits 8", "\"kern.format.weight\":\"q8\"", KERN_ROW_Q8},
+                 {"out --bits=4", "\"kern.dim.weight\":\"3\"", KERN_ROW_Q4},
+                 {"out --bits 2", "\"weight\":{\"dtype\":\"U8\",\"shape\":[2,5]", KERN_ROW_Q2}};
+    const float values[][3] = {{127.5F, -3.5F, 2.5F}, {0, 0, 0}, {255, -4}, {-255, 8}};
+    unsigned char rows[64], *end = rows;
+    for (int i = 0; i < COUNT(values); i++) {
+        ref_pack_row(cases[_i].format, values[i], i < 2 ? 3 : 2, end);
+        end += ref_row_bytes(cases[_i].format, i < 2 ? 3 : 2);
+    }
+    file input = sample_model(1), log;
+    write_file("in", input.bytes, input.length);
+    ck_assert_msg(run("", cases[_i].arguments, &log) == 0, "%s", log.bytes);
+    file output = read_file(in_folder("out"));
+    ck_assert_msg(strstr(output.bytes + 8, cases[_i].words), "%s", output.bytes + 8);
+    assert_same_array(KERN_U8, output.bytes + output.length - (end - rows), rows, end - rows, "rows");
+    ck_assert_int_eq(clear_folder(), 2);
+}
+END_TEST
+
+START_TEST(packs_only_the_named_tables)
+{
+    file input = sample_model(0), log;
+    write_file("in", input.bytes, input.length);
+    ck_assert_msg(run("", "out --bits 2 --search --tables 'w*' --tables brain", &log) == 0, "%s", log.bytes);
+    file output = read_file(in_folder("out")), fixture = read_file("tests/fixtures/tables-v1.safetensors");
+    ck_assert(output.length == fixture.length && memcmp(output.bytes, fixture.bytes, fixture.length) == 0);
+    ck_assert(strstr(log.bytes, "int8") && strstr(log.bytes, "q2"));
+    ck_assert_int_eq(clear_folder(), 2);
+}
+END_TEST
+
+START_TEST(refuses_bad_options)
+{
+    const float data[] = {0, 1, -1e5F, 0};
+    file input =
+             model_file("{'a':{'dtype':'F32','shape':[2,2],'data_offsets':[0,16]}}", 0, data, sizeof data),
+         log;
+    write_file("in", input.bytes, input.length);
+    ck_assert(run("", "out --bits 42", &log) == 2 && strstr(log.bytes, "--bits must be 8, 4 or 2"));
+    ck_assert(run("", "out --bits 8 --search", &log) == 2 && strstr(log.bytes, "--search needs"));
+    ck_assert(run("", "out --tables a", &log) == 2 && strstr(log.bytes, "--tables needs"));
+    ck_assert(run("", "out more", &log) == 2 && strstr(log.bytes, "Usage"));
+    ck_assert(run("", "out --bits 8 --tables b", &log) == 1 && strstr(log.bytes, "matches --tables 'b'"));
+    ck_assert(run("", "out --bits 4", &log) == 1 && strstr(log.bytes, "cannot quantize 'a': row 1 "));
+    ck_assert_int_eq(clear_folder(), 1);
+}
+END_TEST
+
 START_TEST(refuses_truncated_files)
 {
     const file whole = sample_model(0);
@@ -218,6 +271,9 @@ void add_quantize_model_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, make_folder, remove_folder);
     tcase_add_loop_test(tests, writes_format_version_1, 0, 4);
+    tcase_add_loop_test(tests, packs_tables, 0, 3);
+    tcase_add_test(tests, packs_only_the_named_tables);
+    tcase_add_test(tests, refuses_bad_options);
     tcase_add_test(tests, refuses_truncated_files);
     tcase_add_loop_test(tests, refuses_inconsistent_files, 0, COUNT(inconsistent));
     tcase_add_test(tests, works_without_standard_output);

@@ -12,6 +12,7 @@ extern "C" {
 
 /** In the Q formats a code q stands for fma(q, scale, bias), and the first column is in the lowest bits. */
 typedef enum kern_row_format {
+    /* Plain rows. Each has the value of its kern_dtype. */
     KERN_ROW_F32 = 1,
     KERN_ROW_F16 = 2,
     KERN_ROW_BF16 = 3,
@@ -43,7 +44,7 @@ typedef struct kern_rows {
 typedef enum kern_row_range {
     KERN_ROW_MIN_MAX = 0, /**< The row's extremes, as in PyTorch. */
     /** For 4 and 2 bits: a narrower range if that cuts the row's squared error, which is thus never larger
-     *  than with KERN_ROW_MIN_MAX. It takes about a hundred times as long. */
+     *  than with KERN_ROW_MIN_MAX. It takes over a hundred times as long. */
     KERN_ROW_LEAST_SQUARES = 1
 } kern_row_range;
 

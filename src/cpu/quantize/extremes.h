@@ -137,7 +137,7 @@ VEC_INLINE extremes fold_all(int64_t size, extremes *e, int64_t count)
 typedef struct short_rows {
     const char *x;
     int64_t count, bytes, stride;
-    bool prefetch; /* a constant */
+    bool prefetch;
     int64_t ahead; /* the bytes to the same place in a later row */
 } short_rows;
 

@@ -76,10 +76,11 @@ typedef struct ranges {
 } ranges;
 
 /* Returns false if it assumed `both_signs` in every row, which saves a third of the work, and was wrong. */
-VEC_INLINE bool find_ranges(int64_t size, bool both_signs, const kern_rows *src, ranges *found)
+VEC_INLINE bool find_ranges(int64_t size, bool both_signs, const kern_rows *src, bool cold, ranges *found)
 {
     const kern_dtype type = size == 4 ? KERN_F32 : src->format == KERN_ROW_F16 ? KERN_F16 : KERN_BF16;
-    const short_rows rows = {src->data, src->count, src->dim * size, src->stride_bytes, false, 0};
+    const short_rows rows = {src->data,         src->count, src->dim * size,
+                             src->stride_bytes, cold,       src->count * src->stride_bytes};
     vint one_sign = vint_splat(0); /* negative where a row has only one */
     for (int64_t first = 0; first < rows.count; first += VEC_BYTES / size) {
         const extremes e = extremes_of_rows(size, &rows, first, !both_signs);
@@ -103,11 +104,11 @@ VEC_INLINE bool find_ranges(int64_t size, bool both_signs, const kern_rows *src,
     return !both_signs || vf32_all_finite(vf32_from_bits(vint_shift_right(one_sign, 31)));
 }
 
-KERNI_NOINLINE bool find_any_ranges(bool both_signs, const kern_rows *src, ranges *found)
+KERNI_NOINLINE bool find_any_ranges(bool both_signs, const kern_rows *src, bool cold, ranges *found)
 {
     if (src->format == KERN_ROW_F32)
-        return both_signs ? find_ranges(4, true, src, found) : find_ranges(4, false, src, found);
-    return both_signs ? find_ranges(2, true, src, found) : find_ranges(2, false, src, found);
+        return both_signs ? find_ranges(4, true, src, cold, found) : find_ranges(4, false, src, cold, found);
+    return both_signs ? find_ranges(2, true, src, cold, found) : find_ranges(2, false, src, cold, found);
 }
 
 /* Improves on fit_fields() for a vector of rows from `first` on. */
@@ -136,11 +137,11 @@ KERNI_NOINLINE void search_rows(const kerni_rows_job *job, const ranges *found, 
 
 /* For at most BATCH_ROWS rows. Returns false if one has no finite header. `both_signs` says if all rows so
  * far had. */
-KERNI_NOINLINE bool fit_batch(const kerni_rows_job *job, bool *both_signs, batch *b)
+KERNI_NOINLINE bool fit_batch(const kerni_rows_job *job, bool cold, bool *both_signs, batch *b)
 {
     const kerni_row_traits *to = kerni_traits(job->dst.format);
     ranges found;
-    while (!find_any_ranges(*both_signs, &job->src, &found))
+    while (!find_any_ranges(*both_signs, &job->src, cold, &found))
         *both_signs = false;
     for (int64_t r = 0; r < job->src.count; r += VEC_LANES) {
         vf32 min = vf32_load(found.min + r), max = vf32_load(found.max + r);

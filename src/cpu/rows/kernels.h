@@ -5,8 +5,8 @@
 #include "core/kernels.h"
 #include "cpu/tier.h"
 
-/* Returns false if some row cannot be converted. */
-typedef bool kerni_rows_kernel(const kerni_rows_job *job);
+/* Returns false if some row cannot be converted. A `cold` table is too large to be in the cache. */
+typedef bool kerni_rows_kernel(const kerni_rows_job *job, bool cold);
 
 KERNI_DECLARE_TIERS(kerni_rows_kernel, pack);   /* from plain rows to others */
 KERNI_DECLARE_TIERS(kerni_rows_kernel, unpack); /* from any rows to plain ones */

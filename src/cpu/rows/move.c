@@ -19,8 +19,9 @@ static bool move_header(kern_dtype from_type, const char *from, kern_dtype to_ty
     return (halves[0] & F16_EXPONENT) != F16_EXPONENT && (halves[1] & F16_EXPONENT) != F16_EXPONENT;
 }
 
-bool kerni_move_rows(const kerni_rows_job *job)
+bool kerni_move_rows(const kerni_rows_job *job, bool cold)
 {
+    (void)cold;
     const kerni_row_traits *src = kerni_traits(job->src.format), *dst = kerni_traits(job->dst.format);
     const kerni_row_layout in = kerni_layout(job->src.format, job->src.dim),
                            out = kerni_layout(job->dst.format, job->dst.dim);

@@ -4,7 +4,7 @@
 #include "cpu/vec/blocks.h"
 
 /* Three are in L1 at a time: one gets its codes, the next its headers, and the third is on its way. */
-enum { BATCH_BYTES = 8 << 10 };
+enum { BATCH_BYTES = 12 << 10 };
 
 /* What a loop is specialised for. */
 typedef struct form {
@@ -143,10 +143,11 @@ VEC_INLINE void pack_batch(form f, kerni_rows_job part, int64_t first, const bat
 }
 
 /* A batch's headers are found a turn before its codes, which hides how long their divisions take. */
-VEC_INLINE bool pack_rows(form f, const kerni_rows_job *job)
+VEC_INLINE bool pack_rows(form f, const kerni_rows_job *job, bool cold)
 {
     const int64_t fitting = BATCH_BYTES / (job->src.dim * kerni_dtype_size(f.type)), count = job->src.count;
     const int64_t most = kerni_power_of_two_up_to(kerni_min(kerni_max(fitting, 4), BATCH_ROWS));
+    const int64_t ahead = 2 * most * job->src.stride_bytes + (cold ? 4096 : 0);
     const tail t = tail_of(f, job);
     batch batches[2];
     bool both_signs = true;
@@ -154,33 +155,33 @@ VEC_INLINE bool pack_rows(form f, const kerni_rows_job *job)
         const int64_t next = first + most;
         if (next < count) {
             const kerni_rows_job part = kerni_some_rows(*job, next, kerni_min(most, count - next));
-            if (!fit_batch(&part, &both_signs, &batches[turn]))
+            if (!fit_batch(&part, cold, &both_signs, &batches[turn]))
                 return false;
         }
         if (first >= 0)
             pack_batch(f, kerni_some_rows(*job, first, kerni_min(most, count - first)), first,
-                       &batches[turn ^ 1], &t, 2 * most * job->src.stride_bytes);
+                       &batches[turn ^ 1], &t, ahead);
     }
     return true;
 }
 
-VEC_INLINE bool pack_from(kern_dtype type, const kerni_rows_job *job)
+VEC_INLINE bool pack_from(kern_dtype type, const kerni_rows_job *job, bool cold)
 {
     const kerni_row_traits *to = kerni_traits(job->dst.format);
     if (to->coding == KERNI_FP8)
-        return pack_rows((form){type, KERNI_FP8, 8, to->mantissa_bits}, job);
+        return pack_rows((form){type, KERNI_FP8, 8, to->mantissa_bits}, job, cold);
     switch (to->bits) {
-    case 8: return pack_rows((form){type, KERNI_AFFINE, 8, 0}, job);
-    case 4: return pack_rows((form){type, KERNI_AFFINE, 4, 0}, job);
-    default: return pack_rows((form){type, KERNI_AFFINE, 2, 0}, job);
+    case 8: return pack_rows((form){type, KERNI_AFFINE, 8, 0}, job, cold);
+    case 4: return pack_rows((form){type, KERNI_AFFINE, 4, 0}, job, cold);
+    default: return pack_rows((form){type, KERNI_AFFINE, 2, 0}, job, cold);
     }
 }
 
-bool VEC_KERNEL(pack)(const kerni_rows_job *job)
+bool VEC_KERNEL(pack)(const kerni_rows_job *job, bool cold)
 {
     switch (job->src.format) {
-    case KERN_ROW_F32: return pack_from(KERN_F32, job);
-    case KERN_ROW_F16: return pack_from(KERN_F16, job);
-    default: return pack_from(KERN_BF16, job);
+    case KERN_ROW_F32: return pack_from(KERN_F32, job, cold);
+    case KERN_ROW_F16: return pack_from(KERN_F16, job, cold);
+    default: return pack_from(KERN_BF16, job, cold);
     }
 }

@@ -9,21 +9,21 @@ typedef struct rows_work {
     const kerni_rows_job *job;
     kerni_rows_kernel *kernel;
     int32_t shares;
-    bool staged;
+    bool cold, staged;
     atomic_bool failed;
 } rows_work;
 
-static void choose_kernel(rows_work *work, bool stream)
+static void choose_kernel(rows_work *work)
 {
     const kern_rows *src = &work->job->src, *dst = &work->job->dst;
     const int64_t row_bytes = kerni_layout(dst->format, dst->dim).bytes;
     bool from_plain = kerni_traits(src->format)->coding == KERNI_PLAIN,
          to_plain = kerni_traits(dst->format)->coding == KERNI_PLAIN;
     bool whole_lines = ((uintptr_t)dst->data | (uintptr_t)(dst->stride_bytes | row_bytes)) % KERNI_LINE == 0;
-    work->staged = stream && dst->stride_bytes == row_bytes && row_bytes <= KERNI_STAGED_BYTES;
+    work->staged = work->cold && dst->stride_bytes == row_bytes && row_bytes <= KERNI_STAGED_BYTES;
     if (src->format == dst->format || (!from_plain && !to_plain)) {
         work->kernel = kerni_move_rows;
-    } else if (stream && dst->format == KERN_ROW_F32 && whole_lines) {
+    } else if (work->cold && dst->format == KERN_ROW_F32 && whole_lines) {
         work->kernel = KERNI_BEST(unpack_streamed);
         work->staged = false;
     } else {
@@ -36,7 +36,7 @@ static void convert_share(void *state, int32_t index)
     rows_work *work = state;
     kerni_span own = kerni_share(work->job->src.count, 1, index, work->shares);
     kerni_rows_job part = kerni_some_rows(*work->job, own.begin, own.end - own.begin);
-    if (!(work->staged ? KERNI_BEST(stage_rows)(&part, work->kernel) : work->kernel(&part)))
+    if (!(work->staged ? KERNI_BEST(stage_rows)(&part, work->kernel) : work->kernel(&part, work->cold)))
         atomic_store(&work->failed, true);
 }
 
@@ -46,7 +46,7 @@ static int64_t first_bad_row(const rows_work *work)
     int64_t first = 0;
     for (int64_t count = work->job->src.count; count > 1;) {
         kerni_rows_job half = kerni_some_rows(*work->job, first, count / 2);
-        bool is_fine = work->kernel(&half);
+        bool is_fine = work->kernel(&half, false);
         first += is_fine ? count / 2 : 0;
         count = is_fine ? count - count / 2 : count / 2;
     }
@@ -90,7 +90,8 @@ kern_status kerni_cpu_rows_convert(kern_context *ctx, const kerni_rows_job *job)
         count * (kerni_layout(job->src.format, dim).bytes + kerni_layout(job->dst.format, dim).bytes);
     int64_t effort = job->range == KERN_ROW_MIN_MAX ? traffic : kerni_min(traffic, INT32_MAX) * SEARCH_COST;
     rows_work work = {.job = job, .shares = (int32_t)kerni_min(count, kerni_share_count(ctx, effort))};
-    choose_kernel(&work, kerni_exceeds_cache(traffic));
+    work.cold = kerni_exceeds_cache(traffic);
+    choose_kernel(&work);
     kerni_run_shares(ctx, work.shares, convert_share, &work);
     return atomic_load(&work.failed) ? refuse(job, first_bad_row(&work)) : KERN_OK;
 }

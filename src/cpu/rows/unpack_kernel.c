@@ -179,8 +179,9 @@ VEC_INLINE bool unpack_to(kern_dtype dst_type, bool stream, const kerni_rows_job
     }
 }
 
-bool VEC_KERNEL(unpack)(const kerni_rows_job *job)
+bool VEC_KERNEL(unpack)(const kerni_rows_job *job, bool cold)
 {
+    (void)cold; /* the CPU keeps up with so little input */
     switch (job->dst.format) {
     case KERN_ROW_F32: return unpack_to(KERN_F32, false, job);
     case KERN_ROW_F16: return unpack_to(KERN_F16, false, job);
@@ -188,8 +189,9 @@ bool VEC_KERNEL(unpack)(const kerni_rows_job *job)
     }
 }
 
-bool VEC_KERNEL(unpack_streamed)(const kerni_rows_job *job)
+bool VEC_KERNEL(unpack_streamed)(const kerni_rows_job *job, bool cold)
 {
+    (void)cold;
     bool is_fine = unpack_to(KERN_F32, true, job);
     vec_finish_streams();
     return is_fine;

@@ -1,0 +1,169 @@
+/* Quantizes each float matrix of a safetensors model by rows, and copies the other tensors.
+ * docs/quantize_model.md describes the output. */
+#include <fnmatch.h>
+#include <getopt.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "matrix.h"
+
+static const char usage[] =
+    "Usage: quantize_model [OPTION]... IN.safetensors OUT.safetensors\n"
+    "Quantizes each F32, F16 and BF16 matrix to int8 by rows, and copies the other tensors.\n\n"
+    "  --bits 8|4|2    pack matrices as embedding tables, in PyTorch's fused rows, instead\n"
+    "  --tables GLOB   only those whose names match, such as '*embeddings*'; may be repeated\n"
+    "  --search        with 4 or 2 bits, clip each row's outliers where that cuts its error\n"
+    "  --help          show this\n";
+
+#define VERSION_KEY "kern.format_version"
+
+typedef struct request {
+    const char *in, *out;
+    kern_row_format format; /* of tables; 0 if there are none */
+    kern_row_range range;
+    const char **patterns; /* of their names, ending with NULL */
+} request;
+
+__attribute__((noreturn)) static void refuse_usage(const char *why)
+{
+    if (why)
+        fprintf(stderr, "quantize_model: %s\n", why);
+    fputs(usage, stderr);
+    exit(2);
+}
+
+static kern_row_format format_of_bits(const char *bits)
+{
+    if (strlen(bits) != 1 || !strchr("842", *bits))
+        refuse_usage("--bits must be 8, 4 or 2");
+    return *bits == '8' ? KERN_ROW_Q8 : *bits == '4' ? KERN_ROW_Q4 : KERN_ROW_Q2;
+}
+
+/* `patterns` has room for all arguments. */
+static request parse_arguments(int argc, char **argv, const char **patterns)
+{
+    static const struct option options[] = {{"bits", required_argument, NULL, 'b'},
+                                            {"tables", required_argument, NULL, 't'},
+                                            {"search", no_argument, NULL, 's'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    request r = {.patterns = patterns};
+    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+        switch (option) {
+        case 'b': r.format = format_of_bits(optarg); break;
+        case 't': *patterns++ = optarg; break;
+        case 's': r.range = KERN_ROW_LEAST_SQUARES; break;
+        case 'h': fputs(usage, stdout); exit(EXIT_SUCCESS);
+        default: refuse_usage(NULL);
+        }
+    }
+    if (argc - optind != 2)
+        refuse_usage("name one input and one output");
+    if (r.patterns[0] && !r.format)
+        refuse_usage("--tables needs --bits");
+    if (r.range && r.format != KERN_ROW_Q4 && r.format != KERN_ROW_Q2)
+        refuse_usage("--search needs --bits 4 or --bits 2");
+    r.in = argv[optind];
+    r.out = argv[optind + 1];
+    return r;
+}
+
+/* Whether the tensor is one to quantize, and if so how. */
+static bool as_matrix(const request *r, const tensor *t, matrix *m)
+{
+    bool f32 = strcmp(t->dtype, "F32") == 0, f16 = strcmp(t->dtype, "F16") == 0,
+         bf16 = strcmp(t->dtype, "BF16") == 0;
+    bool is_table = !r->patterns[0];
+    for (const char **pattern = r->patterns; *pattern; pattern++)
+        is_table |= fnmatch(*pattern, t->name, 0) == 0;
+    *m = (matrix){.tensor = t,
+                  .type = f32   ? KERN_F32
+                          : f16 ? KERN_F16
+                                : KERN_BF16,
+                  .rows = json_integer_value(json_array_get(t->shape, 0)),
+                  .cols = json_integer_value(json_array_get(t->shape, 1)),
+                  .format = is_table ? r->format : 0,
+                  .range = r->range};
+    return (f32 || f16 || bf16) && json_array_size(t->shape) == 2 && t->bytes > 0;
+}
+
+static void check_patterns(const request *r, const model *in)
+{
+    for (const char **pattern = r->patterns; *pattern; pattern++) {
+        bool matches = false;
+        matrix m;
+        for (const tensor *t = in->tensors; t < in->tensors + in->count; t++)
+            matches |= as_matrix(r, t, &m) && fnmatch(*pattern, t->name, 0) == 0;
+        if (!matches)
+            die("no float matrix of %s matches --tables '%s'", r->in, *pattern);
+    }
+}
+
+static void declare_tensors(const request *r, const model *in, writer *out)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach ((json_t *)in->metadata, key, value) {
+        if (strncmp(key, "kern.", 5) == 0)
+            die("%s is already quantized: its metadata has '%s'", r->in, key);
+        writer_set_metadata(out, key, json_string_value(value));
+    }
+    writer_set_metadata(out, VERSION_KEY, "1");
+
+    for (const tensor *t = in->tensors; t < in->tensors + in->count; t++) {
+        matrix m;
+        if (as_matrix(r, t, &m))
+            matrix_declare(&m, out);
+        else
+            writer_declare(out, t->name, t->dtype, json_deep_copy(t->shape), t->bytes);
+    }
+}
+
+static bool same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+int main(int argc, char **argv)
+{
+    static const char **patterns;
+    patterns = allocated(calloc((size_t)argc + 1, sizeof *patterns));
+    const request r = parse_arguments(argc, argv, patterns);
+    if (same_file(r.in, r.out))
+        die("%s is the input too; writing it would lose the original weights", r.out);
+    model in = model_open(r.in);
+    check_patterns(&r, &in);
+    writer *out = writer_create(r.out);
+    declare_tensors(&r, &in, out);
+    writer_start(out);
+
+    kern_context *ctx;
+    if (kern_cpu_context_create(NULL, &ctx) != KERN_OK)
+        die("%s", kern_last_error());
+    puts(MATRIX_HEADING);
+    size_t matrices = 0;
+    double bytes = 0, elapsed = 0;
+    for (const tensor *t = in.tensors; t < in.tensors + in.count; t++) {
+        matrix m;
+        if (as_matrix(&r, t, &m)) {
+            elapsed += matrix_quantize(ctx, &m, out);
+            bytes += (double)t->bytes;
+            matrices++;
+        } else {
+            writer_write(out, t->name, t->data);
+        }
+    }
+    writer_finish(out);
+    printf(
+        "Quantized %zu matrices (%.1f MB) in %.1f ms, at %.1f GB/s with %s, and copied %zu other tensors.\n",
+        matrices, bytes * 1e-6, elapsed * 1e3, matrices ? bytes / elapsed * 1e-9 : 0, kern_cpu_isa(),
+        in.count - matrices);
+    kern_context_destroy(ctx);
+    model_close(&in);
+    free(patterns);
+    return EXIT_SUCCESS;
+}
