@@ -23,6 +23,7 @@ lint: $(TIDY) $(TIDY_KERNELS)
 	shellcheck $(SCRIPTS)
 	ruff check .
 	ruff format --check .
+	mypy --strict --ignore-missing-imports --cache-dir=$(BUILD)/mypy bench
 
 format:
 	@clang-format -i $(C_FILES)

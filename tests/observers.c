@@ -1,12 +1,14 @@
 /* Observers that last until the test ends. */
 #include "support.h"
 
-static kern_observer *made[4096];
+enum { MOST = 256 };
+
+static kern_observer *made[MOST];
 static int made_count;
 
 kern_observer *keep_observer(kern_observer *observer)
 {
-    ck_assert_int_lt(made_count, COUNT(made));
+    ck_assert_int_lt(made_count, MOST);
     return made[made_count++] = observer;
 }
 
