@@ -18,7 +18,7 @@ kern_context *use_setup(int setup)
     kerni_detect_cpu();
     if (setup % 2 == 1)
         atomic_store(&kerni_detected_cache_bytes, 0);
-    atomic_store(&kerni_detected_weak_prefetcher, setup == 1 || setup == 2);
+    atomic_store(&kerni_detected_intel, setup == 1 || setup == 2);
 
     kern_cpu_options options = {.size = sizeof options, .threads = 3};
     if (setup == 3)

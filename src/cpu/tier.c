@@ -11,7 +11,7 @@
 
 atomic_int kerni_detected_tier;
 atomic_int kerni_detected_cache_bytes;
-atomic_bool kerni_detected_weak_prefetcher;
+atomic_bool kerni_detected_intel;
 
 static const char *const tier_names[] = {
     [KERNI_SCALAR] = "scalar", [KERNI_NEON] = "neon", [KERNI_AVX2] = "avx2", [KERNI_AVX512] = "avx512"};
@@ -83,7 +83,7 @@ kerni_tier kerni_detect_cpu(void)
     while (tier > KERNI_SCALAR && !can_run((kerni_tier)tier))
         tier--;
     atomic_store(&kerni_detected_cache_bytes, usable_cache_bytes());
-    atomic_store(&kerni_detected_weak_prefetcher, is_intel());
+    atomic_store(&kerni_detected_intel, is_intel());
     atomic_store(&kerni_detected_tier, tier);
     return (kerni_tier)tier;
 }

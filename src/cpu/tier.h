@@ -11,7 +11,7 @@ typedef enum kerni_tier { KERNI_UNDETECTED, KERNI_SCALAR, KERNI_NEON, KERNI_AVX2
 /* Threads that race to detect these all store the same values. */
 extern atomic_int kerni_detected_tier;
 extern atomic_int kerni_detected_cache_bytes;
-extern atomic_bool kerni_detected_weak_prefetcher;
+extern atomic_bool kerni_detected_intel;
 
 kerni_tier kerni_detect_cpu(void);
 
@@ -28,11 +28,12 @@ static inline bool kerni_exceeds_cache(int64_t bytes)
     return bytes > atomic_load_explicit(&kerni_detected_cache_bytes, memory_order_relaxed);
 }
 
-/* Whether this core gains from being told of stores early and from reading several streams. Intel's gain up
- * to threefold, and AMD's lose up to a fifth. For kernels, which run only once the CPU is detected. */
-static inline bool kerni_has_weak_prefetcher(void)
+/* For tuning only. Intel's cores gain up to threefold from being told of stores early and from reading
+ * several streams, where AMD's lose up to a fifth. Kernels may ask, since they run only once the CPU is
+ * detected. */
+static inline bool kerni_on_intel(void)
 {
-    return atomic_load_explicit(&kerni_detected_weak_prefetcher, memory_order_relaxed);
+    return atomic_load_explicit(&kerni_detected_intel, memory_order_relaxed);
 }
 
 #define KERNI_DECLARE_TIERS(type, name)                                                                      \

@@ -122,7 +122,7 @@ VEC_INLINE bool can_stream(const char *row, int64_t size, int64_t cols)
  * memory in flight. */
 VEC_INLINE int64_t stream_blocks(form f, const row_task *row, int64_t col, int64_t cols)
 {
-    const int64_t runs = !f.by_column && cols >= COLS_WORTH_SPLITTING && kerni_has_weak_prefetcher() ? 4 : 1;
+    const int64_t runs = !f.by_column && cols >= COLS_WORTH_SPLITTING && kerni_on_intel() ? 4 : 1;
     const int64_t run = (cols - col) / runs & -(runs > 1 ? KERNI_LINE : BLOCK), end = col + runs * run;
     for (int64_t first = col; first < col + run; first += BLOCK)
         for (int64_t at = first; at < end; at += run)
@@ -137,7 +137,7 @@ VEC_INLINE void map_long_rows(form f, const kerni_map_job *shared_job, const ker
     const kerni_map_job job = *shared_job; /* a copy that no store can alias, and so stays in registers */
     const int64_t cols = tile->cols, last = cols - BLOCK;
     const int64_t src_size = kerni_dtype_size(f.src_type), dst_size = kerni_dtype_size(f.dst_type);
-    const bool prefetch = kerni_has_weak_prefetcher();
+    const bool prefetch = kerni_on_intel();
     for (int64_t r = 0; r < tile->rows; r++) {
         const row_task row = row_of_tile(f, &job, tile, columns, r);
         const char *src = (const char *)job.src + row.offset * src_size;

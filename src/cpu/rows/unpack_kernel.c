@@ -143,7 +143,7 @@ VEC_INLINE bool unpack_rows(form f, const kerni_rows_job *job)
     const int64_t blocks = src.dim / BLOCK, part = src.dim % VEC_LANES, in_vectors = src.dim % BLOCK - part;
     const int64_t src_rows = kerni_rows_with_room(&src, VEC_BYTES),
                   dst_rows = kerni_rows_with_room(&dst, VEC_BYTES);
-    const bool prefetch_output = kerni_has_weak_prefetcher();
+    const bool prefetch_output = kerni_on_intel();
     row_task row = {.largest = vint_splat(0)};
     for (int64_t r = 0; r < src.count; r++) {
         read_header(f, kerni_row(&src, r) + layout.header, &row);

@@ -14,15 +14,23 @@ VEC_INLINE matrix part(int64_t size, matrix m, int64_t row, int64_t col, int64_t
 /* Sides are multiples of a tile's. A band is a few lines of each row of `dst`, finished before moving on. */
 VEC_INLINE void by_tiles(int64_t size, matrix m)
 {
-    const int64_t side = TILE_BYTES / size, band = 8 * KERNI_LINE / size;
-    const bool halves = HALVES_PAY(size, m.src_stride_bytes);
-    /* It does not pay in L1, for short rows, or where lines crowd a few cache sets and evict each other. */
-    const bool prefetch = kerni_has_weak_prefetcher() && m.rows * m.cols * size > 16 << 10 &&
-                          m.rows * size > KERNI_LINE && m.dst_stride_bytes % 1024 != 0;
+    const int64_t side = TILE_BYTES / size, skew = kerni_min(KERNI_LINE / size, m.cols);
+    const bool in_l1 = m.rows * m.cols * size <= 16 << 10;
+    const bool halves = HALVES_PAY(size, m.src_stride_bytes) && (!in_l1 || kerni_on_intel());
+    /* At such strides a column of tiles crowds a few cache sets, so a band's tiles go along diagonals, unless
+     * that would leave crowded lines half written. */
+    const bool src_crowds = m.src_stride_bytes % 2048 == 0, dst_crowds = m.dst_stride_bytes % 2048 == 0;
+    const bool diagonal = dst_crowds ? side * size == KERNI_LINE : src_crowds;
+    const int64_t band = (src_crowds || dst_crowds || in_l1 || kerni_on_intel() ? 8 : 2) * KERNI_LINE / size;
+    /* It does not pay for short rows, or where lines evict each other. */
+    const bool prefetch =
+        kerni_on_intel() && !in_l1 && m.rows * size > KERNI_LINE && m.dst_stride_bytes % 1024 != 0;
     for (int64_t first = 0; first < m.rows; first += band) {
         for (int64_t c = 0; c < m.cols; c += side) {
-            for (int64_t r = first; r < kerni_min(first + band, m.rows); r += side) {
-                matrix t = part(size, m, r, c, side, side);
+            for (int64_t r = first, col = c; r < kerni_min(first + band, m.rows); r += side) {
+                matrix t = part(size, m, r, col, side, side);
+                if (__builtin_expect(diagonal, 0))
+                    col += col + skew < m.cols ? skew : skew - m.cols;
                 if (halves)
                     transpose_tile_by_halves(size, t.src, t.src_stride_bytes, t.dst, t.dst_stride_bytes,
                                              prefetch);

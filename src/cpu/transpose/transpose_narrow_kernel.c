@@ -34,7 +34,7 @@ VEC_INLINE void split(int64_t size, int64_t ways, kerni_transpose_job m, bool st
         split_tile(size, ways, m.src, m.dst, m.dst_stride_bytes);
     if (stream && kerni_bytes_to_align(m.dst, size) == 0)
         r = stream_columns(size, ways, m);
-    if (kerni_has_weak_prefetcher()) {
+    if (kerni_on_intel()) {
         for (; r < last; r += side) {
             UNROLL
             for (int64_t way = 0; way < ways; way++)
@@ -57,7 +57,7 @@ VEC_INLINE void merge(int64_t size, int64_t ways, kerni_transpose_job m, bool st
     if (stream && kerni_bytes_to_align(m.dst + c * ways * size, TILE_BYTES) == 0)
         for (; c < last; c += side)
             merge_tile(size, ways, m.src + c * size, m.src_stride_bytes, m.dst + c * ways * size, true);
-    if (kerni_has_weak_prefetcher()) {
+    if (kerni_on_intel()) {
         for (; c < last; c += side) {
             vec_prefetch_output(m.dst + c * ways * size, OUTPUT_AHEAD, ways * TILE_BYTES);
             merge_tile(size, ways, m.src + c * size, m.src_stride_bytes, m.dst + c * ways * size, false);

@@ -125,7 +125,7 @@ KERNI_INLINE void vec_prefetch_run(const void *p, int64_t offset, int64_t bytes)
         vec_prefetch(p, offset + line);
 }
 
-/* Where kerni_has_weak_prefetcher(), kernels ask for their output this many bytes early. */
+/* Where kerni_on_intel(), kernels ask for their output this many bytes early. */
 enum { OUTPUT_AHEAD = 512 };
 
 /* vec_prefetch_near() of the whole lines in so many `bytes`, up to four. */
