@@ -68,15 +68,15 @@ $(DEPS)/%.cflags:
 KERNELS := $(wildcard src/cpu/*/*_kernel.c)
 SOURCES := $(filter-out $(KERNELS),$(wildcard src/*/*.c src/cpu/*/*.c))
 
-ALL_TIERS     := scalar neon avx2 avx512
-TIERS_x86_64  := avx2 avx512
-TIERS_aarch64 := neon
-TIERS         := scalar $(TIERS_$(ARCH))
-ISA_avx2      := -mavx2 -mfma -mf16c -mbmi2
-ISA_avx512    := $(ISA_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
+ALL_TIERS      := scalar neon avx2 avx512
+NATIVE_x86_64  := avx2 avx512
+NATIVE_aarch64 := neon
+NATIVE_TIERS   := scalar $(NATIVE_$(ARCH))
+ISA_avx2       := -mavx2 -mfma -mf16c -mbmi2
+ISA_avx512     := $(ISA_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
 
 LIB_OPTIONS := -Isrc -fopenmp-simd -fPIC -fvisibility=hidden
-OBJECTS     := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach tier,$(TIERS),$(KERNELS:%.c=$(BUILD)/obj/%.$(tier).o))
+OBJECTS     := $(SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach tier,$(NATIVE_TIERS),$(KERNELS:%.c=$(BUILD)/obj/%.$(tier).o))
 $(BUILD)/obj/src/%.o: OPTIONS = $(LIB_OPTIONS)
 
 # The rule for tier $2 in folder $1, with options $3.
@@ -84,7 +84,7 @@ define kernel_rule
 $1/%.$2.o: %.c $(SETTINGS) | $(DEPS)/simde.cflags
 	$$(COMPILE) -DKERNI_TIER_$2 @$(DEPS)/simde.cflags $3
 endef
-$(foreach tier,$(TIERS),$(eval $(call kernel_rule,$(BUILD)/obj,$(tier),$(ISA_$(tier)))))
+$(foreach tier,$(NATIVE_TIERS),$(eval $(call kernel_rule,$(BUILD)/obj,$(tier),$(ISA_$(tier)))))
 
 lib: $(BUILD)/libkern.a $(BUILD)/libkern.so
 

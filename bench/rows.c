@@ -10,8 +10,8 @@ static void convert(const bench_args *a)
 {
     const kern_rows src = {a->src_format, (void *)a->src, a->channels, a->inner, 0},
                     dst = {a->dst_format, a->dst, a->channels, a->inner, a->dst_stride};
-    bench_check(
-        kern_rows_convert(a->ctx, &src, &dst, &(kern_rows_options){sizeof(kern_rows_options), a->range}));
+    bench_check(kern_rows_convert(
+        a->ctx, &src, &dst, &(kern_rows_options){.size = sizeof(kern_rows_options), .range = a->range}));
 }
 
 /* Replaces the floats in `src` by packed rows of them. */

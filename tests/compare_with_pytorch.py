@@ -44,6 +44,7 @@ class ObserverOptions(ctypes.Structure):
         ("bins", ctypes.c_int32),
         ("channels", ctypes.c_int64),
         ("averaging_constant", ctypes.c_float),
+        ("reserved", ctypes.c_int32),
     ]
 
 

@@ -1,6 +1,17 @@
 /* Bad arguments: each is refused by name, and leaves every output untouched. */
 #include "support.h"
 
+/* A field added in a struct's last padding would not change its size. */
+#define ENDS_WITH(type, field)                                                                               \
+    _Static_assert(offsetof(type, field) + sizeof(__typeof__(((type *)0)->field)) == sizeof(type), #type)
+ENDS_WITH(kern_cpu_options, allocator);
+ENDS_WITH(kern_choose_options, rounding);
+ENDS_WITH(kern_requantize_params, float_bias);
+ENDS_WITH(kern_observer_options, reserved);
+ENDS_WITH(kern_observer_info, skipped);
+ENDS_WITH(kern_clip_options, upper_percentile);
+ENDS_WITH(kern_rows_options, reserved);
+
 enum { N = 8 };
 
 static const float x[N] = {1, 2, 3, 4, 5, 6, 7, 8}, ones[N] = {1, 1, 1, 1, 1, 1, 1, 1};

@@ -116,9 +116,8 @@ START_TEST(histograms_match_the_reference)
                 ck_abort_msg("after batch %d, bin %d holds %g and not %g", turn, bin, saved_bin(saved, bin),
                              expected.counts[bin]);
         float min, max;
-        kern_clip_options clip = {.size = sizeof clip, .levels = turn % 2 ? 16 : 0};
-        ref_histogram_l2(&expected, turn % 2 ? 16 : 256, &min, &max);
-        assert_range(observer, &clip, min, max);
+        ref_histogram_l2(&expected, &min, &max);
+        assert_range(observer, NULL, min, max);
         assert_range(observer, &unclipped, expected.min, expected.max);
     }
 }
@@ -134,15 +133,14 @@ START_TEST(percentiles_cut_off_the_tails)
     ASSERT_OK(kern_observe(NULL, observer, KERN_F32, x, N));
     const double percentiles[][2] = {{25, 75}, {10, 99.9}, {0, 0}};
     for (int i = 0; i < COUNT(percentiles); i++) {
-        kern_clip_options clip = {sizeof clip, KERN_CLIP_PERCENTILES, 0, percentiles[i][0],
-                                  percentiles[i][1]};
+        kern_clip_options clip = {sizeof clip, KERN_CLIP_PERCENTILES, percentiles[i][0], percentiles[i][1]};
         float min, max;
         ASSERT_OK(kern_observer_range(NULL, observer, &clip, &min, &max));
         ck_assert_float_eq_tol(min, x[i == 2 ? 10 : (int)(N * percentiles[i][0] / 100)],
                                3e5F); /* a bin is 5e6 */
         ck_assert_float_eq_tol(max, x[i == 2 ? N - 10 : (int)(N * percentiles[i][1] / 100)], 3e5F);
     }
-    assert_range(observer, &(kern_clip_options){sizeof unclipped, KERN_CLIP_PERCENTILES, 0, 0, 100}, 0,
+    assert_range(observer, &(kern_clip_options){sizeof unclipped, KERN_CLIP_PERCENTILES, 0, 100}, 0,
                  x[N - 1]);
 }
 END_TEST
@@ -213,10 +211,32 @@ START_TEST(counts_past_what_f32_can)
     kern_observer *observer = new_observer(histogram);
     for (int i = 0; i < 20; i++)
         ASSERT_OK(kern_observe(NULL, observer, KERN_F32, zeros, COUNT(zeros)));
-    OBSERVE(observer, 0, 1);
-    assert_seen(observer, 20000002, 0);
-    assert_range(observer, &unclipped, 0, 1);
-    ck_assert(saved_bin(save_observer(observer), 0) == 20000001);
+    OBSERVE(observer, 1);
+    assert_seen(observer, 20000001, 0);
+    ck_assert(saved_bin(save_observer(observer), 0) == 20000000);
+}
+END_TEST
+
+START_TEST(grows_from_a_point)
+{
+    kern_observer *observer = new_observer(_i ? histogram : (kern_observer_options){0});
+    OBSERVE(observer, 0, 0, 0, 0);
+    OBSERVE(observer, 0, 0, 0, 0);
+    OBSERVE(observer, 0, 1, 2, 3);
+    assert_seen(observer, 12, 0);
+    assert_range(observer, &unclipped, 0, 3);
+    assert_scale(observer, 3.0 / 255);
+}
+END_TEST
+
+START_TEST(orders_zeros_as_min_max_does)
+{
+    kern_observer *observer = new_observer((kern_observer_options){0});
+    OBSERVE(observer, _i ? 0.0F : -0.0F);
+    OBSERVE(observer, _i ? -0.0F : 0.0F);
+    float min, max;
+    ASSERT_OK(kern_observer_range(NULL, observer, NULL, &min, &max));
+    ck_assert(same_value(min, -0.0) && same_value(max, 0.0));
 }
 END_TEST
 
@@ -279,6 +299,9 @@ START_TEST(refuses_bad_options)
     kern_observer *observer = NULL;
     for (int i = 0; i < COUNT(creating); i++)
         REFUSED(kern_observer_create(NULL, &creating[i].options, &observer), creating[i].words);
+    ASSERT_FAILS(KERN_UNSUPPORTED,
+                 kern_observer_create(NULL, &(kern_observer_options){size, .reserved = 1}, &observer),
+                 "options->reserved");
     ck_assert_ptr_null(observer);
 
     const struct {
@@ -287,8 +310,6 @@ START_TEST(refuses_bad_options)
     } clipping[] = {
         {{0}, "clip->size"},
         {{clip_size, .method = 4}, "clip->method"},
-        {{clip_size, .levels = 1}, "clip->levels"},
-        {{clip_size, KERN_CLIP_NONE, .levels = 16}, "clip->levels is only"},
         {{clip_size, .upper_percentile = 99}, "only for KERN_CLIP_PERCENTILES"},
         {{clip_size, KERN_CLIP_PERCENTILES, .lower_percentile = 1}, "not [1, 0]"},
         {{clip_size, KERN_CLIP_PERCENTILES, .upper_percentile = NAN}, "not [0, nan]"},
@@ -369,6 +390,8 @@ void add_observer_tests(TCase *tests)
     tcase_add_test(tests, an_average_never_overflows);
     tcase_add_loop_test(tests, says_when_it_has_seen_nothing, 0, 3);
     tcase_add_test(tests, counts_past_what_f32_can);
+    tcase_add_loop_test(tests, grows_from_a_point, 0, 2);
+    tcase_add_loop_test(tests, orders_zeros_as_min_max_does, 0, 2);
     tcase_add_loop_test(tests, merging_equals_observing_in_turn, 0, 2);
     tcase_add_test(tests, merged_averages_are_weighted);
     tcase_add_test(tests, refuses_bad_options);

@@ -2,7 +2,7 @@
 
 enum { MAX_DIM = 200 };
 
-static const kern_rows_options search = {sizeof search, KERN_ROW_LEAST_SQUARES};
+static const kern_rows_options search = {.size = sizeof search, .range = KERN_ROW_LEAST_SQUARES};
 static const kern_row_format searched[] = {KERN_ROW_Q4, KERN_ROW_Q2, KERN_ROW_TBE_Q4, KERN_ROW_TBE_Q2};
 
 static double squared_error(const kern_rows *src, const kern_rows *packed, int64_t row)
@@ -68,6 +68,17 @@ START_TEST(cuts_the_error_alike_everywhere)
 }
 END_TEST
 
+START_TEST(keeps_rows_within_f16)
+{
+    enum { ROWS = 300, DIM = 5 };
+    const kern_rows src = new_table(KERN_ROW_F16, ROWS, DIM), packed = new_table(KERN_ROW_Q4, ROWS, DIM);
+    for (int i = 0; i < ROWS * DIM; i++)
+        ref_store(KERN_F16, row_of(&src, i / DIM), i % DIM, random_real(0, 64000));
+    ASSERT_OK(kern_rows_convert(NULL, &src, &packed, &search));
+    ASSERT_OK(kern_rows_convert(NULL, &packed, &src, NULL));
+}
+END_TEST
+
 START_TEST(refuses_what_min_max_refuses)
 {
     float x[] = {0, 1, 2, 3, 1, NAN, 2, 3};
@@ -83,5 +94,6 @@ void add_row_search_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, is_never_worse_than_min_max, 0, COUNT(searched));
     tcase_add_loop_test(tests, cuts_the_error_alike_everywhere, 0, 2 * SETUPS);
+    tcase_add_test(tests, keeps_rows_within_f16);
     tcase_add_test(tests, refuses_what_min_max_refuses);
 }

@@ -213,6 +213,8 @@ START_TEST(refuses_damaged_headers)
     assert_row_refused(KERN_ROW_TBE_Q2, "\x00\x3c\x00\x7e\xe4", KERN_ROW_Q2, 4, "bias nan");
     assert_row_refused(KERN_ROW_Q8, (float[]){0, 3e38F, 0}, KERN_ROW_F32, 4, "scale 3e+38");
     assert_row_refused(KERN_ROW_FP8_E5M2, (float[]){0, 0, 0}, KERN_ROW_F32, 4, "divisor 0");
+    assert_row_refused(KERN_ROW_FP8_E4M3, (float[]){0, -1, 0}, KERN_ROW_F16, 4, "divisor -1");
+    assert_row_refused(KERN_ROW_FP8_E4M3, (float[]){0, INFINITY, 0}, KERN_ROW_F32, 4, "divisor inf");
 }
 END_TEST
 
@@ -220,7 +222,7 @@ START_TEST(refuses_bad_arguments)
 {
     static float in[16], out[16];
     const kern_rows src = {KERN_ROW_F32, in, 2, 4, 0}, dst = {KERN_ROW_Q4, out, 2, 4, 0};
-    const kern_rows_options search = {sizeof search, KERN_ROW_LEAST_SQUARES};
+    const kern_rows_options search = {.size = sizeof search, .range = KERN_ROW_LEAST_SQUARES};
     const struct {
         kern_rows src, dst;
         const kern_rows_options *options;
@@ -238,7 +240,7 @@ START_TEST(refuses_bad_arguments)
         {src, {KERN_ROW_Q4, out, 2, 3, 0}, NULL, "src is 2 x 4 but dst is 2 x 3"},
         {{KERN_ROW_F32, out + 2, 2, 4, 0}, dst, NULL, "dst overlaps src"},
         {src, dst, &(kern_rows_options){0}, "options->size"},
-        {src, dst, &(kern_rows_options){sizeof search, 2}, "options->range is unknown"},
+        {src, dst, &(kern_rows_options){sizeof search, .range = 2}, "options->range is unknown"},
         {src, {KERN_ROW_Q8, out, 2, 4, 0}, &search, "options->range is for"},
         {{KERN_ROW_TBE_Q4, in, 2, 4, 0}, dst, &search, "options->range is for"},
     };
@@ -248,6 +250,9 @@ START_TEST(refuses_bad_arguments)
                      kern_rows_convert(NULL, &cases[i].src, &cases[i].dst, cases[i].options), cases[i].words);
     ASSERT_FAILS(KERN_INVALID_ARGUMENT, kern_rows_convert(NULL, NULL, &dst, NULL), "src must not be NULL");
     ASSERT_FAILS(KERN_UNSUPPORTED, convert_one(KERN_ROW_Q8, in, KERN_ROW_Q4, out, 4), "round twice");
+    ASSERT_FAILS(KERN_UNSUPPORTED,
+                 kern_rows_convert(NULL, &src, &dst, &(kern_rows_options){sizeof search, .reserved = 1}),
+                 "options->reserved");
     ck_assert(is_untouched(out, sizeof out));
     ck_assert(kern_row_bytes(0, 4) == -1 && kern_row_bytes(KERN_ROW_Q8, 0) == -1 &&
               kern_row_bytes(KERN_ROW_F32, INT64_MAX) == -1);

@@ -124,6 +124,7 @@ START_TEST(refuses_impossible_states)
     assert_refused(invalid, FORGED(40, int64_t, 0), "channel 0");
     assert_refused(invalid, FORGED(40, int64_t, 8), "bins hold 7 of its 8");
     assert_refused(invalid, FORGED(48, float, 7), "[7, 6]");
+    assert_refused(invalid, FORGED(48, float, 6), "bin 0 holds 1");
     assert_refused(invalid, FORGED(52, float, INFINITY), "[-2, inf]");
     assert_refused(invalid, FORGED(56, double, NAN), "bin 0");
     assert_refused(invalid, FORGED(64, double, INFINITY), "bins hold inf");

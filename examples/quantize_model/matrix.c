@@ -68,7 +68,8 @@ static kern_status quantize(kern_context *ctx, const matrix *m, quantized q)
     /* The float types are row formats too. */
     const kern_rows src = {(kern_row_format)m->type, (void *)m->tensor->data, m->rows, m->cols, 0};
     const kern_rows dst = {m->format, q.rows, m->rows, m->cols, 0};
-    return kern_rows_convert(ctx, &src, &dst, &(kern_rows_options){sizeof(kern_rows_options), m->range});
+    return kern_rows_convert(ctx, &src, &dst,
+                             &(kern_rows_options){.size = sizeof(kern_rows_options), .range = m->range});
 }
 
 static kern_status restore_row(const matrix *m, quantized q, int64_t row, float *values)

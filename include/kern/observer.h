@@ -31,6 +31,7 @@ typedef struct kern_observer_options {
     int32_t bins;             /**< Of a histogram: at most 65536. 0 is 2048. */
     int64_t channels;         /**< At most 2^32. 0 is 1, which means per tensor. */
     float averaging_constant; /**< Of a moving average: in (0, 1]. 0 is 0.01. */
+    int32_t reserved;         /**< 0 */
 } kern_observer_options;
 
 /** @param options  NULL for min/max per tensor.
@@ -76,7 +77,7 @@ KERN_API kern_status kern_observer_describe(kern_context *ctx, const kern_observ
 typedef enum kern_clip_method {
     KERN_CLIP_DEFAULT = 0, /**< KERN_CLIP_L2 for a histogram. */
     KERN_CLIP_NONE = 1,
-    KERN_CLIP_L2 = 2,         /**< PyTorch's search for the least squared error. */
+    KERN_CLIP_L2 = 2,         /**< PyTorch's search for the least squared error with 256 codes. */
     KERN_CLIP_PERCENTILES = 3 /**< Taking values to be spread evenly within each bin. */
 } kern_clip_method;
 
@@ -84,9 +85,6 @@ typedef enum kern_clip_method {
 typedef struct kern_clip_options {
     size_t size;
     kern_clip_method method;
-    /** The number of codes that the L2 search assumes: 2 to 65536. 0 is 256, which PyTorch assumes even for
-     *  a reduced range. */
-    int32_t levels;
     double lower_percentile, upper_percentile; /**< 0 <= lower < upper <= 100. Both 0: 0.01 and 99.99. */
 } kern_clip_options;
 

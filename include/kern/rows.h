@@ -43,14 +43,15 @@ typedef struct kern_rows {
 /** The range that a packed row's codes span. */
 typedef enum kern_row_range {
     KERN_ROW_MIN_MAX = 0, /**< The row's extremes, as in PyTorch. */
-    /** For 4 and 2 bits: a narrower range if that cuts the row's squared error, which is thus never larger
-     *  than with KERN_ROW_MIN_MAX. It takes over a hundred times as long. */
+    /** For 4 and 2 bits: a narrower range if that cuts the row's squared error in f32, which is thus never
+     * larger than with KERN_ROW_MIN_MAX. It takes over a hundred times as long. */
     KERN_ROW_LEAST_SQUARES = 1
 } kern_row_range;
 
 typedef struct kern_rows_options {
     size_t size;
     kern_row_range range; /**< Any but the default needs float rows in and 4- or 2-bit rows out. */
+    int32_t reserved;     /**< 0 */
 } kern_rows_options;
 
 /** The bytes of one row, or -1 if the format is unknown or `dim` is outside [1, 2^56]. */

@@ -64,6 +64,14 @@ KERNI_INLINE kern_status kerni_check_arrays(const kerni_array *arrays, int count
  * version lacks become 0, as do all if `theirs` is NULL. Fields that ours lacks must be 0. */
 kern_status kerni_read_sized(const char *name, const void *theirs, void *ours, size_t size);
 
+/* A sized struct never ends in padding, where a later field would escape notice. It has `reserved` instead.
+ */
+#define KERNI_REQUIRE_UNSET(name, reserved)                                                                  \
+    do {                                                                                                     \
+        if ((reserved) != 0)                                                                                 \
+            return KERNI_FAIL(KERN_UNSUPPORTED, "%s->reserved must be 0 for kern %s", name, kern_version()); \
+    } while (0)
+
 /* The reverse, for a result. The caller's size stays, and fields that ours lacks become 0. */
 kern_status kerni_write_sized(const char *name, const void *ours, size_t size, void *theirs);
 

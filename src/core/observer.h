@@ -39,8 +39,8 @@ static inline void kerni_take_range(kern_observer *observer, int64_t channel, in
         *high = kerni_moving_average(*high, max, weight);
         *high = *high < *low ? *low : *high; /* rounding may cross two close ones */
     } else {
-        *low = min < *low ? min : *low;
-        *high = max > *high ? max : *high;
+        *low = min < *low || (min == *low && signbit(min)) ? min : *low;
+        *high = max > *high || (max == *high && !signbit(max)) ? max : *high;
     }
     observer->seen.counts[channel] += count;
     observer->count += count;

@@ -2,6 +2,9 @@
 
 #include "core/qparams.h"
 
+/* PyTorch assumes so many codes, even for a reduced range. */
+enum { LEVELS = 256 };
+
 static double total_of(kerni_histogram h)
 {
     double total = 0;
@@ -12,16 +15,16 @@ static double total_of(kerni_histogram h)
 
 static double cube(double x) { return x * x * x; }
 
-/* The squared error, in bins and times 3, if bins [first, last] are cut into `levels` cells and each value
+/* The squared error, in bins and times 3, if bins [first, last] are cut into LEVELS cells and each value
  * becomes the centre of the nearest. Values are spread evenly within their bin. */
-static double squared_error(kerni_histogram h, int32_t first, int32_t last, int32_t levels)
+static double squared_error(kerni_histogram h, int32_t first, int32_t last)
 {
-    const double cell = (double)(last - first + 1) / levels, cells_in_bin = 1 / cell,
+    const double cell = (double)(last - first + 1) / LEVELS, cells_in_bin = 1 / cell,
                  whole_cell = cube(cell) / 4;
     double error = 0, before = 0;
     for (int32_t edge = 0; edge <= h.bins; edge++) {
         double at = edge - first,
-               index = (double)kerni_max(0, kerni_min((int64_t)(at * cells_in_bin), levels - 1));
+               index = (double)kerni_max(0, kerni_min((int64_t)(at * cells_in_bin), LEVELS - 1));
         double integral = index * whole_cell + cube(at - (index + 0.5) * cell);
         error += edge > 0 ? h.counts[edge - 1] * (integral - before) : 0;
         before = integral;
@@ -32,7 +35,8 @@ static double squared_error(kerni_histogram h, int32_t first, int32_t last, int3
 /* An edge between bins, as PyTorch's f32 arithmetic finds it. */
 static float edge_at(kerni_histogram h, int32_t edge)
 {
-    double width = kerni_narrow(kerni_narrow((double)h.max - h.min) / h.bins);
+    double width = kerni_narrow((double)h.max - h.min) / h.bins;
+    width = width < FLT_MIN ? width : kerni_narrow(width); /* a subnormal one would be far off */
     return (float)fmin(h.min + kerni_narrow(width * edge), FLT_MAX);
 }
 
@@ -43,7 +47,7 @@ typedef struct end {
     double cumulative; /* the counts up to and including that bin's */
 } end;
 
-void kerni_clip_l2(kerni_histogram h, int32_t levels, float *min, float *max)
+void kerni_clip_l2(kerni_histogram h, float *min, float *max)
 {
     const double step = 1e-5, exact_total = total_of(h), total = (float)exact_total;
     end low = {0, 0, h.counts[0]}, high = {1, h.bins - 1, exact_total};
@@ -64,7 +68,7 @@ void kerni_clip_l2(kerni_histogram h, int32_t levels, float *min, float *max)
         }
         if (left == first && right == last)
             continue;
-        double error = squared_error(h, left, right, levels);
+        double error = squared_error(h, left, right);
         if (error > least)
             break;
         least = error;

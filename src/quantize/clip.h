@@ -4,8 +4,8 @@
 
 #include "core/histogram.h"
 
-/* PyTorch's search for the range with the least squared error, when it is cut into so many `levels`. */
-void kerni_clip_l2(kerni_histogram h, int32_t levels, float *min, float *max);
+/* PyTorch's search for the range with the least squared error. */
+void kerni_clip_l2(kerni_histogram h, float *min, float *max);
 
 /* The value below which `percent` of the counts lie. */
 float kerni_percentile(kerni_histogram h, double percent);

@@ -9,6 +9,7 @@ enum { DEFAULT_BINS = 2048, MAX_BINS = 65536 };
 static kern_status check_options(const kern_observer_options *theirs, kern_observer_options *o)
 {
     KERNI_TRY(kerni_read_sized("options", theirs, o, sizeof *o));
+    KERNI_REQUIRE_UNSET("options", o->reserved);
     o->size = sizeof *o;
     KERNI_REQUIRE((unsigned)o->kind <= KERN_OBSERVER_HISTOGRAM, "options->kind is unknown: %d", (int)o->kind);
     KERNI_REQUIRE(o->channels >= 0 && o->channels <= MAX_CHANNELS,

@@ -119,7 +119,9 @@ static kern_status check_state(kern_observer *observer)
     }
     double total = 0, count = (double)observer->count;
     for (int32_t bin = 0; bin < observer->options.bins; bin++) {
-        KERNI_REQUIRE(observer->bins[bin] >= 0, DAMAGED "bin %d holds %g", bin, observer->bins[bin]);
+        bool may_hold = observer->seen.min[0] < observer->seen.max[0] || bin == observer->options.bins / 2;
+        KERNI_REQUIRE(may_hold ? observer->bins[bin] >= 0 : observer->bins[bin] == 0,
+                      DAMAGED "bin %d holds %g", bin, observer->bins[bin]);
         total += observer->bins[bin];
     }
     KERNI_REQUIRE(observer->options.bins == 0 || fabs(total - count) <= 1e-3 * count,
@@ -148,7 +150,7 @@ kern_status kern_observer_load(kern_context *ctx, const void *src, int64_t bytes
     preamble first;
     KERNI_TRY(read_preamble(src, bytes, &first));
     const kern_observer_options options = {sizeof options, (kern_observer_kind)first.kind, first.bins,
-                                           first.channels, first.averaging_constant};
+                                           first.channels, first.averaging_constant,       0};
     kern_observer *loaded;
     kern_status status = kern_observer_create(ctx, &options, &loaded);
     KERNI_REQUIRE(status != KERN_INVALID_ARGUMENT,

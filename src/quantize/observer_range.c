@@ -2,8 +2,6 @@
 #include "quantize/checks.h"
 #include "quantize/clip.h"
 
-enum { DEFAULT_LEVELS = 256, MAX_LEVELS = 65536 };
-
 static kern_status check_clip(kern_observer_kind kind, const kern_clip_options *theirs,
                               kern_clip_options *clip)
 {
@@ -14,11 +12,6 @@ static kern_status check_clip(kern_observer_kind kind, const kern_clip_options *
         clip->method = kind == KERN_OBSERVER_HISTOGRAM ? KERN_CLIP_L2 : KERN_CLIP_NONE;
     KERNI_REQUIRE(kind == KERN_OBSERVER_HISTOGRAM || clip->method == KERN_CLIP_NONE,
                   "clip->method needs an observer of KERN_OBSERVER_HISTOGRAM");
-
-    KERNI_REQUIRE(clip->levels == 0 || clip->method == KERN_CLIP_L2, "clip->levels is only for KERN_CLIP_L2");
-    clip->levels = clip->levels ? clip->levels : DEFAULT_LEVELS;
-    KERNI_REQUIRE(clip->levels >= 2 && clip->levels <= MAX_LEVELS,
-                  "clip->levels must be 0 or in [2, %d], not %d", MAX_LEVELS, clip->levels);
 
     double lower = clip->lower_percentile, upper = clip->upper_percentile;
     if (lower == 0 && upper == 0) {
@@ -58,7 +51,7 @@ static kern_status find_ranges(kern_context *ctx, const kern_observer *observer,
     }
     const kerni_histogram histogram = kerni_histogram_of(observer);
     if (clip.method == KERN_CLIP_L2) {
-        kerni_clip_l2(histogram, clip.levels, &f->clipped[0], &f->clipped[1]);
+        kerni_clip_l2(histogram, &f->clipped[0], &f->clipped[1]);
     } else {
         f->clipped[0] = kerni_percentile(histogram, clip.lower_percentile);
         f->clipped[1] = kerni_percentile(histogram, clip.upper_percentile);

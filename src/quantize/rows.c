@@ -61,6 +61,7 @@ kern_status kern_rows_convert(kern_context *ctx, const kern_rows *src, const ker
     KERNI_REQUIRE(!kerni_overlap(from, to), "dst overlaps src");
     kern_rows_options o;
     KERNI_TRY(kerni_read_sized("options", options, &o, sizeof o));
+    KERNI_REQUIRE_UNSET("options", o.reserved);
     job.range = o.range;
     KERNI_TRY(check_formats(&job));
     return src->count > 0 ? KERNI_KERNEL(ctx, rows_convert)(ctx, &job) : KERN_OK;

@@ -4,6 +4,8 @@
 
 #include "reference.h"
 
+enum { LEVELS = 256 };
+
 static int bin_holding(const ref_histogram *h, float x)
 {
     return h->min == h->max
@@ -50,14 +52,14 @@ void ref_histogram_observe(ref_histogram *h, const float *x, int64_t n)
 }
 
 /* Integrates over each piece of a bin that lies in one cell. */
-static double error_of(const ref_histogram *h, int first, int last, int levels)
+static double error_of(const ref_histogram *h, int first, int last)
 {
-    double cell = (double)(last - first + 1) / levels, error = 0;
+    double cell = (double)(last - first + 1) / LEVELS, error = 0;
     for (int bin = 0, level = 0; bin < h->bins; bin++) {
         for (double from = bin - first, end = from + 1; from < end;) {
-            while (level < levels - 1 && (level + 1) * cell <= from)
+            while (level < LEVELS - 1 && (level + 1) * cell <= from)
                 level++;
-            double to = level < levels - 1 ? fmin(end, (level + 1) * cell) : end;
+            double to = level < LEVELS - 1 ? fmin(end, (level + 1) * cell) : end;
             double a = from - (level + 0.5) * cell, b = to - (level + 0.5) * cell;
             error += h->counts[bin] * (b * b * b - a * a * a) / 3;
             from = to;
@@ -66,7 +68,7 @@ static double error_of(const ref_histogram *h, int first, int last, int levels)
     return error;
 }
 
-void ref_histogram_l2(const ref_histogram *h, int levels, float *min, float *max)
+void ref_histogram_l2(const ref_histogram *h, float *min, float *max)
 {
     static float cumulative[REF_MAX_BINS];
     double sum = 0, alpha = 0, beta = 1, best = INFINITY;
@@ -84,7 +86,7 @@ void ref_histogram_l2(const ref_histogram *h, int levels, float *min, float *max
         beta -= from_left ? 0 : 1e-5;
         if (!from_left && right == last)
             continue;
-        double error = from_left ? error_of(h, left, last, levels) : error_of(h, first, right, levels);
+        double error = from_left ? error_of(h, left, last) : error_of(h, first, right);
         if (error > best)
             break;
         best = error;

@@ -47,6 +47,6 @@ typedef struct ref_histogram {
 } ref_histogram;
 
 void ref_histogram_observe(ref_histogram *h, const float *x, int64_t n);
-void ref_histogram_l2(const ref_histogram *h, int levels, float *min, float *max);
+void ref_histogram_l2(const ref_histogram *h, float *min, float *max);
 
 #endif

@@ -6,4 +6,7 @@
 
 kern_status kerni_cpu_observe(kern_context *ctx, const kerni_observe_job *job);
 
+/* Fills in the observer's `batch`. */
+kern_status kerni_find_batch_ranges(kern_context *ctx, const kerni_observe_job *job);
+
 #endif

@@ -5,10 +5,17 @@
 #include "core/histogram.h"
 #include "cpu/quantize/kernels.h"
 
-/* Widens [*lowest, *highest] to hold the finite ones of n values, and returns how many those are. */
-typedef int64_t kerni_finite_range_kernel(kern_dtype type, const char *x, int64_t n, kerni_key *lowest,
-                                          kerni_key *highest);
-KERNI_DECLARE_TIERS(kerni_finite_range_kernel, finite_range);
+/* The finite values of each row or column of a tile. Their range is in keys of their own bits, moved to the
+ * top. */
+typedef struct kerni_finite {
+    int64_t *counts;
+    kerni_key *lowest, *highest;
+} kerni_finite;
+
+/* These add row i, or column i, to entry i. */
+typedef void kerni_finite_kernel(kern_dtype type, const char *x, const kerni_tile *tile, kerni_finite found);
+KERNI_DECLARE_TIERS(kerni_finite_kernel, finite_rows);
+KERNI_DECLARE_TIERS(kerni_finite_kernel, finite_columns);
 
 /* Neighbouring values count in different copies of a bin, so that a run of equal ones does not wait on one.
  */

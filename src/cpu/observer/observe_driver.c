@@ -1,36 +1,6 @@
 #include "core/status.h"
 #include "cpu/observer/drivers.h"
 #include "cpu/observer/kernels.h"
-#include "cpu/quantize/drivers.h"
-
-static float value_of_key(int32_t key) { return kerni_f32_from_bits((uint32_t)kerni_flip_key(key)); }
-
-/* A second look at a channel in which min/max met an infinity or a NaN. */
-static void find_finite_range(const kerni_observe_job *job, int64_t channel, kerni_ranges batch)
-{
-    const kerni_shape shape = job->shape;
-    const int64_t run_bytes = shape.inner * kerni_dtype_size(job->type);
-    kerni_finite_range_kernel *kernel = KERNI_BEST(finite_range);
-    kerni_key lowest = INT32_MAX, highest = INT32_MIN;
-    int64_t count = 0;
-    for (int64_t run = channel; run < shape.outer * shape.channels; run += shape.channels)
-        count += kernel(job->type, (const char *)job->x + run * run_bytes, shape.inner, &lowest, &highest);
-    batch.counts[channel] = count;
-    batch.min[channel] = value_of_key(lowest);
-    batch.max[channel] = value_of_key(highest);
-}
-
-static kern_status find_ranges(kern_context *ctx, const kerni_observe_job *job, kerni_ranges batch)
-{
-    KERNI_TRY(
-        kerni_cpu_min_max(ctx, &(kerni_min_max_job){job->type, job->x, job->shape, batch.min, batch.max}));
-    for (int64_t channel = 0; channel < job->shape.channels; channel++) {
-        batch.counts[channel] = job->shape.outer * job->shape.inner;
-        if (!isfinite(batch.min[channel]) || !isfinite(batch.max[channel]))
-            find_finite_range(job, channel, batch);
-    }
-    return KERN_OK;
-}
 
 typedef struct tally_work {
     kern_dtype type;
@@ -103,7 +73,7 @@ kern_status kerni_cpu_observe(kern_context *ctx, const kerni_observe_job *job)
 {
     kern_observer *observer = job->observer;
     const kerni_ranges batch = observer->batch;
-    KERNI_TRY(find_ranges(ctx, job, batch));
+    KERNI_TRY(kerni_find_batch_ranges(ctx, job));
     if (observer->options.kind == KERN_OBSERVER_HISTOGRAM && batch.counts[0] > 0)
         KERNI_TRY(count_batch(ctx, job));
     for (int64_t channel = 0; channel < job->shape.channels; channel++) {

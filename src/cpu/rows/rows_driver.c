@@ -80,7 +80,7 @@ static kern_status refuse(const kerni_rows_job *job, int64_t row)
         }
     }
     return KERNI_FAIL(KERN_OUT_OF_RANGE, "row %" PRId64 " of src spans [%g, %g], which %s %s", row, min, max,
-                      to->coding == KERNI_PLAIN ? "overflows" : "overflows the scale or bias of", to->name);
+                      to->coding == KERNI_AFFINE ? "overflows the scale or bias of" : "overflows", to->name);
 }
 
 kern_status kerni_cpu_rows_convert(kern_context *ctx, const kerni_rows_job *job)

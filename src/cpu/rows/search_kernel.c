@@ -65,14 +65,21 @@ VEC_INLINE vf32 try_candidates(kern_dtype type, const kerni_row_fit *row, vf32 m
     return error;
 }
 
+/* With a scale this large no code overflows before it is clamped. And a row that fits f16 must still unpack
+ * to it. */
+static bool is_usable(const kerni_row_fit *row, float scale, float bias)
+{
+    const float f16_max = 65504, last_value = scale * (float)kerni_top_code(row->bits) + bias;
+    return scale > (row->max - row->min) * 0x1p-10F + 0x1p-25F &&
+           (last_value <= f16_max || row->max > f16_max);
+}
+
 VEC_INLINE void search_row(kern_dtype type, kerni_row_fit *row)
 {
     vf32 sum = vf32_splat(0);
     for (int64_t col = 0; col < row->dim; col++)
         sum = vf32_add(sum, vf32_splat_as(type, row->values + col * kerni_dtype_size(type)));
     const vf32 mean = vf32_div(sum, vf32_splat((float)row->dim));
-    /* No useful scale is smaller, and with this one no code overflows before it is clamped. */
-    const float least_scale = (row->max - row->min) * 0x1p-10F + 0x1p-25F;
 
     candidates next = first_candidates(row, kerni_f32_from_bits(vint_first(vf32_bits(mean))));
     float to_beat = 0;
@@ -84,7 +91,7 @@ VEC_INLINE void search_row(kern_dtype type, kerni_row_fit *row)
         if (pass == 0) /* by more than rounding and underflow in the two sums can account for */
             to_beat = errors[0] * (1 - (float)(row->dim + 8) * 0x1p-23F) - 0x1p-100F;
         for (int i = 0; i < CANDIDATES; i++) {
-            if (errors[i] < to_beat && tried.scales[i] > least_scale) {
+            if (errors[i] < to_beat && is_usable(row, tried.scales[i], tried.biases[i])) {
                 to_beat = errors[i];
                 row->scale = tried.scales[i];
                 row->bias = tried.biases[i];

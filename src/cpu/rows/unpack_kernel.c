@@ -54,6 +54,9 @@ VEC_INLINE void read_header(form f, const char *header, row_task *row)
     static const float pairs[] = {0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3, 0, 1, 2, 3};
     if (f.coding != KERNI_PLAIN)
         row->scale = vf32_splat_as(f.src_type, header);
+    if (f.coding == KERNI_FP8 &&
+        !(kerni_float_at(KERN_F32, header, 0) > 0 && kerni_float_at(KERN_F32, header, 0) <= FLT_MAX))
+        note(f, row, vf32_bits(vf32_splat(INFINITY)));
     if (f.coding != KERNI_AFFINE)
         return;
     row->bias = vf32_splat_as(f.src_type, header + kerni_dtype_size(f.src_type));

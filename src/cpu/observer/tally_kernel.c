@@ -1,55 +1,10 @@
 #include "cpu/observer/kernels.h"
-#include "cpu/quantize/extremes.h"
 #include "cpu/vec/blocks.h"
 
 /* v where x is finite, and 0 elsewhere. */
 VEC_INLINE vint where_finite(vf32 x, vint v)
 {
     return vint_where_le(vf32_from_bits(vf32_magnitude(x)), vf32_splat(FLT_MAX), v);
-}
-
-/* For at most 2^31 whole vectors. */
-VEC_INLINE int64_t widen_by_vectors(kern_dtype type, const char *x, int64_t n, kerni_key *lowest,
-                                    kerni_key *highest)
-{
-    vint low = vint_splat(*lowest), high = vint_splat(*highest), finite = vint_splat(0);
-    const vint top = vint_splat(INT32_MAX), bottom = vint_splat(INT32_MIN);
-    for (int64_t i = 0; i < n; i += VEC_LANES) {
-        vf32 values = vf32_load_as(type, x + i * kerni_dtype_size(type));
-        vint keys = flip_keys(vf32_bits(values)), kept = where_finite(values, vint_splat(-1));
-        low = vint_min_signed(4, low, vint_xor(top, vint_and(kept, vint_xor(top, keys))));
-        high = vint_max_signed(4, high, vint_xor(bottom, vint_and(kept, vint_xor(bottom, keys))));
-        finite = vint_sub(finite, kept);
-    }
-    int32_t lanes_of[3][VEC_LANES];
-    vint_store(lanes_of[0], low);
-    vint_store(lanes_of[1], high);
-    vint_store(lanes_of[2], finite);
-    int64_t count = 0;
-    for (int i = 0; i < VEC_LANES; i++) {
-        *lowest = (int32_t)kerni_min(*lowest, lanes_of[0][i]);
-        *highest = (int32_t)kerni_max(*highest, lanes_of[1][i]);
-        count += lanes_of[2][i];
-    }
-    return count;
-}
-
-int64_t VEC_KERNEL(finite_range)(kern_dtype type, const char *x, int64_t n, kerni_key *lowest,
-                                 kerni_key *highest)
-{
-    int64_t count = 0, i = 0;
-    for (int64_t run; (run = kerni_min(n - i, 1 << 30) & -VEC_LANES) > 0; i += run)
-        count += widen_by_vectors(type, x + i * kerni_dtype_size(type), run, lowest, highest);
-    for (; i < n; i++) {
-        float value = kerni_float_at(type, x, i);
-        if (isfinite(value)) {
-            int32_t key = kerni_flip_key((int32_t)kerni_f32_bits(value));
-            *lowest = (int32_t)kerni_min(*lowest, key);
-            *highest = (int32_t)kerni_max(*highest, key);
-            count++;
-        }
-    }
-    return count;
 }
 
 /* Stores the place in the tallies of each value of a block. */
