@@ -54,7 +54,7 @@ static inline int64_t kerni_rows_with_room(const kern_rows *table, int64_t bytes
     int64_t row_bytes = kerni_layout(table->format, table->dim).bytes;
     if (table->stride_bytes != row_bytes)
         return 0;
-    return table->count - (row_bytes >= bytes ? 1 : (bytes + row_bytes - 1) / row_bytes);
+    return table->count - (row_bytes >= bytes ? 1 : (bytes + row_bytes - 1) / kerni_max(row_bytes, 1));
 }
 
 #endif

@@ -14,9 +14,9 @@ typedef struct form {
 } form;
 
 typedef struct row_task {
-    const char *src;
-    char *dst; /* of the codes */
     vf32 offset, factor;
+    const char *src;
+    char *dst;     /* of the codes */
     int64_t ahead; /* the bytes to the same place two batches on */
 } row_task;
 
@@ -40,7 +40,7 @@ VEC_INLINE vint encode_vectors(form f, const row_task *row, int64_t col, int64_t
             vec_prefetch_near(src, row->ahead + k * step);
         codes.v[k] = k < vectors
                          ? encode(f, row, vf32_load_as(f.type, k + 1 < vectors ? src + k * step : last))
-                         : codes.v[0];
+                         : vint_splat(0);
     }
     vint low = vint_pack_i16(codes.v[0], codes.v[1]);
     return vint_pack_bytes(KERN_U8, low, vectors > 2 ? vint_pack_i16(codes.v[2], codes.v[3]) : low);
@@ -78,8 +78,9 @@ VEC_INLINE tail tail_of(form f, const kerni_rows_job *job)
 VEC_INLINE row_task row_of_batch(const kerni_rows_job *part, const batch *b, int64_t r, int64_t codes_at,
                                  int64_t ahead)
 {
-    return (row_task){kerni_row(&part->src, r), kerni_row(&part->dst, r) + codes_at,
-                      vf32_splat(b->offsets[r]), vf32_splat(b->factors[r]), ahead};
+    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): it misses that vector stores filled the batch
+    const vf32 offset = vf32_splat(b->offsets[r]), factor = vf32_splat(b->factors[r]);
+    return (row_task){offset, factor, kerni_row(&part->src, r), kerni_row(&part->dst, r) + codes_at, ahead};
 }
 
 /* The batch starts at row `first` of the table. */
