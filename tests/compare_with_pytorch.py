@@ -38,14 +38,14 @@ class ChooseOptions(ctypes.Structure):
 
 
 class ObserverOptions(ctypes.Structure):
-    _fields_ = [
+    _fields_ = (
         ("size", ctypes.c_size_t),
         ("kind", ctypes.c_int32),
         ("bins", ctypes.c_int32),
         ("channels", ctypes.c_int64),
         ("averaging_constant", ctypes.c_float),
         ("reserved", ctypes.c_int32),
-    ]
+    )
 
 
 def address(tensor):
@@ -195,8 +195,8 @@ def main(build, model):
     assert matrices, "the model has no float matrix"
     check_tables(build, model, matrices)
     print(
-        f"For all {sum(x.numel() for x in matrices.values()):,} values of {len(matrices)} matrices, the codes,"
-        f" packed rows and observers' choices equal those of PyTorch {torch.__version__}."
+        f"For all {sum(x.numel() for x in matrices.values()):,} values of {len(matrices)} matrices,"
+        f" the codes, packed rows and observers' choices equal those of PyTorch {torch.__version__}."
     )
     largest = max(matrices, key=lambda name: matrices[name].numel())
     report_search(build, model, largest, matrices[largest])

@@ -22,6 +22,7 @@ static const struct {
     {"observer", add_observer_tests},
     {"saved_observer", add_saved_observer_tests},
     {"huge", add_huge_tests},
+    {"huge_totals", add_huge_total_tests},
     {"quantize_model", add_quantize_model_tests},
 };
 

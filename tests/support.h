@@ -29,6 +29,7 @@ void add_row_search_tests(TCase *tests);
 void add_observer_tests(TCase *tests);
 void add_saved_observer_tests(TCase *tests);
 void add_huge_tests(TCase *tests);
+void add_huge_total_tests(TCase *tests);
 void add_quantize_model_tests(TCase *tests);
 
 /* ---- Assertions ---- */

@@ -112,6 +112,8 @@ void add_huge_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, min_max_and_quantize_reach_the_last_element, 0, 2);
     tcase_add_test(tests, transposes_at_strides_past_32_bits);
-    tcase_add_test(tests, a_histogram_counts_past_32_bits);
     tcase_add_test(tests, converts_rows_at_strides_past_32_bits);
 }
+
+/* Totals are kept outside the kernels, so the best tier stands for all. */
+void add_huge_total_tests(TCase *tests) { tcase_add_test(tests, a_histogram_counts_past_32_bits); }

@@ -43,8 +43,8 @@ def run(kind: int, chooses: bool, src: int, outer: int, channels: int, inner: in
     return 1
 
 
-ARGUMENTS = (ctypes.c_int, ctypes.c_bool, ctypes.c_void_p, *[ctypes.c_int64] * 3, ctypes.c_void_p)
-RUN_FROM_C = ctypes.CFUNCTYPE(ctypes.c_int, *ARGUMENTS)(run)
+INT, INT64, POINTER = ctypes.c_int, ctypes.c_int64, ctypes.c_void_p
+RUN_FROM_C = ctypes.CFUNCTYPE(INT, INT, ctypes.c_bool, POINTER, INT64, INT64, INT64, POINTER)(run)
 
 
 def publish(address: int) -> None:
