@@ -37,7 +37,7 @@ static float *random_batch(kern_dtype type, int64_t n, int odd_share, void **sto
 static void check_ranges(kern_context *ctx, kern_dtype type, shape s, float constant)
 {
     kern_observer *observer = new_observer(
-        (kern_observer_options){.kind = constant ? KERN_OBSERVER_MOVING_AVERAGE : KERN_OBSERVER_MIN_MAX,
+        (kern_observer_options){.kind = constant > 0 ? KERN_OBSERVER_MOVING_AVERAGE : KERN_OBSERVER_MIN_MAX,
                                 .channels = s.channels,
                                 .averaging_constant = constant});
     float *want[2], *batch[2], *got[2];
@@ -61,10 +61,10 @@ static void check_ranges(kern_context *ctx, kern_dtype type, shape s, float cons
         for (int64_t i = 0; i < 2 * s.channels; i++) {
             float *old = &want[i % 2][i / 2], next = batch[i % 2][i / 2];
             if (isfinite(next))
-                *old = turn == 0  ? next
-                       : constant ? *old + constant * (next - *old)
-                       : i % 2    ? fmaxf(*old, next)
-                                  : fminf(*old, next);
+                *old = turn == 0      ? next
+                       : constant > 0 ? *old + constant * (next - *old)
+                       : i % 2        ? fmaxf(*old, next)
+                                      : fminf(*old, next);
         }
     }
     assert_seen(observer, 3 * elements_of(s) - skipped, skipped);

@@ -84,9 +84,10 @@ VEC_INLINE row_task row_of_batch(const kerni_rows_job *part, const batch *b, int
 }
 
 /* The batch starts at row `first` of the table. */
-VEC_INLINE void pack_tails(form f, kerni_rows_job part, int64_t first, const batch *b, tail t,
-                           int64_t vectors, int64_t ahead)
+VEC_INLINE void pack_tails(form f, kerni_rows_job part, int64_t first, const batch *b,
+                           const tail *shared_tail, int64_t vectors, int64_t ahead)
 {
+    const tail t = *shared_tail; /* a copy that no store can alias, and so stays in registers */
     const int64_t codes_at = kerni_layout(part.dst.format, part.dst.dim).elements + t.col * f.bits / 8;
     for (int64_t r = 0; r < part.src.count; r++) {
         const row_task row = row_of_batch(&part, b, r, codes_at, ahead);
@@ -132,10 +133,10 @@ VEC_INLINE void pack_batch(form f, kerni_rows_job part, int64_t first, const bat
                            int64_t ahead)
 {
     switch (t->vectors) {
-    case 1: pack_tails(f, part, first, b, *t, 1, ahead); break;
-    case 2: pack_tails(f, part, first, b, *t, 2, ahead); break;
-    case 3: pack_tails(f, part, first, b, *t, 3, ahead); break;
-    case 4: pack_tails(f, part, first, b, *t, 4, ahead); break;
+    case 1: pack_tails(f, part, first, b, t, 1, ahead); break;
+    case 2: pack_tails(f, part, first, b, t, 2, ahead); break;
+    case 3: pack_tails(f, part, first, b, t, 3, ahead); break;
+    case 4: pack_tails(f, part, first, b, t, 4, ahead); break;
     default: break;
     }
     pack_blocks(f, part, b, t->col, ahead);
