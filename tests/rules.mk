@@ -21,5 +21,5 @@ $(BUILD)/tests/kern-tests-emulated: $(BUILD)/tests/libkern-emulated.a
 $(BUILD)/tests/kern-tests $(BUILD)/tests/kern-tests-emulated: $(TEST_OBJECTS)
 	$(LINK) @$(DEPS)/check.libs -lrt $(LDLIBS)
 
-test: $(BUILD)/tests/kern-tests $(BUILD)/tests/kern-tests-emulated examples
+test: $(BUILD)/tests/kern-tests $(if $(filter 0,$(EMULATE)),,$(BUILD)/tests/kern-tests-emulated) examples
 	@tests/run $(BUILD)
