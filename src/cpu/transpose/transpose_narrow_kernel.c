@@ -13,14 +13,18 @@ VEC_INLINE int64_t steps_to_align(const char *dst, int64_t bytes)
  * `src` up to which all are done, the first tile aside. */
 VEC_INLINE int64_t stream_columns(int64_t size, int64_t ways, kerni_transpose_job m)
 {
+    enum { TILES = 4, INPUT_AHEAD = 4096 }; /* memory takes a run of lines better than single ones */
     const int64_t side = TILE_BYTES / size;
     int64_t r = 0;
-    for (; r + 2 * side <= m.rows; r += side) {
+    for (; r + (TILES + 1) * side <= m.rows; r += TILES * side) {
         UNROLL
         for (int64_t way = 0; way < ways; way++) {
             char *row = m.dst + way * m.dst_stride_bytes;
             int64_t first = r + steps_to_align(row, size);
-            stream_column(size, ways, m.src + (first * ways + way) * size, row + first * size);
+            for (int64_t tile = 0; tile < TILES; tile++, first += side) {
+                vec_prefetch_near(m.src + r * ways * size, INPUT_AHEAD + (way * TILES + tile) * TILE_BYTES);
+                stream_column(size, ways, m.src + (first * ways + way) * size, row + first * size);
+            }
         }
     }
     return r;
