@@ -20,8 +20,7 @@ typedef struct row_task {
     int64_t ahead; /* the bytes to the same place two batches on */
 } row_task;
 
-/* The header came from these very values, so no code is far enough out to overflow i32 before it saturates.
- */
+/* The header came from these very values, so no code can overflow i32 before it saturates. */
 VEC_INLINE vint encode(form f, const row_task *row, vf32 x)
 {
     if (f.coding == KERNI_FP8)
