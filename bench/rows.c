@@ -53,7 +53,7 @@ static void add(bench_case c, int64_t values, int64_t dim)
     c.written_bytes = rows * dst_bytes;
     c.dst_bytes = rows * c.args.dst_stride;
     c.prepared_bytes = c.prepare ? rows * dim * 4 : 0;
-    if (c.args.range == KERN_ROW_MIN_MAX && !c.args.dst_stride)
+    if (c.args.range == KERN_RANGE_MIN_MAX && !c.args.dst_stride)
         c.peers[0] = bench_fbgemm("rows", &c.args);
     bench_add(&c);
 }
@@ -84,7 +84,7 @@ void bench_rows(void)
     c.args.dst_stride = 16; /* the alignment, until add() knows the row */
     add(c, IN_L2, 100);
     c = model("pack with a range search", KERN_ROW_F32, KERN_ROW_Q4);
-    c.args.range = KERN_ROW_LEAST_SQUARES;
+    c.args.range = KERN_RANGE_LEAST_SQUARES;
     add(c, IN_L2, 128);
 
     add_sizes("unpack 8-bit", "unpack, odd columns", KERN_ROW_Q8, KERN_ROW_F32);

@@ -2,7 +2,7 @@
 
 enum { MAX_DIM = 200 };
 
-static const kern_rows_options search = {.size = sizeof search, .range = KERN_ROW_LEAST_SQUARES};
+static const kern_rows_options search = {.size = sizeof search, .range = KERN_RANGE_LEAST_SQUARES};
 static const kern_row_format searched[] = {KERN_ROW_Q4, KERN_ROW_Q2, KERN_ROW_TBE_Q4, KERN_ROW_TBE_Q2};
 
 static double squared_error(const kern_rows *src, const kern_rows *packed, int64_t row)

@@ -222,7 +222,7 @@ START_TEST(refuses_bad_arguments)
 {
     static float in[16], out[16];
     const kern_rows src = {KERN_ROW_F32, in, 2, 4, 0}, dst = {KERN_ROW_Q4, out, 2, 4, 0};
-    const kern_rows_options search = {.size = sizeof search, .range = KERN_ROW_LEAST_SQUARES};
+    const kern_rows_options search = {.size = sizeof search, .range = KERN_RANGE_LEAST_SQUARES};
     const struct {
         kern_rows src, dst;
         const kern_rows_options *options;

@@ -54,7 +54,7 @@ static request parse_arguments(int argc, char **argv, const char **patterns)
         switch (option) {
         case 'b': r.format = format_of_bits(optarg); break;
         case 't': *patterns++ = optarg; break;
-        case 's': r.range = KERN_ROW_LEAST_SQUARES; break;
+        case 's': r.range = KERN_RANGE_LEAST_SQUARES; break;
         case 'h': fputs(usage, stdout); exit(EXIT_SUCCESS);
         default: refuse_usage(NULL);
         }

@@ -42,10 +42,10 @@ typedef struct kern_rows {
 
 /** The range that a packed row's codes span. */
 typedef enum kern_row_range {
-    KERN_ROW_MIN_MAX = 0, /**< The row's extremes, as in PyTorch. */
+    KERN_RANGE_MIN_MAX = 0, /**< The row's extremes, as in PyTorch. */
     /** For 4 and 2 bits: a narrower range if that cuts the row's squared error in f32, which is thus never
-     * larger than with KERN_ROW_MIN_MAX. It takes over a hundred times as long. */
-    KERN_ROW_LEAST_SQUARES = 1
+     * larger than with KERN_RANGE_MIN_MAX. It takes over a hundred times as long. */
+    KERN_RANGE_LEAST_SQUARES = 1
 } kern_row_range;
 
 typedef struct kern_rows_options {

@@ -33,9 +33,9 @@ static kern_status check_table(const char *name, const kern_rows *theirs, kern_r
 static kern_status check_formats(const kerni_rows_job *job)
 {
     const kerni_row_traits *from = kerni_traits(job->src.format), *to = kerni_traits(job->dst.format);
-    KERNI_REQUIRE((unsigned)job->range <= KERN_ROW_LEAST_SQUARES, "options->range is unknown: %d",
+    KERNI_REQUIRE((unsigned)job->range <= KERN_RANGE_LEAST_SQUARES, "options->range is unknown: %d",
                   (int)job->range);
-    KERNI_REQUIRE(job->range == KERN_ROW_MIN_MAX || (from->coding == KERNI_PLAIN && to->bits < 8),
+    KERNI_REQUIRE(job->range == KERN_RANGE_MIN_MAX || (from->coding == KERNI_PLAIN && to->bits < 8),
                   "options->range is for packing floats into 4 or 2 bits, not %s into %s", from->name,
                   to->name);
     bool same_codes = job->src.format == job->dst.format ||

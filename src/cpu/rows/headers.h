@@ -151,7 +151,7 @@ KERNI_NOINLINE bool fit_batch(const kerni_rows_job *job, bool cold, bool *both_s
         if (!vf32_all_finite(fit.last_value))
             return false;
         store_fit(to->type, &fit, b, r);
-        if (job->range == KERN_ROW_LEAST_SQUARES)
+        if (job->range == KERN_RANGE_LEAST_SQUARES)
             search_rows(job, &found, b, r);
     }
     return true;

@@ -88,7 +88,7 @@ kern_status kerni_cpu_rows_convert(kern_context *ctx, const kerni_rows_job *job)
     int64_t count = job->src.count, dim = job->src.dim;
     int64_t traffic =
         count * (kerni_layout(job->src.format, dim).bytes + kerni_layout(job->dst.format, dim).bytes);
-    int64_t effort = job->range == KERN_ROW_MIN_MAX ? traffic : kerni_min(traffic, INT32_MAX) * SEARCH_COST;
+    int64_t effort = job->range == KERN_RANGE_MIN_MAX ? traffic : kerni_min(traffic, INT32_MAX) * SEARCH_COST;
     rows_work work = {.job = job, .shares = (int32_t)kerni_min(count, kerni_share_count(ctx, effort))};
     work.cold = kerni_exceeds_cache(traffic);
     choose_kernel(&work);
