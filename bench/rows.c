@@ -39,13 +39,13 @@ static bench_case model(const char *group, kern_row_format from, kern_row_format
     return c;
 }
 
-/* A table of about so many values. */
-static void add(bench_case c, int64_t values, int64_t dim)
+/* A table of about so many values. Output rows start at multiples of `alignment`. */
+static void add_aligned(bench_case c, int64_t values, int64_t dim, int64_t alignment)
 {
     const int64_t rows = values / dim, dst_bytes = kern_row_bytes(c.args.dst_format, dim);
     c.args.channels = rows;
     c.args.inner = dim;
-    c.args.dst_stride = c.args.dst_stride ? (dst_bytes + c.args.dst_stride - 1) & -c.args.dst_stride : 0;
+    c.args.dst_stride = alignment > 1 ? (dst_bytes + alignment - 1) & -alignment : 0;
     snprintf(c.name, sizeof c.name, "%s%s_%s/%" PRId64 "x%" PRId64 "%s", c.args.range ? "search_" : "",
              names[c.args.src_format], names[c.args.dst_format], rows, dim,
              c.args.dst_stride ? ",strided" : "");
@@ -57,6 +57,8 @@ static void add(bench_case c, int64_t values, int64_t dim)
         c.peers[0] = bench_fbgemm("rows", &c.args);
     bench_add(&c);
 }
+
+static void add(bench_case c, int64_t values, int64_t dim) { add_aligned(c, values, dim, 1); }
 
 static void add_sizes(const char *group, const char *odd_group, kern_row_format from, kern_row_format to)
 {
@@ -80,10 +82,8 @@ void bench_rows(void)
     add(model("pack, other formats", KERN_ROW_F16, KERN_ROW_Q4), IN_L2, 128);
     add(model("pack, other formats", KERN_ROW_BF16, KERN_ROW_Q4), IN_L2, 128);
     add(model("pack, other formats", KERN_ROW_F32, KERN_ROW_FP8_E4M3), IN_L2, 128);
-    bench_case c = model("pack, other formats", KERN_ROW_F32, KERN_ROW_TBE_Q4);
-    c.args.dst_stride = 16; /* the alignment, until add() knows the row */
-    add(c, IN_L2, 100);
-    c = model("pack with a range search", KERN_ROW_F32, KERN_ROW_Q4);
+    add_aligned(model("pack, other formats", KERN_ROW_F32, KERN_ROW_TBE_Q4), IN_L2, 100, 16);
+    bench_case c = model("pack with a range search", KERN_ROW_F32, KERN_ROW_Q4);
     c.args.range = KERN_RANGE_LEAST_SQUARES;
     add(c, IN_L2, 128);
 

@@ -175,6 +175,17 @@ START_TEST(copes_with_extreme_ranges)
 }
 END_TEST
 
+START_TEST(refuses_a_scale_that_overflows)
+{
+    kern_observer *observer = new_observer((kern_observer_options){0});
+    OBSERVE(observer, -3e38F, 3e38F);
+    const kern_choose_options one_step = {.size = sizeof one_step, .qmax = 1};
+    kern_qparams params;
+    ASSERT_FAILS(KERN_OUT_OF_RANGE, kern_observer_qparams(NULL, observer, NULL, KERN_U8, &one_step, &params),
+                 "channel 0 of observer");
+}
+END_TEST
+
 START_TEST(an_average_never_overflows)
 {
     kern_observer *observer = new_observer(
@@ -387,6 +398,7 @@ void add_observer_tests(TCase *tests)
     tcase_add_loop_test(tests, histograms_match_the_reference, 0, 12);
     tcase_add_test(tests, percentiles_cut_off_the_tails);
     tcase_add_loop_test(tests, copes_with_extreme_ranges, 0, 2);
+    tcase_add_test(tests, refuses_a_scale_that_overflows);
     tcase_add_test(tests, an_average_never_overflows);
     tcase_add_loop_test(tests, says_when_it_has_seen_nothing, 0, 3);
     tcase_add_test(tests, counts_past_what_f32_can);

@@ -18,9 +18,9 @@ static void tally_share(void *state, int32_t index)
     kerni_span own = kerni_share(work->n, KERNI_LINE, index, work->shares);
     uint32_t *tallies = work->tallies + index * work->tallies_each;
     memset(tallies, 0, (size_t)work->tallies_each * sizeof *tallies);
-    KERNI_BEST(tally)
-    (work->type, work->x + own.begin * kerni_dtype_size(work->type), own.end - own.begin, &work->binning,
-     tallies);
+    kerni_tally_kernel *kernel = KERNI_BEST(tally);
+    kernel(work->type, work->x + own.begin * kerni_dtype_size(work->type), own.end - own.begin,
+           &work->binning, tallies);
 }
 
 /* Sums in integers first, so that the threads make no difference. */

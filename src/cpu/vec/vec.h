@@ -116,9 +116,7 @@ KERNI_INLINE void vec_prefetch_near(const void *p, int64_t offset)
     __builtin_prefetch((const void *)address, 0, 3); // NOLINT(performance-no-int-to-ptr)
 }
 
-/* vec_prefetch() of so many `bytes`. CPUs do not see that short rows, each read by its own loop, are one
- * stream.
- */
+/* vec_prefetch() of so many `bytes`. CPUs do not see that short rows form one stream. */
 KERNI_INLINE void vec_prefetch_run(const void *p, int64_t offset, int64_t bytes)
 {
     for (int64_t line = 0; line < bytes; line += KERNI_LINE)
