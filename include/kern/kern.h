@@ -4,12 +4,14 @@
 #ifndef KERN_KERN_H
 #define KERN_KERN_H
 
+#include "advisor.h"
 #include "cache.h"
 #include "context.h"
 #include "core.h"
 #include "embedding.h"
 #include "layers.h"
 #include "linear.h"
+#include "log.h"
 #include "matrix.h"
 #include "observer.h"
 #include "optimizer.h"
