@@ -1,9 +1,11 @@
 # make            the libraries and the examples; `make lib` for the libraries alone
 # make test       every suite on every SIMD tier
 # make test-cuda  the CUDA kernels under an emulator, and on a GPU if there is one
+# make test-python the Python package, built as a wheel and installed in an environment of its own
 # make demo       trains, quantizes and serves a recommender on a generated log
 # make gpu-bundle tests and benchmarks to copy to a GPU host
 # make bench      the benchmarks; PEERS=1 adds FBGEMM, and BENCH_ARGS go to kern-bench
+# make bench-report  a page of charts from RESULTS; `make bench-compare OLD=a.json NEW=b.json` finds regressions
 # make hit-rates  the row cache's hit rates; LOG=file.tsv adds those of a click log
 # make install    under DESTDIR and PREFIX
 # make lint       the formatters and linters, as a check; `make format` applies the formatters
@@ -138,7 +140,8 @@ clean:
 
 # ---- Everything else ----
 
--include examples/rules.mk tests/rules.mk tests/device/rules.mk bench/rules.mk scripts/lint.mk
+-include examples/rules.mk tests/rules.mk tests/device/rules.mk bench/rules.mk bench/report/report.mk python/python.mk \
+	scripts/lint.mk
 ifeq ($(CUDA),1)
 -include tests/cuda_emulator/rules.mk
 else
