@@ -1,0 +1,58 @@
+"""Quantization, embeddings and low-precision GEMM on NumPy arrays and DLPack tensors.
+
+Calls read their arrays in place, release the GIL, and return arrays of the kind and on the device of those
+that they were given. `kern.torch` has PyTorch modules.
+"""
+
+from kern._embedding import (
+    Bags,
+    Gradients,
+    Optimizer,
+    Table,
+    embedding_backward,
+    embedding_bag,
+    embedding_forward,
+    embedding_update,
+)
+from kern._errors import OutOfRangeError
+from kern._matrix import PackedWeights, gemm, linear, transpose
+from kern._observer import Observer
+from kern._quantize import choose_qparams, dequantize, min_max, quantize, quantize_dynamic
+from kern._rows import pack_rows, row_bytes, unpack_rows
+from kern._runtime import __version__, cpu_isa, get_num_threads, set_num_threads, synchronize
+from kern._sparse import auc
+
+__all__ = [
+    "Bags",
+    "Gradients",
+    "Observer",
+    "Optimizer",
+    "OutOfRangeError",
+    "PackedWeights",
+    "Table",
+    "__version__",
+    "auc",
+    "choose_qparams",
+    "cpu_isa",
+    "dequantize",
+    "embedding_backward",
+    "embedding_bag",
+    "embedding_forward",
+    "embedding_update",
+    "gemm",
+    "get_num_threads",
+    "linear",
+    "min_max",
+    "pack_rows",
+    "quantize",
+    "quantize_dynamic",
+    "row_bytes",
+    "set_num_threads",
+    "synchronize",
+    "transpose",
+    "unpack_rows",
+]
+
+# Pickles then name the public place, and survive a move of the private one.
+for _class in (Bags, Gradients, Observer, Optimizer, OutOfRangeError, PackedWeights, Table):
+    _class.__module__ = __name__

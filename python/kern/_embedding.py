@@ -1,0 +1,198 @@
+"""Table-batched embeddings: looking up bags of rows in many tables at once, and training those rows.
+
+Results are of the kind of the indices.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from operator import attrgetter
+from typing import Any, Generic, Literal
+
+from kern import _native
+from kern._types import Array, BadIndices, DType, Kind, Pooling, RowFormat
+
+
+@dataclass(slots=True, eq=False)
+class Table:
+    """A matrix of rows, with what is needed to read or train it. A float matrix can stand in for one.
+
+    Args:
+        format, dim: Of packed rows, as in unpack_rows().
+        remap: For a pruned table: index i stands for row remap[i], or for none if that is -1.
+        momentum, variance: The optimizer's state: float32 zeros at first, of Optimizer.state_shapes().
+    """
+
+    rows: Array
+    format: RowFormat | None = None
+    _: KW_ONLY
+    dim: int | None = None
+    remap: Array | None = None
+    momentum: Array | None = None
+    variance: Array | None = None
+    _cache: object = field(default=None, init=False, repr=False)  # see _cache.py
+
+
+@dataclass(slots=True, eq=False)
+class Bags(Generic[Kind]):
+    """A batch of lookups: all the bags of the first feature, then those of the second, and so on.
+
+    Args:
+        indices: int32 or int64. -1 names no row: it adds nothing, but counts in the length of its bag.
+        offsets: Where each bag starts, and then where the last ends. Without them, each row of a matrix of
+            `indices` is a bag.
+        sample_weights: A float32 factor for each index.
+        feature_tables: The table that each feature reads. None: feature f reads table f.
+        pooling: "none" gives a row for each index.
+        bad_indices: "skip" takes each as -1.
+    """
+
+    indices: Kind
+    offsets: Array | None = None
+    _: KW_ONLY
+    sample_weights: Array | None = None
+    feature_tables: Sequence[int] | None = None
+    pooling: Pooling = "sum"
+    bad_indices: BadIndices = "fail"
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """How rows are trained. Settings that the kind does not use have no effect.
+
+    Args:
+        decay: "l2" adds `weight_decay` to the gradient, as Adam does; "decoupled" is as in AdamW.
+        trust: LARS's coefficient.
+        max_gradient: Clamps each element of the output's gradient.
+        rounding, seed: How a new weight becomes a float16 or a bfloat16.
+    """
+
+    kind: Literal["sgd", "adagrad", "rowwise_adagrad", "adam", "partial_rowwise_adam", "lamb", "lars"] = "sgd"
+    _: KW_ONLY
+    decay: Literal["l2", "decoupled"] = "l2"
+    weight_decay: float = 0.0
+    epsilon: float = 1e-8
+    beta1: float = 0.9
+    beta2: float = 0.999
+    trust: float = 0.001
+    max_gradient: float = math.inf
+    rounding: Literal["nearest", "stochastic"] = "nearest"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        self.state_shapes(0, 0)  # refuses an unknown name now, and not at the first update
+
+    def state_shapes(self, count: int, dim: int) -> dict[str, tuple[int, ...]]:
+        """The shapes of the "momentum" and the "variance", where it keeps them, for a table of this size."""
+        ranks = zip(("momentum", "variance"), _native.optimizer_state(_optimizer_fields(self)), strict=True)
+        return {name: (count, dim)[:rank] for name, rank in ranks if rank}
+
+
+@dataclass(slots=True, eq=False)
+class Gradients(Generic[Kind]):
+    """Table t has entries offsets[t] to offsets[t + 1] of `rows` and `values`. Later entries are unspecified.
+
+    Args:
+        rows: Each row that the batch names, once, in ascending order.
+        values: float32, as wide as the widest table.
+        sample_weights: Their gradient, if it was asked for.
+    """
+
+    offsets: Kind
+    rows: Kind
+    values: Kind
+    sample_weights: Kind | None
+
+
+_table_fields = attrgetter("rows", "format", "dim", "remap", "momentum", "variance", "_cache")
+_bag_fields = attrgetter("indices", "offsets", "sample_weights", "feature_tables", "pooling", "bad_indices")
+_optimizer_fields = attrgetter(
+    "kind", "decay", "weight_decay", "epsilon", "beta1", "beta2", "trust", "max_gradient", "rounding", "seed"
+)
+_PLAIN = (None,) * 6
+_SGD = Optimizer()
+
+
+def fields_of(tables: Sequence[Table | Array]) -> list[tuple[Any, ...]]:
+    if hasattr(tables, "__dlpack__"):
+        raise TypeError("tables must be a list of tables, not an array")
+    return [_table_fields(t) if isinstance(t, Table) else (t, *_PLAIN) for t in tables]
+
+
+def embedding_bag(
+    rows: Array,
+    indices: Kind,
+    offsets: Array | None = None,
+    *,
+    format: RowFormat | None = None,
+    dim: int | None = None,
+    sample_weights: Array | None = None,
+    pooling: Pooling = "sum",
+    dtype: DType = "float32",
+) -> Kind:
+    """embedding_forward() for one table. The arguments are those of Table and Bags."""
+    table = (rows, format, dim, None, None, None, None)
+    return _native.embedding_forward(
+        (table,), (indices, offsets, sample_weights, None, pooling, "fail"), dtype
+    )
+
+
+def embedding_forward(tables: Sequence[Table | Array], bags: Bags[Kind], *, dtype: DType = "float32") -> Kind:
+    """Looks up a batch. Each sample gets a row, with its features side by side.
+
+    Unpooled, each index gets a row, padded with zeros to the widest feature.
+    """
+    result: Kind = _native.embedding_forward(fields_of(tables), _bag_fields(bags), dtype)
+    return result
+
+
+def embedding_update(
+    tables: Sequence[Table | Array],
+    bags: Bags[Kind],
+    gradient: Array,
+    learning_rate: float,
+    optimizer: Optimizer = _SGD,
+    *,
+    step: int = 0,
+    sample_weight_gradient: bool = False,
+) -> Kind | None:
+    """Applies the optimizer, in place, once to each row that the batch names.
+
+    Args:
+        gradient: Of embedding_forward()'s result.
+        step: The number of this step, from 1. The Adams, LAMB and stochastic rounding need it.
+        sample_weight_gradient: Whether to return it.
+    """
+    result: Kind | None = _native.embedding_update(
+        fields_of(tables),
+        _bag_fields(bags),
+        gradient,
+        learning_rate,
+        _optimizer_fields(optimizer),
+        step,
+        sample_weight_gradient,
+    )
+    return result
+
+
+def embedding_backward(
+    tables: Sequence[Table | Array],
+    bags: Bags[Kind],
+    gradient: Array,
+    *,
+    sample_weight_gradient: bool = False,
+) -> Gradients[Kind]:
+    """The gradients that embedding_update() would apply. It changes no table."""
+    return Gradients(
+        *_native.embedding_backward(
+            fields_of(tables), _bag_fields(bags), gradient, True, sample_weight_gradient
+        )
+    )
+
+
+def sample_weight_backward(tables: Sequence[Table | Array], bags: Bags[Kind], gradient: Array) -> Kind:
+    """Only the gradient of the sample weights, for tables that are not trained."""
+    result: Kind = _native.embedding_backward(fields_of(tables), _bag_fields(bags), gradient, False, True)[3]
+    return result

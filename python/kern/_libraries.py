@@ -1,0 +1,104 @@
+"""What the native module asks of array libraries, beyond what DLPack says. It imports none but NumPy."""
+
+import ctypes
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+HOST_DEVICES = (1, 3)  # DLPack's ordinary and pinned memory
+
+
+def find_torch() -> tuple[Any, Any, Any, Any, int] | None:
+    """PyTorch's fast paths, if the program has imported it, with the entry point of its OpenMP runtime."""
+    torch = sys.modules.get("torch")
+    if not hasattr(torch, "Tensor") or torch is None:
+        return None
+    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    address = (
+        parallel and torch.backends.openmp.is_available() and ctypes.cast(parallel, ctypes.c_void_p).value
+    )
+    exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    return torch.Tensor, torch.get_num_threads, torch.Tensor.is_neg, exchange, address or 0
+
+
+def torch_of(x: object) -> Any:
+    torch = sys.modules.get("torch")
+    return torch if torch and isinstance(x, torch.Tensor) else None
+
+
+def is_on_host(x: Any) -> bool:
+    return isinstance(x, np.ndarray | np.generic) or x.__dlpack_device__()[0] in HOST_DEVICES
+
+
+def cuda_library_of(x: object) -> Any:
+    """DLPack cannot allocate, nor name a library's current stream."""
+    if torch := torch_of(x):
+        return torch
+    if (cupy := sys.modules.get("cupy")) and isinstance(x, cupy.ndarray):
+        return cupy
+    raise TypeError(
+        f"CUDA arrays must be PyTorch's or CuPy's, not {type(x).__name__}: use their from_dlpack()"
+    )
+
+
+def export(x: Any) -> object:
+    """A DLPack capsule, or None if `x` is no tensor."""
+    if torch := torch_of(x):
+        return torch.utils.dlpack.to_dlpack(x)
+    if not hasattr(x, "__dlpack__"):
+        return None
+    stream = None if is_on_host(x) else -1  # no wait is needed: kern joins the library's own stream
+    try:
+        return x.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:
+        return x.__dlpack__(stream=stream)
+
+
+def copy(x: Any) -> object:
+    """A dense, aligned copy."""
+    if torch := torch_of(x):
+        return x.detach().clone(memory_format=torch.contiguous_format)
+    if is_on_host(x):
+        return np.array(x if isinstance(x, np.ndarray) else np.from_dlpack(x), order="C")
+    return cuda_library_of(x).array(x, order="C")
+
+
+def empty(model: Any, shape: tuple[int, ...], dtype: str) -> object:
+    """Room for a result, on the model's device. An empty `dtype` is the model's."""
+    if not isinstance(model, np.ndarray):
+        if torch := torch_of(model):
+            return torch.empty(
+                shape, dtype=getattr(torch, dtype) if dtype else model.dtype, device=model.device
+            )
+        if not is_on_host(model):
+            with model.device:
+                return cuda_library_of(model).empty(shape, dtype or model.dtype)
+        model = model if dtype else np.from_dlpack(model)
+    if dtype == "bfloat16":
+        raise TypeError("only a PyTorch tensor can be given a bfloat16 result")
+    return np.empty(shape, dtype or model.dtype)
+
+
+def adopt(model: Any, result: np.ndarray[Any, Any]) -> object:
+    """Turns a finished result into the model's kind. As in NumPy, one without dimensions is a scalar."""
+    if isinstance(model, np.ndarray | np.generic):
+        return result[()]
+    return (
+        model.__array_namespace__().from_dlpack(result) if hasattr(model, "__array_namespace__") else result
+    )
+
+
+def current_stream(model: object, device: int) -> int:
+    library = cuda_library_of(model)
+    if torch_of(model):
+        return int(library.cuda.current_stream(device).cuda_stream)
+    with library.cuda.Device(device):
+        return int(library.cuda.get_current_stream().ptr)
+
+
+@functools.lru_cache(maxsize=64)
+def dtype_name(dtype: Any) -> str:
+    name = str(dtype)
+    return name.removeprefix("torch.") if name.startswith("torch.") else np.dtype(dtype).name

@@ -1,0 +1,30 @@
+"""Tables whose rows are each compressed by their own range. A packed table is a matrix of uint8."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from kern import _native
+from kern._types import DType, Kind, RowFormat
+
+
+def row_bytes(format: RowFormat, dim: int) -> int:
+    """The bytes of one packed row of `dim` values."""
+    return _native.row_bytes(format, dim)
+
+
+def pack_rows(
+    rows: Kind, format: RowFormat = "q8", *, range: Literal["min_max", "least_squares"] = "min_max"
+) -> Kind:
+    """Packs a float matrix. "q8", "q4" and "q2" give the bytes of PyTorch's embedding_bag prepack operators.
+
+    For 4 and 2 bits, "least_squares" searches for a narrower range, and takes over 100 times as long.
+    """
+    return _native.pack_rows(rows, format, range)
+
+
+def unpack_rows(
+    rows: Kind, format: RowFormat = "q8", *, dim: int | None = None, dtype: DType = "float32"
+) -> Kind:
+    """The values of packed rows. `dim` is needed if they end in padding, as 5 columns of 4 bits do."""
+    return _native.unpack_rows(rows, format, dim, dtype)

@@ -1,0 +1,29 @@
+"""The types of the package's arguments."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
+
+from numpy.typing import DTypeLike, NDArray
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Array(Protocol):
+    """A NumPy array, or a tensor of any library that speaks DLPack."""
+
+    def __dlpack_device__(self) -> tuple[Any, int]: ...
+
+
+# An argument whose kind the result has.
+Kind = TypeVar("Kind", NDArray[Any], "torch.Tensor", Array)
+
+DType: TypeAlias = "DTypeLike | torch.dtype"
+Device: TypeAlias = "str | torch.device"
+Rounding: TypeAlias = Literal["round_then_add", "fma_then_round", "add_then_round", "divide_then_round"]
+Scheme: TypeAlias = Literal["affine", "symmetric"]
+Method: TypeAlias = Literal["fbgemm", "observer"]
+RowFormat: TypeAlias = Literal["q8", "q4", "q2", "tbe_q8", "tbe_q4", "tbe_q2", "fp8_e4m3", "fp8_e5m2"]
+Pooling: TypeAlias = Literal["sum", "mean", "none"]
+BadIndices: TypeAlias = Literal["fail", "skip"]

@@ -1,0 +1,290 @@
+/* Viewing and making arrays: NumPy's through the buffer protocol, and all others through DLPack. */
+#include "binding.h"
+
+_Static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "a buffer's shape is used in place");
+
+const char *const DTYPE_NAMES[] = {"",      "float32", "float16", "bfloat16", "int8",
+                                   "uint8", "int32",   "int64",   NULL};
+static const dl_dtype ELEMENTS[] = {{0},
+                                    {DL_FLOAT, 32, 1},
+                                    {DL_FLOAT, 16, 1},
+                                    {DL_BFLOAT, 16, 1},
+                                    {DL_INT, 8, 1},
+                                    {DL_UINT, 8, 1},
+                                    {DL_INT, 32, 1},
+                                    {DL_INT, 64, 1}};
+
+/* What readers give for None, and once the call has failed. */
+static const array NO_ARRAY = {.name = "", .shape = (const int64_t[]){0, 0}};
+
+/* An array while it is being looked at. */
+typedef struct view {
+    array array;
+    const int64_t *strides; /* NULL if dense */
+    int64_t stride_unit;    /* in bytes */
+    bool is_negated;        /* PyTorch can leave a sign to be applied later */
+    Py_buffer buffer;
+} view;
+
+static int64_t element_bytes(const array *a) { return a->element.bits / 8; }
+
+static void release_buffer(void *buffer) { PyBuffer_Release(buffer); }
+
+static void release_managed(void *data)
+{
+    dl_managed *managed = data;
+    if (managed->release)
+        managed->release(managed);
+}
+
+static void view_buffer(call *c, view *v)
+{
+    const Py_buffer *b = &v->buffer;
+    if (PyObject_GetBuffer(v->array.object, &v->buffer, PyBUF_RECORDS_RO) != 0) {
+        c->failed = true;
+        return;
+    }
+    hold(c, &v->buffer, release_buffer);
+    const char *format = b->format + strspn(b->format, "@=<");
+    const int code = strcmp(format, "Zf") == 0  ? DL_COMPLEX
+                     : strlen(format) != 1      ? -1
+                     : strchr("efd", *format)   ? DL_FLOAT
+                     : strchr("bhilq", *format) ? DL_INT
+                     : strchr("BHILQ", *format) ? DL_UINT
+                     : *format == '?'           ? DL_BOOL
+                                                : -1;
+    if (code < 0)
+        fail(c, PyExc_TypeError, "%s must hold numbers in the machine's byte order, not the format '%s'",
+             v->array.name, b->format);
+    v->array.data = b->buf;
+    v->array.element = (dl_dtype){(uint8_t)code, (uint8_t)(b->itemsize * 8), 1};
+    v->array.device = CPU;
+    v->array.ndim = b->ndim;
+    v->array.shape = (const int64_t *)b->shape;
+    v->array.is_read_only = b->readonly;
+    v->strides = (const int64_t *)b->strides;
+    v->stride_unit = 1;
+}
+
+static void view_tensor(call *c, view *v, const dl_tensor *t, uint64_t flags)
+{
+    const bool on_host = t->device_type == DL_CPU || t->device_type == DL_PINNED;
+    REQUIRE(c, on_host || t->device_type == DL_CUDA || t->device_type == DL_MANAGED,
+            "%s must be on the CPU or a CUDA device, not on DLPack's device type %d", v->array.name,
+            t->device_type);
+    if (t->dtype.lanes != 1 || t->dtype.bits == 0 || t->dtype.bits % 8 != 0)
+        fail(c, PyExc_TypeError, "%s must hold single numbers of whole bytes", v->array.name);
+    v->array.data = t->data ? t->data + t->byte_offset : NULL;
+    v->array.element = t->dtype;
+    v->array.device = on_host ? CPU : t->device;
+    v->array.ndim = t->ndim;
+    v->array.shape = t->shape;
+    v->array.is_read_only = flags & (DL_READ_ONLY | DL_IS_COPY);
+    v->strides = t->strides;
+    v->stride_unit = t->dtype.bits / 8;
+}
+
+/* The capsule is held and not consumed, so its own destructor releases the tensor. */
+static void view_capsule(call *c, view *v, PyObject *capsule)
+{
+    const dl_managed *managed = PyCapsule_IsValid(capsule, "dltensor_versioned")
+                                    ? PyCapsule_GetPointer(capsule, "dltensor_versioned")
+                                    : NULL;
+    if (managed && managed->major == 1)
+        view_tensor(c, v, &managed->tensor, managed->flags);
+    else if (PyCapsule_IsValid(capsule, "dltensor"))
+        view_tensor(c, v, PyCapsule_GetPointer(capsule, "dltensor"), 0);
+    else
+        fail(c, PyExc_TypeError, "%s must be a NumPy array or a DLPack tensor", v->array.name);
+}
+
+static void view_torch(call *c, view *v)
+{
+    dl_managed *managed;
+    if (!torch.exchange) {
+        view_capsule(c, v, ASK(c, hooks.export, v->array.object));
+    } else if (torch.exchange->from_object(v->array.object, &managed) == 0) {
+        hold(c, managed, release_managed);
+        view_tensor(c, v, &managed->tensor, managed->flags);
+    } else {
+        c->failed = true;
+    }
+    v->is_negated = ASK(c, torch.is_negated, v->array.object) == Py_True;
+}
+
+/* NULL if the call has failed. */
+static view *look_at(call *c, PyObject *object, const char *name)
+{
+    view *v = scratch(c, 1, sizeof *v);
+    if (!v)
+        return NULL;
+    array *a = &v->array;
+    a->name = name;
+    a->object = object;
+    if (is_numpy(object))
+        view_buffer(c, v);
+    else if (is_torch(c, object))
+        view_torch(c, v);
+    else
+        view_capsule(c, v, ASK(c, hooks.export, object));
+    if (c->failed)
+        return NULL;
+    for (int type = KERN_F32; type <= KERN_I64; type++)
+        if (a->element.code == ELEMENTS[type].code && a->element.bits == ELEMENTS[type].bits)
+            a->type = (kern_dtype)type;
+    a->count = 1;
+    for (int i = 0; i < a->ndim; i++)
+        a->count *= a->shape[i];
+    REQUIRE(c, a->data || a->count == 0, "%s has no memory of its own", name);
+    return c->failed ? NULL : v;
+}
+
+static bool is_dense(const view *v)
+{
+    int64_t dense = element_bytes(&v->array);
+    for (int i = v->array.ndim - 1; v->strides && i >= 0; dense *= v->array.shape[i--])
+        if (v->array.shape[i] > 1 && v->strides[i] * v->stride_unit != dense)
+            return false;
+    return true;
+}
+
+/* Whether a matrix is stored as dense runs along `axis`, in ascending order. */
+static bool has_runs(view *v, int axis)
+{
+    array *a = &v->array;
+    const int64_t size = element_bytes(a), stride = v->strides[!axis] * v->stride_unit;
+    if ((a->shape[axis] > 1 && v->strides[axis] * v->stride_unit != size) || stride < a->shape[axis] * size ||
+        stride % size != 0)
+        return false;
+    a->stride_bytes = stride;
+    a->is_transposed = axis == 0;
+    return true;
+}
+
+static bool fits(view *v, int flags)
+{
+    if (v->array.count == 0)
+        return true;
+    if (v->is_negated || (uintptr_t)v->array.data % (uintptr_t)element_bytes(&v->array) != 0)
+        return false;
+    return is_dense(v) || (v->array.ndim == 2 && (((flags & STRIDED) && has_runs(v, 1)) ||
+                                                  ((flags & TRANSPOSABLE) && has_runs(v, 0))));
+}
+
+static void refuse_type(call *c, const array *a, const char *wanted)
+{
+    static const char *const KINDS[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
+    fail(c, PyExc_TypeError, "%s must be %s, not %s%d", a->name, wanted,
+         a->element.code <= DL_BOOL ? KINDS[a->element.code] : "float", a->element.bits);
+}
+
+const array *read_array(call *c, PyObject *object, const char *name, int flags)
+{
+    view *v = object == Py_None && (flags & OPTIONAL) ? NULL : look_at(c, object, name);
+    if (!v)
+        return &NO_ARRAY;
+    if (!v->array.type && !(flags & ANY_TYPE))
+        refuse_type(c, &v->array, "float32, float16, bfloat16, int8, uint8, int32 or int64");
+    REQUIRE(c, !(flags & WRITTEN) || !v->array.is_read_only, "%s is read-only, and would be written", name);
+    if (flags & ON_HOST)
+        REQUIRE(c, v->array.device == CPU, "%s must be in host memory", name);
+    else
+        use_device(c, v->array.device, name);
+    if (!fits(v, flags)) {
+        REQUIRE(c, !(flags & WRITTEN), "%s is written in place, so its rows must be contiguous", name);
+        v = look_at(c, ASK(c, hooks.copy, object), name);
+        REQUIRE(c, v && fits(v, 0), "%s must be contiguous", name);
+    }
+    if (c->failed || !v)
+        return &NO_ARRAY;
+    v->array.object = object; /* a copy may be of another kind */
+    if (!c->model && !(flags & ON_HOST))
+        c->model = &v->array;
+    return &v->array;
+}
+
+const array *read_matrix(call *c, PyObject *object, const char *name, int flags)
+{
+    const array *matrix = read_array(c, object, name, flags | STRIDED);
+    REQUIRE(c, matrix->ndim == 2, "%s must have 2 dimensions, not %d", name, matrix->ndim);
+    return c->failed ? &NO_ARRAY : matrix;
+}
+
+void *read_values(call *c, PyObject *object, const char *name, int flags, kern_dtype type, int64_t count)
+{
+    const array *values = read_array(c, object, name, flags | ANY_TYPE);
+    if (values->object && values->type != type)
+        refuse_type(c, values, DTYPE_NAMES[type]);
+    REQUIRE(c, !values->object || values->count == count, "%s must have %" PRId64 " elements, not %" PRId64,
+            name, count, values->count);
+    return values->data;
+}
+
+kern_rows float_rows(call *c, const array *matrix)
+{
+    if (matrix->type < KERN_F32 || matrix->type > KERN_BF16)
+        refuse_type(c, matrix, "float32, float16 or bfloat16");
+    return (kern_rows){(kern_row_format)matrix->type, matrix->data, matrix->shape[matrix->is_transposed],
+                       matrix->shape[!matrix->is_transposed], matrix->stride_bytes};
+}
+
+static void set_allocation_error(void *c, const char *kind, const char *message)
+{
+    (void)kind;
+    fail(c, PyExc_MemoryError, "%s", message);
+}
+
+/* A third of the time of torch.empty(). CUDA tensors take that, or record_stream() would not know them. */
+static PyObject *new_torch_tensor(call *c, kern_dtype type, int ndim, const int64_t *shape)
+{
+    dl_tensor prototype = {.device_type = DL_CPU, .ndim = ndim, .shape = shape};
+    prototype.dtype = type ? ELEMENTS[type] : c->model->element;
+    dl_managed *managed;
+    void *tensor = NULL;
+    if (torch.exchange->allocate(&prototype, &managed, c, set_allocation_error) == 0)
+        torch.exchange->to_object(managed, &tensor);
+    return held(c, tensor);
+}
+
+static PyObject *new_object(call *c, kern_dtype type, int ndim, const int64_t *shape)
+{
+    if (c->device == CPU && is_torch(c, c->model->object) && torch.exchange)
+        return new_torch_tensor(c, type, ndim, shape);
+    PyObject *sizes = held(c, PyTuple_New(ndim));
+    for (int i = 0; i < ndim && !c->failed; i++) {
+        PyObject *size = PyLong_FromLongLong(shape[i]);
+        c->failed = !size || PyTuple_SetItem(sizes, i, size) != 0;
+    }
+    return c->failed ? Py_None
+                     : held(c, PyObject_CallFunction(hooks.empty, "OOs", c->model->object, sizes,
+                                                     DTYPE_NAMES[type]));
+}
+
+const array *new_array(call *c, kern_dtype type, int ndim, const int64_t *shape)
+{
+    const view *v = c->failed ? NULL : look_at(c, new_object(c, type, ndim, shape), "the result");
+    return v ? &v->array : &NO_ARRAY;
+}
+
+const array *new_vector(call *c, kern_dtype type, int64_t count) { return new_array(c, type, 1, &count); }
+
+const array *new_matrix(call *c, kern_dtype type, int64_t rows, int64_t cols)
+{
+    return new_array(c, type, 2, (const int64_t[]){rows, cols});
+}
+
+PyObject *result(call *c, const array *made)
+{
+    if (c->failed || !made)
+        return Py_None;
+    const bool is_final = is_numpy(c->model->object) ? made->ndim > 0 : !is_numpy(made->object);
+    return is_final ? made->object : ASK(c, hooks.adopt, c->model->object, made->object);
+}
+
+PyObject *results(call *c, int count, const array *const *made)
+{
+    PyObject *tuple = c->failed ? Py_None : held(c, PyTuple_New(count));
+    for (int i = 0; i < count && !c->failed; i++)
+        PyTuple_SetItem(tuple, i, Py_NewRef(result(c, made[i])));
+    return tuple;
+}

@@ -1,0 +1,188 @@
+/* How a binding reads its arguments, calls kern, and returns.
+ *
+ * The first failure sets Python's exception and marks the call. From then on readers give zeros and empty
+ * arrays, and RUN does nothing. So a binding is straight-line code, and need not check each step. */
+#ifndef KERN_PYTHON_BINDING_H
+#define KERN_PYTHON_BINDING_H
+
+#include <Python.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "dlpack.h"
+#include "kern/kern.h"
+
+enum { CPU = -1 }; /* other devices are CUDA's numbers */
+
+/* A view of a Python object's elements, which lasts as long as the call. */
+typedef struct array {
+    const char *name;
+    PyObject *object;
+    void *data;
+    dl_dtype element;
+    kern_dtype type; /* 0 if kern has none for `element` */
+    int device, ndim;
+    const int64_t *shape;
+    int64_t count;
+    int64_t stride_bytes; /* of a matrix, from one stored row to the next; 0 if dense */
+    bool is_transposed, is_read_only;
+} array;
+
+typedef struct call {
+    bool failed;
+    const array *model; /* the first array: results are of its kind */
+    int device;         /* the model's, unless a handle has set it */
+    bool has_device;
+    struct holding *holdings;
+    struct lease *lease;
+    PyObject *log;
+    PyThreadState *thread;
+    kern_context *ctx; /* within RUN */
+} call;
+
+typedef struct binding {
+    const char *name;
+    Py_ssize_t argument_count;
+    PyObject *(*function)(call *c, PyObject *const *args); /* returns a borrowed reference */
+} binding;
+#define BINDING(function, argument_count)                                                                    \
+    {                                                                                                        \
+#function, argument_count, function                                                                  \
+    }
+
+/* Each list ends with an empty entry. */
+extern const binding context_bindings[], quantize_bindings[], observer_bindings[], rows_bindings[],
+    matrix_bindings[], embedding_bindings[], sparse_bindings[];
+
+/* ---- module.c ---- */
+
+/* NumPy's types, and what is more easily written in Python: see _libraries.py and _errors.py. */
+extern struct hooks {
+    PyObject *array_type, *scalar_type;
+    PyObject *find_torch, *export, *copy, *empty, *adopt, *current_stream, *dtype_name, *error;
+} hooks;
+
+bool is_numpy(PyObject *object);
+
+/* ---- arguments.c ---- */
+
+__attribute__((format(printf, 3, 4))) void fail(call *c, PyObject *exception, const char *format, ...);
+#define REQUIRE(c, condition, ...) ((condition) ? (void)0 : fail(c, PyExc_ValueError, __VA_ARGS__))
+
+/* Releases `data` when the call ends. */
+void hold(call *c, void *data, void (*release)(void *));
+void release_holdings(call *c);
+
+/* Holds a new reference. NULL marks the call as failed, and gives None. */
+PyObject *held(call *c, PyObject *object);
+#define ASK(c, hook, ...)                                                                                    \
+    ((c)->failed ? Py_None : held(c, PyObject_CallFunctionObjArgs(hook, __VA_ARGS__, NULL)))
+#define BUILD(c, ...) ((c)->failed ? Py_None : held(c, Py_BuildValue(__VA_ARGS__)))
+
+/* Zeroed memory that lasts as long as the call. NULL if the call has failed. */
+void *scratch(call *c, int64_t count, size_t size);
+
+int64_t read_i64(call *c, PyObject *object, const char *name);
+int32_t read_i32(call *c, PyObject *object, const char *name);
+double read_double(call *c, PyObject *object, const char *name);
+bool read_flag(call *c, PyObject *object);
+kern_dtype read_dtype(call *c, PyObject *object);
+
+/* The position of a string among `choices`, which end with NULL. */
+int read_choice(call *c, PyObject *object, const char *name, const char *const *choices);
+#define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* The items of a sequence. Unless `expected` is negative, there must be that many. */
+typedef struct items {
+    PyObject **at;
+    int64_t count;
+} items;
+items read_items(call *c, PyObject *object, int64_t expected);
+int64_t *read_i64s(call *c, items list, const char *name);
+
+/* ---- arrays.c ---- */
+
+enum {
+    OPTIONAL = 1,     /* None gives an array with no object */
+    ANY_TYPE = 2,     /* also those that kern has no name for */
+    STRIDED = 4,      /* a matrix may have gaps between its rows */
+    TRANSPOSABLE = 8, /* or be stored by columns */
+    WRITTEN = 16,     /* so a copy will not do */
+    ON_HOST = 32      /* whatever the call's device */
+};
+
+/* Views an array, or a dense copy of it if its layout is none that `flags` allow. */
+const array *read_array(call *c, PyObject *object, const char *name, int flags);
+const array *read_matrix(call *c, PyObject *object, const char *name, int flags);
+
+/* The elements of an array that must have `count` of `type`, in any shape. */
+void *read_values(call *c, PyObject *object, const char *name, int flags, kern_dtype type, int64_t count);
+
+/* A matrix of a float type as kern_rows, as it is stored. */
+kern_rows float_rows(call *c, const array *matrix);
+
+/* An array of the model's kind and device. A `type` of 0 is the model's. */
+const array *new_array(call *c, kern_dtype type, int ndim, const int64_t *shape);
+const array *new_vector(call *c, kern_dtype type, int64_t count);
+const array *new_matrix(call *c, kern_dtype type, int64_t rows, int64_t cols);
+
+/* What to return for a new array, or for several. NULL becomes None. */
+PyObject *result(call *c, const array *made);
+PyObject *results(call *c, int count, const array *const *made);
+#define RESULTS(c, ...)                                                                                      \
+    results(c, sizeof((const array *[]){__VA_ARGS__}) / sizeof(array *), (const array *[]){__VA_ARGS__})
+
+extern const char *const DTYPE_NAMES[];
+
+/* ---- torch.c ---- */
+
+extern struct torch {
+    PyObject *tensor_type, *thread_count, *is_negated;
+    const dl_exchange *exchange; /* NULL before PyTorch 2.10 */
+    void (*parallel)(void (*body)(void *), void *data, unsigned threads, unsigned flags);
+} torch;
+
+bool is_torch(call *c, PyObject *object);
+
+/* A kern_cpu_options.parallel_for on PyTorch's OpenMP threads. */
+void run_on_torch_threads(void *pool, int32_t count, kern_task *task, void *work);
+
+/* ---- contexts.c ---- */
+
+/* Makes a call of kern on `c->ctx`, without the GIL, and raises its failure. */
+#define RUN(c, expression)                                                                                   \
+    do {                                                                                                     \
+        if (enter(c))                                                                                        \
+            leave(c, expression);                                                                            \
+    } while (0)
+bool enter(call *c);
+void leave(call *c, kern_status status);
+void check(call *c, kern_status status);
+
+void use_device(call *c, int device, const char *name);
+bool start_contexts(void);
+
+/* A handle owns an object of kern's, on the call's device. */
+typedef struct handle_kind {
+    const char *name;
+    void (*destroy)(kern_context *ctx, void *object);
+} handle_kind;
+PyObject *new_handle(call *c, const handle_kind *kind, void *object);
+void *read_handle(call *c, PyObject *handle, const handle_kind *kind);
+
+/* ---- Shared by families ---- */
+
+/* From (scheme, method, code_range). */
+kern_choose_options read_choose_options(call *c, PyObject *const *args);
+
+typedef struct tensor_shape {
+    int64_t outer, channels, inner;
+} tensor_shape;
+/* With an `axis` of None there is one channel. */
+tensor_shape read_channel_axis(call *c, const array *x, PyObject *axis);
+
+/* From (rows, format, dim). */
+kern_rows read_rows(call *c, PyObject *const *args, int flags);
+
+#endif

@@ -1,0 +1,239 @@
+/* Lookups, training and the row cache. Tables, bags and optimizers arrive as tuples of their fields. */
+#include "binding.h"
+
+static void destroy(kern_context *ctx, void *cache) { (void)kern_cache_destroy(ctx, cache); }
+static const handle_kind CACHE = {"the cache", destroy};
+
+typedef struct lookup {
+    kern_table *tables;
+    int64_t table_count;
+    kern_bags bags;
+    int64_t rows, cols; /* of the forward's output */
+    int64_t widest_table;
+} lookup;
+
+/* How many values of state a kind keeps: none, one for each row, or one for each weight. */
+typedef enum extent { UNUSED, PER_ROW, PER_WEIGHT } extent;
+typedef struct state {
+    extent momentum, variance;
+} state;
+
+static const char *const OPTIMIZERS[] = {
+    "sgd", "adagrad", "rowwise_adagrad", "adam", "partial_rowwise_adam", "lamb", "lars", NULL};
+static const state STATES[] = {{UNUSED, UNUSED},         {UNUSED, PER_WEIGHT},  {UNUSED, PER_ROW},
+                               {PER_WEIGHT, PER_WEIGHT}, {PER_WEIGHT, PER_ROW}, {PER_WEIGHT, PER_WEIGHT},
+                               {PER_WEIGHT, UNUSED}};
+
+static float *read_state(call *c, PyObject *object, const char *name, extent kept, const kern_rows *rows)
+{
+    const int64_t count = rows->count * (kept == PER_WEIGHT ? rows->dim : 1);
+    return kept == UNUSED ? NULL : read_values(c, object, name, WRITTEN | OPTIONAL, KERN_F32, count);
+}
+
+/* From (rows, format, dim, remap, momentum, variance, cache). `trained` is NULL if it is only read. */
+static kern_table read_table(call *c, PyObject *object, const state *trained)
+{
+    kern_table table = {.size = sizeof table};
+    PyObject *const *fields = read_items(c, object, 7).at;
+    if (!fields)
+        return table;
+    table.cache = fields[6] == Py_None ? NULL : read_handle(c, fields[6], &CACHE);
+    table.rows = read_rows(c, fields, (trained ? WRITTEN : 0) | (table.cache ? ON_HOST : 0));
+    const array *remap = read_array(c, fields[3], "remap", OPTIONAL);
+    REQUIRE(c, !remap->object || remap->count > 0, "remap must not be empty");
+    table.remap = remap->data;
+    table.remap_count = remap->count;
+    table.remap_type = remap->type;
+    if (trained) {
+        table.momentum = read_state(c, fields[4], "momentum", trained->momentum, &table.rows);
+        table.variance = read_state(c, fields[5], "variance", trained->variance, &table.rows);
+    }
+    return table;
+}
+
+static void read_features(call *c, PyObject *object, lookup *l)
+{
+    const items list = object == Py_None ? (items){NULL, l->table_count} : read_items(c, object, -1);
+    int32_t *tables = scratch(c, list.count, sizeof *tables);
+    REQUIRE(c, list.count > 0, "there must be at least one table and one feature");
+    for (int64_t f = 0; tables && f < list.count; f++) {
+        tables[f] = list.at ? read_i32(c, list.at[f], "an entry of feature_tables") : (int32_t)f;
+        REQUIRE(c, tables[f] >= 0 && tables[f] < l->table_count,
+                "feature_tables[%" PRId64 "] is %d, but there are %" PRId64 " tables", f, tables[f],
+                l->table_count);
+        const int64_t dim = c->failed ? 0 : l->tables[tables[f]].rows.dim;
+        l->cols = l->bags.pooling != KERN_POOL_NONE ? l->cols + dim : dim > l->cols ? dim : l->cols;
+    }
+    l->bags.features = list.count;
+    l->bags.feature_tables = list.at ? tables : NULL;
+}
+
+static int64_t count_bags(call *c, const array *indices, const array *offsets, const kern_bags *bags)
+{
+    if (offsets->object) {
+        REQUIRE(c, offsets->ndim == 1 && offsets->count > 0,
+                "offsets must have 1 dimension, and end with the last bag's end");
+        REQUIRE(c, indices->ndim == 1, "with offsets, indices must have 1 dimension, not %d", indices->ndim);
+        return offsets->count - 1;
+    }
+    if (bags->pooling == KERN_POOL_NONE)
+        return indices->count;
+    REQUIRE(c, indices->ndim == 2, "without offsets, indices must have 2 dimensions, a bag to a row, not %d",
+            indices->ndim);
+    return c->failed ? 0 : indices->shape[0];
+}
+
+/* From (tables, (indices, offsets, sample_weights, feature_tables, pooling, bad_indices)). */
+static lookup read_lookup(call *c, PyObject *const *args, const state *trained)
+{
+    lookup l = {.bags = {.size = sizeof l.bags}};
+    PyObject *const *fields = read_items(c, args[1], 6).at;
+    if (!fields)
+        return l;
+    const array *indices = read_array(c, fields[0], "indices", 0);
+    const array *offsets = read_array(c, fields[1], "offsets", OPTIONAL);
+    l.bags.indices = indices->data;
+    l.bags.index_count = indices->count;
+    l.bags.index_type = indices->type;
+    l.bags.offsets = offsets->data;
+    l.bags.offset_type = offsets->type;
+    l.bags.sample_weights = read_values(c, fields[2], "sample_weights", OPTIONAL, KERN_F32, indices->count);
+    l.bags.pooling = (kern_pooling)read_choice(c, fields[4], "pooling", CHOICES("sum", "mean", "none"));
+    l.bags.bad_indices = (kern_bad_indices)read_choice(c, fields[5], "bad_indices", CHOICES("fail", "skip"));
+
+    const items tables = read_items(c, args[0], -1);
+    l.tables = scratch(c, tables.count, sizeof *l.tables);
+    for (; l.tables && l.table_count < tables.count; l.table_count++) {
+        const kern_table table = l.tables[l.table_count] = read_table(c, tables.at[l.table_count], trained);
+        l.widest_table = table.rows.dim > l.widest_table ? table.rows.dim : l.widest_table;
+    }
+    read_features(c, fields[3], &l);
+
+    const int64_t bags = count_bags(c, indices, offsets, &l.bags), features = c->failed ? 1 : l.bags.features;
+    REQUIRE(c, bags % features == 0, "%" PRId64 " bags cannot be shared evenly by %" PRId64 " features", bags,
+            features);
+    l.bags.batch = bags / features;
+    l.rows = l.bags.pooling == KERN_POOL_NONE ? indices->count : l.bags.batch;
+    return l;
+}
+
+static PyObject *embedding_forward(call *c, PyObject *const *args)
+{
+    const lookup l = read_lookup(c, args, NULL);
+    const array *pooled = new_matrix(c, read_dtype(c, args[2]), l.rows, l.cols);
+    const kern_rows out = float_rows(c, pooled);
+    RUN(c, kern_embedding_forward(c->ctx, l.tables, l.table_count, &l.bags, &out));
+    return result(c, pooled);
+}
+
+/* Where the C API takes 0 as the default, Python's 0 is zero. */
+static double read_setting(call *c, PyObject *object, const char *name)
+{
+    const double value = read_double(c, object, name);
+    return value == 0 ? KERN_ZERO : value;
+}
+
+/* From (kind, decay, weight_decay, epsilon, beta1, beta2, trust, max_gradient, rounding, seed). */
+static kern_optimizer read_optimizer(call *c, PyObject *object)
+{
+    kern_optimizer o = {.size = sizeof o};
+    PyObject *const *fields = read_items(c, object, 10).at;
+    if (!fields)
+        return o;
+    o.kind = (kern_optimizer_kind)read_choice(c, fields[0], "kind", OPTIMIZERS);
+    o.decay = (kern_decay)(KERN_DECAY_L2 + read_choice(c, fields[1], "decay", CHOICES("l2", "decoupled")));
+    o.weight_decay = read_double(c, fields[2], "weight_decay");
+    o.decay = o.weight_decay == 0 ? KERN_DECAY_NONE : o.decay;
+    o.epsilon = read_setting(c, fields[3], "epsilon");
+    o.beta1 = read_setting(c, fields[4], "beta1");
+    o.beta2 = read_setting(c, fields[5], "beta2");
+    o.trust = read_setting(c, fields[6], "trust");
+    o.max_gradient = read_setting(c, fields[7], "max_gradient");
+    o.rounding =
+        (kern_weight_rounding)read_choice(c, fields[8], "rounding", CHOICES("nearest", "stochastic"));
+    o.seed = c->failed ? 0 : PyLong_AsUnsignedLongLongMask(fields[9]);
+    c->failed = PyErr_Occurred();
+    return o;
+}
+
+static PyObject *optimizer_state(call *c, PyObject *const *args)
+{
+    const state kept = STATES[read_optimizer(c, args[0]).kind];
+    return BUILD(c, "ii", kept.momentum, kept.variance);
+}
+
+static const array *new_weight_gradient(call *c, PyObject *wanted)
+{
+    return read_flag(c, wanted) && !c->failed ? new_array(c, KERN_F32, c->model->ndim, c->model->shape)
+                                              : NULL;
+}
+
+static PyObject *embedding_update(call *c, PyObject *const *args)
+{
+    kern_optimizer optimizer = read_optimizer(c, args[4]);
+    optimizer.step = read_i64(c, args[5], "step");
+    const lookup l = read_lookup(c, args, &STATES[optimizer.kind]);
+    const kern_rows gradient = float_rows(c, read_matrix(c, args[2], "gradient", 0));
+    const double learning_rate = read_double(c, args[3], "learning_rate");
+    const array *of_weights = new_weight_gradient(c, args[6]);
+    RUN(c, kern_embedding_update(c->ctx, l.tables, l.table_count, &l.bags, &gradient, &optimizer,
+                                 learning_rate, of_weights ? of_weights->data : NULL));
+    return result(c, of_weights);
+}
+
+static PyObject *embedding_backward(call *c, PyObject *const *args)
+{
+    const lookup l = read_lookup(c, args, NULL);
+    const kern_rows gradient = float_rows(c, read_matrix(c, args[2], "gradient", 0));
+    const array *of_weights = new_weight_gradient(c, args[4]), *offsets = NULL, *rows = NULL, *values = NULL;
+    kern_row_gradients of_rows = {.size = sizeof of_rows};
+    if (read_flag(c, args[3])) {
+        int64_t room = 0;
+        for (int64_t t = 0; t < l.table_count; t++)
+            room += l.tables[t].rows.count;
+        room = room < l.bags.index_count ? room : l.bags.index_count;
+        of_rows.offsets = (offsets = new_vector(c, KERN_I64, l.table_count + 1))->data;
+        of_rows.rows = (rows = new_vector(c, KERN_I64, room))->data;
+        of_rows.values = float_rows(c, values = new_matrix(c, KERN_F32, room, l.widest_table));
+    }
+    RUN(c, kern_embedding_backward(c->ctx, l.tables, l.table_count, &l.bags, &gradient,
+                                   values ? &of_rows : NULL, of_weights ? of_weights->data : NULL));
+    return RESULTS(c, offsets, rows, values, of_weights);
+}
+
+static PyObject *cache_create(call *c, PyObject *const *args)
+{
+    use_device(c, read_i32(c, args[0], "device"), "device");
+    const items list = read_items(c, args[1], -1);
+    kern_rows *tables = scratch(c, list.count, sizeof *tables);
+    for (int64_t t = 0; tables && t < list.count; t++) {
+        PyObject *const *fields = read_items(c, list.at[t], 7).at;
+        if (fields)
+            tables[t] = read_rows(c, fields, ON_HOST | WRITTEN);
+    }
+    kern_cache_options options = {.size = sizeof options, .share = read_double(c, args[2], "share")};
+    options.policy = (kern_cache_policy)read_choice(c, args[3], "policy", CHOICES("lru", "lfu"));
+    kern_cache *cache = NULL;
+    RUN(c, kern_cache_create(c->ctx, tables, list.count, &options, &cache));
+    return new_handle(c, &CACHE, cache);
+}
+
+static PyObject *cache_flush(call *c, PyObject *const *args)
+{
+    kern_cache *cache = read_handle(c, args[0], &CACHE);
+    RUN(c, kern_cache_flush(c->ctx, cache));
+    RUN(c, kern_synchronize(c->ctx));
+    return Py_None;
+}
+
+static PyObject *cache_invalidate(call *c, PyObject *const *args)
+{
+    kern_cache *cache = read_handle(c, args[0], &CACHE);
+    RUN(c, kern_cache_invalidate(c->ctx, cache));
+    return Py_None;
+}
+
+const binding embedding_bindings[] = {BINDING(embedding_forward, 3),  BINDING(embedding_update, 7),
+                                      BINDING(embedding_backward, 5), BINDING(optimizer_state, 1),
+                                      BINDING(cache_create, 4),       BINDING(cache_flush, 1),
+                                      BINDING(cache_invalidate, 1),   {0}};

@@ -1,0 +1,70 @@
+/* Packed rows, which Python holds as matrices of uint8. */
+#include "binding.h"
+
+static kern_row_format read_packed_format(call *c, PyObject *object)
+{
+    const char *const *names =
+        CHOICES("q8", "q4", "q2", "tbe_q8", "tbe_q4", "tbe_q2", "fp8_e4m3", "fp8_e5m2");
+    return (kern_row_format)(KERN_ROW_Q8 + read_choice(c, object, "format", names));
+}
+
+/* The most columns that fit, or 0. No format has more than 4 to a byte. */
+static int64_t widest_row(kern_row_format format, int64_t bytes)
+{
+    int64_t dim = 0;
+    for (int64_t step = INT64_C(4) << (63 - __builtin_clzll((uint64_t)bytes | 1)); step > 0; step /= 2)
+        dim += kern_row_bytes(format, dim + step) <= bytes ? step : 0;
+    return dim;
+}
+
+kern_rows read_rows(call *c, PyObject *const *args, int flags)
+{
+    const array *matrix = read_matrix(c, args[0], "rows", flags);
+    const int64_t width = matrix->shape[1];
+    if (args[1] == Py_None) {
+        REQUIRE(c, matrix->type != KERN_U8, "rows are uint8, so they need their format");
+        REQUIRE(c, args[2] == Py_None || read_i64(c, args[2], "dim") == width,
+                "dim must be the %" PRId64 " columns of rows", width);
+        return float_rows(c, matrix);
+    }
+    kern_rows rows = {read_packed_format(c, args[1]), matrix->data, matrix->shape[0], 0,
+                      matrix->stride_bytes};
+    if (matrix->type != KERN_U8)
+        fail(c, PyExc_TypeError, "rows that have a format must be uint8, not %s", DTYPE_NAMES[matrix->type]);
+    rows.dim = args[2] == Py_None ? widest_row(rows.format, width) : read_i64(c, args[2], "dim");
+    REQUIRE(c, kern_row_bytes(rows.format, rows.dim) == width,
+            "rows of %" PRId64 " bytes do not have a dim of %" PRId64 " in this format", width, rows.dim);
+    return rows;
+}
+
+static PyObject *row_bytes(call *c, PyObject *const *args)
+{
+    const int64_t dim = read_i64(c, args[1], "dim"),
+                  bytes = kern_row_bytes(read_packed_format(c, args[0]), dim);
+    REQUIRE(c, bytes > 0, "dim must be in [1, 2^56], not %" PRId64, dim);
+    return BUILD(c, "L", (long long)bytes);
+}
+
+static PyObject *pack_rows(call *c, PyObject *const *args)
+{
+    const kern_rows src = float_rows(c, read_matrix(c, args[0], "rows", 0));
+    const kern_row_format format = read_packed_format(c, args[1]);
+    kern_rows_options options = {.size = sizeof options};
+    options.range = (kern_row_range)read_choice(c, args[2], "range", CHOICES("min_max", "least_squares"));
+    REQUIRE(c, src.dim > 0, "rows must have at least one column");
+    const array *packed = new_matrix(c, KERN_U8, src.count, kern_row_bytes(format, src.dim));
+    RUN(c,
+        kern_rows_convert(c->ctx, &src, &(kern_rows){format, packed->data, src.count, src.dim, 0}, &options));
+    return result(c, packed);
+}
+
+static PyObject *unpack_rows(call *c, PyObject *const *args)
+{
+    const kern_rows src = read_rows(c, args, 0);
+    const array *unpacked = new_matrix(c, read_dtype(c, args[3]), src.count, src.dim);
+    const kern_rows dst = float_rows(c, unpacked);
+    RUN(c, kern_rows_convert(c->ctx, &src, &dst, NULL));
+    return result(c, unpacked);
+}
+
+const binding rows_bindings[] = {BINDING(row_bytes, 2), BINDING(pack_rows, 3), BINDING(unpack_rows, 4), {0}};
