@@ -115,8 +115,9 @@ void bench_add_gpu_length(bench_case model);
 /* Adds `model` on a tensor of this shape. */
 void bench_add_shape(bench_case model, int64_t outer, int64_t channels, int64_t inner);
 
-/* Ends the program with kern's message unless the call succeeded. */
-void bench_check(kern_status status);
+/* Ends the program with kern's message unless the call succeeded. Its text is what --calls prints. */
+#define bench_check(call) bench_check_call(call, #call)
+void bench_check_call(kern_status status, const char *text);
 
 int64_t bench_size_of(kern_dtype type);
 const char *bench_name_of(kern_dtype type);
@@ -136,6 +137,7 @@ void bench_dequantize(void);
 void bench_convert(void);
 void bench_transpose(void);
 void bench_gemm(void);
+void bench_layers(void);
 void bench_observer(void);
 void bench_rows(void);
 void bench_embedding(void);

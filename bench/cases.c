@@ -12,7 +12,7 @@ bool bench_on_gpu(void) { return selection.on_gpu; }
 
 int64_t bench_cap(int64_t full, int64_t in_smoke)
 {
-    return selection.smoke && full > in_smoke ? in_smoke : full;
+    return selection.tiny && full > in_smoke ? in_smoke : full;
 }
 
 bool bench_is_long(const bench_case *c)
@@ -35,7 +35,7 @@ static bool has_one_like(const bench_case *c)
 {
     for (int i = 0; i < case_count; i++)
         if (strcmp(cases[i].group, c->group) == 0 &&
-            (selection.smoke || strcmp(bench_level_of(&cases[i]), bench_level_of(c)) == 0))
+            (selection.one_a_group || strcmp(bench_level_of(&cases[i]), bench_level_of(c)) == 0))
             return true;
     return false;
 }
@@ -45,7 +45,7 @@ void bench_add(const bench_case *c)
     char path[160];
     snprintf(path, sizeof path, "%s/%s", c->family, c->name);
     /* On a GPU, short cases show little but the cost of a launch. */
-    const bool one_will_do = selection.smoke || (selection.on_gpu && !bench_is_long(c));
+    const bool one_will_do = selection.one_a_group || (selection.on_gpu && !bench_is_long(c));
     if (fnmatch(selection.filter, path, 0) != 0 || (one_will_do && has_one_like(c)))
         return;
     if (case_count == BENCH_MAX_CASES)
@@ -66,6 +66,7 @@ bench_case *bench_select(const bench_selection *wanted, int *count)
     bench_convert();
     bench_transpose();
     bench_gemm();
+    bench_layers();
     bench_observer();
     bench_rows();
     bench_embedding();

@@ -1,12 +1,20 @@
 /* The families tbe_forward and tbe_backward. */
 #include <stddef.h>
 
+#include "harness.h"
 #include "lookups.h"
+
+static void one_table(const bench_args *a)
+{
+    const kern_bags bags = bench_batch(a);
+    bench_check(kern_embedding_bag(a->ctx, &bench_tables()->rows, bags.pooling, bags.index_type, bags.indices,
+                                   bags.index_count, bags.offsets, bags.batch, a->bags.out));
+}
 
 static void add_forward(bench_case c, const char *prefix)
 {
     c.family = "tbe_forward";
-    c.kern = bench_plain_forward;
+    c.kern = c.kern ? c.kern : bench_plain_forward;
     bench_describe_lookups(&c, prefix);
     c.peers[0] = bench_fbgemm("bags", &c.args);
     c.peers[1] = bench_fbgemm("bags_far", &c.args);
@@ -106,6 +114,46 @@ static void add_backward_cases(void)
                  rowwise);
 }
 
+/* The output has room for a gradient for each lookup, then for their rows, then for the tables' offsets. */
+static void row_gradients(const bench_args *a)
+{
+    const kern_bags bags = bench_batch(a);
+    const kern_rows gradient = {KERN_ROW_F32, (void *)a->bags.gradient, bags.batch, a->outer * a->inner, 0};
+    int64_t *rows = (int64_t *)((float *)a->dst + bags.index_count * a->inner);
+    const kern_row_gradients room = {.size = sizeof room,
+                                     .offsets = rows + bags.index_count,
+                                     .rows = rows,
+                                     .values = {KERN_ROW_F32, a->dst, bags.index_count, a->inner, 0}};
+    bench_check(kern_embedding_backward(a->ctx, bench_tables(), a->outer, &bags, &gradient, &room, NULL));
+}
+
+static void provide_room(bench_case *c)
+{
+    static bench_array room;
+    bench_args *a = &c->args;
+    bench_provide_lookups(c);
+    c->dst_bytes = c->written_bytes + 8 * (a->outer * bench_lookups_per_table(a) + a->outer + 1);
+    bench_reserve(a->ctx, &room, c->dst_bytes, kern_alloc_table);
+    a->dst = room.data;
+}
+
+/* It touches no table: it reads the output's gradient, and writes a row for nearly every lookup. */
+static void add_row_gradients(void)
+{
+    bench_case c = bench_default_shape("gradients of rows", KERN_ROW_F32, 8, false);
+    c.family = "tbe_backward";
+    c.kern = row_gradients;
+    c.args.bags.trains = true;
+    bench_describe_lookups(&c, "gradients_");
+    const int64_t of_lookups = c.read_bytes;
+    c.read_bytes = c.written_bytes;
+    c.written_bytes = of_lookups;
+    c.provide = provide_room;
+    c.ceiling = NULL;
+    c.slow = true;
+    bench_add(&c);
+}
+
 void bench_embedding(void)
 {
     static const struct {
@@ -130,6 +178,9 @@ void bench_embedding(void)
             add_forward(c, "");
         }
     }
+    bench_case single = bench_lookup_model("bags, the call for one table", KERN_ROW_Q8, 1, 2048, 128, 20);
+    single.kern = one_table;
+    add_forward(single, "bag_");
     bench_case lopsided = bench_default_shape("bags, lopsided", KERN_ROW_F32, 32, false);
     lopsided.args.bags.lopsided = true;
     add_forward(lopsided, "");
@@ -140,6 +191,7 @@ void bench_embedding(void)
         add_forward_variants(1, 1 << 21);
     }
     add_backward_cases();
+    add_row_gradients();
     lopsided.group = "row-wise Adagrad, lopsided";
     add_backward(lopsided, "rowwise_", KERN_OPTIMIZER_ROWWISE_ADAGRAD);
 }

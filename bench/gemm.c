@@ -1,4 +1,4 @@
-/* The family gemm: packed linear layers, on the CPU. */
+/* The family gemm, on the CPU: packed linear layers, packing them, and the product through BLAS. */
 #include "gemm.h"
 
 #include <inttypes.h>
@@ -24,6 +24,22 @@ static void apply(const bench_args *a)
     }
     bench_check(
         kern_linear(a->ctx, packed, a->outer, a->src_type, a->src, 0, a->dst_type, a->dst, 0, &options));
+}
+
+static void multiply(const bench_args *a)
+{
+    const kern_rows src = {KERN_ROW_F32, (void *)a->src, a->outer, a->inner, 0},
+                    weights = {KERN_ROW_F32, (void *)layer.weights, a->channels, a->inner, 0},
+                    dst = {KERN_ROW_F32, a->dst, a->outer, a->channels, 0};
+    bench_check(kern_gemm(a->ctx, KERN_TRANSPOSED_B, 1, &src, &weights, 0, &dst));
+}
+
+static void pack(const bench_args *a)
+{
+    const kern_weights_options options = {
+        .size = sizeof options, .packed_type = a->dst_type, .scaling.scale = a->src_type == KERN_I8 ? 1 : 0};
+    bench_check(kern_weights_pack(a->ctx, a->src_type, a->src, a->channels, a->inner, 0, &options, &packed));
+    kern_weights_destroy(a->ctx, packed);
 }
 
 /* Codes have 7 bits, which the peers multiply without saturating on AVX2 too. */
@@ -90,7 +106,7 @@ static void add(const kind *k, int group, int64_t rows, int64_t outputs, int64_t
         .read_bytes = inputs * (outputs * bench_size_of(k->weight_type) + rows * bench_size_of(k->src_type)),
         .written_bytes = rows * outputs * bench_size_of(k->dst_type),
         .operations = 2 * rows * outputs * inputs,
-        .kern = apply,
+        .kern = k->weight_type == KERN_F32 ? multiply : apply,
         .provide = provide,
         .finish = finish,
         .ceiling = bench_gemm_ceiling,
@@ -99,14 +115,16 @@ static void add(const kind *k, int group, int64_t rows, int64_t outputs, int64_t
                                                  : 1e-3};
     snprintf(c.name, sizeof c.name, "%s/M=%" PRId64 ",N=%" PRId64 ",K=%" PRId64, k->name, rows, outputs,
              inputs);
-    c.peers[0] = bench_fbgemm("linear", &c.args);
-    c.peers[1] = bench_fbgemm("linear_onednn", &c.args);
-    c.peers[1].name = "onednn";
-    c.peers[0].may_differ = c.peers[1].may_differ = 0.02; /* they round in other places */
+    if (c.kern == apply) {
+        c.peers[0] = bench_fbgemm("linear", &c.args);
+        c.peers[1] = bench_fbgemm("linear_onednn", &c.args);
+        c.peers[1].name = "onednn";
+        c.peers[0].may_differ = c.peers[1].may_differ = 0.02; /* they round in other places */
+    }
     bench_add(&c);
 }
 
-void bench_gemm(void)
+static void add_linear(void)
 {
     static const kind kinds[] = {
         {"int8", {"int8, M=1", "int8, M=16 to 1024", "int8, DLRM's layers"}, KERN_U8, KERN_I8, KERN_U8},
@@ -118,7 +136,7 @@ void bench_gemm(void)
         {"f16", {"f16, M=1", "f16, M=16 to 1024", "f16, DLRM's layers"}, KERN_F32, KERN_F16, KERN_F32}};
     static const int64_t squares[][2] = {{512, 512}, {1024, 1024}, {2048, 512}, {512, 2048}, {2048, 2048}},
                          dlrm[][2] = {{512, 13}, {256, 512}, {64, 256}, {512, 415}, {1, 256}};
-    for (const kind *k = kinds; k < kinds + 3 && !bench_on_gpu(); k++) {
+    for (const kind *k = kinds; k < kinds + 3; k++) {
         for (int i = 0; i < 5; i++) {
             for (int64_t rows = 1; rows <= 1024; rows *= rows == 1 ? 16 : 8)
                 if (rows * squares[i][0] * squares[i][1] <= (k->weight_type == KERN_I8 ? 1 << 30 : 1 << 28) &&
@@ -128,4 +146,21 @@ void bench_gemm(void)
                 add(k, 2, rows, dlrm[i][0], dlrm[i][1]);
         }
     }
+}
+
+void bench_gemm(void)
+{
+    if (bench_on_gpu())
+        return;
+    add_linear();
+    for (int64_t side = 256; side <= 2048; side *= 8) {
+        bench_add_shape(bench_model("gemm", "pack weights", "pack_", KERN_I8, KERN_I8, pack), 1, side, side);
+        bench_add_shape(bench_model("gemm", "pack weights", "pack_", KERN_F32, KERN_F16, pack), 1, side,
+                        side);
+    }
+#ifndef KERNI_NO_BLAS
+    static const kind blas = {"blas_f32", {"f32 through BLAS"}, KERN_F32, KERN_F32, KERN_F32};
+    add(&blas, 0, 16, 512, 512);
+    add(&blas, 0, 256, 512, 512);
+#endif
 }

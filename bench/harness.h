@@ -25,7 +25,9 @@ enum { BENCH_MAX_CASES = 1024 };
 
 typedef struct bench_selection {
     const char *filter;
-    bool on_gpu, smoke;
+    bool on_gpu;
+    bool tiny; /* sizes are those of a smoke run */
+    bool one_a_group;
 } bench_selection;
 
 /* Gathers the families' cases: at least one. Call it once, before anything that depends on the selection. */
@@ -36,6 +38,11 @@ bool bench_is_long(const bench_case *c);
 
 /* Where its data lives. */
 const char *bench_level_of(const bench_case *c);
+
+/* ---- calls.c ---- */
+
+/* Runs each case once on the CPU, and prints a line for each call of kern that its clock would cover. */
+void bench_list_calls(bench_case *cases, int count);
 
 /* ---- data.c ---- */
 
@@ -73,6 +80,7 @@ typedef struct bench_result {
     bench_case c;
     const char *level; /* where the data lives */
     double ns, ceiling_ns, peer_ns[BENCH_PEERS];
+    double spread; /* the interquartile range of kern's samples, over their median; 0 on a GPU */
 } bench_result;
 
 bench_result bench_measure(const bench_case *c, int32_t threads);
@@ -101,7 +109,7 @@ void bench_load_python(const char *module, void *slot);
 const char *bench_load_fbgemm(void);
 const char *bench_start_openblas(void);
 
-/* ---- report.c ---- */
+/* ---- output.c ---- */
 
 void bench_print_heading(const bench_setup *setup);
 void bench_print_result(const bench_result *result, int number, int total);

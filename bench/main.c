@@ -16,6 +16,7 @@ static const char usage[] =
     "  --json FILE     also write the results there\n"
     "  --smoke         a few tiny cases with one sample each, only to see that they run\n"
     "  --list          name the cases and stop\n"
+    "  --calls         name the functions of kern that each case times, and stop; needs no GPU\n"
     "  --help          show this\n\n"
     "KERN_ISA=avx2 in the environment holds both kern and FBGEMM to AVX2.\n";
 
@@ -28,12 +29,6 @@ void bench_die(const char *format, ...)
     fputc('\n', stderr);
     va_end(arguments);
     exit(EXIT_FAILURE);
-}
-
-void bench_check(kern_status status)
-{
-    if (status != KERN_OK)
-        bench_die("%s", kern_last_error());
 }
 
 static int32_t parse_number(const char *what, const char *text, long least)
@@ -117,14 +112,18 @@ static void run_cases(int device, bench_setup *setup, bench_case *cases, int cou
 
 int main(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"filter", required_argument, NULL, 'f'},  {"device", required_argument, NULL, 'd'},
-        {"threads", required_argument, NULL, 't'}, {"json", required_argument, NULL, 'j'},
-        {"smoke", no_argument, NULL, 's'},         {"list", no_argument, NULL, 'l'},
-        {"help", no_argument, NULL, 'h'},          {0}};
+    static const struct option options[] = {{"filter", required_argument, NULL, 'f'},
+                                            {"device", required_argument, NULL, 'd'},
+                                            {"threads", required_argument, NULL, 't'},
+                                            {"json", required_argument, NULL, 'j'},
+                                            {"smoke", no_argument, NULL, 's'},
+                                            {"list", no_argument, NULL, 'l'},
+                                            {"calls", no_argument, NULL, 'c'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
     bench_setup setup = {.device = "cpu", .threads = 1};
     const char *filter = "*", *json_path = NULL;
-    bool list = false;
+    bool list = false, calls = false;
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         switch (option) {
         case 'f': filter = optarg; break;
@@ -133,6 +132,7 @@ int main(int argc, char **argv)
         case 'j': json_path = optarg; break;
         case 's': setup.smoke = true; break;
         case 'l': list = true; break;
+        case 'c': calls = true; break;
         case 'h': fputs(usage, stdout); return EXIT_SUCCESS;
         default: bench_die("see --help");
         }
@@ -143,15 +143,18 @@ int main(int argc, char **argv)
     const int device = parse_device(setup.device);
     if (device == CPU) {
         setup.openblas = bench_start_openblas();
-        setup.fbgemm = list ? NULL : bench_load_fbgemm();
+        setup.fbgemm = list || calls ? NULL : bench_load_fbgemm();
     } else if (setup.threads > 1) {
         bench_die("--threads is only for --device cpu");
     }
     int count;
-    bench_case *cases = bench_select(&(bench_selection){filter, device != CPU, setup.smoke}, &count);
+    bench_case *cases =
+        bench_select(&(bench_selection){filter, device != CPU, setup.smoke || calls, setup.smoke}, &count);
     for (int i = 0; list && i < count; i++)
         printf("%s/%s\n", cases[i].family, cases[i].name);
-    if (!list)
+    if (calls)
+        bench_list_calls(cases, count);
+    else if (!list)
         run_cases(device, &setup, cases, count, json_path);
     return EXIT_SUCCESS;
 }

@@ -167,6 +167,7 @@ bench_result bench_measure(const bench_case *c, int32_t threads)
             if (all[i].run || i == CEILING)
                 all[i].samples[round] = sample(c, &all[i]);
     result.ns = bench_median(all[KERN].samples, rounds);
+    result.spread = (all[KERN].samples[rounds * 3 / 4] - all[KERN].samples[rounds / 4]) / result.ns;
     result.ceiling_ns = bench_median(all[CEILING].samples, rounds);
     for (int i = 0; i < BENCH_PEERS; i++)
         result.peer_ns[i] = bench_median(all[i].samples, rounds);

@@ -32,6 +32,12 @@ static void choose(const bench_args *a)
                                              (int32_t *)(scales + a->channels)));
 }
 
+static void choose_on_host(const bench_args *a)
+{
+    kern_qparams params;
+    bench_check(kern_choose_qparams(-1, a->params.scale, KERN_U8, NULL, &params));
+}
+
 static void fake(const bench_args *a)
 {
     bench_check(kern_fake_quantize(a->ctx, a->src_type, a->src, a->dst, a->inner, KERN_U8, &a->params));
@@ -127,6 +133,10 @@ static void add_dynamic(void)
     c = model("choose parameters", "choose_", KERN_F32, KERN_F32, choose, "choose");
     c.reduces = true;
     bench_add_shape(c, 1, 1024, 2);
+    c = model("choose parameters", "choose_", KERN_F32, KERN_F32, choose_on_host, NULL);
+    c.reduces = true;
+    if (!bench_on_gpu())
+        bench_add_shape(c, 1, 1, 2);
 }
 
 static void add_fake(void)

@@ -38,7 +38,8 @@ $(BUILD)/peers/environment: always | $(TORCH_LIB)
 	@mkdir -p $(@D) && ln -sfn $(abspath $(TORCH_ENV)) $@
 
 bench: $(BUILD)/kern-bench $(if $(filter 1,$(PEERS)),$(ADAPTERS_$(ARCH)))
-	$(BUILD)/kern-bench $(BENCH_ARGS)
+	@mkdir -p $(BUILD)/bench
+	$(BUILD)/kern-bench --json $(BUILD)/bench/results.json $(BENCH_ARGS)
 
 include bench/gpu/bundle.mk
 

@@ -53,8 +53,10 @@ static void recode_parts(bench_sparse *s)
 static void recode(const bench_args *a)
 {
     const bench_sparse *s = a->sparse;
-    bench_check((s->form == KERN_BOUNDS_LENGTHS ? kern_lengths_to_offsets : kern_offsets_to_lengths)(
-        a->ctx, s->type, a->src, segments(s), a->dst));
+    if (s->form == KERN_BOUNDS_LENGTHS)
+        bench_check(kern_lengths_to_offsets(a->ctx, s->type, a->src, segments(s), a->dst));
+    else
+        bench_check(kern_offsets_to_lengths(a->ctx, s->type, a->src, segments(s), a->dst));
 }
 
 /* The output is I32, as fbgemm_gpu's always is. */

@@ -133,8 +133,13 @@ static void write_result(FILE *file, const bench_setup *setup, const bench_resul
     write_text(file, ", ", "group", r->c.group);
     write_text(file, ", ", "level", r->level);
     write_text(file, ", ", "device", setup->device);
-    fprintf(file, ", \"threads\": %d, \"bytes\": %lld, \"ns\": %.2f, \"ceiling_ns\": %.2f, \"peers\": {",
-            setup->threads, (long long)r->c.read_bytes + r->c.written_bytes, r->ns, r->ceiling_ns);
+    fprintf(file, ", \"threads\": %d, \"bytes\": %lld", setup->threads,
+            (long long)r->c.read_bytes + r->c.written_bytes);
+    if (r->c.operations)
+        fprintf(file, ", \"operations\": %lld", (long long)r->c.operations);
+    if (r->spread > 0)
+        fprintf(file, ", \"spread\": %.4f", r->spread);
+    fprintf(file, ", \"ns\": %.2f, \"ceiling_ns\": %.2f, \"peers\": {", r->ns, r->ceiling_ns);
     for (int i = 0, written = 0; i < BENCH_PEERS; i++)
         if (r->c.peers[i].run)
             fprintf(file, "%s\"%s\": %.2f", written++ ? ", " : "", r->c.peers[i].name, r->peer_ns[i]);
