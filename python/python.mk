@@ -1,4 +1,4 @@
-.PHONY: test-python python-environment
+.PHONY: python-environment test-python bench-python
 
 # The extension uses only Python's stable ABI, so one build serves 3.11 and every later version.
 PYTHON ?= python3
@@ -10,3 +10,27 @@ $(NATIVE_OBJECTS): OPTIONS = $(PYTHON_OPTIONS) -fPIC -fvisibility=hidden
 # It holds its own C++ runtime, if any, since PyTorch may need a newer one than the system's.
 $(BUILD)/python/_native.abi3.so: $(NATIVE_OBJECTS) $(BUILD)/libkern.a
 	$(LINK) -shared -Wl,--exclude-libs,ALL -static-libgcc $(call archives_in,$(CUDA_LIBS)) -ldl $(LDLIBS)
+
+# ---- Testing an installed wheel ----
+
+PYTHON_ENV ?= $(DEPS)/python
+WHEELS     := $(BUILD)/python/wheels
+PIP        := $(PYTHON_ENV)/bin/python -m pip --quiet --disable-pip-version-check
+
+$(DEPS)/python/installed: python/requirements.txt scripts/provide-pytorch
+	@PYTHON='$(PYTHON)' scripts/provide-pytorch $(@D) && touch $@
+
+# pip runs make again, with the same variables, and finds the extension built.
+python-environment: $(BUILD)/python/_native.abi3.so $(filter $(DEPS)/python/installed,$(PYTHON_ENV)/installed)
+	@rm -rf $(WHEELS)
+	@MAKEFLAGS= BUILD='$(BUILD)' $(PIP) wheel --no-deps --wheel-dir $(WHEELS) .
+	@$(PIP) install --root-user-action=ignore --no-deps --force-reinstall $(WHEELS)/*.whl
+
+# Empty if the system has OpenBLAS.
+UNPACKED_BLAS = $(if $(BLAS_DEPS),$(shell sed -n 's/.*-rpath,\([^"]*\)".*/\1/p' $(DEPS)/libopenblas.libs))
+
+test-python: python-environment | $(BLAS_DEPS)
+	@LD_LIBRARY_PATH=$(UNPACKED_BLAS) $(PYTHON_ENV)/bin/python -B -m pytest -q $(PYTEST_ARGS)
+
+bench-python: python-environment
+	$(PYTHON_ENV)/bin/python -B bench/python $(BENCH_ARGS)
