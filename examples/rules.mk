@@ -2,17 +2,21 @@
 
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addprefix examples/,$1)))
 
-QUANTIZE_MODEL_OBJECTS := $(call objects_of,quantize_model/*.c safetensors/*.c common/*.c)
+QUANTIZE_MODEL_OBJECTS := $(call objects_of,quantize_model/*.c safetensors/*.c common/common.c)
+ADVISE_OBJECTS         := $(call objects_of,advise/*.c common/*.c)
 DLRM_OBJECTS           := $(call objects_of,dlrm/*.c safetensors/*.c common/*.c)
 # The recommender without its logs and files, for the tests and the benchmarks.
-DLRM_MODEL_OBJECTS     := $(call objects_of,dlrm/device.c dlrm/model.c dlrm/learning.c dlrm/calibration.c common/*.c)
+DLRM_MODEL_OBJECTS     := $(call objects_of,dlrm/device.c dlrm/model.c dlrm/learning.c dlrm/calibration.c common/common.c)
 
-JSON_OBJECTS := $(filter-out $(DLRM_MODEL_OBJECTS),$(sort $(QUANTIZE_MODEL_OBJECTS) $(DLRM_OBJECTS)))
+JSON_OBJECTS := $(filter-out $(DLRM_MODEL_OBJECTS) $(ADVISE_OBJECTS),$(sort $(QUANTIZE_MODEL_OBJECTS) $(DLRM_OBJECTS)))
 $(JSON_OBJECTS): OPTIONS = @$(DEPS)/jansson.cflags
 $(JSON_OBJECTS): | $(DEPS)/jansson.cflags
 
 $(BUILD)/examples/quantize_model: $(QUANTIZE_MODEL_OBJECTS) $(CPU_LIBRARY)
 	$(LINK) @$(DEPS)/jansson.libs $(LDLIBS)
+
+$(BUILD)/examples/advise: $(ADVISE_OBJECTS) $(CPU_LIBRARY)
+	$(LINK) $(if $(BLAS_DEPS),-ldl) $(LDLIBS)
 
 $(BUILD)/examples/dlrm: $(DLRM_OBJECTS) $(BUILD)/libkern.a | $(BLAS_DEPS)
 	$(LINK) @$(DEPS)/jansson.libs $(BLAS_LIBS) $(CUDA_LIBS) $(LDLIBS)
@@ -21,7 +25,7 @@ $(BUILD)/examples/dlrm: $(DLRM_OBJECTS) $(BUILD)/libkern.a | $(BLAS_DEPS)
 $(BUILD)/examples/dlrm-cpu: $(DLRM_OBJECTS) $(CPU_LIBRARY) | $(BLAS_DEPS)
 	$(LINK) @$(DEPS)/jansson.libs $(BLAS_LIBS) $(LDLIBS)
 
-examples: $(BUILD)/examples/quantize_model $(BUILD)/examples/dlrm
+examples: $(BUILD)/examples/quantize_model $(BUILD)/examples/advise $(BUILD)/examples/dlrm
 
 DEMO := $(BUILD)/demo
 demo: $(BUILD)/examples/dlrm

@@ -19,6 +19,12 @@ void die(const char *format, ...)
     exit(EXIT_FAILURE);
 }
 
+void must(kern_status status)
+{
+    if (status != KERN_OK)
+        die("%s", kern_last_error());
+}
+
 void *allocated(void *memory)
 {
     if (!memory)

@@ -2,10 +2,14 @@
 #ifndef EXAMPLES_COMMON_H
 #define EXAMPLES_COMMON_H
 
+#include <kern/kern.h>
 #include <stdbool.h>
 
 /* Prints a message after the program's name, and exits with status 1. */
 __attribute__((noreturn, format(printf, 1, 2))) void die(const char *format, ...);
+
+/* Ends the program with kern's message unless the call succeeded. */
+void must(kern_status status);
 
 /* Returns `memory`, unless it is NULL. */
 void *allocated(void *memory);

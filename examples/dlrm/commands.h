@@ -13,13 +13,19 @@ typedef struct request {
     int64_t batch, epochs, rows, seed;
     double rate;
     int bits;
-    bool all_rows;
-    const char *predictions;
+    bool all_rows, profiles;
+    const char *predictions, *trace;
 } request;
 
 void generate(device *d, const request *r);
 void train(device *d, const request *r);
 void quantize(device *d, const request *r);
 void serve(device *d, const request *r);
+
+/* A log of the device's calls, or NULL unless the request is to profile or trace. */
+kern_log *profile_begin(device *d, const request *r);
+
+/* The advisor asks about the tables' pages, so this comes before they are unmapped. */
+void profile_end(device *d, const request *r, kern_log *calls);
 
 #endif

@@ -9,12 +9,6 @@ struct device_block {
     struct device_block *next;
 };
 
-void must(kern_status status)
-{
-    if (status != KERN_OK)
-        die("%s", kern_last_error());
-}
-
 /* The N of cuda:N, or -1. */
 static int card_named(const char *name)
 {

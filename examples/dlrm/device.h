@@ -12,9 +12,6 @@ typedef struct device {
     struct device_block *blocks;
 } device;
 
-/* Ends the program with kern's message unless the call succeeded. */
-void must(kern_status status);
-
 /* Returns false unless `name` is cpu, cuda or cuda:N. With 0 `threads` the CPU has one for each core. */
 bool device_open(device *d, const char *name, int32_t threads);
 

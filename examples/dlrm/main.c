@@ -22,7 +22,9 @@ static const char usage[] =
     "       dlrm generate             print a log that can be learned\n"
     "         --rows N  --seed N      (100000, 1)\n\n"
     "  --device cpu|cuda[:N]   for training, and for serving a float model (cpu)\n"
-    "  --threads N             on the CPU (one for each core)\n\n"
+    "  --threads N             on the CPU (one for each core)\n"
+    "  --profile               after training or serving, print kern's advice on how it was called\n"
+    "  --trace FILE            write those calls there, for Perfetto\n\n"
     "DATA has commas or tabs, and Criteo's 40 columns or a header such as label,I1,I2,C1,C2.\n"
     "I columns are numbers, and C columns are tokens, with | between several.\n";
 
@@ -39,6 +41,8 @@ static const struct option options[] = {{"dim", required_argument, NULL, 'D'},
                                         {"rows", required_argument, NULL, 'r'},
                                         {"device", required_argument, NULL, 'd'},
                                         {"threads", required_argument, NULL, 't'},
+                                        {"profile", no_argument, NULL, 'P'},
+                                        {"trace", required_argument, NULL, 'C'},
                                         {"help", no_argument, NULL, 'h'},
                                         {0}};
 
@@ -49,9 +53,9 @@ typedef struct command {
     int files, batch;
 } command;
 
-static const command commands[] = {{"train", train, "DBTenlsdth", 2, 250},
+static const command commands[] = {{"train", train, "DBTenlsdtPCh", 2, 250},
                                    {"quantize", quantize, "bth", 2, 0},
-                                   {"serve", serve, "anpdth", 2, 1},
+                                   {"serve", serve, "anpdtPCh", 2, 1},
                                    {"generate", generate, "rsh", 0, 0}};
 
 __attribute__((format(printf, 2, 3))) static void require(bool condition, const char *format, ...)
@@ -103,6 +107,8 @@ static void set_option(request *r, const struct option *o)
         break;
     case 'a': r->all_rows = true; break;
     case 'p': r->predictions = optarg; break;
+    case 'P': r->profiles = true; break;
+    case 'C': r->trace = optarg; break;
     case 'd': r->device = optarg; break;
     default: fputs(usage, stdout); exit(EXIT_SUCCESS);
     }

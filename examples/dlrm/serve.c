@@ -43,6 +43,7 @@ void serve(device *d, const request *r)
     const char *path = r->files[0], *data = r->files[1];
     if (r->predictions && (same_file(r->predictions, path) || same_file(r->predictions, data)))
         die("%s is an input too; writing the predictions would lose it", r->predictions);
+    kern_log *calls = profile_begin(d, r);
     model mapping;
     recommender served = recommender_open(d, path, &mapping);
     dlrm_pack(&served.model);
@@ -56,6 +57,7 @@ void serve(device *d, const request *r)
     print_speed(&s, f.capacity);
     if (r->predictions)
         write_predictions(r->predictions, &s);
+    profile_end(d, r, calls);
     log_free(&log);
     dlrm_unpack(&served.model);
     model_close(&mapping);

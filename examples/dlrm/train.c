@@ -65,6 +65,7 @@ void train(device *d, const request *r)
     const char *data = r->files[0], *path = r->files[1];
     if (same_file(data, path))
         die("%s is the log too; writing the model would lose it", path);
+    kern_log *calls = profile_begin(d, r);
     writer *out = writer_create(path);
     click_log log = log_read(data);
     const int64_t split = log_split(&log);
@@ -87,6 +88,7 @@ void train(device *d, const request *r)
     recommender_save(&trained, out);
     printf("Saved %s, with %" PRId64 " of the log's rows for `dlrm quantize`\n", path,
            trained.calibration.count + trained.test.count);
+    profile_end(d, r, calls);
     dlrm_unpack(&trained.model);
     log_free(&log);
 }

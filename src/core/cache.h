@@ -11,6 +11,11 @@ typedef struct kerni_cached_table {
     int64_t row_bytes, first_key;
 } kerni_cached_table;
 
+/* In the type of CUDA's atomics. */
+typedef struct kerni_cache_tallies {
+    unsigned long long hits, misses, insertions, evictions;
+} kerni_cache_tallies;
+
 /* None of this changes after its creation. */
 struct kern_cache {
     int32_t device;
@@ -19,7 +24,19 @@ struct kern_cache {
     kerni_cached_table *tables;
     const kerni_cached_table **by_address; /* those that have rows */
     int64_t address_count;
+
+    /* For logs. After a logged fetch the device copies its tallies to `seen`, on the host, in its own
+     * time. */
+    int64_t slots, table_bytes;
+    int64_t free_bytes; /* on the device, before the cache took its share */
+    kerni_cache_tallies *seen;
 };
+
+static inline bool kerni_same_rows(const kern_rows *a, const kern_rows *b)
+{
+    return a->format == b->format && a->data == b->data && a->count == b->count && a->dim == b->dim &&
+           a->stride_bytes == b->stride_bytes;
+}
 
 /* Where a table that has rows ends. */
 static inline uintptr_t kerni_end_of_rows(const kern_rows *rows)

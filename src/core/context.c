@@ -5,6 +5,7 @@
 
 #include "core/arguments.h"
 #include "core/kernels.h"
+#include "core/log.h"
 
 enum { MAX_THREADS = 1024 };
 
@@ -70,6 +71,7 @@ void kern_context_destroy(kern_context *ctx)
 
 kern_status kern_synchronize(kern_context *ctx)
 {
+    KERNI_LOG(kern_synchronize, ctx);
     return kerni_on_cpu(ctx) ? KERN_OK : ctx->kernels->synchronize(ctx);
 }
 

@@ -17,6 +17,8 @@ struct kern_context {
     kern_cpu_options cpu;                /* `threads` is resolved, and `parallel_for` set if it exceeds 1 */
     kerni_pool *own_pool;
     kerni_block scratch, plan_memory;
+    struct kerni_recorder *log, *open_log; /* the second during a logged call: see core/log.h */
+    int64_t call_start;
 };
 
 static inline bool kerni_on_cpu(const kern_context *ctx) { return !ctx || !ctx->kernels; }

@@ -3,6 +3,7 @@
 
 #include "core/arguments.h"
 #include "core/kernels.h"
+#include "core/log.h"
 
 enum { HUGE_PAGE = 2 << 20 };
 
@@ -55,6 +56,7 @@ void kern_free(kern_context *ctx, void *memory)
 
 kern_status kern_copy(kern_context *ctx, const void *src, void *dst, int64_t bytes)
 {
+    KERNI_LOG(kern_copy, ctx, src, dst, bytes);
     KERNI_REQUIRE_LENGTH(bytes);
     const kerni_array arrays[] = {{"dst", dst, bytes}, {"src", src, bytes}};
     KERNI_REQUIRE_ARRAYS(arrays, 1);

@@ -1,3 +1,4 @@
+#include "core/log.h"
 #include "cpu/embedding/drivers.h"
 #include "embedding/plan.h"
 
@@ -80,6 +81,8 @@ kern_status kern_embedding_update(kern_context *ctx, const kern_table *tables, i
                                   const kern_optimizer *optimizer, double learning_rate,
                                   float *sample_weight_gradient)
 {
+    KERNI_LOG(kern_embedding_update, ctx, tables, table_count, bags, gradient, optimizer, learning_rate,
+              sample_weight_gradient);
     kerni_step step;
     kerni_backward_job job = {.step = &step, .sample_weight_gradient = sample_weight_gradient};
     KERNI_TRY(kerni_plan_step(optimizer, learning_rate, &step, &job.max_gradient));
@@ -90,6 +93,8 @@ kern_status kern_embedding_backward(kern_context *ctx, const kern_table *tables,
                                     const kern_bags *bags, const kern_rows *gradient,
                                     const kern_row_gradients *row_gradients, float *sample_weight_gradient)
 {
+    KERNI_LOG(kern_embedding_backward, ctx, tables, table_count, bags, gradient, row_gradients,
+              sample_weight_gradient);
     kern_row_gradients found;
     KERNI_TRY(kerni_read_sized("row_gradients", row_gradients, &found, sizeof found));
     kerni_backward_job job = {.sample_weight_gradient = sample_weight_gradient};

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "core/kernels.h"
+#include "core/log.h"
 #include "embedding/plan.h"
 
 static kern_status read_options(const kern_cache_options *theirs, kern_cache_options *options)
@@ -33,6 +34,7 @@ static kern_status list_tables(const kern_rows *tables, kern_cache *draft)
         draft->tables[t] =
             (kerni_cached_table){rows, kerni_layout(rows.format, rows.dim).bytes, draft->key_count};
         draft->key_count += rows.count;
+        draft->table_bytes = kerni_min(draft->table_bytes + rows.count * rows.stride_bytes, KERNI_MAX_LENGTH);
         KERNI_REQUIRE(draft->key_count <= KERNI_MAX_LENGTH, "tables have more than 2^56 rows together");
         if (rows.count > 0)
             draft->by_address[draft->address_count++] = &draft->tables[t];
@@ -85,6 +87,7 @@ kern_status kern_cache_destroy(kern_context *ctx, kern_cache *cache)
 kern_status kern_cache_prefetch(kern_context *ctx, const kern_table *tables, int64_t table_count,
                                 const kern_bags *bags, int64_t *ticket)
 {
+    KERNI_LOG(kern_cache_prefetch, ctx, tables, table_count, bags, ticket);
     KERNI_REQUIRE(ticket, "ticket must not be NULL");
     kerni_lookup_job job;
     kerni_plan plan;
@@ -100,26 +103,30 @@ kern_status kern_cache_prefetch(kern_context *ctx, const kern_table *tables, int
 
 kern_status kern_cache_release(kern_context *ctx, kern_cache *cache, int64_t ticket)
 {
-    if (ticket == 0)
+    if (ticket == 0) /* not logged, since `cache` may then be anything */
         return KERN_OK;
+    KERNI_LOG(kern_cache_release, ctx, cache, ticket);
     KERNI_TRY(kerni_check_cache(ctx, cache));
     return ctx->kernels->cache_release(ctx, cache, ticket);
 }
 
 kern_status kern_cache_flush(kern_context *ctx, kern_cache *cache)
 {
+    KERNI_LOG(kern_cache_flush, ctx, cache);
     KERNI_TRY(kerni_check_cache(ctx, cache));
     return ctx->kernels->cache_flush(ctx, cache);
 }
 
 kern_status kern_cache_invalidate(kern_context *ctx, kern_cache *cache)
 {
+    KERNI_LOG(kern_cache_invalidate, ctx, cache);
     KERNI_TRY(kerni_check_cache(ctx, cache));
     return ctx->kernels->cache_invalidate(ctx, cache);
 }
 
 kern_status kern_cache_get_stats(kern_context *ctx, kern_cache *cache, kern_cache_stats *stats)
 {
+    KERNI_LOG(kern_cache_get_stats, ctx, cache, stats);
     KERNI_TRY(kerni_check_cache(ctx, cache));
     KERNI_REQUIRE(stats, "stats must not be NULL");
     kern_cache_stats ours;

@@ -1,3 +1,4 @@
+#include "core/log.h"
 #include "cpu/embedding/drivers.h"
 #include "embedding/plan.h"
 
@@ -12,6 +13,7 @@ static kern_status look_up(kern_context *ctx, const kerni_lookup_arguments *argu
 kern_status kern_embedding_forward(kern_context *ctx, const kern_table *tables, int64_t table_count,
                                    const kern_bags *bags, const kern_rows *out)
 {
+    KERNI_LOG(kern_embedding_forward, ctx, tables, table_count, bags, out);
     kerni_lookup_job job;
     kerni_plan plan;
     const kerni_lookup_arguments arguments = {tables, table_count, bags, out, KERNI_FORWARD};
@@ -24,6 +26,7 @@ kern_status kern_embedding_bag(kern_context *ctx, const kern_rows *table, kern_p
                                kern_dtype index_type, const void *indices, int64_t index_count,
                                const void *offsets, int64_t batch, float *out)
 {
+    KERNI_LOG(kern_embedding_bag, ctx, table, pooling, index_type, indices, index_count, offsets, batch, out);
     KERNI_REQUIRE(table, "table must not be NULL");
     const kern_table only = {.size = sizeof only, .rows = *table};
     const kern_bags bags = {.size = sizeof bags,

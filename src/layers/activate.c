@@ -1,4 +1,5 @@
 #include "core/arguments.h"
+#include "core/log.h"
 #include "cpu/layers/drivers.h"
 
 #define REQUIRE_ACTIVATION(activation)                                                                       \
@@ -8,6 +9,7 @@
 kern_status kern_activate(kern_context *ctx, const kern_rows *x, const float *bias,
                           kern_activation activation)
 {
+    KERNI_LOG(kern_activate, ctx, x, bias, activation);
     REQUIRE_ACTIVATION(activation);
     kerni_activate_job job = {.bias = bias, .activation = activation};
     kerni_array values = {.name = "x"};
@@ -20,6 +22,7 @@ kern_status kern_activate(kern_context *ctx, const kern_rows *x, const float *bi
 kern_status kern_activate_backward(kern_context *ctx, const kern_rows *output, kern_activation activation,
                                    const kern_rows *gradient, float *bias_gradient)
 {
+    KERNI_LOG(kern_activate_backward, ctx, output, activation, gradient, bias_gradient);
     REQUIRE_ACTIVATION(activation);
     kerni_activate_backward_job job = {.activation = activation, .bias_gradient = bias_gradient};
     kerni_array outputs = {.name = "output"}, gradients = {.name = "gradient"};

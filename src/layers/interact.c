@@ -1,4 +1,5 @@
 #include "core/arguments.h"
+#include "core/log.h"
 #include "cpu/layers/drivers.h"
 
 enum { MAX_FEATURES = 1 << 24 };
@@ -19,6 +20,7 @@ static kern_status read_job(const kern_rows *src, int64_t features, const kern_r
 
 kern_status kern_interact(kern_context *ctx, const kern_rows *src, int64_t features, const kern_rows *dst)
 {
+    KERNI_LOG(kern_interact, ctx, src, features, dst);
     kerni_interact_job job = {0};
     kerni_array arrays[] = {{.name = "dst"}, {.name = "src"}};
     KERNI_TRY(read_job(src, features, dst, &arrays[1], &arrays[0], &job));
@@ -29,6 +31,7 @@ kern_status kern_interact(kern_context *ctx, const kern_rows *src, int64_t featu
 kern_status kern_interact_backward(kern_context *ctx, const kern_rows *src, int64_t features,
                                    const kern_rows *dst_gradient, const kern_rows *src_gradient)
 {
+    KERNI_LOG(kern_interact_backward, ctx, src, features, dst_gradient, src_gradient);
     kerni_interact_job job;
     kerni_array arrays[] = {{.name = "src_gradient"}, {.name = "src"}, {.name = "dst_gradient"}};
     KERNI_TRY(read_job(src, features, dst_gradient, &arrays[1], &arrays[2], &job));

@@ -1,9 +1,11 @@
 #include "core/arguments.h"
+#include "core/log.h"
 #include "cpu/layers/drivers.h"
 
 kern_status kern_logistic_loss(kern_context *ctx, const float *logits, const float *labels, int64_t n,
                                float *loss, float *gradient, float *probabilities)
 {
+    KERNI_LOG(kern_logistic_loss, ctx, logits, labels, n, loss, gradient, probabilities);
     KERNI_REQUIRE_LENGTH(n);
     const kerni_array arrays[] = {kerni_optional("loss", loss, 4),
                                   kerni_optional("gradient", gradient, 4 * n),

@@ -1,10 +1,12 @@
 #include "core/arguments.h"
+#include "core/log.h"
 #include "cpu/layers/drivers.h"
 
 kern_status kern_dense_update(kern_context *ctx, const kern_rows *weights, float *momentum, float *variance,
                               const kern_rows *gradient, const kern_optimizer *optimizer,
                               double learning_rate)
 {
+    KERNI_LOG(kern_dense_update, ctx, weights, momentum, variance, gradient, optimizer, learning_rate);
     kerni_dense_update_job job = {.table = {.momentum = momentum, .variance = variance}};
     kerni_array rows = {.name = "weights"}, gradients = {.name = "gradient"};
     KERNI_TRY(kerni_plan_step(optimizer, learning_rate, &job.step, &job.max_gradient));

@@ -1,4 +1,5 @@
 #include "core/arguments.h"
+#include "core/log.h"
 #include "cpu/blas/drivers.h"
 #include "kern/matrix.h"
 
@@ -26,6 +27,7 @@ static kern_status read_operand(kern_context *ctx, const kern_rows *theirs, kern
 kern_status kern_gemm(kern_context *ctx, kern_transposed transposed, float alpha, const kern_rows *a,
                       const kern_rows *b, float beta, const kern_rows *c)
 {
+    KERNI_LOG(kern_gemm, ctx, transposed, alpha, a, b, beta, c);
     KERNI_REQUIRE((unsigned)transposed <= KERN_TRANSPOSED_BOTH, "transposed is unknown: %d", (int)transposed);
     kerni_gemm_job job = {.alpha = alpha, .beta = beta};
     kerni_array arrays[] = {{.name = "c"}, {.name = "a"}, {.name = "b"}};

@@ -1,4 +1,5 @@
 #include "cpu/linear/linear.h"
+#include "core/log.h"
 #include "quantize/checks.h"
 
 #define REQUIRE_CPU(ctx)                                                                                     \
@@ -75,6 +76,8 @@ kern_status kern_weights_pack(kern_context *ctx, kern_dtype type, const void *sr
                               int64_t inputs, int64_t stride, const kern_weights_options *options,
                               kern_weights **weights)
 {
+    KERNI_LOG_WITH(KERNI_GLIMPSE_WEIGHTS, kern_weights_pack, ctx, type, src, outputs, inputs, stride, options,
+                   weights);
     kern_weights_options ours;
     KERNI_TRY(kerni_read_sized("options", options, &ours, sizeof ours));
     KERNI_REQUIRE(type == KERN_I8 || kerni_is_float(type), "type must be i8, f32, f16 or bf16, not %s",
@@ -167,6 +170,7 @@ kern_status kern_linear(kern_context *ctx, const kern_weights *weights, int64_t 
                         const void *src, int64_t src_stride, kern_dtype dst_type, void *dst,
                         int64_t dst_stride, const kern_linear_options *options)
 {
+    KERNI_LOG(kern_linear, ctx, weights, rows, src_type, src, src_stride, dst_type, dst, dst_stride, options);
     KERNI_REQUIRE(weights, "weights must not be NULL");
     KERNI_REQUIRE_LENGTH(rows);
     kerni_linear_job job = {weights, rows,       src_type,   dst_type, src,

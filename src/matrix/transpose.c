@@ -1,4 +1,5 @@
 #include "core/arguments.h"
+#include "core/log.h"
 #include "cpu/transpose/drivers.h"
 #include "kern/matrix.h"
 
@@ -36,6 +37,7 @@ static bool share_an_element(const matrix *a, const matrix *b)
 kern_status kern_transpose(kern_context *ctx, size_t element_size, int64_t rows, int64_t cols,
                            const void *src, int64_t src_stride, void *dst, int64_t dst_stride)
 {
+    KERNI_LOG(kern_transpose, ctx, element_size, rows, cols, src, src_stride, dst, dst_stride);
     KERNI_REQUIRE(element_size == 1 || element_size == 2 || element_size == 4 || element_size == 8,
                   "element_size must be 1, 2, 4 or 8, not %zu", element_size);
     KERNI_REQUIRE_LENGTH(rows);

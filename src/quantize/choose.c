@@ -1,3 +1,4 @@
+#include "core/log.h"
 #include "cpu/quantize/drivers.h"
 #include "quantize/checks.h"
 
@@ -20,6 +21,7 @@ kern_status kern_choose_qparams_channels(kern_context *ctx, const float *min, co
                                          const kern_choose_options *options, float *scales,
                                          int32_t *zero_points)
 {
+    KERNI_LOG(kern_choose_qparams_channels, ctx, min, max, channels, code_type, options, scales, zero_points);
     KERNI_REQUIRE_CODE(code_type);
     KERNI_REQUIRE_LENGTH(channels);
     const kerni_array arrays[] = {

@@ -1,9 +1,11 @@
+#include "core/log.h"
 #include "cpu/quantize/drivers.h"
 #include "quantize/checks.h"
 
 kern_status kern_convert(kern_context *ctx, kern_dtype src_type, const void *src, kern_dtype dst_type,
                          void *dst, int64_t n)
 {
+    KERNI_LOG(kern_convert, ctx, src_type, src, dst_type, dst, n);
     KERNI_REQUIRE_FLOAT(src_type);
     KERNI_REQUIRE_FLOAT(dst_type);
     kerni_map_job job = kerni_map(src_type, src, dst_type, dst, KERN_U8); /* it has no codes */

@@ -1,3 +1,4 @@
+#include "core/log.h"
 #include "cpu/quantize/drivers.h"
 #include "quantize/checks.h"
 
@@ -26,6 +27,7 @@ kern_status kern_quantize_dynamic(kern_context *ctx, kern_dtype src_type, const 
                                   kern_dtype dst_type, void *dst, int64_t n,
                                   const kern_choose_options *options, float *scale, int32_t *zero_point)
 {
+    KERNI_LOG(kern_quantize_dynamic, ctx, src_type, src, dst_type, dst, n, options, scale, zero_point);
     kerni_shape shape;
     KERNI_TRY(kerni_check_flat(n, &shape));
     KERNI_REQUIRE(scale && zero_point, "%s must not be NULL", scale ? "zero_point" : "scale");
@@ -37,6 +39,8 @@ kern_status kern_quantize_dynamic_channels(kern_context *ctx, kern_dtype src_typ
                                            int64_t inner, const kern_choose_options *options, float *scales,
                                            int32_t *zero_points)
 {
+    KERNI_LOG(kern_quantize_dynamic_channels, ctx, src_type, src, dst_type, dst, outer, channels, inner,
+              options, scales, zero_points);
     kerni_shape shape;
     KERNI_TRY(kerni_check_shape(outer, channels, inner, &shape));
     return quantize_dynamic(ctx, src_type, src, dst_type, dst, shape, options, scales, zero_points);

@@ -1,3 +1,4 @@
+#include "core/log.h"
 #include "cpu/quantize/drivers.h"
 #include "quantize/checks.h"
 
@@ -29,6 +30,7 @@ KERNI_INLINE kern_status backward(kern_context *ctx, kerni_map_job *job, const v
 kern_status kern_fake_quantize(kern_context *ctx, kern_dtype type, const void *src, void *dst, int64_t n,
                                kern_dtype code_type, const kern_qparams *params)
 {
+    KERNI_LOG(kern_fake_quantize, ctx, type, src, dst, n, code_type, params);
     kerni_map_job job;
     KERNI_TRY(start_job(type, src, dst, code_type, &job));
     KERNI_TRY(kerni_check_per_tensor(n, params, &job));
@@ -39,6 +41,7 @@ kern_status kern_fake_quantize_channels(kern_context *ctx, kern_dtype type, cons
                                         int64_t outer, int64_t channels, int64_t inner, kern_dtype code_type,
                                         const kern_channel_qparams *params)
 {
+    KERNI_LOG(kern_fake_quantize_channels, ctx, type, src, dst, outer, channels, inner, code_type, params);
     kerni_map_job job;
     KERNI_TRY(start_job(type, src, dst, code_type, &job));
     KERNI_TRY(kerni_check_per_channel(outer, channels, inner, params, &job));
@@ -49,6 +52,7 @@ kern_status kern_fake_quantize_backward(kern_context *ctx, kern_dtype type, cons
                                         const void *dst_grad, void *src_grad, int64_t n, kern_dtype code_type,
                                         const kern_qparams *params)
 {
+    KERNI_LOG(kern_fake_quantize_backward, ctx, type, src, dst_grad, src_grad, n, code_type, params);
     kerni_map_job job;
     KERNI_TRY(start_job(type, src, src_grad, code_type, &job));
     KERNI_TRY(kerni_check_per_tensor(n, params, &job));
@@ -60,6 +64,8 @@ kern_status kern_fake_quantize_backward_channels(kern_context *ctx, kern_dtype t
                                                  int64_t channels, int64_t inner, kern_dtype code_type,
                                                  const kern_channel_qparams *params)
 {
+    KERNI_LOG(kern_fake_quantize_backward_channels, ctx, type, src, dst_grad, src_grad, outer, channels,
+              inner, code_type, params);
     kerni_map_job job;
     KERNI_TRY(start_job(type, src, src_grad, code_type, &job));
     KERNI_TRY(kerni_check_per_channel(outer, channels, inner, params, &job));

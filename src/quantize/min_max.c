@@ -1,3 +1,4 @@
+#include "core/log.h"
 #include "cpu/quantize/drivers.h"
 #include "quantize/checks.h"
 
@@ -16,6 +17,7 @@ KERNI_INLINE kern_status min_max(kern_context *ctx, kern_dtype type, const void 
 
 kern_status kern_min_max(kern_context *ctx, kern_dtype type, const void *x, int64_t n, float *min, float *max)
 {
+    KERNI_LOG_WITH(KERNI_GLIMPSE_RANGE, kern_min_max, ctx, type, x, n, min, max);
     kerni_shape shape;
     KERNI_TRY(kerni_check_flat(n, &shape));
     return min_max(ctx, type, x, shape, min, max);
@@ -24,6 +26,7 @@ kern_status kern_min_max(kern_context *ctx, kern_dtype type, const void *x, int6
 kern_status kern_min_max_channels(kern_context *ctx, kern_dtype type, const void *x, int64_t outer,
                                   int64_t channels, int64_t inner, float *min, float *max)
 {
+    KERNI_LOG(kern_min_max_channels, ctx, type, x, outer, channels, inner, min, max);
     kerni_shape shape;
     KERNI_TRY(kerni_check_shape(outer, channels, inner, &shape));
     return min_max(ctx, type, x, shape, min, max);

@@ -1,5 +1,6 @@
 /* Creating, feeding and merging observers. */
 #include "core/histogram.h"
+#include "core/log.h"
 #include "cpu/observer/drivers.h"
 #include "quantize/checks.h"
 #include "quantize/observer_memory.h"
@@ -67,6 +68,7 @@ static kern_status check_room_for(const kern_observer *observer, int64_t values)
 kern_status kern_observe_channels(kern_context *ctx, kern_observer *observer, kern_dtype type, const void *x,
                                   int64_t outer, int64_t channels, int64_t inner)
 {
+    KERNI_LOG(kern_observe_channels, ctx, observer, type, x, outer, channels, inner);
     KERNI_REQUIRE(observer, "observer must not be NULL");
     KERNI_TRY(kerni_check_observer_device(ctx, observer));
     KERNI_REQUIRE_FLOAT(type);
@@ -84,6 +86,7 @@ kern_status kern_observe_channels(kern_context *ctx, kern_observer *observer, ke
 kern_status kern_observe(kern_context *ctx, kern_observer *observer, kern_dtype type, const void *x,
                          int64_t n)
 {
+    KERNI_LOG(kern_observe, ctx, observer, type, x, n);
     KERNI_REQUIRE_LENGTH(n);
     return kern_observe_channels(ctx, observer, type, x, 1, 1, n);
 }
@@ -119,6 +122,7 @@ static void merge(kern_observer *observer, const kern_observer *other)
 
 kern_status kern_observer_merge(kern_context *ctx, kern_observer *observer, const kern_observer *other)
 {
+    KERNI_LOG(kern_observer_merge, ctx, observer, other);
     KERNI_REQUIRE(observer && other, "observer and other must not be NULL");
     KERNI_REQUIRE(observer != other, "other must not be observer itself");
     KERNI_TRY(check_alike(&observer->options, &other->options));

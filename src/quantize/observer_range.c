@@ -1,4 +1,5 @@
 /* The range that an observer has found, and the parameters for it. */
+#include "core/log.h"
 #include "quantize/checks.h"
 #include "quantize/clip.h"
 #include "quantize/observer_memory.h"
@@ -71,6 +72,7 @@ static kern_status copy_pair(kern_context *ctx, const void *first, void *first_t
 kern_status kern_observer_range(kern_context *ctx, const kern_observer *observer,
                                 const kern_clip_options *clip, float *min, float *max)
 {
+    KERNI_LOG(kern_observer_range, ctx, observer, clip, min, max);
     KERNI_REQUIRE(observer, "observer must not be NULL");
     const int64_t bytes = observer->options.channels * 4;
     const kerni_array arrays[] = {{"min", min, bytes}, {"max", max, bytes}};
@@ -107,6 +109,7 @@ kern_status kern_observer_qparams(kern_context *ctx, const kern_observer *observ
                                   const kern_clip_options *clip, kern_dtype code_type,
                                   const kern_choose_options *options, kern_qparams *params)
 {
+    KERNI_LOG(kern_observer_qparams, ctx, observer, clip, code_type, options, params);
     KERNI_REQUIRE(observer && params, "observer and params must not be NULL");
     KERNI_REQUIRE(observer->options.channels == 1,
                   "observer has %" PRId64 " channels, and so needs kern_observer_qparams_channels",
@@ -127,6 +130,7 @@ kern_status kern_observer_qparams_channels(kern_context *ctx, const kern_observe
                                            const kern_choose_options *options, float *scales,
                                            int32_t *zero_points)
 {
+    KERNI_LOG(kern_observer_qparams_channels, ctx, observer, clip, code_type, options, scales, zero_points);
     KERNI_REQUIRE(observer, "observer must not be NULL");
     const int64_t bytes = observer->options.channels * 4;
     const kerni_array arrays[] = {{"scales", scales, bytes}, {"zero_points", zero_points, bytes}};

@@ -1,3 +1,4 @@
+#include "core/log.h"
 #include "cpu/quantize/drivers.h"
 #include "quantize/checks.h"
 
@@ -21,6 +22,7 @@ static kern_status check_terms(const kern_requantize_params *p, kerni_array dst,
 kern_status kern_requantize(kern_context *ctx, const void *src, kern_dtype dst_type, void *dst, int64_t rows,
                             int64_t cols, const kern_requantize_params *params)
 {
+    KERNI_LOG(kern_requantize, ctx, src, dst_type, dst, rows, cols, params);
     KERNI_REQUIRE_CODE(dst_type);
     KERNI_REQUIRE_LENGTH(rows);
     KERNI_REQUIRE_LENGTH(cols);

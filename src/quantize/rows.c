@@ -1,4 +1,5 @@
 #include "core/arguments.h"
+#include "core/log.h"
 #include "cpu/rows/drivers.h"
 
 int64_t kern_row_bytes(kern_row_format format, int64_t dim)
@@ -28,6 +29,7 @@ static kern_status check_formats(const kerni_rows_job *job)
 kern_status kern_rows_convert(kern_context *ctx, const kern_rows *src, const kern_rows *dst,
                               const kern_rows_options *options)
 {
+    KERNI_LOG(kern_rows_convert, ctx, src, dst, options);
     KERNI_REQUIRE(src && dst, "%s must not be NULL", src ? "dst" : "src");
     kerni_rows_job job = {.src = *src, .dst = *dst};
     kerni_array from, to;

@@ -1,10 +1,12 @@
 #include "core/arguments.h"
+#include "core/log.h"
 #include "cpu/sparse/drivers.h"
 #include "kern/statistics.h"
 
 kern_status kern_auc(kern_context *ctx, kern_dtype type, const void *predictions, kern_dtype label_type,
                      const void *labels, const float *weights, int64_t tasks, int64_t n, double *auc)
 {
+    KERNI_LOG(kern_auc, ctx, type, predictions, label_type, labels, weights, tasks, n, auc);
     KERNI_REQUIRE_FLOAT(type);
     KERNI_REQUIRE(kerni_is_dtype(label_type), "label_type is unknown: %d", (int)label_type);
     KERNI_REQUIRE_LENGTH(tasks);

@@ -1,3 +1,4 @@
+#include "core/log.h"
 #include "cpu/sparse/drivers.h"
 #include "sparse/checks.h"
 
@@ -15,6 +16,7 @@ kern_status kern_jagged_bucketize(kern_context *ctx, const kern_jagged *src, int
                                   const int64_t *block_sizes, const kern_jagged *dst,
                                   const kern_bucketize_options *options)
 {
+    KERNI_LOG(kern_jagged_bucketize, ctx, src, ranks, block_sizes, dst, options);
     kern_bucketize_options ours;
     KERNI_TRY(kerni_read_sized("options", options, &ours, sizeof ours));
     void *destinations = ours.destinations, *positions = ours.positions;

@@ -1,4 +1,5 @@
 /* Concatenating and permuting blocks of columns. Both become a list of blocks to set side by side. */
+#include "core/log.h"
 #include "cpu/sparse/drivers.h"
 #include "sparse/checks.h"
 
@@ -59,6 +60,7 @@ static kern_status list_sources(const kern_rows *srcs, int64_t count, kerni_arra
 kern_status kern_columns_concat(kern_context *ctx, const kern_rows *srcs, int64_t src_count,
                                 const kern_rows *dst)
 {
+    KERNI_LOG(kern_columns_concat, ctx, srcs, src_count, dst);
     KERNI_REQUIRE(src_count >= 1 && src_count <= KERNI_MAX_PARTS,
                   "src_count must be in [1, 2^24], not %" PRId64, src_count);
     KERNI_REQUIRE(srcs, "srcs must not be NULL");
@@ -115,6 +117,7 @@ kern_status kern_columns_permute(kern_context *ctx, const kern_rows *src, const 
                                  const int64_t *permutation, int64_t blocks, kern_permute_direction direction,
                                  const kern_rows *dst)
 {
+    KERNI_LOG(kern_columns_permute, ctx, src, widths, permutation, blocks, direction, dst);
     KERNI_REQUIRE(blocks >= 1 && blocks <= KERNI_MAX_PARTS, "blocks must be in [1, 2^24], not %" PRId64,
                   blocks);
     KERNI_REQUIRE(src && widths && permutation, "%s must not be NULL",

@@ -1,3 +1,4 @@
+#include "core/log.h"
 #include "cpu/sparse/drivers.h"
 #include "sparse/checks.h"
 
@@ -47,6 +48,7 @@ static kern_status read_sources(const kern_jagged *theirs, int64_t padded_batch,
 kern_status kern_jagged_concat(kern_context *ctx, const kern_jagged *srcs, int64_t src_count,
                                int64_t padded_batch, const kern_jagged *dst)
 {
+    KERNI_LOG(kern_jagged_concat, ctx, srcs, src_count, padded_batch, dst);
     KERNI_REQUIRE(src_count >= 1 && src_count <= KERNI_MAX_PARTS,
                   "src_count must be in [1, 2^24], not %" PRId64, src_count);
     KERNI_REQUIRE(srcs, "srcs must not be NULL");

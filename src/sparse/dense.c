@@ -1,3 +1,4 @@
+#include "core/log.h"
 #include "cpu/sparse/drivers.h"
 #include "sparse/checks.h"
 
@@ -60,6 +61,7 @@ static kern_status run(kern_context *ctx, const kern_jagged *jagged, int64_t den
 kern_status kern_jagged_to_dense(kern_context *ctx, const kern_jagged *jagged, const int64_t *widths,
                                  double padding, void *dense, int64_t dense_count)
 {
+    KERNI_LOG(kern_jagged_to_dense, ctx, jagged, widths, padding, dense, dense_count);
     return run(ctx, jagged, dense_count, padding,
                &(kerni_dense_job){.widths = widths, .dense = dense, .to_dense = true});
 }
@@ -67,5 +69,6 @@ kern_status kern_jagged_to_dense(kern_context *ctx, const kern_jagged *jagged, c
 kern_status kern_dense_to_jagged(kern_context *ctx, const void *dense, int64_t dense_count,
                                  const int64_t *widths, const kern_jagged *jagged)
 {
+    KERNI_LOG(kern_dense_to_jagged, ctx, dense, dense_count, widths, jagged);
     return run(ctx, jagged, dense_count, 0, &(kerni_dense_job){.widths = widths, .dense = (char *)dense});
 }

@@ -1,4 +1,5 @@
 /* Between lengths and offsets. Each is a concatenation of one array without values. */
+#include "core/log.h"
 #include "cpu/sparse/drivers.h"
 #include "sparse/checks.h"
 
@@ -27,11 +28,13 @@ static kern_status recode(kern_context *ctx, kern_dtype type, kern_bounds_form f
 kern_status kern_lengths_to_offsets(kern_context *ctx, kern_dtype type, const void *lengths, int64_t n,
                                     void *offsets)
 {
+    KERNI_LOG(kern_lengths_to_offsets, ctx, type, lengths, n, offsets);
     return recode(ctx, type, KERN_BOUNDS_LENGTHS, lengths, n, offsets);
 }
 
 kern_status kern_offsets_to_lengths(kern_context *ctx, kern_dtype type, const void *offsets, int64_t n,
                                     void *lengths)
 {
+    KERNI_LOG(kern_offsets_to_lengths, ctx, type, offsets, n, lengths);
     return recode(ctx, type, KERN_BOUNDS_OFFSETS, offsets, n, lengths);
 }

@@ -1,9 +1,11 @@
+#include "core/log.h"
 #include "cpu/sparse/drivers.h"
 #include "sparse/checks.h"
 
 kern_status kern_jagged_permute(kern_context *ctx, const kern_jagged *src, kern_dtype permutation_type,
                                 const void *permutation, const kern_jagged *dst, int64_t *needed)
 {
+    KERNI_LOG(kern_jagged_permute, ctx, src, permutation_type, permutation, dst, needed);
     kerni_permute_job job = {
         .permutation_type = permutation_type, .permutation = permutation, .needed = needed};
     kerni_jagged_arrays in, out = KERNI_ARRAYS_OF("dst->");

@@ -1,3 +1,4 @@
+#include "core/log.h"
 #include "cpu/sparse/drivers.h"
 #include "sparse/checks.h"
 
@@ -30,6 +31,7 @@ static kern_status run(kern_context *ctx, const kern_jagged *jagged, bool is_bac
 kern_status kern_jagged_product(kern_context *ctx, const kern_jagged *jagged, int64_t heads,
                                 const void *vectors, int64_t width, void *out)
 {
+    KERNI_LOG(kern_jagged_product, ctx, jagged, heads, vectors, width, out);
     return run(ctx, jagged, false,
                &(kerni_product_job){.heads = heads, .width = width, .vectors = vectors, .out = out});
 }
@@ -38,6 +40,8 @@ kern_status kern_jagged_product_backward(kern_context *ctx, const kern_jagged *j
                                          const void *vectors, int64_t width, const void *gradient,
                                          void *vector_gradient, void *value_gradient)
 {
+    KERNI_LOG(kern_jagged_product_backward, ctx, jagged, heads, vectors, width, gradient, vector_gradient,
+              value_gradient);
     kerni_product_job job = {.heads = heads,
                              .width = width,
                              .vectors = vectors,

@@ -1,10 +1,12 @@
 #include "core/arguments.h"
+#include "core/log.h"
 #include "cpu/sparse/drivers.h"
 #include "kern/statistics.h"
 
 kern_status kern_zipf(kern_context *ctx, double exponent, kern_dtype type, void *dst, int64_t n,
                       const kern_zipf_options *options)
 {
+    KERNI_LOG(kern_zipf, ctx, exponent, type, dst, n, options);
     kern_zipf_options ours;
     KERNI_TRY(kerni_read_sized("options", options, &ours, sizeof ours));
     options = &ours;

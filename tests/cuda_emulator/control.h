@@ -18,6 +18,9 @@ emulator_counts emulator_get_counts(void);
 /* Makes the `nth` allocation from now fail, once: 1 is the next, and 0 cancels. */
 void emulator_fail_allocation(int64_t nth);
 
+/* Sets what cudaMemGetInfo() reports as free, which starts as 1 GiB and limits no allocation. */
+void emulator_set_free_memory(int64_t bytes);
+
 /* Sets the number of devices, which starts as 2. With -1 the runtime acts as if there were no driver. */
 void emulator_set_devices(int count);
 

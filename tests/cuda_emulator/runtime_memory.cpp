@@ -15,7 +15,7 @@ namespace
 
 constexpr size_t max_pitch = INT32_MAX;
 
-int64_t failing_allocation;
+int64_t failing_allocation, free_bytes = 1 << 30;
 
 cudaError_t allocate_for(int owner, void **pointer, size_t bytes, bool managed = false)
 {
@@ -122,6 +122,16 @@ void emulator::will_write(void *array, size_t bytes)
 }
 
 void emulator_fail_allocation(int64_t nth) { failing_allocation = counts.allocations + nth; }
+
+void emulator_set_free_memory(int64_t bytes) { free_bytes = bytes; }
+
+cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
+{
+    return runtime_call([&] {
+        *free = *total = static_cast<size_t>(free_bytes);
+        return cudaSuccess;
+    });
+}
 
 cudaError_t cudaMalloc(void **devPtr, size_t size) { return allocate_for(current_device, devPtr, size); }
 cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned /* flags */)

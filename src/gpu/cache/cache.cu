@@ -56,11 +56,24 @@ template <typename Visit> kern_status each_event(cache *c, Visit visit)
     return KERN_OK;
 }
 
+kern_status prepare_for_logs(context *ctx, cache *c)
+{
+    void *seen;
+    KERNI_TRY(kern_alloc_host(ctx, sizeof *c->seen, &seen));
+    c->seen = static_cast<kerni_cache_tallies *>(memset(seen, 0, sizeof *c->seen));
+    size_t free_bytes, all_bytes;
+    KERNI_TRY(check(cudaMemGetInfo(&free_bytes, &all_bytes), "asking about free memory"));
+    c->free_bytes = (int64_t)free_bytes;
+    c->slots = c->on_device.slot_count();
+    return KERN_OK;
+}
+
 /* It waits, so that any stream finds the cache ready. */
 kern_status start(context *ctx, cache *c, kern_cache_policy policy)
 {
     directory &d = c->on_device;
     d.table_count = c->table_count;
+    KERNI_TRY(prepare_for_logs(ctx, c));
     KERNI_TRY(each_event(c, [](cudaEvent_t *event) {
         return check(cudaEventCreateWithFlags(event, cudaEventDisableTiming), "creating an event");
     }));
@@ -84,6 +97,7 @@ kern_status start(context *ctx, cache *c, kern_cache_policy policy)
 void dispose(context *ctx, cache *c)
 {
     kern_free(ctx, c->memory.data);
+    kern_free(ctx, c->seen);
     for (const holder &h : c->holders)
         kern_free(ctx, h.memory.data);
     each_event(c, [](const cudaEvent_t *event) {
@@ -133,7 +147,7 @@ kern_status cache_destroy(context *ctx, kern_cache *base)
 kern_status cache_stats(context *ctx, kern_cache *base, kern_cache_stats *stats)
 {
     const directory &d = static_cast<cache *>(base)->on_device;
-    tallies totals;
+    kerni_cache_tallies totals;
     KERNI_TRY(follow_fetches(ctx, base));
     KERNI_TRY(kern_copy(ctx, d.totals, &totals, sizeof totals));
     KERNI_TRY(ctx->kernels->wait(ctx));

@@ -19,10 +19,6 @@ constexpr int WAYS = WARP, MOST_HELD = 8;
 constexpr int64_t EMPTY = -1;
 constexpr int32_t NO_SLOT = -1;
 
-struct tallies {
-    counter hits, misses, insertions, evictions;
-};
-
 /* The cache's memory on the device. A row goes by a name, set * depth + tag, so names sort by set. */
 struct directory {
     divisor sets, depth;
@@ -33,7 +29,7 @@ struct directory {
         *stamps; /* when it was last fetched. The clock wraps, which can spoil only the choice of a victim. */
     uint8_t *dirty;
     uint32_t *counts; /* LFU's, for each name; or NULL */
-    tallies *totals;
+    kerni_cache_tallies *totals;
     kerni_cached_table *tables;
     int64_t table_count;
 

@@ -68,6 +68,9 @@ kern_status hold(context *ctx, cache *c, const kerni_lookup_job &job, bool count
     KERNI_TRY(wait_for(ctx, c->fetched));
     KERNI_TRY(wait_for(ctx, c->settled));
     const kern_status status = fetch(ctx, c, job, counts, h);
+    if (ctx->open_log) /* a failure only leaves the log with older tallies */
+        ignore(
+            cudaMemcpyAsync(c->seen, c->on_device.totals, sizeof *c->seen, cudaMemcpyDefault, ctx->stream));
     KERNI_TRY(signal(ctx, c, c->fetched)); /* one that failed may have begun */
     KERNI_TRY(status);
     KERNI_TRY(signal(ctx, c, h->ready));

@@ -1,0 +1,32 @@
+#include "advice.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common.h"
+
+/* The file remembers a failure. */
+static kern_status write_to_file(void *file, const char *text, size_t bytes)
+{
+    fwrite(text, 1, bytes, file);
+    return KERN_OK;
+}
+
+kern_report *print_advice(kern_context *ctx, kern_log *log)
+{
+    kern_report *report;
+    must(kern_report_create(log, &report));
+    must(kern_report_measure(ctx, report, NULL));
+    must(kern_report_write(report, KERN_REPORT_TEXT, write_to_file, stdout));
+    return report;
+}
+
+void save_trace(const kern_log *log, const char *path)
+{
+    FILE *file = fopen(path, "w");
+    if (file)
+        must(kern_log_write_trace(log, write_to_file, file));
+    if (!file || ferror(file) || fclose(file) != 0)
+        die("cannot write %s: %s", path, strerror(errno));
+}
