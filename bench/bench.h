@@ -144,6 +144,7 @@ void bench_embedding(void);
 void bench_cache(void);
 void bench_sparse_operators(void);
 void bench_dlrm(void);
+void bench_log(void);
 
 #ifdef __cplusplus
 }

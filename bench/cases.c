@@ -73,6 +73,7 @@ bench_case *bench_select(const bench_selection *wanted, int *count)
     bench_cache();
     bench_sparse_operators();
     bench_dlrm();
+    bench_log();
     if (case_count == 0)
         bench_die("no case matches '%s'; --list names them all", selection.filter);
     *count = case_count;
