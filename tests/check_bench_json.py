@@ -23,5 +23,6 @@ assert actual["results"], "no results"
 for result in actual["results"]:
     check_fields(promised["results"][0], result)
     assert min(result["ns"], result["ceiling_ns"], *result["peers"].values()) > 0
+    assert result.get("operations", 1) > 0 and result.get("spread", 0) >= 0
     if result["device"] != "cpu":
         assert actual["machine"]["gpu"] and actual["machine"]["copy_gb_per_s"] > 0
