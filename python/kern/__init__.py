@@ -17,6 +17,7 @@ from kern._embedding import (
 from kern._errors import OutOfRangeError
 from kern._matrix import PackedWeights, gemm, linear, transpose
 from kern._observer import Observer
+from kern._profile import Finding, Profile, profile
 from kern._quantize import choose_qparams, dequantize, min_max, quantize, quantize_dynamic
 from kern._rows import pack_rows, row_bytes, unpack_rows
 from kern._runtime import __version__, cpu_isa, get_num_threads, set_num_threads, synchronize
@@ -24,11 +25,13 @@ from kern._sparse import auc
 
 __all__ = [
     "Bags",
+    "Finding",
     "Gradients",
     "Observer",
     "Optimizer",
     "OutOfRangeError",
     "PackedWeights",
+    "Profile",
     "Table",
     "__version__",
     "auc",
@@ -44,6 +47,7 @@ __all__ = [
     "linear",
     "min_max",
     "pack_rows",
+    "profile",
     "quantize",
     "quantize_dynamic",
     "row_bytes",
@@ -54,5 +58,5 @@ __all__ = [
 ]
 
 # Pickles then name the public place, and survive a move of the private one.
-for _class in (Bags, Gradients, Observer, Optimizer, OutOfRangeError, PackedWeights, Table):
+for _class in (Bags, Finding, Gradients, Observer, Optimizer, OutOfRangeError, PackedWeights, Table):
     _class.__module__ = __name__

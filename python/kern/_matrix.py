@@ -77,6 +77,6 @@ def linear(
 def _scaling(scale: Any, zero_point: Any) -> tuple[object, object]:
     """Turns what has no dimensions into a plain number."""
     return (
-        scale if scale is None or getattr(scale, "ndim", 0) else float(scale),
-        zero_point if getattr(zero_point, "ndim", 0) else operator.index(zero_point),
+        scale if scale is None or getattr(scale, "ndim", 0) > 0 else float(scale),
+        zero_point if getattr(zero_point, "ndim", 0) > 0 else operator.index(zero_point),
     )

@@ -36,7 +36,7 @@ typedef struct call {
     bool has_device;
     struct holding *holdings;
     struct lease *lease;
-    PyObject *log;
+    bool is_advising; /* so it wants the threads of the calls that were logged */
     PyThreadState *thread;
     kern_context *ctx; /* within RUN */
 } call;
@@ -53,7 +53,7 @@ typedef struct binding {
 
 /* Each list ends with an empty entry. */
 extern const binding context_bindings[], quantize_bindings[], observer_bindings[], rows_bindings[],
-    matrix_bindings[], embedding_bindings[], sparse_bindings[];
+    matrix_bindings[], embedding_bindings[], sparse_bindings[], profile_bindings[];
 
 /* ---- module.c ---- */
 
@@ -170,6 +170,11 @@ typedef struct handle_kind {
 } handle_kind;
 PyObject *new_handle(call *c, const handle_kind *kind, void *object);
 void *read_handle(call *c, PyObject *handle, const handle_kind *kind);
+
+/* ---- profile.c ---- */
+
+/* NULL unless kern is being profiled. It lasts as long as the call. */
+kern_log *hold_active_log(call *c);
 
 /* ---- Shared by families ---- */
 

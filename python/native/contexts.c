@@ -17,6 +17,7 @@ typedef struct lease {
 
 static lease *leases;
 static int32_t own_threads = 1;
+static lease last_logged = {.device = CPU, .threads = 1}; /* the settings of the last CPU call in a profile */
 static bool is_forked; /* OpenMP's threads are gone, and it would wait for them */
 
 void check(call *c, kern_status status)
@@ -78,7 +79,10 @@ static lease *find_lease(const lease *wanted)
 static lease *borrow(call *c)
 {
     lease wanted = {.device = c->has_device ? c->device : CPU};
-    if (wanted.device == CPU && c->model && is_torch(c, c->model->object)) {
+    if (wanted.device == CPU && c->is_advising) {
+        wanted = last_logged;
+        wanted.on_torch_threads &= !is_forked;
+    } else if (wanted.device == CPU && c->model && is_torch(c, c->model->object)) {
         wanted.threads = read_i32(c, held(c, PyObject_CallNoArgs(torch.thread_count)), "PyTorch's threads");
         wanted.on_torch_threads = torch.parallel && !is_forked;
     } else if (wanted.device == CPU) {
@@ -100,10 +104,14 @@ bool enter(call *c)
     c->lease = c->failed ? NULL : borrow(c);
     if (!c->lease)
         return false;
+    kern_log *log = hold_active_log(c);
+    if (log && c->model && c->device == CPU)
+        last_logged = *c->lease;
     c->lease->is_lent = c->lease->device == CPU;
     c->ctx = c->lease->ctx;
     c->thread = PyEval_SaveThread();
     pthread_mutex_lock(&c->lease->lock);
+    (void)kern_context_set_log(c->ctx, log);
     const kern_status status = has_stream ? kern_context_set_stream(c->ctx, stream) : KERN_OK;
     if (status != KERN_OK)
         leave(c, status);
@@ -112,6 +120,7 @@ bool enter(call *c)
 
 void leave(call *c, kern_status status)
 {
+    (void)kern_context_set_log(c->ctx, NULL);
     pthread_mutex_unlock(&c->lease->lock);
     PyEval_RestoreThread(c->thread);
     c->lease->is_lent = false;
