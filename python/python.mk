@@ -31,6 +31,7 @@ UNPACKED_BLAS = $(if $(BLAS_DEPS),$(shell sed -n 's/.*-rpath,\([^"]*\)".*/\1/p' 
 
 test-python: python-environment | $(BLAS_DEPS)
 	@LD_LIBRARY_PATH=$(UNPACKED_BLAS) $(PYTHON_ENV)/bin/python -B -m pytest -q $(PYTEST_ARGS)
+	@$(PYTHON_ENV)/bin/python -m mypy --strict --cache-dir=$(BUILD)/python/mypy python/kern python/examples bench/python
 
 bench-python: python-environment
 	$(PYTHON_ENV)/bin/python -B bench/python $(BENCH_ARGS)

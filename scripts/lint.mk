@@ -1,6 +1,6 @@
-C_FILES := $(shell find include src tests bench examples -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
-SCRIPTS := .ci/run scripts/provide scripts/provide-fbgemm $(wildcard scripts/gpu-bundle-*) tests/run tests/test_dlrm tests/installed/run \
-	tests/cuda_emulator/run tests/cuda_emulator/static-checks
+C_FILES := $(shell find include src tests bench examples python/native -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+SCRIPTS := .ci/run $(wildcard scripts/provide* scripts/gpu-bundle-*) tests/run tests/test_dlrm tests/installed/run \
+	tests/installed/abi tests/cuda_emulator/run tests/cuda_emulator/static-checks
 
 # The FBGEMM adapter is formatted but not analysed, since its headers come only with PEERS=1. CUDA code is
 # analysed as the emulator compiles it, if there is a toolkit.
@@ -14,7 +14,7 @@ TIDY_KERNELS := $(sort $(KERNELS:%=tidy/%.$(lastword $(NATIVE_TIERS))) \
 TIDY_DEPS := $(patsubst %,$(DEPS)/%.cflags,simde check jansson openblas)
 TIDY_OPTIONS = $(LANGUAGE) $(LIB_OPTIONS) $(shell cat $(TIDY_DEPS)) \
 	$(if $(filter 1,$(CUDA)),-Itests -isystem $(CUDA_HOME)/include -DKERN_TEST_CUDA -DKERN_TEST_EMULATOR)
-TIDY_OPTIONS_.c   = $(TIDY_OPTIONS)
+TIDY_OPTIONS_.c   = $(TIDY_OPTIONS) $(if $(filter python/%,$*),$(PYTHON_OPTIONS))
 TIDY_OPTIONS_.cpp = -Iinclude $(EMULATOR_LANGUAGE)
 TIDY_OPTIONS_.cu  = $(EMULATOR_LANGUAGE) -x c++ -include cuda_language.h -Iinclude -Isrc
 .PHONY: $(TIDY) $(TIDY_KERNELS)
@@ -36,7 +36,7 @@ lint: $(TIDY) $(TIDY_KERNELS)
 	shellcheck $(SCRIPTS)
 	ruff check .
 	ruff format --check .
-	mypy --strict --ignore-missing-imports --cache-dir=$(BUILD)/mypy bench
+	mypy --strict --ignore-missing-imports --cache-dir=$(BUILD)/mypy --exclude bench/python bench scripts
 
 format:
 	@clang-format -i $(C_FILES)

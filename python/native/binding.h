@@ -169,7 +169,7 @@ typedef struct handle_kind {
     void (*destroy)(kern_context *ctx, void *object);
 } handle_kind;
 PyObject *new_handle(call *c, const handle_kind *kind, void *object);
-void *read_handle(call *c, PyObject *handle, const handle_kind *kind);
+void *read_handle(call *c, PyObject *capsule, const handle_kind *kind);
 
 /* ---- profile.c ---- */
 
@@ -184,8 +184,8 @@ kern_choose_options read_choose_options(call *c, PyObject *const *args);
 typedef struct tensor_shape {
     int64_t outer, channels, inner;
 } tensor_shape;
-/* With an `axis` of None there is one channel. */
-tensor_shape read_channel_axis(call *c, const array *x, PyObject *axis);
+/* None gives one channel. */
+tensor_shape read_channel_axis(call *c, const array *x, PyObject *object);
 
 /* From (rows, format, dim). */
 kern_rows read_rows(call *c, PyObject *const *args, int flags);

@@ -99,7 +99,8 @@ bool enter(call *c)
     if (has_stream) {
         PyObject *number =
             held(c, PyObject_CallFunction(hooks.current_stream, "Oi", c->model->object, c->device));
-        stream = (void *)(intptr_t)read_i64(c, number, "the stream");
+        stream = c->failed ? NULL : PyLong_AsVoidPtr(number);
+        c->failed = PyErr_Occurred();
     }
     c->lease = c->failed ? NULL : borrow(c);
     if (!c->lease)

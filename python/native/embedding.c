@@ -61,7 +61,7 @@ static void read_features(call *c, PyObject *object, lookup *l)
         REQUIRE(c, tables[f] >= 0 && tables[f] < l->table_count,
                 "feature_tables[%" PRId64 "] is %d, but there are %" PRId64 " tables", f, tables[f],
                 l->table_count);
-        const int64_t dim = c->failed ? 0 : l->tables[tables[f]].rows.dim;
+        const int64_t dim = c->failed || !l->tables ? 0 : l->tables[tables[f]].rows.dim;
         l->cols = l->bags.pooling != KERN_POOL_NONE ? l->cols + dim : dim > l->cols ? dim : l->cols;
     }
     l->bags.features = list.count;
