@@ -1,14 +1,14 @@
-# make            the libraries and the examples; `make lib` for the libraries alone
-# make test       every suite on every SIMD tier
-# make test-cuda  the CUDA kernels under an emulator, and on a GPU if there is one
-# make test-python the Python package, built as a wheel and installed in an environment of its own
-# make demo       trains, quantizes and serves a recommender on a generated log
-# make gpu-bundle tests and benchmarks to copy to a GPU host
-# make bench      the benchmarks; PEERS=1 adds FBGEMM, and BENCH_ARGS go to kern-bench
-# make bench-report  a page of charts from RESULTS; `make bench-compare OLD=a.json NEW=b.json` finds regressions
-# make hit-rates  the row cache's hit rates; LOG=file.tsv adds those of a click log
-# make install    under DESTDIR and PREFIX
-# make lint       the formatters and linters, as a check; `make format` applies the formatters
+# make                the libraries and the examples; `make lib` for the libraries alone
+# make install        under DESTDIR and PREFIX
+# make demo           trains, quantizes and serves a recommender on a generated log
+# make docs           the reference, from the headers
+# make test           every suite on every SIMD tier
+# make test-cuda      the CUDA kernels under an emulator, and on a GPU if there is one
+# make test-python    the Python package, as a wheel in an environment of its own
+# make bench          the benchmarks; PEERS=1 adds FBGEMM, and BENCH_ARGS go to kern-bench
+# make bench-report   a page of charts; docs/benchmarks.md has the other targets for benchmarks
+# make gpu-bundle     tests and benchmarks to copy to a GPU host
+# make lint           the formatters and linters, as a check; `make format` applies the formatters
 #
 # CUDA=0 leaves the CUDA back end out, and BLAS=0 the use of OpenBLAS and cuBLAS.
 # BUILD names the output folder, so that builds with different compilers or flags can stand side by side.
@@ -30,7 +30,7 @@ MAKEFLAGS += -j$(shell nproc)
 endif
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
-.PHONY: all lib examples install clean lint format always
+.PHONY: all lib examples install docs clean lint format always
 
 all: lib examples
 
@@ -134,6 +134,11 @@ install: lib
 	@$(call fill_in,kern.pc,pkgconfig)
 	@$(call fill_in,kern-config.cmake,cmake/kern)
 	@$(call fill_in,kern-config-version.cmake,cmake/kern)
+
+docs:
+	@command -v doxygen >/dev/null || { echo 'make docs needs Doxygen: install the package doxygen.' >&2; exit 1; }
+	@mkdir -p $(BUILD)/docs && OUTPUT='$(abspath $(BUILD))/docs' VERSION=$(VERSION) doxygen docs/Doxyfile
+	@echo 'The reference starts at $(BUILD)/docs/index.html'
 
 clean:
 	rm -rf $(BUILD)
