@@ -1,0 +1,47 @@
+"""The `kern` namespace of torch.library, whose operators the modules call while they are being traced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_LIBRARY = torch.library.Library("kern", "DEF")
+
+# A replayed CUDA graph would skip the Python that these operators run.
+_TAGS = tuple(
+    getattr(torch.Tag, name) for name in ("pt2_compliant_tag", "cudagraph_unsafe") if hasattr(torch.Tag, name)
+)
+
+
+def define(
+    schema: str,
+    kernel: Callable[..., Any],
+    fake: Callable[..., Any],
+    *,
+    setup_context: Callable[..., None] | None = None,
+    backward: Callable[..., Any] | None = None,
+) -> None:
+    """Registers an operator for all devices. Without a `backward`, its results need no gradient."""
+    name = "kern::" + schema[: schema.index("(")]
+    torch.library.define(name, schema[schema.index("(") :], lib=_LIBRARY, tags=_TAGS)
+    torch.library.impl(name, "default", kernel, lib=_LIBRARY)
+    torch.library.register_fake(name, fake, lib=_LIBRARY)
+    torch.library.register_autograd(
+        name, backward or _unreachable, setup_context=setup_context or _mark_constant, lib=_LIBRARY
+    )
+
+
+def is_traced(x: Tensor) -> bool:
+    """Whether a call on `x` must go through an operator. Others save the dispatcher's time."""
+    return torch.compiler.is_compiling() or type(x) is not Tensor or x.is_meta or torch.jit.is_tracing()
+
+
+def _mark_constant(ctx: Any, inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
+    ctx.mark_non_differentiable(*(output if isinstance(output, tuple) else (output,)))
+
+
+def _unreachable(ctx: Any, *gradients: Tensor) -> None:
+    raise NotImplementedError("this operator has no gradient")

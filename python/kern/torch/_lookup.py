@@ -1,0 +1,116 @@
+"""What float and quantized tables have in common: their layout, and the lookup that trains nothing."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, get_args
+
+import torch
+from torch import Tensor
+
+from kern._embedding import Bags, Table, embedding_forward
+from kern._types import BadIndices, Pooling, RowFormat
+from kern.torch._library import define, is_traced
+from kern.torch._state import Versioned
+
+
+class Lookup(Versioned):
+    def __init__(
+        self,
+        tables: Sequence[tuple[int, int]],
+        feature_tables: Sequence[int] | None,
+        pooling: Pooling,
+        bad_indices: BadIndices,
+    ) -> None:
+        super().__init__()
+        self.tables = tuple((operator.index(rows), operator.index(dim)) for rows, dim in tables)
+        every = range(len(self.tables))
+        self.feature_tables = tuple(map(operator.index, every if feature_tables is None else feature_tables))
+        self.pooling = pooling
+        self.bad_indices = bad_indices
+        if not self.feature_tables:
+            raise ValueError("there must be at least one table and one feature")
+        if any(rows < 0 or dim < 1 for rows, dim in self.tables):
+            raise ValueError(f"tables must be (rows, dim) with rows >= 0 and dim >= 1, not {self.tables}")
+        if any(table not in every for table in self.feature_tables):
+            raise ValueError(f"feature_tables is {self.feature_tables}, but there are {len(every)} tables")
+        require_choice("pooling", pooling, Pooling)
+        require_choice("bad_indices", bad_indices, BadIndices)
+
+    def extra_repr(self) -> str:
+        return f"tables={list(self.tables)}, features={len(self.feature_tables)}, pooling={self.pooling!r}"
+
+    def _bags(self, indices: Tensor, offsets: Tensor | None, sample_weights: Tensor | None) -> Bags[Tensor]:
+        return Bags(
+            indices,
+            offsets,
+            sample_weights=sample_weights,
+            feature_tables=self.feature_tables,
+            pooling=self.pooling,
+            bad_indices=self.bad_indices,
+        )
+
+    def _read(
+        self,
+        tables: list[Tensor],
+        format: RowFormat | None,
+        indices: Tensor,
+        offsets: Tensor | None,
+        sample_weights: Tensor | None,
+    ) -> Tensor:
+        lookup = torch.ops.kern.lookup if is_traced(indices) else _lookup
+        dims = [dim for _, dim in self.tables]
+        bags = indices, offsets, sample_weights, self.feature_tables, self.pooling, self.bad_indices
+        result: Tensor = lookup(tables, format, dims, *bags)
+        return result
+
+
+def require_choice(name: str, value: object, choices: Any) -> None:
+    if value not in get_args(choices):
+        raise ValueError(f"{name} must be one of {get_args(choices)}, not {value!r}")
+
+
+def new_result(indices: Tensor, offsets: Tensor | None, feature_dims: Sequence[int], pooling: str) -> Tensor:
+    """An empty tensor with the shape of a lookup's result."""
+    if pooling == "none":
+        return indices.new_empty((indices.numel(), max(feature_dims)), dtype=torch.float32)
+    bags = indices.shape[0] if offsets is None else offsets.shape[0] - 1
+    return indices.new_empty((bags // len(feature_dims), sum(feature_dims)), dtype=torch.float32)
+
+
+def _lookup(
+    tables: list[Tensor],
+    format: RowFormat | None,
+    dims: Sequence[int],
+    indices: Tensor,
+    offsets: Tensor | None,
+    sample_weights: Tensor | None,
+    feature_tables: Sequence[int],
+    pooling: Pooling,
+    bad_indices: BadIndices,
+) -> Tensor:
+    bags = Bags(
+        indices,
+        offsets,
+        sample_weights=sample_weights,
+        feature_tables=feature_tables,
+        pooling=pooling,
+        bad_indices=bad_indices,
+    )
+    if format is None:
+        return embedding_forward(tables, bags)
+    return embedding_forward([Table(t, format, dim=dim) for t, dim in zip(tables, dims, strict=True)], bags)
+
+
+def _fake_lookup(*args: Any) -> Tensor:
+    _, _, dims, indices, offsets, _, feature_tables, pooling, _ = args
+    return new_result(indices, offsets, [dims[table] for table in feature_tables], pooling)
+
+
+define(
+    "lookup(Tensor[] tables, str? format, int[] dims, Tensor indices, Tensor? offsets, "
+    "Tensor? sample_weights, int[] feature_tables, str pooling, str bad_indices) -> Tensor",
+    _lookup,
+    _fake_lookup,
+)

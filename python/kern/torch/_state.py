@@ -1,0 +1,35 @@
+"""What the modules' state_dicts have in common."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import nn
+
+
+class Versioned(nn.Module):
+    """Refuses a state_dict in a later format than its own."""
+
+    _version = 1
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *args: Any
+    ) -> None:
+        version = local_metadata.get("version", 1)
+        if version > self._version:
+            raise RuntimeError(
+                f"the state of {type(self).__name__} has version {version}, and needs a later kern: "
+                f"this one reads up to version {self._version}"
+            )
+        self._load(state_dict, prefix, local_metadata.get("assign_to_params_buffers", False), Report(*args))
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *args)
+
+    def _load(self, state_dict: dict[str, Any], prefix: str, assign: bool, report: Report) -> None:
+        """Takes out of `state_dict` what is neither a parameter nor a buffer."""
+
+
+class Report:
+    """Where a load's faults go. load_state_dict() raises them together."""
+
+    def __init__(self, strict: bool, missing: list[str], unexpected: list[str], errors: list[str]) -> None:
+        self.missing, self.errors = missing, errors
