@@ -52,7 +52,7 @@ static void start(const bench_args *a)
     const kern_cpu_options one_thread = {.size = sizeof one_thread, .threads = 1};
     bench_check(kern_cpu_context_create(&one_thread, &logged));
     bench_check(kern_cpu_context_create(&one_thread, &unlogged));
-    bench_check(kern_log_create(&(kern_log_options){sizeof(kern_log_options), 1 << 30}, &calls));
+    bench_check(kern_log_create(NULL, &calls));
     bench_check(kern_context_set_log(logged, calls));
     for (int64_t t = 0; t < a->outer; t++) {
         float *rows = (float *)a->src + t * a->channels * a->inner;
@@ -94,7 +94,7 @@ void bench_log(void)
     bench_add_shape(model(shortest, "min_max_", MIN_MAX, KERN_F32), 1, 1, 8);
     bench_add_shape(model(shortest, "lookup_", LOOK_UP, KERN_F32), TABLES, 1, DIM);
     bench_add_shape(model(usual, "min_max_", MIN_MAX, KERN_F32), 1, 1, 200000);
-    bench_add_shape(model(usual, "quantize_", QUANTIZE, KERN_U8), 1, 1, 120000);
-    bench_add_shape(model(usual, "pack_", PACK, KERN_F32), 1, 128, 128);
-    bench_add_shape(model(usual, "lookup_", LOOK_UP, KERN_F32), TABLES, 32, DIM);
+    bench_add_shape(model(usual, "quantize_", QUANTIZE, KERN_U8), 1, 1, 160000);
+    bench_add_shape(model(usual, "pack_", PACK, KERN_F32), 1, 64, 96);
+    bench_add_shape(model(usual, "lookup_", LOOK_UP, KERN_F32), TABLES, TABLE_ROWS, DIM);
 }

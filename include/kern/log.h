@@ -21,8 +21,8 @@ typedef struct kern_log kern_log;
 
 typedef struct kern_log_options {
     size_t size;
-    /** The log's memory, which it takes from the system as it fills. 0 is 64 MiB, and a call takes 100 to 300
-     *  bytes. A full log keeps the calls that it has, and only counts later ones. */
+    /** The log's memory, all taken at once, so that no call waits for a page. 0 is 64 MiB, and a call takes
+     *  60 to 300 bytes. A full log keeps the calls that it has, and only counts later ones. */
     int64_t bytes;
 } kern_log_options;
 

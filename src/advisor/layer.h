@@ -15,7 +15,7 @@ typedef struct kerni_layer {
 } kerni_layer;
 
 /* Also packs it into `weights`, one of the trial's. */
-void kerni_prepare_layer(kerni_trial *trial, kerni_layer *layer, kern_weights **weights);
+KERNI_COLD void kerni_prepare_layer(kerni_trial *trial, kerni_layer *layer, kern_weights **weights);
 
 kern_status kerni_pack_layer(kerni_trial *trial, const kerni_layer *layer, kern_weights **weights);
 kern_status kerni_apply_layer(kerni_trial *trial, const kerni_layer *layer, const kern_weights *weights);

@@ -80,7 +80,7 @@ static kern_status list_calls(kern_report *report, int64_t *length)
     int64_t count = 0;
     for (int64_t i = 0; i < log.calls; i++) {
         call = kerni_next_call(report->log, call);
-        report->info.logged_seconds += (double)call->duration * 1e-9;
+        report->info.logged_seconds += (double)call->duration * report->seconds_per_tick;
         if (call->status == KERN_OK)
             sorted[count++] = call;
         if (call->device != KERNI_CPU)
@@ -113,7 +113,7 @@ static kern_status add_finding(kern_report *report, const kerni_pattern *pattern
         f.work += m->work;
         f.facts.occurrences += m->work > 0;
         for (int64_t i = 0; i < m->span; i++)
-            f.facts.logged_seconds += (double)m->calls[i]->duration * 1e-9;
+            f.facts.logged_seconds += (double)m->calls[i]->duration * report->seconds_per_tick;
     }
     if (f.work == 0 || !pattern->advise(&f, report))
         return KERN_OK;
@@ -188,6 +188,7 @@ KERNI_COLD kern_status kern_report_create(kern_log *log, kern_report **report)
         return OUT_OF_MEMORY();
     log->owners++;
     made->log = log;
+    made->seconds_per_tick = 1e-9 * kerni_nanoseconds_per_tick(log);
     const kern_status status = survey(made);
     if (status == KERN_OK)
         *report = made;

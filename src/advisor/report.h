@@ -8,6 +8,7 @@
 struct kern_report {
     kern_log *log;            /* which it keeps alive, since findings point to its records */
     const kerni_call **calls; /* lists of kerni_calls, one after another */
+    double seconds_per_tick;
     kerni_finding *findings;
     kern_report_info info; /* but for its notes */
     char notes[1024];

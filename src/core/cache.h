@@ -32,12 +32,6 @@ struct kern_cache {
     kerni_cache_tallies *seen;
 };
 
-static inline bool kerni_same_rows(const kern_rows *a, const kern_rows *b)
-{
-    return a->format == b->format && a->data == b->data && a->count == b->count && a->dim == b->dim &&
-           a->stride_bytes == b->stride_bytes;
-}
-
 /* Where a table that has rows ends. */
 static inline uintptr_t kerni_end_of_rows(const kern_rows *rows)
 {

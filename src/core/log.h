@@ -76,10 +76,9 @@ typedef struct kerni_recorder {
     kern_status (*end)(const kerni_signature *, kern_status status, kern_context *, ...);
 } kerni_recorder;
 
-/* The first line of an entry point, with its name and its arguments. If the context has
- * a log, the function calls itself without the log, and records that call. So every way out is seen, and a
- * call that kern makes on the way is not. The pointer is volatile to keep the function from being inlined in
- * itself. */
+/* The first line of an entry point, with its name and its arguments. If the context has a log, the function
+ * calls itself without the log, and records that call. So every way out is seen, and a call that kern makes
+ * on the way is not. The recursion is one deep, and goes through a pointer for the linter's sake. */
 #define KERNI_LOG(function, ...) KERNI_LOG_WITH(KERNI_NO_GLIMPSE, function, __VA_ARGS__)
 
 #define KERNI_LOG_WITH(glimpse, function, ...)                                                               \
@@ -91,7 +90,7 @@ typedef struct kerni_recorder {
                 #__VA_ARGS__,                                                                                \
                 glimpse,                                                                                     \
                 {KERNI_KINDS_OF(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)}};                             \
-            __typeof__(function) *volatile const itself = function;                                          \
+            __typeof__(function) *const itself = function;                                                   \
             logging->log->begin(logging);                                                                    \
             const kern_status logged = itself(__VA_ARGS__);                                                  \
             return logging->open_log->end(&signature, logged, __VA_ARGS__);                                  \

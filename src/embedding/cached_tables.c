@@ -12,6 +12,12 @@ kern_status kerni_check_cache(const kern_context *ctx, const kern_cache *cache)
     return KERN_OK;
 }
 
+static bool are_same(const kern_rows *a, const kern_rows *b)
+{
+    return a->format == b->format && a->data == b->data && a->count == b->count && a->dim == b->dim &&
+           a->stride_bytes == b->stride_bytes;
+}
+
 /* Its messages start with the name of a field. */
 static kern_status check_table(const kern_context *ctx, const kern_cache *cache, const kern_table *table)
 {
@@ -21,7 +27,7 @@ static kern_status check_table(const kern_context *ctx, const kern_cache *cache,
         return KERN_OK;
     }
     KERNI_REQUIRE(table->cache == cache, "cache is not that of the other tables: a call takes one cache");
-    KERNI_REQUIRE(table->rows.count == 0 || (found && kerni_same_rows(&found->rows, &table->rows)),
+    KERNI_REQUIRE(table->rows.count == 0 || (found && are_same(&found->rows, &table->rows)),
                   "cache was not created for these rows");
     return kerni_check_cache(ctx, cache);
 }

@@ -5,9 +5,29 @@
 
 #include "core/arguments.h"
 
-enum { DEFAULT_BYTES = 64 << 20 };
+enum { DEFAULT_BYTES = 64 << 20, SMALLEST_PAGE = 4096 };
 
-kern_status kern_log_create(const kern_log_options *options, kern_log **log)
+/* The best of a few tries, since the thread may be interrupted between the two clocks. */
+static kerni_instant read_both_clocks(void)
+{
+    kerni_instant best = {0};
+    for (int64_t tries = 3, least = INT64_MAX; tries > 0; tries--) {
+        const int64_t before = kerni_nanoseconds(), ticks = kerni_ticks(), gap = kerni_nanoseconds() - before;
+        if (gap < least)
+            best = (kerni_instant){before + gap / 2, ticks};
+        least = kerni_min(least, gap);
+    }
+    return best;
+}
+
+double kerni_nanoseconds_per_tick(const kern_log *log)
+{
+    const kerni_instant now = read_both_clocks();
+    return (double)(now.nanoseconds - log->created.nanoseconds) /
+           (double)kerni_max(1, now.ticks - log->created.ticks);
+}
+
+KERNI_COLD kern_status kern_log_create(const kern_log_options *options, kern_log **log)
 {
     kern_log_options ours;
     KERNI_TRY(kerni_read_sized("options", options, &ours, sizeof ours));
@@ -19,9 +39,11 @@ kern_status kern_log_create(const kern_log_options *options, kern_log **log)
     kern_log *made = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (made == MAP_FAILED)
         return KERNI_FAIL(KERN_OUT_OF_MEMORY, "could not allocate a log of %" PRId64 " bytes", capacity);
-    (void)madvise(made, bytes, MADV_HUGEPAGE); /* a fault for each small page would double a record's cost */
+    (void)madvise(made, bytes, MADV_HUGEPAGE);
+    for (size_t at = 0; at < bytes; at += SMALLEST_PAGE) /* or page faults would cost more than the records */
+        ((volatile char *)made)[at] = 0;
     made->recorder = kerni_log_recorder;
-    made->created = kerni_nanoseconds();
+    made->created = read_both_clocks();
     made->capacity = capacity;
     made->owners = 1;
     *log = made;

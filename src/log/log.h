@@ -3,11 +3,11 @@
 #define KERNI_LOG_LOG_H
 
 #include <stdatomic.h>
-#include <time.h>
 
 #include "core/log.h"
 #include "core/random.h"
 #include "kern/log.h"
+#include "log/clock.h"
 
 /* Reading a log is rare, so such a function, and what leads to it, is compiled for size. */
 #define KERNI_COLD __attribute__((cold))
@@ -47,7 +47,7 @@ typedef struct kerni_call {
     _Atomic int32_t bytes; /* up to the next record; 0 until this one is complete */
     kern_status status;
     int32_t device, thread;
-    int64_t start, duration; /* in nanoseconds, from the log's creation */
+    int64_t start, duration; /* in ticks, from the log's creation */
     const kerni_signature *signature;
     const kerni_logged_cache *cache; /* that it used, or NULL */
     union {
@@ -64,7 +64,8 @@ enum { KERNI_RECENT_TABLES = 256 };
 /* Records are added without a lock, which a fork() could leave held, and never change. */
 struct kern_log {
     kerni_recorder recorder;
-    int64_t created, capacity;
+    kerni_instant created;
+    int64_t capacity;
     _Atomic int64_t owners; /* its creator, and the reports on it */
     const kerni_logged_tables *_Atomic recent_tables[KERNI_RECENT_TABLES];
     _Alignas(KERNI_LINE) _Atomic int64_t used; /* it may pass `capacity` */
@@ -74,12 +75,8 @@ struct kern_log {
 
 extern const kerni_recorder kerni_log_recorder;
 
-static inline int64_t kerni_nanoseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
+/* By the system's clock, from the log's creation to now. */
+KERNI_COLD double kerni_nanoseconds_per_tick(const kern_log *log);
 
 static inline int32_t kerni_device_of(const kern_context *ctx)
 {

@@ -32,38 +32,50 @@ static const kern_table *table_at(const draft *d, int64_t t)
     return (const kern_table *)((const char *)d->tables + (size_t)t * d->tables->size);
 }
 
-static const kern_cache *cache_of(const kern_table *table)
-{
-    return table->size > offsetof(kern_table, cache) ? table->cache : NULL;
-}
-
 static const kerni_logged_tables *_Atomic *place_of_tables(kern_log *log, const draft *d)
 {
     return &log->recent_tables[kerni_random((uintptr_t)d->tables->rows.data, (uint64_t)d->table_count) %
                                KERNI_RECENT_TABLES];
 }
 
-/* Finds their cache too. */
+/* Not 0 unless they are the same. It has no branch, since a short call may have many tables. */
+static uint64_t difference(const struct kerni_logged_table *known, const kern_table *table)
+{
+    const kern_rows *a = &known->rows, *b = &table->rows;
+    return (a->format ^ b->format) | ((uintptr_t)a->data ^ (uintptr_t)b->data) |
+           (uint64_t)(a->count ^ b->count) | (uint64_t)(a->dim ^ b->dim) |
+           (uint64_t)(a->stride_bytes ^ b->stride_bytes) |
+           ((uintptr_t)known->cache ^ (uintptr_t)table->cache);
+}
+
+/* Finds their cache too. Tables of an older version have none, and are copied every time. */
 static void look_for_tables(kern_log *log, draft *d)
 {
     const kerni_logged_tables *known = *place_of_tables(log, d);
-    bool same = known && known->count == d->table_count;
-    for (int64_t t = 0; t < d->table_count; t++) {
-        const kern_rows *rows = &table_at(d, t)->rows;
-        const kern_cache *cache = cache_of(table_at(d, t));
-        d->cache = cache ? cache : d->cache;
-        same = same && known->tables[t].cache == cache && kerni_same_rows(&known->tables[t].rows, rows);
+    const int64_t whole = d->tables->size >= sizeof(kern_table) ? d->table_count : 0;
+    const bool may_be_same = known && known->count == whole;
+    uint64_t differences = !may_be_same;
+    const kern_cache *cache = NULL;
+    for (int64_t t = 0; t < whole; t++) {
+        cache = table_at(d, t)->cache ? table_at(d, t)->cache : cache;
+        differences |= may_be_same ? difference(&known->tables[t], table_at(d, t)) : 0;
     }
-    d->known_tables = same ? known : NULL;
-    d->bytes += same ? 0 : (int64_t)(sizeof *known + (size_t)d->table_count * sizeof *known->tables);
+    d->cache = cache;
+    d->known_tables = differences ? NULL : known;
+    d->bytes += differences ? (int64_t)(sizeof *known + (size_t)d->table_count * sizeof *known->tables) : 0;
 }
 
 static char *copy_tables(const draft *d, char *room)
 {
     kerni_logged_tables *list = (kerni_logged_tables *)room;
     list->count = d->table_count;
-    for (int64_t t = 0; t < d->table_count; t++)
-        list->tables[t] = (struct kerni_logged_table){table_at(d, t)->rows, cache_of(table_at(d, t))};
+    for (int64_t t = 0; t < d->table_count; t++) {
+        const kern_table *table = table_at(d, t);
+        kern_table older;
+        if (table->size < sizeof older)
+            table = memcpy(memset(&older, 0, sizeof older), table, table->size);
+        list->tables[t] = (struct kerni_logged_table){table->rows, table->cache};
+    }
     return (char *)&list->tables[list->count];
 }
 
@@ -194,12 +206,12 @@ static void begin(kern_context *ctx)
 {
     ctx->open_log = ctx->log;
     ctx->log = NULL;
-    ctx->call_start = kerni_nanoseconds();
+    ctx->call_start = kerni_ticks();
 }
 
 static kern_status end(const kerni_signature *signature, kern_status status, kern_context *ctx, ...)
 {
-    const int64_t now = kerni_nanoseconds();
+    const int64_t now = kerni_ticks();
     kern_log *log = (kern_log *)(ctx->log = ctx->open_log);
     ctx->open_log = NULL;
 
@@ -222,11 +234,13 @@ static kern_status end(const kerni_signature *signature, kern_status status, ker
         return status;
     }
     kerni_call *call = (kerni_call *)(log->records + place);
+    for (int64_t ahead = 0; ahead < d.bytes; ahead += KERNI_LINE) /* the next record's place */
+        __builtin_prefetch(log->records + kerni_min(place + d.bytes + KERNI_LINE + ahead, log->capacity), 1);
     call->status = status;
     call->device = kerni_device_of(ctx);
     call->thread = this_thread();
-    call->start = ctx->call_start - log->created;
-    call->duration = now - ctx->call_start;
+    call->start = kerni_max(0, ctx->call_start - log->created.ticks); /* cores' clocks may differ a little */
+    call->duration = kerni_max(0, now - ctx->call_start);
     call->signature = signature;
     copy_arguments(log, &d, call);
     if (status == KERN_OK && kerni_on_cpu(ctx))

@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #include "core/status.h"
-#include "log/log.h"
 
 enum { LONGEST_PIECE = 1024 };
 

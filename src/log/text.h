@@ -2,7 +2,7 @@
 #ifndef KERNI_LOG_TEXT_H
 #define KERNI_LOG_TEXT_H
 
-#include "kern/log.h"
+#include "log/log.h"
 
 typedef struct kerni_text {
     kern_writer *write;
@@ -16,10 +16,10 @@ typedef struct kerni_text {
 __attribute__((cold, format(printf, 2, 3))) void kerni_print(kerni_text *text, const char *format, ...);
 
 /* In quotes, as JSON has it. */
-void kerni_print_string(kerni_text *text, const char *string, size_t length);
+KERNI_COLD void kerni_print_string(kerni_text *text, const char *string, size_t length);
 
 /* Writes the rest, and returns the first failure. */
-kern_status kerni_finish_text(kerni_text *text);
+KERNI_COLD kern_status kerni_finish_text(kerni_text *text);
 
 /* These go into a format's %s, and last to the end of its statement. */
 typedef struct kerni_word {
@@ -27,9 +27,9 @@ typedef struct kerni_word {
 } kerni_word;
 
 /* With so many significant digits and a decimal point; "null" unless it is finite. */
-kerni_word kerni_real(double x, int digits);
+KERNI_COLD kerni_word kerni_real(double x, int digits);
 
 /* As in "cpu" or "cuda:0". */
-kerni_word kerni_device_name(int32_t device);
+KERNI_COLD kerni_word kerni_device_name(int32_t device);
 
 #endif

@@ -107,18 +107,19 @@ static void print_argument(kerni_text *text, kerni_kind kind, kerni_value value)
     }
 }
 
-static void print_call(kerni_text *text, const kerni_call *call, int process)
+static void print_call(kerni_text *text, const kerni_call *call, int process, double tick)
 {
     static const char statuses[][20] = {"ok",          "invalid_argument", "out_of_range",
                                         "unsupported", "out_of_memory",    "device_error"};
     const kerni_signature *signature = call->signature;
+    const int64_t start = (int64_t)(tick * (double)call->start),
+                  duration = (int64_t)(tick * (double)(call->start + call->duration)) - start;
     const kerni_word device = kerni_device_name(call->device);
     kerni_print(text,
                 ",\n{\"name\":\"%s\",\"cat\":\"%s\",\"ph\":\"X\",\"pid\":%d,\"tid\":%d,\"ts\":%" PRId64
                 ".%03d,\"dur\":%" PRId64 ".%03d,\"args\":{\"device\":\"%s\",\"status\":\"%s\"",
-                signature->name, device.letters, process, call->thread, call->start / 1000,
-                (int)(call->start % 1000), call->duration / 1000, (int)(call->duration % 1000),
-                device.letters, statuses[call->status]);
+                signature->name, device.letters, process, call->thread, start / 1000, (int)(start % 1000),
+                duration / 1000, (int)(duration % 1000), device.letters, statuses[call->status]);
     const char *names = signature->arguments;
     kerni_pass_name(&names); /* the context */
     for (int i = 0; signature->kinds[i] != KERNI_IS_ABSENT; i++) {
@@ -134,6 +135,7 @@ KERNI_COLD kern_status kern_log_write_trace(const kern_log *log, kern_writer *wr
     KERNI_REQUIRE(log && write, "%s must not be NULL", log ? "write" : "log");
     kerni_text text = {.write = write, .sink = sink};
     const int process = getpid();
+    const double tick = kerni_nanoseconds_per_tick(log);
     kerni_print(&text,
                 "{\"displayTimeUnit\":\"ns\",\"otherData\":{\"kern\":\"%s\",\"dropped\":%" PRId64
                 "},\"traceEvents\":[\n{\"name\":\"process_name\",\"ph\":\"M\",\"pid\":%d,\"args\":{\"name\":"
@@ -143,7 +145,7 @@ KERNI_COLD kern_status kern_log_write_trace(const kern_log *log, kern_writer *wr
     const char *end = log->records + kerni_min(log->used, log->capacity);
     for (const kerni_call *call = NULL;
          text.status == KERN_OK && (call = kerni_next_call(log, call)) && (const char *)call < end;)
-        print_call(&text, call, process);
+        print_call(&text, call, process, tick);
     kerni_print(&text, "\n]}\n");
     return kerni_finish_text(&text);
 }
