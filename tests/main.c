@@ -38,6 +38,9 @@ static const named_suite suites[] = {
     {"huge_totals", add_huge_total_tests},
     {"quantize_model", add_quantize_model_tests},
     {"dlrm_steps", add_dlrm_step_tests},
+    {"log", add_log_tests},
+    {"patterns", add_pattern_tests},
+    {"report", add_report_tests},
 };
 
 static void clean_up(void)

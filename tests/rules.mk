@@ -5,6 +5,10 @@ TEST_OPTIONS  = -Isrc -Wno-error @$(DEPS)/check.cflags
 $(TEST_OBJECTS): OPTIONS = $(TEST_OPTIONS)
 $(TEST_OBJECTS): | $(DEPS)/check.cflags
 
+JSON_TEST_OBJECTS := $(BUILD)/obj/tests/test_log.o $(BUILD)/obj/tests/test_report.o
+$(JSON_TEST_OBJECTS): OPTIONS = $(TEST_OPTIONS) @$(DEPS)/jansson.cflags
+$(JSON_TEST_OBJECTS): | $(DEPS)/jansson.cflags
+
 # A second library, for the tests alone, has every tier in portable C.
 EMULATED := $(BUILD)/obj/emulated
 EMULATED_OBJECTS := $(SOURCES:%.c=$(EMULATED)/%.o) $(foreach tier,$(ALL_TIERS),$(KERNELS:%.c=$(EMULATED)/%.$(tier).o))
@@ -20,8 +24,8 @@ $(BUILD)/tests/libkern-emulated.a: $(EMULATED_OBJECTS)
 $(BUILD)/tests/kern-tests: $(CPU_LIBRARY)
 $(BUILD)/tests/kern-tests-emulated: $(BUILD)/tests/libkern-emulated.a
 $(BUILD)/tests/kern-tests $(BUILD)/tests/kern-tests-emulated: $(TEST_OBJECTS) $(DLRM_MODEL_OBJECTS) | $(BLAS_DEPS)
-	$(LINK) @$(DEPS)/check.libs $(BLAS_LIBS) -lrt $(LDLIBS)
+	$(LINK) @$(DEPS)/check.libs @$(DEPS)/jansson.libs $(BLAS_LIBS) -lrt $(LDLIBS)
 
 test: $(BUILD)/tests/kern-tests $(if $(filter 0,$(EMULATE)),,$(BUILD)/tests/kern-tests-emulated) \
-		$(BUILD)/examples/quantize_model $(BUILD)/examples/dlrm-cpu
+		$(BUILD)/examples/quantize_model $(BUILD)/examples/advise $(BUILD)/examples/dlrm-cpu
 	@SKIP='$(SKIP)$(if $(BLAS_DEPS),, openblas dlrm_steps dlrm_training)' tests/run $(BUILD)

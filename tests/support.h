@@ -58,6 +58,9 @@ void add_huge_tests(TCase *tests);
 void add_huge_total_tests(TCase *tests);
 void add_quantize_model_tests(TCase *tests);
 void add_dlrm_step_tests(TCase *tests);
+void add_log_tests(TCase *tests);
+void add_pattern_tests(TCase *tests);
+void add_report_tests(TCase *tests);
 
 /* ---- Assertions ---- */
 

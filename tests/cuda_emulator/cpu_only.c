@@ -4,15 +4,11 @@
 int main(void)
 {
     void (*volatile const entry_points[])(void) = {
-        (void (*)(void))kern_quantize,
-        (void (*)(void))kern_transpose,
-        (void (*)(void))kern_rows_convert,
-        (void (*)(void))kern_observer_create,
-        (void (*)(void))kern_embedding_forward,
-        (void (*)(void))kern_embedding_backward,
-        (void (*)(void))kern_interact,
-        (void (*)(void))kern_dense_update,
-        (void (*)(void))kern_alloc,
+        (void (*)(void))kern_quantize,          (void (*)(void))kern_transpose,
+        (void (*)(void))kern_rows_convert,      (void (*)(void))kern_observer_create,
+        (void (*)(void))kern_embedding_forward, (void (*)(void))kern_embedding_backward,
+        (void (*)(void))kern_interact,          (void (*)(void))kern_dense_update,
+        (void (*)(void))kern_report_measure,    (void (*)(void))kern_alloc,
         (void (*)(void))kern_synchronize,
     };
     const float values[] = {2, -1, 3};

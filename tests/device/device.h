@@ -36,6 +36,7 @@ void add_cache_misuse_tests(TCase *tests);
 void add_cache_stream_tests(TCase *tests);
 void add_cache_allocation_tests(TCase *tests);
 void add_large_cache_tests(TCase *tests);
+void add_advisor_tests(TCase *tests);
 
 /* ---- The device ---- */
 

@@ -43,6 +43,7 @@ static const named_suite suites[] = {
     {"cache_misuse", add_cache_misuse_tests},
     {"cache_streams", add_cache_stream_tests},
     {"large_cache", add_large_cache_tests},
+    {"advisor", add_advisor_tests},
 #endif
 #ifdef KERN_TEST_EMULATOR
     {"emulator", add_emulator_tests},
