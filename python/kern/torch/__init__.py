@@ -1,6 +1,21 @@
 """PyTorch modules over kern's embeddings, quantized layers and observers. See docs/pytorch.md."""
 
+from kern.torch._convert import convert
 from kern.torch._embedding import EmbeddingBags
+from kern.torch._linear import QuantizedLinear
+from kern.torch._observer import Observer
+from kern.torch._quantized import QuantizedEmbeddingBags
 from kern.torch._schedule import FusedOptimizer
 
-__all__ = ["EmbeddingBags", "FusedOptimizer"]
+__all__ = [
+    "EmbeddingBags",
+    "FusedOptimizer",
+    "Observer",
+    "QuantizedEmbeddingBags",
+    "QuantizedLinear",
+    "convert",
+]
+
+# Pickles then name the public place, and survive a move of the private one.
+for _class in (EmbeddingBags, FusedOptimizer, Observer, QuantizedEmbeddingBags, QuantizedLinear):
+    _class.__module__ = __name__

@@ -20,10 +20,11 @@ from kern._embedding import (
 from kern._types import BadIndices, Device, Pooling
 from kern.torch import _cached, _memory
 from kern.torch._cached import CachedTables
+from kern.torch._handles import new_handle
 from kern.torch._library import is_traced
 from kern.torch._lookup import Lookup
 from kern.torch._state import Report
-from kern.torch._training import EagerLookup, new_handle
+from kern.torch._training import EagerLookup
 
 _CPU = torch.device("cpu")
 
@@ -157,7 +158,7 @@ class EmbeddingBags(Lookup):
         if self.optimizer is None:
             found = embedding_backward(tables, bags, gradient, sample_weight_gradient=wants_weights)
             ends = found.offsets.tolist()
-            return [found.sample_weights] + [
+            return [found.sample_weight_gradient] + [
                 _sparse(table, found.rows[start:end], found.values[start:end]) if is_wanted else None
                 for table, is_wanted, start, end in zip(self.weights, wanted, ends, ends[1:], strict=False)
             ]
@@ -195,10 +196,7 @@ class EmbeddingBags(Lookup):
             self.weights = tuple(weights)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        def converted(tensor: Tensor) -> Tensor:
-            new = fn(tensor)
-            return new if new is tensor else _memory.on_huge_pages(new)
-
+        converted = _memory.keeping_huge_pages(fn)
         if self.optimizer is None:
             super()._apply(converted, recurse)  # type: ignore[no-untyped-call]
             return self
@@ -239,10 +237,10 @@ class EmbeddingBags(Lookup):
             return
         state = self._fused_state()
         for name, own in state.items():
-            saved = state_dict.pop(prefix + name, None)
+            saved = report.take(state_dict, prefix + name)
             if saved is None:
-                report.missing.append(prefix + name)
-            elif saved.shape != own.shape:
+                continue
+            if saved.shape != own.shape:
                 report.errors.append(f"{prefix}{name} must have the shape {own.shape}, not {saved.shape}")
             elif assign:
                 state[name] = saved.detach() if name.startswith("weights") else saved.to(own.dtype)

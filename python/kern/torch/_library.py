@@ -29,9 +29,10 @@ def define(
     torch.library.define(name, schema[schema.index("(") :], lib=_LIBRARY, tags=_TAGS)
     torch.library.impl(name, "default", kernel, lib=_LIBRARY)
     torch.library.register_fake(name, fake, lib=_LIBRARY)
-    torch.library.register_autograd(
-        name, backward or _unreachable, setup_context=setup_context or _mark_constant, lib=_LIBRARY
-    )
+    if not schema.endswith("-> ()"):
+        torch.library.register_autograd(
+            name, backward or _unreachable, setup_context=setup_context or _mark_constant, lib=_LIBRARY
+        )
 
 
 def is_traced(x: Tensor) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import mmap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -32,11 +32,16 @@ def zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Ten
     return torch.frombuffer(memory, dtype=dtype, count=count, offset=to_boundary).view(*shape).detach()
 
 
-def on_huge_pages(table: Tensor) -> Tensor:
-    """A copy in memory from zeros(), if that is faster. Memory that processes share stays shared."""
-    if not _suits_huge_pages(table.nbytes, table.device) or table.is_shared():
-        return table
-    return zeros(table.shape, table.dtype, table.device).copy_(table.detach())
+def keeping_huge_pages(convert: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """Wraps the function that Module.to() and its like apply, so that a new table is in memory from zeros()."""
+
+    def converted(table: Tensor) -> Tensor:
+        new = convert(table)
+        if new is table or not _suits_huge_pages(new.nbytes, new.device):
+            return new
+        return zeros(new.shape, new.dtype, new.device).copy_(new)
+
+    return converted
 
 
 def _suits_huge_pages(size: int, device: torch.device) -> bool:

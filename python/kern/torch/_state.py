@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 
 class Versioned(nn.Module):
@@ -33,3 +34,17 @@ class Report:
 
     def __init__(self, strict: bool, missing: list[str], unexpected: list[str], errors: list[str]) -> None:
         self.missing, self.errors = missing, errors
+
+    def take(self, state_dict: dict[str, Any], key: str) -> Tensor | None:
+        if key not in state_dict:
+            self.missing.append(key)
+        saved: Tensor | None = state_dict.pop(key, None)
+        return saved
+
+
+def as_tensor(data: bytes) -> Tensor:
+    return torch.tensor(list(data), dtype=torch.uint8, device="cpu")
+
+
+def as_bytes(tensor: Tensor) -> bytes:
+    return bytes(tensor.tolist())

@@ -8,28 +8,18 @@ of an `anchor`, a tensor of one element that is otherwise unused.
 
 from __future__ import annotations
 
-import secrets
 from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from kern.torch._handles import module_of
 from kern.torch._library import define
 from kern.torch._lookup import new_result
 
 if TYPE_CHECKING:
     from kern.torch._embedding import EmbeddingBags
-
-_MODULES: WeakValueDictionary[int, EmbeddingBags] = WeakValueDictionary()
-
-
-def new_handle(module: EmbeddingBags) -> Tensor:
-    """It is a tensor so that modules share compiled code, and random so that no other process knows it."""
-    key = secrets.randbits(63)
-    _MODULES[key] = module
-    return torch.tensor([key], device="cpu")
 
 
 class EagerLookup(torch.autograd.Function):
@@ -53,18 +43,13 @@ class EagerLookup(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         wants_weights, *trained = ctx.needs_input_grad[3:]
         bags = ctx.module._bags(*ctx.saved_tensors)
-        return None, None, None, *ctx.module._backward(bags, gradient, wants_weights, trained)
-
-
-def _module(handle: Tensor) -> EmbeddingBags:
-    module = _MODULES.get(int(handle))
-    if module is None:
-        raise RuntimeError("the EmbeddingBags that this graph calls was deleted, or is in another process")
-    return module
+        # Autograd forgets that a sparse gradient is coalesced if it has the only reference.
+        ctx.gradients = ctx.module._backward(bags, gradient, wants_weights, trained)
+        return None, None, None, *ctx.gradients
 
 
 def _lookup(handle: Tensor, anchor: Tensor, *args: Any) -> Tensor:
-    module = _module(handle)
+    module = module_of(handle)
     return module._forward(module._bags(*args[:3]))
 
 
@@ -83,7 +68,7 @@ def _lookup_backward(
     trains: bool,
     wants_weights: bool,
 ) -> tuple[Tensor, Tensor]:
-    module = _module(handle)
+    module = module_of(handle)
     leaves = module._trained() if trains else []
     bags = module._bags(indices, offsets, sample_weights)
     of_weights, *of_leaves = module._backward(

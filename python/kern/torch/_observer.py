@@ -1,0 +1,146 @@
+"""A module that watches the values that pass through it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, Self
+
+import torch
+from torch import Tensor
+
+import kern
+from kern._observer import Clip
+from kern._types import Device, Scheme
+from kern.torch._handles import module_of, new_handle
+from kern.torch._library import define, is_traced
+from kern.torch._lookup import require_choice
+from kern.torch._state import Report, Versioned, as_bytes, as_tensor
+
+_CODE_TYPES = {torch.uint8: "uint8", torch.int8: "int8", torch.quint8: "uint8", torch.qint8: "int8"}
+
+
+class Observer(Versioned):
+    """kern.Observer as a module. forward() returns its input, and calculate_qparams() chooses for all of them.
+
+    Args:
+        channel_axis: Gives each position along this axis its own range. The first batch fixes their number.
+        dtype: Of the codes: uint8 or int8, or for torch.ao.quantization, quint8 or qint8.
+        device: Of calculate_qparams()'s results. Each batch is observed on its own device.
+    """
+
+    _place: Tensor
+
+    def __init__(
+        self,
+        kind: Literal["min_max", "moving_average", "histogram"] = "min_max",
+        *,
+        channel_axis: int | None = None,
+        bins: int | None = None,
+        averaging_constant: float | None = None,
+        dtype: torch.dtype = torch.uint8,
+        scheme: Scheme = "affine",
+        code_range: tuple[int, int] | None = None,
+        clip: Clip = "default",
+        device: Device | None = None,
+    ) -> None:
+        super().__init__()
+        if dtype not in _CODE_TYPES:
+            raise TypeError(f"dtype must be uint8, int8, quint8 or qint8, not {dtype}")
+        if kind == "histogram" and channel_axis is not None:
+            raise ValueError("a histogram has only one channel")
+        require_choice("scheme", scheme, Scheme)
+        self.kind, self.channel_axis, self.dtype, self.scheme, self.clip = (
+            kind,
+            channel_axis,
+            dtype,
+            scheme,
+            clip,
+        )
+        codes = torch.iinfo(getattr(torch, _CODE_TYPES[dtype]))
+        self.quant_min, self.quant_max = code_range or (codes.min, codes.max)
+        self._code_range = code_range
+        self._new = functools.partial(kern.Observer, kind, bins=bins, averaging_constant=averaging_constant)
+        self._observer, self._observer_device = self._new(), torch.device("cpu")
+        self._handle = new_handle(self)
+        self.register_buffer("_place", torch.empty(0, device=device), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if is_traced(x):
+            torch.ops.kern.module_observe(self._handle, x.detach())
+        else:
+            self._observe(x)
+        return x
+
+    def calculate_qparams(self) -> tuple[Tensor, Tensor]:
+        """The float32 scales and int32 zero points, one for each channel. Every channel must have seen a value."""
+        scale, zero_point = self._observer.qparams(
+            _CODE_TYPES[self.dtype], scheme=self.scheme, code_range=self._code_range, clip=self.clip
+        )
+        device = "cpu" if self._place.is_meta else self._place.device
+        return (
+            torch.tensor(scale, dtype=torch.float32, device=device).reshape(-1),
+            torch.tensor(zero_point, dtype=torch.int32, device=device).reshape(-1),
+        )
+
+    def extra_repr(self) -> str:
+        return f"{self.kind!r}, channel_axis={self.channel_axis}, dtype={self.dtype}, scheme={self.scheme!r}"
+
+    # ---- What torch.ao.quantization asks of an observer ----
+
+    @classmethod
+    def with_args(cls, **options: Any) -> Callable[..., Self]:
+        return functools.partial(cls, **options)
+
+    @property
+    def qscheme(self) -> Any:
+        return getattr(torch, f"per_{'tensor' if self.channel_axis is None else 'channel'}_{self.scheme}")
+
+    @property
+    def ch_axis(self) -> int | None:
+        return self.channel_axis
+
+    # ---- The state, which kern.Observer holds ----
+
+    def _observe(self, x: Tensor) -> None:
+        if x.numel() == 0:
+            return
+        channels = 1 if self.channel_axis is None else x.shape[self.channel_axis]
+        if channels > 1 and self._is_blank():
+            self._observer, self._observer_device = self._new(channels=channels, device=x.device), x.device
+        if x.device != self._observer_device:
+            self._restore(self._observer.to_bytes(), x.device)
+        self._observer.observe(x, channel_axis=self.channel_axis)
+
+    def _is_blank(self) -> bool:
+        return self._observer.channels == 1 and self._observer.count == 0
+
+    def _restore(self, saved: bytes, device: torch.device) -> None:
+        self._observer, self._observer_device = kern.Observer.from_bytes(saved, device=device), device
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        destination[prefix + "state"] = as_tensor(self._observer.to_bytes())
+
+    def _load(self, state_dict: dict[str, Any], prefix: str, assign: bool, report: Report) -> None:
+        saved = report.take(state_dict, prefix + "state")
+        if saved is None:
+            return
+        try:
+            found = kern.Observer.from_bytes(as_bytes(saved))
+            self._new(channels=1 if self.channel_axis is None else found.channels).merge(found)
+        except ValueError as error:  # the merge refuses other options
+            report.errors.append(f"{prefix}state does not suit this observer: {error}")
+        else:
+            self._observer, self._observer_device = found, torch.device("cpu")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._handle = new_handle(self)
+
+
+def _observe(handle: Tensor, x: Tensor) -> None:
+    module_of(handle)._observe(x)
+
+
+# The handle is declared as written, so that a compiler keeps every call, and in order.
+define("module_observe(Tensor(a!) handle, Tensor x) -> ()", _observe, lambda handle, x: None)

@@ -1,0 +1,112 @@
+"""Embedding tables in a packed row format, for inference."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, Self
+
+import torch
+from torch import Tensor, nn
+
+from kern._rows import pack_rows, row_bytes
+from kern._types import BadIndices, Device, Pooling, RowFormat
+from kern.torch import _memory
+from kern.torch._embedding import EmbeddingBags
+from kern.torch._lookup import Lookup
+from kern.torch._state import Report, as_bytes, as_tensor
+
+Range = Literal["min_max", "least_squares"]
+
+
+class QuantizedEmbeddingBags(Lookup):
+    """EmbeddingBags whose `weights[t]` is a buffer from kern.pack_rows(). Its result has no gradient.
+
+    The constructor makes room for load_state_dict(). from_float() packs a trained module.
+    """
+
+    def __init__(
+        self,
+        tables: Sequence[tuple[int, int]],
+        format: RowFormat = "q8",
+        *,
+        feature_tables: Sequence[int] | None = None,
+        pooling: Pooling = "sum",
+        bad_indices: BadIndices = "fail",
+        device: Device | None = None,
+    ) -> None:
+        super().__init__(tables, feature_tables, pooling, bad_indices)
+        self.format = format
+        place = _memory.resolve(device)
+        self.weights = BufferList(
+            [_memory.zeros((rows, row_bytes(format, dim)), torch.uint8, place) for rows, dim in self.tables]
+        )
+
+    @classmethod
+    def from_float(
+        cls,
+        module: EmbeddingBags,
+        format: RowFormat = "q8",
+        *,
+        range: Range = "min_max",
+        device: Device | None = None,
+    ) -> Self:
+        """`range` is as in kern.pack_rows(). The default device is the module's."""
+        if not isinstance(module, EmbeddingBags):
+            raise TypeError(f"module must be an EmbeddingBags, not {type(module).__name__}: see convert()")
+        packed = cls(
+            module.tables,
+            format,
+            feature_tables=module.feature_tables,
+            pooling=module.pooling,
+            bad_indices=module.bad_indices,
+            device=device or next(module.parameters()).device,
+        )
+        packed._pack(module.weights, range)
+        return packed.train(module.training)
+
+    def forward(
+        self, indices: Tensor, offsets: Tensor | None = None, sample_weights: Tensor | None = None
+    ) -> Tensor:
+        weights = None if sample_weights is None else sample_weights.float()
+        return self._read(list(self.weights), self.format, indices, offsets, weights)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, format={self.format!r}"
+
+    def _pack(self, tables: Sequence[Tensor], range: Range) -> None:
+        for packed, table in zip(self.weights, tables, strict=True):
+            if not table.is_meta:
+                packed.copy_(pack_rows(table.detach(), self.format, range=range))
+
+    # Some formats have rows of the same size, so the shapes alone would let a wrong one load.
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        destination[prefix + "format"] = as_tensor(self.format.encode())
+
+    def _load(self, state_dict: dict[str, Any], prefix: str, assign: bool, report: Report) -> None:
+        saved = report.take(state_dict, prefix + "format")
+        if saved is not None and (format := as_bytes(saved).decode()) != self.format:
+            raise RuntimeError(
+                f"{prefix}weights were saved as {format!r}, but the module has {self.format!r}"
+            )
+
+
+class BufferList(nn.Module):
+    """Tables as buffers, named by their positions."""
+
+    def __init__(self, tables: Sequence[Tensor]) -> None:
+        super().__init__()
+        for position, table in enumerate(tables):
+            self.register_buffer(str(position), table)
+
+    def __len__(self) -> int:
+        return len(self._buffers)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._buffers.values())
+
+    def __getitem__(self, position: int) -> Tensor:
+        table: Tensor = list(self)[position]
+        return table
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        return super()._apply(_memory.keeping_huge_pages(fn), recurse)  # type: ignore[no-untyped-call]
