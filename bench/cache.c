@@ -83,8 +83,8 @@ static void provide(bench_case *c)
 static void finish(const bench_args *a)
 {
     if (cache && a->bags.cache_share == 1) {
-        kern_cache_stats stats = {.size = sizeof stats};
-        bench_check(kern_cache_get_stats(a->ctx, cache, &stats));
+        kern_cache_info stats = {.size = sizeof stats};
+        bench_check(kern_cache_describe(a->ctx, cache, &stats));
         if (stats.conflict_misses + stats.evictions > 0)
             bench_die("a cache for all rows did not keep them all");
     }

@@ -51,7 +51,7 @@ static void add_gpu_grid(const char *group, kern_row_format format)
 static void add_forward_variants(int64_t tables, int64_t rows)
 {
     static const kern_row_format formats[] = {KERN_ROW_BF16, KERN_ROW_Q2, KERN_ROW_TBE_Q8, KERN_ROW_TBE_Q4,
-                                              KERN_ROW_FP8_E4M3};
+                                              KERN_ROW_HFP8_E4M3};
     for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
         add_forward(bench_lookup_model("bags, other formats", formats[i], tables, rows, 128, 20), "");
     for (int i = 0; i < 2; i++) {

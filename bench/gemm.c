@@ -19,8 +19,8 @@ static void apply(const bench_args *a)
         options.activation = KERN_ACTIVATION_RELU;
     }
     if (a->src_type == KERN_U8) {
-        options.src = (kern_scaling){.scale = layer.src_scale, .zero_point = layer.src_zero_point};
-        options.dst = &codes;
+        options.src_scaling = (kern_scaling){.scale = layer.src_scale, .zero_point = layer.src_zero_point};
+        options.dst_qparams = &codes;
     }
     bench_check(
         kern_linear(a->ctx, packed, a->outer, a->src_type, a->src, 0, a->dst_type, a->dst, 0, &options));

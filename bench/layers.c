@@ -29,8 +29,9 @@ static void activate_backward(const bench_args *a)
 
 static void dense_update(const bench_args *a)
 {
-    const kern_rows gradient = matrix(a, a->src, a->inner), weights = matrix(a, a->dst, a->inner);
-    bench_check(kern_dense_update(a->ctx, &weights, NULL, NULL, &gradient, NULL, 0.01));
+    const kern_rows gradient = matrix(a, a->src, a->inner);
+    const kern_table weights = {.size = sizeof weights, .rows = matrix(a, a->dst, a->inner)};
+    bench_check(kern_dense_update(a->ctx, &weights, &gradient, NULL, 0.01));
 }
 
 static void logistic_loss(const bench_args *a)

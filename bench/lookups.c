@@ -163,6 +163,8 @@ static void provide_state(bench_case *c)
         plain_tables[t].variance = (float *)state.data + t * variances;
         plain_tables[t].momentum =
             kind >= KERN_OPTIMIZER_ADAM ? (float *)state.data + first_momentum + t * weights : NULL;
+        plain_tables[t].variance_count = variances;
+        plain_tables[t].momentum_count = weights;
     }
     a->dst = state.data;
     c->dst_bytes = 4 * variances;

@@ -34,7 +34,7 @@ kern_report_info report_info(const kern_report *report)
 kern_finding finding_at(const kern_report *report, int64_t index)
 {
     kern_finding finding = {.size = sizeof finding};
-    ASSERT_OK(kern_report_get_finding(report, index, &finding));
+    ASSERT_OK(kern_report_describe_finding(report, index, &finding));
     return finding;
 }
 

@@ -4,7 +4,13 @@
 
 #include "support.h"
 
-enum { FORMATS = KERN_ROW_FP8_E5M2, FLOAT_FORMATS = KERN_ROW_BF16, POOLINGS = 3, OPTIMIZERS = 7, DECAYS = 3 };
+enum {
+    FORMATS = KERN_ROW_HFP8_E5M2,
+    FLOAT_FORMATS = KERN_ROW_BF16,
+    POOLINGS = 3,
+    OPTIMIZERS = 7,
+    DECAYS = 3
+};
 
 /* ---- Random batches ---- */
 

@@ -35,6 +35,7 @@ Table = struct(
     (c_int64, "remap_count"),
     (c_int32, "remap_type reserved"),
     (c_void_p, "momentum variance"),
+    (c_int64, "momentum_count variance_count"),
 )
 Bags = struct(
     (c_size_t, "size"),
@@ -178,7 +179,8 @@ def check_optimizers(kern, dim):
         epsilon = 1e-30 if sparse else 1e-2
         ours, state = torch.randn(rows, dim), torch.zeros(2, rows, dim)
         expected = ours.clone().requires_grad_()
-        table = sized(Table, rows=rows_of(ours), momentum=state[0], variance=state[1])
+        counts = {"momentum_count": state[0].numel(), "variance_count": state[1].numel()}
+        table = sized(Table, rows=rows_of(ours), momentum=state[0], variance=state[1], **counts)
         optimizer = theirs([expected], RATE, **shared, **({} if options["kind"] == SGD else {"eps": epsilon}))
         for step in range(1, 11):
             batch = Batch("sum" if step % 2 else "mean", rows=rows)
@@ -202,7 +204,7 @@ def check_fbgemm(kern, dim):
         )
         theirs = module.split_embedding_weights()[0].normal_()
         ours, variance = theirs.clone(), torch.zeros(ROWS)
-        table = sized(Table, rows=rows_of(ours), variance=variance)
+        table = sized(Table, rows=rows_of(ours), variance=variance, variance_count=ROWS)
         for _ in range(10):
             batch, upstream = Batch(mode), torch.randn(BATCH, dim)
             out = module(batch.indices, batch.offsets)

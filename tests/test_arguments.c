@@ -19,7 +19,7 @@ ENDS_WITH(kern_bags, ticket);
 ENDS_WITH(kern_row_gradients, max_gradient);
 ENDS_WITH(kern_optimizer, reserved);
 ENDS_WITH(kern_cache_options, reserved);
-ENDS_WITH(kern_cache_stats, evictions);
+ENDS_WITH(kern_cache_info, evictions);
 ENDS_WITH(kern_jagged, reserved);
 ENDS_WITH(kern_bucketize_options, positions);
 ENDS_WITH(kern_zipf_options, rows);

@@ -30,7 +30,9 @@ static void reset(void)
                                  .remap_count = 3,
                                  .remap_type = KERN_I64,
                                  .momentum = memory.momentum[t],
-                                 .variance = memory.variance[t]};
+                                 .variance = memory.variance[t],
+                                 .momentum_count = 12,
+                                 .variance_count = 12};
     tables_given = tables;
     table_count = 2;
     bags = bags_of(2, indices, COUNT(indices), offsets, COUNT(offsets));
@@ -204,6 +206,12 @@ START_TEST(what_each_optimizer_needs)
             REFUSED((optimizer.kind = kind, tables[1].momentum = NULL), "tables[1].momentum");
         if (variance)
             REFUSED((optimizer.kind = kind, tables[1].variance = NULL), "tables[1].variance");
+        if (momentum)
+            REFUSED((optimizer.kind = kind, tables[1].momentum_count = 11),
+                    "tables[1].momentum_count is 11, but");
+        if (variance)
+            REFUSED((optimizer.kind = kind, tables[1].variance_count = 3 * ref_variance_dim(kind, 4) - 1),
+                    "tables[1].variance_count");
         if (momentum && variance)
             REFUSED((optimizer.kind = kind, optimizer.step = 0), "optimizer->step");
         else
@@ -226,8 +234,8 @@ START_TEST(bad_room_for_gradients)
 }
 END_TEST
 
-/* The table claims memory that it lacks, which a refusal never reads. It comes last, so it overlaps nothing.
- */
+/* The table claims memory that it lacks, which a refusal never reads. It comes last, so it overlaps
+ * nothing. */
 START_TEST(too_many_indices_and_rows_to_train)
 {
     static struct {
@@ -299,11 +307,11 @@ END_TEST
 START_TEST(calls_that_need_a_cache)
 {
     const kern_status bad = KERN_INVALID_ARGUMENT;
-    kern_cache_stats stats = {.size = sizeof stats};
+    kern_cache_info stats = {.size = sizeof stats};
     ASSERT_FAILS(bad, kern_cache_release(NULL, NULL, 1), "cache must not be NULL");
-    ASSERT_FAILS(bad, kern_cache_flush(NULL, NULL), "cache must not be NULL");
-    ASSERT_FAILS(bad, kern_cache_invalidate(NULL, NULL), "cache must not be NULL");
-    ASSERT_FAILS(bad, kern_cache_get_stats(NULL, NULL, &stats), "cache must not be NULL");
+    ASSERT_OK(kern_cache_flush(NULL, NULL));
+    ASSERT_OK(kern_cache_invalidate(NULL, NULL));
+    ASSERT_FAILS(bad, kern_cache_describe(NULL, NULL, &stats), "cache must not be NULL");
 }
 END_TEST
 

@@ -38,6 +38,7 @@ START_TEST(does_not_grow_with_the_tables)
         table->rows = (kern_rows){KERN_ROW_F32, sparse_zeros(bytes), ROWS, dim, 0};
         table->momentum = sparse_zeros(bytes);
         table->variance = sparse_zeros(bytes);
+        table->momentum_count = table->variance_count = bytes / 4;
     }
     ck_assert_int_eq(cost_of(_i, &large).bytes, cost_of(_i, &small).bytes);
 }

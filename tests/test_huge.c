@@ -107,8 +107,10 @@ START_TEST(looks_up_and_trains_the_last_row_of_a_table_over_4_gib)
                 zeros[DIM] = {0};
     const int32_t last = ROWS - 1;
     memcpy(weights[last], before, sizeof before);
-    const kern_table table = {
-        .size = sizeof table, .rows = {KERN_ROW_F32, weights, ROWS, DIM, 0}, .variance = variance[0]};
+    const kern_table table = {.size = sizeof table,
+                              .rows = {KERN_ROW_F32, weights, ROWS, DIM, 0},
+                              .variance = variance[0],
+                              .variance_count = (int64_t)ROWS * DIM};
     ASSERT_OK(kern_embedding_bag(NULL, &table.rows, KERN_POOL_SUM, KERN_I32, &last, 1, NULL, 1, out));
     assert_same_array(KERN_F32, out, before, DIM, "lookup");
 

@@ -74,24 +74,31 @@ START_TEST(refuses_bad_losses)
 }
 END_TEST
 
+#define WEIGHTS_WITH(...) (&(kern_table){.size = sizeof(kern_table), .rows = *F32(out, 2, 3), __VA_ARGS__})
+
 START_TEST(refuses_bad_updates)
 {
     const kern_optimizer adam = {.size = sizeof adam, .kind = KERN_OPTIMIZER_ADAM, .step = 1};
-    const kern_rows *weights = F32(out, 2, 3), *gradient = F32(in, 2, 3);
-    REFUSED(kern_dense_update(NULL, NULL, NULL, NULL, gradient, NULL, 1), "weights must not be NULL");
-    REFUSED(kern_dense_update(NULL, weights, NULL, NULL, gradient, NULL, -1), "learning_rate");
-    REFUSED(kern_dense_update(NULL, weights, NULL, NULL, F32(in, 1, 6), NULL, 1), "gradient must be 2 x 3");
-    REFUSED(kern_dense_update(NULL, weights, NULL, NULL, weights, NULL, 1), "weights overlaps gradient");
-    REFUSED(kern_dense_update(NULL, weights, NULL, out + 20, gradient, &adam, 1),
+    const kern_rows *gradient = F32(in, 2, 3);
+    const kern_table *weights = WEIGHTS_WITH(.remap_count = 0);
+    REFUSED(kern_dense_update(NULL, NULL, gradient, NULL, 1), "weights must not be NULL");
+    REFUSED(kern_dense_update(NULL, &(kern_table){0}, gradient, NULL, 1), "weights->size");
+    REFUSED(kern_dense_update(NULL, weights, gradient, NULL, -1), "learning_rate");
+    REFUSED(kern_dense_update(NULL, weights, F32(in, 1, 6), NULL, 1), "gradient must be 2 x 3");
+    REFUSED(kern_dense_update(NULL, weights, &weights->rows, NULL, 1), "weights->rows overlaps gradient");
+    REFUSED(kern_dense_update(NULL, WEIGHTS_WITH(.remap_count = 1), gradient, NULL, 1), "no remapping");
+    REFUSED(kern_dense_update(NULL, WEIGHTS_WITH(.variance = out + 20), gradient, &adam, 1),
             "momentum must not be NULL");
-    REFUSED(kern_dense_update(NULL, weights, out + 20, NULL, gradient, &adam, 1),
+    REFUSED(kern_dense_update(NULL, WEIGHTS_WITH(.momentum = out + 20, NULL, 6), gradient, &adam, 1),
             "variance must not be NULL");
-    REFUSED(kern_dense_update(NULL, weights, out + 20, out + 25, gradient, &adam, 1),
+    REFUSED(kern_dense_update(NULL, WEIGHTS_WITH(.momentum = out + 20, out + 26, 6, 2), gradient, &adam, 1),
+            "weights->variance_count is 2, but this optimizer keeps 6");
+    REFUSED(kern_dense_update(NULL, WEIGHTS_WITH(.momentum = out + 20, out + 25, 6, 6), gradient, &adam, 1),
             "momentum overlaps variance");
-    UNSUPPORTED(kern_dense_update(NULL, weights, NULL, NULL, F16(in, 2, 3), NULL, 1), "gradient->format");
-    UNSUPPORTED(
-        kern_dense_update(NULL, &(kern_rows){KERN_ROW_Q8, out, 2, 3, 0}, NULL, NULL, gradient, NULL, 1),
-        "weights->format must be f32, f16 or bf16, not q8");
+    UNSUPPORTED(kern_dense_update(NULL, weights, F16(in, 2, 3), NULL, 1), "gradient->format");
+    const kern_table packed = {.size = sizeof packed, .rows = {KERN_ROW_Q8, out, 2, 3, 0}};
+    UNSUPPORTED(kern_dense_update(NULL, &packed, gradient, NULL, 1),
+                "format must be f32, f16 or bf16, not q8");
 }
 END_TEST
 
@@ -126,7 +133,7 @@ static kern_status call_layer(kern_context *ctx, int call)
     case 1: return kern_interact(ctx, F32(in, 2, 6), 3, F32(out, 2, 5));
     case 2: return kern_interact_backward(ctx, F32(in, 2, 6), 3, F32(in, 2, 5), F32(out, 2, 6));
     case 3: return kern_logistic_loss(ctx, in, in, 4, out, out + 1, NULL);
-    default: return kern_dense_update(ctx, F32(out, 2, 3), NULL, NULL, F32(in, 2, 3), NULL, 1);
+    default: return kern_dense_update(ctx, WEIGHTS_WITH(.remap_count = 0), F32(in, 2, 3), NULL, 1);
     }
 }
 

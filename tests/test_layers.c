@@ -217,8 +217,7 @@ static void check_update(kern_context *ctx, kern_optimizer optimizer, kern_row_f
     for (optimizer.step = 1; optimizer.step <= 2; optimizer.step++) {
         const kern_rows gradient = random_matrix(count, dim, count < 10);
         make_read_only(gradient.data);
-        ASSERT_OK(
-            kern_dense_update(ctx, &table.rows, table.momentum, table.variance, &gradient, &optimizer, 0.1));
+        ASSERT_OK(kern_dense_update(ctx, &table, &gradient, &optimizer, 0.1));
         ASSERT_OK(kern_embedding_update(NULL, sparse.tables, 1, &bags, &gradient, &optimizer, 0.1, NULL));
         assert_same_tables(&dense, &sparse, optimizer.kind);
     }

@@ -62,7 +62,7 @@ static ref_layer random_layer(kern_dtype type, int64_t outputs, int64_t inputs)
 {
     ref_layer l = {type,   NULL, outputs,
                    inputs, 0,    {.size = sizeof l.options, .layout = (kern_weights_layout)one_in(2)}};
-    const int64_t cols = l.options.layout == KERN_ROW_PER_OUTPUT ? inputs : outputs;
+    const int64_t cols = l.options.layout == KERN_LAYOUT_ROW_PER_OUTPUT ? inputs : outputs;
     l.stride = cols + (one_in(2) ? 0 : random_in(1, 9));
     l.weights = random_matrix(type, outputs * inputs / cols, cols, l.stride);
     if (type == KERN_I8)
@@ -79,7 +79,7 @@ static kern_linear_options random_options(const ref_layer *l, int64_t rows, kern
     if (dst_type != KERN_I32 && !one_in(3))
         o.bias = random_floats(l->outputs, -2, 2);
     if (src_type != KERN_F32)
-        o.src = random_scaling(src_type, rows);
+        o.src_scaling = random_scaling(src_type, rows);
     if (src_type != KERN_F32 && one_in(3)) {
         int32_t *bias = GUARDED(int32_t, l->outputs);
         for (int64_t j = 0; j < l->outputs; j++)
@@ -91,7 +91,7 @@ static kern_linear_options random_options(const ref_layer *l, int64_t rows, kern
         codes = random_qparams(dst_type);
         codes.scale = one_in(9) ? 1e-9F : (float)(random_real(0.005, 0.05) * sqrt((double)l->inputs));
         codes.rounding = KERN_ROUND_THEN_ADD;
-        o.dst = &codes;
+        o.dst_qparams = &codes;
     }
     return o;
 }
@@ -170,13 +170,13 @@ START_TEST(extreme_scales_keep_the_bias)
             2,
             0,
             {.size = sizeof l.options, .scaling = {.scale = *scale, .scales = i % 2 ? scale : NULL}}};
-        kern_linear_options o = {.size = sizeof o, .bias = bias, .src.scale = cases[i / 2].src_scale};
+        kern_linear_options o = {.size = sizeof o, .bias = bias, .src_scaling.scale = cases[i / 2].src_scale};
         kern_weights *w = pack(NULL, &l);
         float value;
         uint8_t code;
         ASSERT_OK(kern_linear(NULL, w, 1, KERN_U8, (uint8_t[]){7, 7}, 0, KERN_F32, &value, 0, &o));
         ck_assert_float_eq(value, *bias);
-        o.dst = &(kern_qparams){.scale = 0.1F, .zero_point = 10};
+        o.dst_qparams = &(kern_qparams){.scale = 0.1F, .zero_point = 10};
         ASSERT_OK(kern_linear(NULL, w, 1, KERN_U8, (uint8_t[]){7, 7}, 0, KERN_U8, &code, 0, &o));
         ck_assert_int_eq(code, cases[i / 2].code);
         kern_weights_destroy(NULL, w);
@@ -192,7 +192,7 @@ static kern_weights *pack_codes(const int8_t *codes, int64_t outputs, int64_t in
                          inputs,
                          0,
                          {.size = sizeof l.options,
-                          .layout = KERN_ROW_PER_INPUT,
+                          .layout = KERN_LAYOUT_ROW_PER_INPUT,
                           .scaling = {.scale = 1, .zero_point = zero_point}}};
     return pack(NULL, &l);
 }
@@ -205,7 +205,8 @@ START_TEST(integer_sums_are_exact)
     ASSERT_OK(kern_linear(NULL, w, 2, KERN_U8, (uint8_t[]){255, 255, 211, 171}, 0, KERN_I32, sums, 0, NULL));
     ck_assert_int_eq(sums[0], 64770);
     ck_assert_int_eq(sums[3], 33278);
-    const kern_linear_options by_row = {.size = sizeof by_row, .src.zero_points = (int32_t[]){10, 20}};
+    const kern_linear_options by_row = {.size = sizeof by_row,
+                                        .src_scaling.zero_points = (int32_t[]){10, 20}};
     ASSERT_OK(kern_linear(NULL, w, 2, KERN_U8, (uint8_t[]){10, 10, 20, 20}, 0, KERN_I32, sums, 0, &by_row));
     assert_same_array(KERN_I32, sums, (int32_t[4]){0}, 4, "the sums");
     kern_weights_destroy(NULL, w);
@@ -227,7 +228,8 @@ START_TEST(a_row_does_not_change_its_neighbours)
     use_variant(_i);
     kern_weights *w = pack_codes((int8_t[]){1, 1}, 1, 2, 0);
     const kern_linear_options relu = {.size = sizeof relu, .activation = KERN_ACTIVATION_RELU};
-    const kern_linear_options to_codes = {.size = sizeof to_codes, .dst = &(kern_qparams){.scale = 1}};
+    const kern_linear_options to_codes = {.size = sizeof to_codes,
+                                          .dst_qparams = &(kern_qparams){.scale = 1}};
     const float others[] = {1000, INFINITY, -INFINITY, NAN, -NAN};
     float alone, both[2];
     uint8_t codes[2];
@@ -252,7 +254,7 @@ START_TEST(rows_may_be_far_apart)
     src[0] = 1, src[stride] = 2, src[stride + 1] = 3;
     kern_weights *w = pack_codes((int8_t[]){5, 7}, 1, 2, 0);
     const kern_linear_options unscaled = {
-        .size = sizeof unscaled, .src.scale = 1, .dst = &(kern_qparams){.scale = 1}};
+        .size = sizeof unscaled, .src_scaling.scale = 1, .dst_qparams = &(kern_qparams){.scale = 1}};
     ASSERT_OK(kern_linear(NULL, w, 2, KERN_U8, src, stride, KERN_U8, dst, stride, &unscaled));
     ck_assert_int_eq(dst[0], 5);
     ck_assert_int_eq(dst[stride], 31);

@@ -4,7 +4,7 @@
 #define BAD(call, words) ASSERT_FAILS(KERN_INVALID_ARGUMENT, call, words)
 #define PACK_OPTIONS(...) (&(kern_weights_options){.size = sizeof(kern_weights_options), __VA_ARGS__})
 #define OPTIONS(...) (&(kern_linear_options){.size = sizeof(kern_linear_options), __VA_ARGS__})
-#define CODES(...) OPTIONS(.dst = &(kern_qparams){__VA_ARGS__})
+#define CODES(...) OPTIONS(.dst_qparams = &(kern_qparams){__VA_ARGS__})
 
 static const float zeros[8];
 
@@ -54,14 +54,16 @@ START_TEST(applying_refuses_bad_arguments)
     BAD(APPLY(codes, KERN_F32, KERN_I32, NULL), "dst_type");
     BAD(APPLY(codes, KERN_U8, KERN_I32, OPTIONS(.bias = zeros)), "options->bias");
     BAD(APPLY(codes, KERN_F32, KERN_F32, OPTIONS(.integer_bias = (int32_t[2]){0})), "integer_bias");
-    BAD(APPLY(codes, KERN_F32, KERN_F32, OPTIONS(.src.zero_point = 3)), "options->src.");
-    BAD(APPLY(codes, KERN_U8, KERN_I32, OPTIONS(.src.zero_point = -1)), "options->src.zero_point");
-    BAD(APPLY(codes, KERN_U8, KERN_F32, NULL), "options->src.scale");
+    BAD(APPLY(codes, KERN_F32, KERN_F32, OPTIONS(.src_scaling.zero_point = 3)), "options->src_scaling.");
+    BAD(APPLY(codes, KERN_U8, KERN_I32, OPTIONS(.src_scaling.zero_point = -1)),
+        "options->src_scaling.zero_point");
+    BAD(APPLY(codes, KERN_U8, KERN_F32, NULL), "options->src_scaling.scale");
     BAD(APPLY(unscaled, KERN_F32, KERN_F32, NULL), "no scale");
-    BAD(APPLY(floats, KERN_F32, KERN_U8, NULL), "options->dst must not be NULL");
-    BAD(APPLY(floats, KERN_F32, KERN_F32, CODES(.scale = 2)), "options->dst must be NULL");
-    BAD(APPLY(floats, KERN_F32, KERN_U8, CODES(.scale = 0)), "options->dst->scale");
-    BAD(APPLY(floats, KERN_F32, KERN_I8, CODES(.scale = 1, .zero_point = 128)), "options->dst->zero_point");
+    BAD(APPLY(floats, KERN_F32, KERN_U8, NULL), "options->dst_qparams must not be NULL");
+    BAD(APPLY(floats, KERN_F32, KERN_F32, CODES(.scale = 2)), "options->dst_qparams must be NULL");
+    BAD(APPLY(floats, KERN_F32, KERN_U8, CODES(.scale = 0)), "options->dst_qparams->scale");
+    BAD(APPLY(floats, KERN_F32, KERN_I8, CODES(.scale = 1, .zero_point = 128)),
+        "options->dst_qparams->zero_point");
     BAD(APPLY(floats, KERN_F32, KERN_I8, CODES(.scale = 1, .qmax = 255)), "qmax");
     ASSERT_FAILS(KERN_UNSUPPORTED,
                  APPLY(floats, KERN_F32, KERN_U8, CODES(.scale = 1, .rounding = KERN_FMA_THEN_ROUND)),
@@ -70,7 +72,7 @@ START_TEST(applying_refuses_bad_arguments)
     BAD(APPLY(codes, KERN_F32, KERN_F32, OPTIONS(.bias = dst + 3)), "dst overlaps options->bias");
     ASSERT_FAILS(KERN_UNSUPPORTED, APPLY(codes, KERN_U8, KERN_U8, OPTIONS(.reserved = 1)), "reserved");
     ASSERT_FAILS(KERN_OUT_OF_RANGE,
-                 APPLY(codes, KERN_I8, KERN_I32, OPTIONS(.src.zero_points = (int32_t[]){0, 128})),
+                 APPLY(codes, KERN_I8, KERN_I32, OPTIONS(.src_scaling.zero_points = (int32_t[]){0, 128})),
                  "zero_points[1]");
     BAD(kern_linear(NULL, codes, -1, KERN_U8, zeros, 0, KERN_I32, dst, 0, NULL), "rows");
     BAD(kern_linear(NULL, codes, 2, KERN_U8, zeros, 1, KERN_I32, dst, 0, NULL), "src_stride");

@@ -215,11 +215,11 @@ START_TEST(bad_arguments_get_a_status)
         ASSERT_INVALID(kern_report_measure(ctx, report, &bad[i]), "options->");
     ASSERT_INVALID(kern_report_describe(NULL, &(kern_report_info){0}), "report must");
     ASSERT_INVALID(kern_report_describe(report, NULL), "info must");
-    ASSERT_INVALID(kern_report_get_finding(NULL, 0, &f), "report must");
-    ASSERT_INVALID(kern_report_get_finding(report, 0, NULL), "finding must");
-    ASSERT_INVALID(kern_report_get_finding(report, -1, &f), "index is -1");
-    ASSERT_INVALID(kern_report_get_finding(report, 3, &f), "has 3 findings");
-    ASSERT_INVALID(kern_report_get_finding(report, 0, &(kern_finding){0}), "finding->size");
+    ASSERT_INVALID(kern_report_describe_finding(NULL, 0, &f), "report must");
+    ASSERT_INVALID(kern_report_describe_finding(report, 0, NULL), "finding must");
+    ASSERT_INVALID(kern_report_describe_finding(report, -1, &f), "index is -1");
+    ASSERT_INVALID(kern_report_describe_finding(report, 3, &f), "has 3 findings");
+    ASSERT_INVALID(kern_report_describe_finding(report, 0, &(kern_finding){0}), "finding->size");
     ASSERT_INVALID(kern_report_write(NULL, KERN_REPORT_TEXT, append_text, NULL), "report must");
     ASSERT_INVALID(kern_report_write(report, KERN_REPORT_TEXT, NULL, NULL), "write must");
     ASSERT_INVALID(kern_report_write(report, (kern_report_format)2, append_text, NULL), "format is unknown");

@@ -2,7 +2,7 @@
 
 #include "problems.h"
 
-enum { FORMATS = KERN_ROW_FP8_E5M2, MAX_DIM = 5000 };
+enum { FORMATS = KERN_ROW_HFP8_E5M2, MAX_DIM = 5000 };
 
 static const kern_row_format plain[] = {KERN_ROW_F32, KERN_ROW_F16, KERN_ROW_BF16};
 
@@ -84,8 +84,8 @@ START_TEST(keeps_the_published_bytes)
         {KERN_ROW_TBE_Q8, 4, "\x06\x22\0\0\x00\x55\xaa\xff"},
         {KERN_ROW_TBE_Q4, 4, "\x66\x32\0\0\x50\xfa"},
         {KERN_ROW_TBE_Q2, 4, "\x00\x3c\0\0\xe4"},
-        {KERN_ROW_FP8_E4M3, 4, "\x00\x6a\x72\x77\x00\x00\xa0\x3e\0\0\0\0"},
-        {KERN_ROW_FP8_E5M2, 3, "\x00\x77\x7b\x00\x00\x00\xe0\x3e\0\0\0\0"},
+        {KERN_ROW_HFP8_E4M3, 4, "\x00\x6a\x72\x77\x00\x00\xa0\x3e\0\0\0\0"},
+        {KERN_ROW_HFP8_E5M2, 3, "\x00\x77\x7b\x00\x00\x00\xe0\x3e\0\0\0\0"},
     };
     const float x[] = {0, 1, 2, 3};
     for (int i = 0; i < COUNT(cases); i++) {
@@ -102,7 +102,7 @@ END_TEST
 
 START_TEST(reads_every_fp8_code)
 {
-    kern_row_format format = _i ? KERN_ROW_FP8_E5M2 : KERN_ROW_FP8_E4M3;
+    kern_row_format format = _i ? KERN_ROW_HFP8_E5M2 : KERN_ROW_HFP8_E4M3;
     struct {
         unsigned char codes[256];
         float divisor, zero;
@@ -181,8 +181,8 @@ START_TEST(refuses_what_overflows)
     const float wide[] = {0, 1, 2, 9e5F};
     ASSERT_OK(convert_one(KERN_ROW_F32, wide, KERN_ROW_Q4, row, 4)); /* its scale still fits */
     assert_row_refused(KERN_ROW_Q4, row, KERN_ROW_F16, 4, "no finite form in f16");
-    ASSERT_OK(convert_one(KERN_ROW_F32, wide, KERN_ROW_FP8_E4M3, row, 4));
-    assert_row_refused(KERN_ROW_FP8_E4M3, row, KERN_ROW_F16, 4, "no finite form in f16");
+    ASSERT_OK(convert_one(KERN_ROW_F32, wide, KERN_ROW_HFP8_E4M3, row, 4));
+    assert_row_refused(KERN_ROW_HFP8_E4M3, row, KERN_ROW_F16, 4, "no finite form in f16");
     ASSERT_OK(convert_one(KERN_ROW_F32, (float[]){-1e5F, 0, 1, 4}, KERN_ROW_Q8, row, 4));
     assert_row_refused(KERN_ROW_Q8, row, KERN_ROW_TBE_Q8, 4, "bias -100000");
 }
@@ -194,9 +194,9 @@ START_TEST(refuses_damaged_headers)
     assert_row_refused(KERN_ROW_TBE_Q2, "\x00\x3c\x00\x7e\xe4", KERN_ROW_BF16, 4, "bias nan");
     assert_row_refused(KERN_ROW_TBE_Q2, "\x00\x3c\x00\x7e\xe4", KERN_ROW_Q2, 4, "bias nan");
     assert_row_refused(KERN_ROW_Q8, (float[]){0, 3e38F, 0}, KERN_ROW_F32, 4, "scale 3e+38");
-    assert_row_refused(KERN_ROW_FP8_E5M2, (float[]){0, 0, 0}, KERN_ROW_F32, 4, "divisor 0");
-    assert_row_refused(KERN_ROW_FP8_E4M3, (float[]){0, -1, 0}, KERN_ROW_F16, 4, "divisor -1");
-    assert_row_refused(KERN_ROW_FP8_E4M3, (float[]){0, INFINITY, 0}, KERN_ROW_F32, 4, "divisor inf");
+    assert_row_refused(KERN_ROW_HFP8_E5M2, (float[]){0, 0, 0}, KERN_ROW_F32, 4, "divisor 0");
+    assert_row_refused(KERN_ROW_HFP8_E4M3, (float[]){0, -1, 0}, KERN_ROW_F16, 4, "divisor -1");
+    assert_row_refused(KERN_ROW_HFP8_E4M3, (float[]){0, INFINITY, 0}, KERN_ROW_F32, 4, "divisor inf");
 }
 END_TEST
 

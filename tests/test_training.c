@@ -197,8 +197,10 @@ static const float ones[] = {1, 1, 1, 1};
 START_TEST(sums_duplicates_before_the_update)
 {
     float state = 0;
-    const kern_table table = {
-        .size = sizeof table, .rows = table_of(KERN_ROW_F32, 1, 4, ones), .variance = &state};
+    const kern_table table = {.size = sizeof table,
+                              .rows = table_of(KERN_ROW_F32, 1, 4, ones),
+                              .variance = &state,
+                              .variance_count = 1};
     const kern_optimizer o = {.size = sizeof o, .kind = KERN_OPTIMIZER_ROWWISE_ADAGRAD, .epsilon = KERN_ZERO};
     assert_same_array(KERN_F32, train(table, bags_of(1, I64S(0, 0), I64S(0, 2)), ones, &o, 0.1),
                       (float[]){0.9F, 0.9F, 0.9F, 0.9F}, 4, "weights");
@@ -235,7 +237,8 @@ START_TEST(without_decay_an_infinite_weight_spoils_no_other)
     float state = 0;
     const kern_table table = {.size = sizeof table,
                               .rows = table_of(KERN_ROW_F32, 1, 4, (float[]){-INFINITY, 1, 1, 1}),
-                              .variance = &state};
+                              .variance = &state,
+                              .variance_count = 1};
     const kern_optimizer o = {.size = sizeof o,
                               .kind = (kern_optimizer_kind)(_i * KERN_OPTIMIZER_ROWWISE_ADAGRAD)};
     assert_same_array(KERN_F32, train(table, bags_of(1, I64S(0), I64S(0, 1)), ones, &o, 0.5),

@@ -10,16 +10,14 @@ kern_rows part_of(const kern_table *table, kern_optimizer_kind kind, int part)
                        dim ? table->rows.count : 0, dim, 0};
 }
 
-static float *zeros_like(kern_rows state)
-{
-    const int64_t n = state.count * state.dim;
-    return n ? memset(GUARDED(float, n), 0, (size_t)n * sizeof(float)) : NULL;
-}
+static float *zeros(int64_t n) { return n ? memset(GUARDED(float, n), 0, (size_t)n * sizeof(float)) : NULL; }
 
 void add_state(kern_table *table, kern_optimizer_kind kind)
 {
-    table->momentum = zeros_like(part_of(table, kind, MOMENTUM));
-    table->variance = zeros_like(part_of(table, kind, VARIANCE));
+    table->momentum_count = table->rows.count * ref_momentum_dim(kind, table->rows.dim);
+    table->variance_count = table->rows.count * ref_variance_dim(kind, table->rows.dim);
+    table->momentum = zeros(table->momentum_count);
+    table->variance = zeros(table->variance_count);
 }
 
 kern_optimizer random_optimizer(kern_optimizer_kind kind)

@@ -10,7 +10,7 @@
 
 /* In percent. */
 typedef struct rates {
-    double hits;       /* of each batch's distinct rows, as kern_cache_stats counts them */
+    double hits;       /* of each batch's distinct rows, as kern_cache_info counts them */
     double found;      /* of the lookups, those whose row was cached before its prefetch */
     double from_slots; /* and after it */
 } rates;

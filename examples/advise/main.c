@@ -24,7 +24,7 @@ static double run(kern_context *ctx, const mistake *m, int steps, bool as_advise
 static kern_finding finding_of(const kern_report *report, const char *pattern)
 {
     kern_finding f = {.size = sizeof f};
-    for (int64_t i = 0; kern_report_get_finding(report, i, &f) == KERN_OK; i++)
+    for (int64_t i = 0; kern_report_describe_finding(report, i, &f) == KERN_OK; i++)
         if (strcmp(f.pattern, pattern) == 0)
             return f;
     return (kern_finding){.verdict = KERN_VERDICT_NOT_MEASURED};

@@ -33,18 +33,20 @@ dlrm dlrm_create(device *d, const dlrm_shape *shape, const int64_t *rows, uint64
     return m;
 }
 
-static float *new_variance(const dlrm_trainer *t, const kern_rows *weights)
+static void add_state(const dlrm_trainer *t, kern_table *table)
 {
     if (t->optimizer.kind == KERN_OPTIMIZER_SGD)
-        return NULL;
-    return new_floats(t->model->device, weights->count * weights->dim, 0, NULL);
+        return;
+    table->variance_count = table->rows.count * table->rows.dim;
+    table->variance = new_floats(t->model->device, table->variance_count, 0, NULL);
 }
 
 static dlrm_parameter new_parameter(const dlrm_trainer *t, void *floats, int64_t count, int64_t dim)
 {
-    const kern_rows values = dlrm_matrix(floats, count, dim);
-    void *gradient = device_alloc(t->model->device, 4 * count * dim);
-    return (dlrm_parameter){values, dlrm_matrix(gradient, count, dim), new_variance(t, &values)};
+    dlrm_parameter p = {{.size = sizeof p.values, .rows = dlrm_matrix(floats, count, dim)},
+                        dlrm_matrix(device_alloc(t->model->device, 4 * count * dim), count, dim)};
+    add_state(t, &p.values);
+    return p;
 }
 
 dlrm_trainer dlrm_trainer_create(dlrm *m, int64_t capacity, kern_optimizer_kind kind, double rate)
@@ -61,14 +63,13 @@ dlrm_trainer dlrm_trainer_create(dlrm *m, int64_t capacity, kern_optimizer_kind 
         t.biases[i] = new_parameter(&t, l->bias, 1, l->outputs);
     }
     for (kern_table *table = m->tables; table < m->tables + m->shape.tables; table++)
-        table->variance = new_variance(&t, &table->rows);
+        add_state(&t, table);
     return t;
 }
 
 static void update(const dlrm_trainer *t, const dlrm_parameter *p)
 {
-    must(kern_dense_update(t->model->device->ctx, &p->values, NULL, p->variance, &p->gradient, &t->optimizer,
-                           t->rate));
+    must(kern_dense_update(t->model->device->ctx, &p->values, &p->gradient, &t->optimizer, t->rate));
 }
 
 /* Takes the gradient from the output of layer `end` - 1 to the input of layer `first`, and updates them. */
@@ -80,7 +81,8 @@ static void train_layers(const dlrm_trainer *t, int first, int end)
         must(kern_activate_backward(ctx, &v->out[i], t->model->layers[i].activation, &g->out[i],
                                     t->biases[i].gradient.data));
         if (i > 0)
-            must(kern_gemm(ctx, KERN_TRANSPOSED_NONE, 1, &g->out[i], &t->weights[i].values, 0, &g->in[i]));
+            must(kern_gemm(ctx, KERN_TRANSPOSED_NONE, 1, &g->out[i], &t->weights[i].values.rows, 0,
+                           &g->in[i]));
         must(kern_gemm(ctx, KERN_TRANSPOSED_A, 1, &g->out[i], &v->in[i], 0, &t->weights[i].gradient));
         update(t, &t->weights[i]);
         update(t, &t->biases[i]);

@@ -105,12 +105,12 @@ static void apply_packed(const dlrm *m, int i, const kern_rows *in, const kern_r
 {
     const dlrm_layer *l = &m->layers[i];
     const float *input_scale = i > 0 ? m->layers[i - 1].output_scale : NULL;
-    const kern_linear_options options = {.size = sizeof options,
-                                         .bias = l->bias,
-                                         .src.scale = input_scale ? *input_scale : 0,
-                                         .dst = l->output_scale ? &(kern_qparams){.scale = *l->output_scale}
-                                                                : NULL,
-                                         .activation = l->activation};
+    const kern_linear_options options = {
+        .size = sizeof options,
+        .bias = l->bias,
+        .src_scaling.scale = input_scale ? *input_scale : 0,
+        .dst_qparams = l->output_scale ? &(kern_qparams){.scale = *l->output_scale} : NULL,
+        .activation = l->activation};
     must(kern_linear(m->device->ctx, l->packed, in->count, input_scale ? KERN_U8 : KERN_F32, in->data,
                      in->stride_bytes / 4, l->output_scale ? KERN_U8 : KERN_F32, out->data,
                      out->stride_bytes / 4, &options));

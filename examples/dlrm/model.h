@@ -68,8 +68,8 @@ float *dlrm_forward(const dlrm *m, const dlrm_batch *batch, dlrm_values *v);
 /* ---- learning.c ---- */
 
 typedef struct dlrm_parameter {
-    kern_rows values, gradient;
-    float *variance;
+    kern_table values;
+    kern_rows gradient;
 } dlrm_parameter;
 
 typedef struct dlrm_trainer {

@@ -84,7 +84,8 @@ typedef struct kern_finding {
  *
  *  @param index In [0, `findings`).
  */
-KERN_API kern_status kern_report_get_finding(const kern_report *report, int64_t index, kern_finding *finding);
+KERN_API kern_status kern_report_describe_finding(const kern_report *report, int64_t index,
+                                                  kern_finding *finding);
 
 typedef enum kern_report_format {
     KERN_REPORT_TEXT = 0, /**< For people. Its layout may change. */

@@ -74,7 +74,7 @@ KERN_API kern_status kern_cache_prefetch(kern_context *ctx, const kern_table *ta
 KERN_API kern_status kern_cache_release(kern_context *ctx, kern_cache *cache, int64_t ticket);
 
 /** Writes every updated row to its table, and keeps it cached. After kern_synchronize() the cache is idle,
- *  and the host may read and write the tables. */
+ *  and the host may read and write the tables. NULL is ignored, here and in the next. */
 KERN_API kern_status kern_cache_flush(kern_context *ctx, kern_cache *cache);
 
 /** Forgets every row, so that what the caller wrote to the tables is seen. Updates since the last flush that
@@ -83,18 +83,18 @@ KERN_API kern_status kern_cache_invalidate(kern_context *ctx, kern_cache *cache)
 
 /** The counters run from the cache's creation. Each prefetch, and each forward without a ticket, counts every
  *  distinct row that it names in a cached table once, as a hit or a miss. */
-typedef struct kern_cache_stats {
+typedef struct kern_cache_info {
     size_t size;
     int64_t slots;
     int64_t bytes; /**< On the device, of the slots and of LFU's counters, without any batch's scratch. */
     int64_t hits, misses;
     int64_t conflict_misses; /**< The misses that got no slot. */
     int64_t evictions;       /**< The misses that took the slot of another row. */
-} kern_cache_stats;
+} kern_cache_info;
 
-/** Waits for the context and for the cache's prefetches, and fills in `stats`, whose `size` the caller
+/** Waits for the context and for the cache's prefetches, and fills in `info`, whose `size` the caller
  *  sets. */
-KERN_API kern_status kern_cache_get_stats(kern_context *ctx, kern_cache *cache, kern_cache_stats *stats);
+KERN_API kern_status kern_cache_describe(kern_context *ctx, kern_cache *cache, kern_cache_info *info);
 
 #ifdef __cplusplus
 }

@@ -27,7 +27,8 @@ typedef struct kern_cpu_options {
 
     /** The host's thread pool. With one, kern starts no threads. It must call `task(work, i)` once for
      *  each i in [0, count), in any order and on any threads, and return when all those calls have.
-     *  Tasks never wait for each other, and `count` is at most `threads`. */
+     *  Tasks never wait for each other, and `count` is at most `threads`. Contexts that share a pool
+     *  may call it at once. */
     void (*parallel_for)(void *pool, int32_t count, kern_task *task, void *work);
     void *pool; /**< Passed to `parallel_for`. */
 
@@ -93,7 +94,7 @@ KERN_API kern_status kern_alloc_table(kern_context *ctx, int64_t bytes, void **m
  *  that do not fit the device. On CUDA it is pinned and mapped; on the CPU it is kern_alloc_table(). */
 KERN_API kern_status kern_alloc_host(kern_context *ctx, int64_t bytes, void **memory);
 
-/** Frees what any of the three gave for the same context. NULL is ignored. */
+/** Frees what any of the three gave for a context with this device and allocator. NULL is ignored. */
 KERN_API void kern_free(kern_context *ctx, void *memory);
 
 /** Copies bytes, in order with the context's other calls. Each side may be on the host or on the context's

@@ -7,7 +7,8 @@
  *  - An array passed as `void *` may start at any address. An empty array may be NULL.
  *  - Inputs are never written, and an output must not overlap another array of the call.
  *  - In a struct of options, zero means the default. Set its `size` to `sizeof` the struct, so that
- *    later versions can add fields.
+ *    later versions can add fields. In an `_info` struct, fields that the library lacks come back as 0.
+ *  - Enums have the size of an int, and later versions may add values.
  *  - Results do not depend on the device, the instruction set, the threads or the alignment, apart from
  *    the sign and payload of a NaN. This assumes the default floating-point environment: rounding to
  *    nearest, subnormals kept, no traps.
@@ -18,8 +19,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define KERN_VERSION_MAJOR 0
-#define KERN_VERSION_MINOR 1
+#define KERN_VERSION_MAJOR 1
+#define KERN_VERSION_MINOR 0
 #define KERN_VERSION_PATCH 0
 
 #if defined(__GNUC__)

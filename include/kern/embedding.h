@@ -49,8 +49,9 @@ typedef struct kern_table {
     int32_t reserved;      /**< 0 */
 
     /** The optimizer's state, which starts as zeros: dense, with `rows.count` x `rows.dim` or `rows.count`
-     *  values as kern_optimizer_kind says. Only kern_embedding_update() uses it. */
+     *  values as kern_optimizer_kind says. Only updates use it. */
     float *momentum, *variance;
+    int64_t momentum_count, variance_count; /**< The values that each has room for. */
 
     /** NULL, or a cache that was created for these very `rows`. A call's tables may name only one cache, and
      *  all of them that it was created for must name it. */

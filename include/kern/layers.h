@@ -7,8 +7,7 @@
 #ifndef KERN_LAYERS_H
 #define KERN_LAYERS_H
 
-#include "optimizer.h"
-#include "rows.h"
+#include "embedding.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -53,14 +52,14 @@ KERN_API kern_status kern_logistic_loss(kern_context *ctx, const float *logits, 
 /** Applies the optimizer to every row of a matrix, as kern_embedding_update() does to the rows that a batch
  *  names, and with its bits. On CUDA it too is skipped while bad data waits to be reported.
  *
- *  @param weights   F32, F16 or BF16 rows. A bias is one row. CUDA takes under 2^31 rows.
- *  @param gradient  F32, with the shape of `weights`.
- *  @param momentum, variance As in kern_table. Those that the optimizer lacks may be NULL.
+ *  @param weights   F32, F16 or BF16 rows and their state, with no remapping and no cache. A bias is one row.
+ *                   CUDA takes under 2^31 rows.
+ *  @param gradient  F32, with the shape of those rows.
  *  @param optimizer NULL for plain SGD.
  */
-KERN_API kern_status kern_dense_update(kern_context *ctx, const kern_rows *weights, float *momentum,
-                                       float *variance, const kern_rows *gradient,
-                                       const kern_optimizer *optimizer, double learning_rate);
+KERN_API kern_status kern_dense_update(kern_context *ctx, const kern_table *weights,
+                                       const kern_rows *gradient, const kern_optimizer *optimizer,
+                                       double learning_rate);
 
 #ifdef __cplusplus
 }

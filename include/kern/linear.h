@@ -17,8 +17,8 @@ extern "C" {
 typedef struct kern_weights kern_weights;
 
 typedef enum kern_weights_layout {
-    KERN_ROW_PER_OUTPUT = 0, /**< `outputs` x `inputs`, as in torch.nn.Linear. */
-    KERN_ROW_PER_INPUT = 1   /**< `inputs` x `outputs`: the B of A * B. */
+    KERN_LAYOUT_ROW_PER_OUTPUT = 0, /**< `outputs` x `inputs`, as in torch.nn.Linear. */
+    KERN_LAYOUT_ROW_PER_INPUT = 1   /**< `inputs` x `outputs`: the B of A * B. */
 } kern_weights_layout;
 
 /** What the codes of a matrix stand for: (code - zero point) * scale. Each array has an entry for each row of
@@ -51,7 +51,7 @@ KERN_API kern_status kern_weights_pack(kern_context *ctx, kern_dtype type, const
                                        int64_t inputs, int64_t stride, const kern_weights_options *options,
                                        kern_weights **weights);
 
-/** Frees weights, on the context that packed them. NULL is ignored. */
+/** Frees weights, with any context that has the allocator of the one that packed them. NULL is ignored. */
 KERN_API void kern_weights_destroy(kern_context *ctx, kern_weights *weights);
 
 typedef struct kern_weights_info {
@@ -70,8 +70,8 @@ typedef struct kern_linear_options {
     size_t size;
     const float *bias;           /**< One for each output, or NULL. I32 output takes none. */
     const int32_t *integer_bias; /**< The same for codes in `src`, added to their integer sums, wrapping. */
-    kern_scaling src;            /**< For codes in `src`. A bad entry of its arrays is KERN_OUT_OF_RANGE. */
-    const kern_qparams *dst;     /**< For U8 or I8 output, which needs it, with the default rounding. */
+    kern_scaling src_scaling;    /**< For codes in `src`. A bad entry of its arrays is KERN_OUT_OF_RANGE. */
+    const kern_qparams *dst_qparams; /**< For U8 or I8 output, which needs it, with the default rounding. */
     kern_activation activation;
     int32_t reserved; /**< 0 */
 } kern_linear_options;

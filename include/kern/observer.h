@@ -40,7 +40,8 @@ typedef struct kern_observer_options {
 KERN_API kern_status kern_observer_create(kern_context *ctx, const kern_observer_options *options,
                                           kern_observer **observer);
 
-/** Frees an observer, with the context that created or loaded it. A NULL observer is ignored. */
+/** Frees an observer, with any context that has the device and the allocator of the one that made it. A NULL
+ *  observer is ignored. */
 KERN_API void kern_observer_destroy(kern_context *ctx, kern_observer *observer);
 
 /* ---- Observing. After a failure the observer is as it was. ---- */

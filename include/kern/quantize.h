@@ -50,7 +50,7 @@ typedef struct kern_qparams {
 } kern_qparams;
 
 /** kern_qparams with a scale and a zero point for each channel. A bad entry is KERN_OUT_OF_RANGE; the CPU
- *  finds it before it writes anything. */
+ *  finds it before it writes anything. Neither struct ever grows. */
 typedef struct kern_channel_qparams {
     const float *scales;
     const int32_t *zero_points; /**< NULL: all 0. */

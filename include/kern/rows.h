@@ -27,9 +27,10 @@ typedef enum kern_row_format {
     KERN_ROW_TBE_Q4 = 8,
     KERN_ROW_TBE_Q2 = 9,
 
-    /* FBGEMM's row-wise FP8: small floats, then an f32 that divides them. These are not the OCP types. */
-    KERN_ROW_FP8_E4M3 = 10, /**< Its forward format. */
-    KERN_ROW_FP8_E5M2 = 11  /**< Its backward format. */
+    /* FBGEMM's row-wise FP8: small floats, then an f32 that divides them. Their exponents have other biases
+     * than the OCP types'. */
+    KERN_ROW_HFP8_E4M3 = 10, /**< Its forward format. */
+    KERN_ROW_HFP8_E5M2 = 11  /**< Its backward format. */
 } kern_row_format;
 
 /** `count` rows of `dim` values. What lies between rows is neither read nor written. */

@@ -97,13 +97,13 @@ class Gradients(Generic[Kind]):
     Args:
         rows: Each row that the batch names, once, in ascending order.
         values: float32, as wide as the widest table.
-        sample_weights: Their gradient, if it was asked for.
+        sample_weight_gradient: If it was asked for.
     """
 
     offsets: Kind
     rows: Kind
     values: Kind
-    sample_weights: Kind | None
+    sample_weight_gradient: Kind | None
 
 
 _table_fields = attrgetter("rows", "format", "dim", "remap", "momentum", "variance", "_cache")

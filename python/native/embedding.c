@@ -24,10 +24,11 @@ static const state STATES[] = {{UNUSED, UNUSED},         {UNUSED, PER_WEIGHT},  
                                {PER_WEIGHT, PER_WEIGHT}, {PER_WEIGHT, PER_ROW}, {PER_WEIGHT, PER_WEIGHT},
                                {PER_WEIGHT, UNUSED}};
 
-static float *read_state(call *c, PyObject *object, const char *name, extent kept, const kern_rows *rows)
+static float *read_state(call *c, PyObject *object, const char *name, extent kept, const kern_rows *rows,
+                         int64_t *count)
 {
-    const int64_t count = rows->count * (kept == PER_WEIGHT ? rows->dim : 1);
-    return kept == UNUSED ? NULL : read_values(c, object, name, WRITTEN | OPTIONAL, KERN_F32, count);
+    *count = rows->count * (kept == PER_WEIGHT ? rows->dim : 1);
+    return kept == UNUSED ? NULL : read_values(c, object, name, WRITTEN | OPTIONAL, KERN_F32, *count);
 }
 
 /* From (rows, format, dim, remap, momentum, variance, cache). `trained` is NULL if it is only read. */
@@ -45,8 +46,10 @@ static kern_table read_table(call *c, PyObject *object, const state *trained)
     table.remap_count = remap->count;
     table.remap_type = remap->type;
     if (trained) {
-        table.momentum = read_state(c, fields[4], "momentum", trained->momentum, &table.rows);
-        table.variance = read_state(c, fields[5], "variance", trained->variance, &table.rows);
+        table.momentum =
+            read_state(c, fields[4], "momentum", trained->momentum, &table.rows, &table.momentum_count);
+        table.variance =
+            read_state(c, fields[5], "variance", trained->variance, &table.rows, &table.variance_count);
     }
     return table;
 }

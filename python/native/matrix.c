@@ -49,7 +49,7 @@ static PyObject *weights_pack(call *c, PyObject *const *args)
     const array *src = read_matrix(c, args[0], "weights", TRANSPOSABLE);
     kern_weights_options options = {.size = sizeof options,
                                     .scaling = read_scaling(c, args + 1, src->shape[0])};
-    options.layout = src->is_transposed ? KERN_ROW_PER_INPUT : KERN_ROW_PER_OUTPUT;
+    options.layout = src->is_transposed ? KERN_LAYOUT_ROW_PER_INPUT : KERN_LAYOUT_ROW_PER_OUTPUT;
     options.packed_type = args[3] == Py_None ? src->type : read_dtype(c, args[3]);
     kern_weights *weights = NULL;
     RUN(c, kern_weights_pack(c->ctx, src->type, src->data, src->shape[0], src->shape[1], stride_of(src),
@@ -74,7 +74,7 @@ static PyObject *linear(call *c, PyObject *const *args)
     shape[x->ndim - 1] = info.outputs;
 
     const int64_t rows = x->count / inputs;
-    kern_linear_options options = {.size = sizeof options, .src = read_scaling(c, args + 4, rows)};
+    kern_linear_options options = {.size = sizeof options, .src_scaling = read_scaling(c, args + 4, rows)};
     const array *y = new_array(c, read_dtype(c, args[6]), x->ndim, shape);
     if (y->type == KERN_I32)
         options.integer_bias = read_values(c, args[2], "bias", OPTIONAL, KERN_I32, info.outputs);
@@ -86,7 +86,7 @@ static PyObject *linear(call *c, PyObject *const *args)
             "output_scale is needed for a dtype of uint8 or int8, and for no other");
     if (args[7] != Py_None) {
         codes.scale = (float)read_double(c, args[7], "output_scale");
-        options.dst = &codes;
+        options.dst_qparams = &codes;
     }
     RUN(c, kern_linear(c->ctx, weights, rows, x->type, x->data, stride_of(x), y->type, y->data, 0, &options));
     return result(c, y);

@@ -88,13 +88,13 @@ static PyObject *map(call *c, PyObject *const *args, const char *name, kern_qpar
 {
     const array *src = read_array(c, args[0], name, 0);
     const array *dst = new_array(c, read_dtype(c, args[3]), src->ndim, src->shape);
-    if (args[4] == Py_None) {
+    const tensor_shape s = read_channel_axis(c, src, args[4]);
+    if (args[4] == Py_None || PyFloat_Check(args[1])) { /* an observer of one channel gives numbers */
         params.scale = (float)read_double(c, args[1], "without a channel_axis, scale");
-        params.zero_point = read_i32(c, args[2], "without a channel_axis, zero_point");
+        params.zero_point = read_i32(c, args[2], "beside one scale, zero_point");
         RUN(c, whole(c->ctx, src->type, src->data, dst->type, dst->data, src->count, &params));
         return result(c, dst);
     }
-    const tensor_shape s = read_channel_axis(c, src, args[4]);
     kern_channel_qparams channels = {NULL, NULL, params.qmin, params.qmax, params.rounding};
     channels.scales = read_values(c, args[1], "scale", 0, KERN_F32, s.channels);
     if (!PyLong_Check(args[2]) || read_flag(c, args[2]))

@@ -4,7 +4,7 @@
 static kern_row_format read_packed_format(call *c, PyObject *object)
 {
     const char *const *names =
-        CHOICES("q8", "q4", "q2", "tbe_q8", "tbe_q4", "tbe_q2", "fp8_e4m3", "fp8_e5m2");
+        CHOICES("q8", "q4", "q2", "tbe_q8", "tbe_q4", "tbe_q2", "hfp8_e4m3", "hfp8_e5m2");
     return (kern_row_format)(KERN_ROW_Q8 + read_choice(c, object, "format", names));
 }
 

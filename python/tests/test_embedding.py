@@ -47,7 +47,7 @@ def test_forward_and_backward(kind, pooling, tables, rng):
     )
     assert_allclose(np.asarray(kern.embedding_forward(ours, bags)), expected.detach(), atol=1e-6)
     found = kern.embedding_backward(ours, bags, kind(gradient), sample_weight_gradient=True)
-    assert_allclose(np.asarray(found.sample_weights), their_weights.grad, atol=1e-5)
+    assert_allclose(np.asarray(found.sample_weight_gradient), their_weights.grad, atol=1e-5)
     for table, (start, end) in zip(theirs, itertools.pairwise(np.asarray(found.offsets)), strict=True):
         dense = np.zeros(table.shape)
         dense[np.asarray(found.rows)[start:end]] = np.asarray(found.values)[start:end, : table.shape[1]]

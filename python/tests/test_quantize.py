@@ -146,8 +146,8 @@ def test_an_observer_saved_by_c_loads():
         (lambda: kern.Observer("histogram").range(clip=(0, 0)), "must ascend"),
         (lambda: kern.pack_rows(np.float32([[np.inf]])), "row 0"),
         (lambda: kern.pack_rows(np.float32([[]])), "at least one column"),
-        (lambda: kern.unpack_rows(np.zeros((1, 8), np.uint8)), "rows of 8 bytes"),
-        (lambda: kern.unpack_rows(np.zeros((1, 12), np.uint8), dim=5), "rows of 12 bytes"),
+        (lambda: kern.unpack_rows(np.zeros((1, 8), np.uint8), "q8"), "rows of 8 bytes"),
+        (lambda: kern.unpack_rows(np.zeros((1, 12), np.uint8), "q8", dim=5), "rows of 12 bytes"),
         (lambda: kern.row_bytes("q8", 0), "dim must be"),
     ],
 )
@@ -166,7 +166,7 @@ def test_rows_have_the_bytes_of_pytorch(kind, format, name, rng):
     assert_allclose(np.asarray(kern.unpack_rows(packed, format)), unpacked, atol=1e-6)
 
 
-@pytest.mark.parametrize("format", ["q8", "q4", "q2", "tbe_q8", "tbe_q4", "tbe_q2", "fp8_e4m3", "fp8_e5m2"])
+@pytest.mark.parametrize("format", ["q8", "q4", "q2", "tbe_q8", "tbe_q4", "tbe_q2", "hfp8_e4m3", "hfp8_e5m2"])
 def test_the_dim_of_packed_rows(format):
     for dim in (1, 4, 5, 64, 252, 1000):
         x = np.float32([np.arange(dim) % 2])
@@ -181,3 +181,9 @@ def test_least_squares_rows_are_closer(rng):
         kern.unpack_rows(kern.pack_rows(x, "q2", range=r), "q2") for r in ("min_max", "least_squares")
     )
     assert np.square(searched - x).sum() < np.square(plain - x).sum()
+
+
+def test_a_layer_with_one_output_calibrates_as_others_do():
+    weights, observer = np.float32([[0, 51, 255]]), kern.Observer(channels=1)
+    observer.observe(weights, channel_axis=0)
+    assert_array_equal(kern.quantize(weights, *observer.qparams(), channel_axis=0), weights)

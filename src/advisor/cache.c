@@ -23,7 +23,7 @@ static bool advise_on_misses(kerni_finding *f, kern_report *report)
     const kerni_logged_cache *cache = f->latest->cache;
     if (cache->hits + cache->misses == 0)
         kerni_note(report, "A cache's hit rate is unknown, since the device had not reached its calls. Log a "
-                           "kern_cache_get_stats() after them.");
+                           "kern_cache_describe() after them.");
     kerni_say(f->problem,
               "A cache with %" PRId64 " slots for %" PRId64 " rows misses %s%% of those that batches name.",
               cache->slots, cache->rows, kerni_real(100 * (1 - hit_rate(cache)), 3).letters);

@@ -22,7 +22,7 @@ kern_status kerni_pack_layer(kerni_trial *trial, const kerni_layer *layer, kern_
 kern_status kerni_apply_layer(kerni_trial *trial, const kerni_layer *layer, const kern_weights *weights)
 {
     const kern_linear_options options = {.size = sizeof options,
-                                         .src.scale = layer->src_type == KERN_F32 ? 0 : 1};
+                                         .src_scaling.scale = layer->src_type == KERN_F32 ? 0 : 1};
     return kern_linear(trial->ctx, weights, layer->rows, layer->src_type, layer->src, 0, KERN_F32, layer->dst,
                        0, &options);
 }

@@ -7,10 +7,11 @@
 
 #include "core/arguments.h"
 
-static const kerni_pattern *const patterns[] = {
-    &kerni_unaligned_gemm,      &kerni_unaligned_layer, &kerni_repeated_packing,
-    &kerni_range_then_quantize, &kerni_lookup_loop,     &kerni_small_pages,
-    &kerni_straddling_rows,     &kerni_cache_misses,    &kerni_needless_cache};
+static const kerni_pattern *const patterns[] = {&kerni_unaligned_gemm,   &kerni_unaligned_layer,
+                                                &kerni_repeated_packing, &kerni_range_then_quantize,
+                                                &kerni_lookup_loop,      &kerni_small_pages,
+                                                &kerni_straddling_rows,  &kerni_cache_misses,
+                                                &kerni_needless_cache,   NULL};
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 #define OUT_OF_MEMORY() KERNI_FAIL(KERN_OUT_OF_MEMORY, "could not allocate a report")
@@ -158,7 +159,7 @@ static kern_status survey(kern_report *report)
     KERNI_TRY(list_calls(report, &length));
     kerni_match *matches = malloc(((size_t)report->info.calls + 1) * sizeof *matches);
     kern_status status = matches ? KERN_OK : OUT_OF_MEMORY();
-    for (int i = 0; i < KERNI_COUNT(patterns) && status == KERN_OK; i++)
+    for (int i = 0; patterns[i] && status == KERN_OK; i++)
         status = apply(report, patterns[i], length, matches);
     free(matches);
     kerni_sort_findings(report);
@@ -216,7 +217,7 @@ kern_status kern_report_describe(const kern_report *report, kern_report_info *in
     return kerni_write_sized("info", &ours, sizeof ours, info);
 }
 
-kern_status kern_report_get_finding(const kern_report *report, int64_t index, kern_finding *finding)
+kern_status kern_report_describe_finding(const kern_report *report, int64_t index, kern_finding *finding)
 {
     KERNI_REQUIRE(report && finding, "%s must not be NULL", report ? "finding" : "report");
     KERNI_REQUIRE(index >= 0 && index < report->info.findings,

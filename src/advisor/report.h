@@ -15,7 +15,7 @@ struct kern_report {
     kerni_page_map pages;
 };
 
-/* Restores the order that kern_report_get_finding() promises. */
+/* Restores the order that kern_report_describe_finding() promises. */
 void kerni_sort_findings(kern_report *report);
 
 #endif

@@ -19,7 +19,7 @@ typedef enum kerni_kind {
     KERNI_IS_ADDRESS,
     /* These point to structs, which it copies from. */
     KERNI_IS_ROWS,
-    KERNI_IS_TABLES, /* the next argument counts them */
+    KERNI_IS_TABLES, /* one, unless the next argument is their count */
     KERNI_IS_BAGS,
     KERNI_IS_JAGGED,
     KERNI_IS_QPARAMS,

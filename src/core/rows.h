@@ -26,7 +26,7 @@ typedef struct kerni_row_traits {
 
 KERNI_SHARED bool kerni_is_row_format(kern_row_format format)
 {
-    return format >= KERN_ROW_F32 && format <= KERN_ROW_FP8_E5M2;
+    return format >= KERN_ROW_F32 && format <= KERN_ROW_HFP8_E5M2;
 }
 
 /* `format` must be valid. */
@@ -34,12 +34,12 @@ KERNI_SHARED const kerni_row_traits *kerni_traits(kern_row_format format)
 {
     static const kerni_row_traits traits[] = {
         /* in the order of kern_row_format */
-        {"f32", KERNI_PLAIN, 32, KERN_F32, false, 0},   {"f16", KERNI_PLAIN, 16, KERN_F16, false, 0},
-        {"bf16", KERNI_PLAIN, 16, KERN_BF16, false, 0}, {"q8", KERNI_AFFINE, 8, KERN_F32, false, 0},
-        {"q4", KERNI_AFFINE, 4, KERN_F16, false, 0},    {"q2", KERNI_AFFINE, 2, KERN_F16, false, 0},
-        {"tbe_q8", KERNI_AFFINE, 8, KERN_F16, true, 0}, {"tbe_q4", KERNI_AFFINE, 4, KERN_F16, true, 0},
-        {"tbe_q2", KERNI_AFFINE, 2, KERN_F16, true, 0}, {"fp8_e4m3", KERNI_FP8, 8, KERN_F32, false, 3},
-        {"fp8_e5m2", KERNI_FP8, 8, KERN_F32, false, 2},
+        {"f32", KERNI_PLAIN, 32, KERN_F32, false, 0},    {"f16", KERNI_PLAIN, 16, KERN_F16, false, 0},
+        {"bf16", KERNI_PLAIN, 16, KERN_BF16, false, 0},  {"q8", KERNI_AFFINE, 8, KERN_F32, false, 0},
+        {"q4", KERNI_AFFINE, 4, KERN_F16, false, 0},     {"q2", KERNI_AFFINE, 2, KERN_F16, false, 0},
+        {"tbe_q8", KERNI_AFFINE, 8, KERN_F16, true, 0},  {"tbe_q4", KERNI_AFFINE, 4, KERN_F16, true, 0},
+        {"tbe_q2", KERNI_AFFINE, 2, KERN_F16, true, 0},  {"hfp8_e4m3", KERNI_FP8, 8, KERN_F32, false, 3},
+        {"hfp8_e5m2", KERNI_FP8, 8, KERN_F32, false, 2},
     };
     return &traits[format - KERN_ROW_F32];
 }

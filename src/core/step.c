@@ -46,6 +46,27 @@ static float bias_correction(double beta, int64_t step)
 
 static double or_default(double x, double otherwise) { return x != 0 ? x : otherwise; }
 
+static kern_status check_room(const char *name, const float *data, int64_t room, int64_t needed,
+                              kerni_array *used)
+{
+    KERNI_REQUIRE(data || needed == 0, "%s must not be NULL", name);
+    KERNI_REQUIRE(room >= needed || needed == 0,
+                  "%s_count is %" PRId64 ", but this optimizer keeps %" PRId64 " values", name, room, needed);
+    *used = (kerni_array){name, data, 4 * needed};
+    return KERN_OK;
+}
+
+kern_status kerni_check_state(kern_optimizer_kind kind, const kern_table *table, kerni_array *state)
+{
+    const int64_t rows = table->rows.count, weights = rows * table->rows.dim;
+    const int64_t variances = kerni_has_weight_variance(kind) ? weights
+                              : kerni_has_row_variance(kind)  ? rows
+                                                              : 0;
+    KERNI_TRY(check_room("momentum", table->momentum, table->momentum_count,
+                         kerni_has_momentum(kind) ? weights : 0, &state[0]));
+    return check_room("variance", table->variance, table->variance_count, variances, &state[1]);
+}
+
 kern_status kerni_plan_clamp(double theirs, float *max_gradient)
 {
     KERNI_REQUIRE(theirs >= 0, "max_gradient must not be negative or NaN: %g", theirs);

@@ -3,8 +3,7 @@
 #define KERNI_CORE_STEP_H
 
 #include "core/random.h"
-#include "kern/optimizer.h"
-#include "kern/rows.h"
+#include "kern/embedding.h"
 
 typedef struct kerni_step {
     kern_optimizer_kind kind;
@@ -24,6 +23,11 @@ typedef struct kerni_step {
 kern_status kerni_plan_step(const kern_optimizer *optimizer, double learning_rate, kerni_step *step,
                             float *max_gradient);
 
+/* Checks that a table has room for the state that `kind` keeps, and fills in two arrays, the momentum and the
+ * variance, as far as they are used. Its messages start with the name of a field. */
+struct kerni_array;
+kern_status kerni_check_state(kern_optimizer_kind kind, const kern_table *table, struct kerni_array *state);
+
 /* Spells out a `max_gradient`, which is infinite if nothing is clamped. Its message starts with that name. */
 kern_status kerni_plan_clamp(double theirs, float *max_gradient);
 
@@ -37,17 +41,6 @@ KERNI_INLINE bool kerni_has_weight_variance(kern_optimizer_kind kind)
 KERNI_INLINE bool kerni_has_row_variance(kern_optimizer_kind kind)
 {
     return kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD || kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM;
-}
-
-/* The bytes of each kind of state, for a table of these rows. */
-static inline int64_t kerni_momentum_bytes(kern_optimizer_kind kind, const kern_rows *rows)
-{
-    return kerni_has_momentum(kind) ? 4 * rows->count * rows->dim : 0;
-}
-
-static inline int64_t kerni_variance_bytes(kern_optimizer_kind kind, const kern_rows *rows)
-{
-    return 4 * rows->count * (kerni_has_weight_variance(kind) ? rows->dim : kerni_has_row_variance(kind));
 }
 
 /* Whether the size of its step follows the norm of the row. */

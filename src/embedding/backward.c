@@ -6,12 +6,10 @@ static kern_status note_state(const kerni_backward_job *job, kerni_plan *plan)
 {
     const kern_optimizer_kind kind = job->step->kind;
     for (int64_t t = 0; t < job->lookup.table_count; t++) {
-        const kern_table *table = &job->lookup.tables[t];
-        const kerni_array states[] = {
-            {"momentum", table->momentum, kerni_momentum_bytes(kind, &table->rows)},
-            {"variance", table->variance, kerni_variance_bytes(kind, &table->rows)}};
+        kerni_array states[2];
+        KERNI_TRY_AS(kerni_check_state(kind, &job->lookup.tables[t], states), "tables[%" PRId64 "].", t);
         for (int i = 0; i < KERNI_COUNT(states); i++)
-            KERNI_TRY_AS(kerni_plan_output(plan, t, states[i]), "tables[%" PRId64 "].", t);
+            KERNI_TRY(kerni_plan_output(plan, t, states[i]));
     }
     return KERN_OK;
 }

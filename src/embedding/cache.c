@@ -113,6 +113,8 @@ kern_status kern_cache_release(kern_context *ctx, kern_cache *cache, int64_t tic
 kern_status kern_cache_flush(kern_context *ctx, kern_cache *cache)
 {
     KERNI_LOG(kern_cache_flush, ctx, cache);
+    if (!cache)
+        return KERN_OK;
     KERNI_TRY(kerni_check_cache(ctx, cache));
     return ctx->kernels->cache_flush(ctx, cache);
 }
@@ -120,16 +122,18 @@ kern_status kern_cache_flush(kern_context *ctx, kern_cache *cache)
 kern_status kern_cache_invalidate(kern_context *ctx, kern_cache *cache)
 {
     KERNI_LOG(kern_cache_invalidate, ctx, cache);
+    if (!cache)
+        return KERN_OK;
     KERNI_TRY(kerni_check_cache(ctx, cache));
     return ctx->kernels->cache_invalidate(ctx, cache);
 }
 
-kern_status kern_cache_get_stats(kern_context *ctx, kern_cache *cache, kern_cache_stats *stats)
+kern_status kern_cache_describe(kern_context *ctx, kern_cache *cache, kern_cache_info *info)
 {
-    KERNI_LOG(kern_cache_get_stats, ctx, cache, stats);
+    KERNI_LOG(kern_cache_describe, ctx, cache, info);
     KERNI_TRY(kerni_check_cache(ctx, cache));
-    KERNI_REQUIRE(stats, "stats must not be NULL");
-    kern_cache_stats ours;
+    KERNI_REQUIRE(info, "info must not be NULL");
+    kern_cache_info ours;
     KERNI_TRY(ctx->kernels->cache_stats(ctx, cache, &ours));
-    return kerni_write_sized("stats", &ours, sizeof ours, stats);
+    return kerni_write_sized("info", &ours, sizeof ours, info);
 }

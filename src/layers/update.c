@@ -2,21 +2,23 @@
 #include "core/log.h"
 #include "cpu/layers/drivers.h"
 
-kern_status kern_dense_update(kern_context *ctx, const kern_rows *weights, float *momentum, float *variance,
-                              const kern_rows *gradient, const kern_optimizer *optimizer,
-                              double learning_rate)
+kern_status kern_dense_update(kern_context *ctx, const kern_table *weights, const kern_rows *gradient,
+                              const kern_optimizer *optimizer, double learning_rate)
 {
-    KERNI_LOG(kern_dense_update, ctx, weights, momentum, variance, gradient, optimizer, learning_rate);
-    kerni_dense_update_job job = {.table = {.momentum = momentum, .variance = variance}};
-    kerni_array rows = {.name = "weights"}, gradients = {.name = "gradient"};
+    KERNI_LOG(kern_dense_update, ctx, weights, gradient, optimizer, learning_rate);
+    KERNI_REQUIRE(weights, "weights must not be NULL");
+    kerni_dense_update_job job;
+    const kern_rows *rows = &job.table.rows;
+    kerni_array arrays[] = {{.name = "weights->rows"}, {0}, {0}, {.name = "gradient"}};
+    KERNI_TRY(kerni_read_sized("weights", weights, &job.table, sizeof job.table));
+    KERNI_REQUIRE_UNSET("weights", job.table.reserved);
+    KERNI_REQUIRE(job.table.remap_count == 0 && !job.table.cache,
+                  "weights must have no remapping and no cache");
     KERNI_TRY(kerni_plan_step(optimizer, learning_rate, &job.step, &job.max_gradient));
-    KERNI_TRY(kerni_read_matrix(weights, true, &job.table.rows, &rows));
-    KERNI_TRY(kerni_read_matrix(gradient, false, &job.gradient, &gradients));
-    KERNI_TRY(kerni_check_size("gradient", gradient, weights->count, weights->dim));
-    const kerni_array arrays[] = {rows,
-                                  {"momentum", momentum, kerni_momentum_bytes(job.step.kind, weights)},
-                                  {"variance", variance, kerni_variance_bytes(job.step.kind, weights)},
-                                  gradients};
+    KERNI_TRY(kerni_read_matrix(rows, true, &job.table.rows, &arrays[0]));
+    KERNI_TRY_AS(kerni_check_state(job.step.kind, &job.table, &arrays[1]), "weights->");
+    KERNI_TRY(kerni_read_matrix(gradient, false, &job.gradient, &arrays[3]));
+    KERNI_TRY(kerni_check_size("gradient", gradient, rows->count, rows->dim));
     KERNI_REQUIRE_ARRAYS(arrays, 3);
-    return weights->count > 0 ? KERNI_KERNEL(ctx, dense_update)(ctx, &job) : KERN_OK;
+    return rows->count > 0 ? KERNI_KERNEL(ctx, dense_update)(ctx, &job) : KERN_OK;
 }

@@ -111,7 +111,7 @@ static uint64_t fingerprint(const kerni_value *arguments)
 {
     enum { TYPE, SRC, OUTPUTS, INPUTS, STRIDE, OPTIONS, SAMPLES = 32 };
     const kern_weights_options *options = arguments[OPTIONS].address;
-    const bool by_input = options && options->layout == KERN_ROW_PER_INPUT;
+    const bool by_input = options && options->layout == KERN_LAYOUT_ROW_PER_INPUT;
     const uint64_t size = (uint64_t)kerni_dtype_size((kern_dtype)arguments[TYPE].integer),
                    rows = (uint64_t)arguments[by_input ? INPUTS : OUTPUTS].integer,
                    row_bytes = size * (uint64_t)arguments[by_input ? OUTPUTS : INPUTS].integer,
@@ -189,8 +189,10 @@ static void read_arguments(const uint8_t *kinds, bool succeeded, va_list argumen
         d->bytes += (int64_t)sizeof *value + (value->address ? copy_bytes[kind] : 0);
         if (kind == KERNI_IS_CACHE)
             d->cache = value->address;
-        if (d->count > 0 && kinds[d->count - 1] == KERNI_IS_TABLES) {
-            d->tables = value[-1].address;
+        if (kind == KERNI_IS_TABLES) {
+            d->tables = value->address;
+            d->table_count = 1;
+        } else if (kind == KERNI_IS_INTEGER && d->count > 0 && kinds[d->count - 1] == KERNI_IS_TABLES) {
             d->table_count = value->integer;
         }
     }

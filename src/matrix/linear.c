@@ -90,13 +90,13 @@ kern_status kern_weights_pack(kern_context *ctx, kern_dtype type, const void *sr
     KERNI_REQUIRE(type != KERN_I8 || inputs <= KERNI_MOST_CODE_INPUTS,
                   "inputs must be at most %d for i8, so that no sum can wrap, not %" PRId64,
                   KERNI_MOST_CODE_INPUTS, inputs);
-    KERNI_REQUIRE((unsigned)ours.layout <= KERN_ROW_PER_INPUT, "options->layout is unknown: %d",
+    KERNI_REQUIRE((unsigned)ours.layout <= KERN_LAYOUT_ROW_PER_INPUT, "options->layout is unknown: %d",
                   (int)ours.layout);
     const kern_dtype packed_type = ours.packed_type ? ours.packed_type : type;
     KERNI_REQUIRE(packed_type == type || (kerni_is_float(type) && kerni_is_float(packed_type)),
                   "options->packed_type cannot be %s for %s weights", kerni_dtype_name(packed_type),
                   kerni_dtype_name(type));
-    const bool by_output = ours.layout == KERN_ROW_PER_OUTPUT;
+    const bool by_output = ours.layout == KERN_LAYOUT_ROW_PER_OUTPUT;
     KERNI_TRY(check_matrix("stride", type, by_output ? outputs : inputs, by_output ? inputs : outputs,
                            &stride, &(kerni_array){.name = "src"}));
     REQUIRE_CPU(ctx);
@@ -122,19 +122,15 @@ kern_status kern_weights_describe(const kern_weights *weights, kern_weights_info
 static kern_status read_dst_codes(kerni_linear_job *job)
 {
     kern_qparams *codes = &job->dst_codes;
-    KERNI_REQUIRE(!job->options.dst == !is_byte(job->dst_type), "options->dst must%s be NULL for a dst of %s",
-                  job->options.dst ? "" : " not", kerni_dtype_name(job->dst_type));
-    if (!job->options.dst)
+    KERNI_REQUIRE(!job->options.dst_qparams == !is_byte(job->dst_type),
+                  "options->dst_qparams must%s be NULL for a dst of %s",
+                  job->options.dst_qparams ? "" : " not", kerni_dtype_name(job->dst_type));
+    if (!job->options.dst_qparams)
         return KERN_OK;
-    *codes = *job->options.dst;
-    KERNI_REQUIRE(kerni_scale_is_valid(codes->scale),
-                  "options->dst->scale must be " KERNI_SCALE_RULE ", not %g", codes->scale);
-    KERNI_TRY(kerni_check_codes("options->dst", job->dst_type, codes));
-    KERNI_REQUIRE(codes->zero_point >= codes->qmin && codes->zero_point <= codes->qmax,
-                  "options->dst->zero_point must be in [%d, %d], not %d", codes->qmin, codes->qmax,
-                  codes->zero_point);
+    *codes = *job->options.dst_qparams;
+    KERNI_TRY(kerni_check_qparams("options->dst_qparams", job->dst_type, codes));
     if (codes->rounding != KERN_ROUND_THEN_ADD)
-        return KERNI_FAIL(KERN_UNSUPPORTED, "options->dst->rounding must be the default");
+        return KERNI_FAIL(KERN_UNSUPPORTED, "options->dst_qparams->rounding must be the default");
     if (job->options.activation == KERN_ACTIVATION_RELU)
         codes->qmin = codes->zero_point;
     return KERN_OK;
@@ -160,8 +156,8 @@ static kern_status check_types(kerni_linear_job *job)
                   "options->integer_bias must be NULL for a src of f32");
     if (job->weights->type == KERN_I8 && dst_type != KERN_I32) {
         KERNI_REQUIRE(job->weights->has_scales, "weights were packed with no scale, so dst_type must be i32");
-        KERNI_REQUIRE(src_type == KERN_F32 || options->src.scale != 0 || options->src.scales,
-                      "options->src.scale must not be 0 for a dst of %s", kerni_dtype_name(dst_type));
+        KERNI_REQUIRE(src_type == KERN_F32 || options->src_scaling.scale != 0 || options->src_scaling.scales,
+                      "options->src_scaling.scale must not be 0 for a dst of %s", kerni_dtype_name(dst_type));
     }
     return read_dst_codes(job);
 }
@@ -183,12 +179,12 @@ kern_status kern_linear(kern_context *ctx, const kern_weights *weights, int64_t 
         {"src", src, 0},
         kerni_optional("options->bias", options->bias, 4 * weights->outputs),
         kerni_optional("options->integer_bias", options->integer_bias, 4 * weights->outputs),
-        kerni_optional("options->src.scales", options->src.scales, 4 * rows),
-        kerni_optional("options->src.zero_points", options->src.zero_points, 4 * rows)};
+        kerni_optional("options->src_scaling.scales", options->src_scaling.scales, 4 * rows),
+        kerni_optional("options->src_scaling.zero_points", options->src_scaling.zero_points, 4 * rows)};
     KERNI_TRY(check_matrix("dst_stride", dst_type, rows, weights->outputs, &job.dst_stride, &arrays[0]));
     KERNI_TRY(check_matrix("src_stride", src_type, rows, weights->inputs, &job.src_stride, &arrays[1]));
     KERNI_REQUIRE_ARRAYS(arrays, 1);
     REQUIRE_CPU(ctx);
-    KERNI_TRY_AS(check_scaling(src_type, rows, &job.options.src), "options->src.");
+    KERNI_TRY_AS(check_scaling(src_type, rows, &job.options.src_scaling), "options->src_scaling.");
     return rows > 0 ? kerni_cpu_linear(ctx, &job) : KERN_OK;
 }

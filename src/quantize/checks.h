@@ -31,12 +31,20 @@ KERNI_INLINE kern_status kerni_check_codes(const char *owner, kern_dtype code_ty
     return KERN_OK;
 }
 
-KERNI_INLINE kern_status kerni_check_zero_point(const kern_qparams *params)
+KERNI_INLINE kern_status kerni_check_zero_point(const char *owner, const kern_qparams *params)
 {
     KERNI_REQUIRE(params->qmin <= params->zero_point && params->zero_point <= params->qmax,
-                  "params->zero_point must be in [%d, %d], not %d", params->qmin, params->qmax,
+                  "%s->zero_point must be in [%d, %d], not %d", owner, params->qmin, params->qmax,
                   params->zero_point);
     return KERN_OK;
+}
+
+KERNI_INLINE kern_status kerni_check_qparams(const char *owner, kern_dtype code_type, kern_qparams *params)
+{
+    KERNI_REQUIRE(kerni_scale_is_valid(params->scale), "%s->scale must be " KERNI_SCALE_RULE ", not %g",
+                  owner, params->scale);
+    KERNI_TRY(kerni_check_codes(owner, code_type, params));
+    return kerni_check_zero_point(owner, params);
 }
 
 /* Completes a job, whose types are valid, with a length and parameters per tensor. */
@@ -44,11 +52,8 @@ KERNI_INLINE kern_status kerni_check_per_tensor(int64_t n, const kern_qparams *p
 {
     KERNI_TRY(kerni_check_flat(n, &job->shape));
     KERNI_REQUIRE(params, "params must not be NULL");
-    KERNI_REQUIRE(kerni_scale_is_valid(params->scale), "params->scale must be " KERNI_SCALE_RULE ", not %g",
-                  params->scale);
     job->params = *params;
-    KERNI_TRY(kerni_check_codes("params", job->code_type, &job->params));
-    return kerni_check_zero_point(&job->params);
+    return kerni_check_qparams("params", job->code_type, &job->params);
 }
 
 /* The same per channel. The values in the arrays are left to the device. */

@@ -38,7 +38,7 @@ kern_status kern_requantize(kern_context *ctx, const void *src, kern_dtype dst_t
     job.shape = (kerni_shape){1, 1, rows * cols};
     job.params = (kern_qparams){p.multiplier, p.zero_point, p.qmin, p.qmax, KERN_ROUND_THEN_ADD};
     KERNI_TRY(kerni_check_codes("params", dst_type, &job.params));
-    KERNI_TRY(kerni_check_zero_point(&job.params));
+    KERNI_TRY(kerni_check_zero_point("params", &job.params));
     KERNI_TRY(kerni_check_map_arrays(&job, "dst"));
     if (p.multipliers || p.bias || p.float_bias || p.row_sums || p.weight_zero_points ||
         p.weight_zero_point) {

@@ -206,10 +206,10 @@ void check_outputs(void)
     check_on_host(false);
 }
 
-kern_cache_stats check_stats(kern_context *ctx)
+kern_cache_info check_stats(kern_context *ctx)
 {
-    kern_cache_stats stats = {.size = sizeof stats};
-    ASSERT_OK(kern_cache_get_stats(ctx, rig.cache, &stats));
+    kern_cache_info stats = {.size = sizeof stats};
+    ASSERT_OK(kern_cache_describe(ctx, rig.cache, &stats));
     ck_assert_int_eq(stats.slots, REF_WAYS * rig.model.sets);
     ck_assert_int_eq(stats.hits, rig.model.hits);
     ck_assert_int_eq(stats.misses, rig.model.misses);

@@ -98,7 +98,7 @@ int64_t key_at(const ref_batch *b, int64_t position);
 void check_outputs(void);
 
 /* The counters must be the model's. */
-kern_cache_stats check_stats(kern_context *ctx);
+kern_cache_info check_stats(kern_context *ctx);
 
 /* Flushes, waits for that context alone, and checks the cached tables. */
 void check_flush(kern_context *ctx);

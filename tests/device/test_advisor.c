@@ -140,7 +140,7 @@ START_TEST(finds_a_cache_that_mostly_misses)
     create_cache_of(_i == ONLY_FILLS ? 1 : 0.125);
     for (int step = 0; step < 5; step++)
         look_up_from(_i == HITS ? 0 : step * BAGS);
-    ASSERT_OK(kern_cache_get_stats(device, cache, &(kern_cache_stats){.size = sizeof(kern_cache_stats)}));
+    ASSERT_OK(kern_cache_describe(device, cache, &(kern_cache_info){.size = sizeof(kern_cache_info)}));
     end_and_report();
     ck_assert_int_eq(count_findings(report, "cache_misses"), _i == THRASHES);
     ck_assert_ptr_null(strstr(report_info(report).notes, "hit rate"));

@@ -9,7 +9,7 @@ enum { WAYS = REF_WAYS };
 /* Besides the model's counters, so that neither rests on the other. */
 static void assert_counters(int64_t hits, int64_t misses, int64_t conflict_misses, int64_t evictions)
 {
-    const kern_cache_stats stats = check_stats(rig.trainer);
+    const kern_cache_info stats = check_stats(rig.trainer);
     ck_assert_int_eq(stats.hits, hits);
     ck_assert_int_eq(stats.misses, misses);
     ck_assert_int_eq(stats.conflict_misses, conflict_misses);
@@ -251,10 +251,10 @@ START_TEST(is_as_large_as_asked)
     for (int i = 0; i < COUNT(sizes); i++) {
         const kern_cache_options options = {sizeof options, sizes[i].bytes, sizes[i].share,
                                             .policy = (kern_cache_policy)_i};
-        kern_cache_stats stats = {.size = sizeof stats};
+        kern_cache_info stats = {.size = sizeof stats};
         kern_cache *cache = NULL;
         ASSERT_OK(kern_cache_create(device, rows, count, &options, &cache));
-        ASSERT_OK(kern_cache_get_stats(device, cache, &stats));
+        ASSERT_OK(kern_cache_describe(device, cache, &stats));
         ck_assert_int_eq(stats.slots, sizes[i].sets * WAYS);
         const int64_t rows_of_full_sets = (ROWS + sizes[i].sets - 1) / sizes[i].sets * sizes[i].sets;
         const int64_t counters = options.policy == KERN_CACHE_LFU ? 4 * rows_of_full_sets : 0;

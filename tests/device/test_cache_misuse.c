@@ -218,11 +218,11 @@ END_TEST
 
 static void assert_cache_calls_fail(kern_status status, kern_context *ctx, int64_t ticket, const char *words)
 {
-    kern_cache_stats stats = {.size = sizeof stats, .hits = -1};
+    kern_cache_info stats = {.size = sizeof stats, .hits = -1};
     ASSERT_FAILS(status, kern_cache_release(ctx, rig.cache, ticket), words);
     ASSERT_FAILS(status, kern_cache_flush(ctx, rig.cache), words);
     ASSERT_FAILS(status, kern_cache_invalidate(ctx, rig.cache), words);
-    ASSERT_FAILS(status, kern_cache_get_stats(ctx, rig.cache, &stats), words);
+    ASSERT_FAILS(status, kern_cache_describe(ctx, rig.cache, &stats), words);
     ASSERT_FAILS(status, kern_cache_destroy(ctx, rig.cache), words);
     ck_assert_int_eq(stats.hits, -1);
 }
@@ -259,9 +259,9 @@ END_TEST
 START_TEST(bad_stats)
 {
     open_trained_rig();
-    kern_cache_stats stats = {.size = 0, .hits = -1};
-    ASSERT_FAILS(KERN_INVALID_ARGUMENT, kern_cache_get_stats(device, rig.cache, NULL), "stats");
-    ASSERT_FAILS(KERN_INVALID_ARGUMENT, kern_cache_get_stats(device, rig.cache, &stats), "stats->size");
+    kern_cache_info stats = {.size = 0, .hits = -1};
+    ASSERT_FAILS(KERN_INVALID_ARGUMENT, kern_cache_describe(device, rig.cache, NULL), "info");
+    ASSERT_FAILS(KERN_INVALID_ARGUMENT, kern_cache_describe(device, rig.cache, &stats), "info->size");
     ck_assert_int_eq(stats.hits, -1);
     train_and_close();
 }

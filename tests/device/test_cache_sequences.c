@@ -111,7 +111,7 @@ static void act(sequence *s, int actions)
 
 static void count_what_was_seen(void)
 {
-    const kern_cache_stats stats = check_stats(any_context());
+    const kern_cache_info stats = check_stats(any_context());
     seen.hits += stats.hits;
     seen.evictions += stats.evictions;
     seen.conflict_misses += stats.conflict_misses;

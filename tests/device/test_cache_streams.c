@@ -47,7 +47,7 @@ static void start(int policy)
 /* The counters are also held to the model's. These two say that the test met the case that it is for. */
 static void finish(int64_t conflict_misses, int64_t evictions)
 {
-    const kern_cache_stats stats = check_stats(rig.trainer);
+    const kern_cache_info stats = check_stats(rig.trainer);
     ck_assert_int_eq(stats.conflict_misses, conflict_misses);
     ck_assert_int_eq(stats.evictions, evictions);
     check_flush(rig.trainer);

@@ -93,13 +93,12 @@ END_TEST
 static kern_status update_all(kern_context *ctx, const kern_table *table, kern_rows gradient,
                               const kern_optimizer *o)
 {
-    const kern_rows weights = TWIN_ROWS(ctx, INPUT, table->rows);
+    kern_table weights = *table;
+    weights.rows = TWIN_ROWS(ctx, INPUT, table->rows);
+    weights.momentum = TYPED_TWIN(ctx, INPUT, table->momentum, table->momentum_count);
+    weights.variance = TYPED_TWIN(ctx, INPUT, table->variance, table->variance_count);
     gradient = TWIN_ROWS(ctx, INPUT, gradient);
-    return kern_dense_update(
-        ctx, &weights,
-        TYPED_TWIN(ctx, INPUT, table->momentum, weights.count * ref_momentum_dim(o->kind, weights.dim)),
-        TYPED_TWIN(ctx, INPUT, table->variance, weights.count * ref_variance_dim(o->kind, weights.dim)),
-        &gradient, o, 0.1);
+    return kern_dense_update(ctx, &weights, &gradient, o, 0.1);
 }
 
 static void check_update(kern_optimizer optimizer, kern_row_format format, int64_t count, int64_t dim)

@@ -41,7 +41,7 @@ static void check_widths(kern_row_format from, kern_row_format to)
 START_TEST(packs_and_unpacks_every_format)
 {
     const kern_row_format plain = (kern_row_format)_i;
-    for (kern_row_format other = KERN_ROW_F32; other <= KERN_ROW_FP8_E5M2; other++) {
+    for (kern_row_format other = KERN_ROW_F32; other <= KERN_ROW_HFP8_E5M2; other++) {
         check_widths(plain, other);
         if (other > KERN_ROW_BF16)
             check_widths(other, plain);
@@ -51,7 +51,7 @@ END_TEST
 
 START_TEST(moves_between_layouts)
 {
-    for (kern_row_format from = KERN_ROW_Q8; from <= KERN_ROW_FP8_E5M2; from++) {
+    for (kern_row_format from = KERN_ROW_Q8; from <= KERN_ROW_HFP8_E5M2; from++) {
         check_widths(from, from);
         if (from <= KERN_ROW_TBE_Q2)
             check_widths(from, (kern_row_format)(from + (from < KERN_ROW_TBE_Q8 ? 3 : -3)));
@@ -62,8 +62,8 @@ END_TEST
 START_TEST(takes_no_rows_and_many)
 {
     static const kern_row_format pairs[][2] = {
-        {KERN_ROW_F32, KERN_ROW_Q4},    {KERN_ROW_F16, KERN_ROW_FP8_E4M3}, {KERN_ROW_TBE_Q8, KERN_ROW_F32},
-        {KERN_ROW_Q2, KERN_ROW_TBE_Q2}, {KERN_ROW_F32, KERN_ROW_BF16},     {KERN_ROW_Q8, KERN_ROW_Q8}};
+        {KERN_ROW_F32, KERN_ROW_Q4},    {KERN_ROW_F16, KERN_ROW_HFP8_E4M3}, {KERN_ROW_TBE_Q8, KERN_ROW_F32},
+        {KERN_ROW_Q2, KERN_ROW_TBE_Q2}, {KERN_ROW_F32, KERN_ROW_BF16},      {KERN_ROW_Q8, KERN_ROW_Q8}};
     for (int i = 0; i < COUNT(pairs); i++) {
         check_rows(pairs[i][0], pairs[i][1], 0, 11);
         check_rows(pairs[i][0], pairs[i][1], 600, 11);
@@ -74,7 +74,7 @@ END_TEST
 START_TEST(keeps_every_value_that_needs_no_range)
 {
     check_table(table_of(KERN_ROW_F32, 1, 4, (float[]){INFINITY, NAN, -INFINITY, 65519}), KERN_ROW_F16);
-    for (kern_row_format format = KERN_ROW_FP8_E4M3; format <= KERN_ROW_FP8_E5M2; format++) {
+    for (kern_row_format format = KERN_ROW_HFP8_E4M3; format <= KERN_ROW_HFP8_E5M2; format++) {
         struct {
             unsigned char codes[256];
             float divisor, zero;
@@ -151,10 +151,10 @@ START_TEST(names_the_first_row_that_overflows_or_is_damaged)
         {KERN_ROW_TBE_Q2, KERN_ROW_Q2, "\x00\x3c\x00\x7e\xe4"},
         {KERN_ROW_Q8, KERN_ROW_F32, (float[]){0, 3e38F, 0}},
         {KERN_ROW_Q8, KERN_ROW_TBE_Q8, (float[]){0, 1, -1e5F}},
-        {KERN_ROW_FP8_E5M2, KERN_ROW_F32, (float[]){0, 0, 0}},
-        {KERN_ROW_FP8_E4M3, KERN_ROW_F16, (float[]){1, 1e-7F, 0}}, /* with the bytes of 1 as its codes */
-        {KERN_ROW_FP8_E4M3, KERN_ROW_BF16, (float[]){0, -1, 0}},
-        {KERN_ROW_FP8_E4M3, KERN_ROW_F32, (float[]){0, INFINITY, 0}},
+        {KERN_ROW_HFP8_E5M2, KERN_ROW_F32, (float[]){0, 0, 0}},
+        {KERN_ROW_HFP8_E4M3, KERN_ROW_F16, (float[]){1, 1e-7F, 0}}, /* with the bytes of 1 as its codes */
+        {KERN_ROW_HFP8_E4M3, KERN_ROW_BF16, (float[]){0, -1, 0}},
+        {KERN_ROW_HFP8_E4M3, KERN_ROW_F32, (float[]){0, INFINITY, 0}},
     };
     for (int i = 0; i < COUNT(cases); i++)
         assert_row_refused(cases[i].from, cases[i].row, 4, cases[i].to, KERN_RANGE_MIN_MAX);

@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.16)
 project(uses_kern CXX)
 
-find_package(kern 0.1 REQUIRED)
+find_package(kern 1.0 REQUIRED)
 
 foreach(library kern cuda shared)
   add_executable(with_${library} program.cpp)

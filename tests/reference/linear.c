@@ -14,8 +14,8 @@ static int32_t zero_point_at(const kern_scaling *s, int64_t i)
 
 static double weight_at(const ref_layer *l, int64_t output, int64_t input)
 {
-    const int64_t i =
-        l->options.layout == KERN_ROW_PER_OUTPUT ? output * l->stride + input : input * l->stride + output;
+    const int64_t i = l->options.layout == KERN_LAYOUT_ROW_PER_OUTPUT ? output * l->stride + input
+                                                                      : input * l->stride + output;
     const double w = ref_load(l->type, l->weights, i);
     return l->type == KERN_I8       ? w - zero_point_at(&l->options.scaling, output)
            : l->options.packed_type ? ref_round(l->options.packed_type, w)
@@ -48,7 +48,7 @@ static double finish(const ref_layer *l, int64_t j, float sum, float unit, kern_
     const float y = !o->bias                    ? sum
                     : l->options.scaling.scales ? sum + o->bias[j] / unit
                                                 : fmaf(o->bias[j], 1 / unit, sum);
-    kern_qparams p = ref_spell_out(dst_type, *o->dst);
+    kern_qparams p = ref_spell_out(dst_type, *o->dst_qparams);
     p.qmin = has_relu ? p.zero_point : p.qmin;
     return ref_saturate(nearbyint((double)(y * (unit / p.scale))) + p.zero_point, &p);
 }
@@ -58,9 +58,9 @@ void ref_linear_row(const ref_layer *l, int64_t row, kern_dtype src_type, const 
 {
     double *x = calloc((size_t)l->inputs, sizeof *x);
     for (int64_t i = 0; i < l->inputs; i++)
-        x[i] = ref_load(src_type, src, i) - zero_point_at(&o->src, row);
+        x[i] = ref_load(src_type, src, i) - zero_point_at(&o->src_scaling, row);
     const float scale =
-        l->type == KERN_I8 && src_type == KERN_F32 ? quantize_by_range(x, l->inputs) : scale_at(&o->src, row);
+        l->type == KERN_I8 && src_type == KERN_F32 ? quantize_by_range(x, l->inputs) : scale_at(&o->src_scaling, row);
     for (int64_t j = 0; j < l->outputs; j++) {
         int64_t exact = o->integer_bias ? o->integer_bias[j] : 0;
         float rounded = 0;

@@ -4,7 +4,7 @@
 #include "reference.h"
 
 static bool is_plain(kern_row_format f) { return f <= KERN_ROW_BF16; }
-static bool is_fp8(kern_row_format f) { return f >= KERN_ROW_FP8_E4M3; }
+static bool is_fp8(kern_row_format f) { return f >= KERN_ROW_HFP8_E4M3; }
 static bool is_tbe(kern_row_format f) { return f >= KERN_ROW_TBE_Q8 && f <= KERN_ROW_TBE_Q2; }
 static kern_dtype header_type(kern_row_format f)
 {
@@ -42,7 +42,7 @@ static float half(float x) { return (float)ref_round(KERN_F16, x); }
 
 static float fp8_value(kern_row_format f, int code)
 {
-    int steps = f == KERN_ROW_FP8_E4M3 ? 8 : 4, bias = f == KERN_ROW_FP8_E4M3 ? 15 : 31;
+    int steps = f == KERN_ROW_HFP8_E4M3 ? 8 : 4, bias = f == KERN_ROW_HFP8_E4M3 ? 15 : 31;
     int exponent = code % 128 / steps, fraction = code % steps;
     float magnitude = exponent ? ldexpf(1 + (float)fraction / (float)steps, exponent - bias)
                                : ldexpf((float)fraction / (float)steps, 1 - bias);
@@ -83,7 +83,7 @@ void ref_pack_row(kern_row_format f, const float *x, int64_t dim, unsigned char 
     if (is_plain(f))
         return;
     if (is_fp8(f)) {
-        header[0] = (f == KERN_ROW_FP8_E4M3 ? 0.9375F : 0.875F) / (1e-20F + fmaxf(fabsf(lo), fabsf(hi)));
+        header[0] = (f == KERN_ROW_HFP8_E4M3 ? 0.9375F : 0.875F) / (1e-20F + fmaxf(fabsf(lo), fabsf(hi)));
         header[1] = 0;
     } else if (code_bits(f) == 8) {
         header[0] = (hi - lo) / 255;

@@ -272,9 +272,10 @@ DEFINE_LOOPS(fp8, KERNI_FP8, 8, KERN_F32)
 void VEC_KERNEL(sum)(const kerni_sum_job *job)
 {
     static panel_loop *const *const loops[] = {
-        [KERN_ROW_F32] = f32,   [KERN_ROW_F16] = f16,      [KERN_ROW_BF16] = bf16,     [KERN_ROW_Q8] = q8,
-        [KERN_ROW_Q4] = q4,     [KERN_ROW_Q2] = q2,        [KERN_ROW_TBE_Q8] = tbe_q8, [KERN_ROW_TBE_Q4] = q4,
-        [KERN_ROW_TBE_Q2] = q2, [KERN_ROW_FP8_E4M3] = fp8, [KERN_ROW_FP8_E5M2] = fp8};
+        [KERN_ROW_F32] = f32,       [KERN_ROW_F16] = f16,      [KERN_ROW_BF16] = bf16,
+        [KERN_ROW_Q8] = q8,         [KERN_ROW_Q4] = q4,        [KERN_ROW_Q2] = q2,
+        [KERN_ROW_TBE_Q8] = tbe_q8, [KERN_ROW_TBE_Q4] = q4,    [KERN_ROW_TBE_Q2] = q2,
+        [KERN_ROW_HFP8_E4M3] = fp8, [KERN_ROW_HFP8_E5M2] = fp8};
     panel_loop *loop = loops[job->format][job->weights != NULL];
     const kerni_row_traits *traits = kerni_traits(job->format);
     const kerni_row_layout layout = kerni_layout(job->format, job->dim);

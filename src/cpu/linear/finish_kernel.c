@@ -70,8 +70,8 @@ VEC_INLINE terms terms_of(kern_dtype dst_type, const kerni_linear_job *job, cons
 
 KERNI_INLINE bool scales_differ(const kerni_linear_job *job)
 {
-    return job->rows > 1 &&
-           (job->src_type == KERN_F32 || job->options.src.scales || job->options.src.zero_points);
+    return job->rows > 1 && (job->src_type == KERN_F32 || job->options.src_scaling.scales ||
+                             job->options.src_scaling.zero_points);
 }
 
 /* What the sums are, and what their rows have of their own. */

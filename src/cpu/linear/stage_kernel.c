@@ -95,7 +95,7 @@ static void make_steps(const kern_weights *w, kern_dtype type, const uint8_t *co
 void VEC_KERNEL(stage_activations)(const kerni_linear_job *job, kerni_span rows, char *steps, int64_t stride,
                                    kerni_staged_row *staged, uint8_t *spare)
 {
-    const kern_scaling *given = &job->options.src;
+    const kern_scaling *given = &job->options.src_scaling;
     const int64_t n = job->weights->inputs;
     const bool is_dynamic = job->src_type == KERN_F32;
     /* Choosing is one long chain, so several rows' choices come together and overlap. */

@@ -144,7 +144,7 @@ kern_status cache_destroy(context *ctx, kern_cache *base)
     return KERN_DEVICE_ERROR;
 }
 
-kern_status cache_stats(context *ctx, kern_cache *base, kern_cache_stats *stats)
+kern_status cache_stats(context *ctx, kern_cache *base, kern_cache_info *stats)
 {
     const directory &d = static_cast<cache *>(base)->on_device;
     kerni_cache_tallies totals;
