@@ -1,0 +1,98 @@
+"""Checks the headers against the released ABI in packaging/kern.abi, or records them there.
+
+libabigail reads a library of empty functions that is made from the headers. tests/installed/run checks that
+libkern.so exports just those functions.
+"""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+RECORDED = Path("packaging/kern.abi")
+NOTHING_LOCAL = [
+    "--no-architecture",
+    "--no-corpus-path",
+    "--no-comp-dir-path",
+    "--no-show-locs",
+    "--no-elf-needed",
+]
+
+
+def describe(headers: Path, work: Path) -> str:
+    shutil.copytree(headers, work / "kern")
+    text = "".join(header.read_text() for header in sorted(headers.glob("*.h")))
+    bodies = [
+        f"{head} {{ __builtin_trap(); }}" for head in re.findall(r"^KERN_API [^;]*", text, re.MULTILINE)
+    ]
+    (work / "abi.c").write_text("\n".join(['#include "kern/kern.h"', *bodies]))
+    subprocess.run(
+        ["gcc", "-g", "-shared", "-fPIC", "-nostdlib", "abi.c", "-o", "abi.so"], cwd=work, check=True
+    )
+    abidw = ["abidw", *NOTHING_LOCAL, "--no-parameter-names", "--type-id-style", "hash", "abi.so"]
+    return subprocess.check_output(abidw, cwd=work, text=True)
+
+
+def twins(old: Element, new: Element, tag: str) -> list[tuple[Element, Element]]:
+    by_name = {type_.get("name"): type_ for type_ in new.iter(tag)}
+    return [(type_, by_name[type_.get("name")]) for type_ in old.iter(tag) if type_.get("name") in by_name]
+
+
+def members(struct: Element) -> list[tuple[Element, str, int]]:
+    return [
+        (m, m[0].attrib["name"], int(m.attrib["layout-offset-in-bits"]))
+        for m in struct.findall("data-member")
+    ]
+
+
+def hide_compatible_growth(old: Element, new: Element) -> None:
+    """Drops new enumerators, and the fields that a sized struct gained at its end or in place of `reserved`.
+
+    abidiff's own suppression of such fields would hide every other change to the struct too.
+    """
+    for before, after in twins(old, new, "enum-decl"):
+        known = {enumerator.get("name") for enumerator in before}
+        after[:] = [enumerator for enumerator in after if enumerator.get("name") in known]
+    for before, after in twins(old, new, "class-decl"):
+        fields = members(before)
+        if not fields or fields[0][1] != "size":
+            continue
+        size = int(before.attrib["size-in-bits"])
+        reserved = {offset for _, name, offset in fields if name == "reserved"}
+        for struct in (before, after):
+            struct[:] = [
+                member for member, _, offset in members(struct) if offset < size and offset not in reserved
+            ]
+        after.set("size-in-bits", str(min(size, int(after.attrib["size-in-bits"]))))
+
+
+def is_compatible(description: str, work: Path) -> bool:
+    old, new = ElementTree.fromstring(RECORDED.read_text()), ElementTree.fromstring(description)
+    hide_compatible_growth(old, new)
+    for name, root in (("released", old), ("now", new)):
+        (work / name).write_bytes(ElementTree.tostring(root))
+    # What libabigail calls harmless, such as a field's new name, breaks programs' source.
+    abidiff = ["abidiff", "--no-default-suppression", "--no-added-syms", "--harmless", "released", "now"]
+    return subprocess.run(abidiff, cwd=work).returncode == 0
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=["check", "record"])
+    parser.add_argument("headers", type=Path, nargs="?", default=Path("include/kern"))
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as work:
+        description = describe(args.headers, Path(work))
+        if RECORDED.exists() and not is_compatible(description, Path(work)):
+            sys.exit("This would break programs that were written against the last release.")
+    if args.action == "record":
+        RECORDED.write_text(description)
+
+
+if __name__ == "__main__":
+    main()
