@@ -1,0 +1,116 @@
+"""The cost of a call: each function on arrays so small that its work is next to nothing."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from measure import Case, Contender, Setup, compare
+
+import kern
+
+SCALE, ZERO_POINT = 1 / 16, 128
+CPU_ONLY = {"linear"}
+CPU_ONLY_IN_PYTORCH = {"pack_rows", "unpack_rows"}
+
+
+class Arrays:
+    """Of one library, and with 16 values or fewer."""
+
+    def __init__(self, library: str, device: torch.device) -> None:
+        kind: Callable[[Any], Any] = np.array if library == "numpy" else partial(torch.tensor, device=device)
+        values = np.random.default_rng(1).standard_normal((2, 8), np.float32)
+        self.x, self.x_transposed, self.table = kind(values), kind(values.T.copy()), kind(values)
+        self.codes, self.packed = kind(kern.quantize(values, SCALE, ZERO_POINT)), kind(kern.pack_rows(values))
+        self.indices, self.offsets = kind(np.array([0, 1, 1, 1])), kind(np.array([0, 2, 4]))
+        self.scores, self.labels = kind(values[0]), kind(np.arange(8, dtype=np.float32) % 2)
+        self.bags = kern.Bags(self.indices, self.offsets)
+        self.weights = kern.PackedWeights(values)
+        self.observer = kern.Observer(device=device)
+        self.lows, self.highs = kern.min_max(self.x, channel_axis=0)
+        self.quantized = torch.quantize_per_tensor(
+            torch.tensor(values, device=device), SCALE, ZERO_POINT, torch.quint8
+        )
+
+
+# Every function of the package that takes arrays.
+KERN: Mapping[str, Callable[[Arrays], object]] = {
+    "min_max": lambda a: kern.min_max(a.x),
+    "choose_qparams": lambda a: kern.choose_qparams(a.lows, a.highs),
+    "quantize": lambda a: kern.quantize(a.x, SCALE, ZERO_POINT),
+    "dequantize": lambda a: kern.dequantize(a.codes, SCALE, ZERO_POINT),
+    "quantize_dynamic": lambda a: kern.quantize_dynamic(a.x)[0],
+    "observe": lambda a: a.observer.observe(a.x),
+    "pack_rows": lambda a: kern.pack_rows(a.x),
+    "unpack_rows": lambda a: kern.unpack_rows(a.packed, "q8"),
+    "transpose": lambda a: kern.transpose(a.x),
+    "gemm": lambda a: kern.gemm(a.x, a.x_transposed),
+    "linear": lambda a: kern.linear(a.x, a.weights),
+    "embedding_bag": lambda a: kern.embedding_bag(a.table, a.indices, a.offsets),
+    "embedding_forward": lambda a: kern.embedding_forward([a.table], a.bags),
+    "embedding_backward": lambda a: kern.embedding_backward([a.table], a.bags, a.x),
+    "embedding_update": lambda a: kern.embedding_update([a.table], a.bags, a.x, 0.01),
+    "auc": lambda a: kern.auc(a.scores, a.labels),
+}
+
+
+def numpy_bags(a: Arrays) -> object:
+    return np.add.reduceat(a.table[a.indices], a.offsets[:-1])
+
+
+def pytorch_bags(a: Arrays) -> object:
+    return torch.embedding_bag(a.table, a.indices, a.offsets, include_last_offset=True)[0]
+
+
+NUMPY: Mapping[str, Callable[[Arrays], object]] = {
+    "min_max": lambda a: (a.x.min(), a.x.max()),
+    "quantize": lambda a: (np.rint(a.x / SCALE) + ZERO_POINT).clip(0, 255).astype(np.uint8),
+    "dequantize": lambda a: (a.codes.astype(np.float32) - ZERO_POINT) * SCALE,
+    "transpose": lambda a: a.x.T.copy(),
+    "gemm": lambda a: a.x.dot(a.x_transposed),
+    "linear": lambda a: a.x.dot(a.x_transposed),
+    "embedding_bag": numpy_bags,
+    "embedding_forward": numpy_bags,
+}
+PYTORCH: Mapping[str, Callable[[Arrays], object]] = {
+    "min_max": lambda a: torch.aminmax(a.x),
+    "quantize": lambda a: torch.quantize_per_tensor(a.x, SCALE, ZERO_POINT, torch.quint8),
+    "dequantize": lambda a: a.quantized.dequantize(),
+    "quantize_dynamic": lambda a: torch.quantize_per_tensor_dynamic(a.x, torch.quint8, False),
+    "pack_rows": lambda a: torch.ops.quantized.embedding_bag_byte_prepack(a.x),
+    "unpack_rows": lambda a: torch.ops.quantized.embedding_bag_byte_unpack(a.packed),
+    "transpose": lambda a: a.x.t().contiguous(),
+    "gemm": lambda a: torch.mm(a.x, a.x_transposed),
+    "linear": lambda a: torch.mm(a.x, a.x_transposed),
+    "embedding_bag": pytorch_bags,
+    "embedding_forward": pytorch_bags,
+}
+
+
+def plain(result: Any) -> Any:
+    """A result as compare() takes it."""
+    if isinstance(result, tuple):
+        return [float(x) for x in result]
+    return result.int_repr() if getattr(result, "is_quantized", False) else result
+
+
+def contenders(function: str, library: str, device: torch.device) -> dict[str, Contender]:
+    warnings.filterwarnings("ignore", ".*quantized tensor creation functions")  # which are deprecated
+    arrays = Arrays(library, device)
+    calls = {"kern": KERN[function]}
+    peer = (NUMPY if library == "numpy" else PYTORCH).get(function)
+    if peer and (device.type == "cpu" or function not in CPU_ONLY_IN_PYTORCH):
+        compare(f"{library}'s {function}", plain(calls["kern"](arrays)), plain(peer(arrays)), 1e-5)
+        calls[library] = peer
+    return {name: Contender([partial(call, arrays)]) for name, call in calls.items()}
+
+
+def cases(setup: Setup) -> Iterator[Case]:
+    on_cpu = setup.device.type == "cpu"
+    for library in ("numpy", "pytorch") if on_cpu else ("pytorch",):
+        for function in KERN:
+            if on_cpu or function not in CPU_ONLY:
+                make = partial(contenders, function, library, setup.device)
+                yield Case({"py_call": [0]}, f"{library}/{function}", library, make)
