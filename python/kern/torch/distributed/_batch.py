@@ -1,0 +1,81 @@
+"""Checks a rank's batch before it is sent, so that a message can name positions as the caller gave them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+import kern
+from kern._types import Pooling
+
+
+@dataclass
+class Batch:
+    """kern.Bags in one form, whichever the caller and the other ranks chose: flat, int64, with offsets."""
+
+    indices: Tensor
+    offsets: Tensor
+    sample_weights: Tensor | None
+    size: int
+
+    def at_each_index(self, of_bags: Tensor) -> Tensor:
+        """Repeats each bag's value for its indices. Positions in no bag get 0."""
+        ends = self.offsets.new_tensor([0, len(self.indices)])
+        lengths = self.offsets.diff(prepend=ends[:1], append=ends[1:])
+        padded = torch.nn.functional.pad(of_bags, (1, 1))
+        return padded.repeat_interleave(lengths, output_size=len(self.indices))
+
+    def factors(self, pooling: Pooling) -> Tensor | None:
+        """What each row is multiplied by. A mean is among them, since no other rank sees the whole bag."""
+        if pooling != "mean":
+            return self.sample_weights
+        shares = self.at_each_index(1 / self.offsets.diff().float())
+        return shares if self.sample_weights is None else shares * self.sample_weights
+
+
+def read_batch(
+    indices: Tensor,
+    offsets: Tensor | None,
+    sample_weights: Tensor | None,
+    features: int,
+    pooling: Pooling,
+    device: torch.device,
+) -> Batch:
+    """Checks all but the values of the indices."""
+    for name, given in ("indices", indices), ("offsets", offsets), ("sample_weights", sample_weights):
+        if given is None and name != "indices":
+            continue
+        if not isinstance(given, Tensor):
+            raise TypeError(f"{name} must be a tensor, not {type(given).__name__}")
+        if given.device != device:
+            raise ValueError(f"{name} must be on the module's device, {device}, not on {given.device}")
+
+    weights = None if sample_weights is None else sample_weights.float().flatten()
+
+    # A lookup in tables of one weight applies kern's own rules, and gives its messages.
+    bags = kern.Bags(indices, offsets, sample_weights=weights, pooling=pooling, bad_indices="skip")
+    kern.embedding_forward([torch.zeros(1, 1, dtype=torch.float32, device=device)] * features, bags)
+    kern.synchronize(device)
+
+    if offsets is None:
+        count, length = (indices.numel(), 1) if pooling == "none" else indices.shape
+        offsets = torch.arange(count + 1, device=device) * length
+    return Batch(indices.flatten().long(), offsets.long(), weights, (len(offsets) - 1) // features)
+
+
+def check_indices(batch: Batch, feature_tables: Sequence[int], table_rows: Sequence[int]) -> None:
+    start, end = batch.offsets[[0, -1]].tolist()
+    rows = batch.offsets.new_tensor([table_rows[t] for t in feature_tables])
+    limits = batch.at_each_index(rows.repeat_interleave(batch.size))
+    bad = ((batch.indices < -1) | (batch.indices >= limits))[start:end]
+    if bad.any():
+        position = start + int(bad.nonzero()[0])
+        feature = (int(torch.searchsorted(batch.offsets, position, right=True)) - 1) // batch.size
+        table = feature_tables[feature]
+        raise kern.OutOfRangeError(
+            f"feature {feature}, position {position}: index {int(batch.indices[position])} "
+            f"is outside table {table}, which has {table_rows[table]} rows"
+        )

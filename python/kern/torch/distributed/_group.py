@@ -1,0 +1,83 @@
+"""The collectives, which are only those that both gloo and NCCL have."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from kern import OutOfRangeError
+
+T = TypeVar("T")
+
+# What a failure is raised as on every rank, so that all take the same `except` branch.
+KINDS = (OutOfRangeError, NotImplementedError, MemoryError, TypeError, ValueError)
+
+
+class Group:
+    def __init__(self, process_group: dist.ProcessGroup | None) -> None:
+        if not dist.is_initialized():
+            raise RuntimeError("sharding needs a process group: call torch.distributed.init_process_group()")
+        self.process_group = process_group
+        self.rank, self.size = dist.get_rank(process_group), dist.get_world_size(process_group)
+        if self.rank < 0:
+            raise ValueError("this process is not a member of process_group")
+
+    def gather(self, value: T) -> list[T]:
+        """Each rank's value. It is slow, and not for use in a step that goes well."""
+        values = [value] * self.size
+        dist.all_gather_object(values, value, self.process_group)
+        return values
+
+    def raise_together(self, error: Exception | None) -> None:
+        """If any rank gives an error, all raise that of the first such rank."""
+        kind = next((kind for kind in KINDS if isinstance(error, kind)), RuntimeError)
+        for rank, (its_kind, message) in enumerate(self.gather((kind, None if error is None else str(error)))):
+            if message is not None:
+                raise its_kind(f"rank {rank}: {message}") from error
+
+    @contextmanager
+    def failing_together(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.raise_together(error)
+        self.raise_together(None)
+
+    def all_to_all(self, values: Tensor, sent: Sequence[int], received: Sequence[int]) -> Tensor:
+        """Gives each rank in turn so many of the rows of `values`, and takes so many from each."""
+        result = values.new_empty(sum(received), *values.shape[1:])
+        dist.all_to_all_single(result, values.contiguous(), list(received), list(sent), self.process_group)
+        return result
+
+    def exchange(self, values: Tensor, sent: Sequence[int], received: Sequence[int], scale: float) -> Tensor:
+        """all_to_all(), whose gradient travels back the same way, times `scale`."""
+        result: Tensor = Exchange.apply(values, self, sent, received, scale)  # type: ignore[no-untyped-call]
+        return result
+
+
+class Exchange(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, values: Tensor, group: Group, sent: Sequence[int], received: Sequence[int], scale: float
+    ) -> Tensor:
+        ctx.way_back = group, sent, received, scale
+        return group.all_to_all(values, sent, received)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        group, sent, received, scale = ctx.way_back
+        return group.all_to_all(gradient, received, sent).mul_(scale), None, None, None, None
+
+
+def require_same(name: str, values: Sequence[object]) -> None:
+    """Takes one value from each rank."""
+    for rank, value in enumerate(values):
+        if value != values[0]:
+            raise ValueError(f"ranks disagree on {name}: {values[0]} on rank 0, but {value} on rank {rank}")

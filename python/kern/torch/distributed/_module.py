@@ -1,0 +1,180 @@
+"""EmbeddingBags whose tables are spread over the ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from kern._embedding import Bags, Optimizer
+from kern._types import BadIndices, Device, Pooling
+from kern.torch._embedding import EmbeddingBags
+from kern.torch._lookup import Lookup
+from kern.torch._state import Report
+from kern.torch.distributed._batch import check_indices, read_batch
+from kern.torch.distributed._group import Group, require_same
+from kern.torch.distributed._plan import Placement, complete_plan, rows_on
+from kern.torch.distributed._routes import Parts, Routes
+from kern.torch.distributed._shard import Shard, own_rows
+from kern.torch.distributed._step import Mode, Step
+
+_ROWS_PER_SEED = 4096
+_SHARED_SETTINGS = "tables", "feature_tables", "pooling", "optimizer", "learning_rate", "bad_indices", "plan"
+
+
+class ShardedEmbeddingBags(EmbeddingBags):
+    """EmbeddingBags of which each rank holds a part: `weights[t]` is the rows `local_rows[t]` of table t.
+
+    All ranks must construct it with the same arguments, and make each forward and backward together. Each
+    gives its own batch, of any size, and gets that batch's rows. The tables' gradient is the mean over the
+    ranks, as in DistributedDataParallel. Bad input on one rank raises on all.
+
+    The state_dict has the keys and the shapes of the whole tables, for torch.distributed.checkpoint.
+
+    Args:
+        plan: For any of the tables, the rank in the group that holds all of it, or "rows" for a block of rows
+            on each rank. The others are placed by their size. The attribute has them all.
+        process_group: None is the default group.
+    """
+
+    def __init__(
+        self,
+        tables: Sequence[tuple[int, int]],
+        *,
+        feature_tables: Sequence[int] | None = None,
+        pooling: Pooling = "sum",
+        optimizer: Optimizer | None = None,
+        learning_rate: float = 0.01,
+        bad_indices: BadIndices = "fail",
+        cache: float | None = None,
+        plan: Mapping[int, Placement] | None = None,
+        process_group: dist.ProcessGroup | None = None,
+        device: Device | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        self._ranks = ranks = Group(process_group)
+        with ranks.failing_together():
+            whole = Lookup(tables, feature_tables, pooling, bad_indices)
+            self.plan = complete_plan({} if plan is None else plan, whole.tables, ranks.size)
+            self.local_rows = tuple(
+                rows_on(ranks.rank, self.plan[t], rows, ranks.size) for t, (rows, _) in enumerate(whole.tables)
+            )
+            super().__init__(
+                [(len(rows), dim) for rows, (_, dim) in zip(self.local_rows, whole.tables, strict=True)],
+                feature_tables=whole.feature_tables,
+                pooling=pooling,
+                optimizer=optimizer,
+                learning_rate=learning_rate,
+                bad_indices=bad_indices,
+                cache=cache,
+                device=device,
+                dtype=dtype,
+            )
+            self.tables = whole.tables
+            settings = {name: getattr(self, name) for name in _SHARED_SETTINGS} | {"dtype": self.weights[0].dtype}
+        everyone = ranks.gather(settings)
+        for name in settings:
+            require_same(name, [theirs[name] for theirs in everyone])
+
+        self._routes = Routes(self.plan, self.tables, self.feature_tables, ranks.size)
+        # A rank that serves no feature looks up an empty batch, so that it takes part in the backward too.
+        self._served_tables = [self.feature_tables[f] for f in self._routes.served[ranks.rank]] * ranks.size or [0]
+        self.register_state_dict_post_hook(_show_whole_tables)  # type: ignore[no-untyped-call]
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Draws new tables, and starts the optimizer afresh.
+
+        If all ranks have seeded PyTorch alike, the tables do not depend on the plan or on the number of ranks.
+        """
+        for table, rows in zip(self.weights, self.local_rows, strict=True):
+            seed = int(torch.randint(2**31, (), device="cpu"))
+            if not table.is_meta:
+                _draw_rows(table, rows, seed)
+        for state in (*self.momentum, *self.variance):
+            state.zero_()
+        self.step = 0
+
+    def forward(
+        self, indices: Tensor, offsets: Tensor | None = None, sample_weights: Tensor | None = None
+    ) -> Tensor:
+        """As EmbeddingBags.forward(), for this rank's batch."""
+        if torch.compiler.is_compiling():  # the sizes of the messages depend on the data
+            eager = torch.compiler.disable(self.forward)  # type: ignore[no-untyped-call]
+            result: Tensor = eager(indices, offsets, sample_weights)
+            return result
+
+        device = self.anchor.device if self.optimizer else self.weights[0].device
+        parts: Parts | Exception
+        try:
+            self._refuse_replication()
+            batch = read_batch(indices, offsets, sample_weights, len(self.feature_tables), self.pooling, device)
+            if self.bad_indices == "fail":
+                check_indices(batch, self.feature_tables, [rows for rows, _ in self.tables])
+            factors = batch.factors(self.pooling)
+            parts = self._routes.split(batch, positions=factors is not None or self.pooling == "none")
+        except Exception as error:
+            parts = error
+
+        step = Step(self._ranks, self._routes, parts, self._mode(sample_weights), device)
+        rows = super().forward(*step.send_bags(), None if factors is None else step.send_factors(factors))
+        return step.return_unpooled(rows, indices.numel()) if self.pooling == "none" else step.return_pooled(rows)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, plan={self.plan}"
+
+    def _mode(self, sample_weights: object) -> Mode:
+        return Mode(
+            grad_enabled=torch.is_grad_enabled(),
+            training=self.training,
+            tables_require_grad=any(leaf.requires_grad for leaf in self._trained()),
+            has_sample_weights=sample_weights is not None,
+            sample_weights_require_grad=isinstance(sample_weights, Tensor) and sample_weights.requires_grad,
+        )
+
+    def _refuse_replication(self) -> None:
+        """DDP takes Parameters of equal shapes for copies, and would silently mix the ranks' rows."""
+        ddp = getattr(DistributedDataParallel, "_active_ddp_module", None)
+        if self.optimizer is None and any(p is self.weights[0] for p in getattr(ddp, "_module_parameters", ())):
+            raise ValueError(
+                "without an optimizer the shards are Parameters, which DistributedDataParallel overwrites: "
+                "wrap only the dense part of the model in it"
+            )
+
+    def _bags(self, indices: Tensor, offsets: Tensor | None, sample_weights: Tensor | None) -> Bags[Tensor]:
+        """Those that the ranks sent. Their sample weights hold the division of a mean."""
+        bags = super()._bags(indices, offsets, sample_weights)
+        bags.feature_tables = self._served_tables
+        bags.pooling = "none" if self.pooling == "none" else "sum"
+        return bags
+
+    def _sharded_keys(self, state_dict: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, range, int]]:
+        """Each with this rank's rows, and the number of all rows."""
+        for t, (rows, _) in enumerate(self.tables):
+            for name in "weights", "momentum", "variance":
+                if (key := f"{prefix}{name}.{t}") in state_dict:
+                    yield key, self.local_rows[t], rows
+
+    def _load(self, state_dict: dict[str, Any], prefix: str, assign: bool, report: Report) -> None:
+        for key, own, rows in self._sharded_keys(state_dict, prefix):
+            state_dict[key] = own_rows(key, state_dict[key], own, rows, copy=assign)
+        super()._load(state_dict, prefix, assign, report)
+
+
+def _show_whole_tables(module: ShardedEmbeddingBags, state_dict: dict[str, Any], prefix: str, _: object) -> None:
+    for key, own, rows in module._sharded_keys(state_dict, prefix):
+        state_dict[key] = Shard(state_dict[key].detach(), own.start, rows)
+
+
+def _draw_rows(table: Tensor, rows: range, seed: int) -> None:
+    """Each block of the whole table has a seed of its own, so a rank draws only those that it overlaps."""
+    generator = torch.Generator(table.device)
+    block = table.new_empty(_ROWS_PER_SEED, table.shape[1])
+    for first in range(rows.start - rows.start % _ROWS_PER_SEED, rows.stop, _ROWS_PER_SEED):
+        block.normal_(generator=generator.manual_seed(seed + first // _ROWS_PER_SEED))
+        start, stop = max(first, rows.start), min(first + _ROWS_PER_SEED, rows.stop)
+        table[start - rows.start : stop - rows.start] = block[start - first : stop - first]
