@@ -47,7 +47,7 @@ static void pack_and_apply(kern_dtype type, const void *src, int64_t outputs, in
 {
     kern_weights *weights;
     options.size = sizeof options;
-    options.scaling.scale += type == KERN_I8;
+    options.scaling.scale += type == KERN_I8 ? 1.0F : 0;
     ASSERT_OK(kern_weights_pack(ctx, type, src, outputs, inputs, 0, &options, &weights));
     ASSERT_OK(kern_linear(ctx, weights, 3, KERN_F32, values, 0, KERN_F32, out, 0, NULL));
     kern_weights_destroy(ctx, weights);

@@ -115,7 +115,7 @@ static bool is_wanted(const kerni_finding *f)
 static kern_status measure_all(kern_context *ctx, kern_report *report, const kern_measure_options *options)
 {
     KERNI_TRY(kern_synchronize(ctx));
-    const double seconds = options->seconds ? fmin(options->seconds, 1e9) : DEFAULT_SECONDS;
+    const double seconds = options->seconds > 0 ? fmin(options->seconds, 1e9) : DEFAULT_SECONDS;
     const kerni_trial fresh = {.ctx = ctx,
                                .budget = options->bytes ? options->bytes : DEFAULT_BYTES,
                                .deadline = kerni_nanoseconds() + (int64_t)(seconds * 1e9)};

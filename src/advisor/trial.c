@@ -55,8 +55,8 @@ void *kerni_scratch(kerni_trial *trial, kerni_place place, int64_t bytes)
 void kerni_end_trial(kerni_trial *trial)
 {
     (void)kern_cache_destroy(trial->ctx, trial->cache);
-    for (int i = 0; i < KERNI_COUNT(trial->weights); i++)
-        kern_weights_destroy(trial->ctx, trial->weights[i]);
+    kern_weights_destroy(trial->ctx, trial->weights[0]);
+    kern_weights_destroy(trial->ctx, trial->weights[1]);
     for (const struct kerni_trial_block *b = trial->blocks; b < trial->blocks + trial->block_count; b++) {
         if (b->place == KERNI_ON_SMALL_PAGES)
             munmap(b->data, (size_t)b->bytes);

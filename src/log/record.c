@@ -221,6 +221,7 @@ static kern_status end(const kerni_signature *signature, kern_status status, ker
     d.bytes = sizeof(kerni_call);
     d.cache = NULL;
     d.tables = NULL;
+    d.table_count = 0;
     d.known_tables = NULL;
     va_list arguments;
     va_start(arguments, ctx);
