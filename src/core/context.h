@@ -35,13 +35,15 @@ static inline int32_t kerni_share_count(const kern_context *ctx, int64_t bytes)
     return ctx ? (int32_t)kerni_max(1, kerni_min(ctx->cpu.threads, bytes / KERNI_BYTES_PER_SHARE)) : 1;
 }
 
+void kerni_run_on_pool(kern_context *ctx, int32_t shares, kern_task *task, void *work);
+
 /* Runs `shares` tasks, no more than kerni_share_count() allowed, and waits for them. */
 static inline void kerni_run_shares(kern_context *ctx, int32_t shares, kern_task *task, void *work)
 {
     if (shares == 1)
         task(work, 0);
     else
-        ctx->cpu.parallel_for(ctx->cpu.pool, shares, task, work);
+        kerni_run_on_pool(ctx, shares, task, work);
 }
 
 typedef struct kerni_span {
