@@ -1,4 +1,4 @@
-"""Quantized tables that are called as torch.nn.Embedding and torch.nn.EmbeddingBag are. convert() makes them."""
+"""The quantized tables that convert() puts in the place of torch.nn.Embedding and torch.nn.EmbeddingBag."""
 
 from __future__ import annotations
 

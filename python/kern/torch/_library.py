@@ -40,6 +40,11 @@ def is_traced(x: Tensor) -> bool:
     return torch.compiler.is_compiling() or type(x) is not Tensor or x.is_meta or torch.jit.is_tracing()
 
 
+def is_exporting() -> bool:
+    """An exported graph outlives its modules, so it must not name one by a handle."""
+    return hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting()
+
+
 def _mark_constant(ctx: Any, inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
     ctx.mark_non_differentiable(*(output if isinstance(output, tuple) else (output,)))
 

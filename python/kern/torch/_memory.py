@@ -33,7 +33,7 @@ def zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Ten
 
 
 def keeping_huge_pages(convert: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    """Wraps the function that Module.to() and its like apply, so that a new table is in memory from zeros()."""
+    """Wraps the function that Module.to() and its like apply, so that new tables come from zeros()."""
 
     def converted(table: Tensor) -> Tensor:
         new = convert(table)

@@ -21,7 +21,7 @@ _CODE_TYPES = {torch.uint8: "uint8", torch.int8: "int8", torch.quint8: "uint8", 
 
 
 class Observer(Versioned):
-    """kern.Observer as a module. forward() returns its input, and calculate_qparams() chooses for all of them.
+    """kern.Observer as a module. forward() returns its input, and calculate_qparams() covers all it saw.
 
     Args:
         channel_axis: Gives each position along this axis its own range. The first batch fixes their number.
@@ -73,7 +73,7 @@ class Observer(Versioned):
         return x
 
     def calculate_qparams(self) -> tuple[Tensor, Tensor]:
-        """The float32 scales and int32 zero points, one for each channel. Every channel must have seen a value."""
+        """The float32 scales and int32 zero points, one for each channel. Each must have seen a value."""
         scale, zero_point = self._observer.qparams(
             _CODE_TYPES[self.dtype], scheme=self.scheme, code_range=self._code_range, clip=self.clip
         )

@@ -53,6 +53,8 @@ class QuantizedEmbeddingBags(Lookup):
         """`range` is as in kern.pack_rows(). The default device is the module's."""
         if not isinstance(module, EmbeddingBags):
             raise TypeError(f"module must be an EmbeddingBags, not {type(module).__name__}: see convert()")
+        if tuple(table.shape for table in module.weights) != module.tables:
+            raise ValueError("the module must hold all of its tables, and not shards of them")
         packed = cls(
             module.tables,
             format,

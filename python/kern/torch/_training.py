@@ -48,14 +48,15 @@ class EagerLookup(torch.autograd.Function):
         return None, None, None, *ctx.gradients
 
 
-def _lookup(handle: Tensor, anchor: Tensor, *args: Any) -> Tensor:
+def _lookup(handle: Tensor, anchor: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
+    """The backward takes its handle from here, so a lookup that is recomputed comes before the update."""
     module = module_of(handle)
-    return module._forward(module._bags(*args[:3]))
+    return module._forward(module._bags(*args[:3])), handle.clone()
 
 
-def _fake_lookup(*args: Any) -> Tensor:
-    _, _, indices, offsets, _, feature_dims, pooling = args
-    return new_result(indices, offsets, feature_dims, pooling)
+def _fake_lookup(*args: Any) -> tuple[Tensor, Tensor]:
+    handle, _, indices, offsets, _, feature_dims, pooling = args
+    return new_result(indices, offsets, feature_dims, pooling), torch.empty_like(handle)
 
 
 def _lookup_backward(
@@ -85,12 +86,12 @@ def _fake_lookup_backward(*args: Any) -> tuple[Tensor, Tensor]:
     return torch.empty_like(unique), gradient.new_empty(indices.shape if wants_weights else 0)
 
 
-def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    handle, _, indices, offsets, sample_weights, _, _ = inputs
-    ctx.save_for_backward(handle, indices, offsets, sample_weights)
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    _, _, indices, offsets, sample_weights, _, _ = inputs
+    ctx.save_for_backward(output[1], indices, offsets, sample_weights)
 
 
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, gradient: Tensor, _: object) -> tuple[Tensor | None, ...]:
     handle, *bags = ctx.saved_tensors
     trains, wants_weights = ctx.needs_input_grad[1], ctx.needs_input_grad[4]
     # The compiler merges calls that have equal arguments, but holds no two empty tensors to be equal.
@@ -103,7 +104,8 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
 
 _BAGS = "Tensor indices, Tensor? offsets, Tensor? sample_weights"
 define(
-    f"module_lookup(Tensor handle, Tensor anchor, {_BAGS}, int[] feature_dims, str pooling) -> Tensor",
+    f"module_lookup(Tensor handle, Tensor anchor, {_BAGS}, int[] feature_dims, str pooling) "
+    "-> (Tensor, Tensor)",
     _lookup,
     _fake_lookup,
     setup_context=_setup_context,

@@ -1,0 +1,215 @@
+"""Quantized tables and layers, and convert(), against the float modules that they replace."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import kern
+from kern.torch import EmbeddingBags, QuantizedEmbeddingBags, QuantizedLinear, _packed, convert
+
+INDICES, OFFSETS = torch.tensor([3, 1, 1, 0, 8, 2]), torch.tensor([0, 1, 3, 3, 6])
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(1)
+
+
+def assert_near(ours, theirs):
+    assert_close(ours, theirs, rtol=0, atol=0.04)
+
+
+@pytest.mark.parametrize("format", ["q8", "q4", "tbe_q2", "hfp8_e4m3"])
+@pytest.mark.parametrize("pooling", ["mean", "none"])
+def test_quantized_bags_look_up_the_packed_values(format, pooling):
+    module = EmbeddingBags(
+        [(9, 5), (4, 8)], feature_tables=[1, 0], pooling=pooling, optimizer=kern.Optimizer()
+    )
+    quantized, factors = QuantizedEmbeddingBags.from_float(module, format), torch.rand(6)
+    for table in module.weights:
+        table.copy_(kern.unpack_rows(kern.pack_rows(table, format), format, dim=table.shape[1]))
+    assert_close(quantized(INDICES, OFFSETS, factors), module(INDICES, OFFSETS, factors))
+
+
+def test_quantized_bags_refuse_another_format():
+    with pytest.raises(RuntimeError, match="saved as 'tbe_q4'"):
+        QuantizedEmbeddingBags([(3, 4)], "q4").load_state_dict(
+            QuantizedEmbeddingBags([(3, 4)], "tbe_q4").state_dict()
+        )
+    with pytest.raises(TypeError, match="see convert"):
+        QuantizedEmbeddingBags.from_float(nn.EmbeddingBag(3, 4))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "error"), [(torch.int8, 0.02), (torch.float16, 1e-3), (torch.bfloat16, 0.01)]
+)
+@pytest.mark.parametrize("bias", [False, True])
+def test_linear(dtype, error, bias):
+    layer, x = nn.Linear(40, 7, bias), torch.randn(2, 3, 40, requires_grad=True)
+    layer.weight.data[0] = 0
+    quantized = QuantizedLinear.from_float(layer, dtype)
+    ours, theirs = quantized(x), layer(x)
+    assert_close(ours, theirs, rtol=0, atol=error)
+    assert_close(*(torch.autograd.grad(y.sum(), x) for y in (ours, theirs)), rtol=0, atol=error)
+    for part in (x[0, 0], x[:0], x.transpose(0, 1), x.bfloat16()):
+        assert_near(quantized(part.detach()), layer(part.float()).to(part.dtype))
+
+
+def test_linear_scales_each_output():
+    layer = nn.Linear(40, 2)
+    layer.weight.data[0] *= 1e-3
+    errors = (QuantizedLinear.from_float(layer).weight - layer.weight).abs()
+    assert (errors.amax(1) <= layer.weight.abs().amax(1) / 254).all()
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_linear_packs_once_and_is_never_stale(mode, monkeypatch):
+    def assert_packs(times):
+        packs.clear()
+        for _ in range(2):
+            assert_near(layer(x), nn.functional.linear(x, layer.weight, layer.bias))
+        assert len(packs) == times
+
+    packs = []
+    monkeypatch.setattr(_packed, "PackedWeights", lambda *a: packs.append(a) or kern.PackedWeights(*a))
+    with mode():
+        layer, x = QuantizedLinear.from_float(nn.Linear(8, 3)), torch.randn(4, 8)
+        assert_packs(1)
+        for assign in (False, True):
+            state = QuantizedLinear.from_float(nn.Linear(8, 3)).state_dict()
+            layer.load_state_dict({name: tensor.clone() for name, tensor in state.items()}, assign=assign)
+            assert_packs(1)
+        layer.quantized_weight[0] = 100
+        assert_packs(1)
+        layer.scale.mul_(0.5)
+        assert_packs(1)
+        layer.half()
+        assert_packs(0)
+        layer = pickle.loads(pickle.dumps(layer))
+        assert_packs(1)
+
+
+def test_the_packed_copy_goes_with_its_layer():
+    layer = QuantizedLinear(8, 3)
+    layer(torch.ones(8))
+    count = len(_packed._COPIES)
+    del layer
+    assert len(_packed._COPIES) < count
+
+
+def test_linear_refuses():
+    with pytest.raises(TypeError, match="dtype must be"):
+        QuantizedLinear(2, 2, dtype=torch.uint8)
+    with pytest.raises(ValueError, match="at most 32768"):
+        QuantizedLinear(40000, 1)
+    with pytest.raises(TypeError, match="the input must be"):
+        QuantizedLinear(2, 2)(torch.ones(2, dtype=torch.uint8))
+    with pytest.raises(ValueError, match="2 inputs, not 3"):
+        QuantizedLinear(2, 2)(torch.ones(3))
+    model = nn.ModuleDict({"top": nn.Linear(2, 2)})
+    model.top.weight.data[0, 0] = torch.inf
+    for dtype in (torch.int8, torch.float16):
+        with pytest.raises(ValueError, match="while converting the layer 'top'"):
+            convert(model, dtype=dtype)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+@pytest.mark.parametrize("include_last_offset", [False, True])
+@pytest.mark.parametrize("padding_idx", [None, -8])
+def test_a_converted_bag_is_called_as_before(mode, include_last_offset, padding_idx):
+    table = torch.randn(9, 5)  # whose padding row is not zeros
+    layer = nn.EmbeddingBag.from_pretrained(
+        table, mode=mode, include_last_offset=include_last_offset, padding_idx=padding_idx
+    )
+    converted = convert(layer)
+    assert isinstance(converted, QuantizedEmbeddingBags)
+    offsets = OFFSETS if include_last_offset else OFFSETS[:-1]
+    for call in [(INDICES, offsets), (INDICES.int(), offsets.int()), (INDICES.view(2, 3),)]:
+        factors = torch.rand(call[0].shape) if mode == "sum" else None
+        assert_near(converted(*call, per_sample_weights=factors), layer(*call, per_sample_weights=factors))
+    assert_near(converted.weight, table)
+
+
+def test_a_converted_embedding_is_called_as_before():
+    layer = nn.Embedding(9, 5, padding_idx=1, dtype=torch.bfloat16)
+    converted = convert(layer)
+    for indices in (INDICES[0], INDICES[:0], INDICES.view(1, 2, 3).mT):
+        assert_near(converted(input=indices), layer(indices))
+    assert_near(converted.float().weight, layer.weight.float())
+    with pytest.raises(IndexError):
+        converted(torch.tensor([9]))
+
+
+class Tied(nn.Module):
+    """Shares a weight between layers and a layer between names, and reads a weight itself."""
+
+    def __init__(self):
+        super().__init__()
+        self.words, self.head = nn.Embedding(9, 8), nn.Linear(8, 9)
+        self.head.weight = self.words.weight
+        self.encoder = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+        self.twice = nn.Sequential(*[nn.Linear(8, 8)] * 2)
+
+    def forward(self, indices):
+        x = self.twice(self.encoder(self.words(indices)))
+        return self.head(x.to(self.head.weight.dtype)) + x @ self.words.weight.T
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+@torch.no_grad()
+def test_convert_a_model(inplace):
+    model = Tied().eval()
+    expected = model(INDICES[None])
+    converted = convert(model, inplace=inplace)
+    assert (converted is model) == inplace == isinstance(model.head, QuantizedLinear)
+    assert converted.twice[0] is converted.twice[1] and isinstance(converted.twice[0], QuantizedLinear)
+    assert all(name.startswith("encoder.") for name, _ in converted.named_parameters())
+    assert type(converted.encoder.linear1) is nn.Linear
+    assert not any(module.training for module in converted.modules())
+    assert_close(converted(INDICES[None]), expected, rtol=0, atol=0.1)
+
+
+def test_convert_where_asked():
+    converted = convert(Tied(), dtype=torch.float16, where=lambda name, layer: name == "head")
+    assert converted.head.quantized_weight.dtype == torch.float16
+    assert type(converted.words) is nn.Embedding and type(converted.twice[0]) is nn.Linear
+
+
+def test_convert_leaves_what_would_differ():
+    hooked, replaced = nn.Linear(2, 2), nn.Linear(2, 2)
+    hooked.register_forward_hook(lambda module, args, result: -result)
+    replaced.forward = torch.neg
+    layers = [
+        hooked,
+        replaced,
+        type("Subclass", (nn.Linear,), {})(2, 2),
+        nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)),
+        nn.Linear(2, 2, dtype=torch.float64),
+        nn.Linear(40000, 1),
+        nn.EmbeddingBag(3, 2, mode="max"),
+        nn.Embedding(3, 2, max_norm=1),
+    ]
+    assert list(convert(nn.ModuleList(layers), inplace=True)) == layers
+
+
+@torch.no_grad()
+def test_a_converted_model_loads_into_one_from_the_meta_device():
+    converted = convert(Tied().eval(), format="q4")
+    with torch.device("meta"):
+        empty = convert(Tied().eval(), format="q4")
+    empty.load_state_dict(converted.state_dict(), assign=True)
+    for other in (empty, copy.deepcopy(converted), pickle.loads(pickle.dumps(converted))):
+        assert torch.equal(other(INDICES[None]), converted(INDICES[None]))
+
+
+@needs_cuda
+@torch.no_grad()
+def test_cuda():
+    model = Tied().eval()
+    on_device = convert(model, device="cuda")(INDICES[None].cuda())
+    assert_close(on_device.cpu(), model(INDICES[None]), rtol=0, atol=0.1)
