@@ -135,7 +135,8 @@ START_TEST(bad_output_or_gradient)
 {
     const char *name = _i == FORWARD ? "out" : "gradient";
     REFUSED(rows_given = NULL, name);
-    REFUSED(rows.format = KERN_ROW_Q8, name);
+    REFUSED(rows.format = FORMATS + 1, name);
+    REFUSED_AS(KERN_UNSUPPORTED, rows.format = KERN_ROW_Q8, name);
     REFUSED(rows.data = NULL, name);
     REFUSED(rows.count = 1, name);
     REFUSED(rows.count = 3, name);
@@ -226,7 +227,8 @@ START_TEST(bad_room_for_gradients)
     REFUSED(found.offsets = NULL, "row_gradients->offsets");
     REFUSED(found.rows = NULL, "row_gradients->rows");
     REFUSED(found.values.data = NULL, "row_gradients->values");
-    REFUSED(found.values.format = KERN_ROW_F16, "row_gradients->values");
+    REFUSED(found.values.format = 0, "row_gradients->values");
+    REFUSED_AS(KERN_UNSUPPORTED, found.values.format = KERN_ROW_F16, "row_gradients->values");
     REFUSED(found.values.count = -1, "row_gradients->values");
     REFUSED(found.values.dim = 3, "row_gradients->values");
     REFUSED(found.values.data = memory.rows, "overlaps");

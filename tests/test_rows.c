@@ -219,12 +219,10 @@ START_TEST(refuses_bad_arguments)
         {src, {KERN_ROW_Q4, out, 2, 4, 5}, NULL, "dst->stride_bytes"},
         {src, {KERN_ROW_Q4, out, 2, 4, -6}, NULL, "dst->stride_bytes"},
         {{KERN_ROW_F32, in, INT64_MAX / 8, 4, 0}, dst, NULL, "src->count is too large"},
-        {src, {KERN_ROW_Q4, out, 2, 3, 0}, NULL, "src is 2 x 4 but dst is 2 x 3"},
+        {src, {KERN_ROW_Q4, out, 2, 3, 0}, NULL, "dst must be 2 x 4, not 2 x 3"},
         {{KERN_ROW_F32, out + 2, 2, 4, 0}, dst, NULL, "dst overlaps src"},
         {src, dst, &(kern_rows_options){0}, "options->size"},
         {src, dst, &(kern_rows_options){sizeof search, .range = 2}, "options->range is unknown"},
-        {src, {KERN_ROW_Q8, out, 2, 4, 0}, &search, "options->range is for"},
-        {{KERN_ROW_TBE_Q4, in, 2, 4, 0}, dst, &search, "options->range is for"},
     };
     memset(out, UNTOUCHED, sizeof out);
     for (int i = 0; i < COUNT(cases); i++)
@@ -232,6 +230,12 @@ START_TEST(refuses_bad_arguments)
                      kern_rows_convert(NULL, &cases[i].src, &cases[i].dst, cases[i].options), cases[i].words);
     ASSERT_FAILS(KERN_INVALID_ARGUMENT, kern_rows_convert(NULL, NULL, &dst, NULL), "src must not be NULL");
     ASSERT_FAILS(KERN_UNSUPPORTED, convert_one(KERN_ROW_Q8, in, KERN_ROW_Q4, out, 4), "round twice");
+    ASSERT_FAILS(KERN_UNSUPPORTED,
+                 kern_rows_convert(NULL, &src, &(kern_rows){KERN_ROW_Q8, out, 2, 4, 0}, &search),
+                 "options->range is for");
+    ASSERT_FAILS(KERN_UNSUPPORTED,
+                 kern_rows_convert(NULL, &(kern_rows){KERN_ROW_TBE_Q4, in, 2, 4, 0}, &dst, &search),
+                 "options->range is for");
     ASSERT_FAILS(KERN_UNSUPPORTED,
                  kern_rows_convert(NULL, &src, &dst, &(kern_rows_options){sizeof search, .reserved = 1}),
                  "options->reserved");

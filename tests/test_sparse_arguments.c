@@ -252,16 +252,19 @@ START_TEST(bad_columns)
 {
     kern_rows *src = &c.srcs_rows[_i == COLUMNS_CONCAT];
     const char *name = _i == COLUMNS_CONCAT ? "srcs[1]" : "src";
-    REFUSED(src->format = KERN_ROW_F16, "format");
+    REFUSED(src->format = 0, "format is unknown");
+    REFUSED(c.dst_rows.format = 0, "dst->format is unknown");
+    REFUSED_AS(KERN_UNSUPPORTED, src->format = KERN_ROW_F16, "format");
     REFUSED(src->count--, "count");
     REFUSED(src->dim--, "dim");
     REFUSED(src->dim = 0, name);
     REFUSED(src->stride_bytes = 3, name);
     REFUSED(c.dst_rows.dim--, "dim");
     REFUSED(c.dst_rows.stride_bytes = -16, "stride_bytes");
-    REFUSED(c.srcs_rows[0].format = c.srcs_rows[1].format = c.srcs_rows[2].format = c.dst_rows.format =
-                KERN_ROW_Q2,
-            "format");
+    REFUSED_AS(KERN_UNSUPPORTED,
+               c.srcs_rows[0].format = c.srcs_rows[1].format = c.srcs_rows[2].format = c.dst_rows.format =
+                   KERN_ROW_Q2,
+               "format");
     if (_i == COLUMNS_CONCAT) {
         REFUSED(c.src_count = -1, "src_count");
         REFUSED(c.src_count = (1 << 24) + 1, "src_count");

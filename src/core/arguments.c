@@ -22,15 +22,21 @@ kern_status kerni_check_rows(kern_rows *table, kerni_array *extent)
     return KERN_OK;
 }
 
+kern_status kerni_check_matrix(kern_rows *matrix, bool takes_halves, kerni_array *extent)
+{
+    KERNI_TRY(kerni_check_rows(matrix, extent));
+    if (matrix->format > (takes_halves ? KERN_ROW_BF16 : KERN_ROW_F32))
+        return KERNI_FAIL(KERN_UNSUPPORTED, "format must be %s, not %s",
+                          takes_halves ? "f32, f16 or bf16" : "f32", kerni_traits(matrix->format)->name);
+    return KERN_OK;
+}
+
 kern_status kerni_read_matrix(const kern_rows *theirs, bool takes_halves, kern_rows *ours,
                               kerni_array *extent)
 {
     KERNI_REQUIRE(theirs, "%s must not be NULL", extent->name);
     *ours = *theirs;
-    KERNI_TRY_AS(kerni_check_rows(ours, extent), "%s->", extent->name);
-    if (ours->format > (takes_halves ? KERN_ROW_BF16 : KERN_ROW_F32))
-        return KERNI_FAIL(KERN_UNSUPPORTED, "%s->format must be %s, not %s", extent->name,
-                          takes_halves ? "f32, f16 or bf16" : "f32", kerni_traits(ours->format)->name);
+    KERNI_TRY_AS(kerni_check_matrix(ours, takes_halves, extent), "%s->", extent->name);
     return KERN_OK;
 }
 

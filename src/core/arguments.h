@@ -64,8 +64,10 @@ KERNI_INLINE kern_status kerni_check_arrays(const kerni_array *arrays, int count
  * start with the name of a field. */
 kern_status kerni_check_rows(kern_rows *table, kerni_array *extent);
 
-/* Copies and checks the argument that `extent` names, which must be f32 rows; or f16 or bf16 too, if the call
- * `takes_halves`. */
+/* The same for rows that must be f32; or f16 or bf16 too, if the call `takes_halves`. */
+kern_status kerni_check_matrix(kern_rows *matrix, bool takes_halves, kerni_array *extent);
+
+/* Copies and checks such an argument, which `extent` names. */
 kern_status kerni_read_matrix(const kern_rows *theirs, bool takes_halves, kern_rows *ours,
                               kerni_array *extent);
 

@@ -18,9 +18,7 @@ static kern_status note_row_gradients(const kerni_lookup_job *job, kern_row_grad
                                       kerni_plan *plan)
 {
     kerni_array values = {.name = "row_gradients->values"};
-    KERNI_TRY_AS(kerni_check_rows(&found->values, &values), "row_gradients->values.");
-    KERNI_REQUIRE(found->values.format == KERN_ROW_F32, "row_gradients->values.format must be f32, not %s",
-                  kerni_traits(found->values.format)->name);
+    KERNI_TRY_AS(kerni_check_matrix(&found->values, false, &values), "row_gradients->values.");
     int64_t widest = 0;
     for (int64_t t = 0; t < job->table_count; t++)
         widest = kerni_max(widest, job->tables[t].rows.dim);

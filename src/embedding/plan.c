@@ -72,11 +72,10 @@ static kern_status check_table(const kerni_lookup_arguments *a, int64_t number, 
     if (table->reserved != 0)
         return KERNI_FAIL(KERN_UNSUPPORTED, "reserved must be 0 for kern %s", kern_version());
     kerni_array rows = {.name = "rows"};
-    KERNI_TRY_AS(kerni_check_rows(&table->rows, &rows), "rows.");
-    const kerni_row_traits *traits = kerni_traits(table->rows.format);
-    if ((a->call == KERNI_BACKWARD || a->call == KERNI_UPDATE) && traits->coding != KERNI_PLAIN)
-        return KERNI_FAIL(KERN_UNSUPPORTED, "rows.format is %s, but only f32, f16 and bf16 can be trained",
-                          traits->name);
+    const bool trains = a->call == KERNI_BACKWARD || a->call == KERNI_UPDATE;
+    KERNI_TRY_AS(trains ? kerni_check_matrix(&table->rows, true, &rows)
+                        : kerni_check_rows(&table->rows, &rows),
+                 "rows.");
     KERNI_TRY(note(plan, a->call == KERNI_UPDATE, number, rows));
     KERNI_REQUIRE(table->remap_count >= 0 && table->remap_count <= KERNI_MAX_LENGTH,
                   "remap_count must be in [0, 2^56], not %" PRId64, table->remap_count);
@@ -122,21 +121,14 @@ static kern_status lay_out_features(const kerni_lookup_job *job, kerni_feature *
     return KERN_OK;
 }
 
-static kern_status read_matrix(const kerni_lookup_arguments *a, int64_t dim, kerni_plan *plan)
+static kern_status note_matrix(const kerni_lookup_arguments *a, int64_t dim, kerni_plan *plan)
 {
     const kern_bags *bags = &plan->job->bags;
     kern_rows *matrix = &plan->job->matrix;
     kerni_array extent = {.name = a->call != KERNI_FORWARD ? "gradient" : "out"};
-    KERNI_REQUIRE(a->matrix, "%s must not be NULL", extent.name);
-    *matrix = *a->matrix;
-    KERNI_TRY_AS(kerni_check_rows(matrix, &extent), "%s->", extent.name);
-    KERNI_REQUIRE(kerni_traits(matrix->format)->coding == KERNI_PLAIN,
-                  "%s->format must be f32, f16 or bf16, not %s", extent.name,
-                  kerni_traits(matrix->format)->name);
+    KERNI_TRY(kerni_read_matrix(a->matrix, true, matrix, &extent));
     const int64_t count = bags->pooling == KERN_POOL_NONE ? bags->index_count : bags->batch;
-    KERNI_REQUIRE(matrix->count == count && matrix->dim == dim,
-                  "%s is %" PRId64 " x %" PRId64 ", but the batch needs %" PRId64 " x %" PRId64, extent.name,
-                  matrix->count, matrix->dim, count, dim);
+    KERNI_TRY(kerni_check_size(extent.name, matrix, count, dim));
     return note(plan, a->call == KERNI_FORWARD, -1, extent);
 }
 
@@ -174,7 +166,7 @@ kern_status kerni_plan_begin(kern_context *ctx, const kerni_lookup_arguments *ar
         return KERN_OK;
     KERNI_REQUIRE(job->cache || !job->bags.ticket, "bags->ticket is %" PRId64 ", but no table has a cache",
                   job->bags.ticket);
-    return read_matrix(arguments, dim, plan);
+    return note_matrix(arguments, dim, plan);
 }
 
 void kerni_plan_end(kern_context *ctx, kerni_plan *plan)

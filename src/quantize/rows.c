@@ -13,9 +13,10 @@ static kern_status check_formats(const kerni_rows_job *job)
     const kerni_row_traits *from = kerni_traits(job->src.format), *to = kerni_traits(job->dst.format);
     KERNI_REQUIRE((unsigned)job->range <= KERN_RANGE_LEAST_SQUARES, "options->range is unknown: %d",
                   (int)job->range);
-    KERNI_REQUIRE(job->range == KERN_RANGE_MIN_MAX || (from->coding == KERNI_PLAIN && to->bits < 8),
-                  "options->range is for packing floats into 4 or 2 bits, not %s into %s", from->name,
-                  to->name);
+    if (job->range != KERN_RANGE_MIN_MAX && (from->coding != KERNI_PLAIN || to->bits >= 8))
+        return KERNI_FAIL(KERN_UNSUPPORTED,
+                          "options->range is for packing floats into 4 or 2 bits, not %s into %s", from->name,
+                          to->name);
     bool same_codes = job->src.format == job->dst.format ||
                       (from->coding == KERNI_AFFINE && to->coding == KERNI_AFFINE && from->bits == to->bits);
     if (from->coding != KERNI_PLAIN && to->coding != KERNI_PLAIN && !same_codes)
@@ -35,9 +36,7 @@ kern_status kern_rows_convert(kern_context *ctx, const kern_rows *src, const ker
     kerni_array from, to;
     KERNI_TRY_AS(kerni_check_rows(&job.src, &from), "src->");
     KERNI_TRY_AS(kerni_check_rows(&job.dst, &to), "dst->");
-    KERNI_REQUIRE(src->count == dst->count && src->dim == dst->dim,
-                  "src is %" PRId64 " x %" PRId64 " but dst is %" PRId64 " x %" PRId64, src->count, src->dim,
-                  dst->count, dst->dim);
+    KERNI_TRY(kerni_check_size("dst", dst, src->count, src->dim));
     KERNI_REQUIRE(!kerni_overlap(from, to), "dst overlaps src");
     kern_rows_options o;
     KERNI_TRY(kerni_read_sized("options", options, &o, sizeof o));

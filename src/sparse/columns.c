@@ -5,24 +5,14 @@
 
 static int64_t element_bytes(const kern_rows *rows) { return kerni_traits(rows->format)->bits / 8; }
 
-static kern_status read_dst(const kern_rows *dst, kerni_columns_job *job, kerni_array *extent)
-{
-    KERNI_REQUIRE(dst, "dst must not be NULL");
-    job->dst = *dst;
-    KERNI_TRY_AS(kerni_check_rows(&job->dst, extent), "dst->");
-    KERNI_REQUIRE(kerni_traits(dst->format)->coding == KERNI_PLAIN,
-                  "dst->format must be f32, f16 or bf16, not %s", kerni_traits(dst->format)->name);
-    job->row_bytes = dst->dim * element_bytes(dst);
-    return KERN_OK;
-}
-
 /* Its messages start with the name of a field. */
 static kern_status check_src(kern_rows *src, const kern_rows *dst, kerni_array dst_extent)
 {
     kerni_array extent;
     KERNI_TRY(kerni_check_rows(src, &extent));
-    KERNI_REQUIRE(src->format == dst->format, "format is %s, but that of dst is %s",
-                  kerni_traits(src->format)->name, kerni_traits(dst->format)->name);
+    if (src->format != dst->format)
+        return KERNI_FAIL(KERN_UNSUPPORTED, "format is %s, but that of dst is %s",
+                          kerni_traits(src->format)->name, kerni_traits(dst->format)->name);
     KERNI_REQUIRE(src->count == dst->count, "count is %" PRId64 ", but that of dst is %" PRId64, src->count,
                   dst->count);
     KERNI_REQUIRE(!kerni_overlap(extent, dst_extent), "data overlaps dst");
@@ -32,10 +22,10 @@ static kern_status check_src(kern_rows *src, const kern_rows *dst, kerni_array d
 /* Given where the blocks are and their bytes, it drops the empty ones and places the others. */
 static kern_status run(kern_context *ctx, kerni_columns_job *job, int64_t count)
 {
-    for (int64_t i = 0, start = 0; i < count; i++) {
+    for (int64_t i = 0; i < count; i++) {
         kerni_column_block block = job->blocks[i];
-        block.start = start;
-        start += block.bytes;
+        block.start = job->row_bytes;
+        job->row_bytes += block.bytes;
         if (block.bytes > 0)
             job->blocks[job->block_count++] = block;
     }
@@ -65,8 +55,8 @@ kern_status kern_columns_concat(kern_context *ctx, const kern_rows *srcs, int64_
                   "src_count must be in [1, 2^24], not %" PRId64, src_count);
     KERNI_REQUIRE(srcs, "srcs must not be NULL");
     kerni_columns_job job = {.may_be_elsewhere = true};
-    kerni_array extent;
-    KERNI_TRY(read_dst(dst, &job, &extent));
+    kerni_array extent = {.name = "dst"};
+    KERNI_TRY(kerni_read_matrix(dst, true, &job.dst, &extent));
     void *list;
     KERNI_TRY(kerni_plan_memory_borrow(ctx, src_count * (int64_t)sizeof *job.blocks, &list));
     job.blocks = list;
@@ -126,8 +116,8 @@ kern_status kern_columns_permute(kern_context *ctx, const kern_rows *src, const 
                             : "permutation");
     KERNI_REQUIRE((unsigned)direction <= KERN_PERMUTE_INVERSE, "direction is unknown: %d", (int)direction);
     kerni_columns_job job = {0};
-    kerni_array extent;
-    KERNI_TRY(read_dst(dst, &job, &extent));
+    kerni_array extent = {.name = "dst"};
+    KERNI_TRY(kerni_read_matrix(dst, true, &job.dst, &extent));
     kern_rows from = *src;
     KERNI_TRY_AS(check_src(&from, &job.dst, extent), "src->");
     KERNI_REQUIRE(src->dim == dst->dim, "src->dim is %" PRId64 ", but that of dst is %" PRId64, src->dim,
