@@ -17,6 +17,15 @@
 #define KERNI_REQUIRE_LENGTH(n)                                                                              \
     KERNI_REQUIRE((n) >= 0 && (n) <= KERNI_MAX_LENGTH, "%s must be in [0, 2^56], not %" PRId64, #n, (n))
 
+enum { KERNI_MAX_PARTS = 1 << 24 }; /* tables, features, sources or blocks */
+
+#define KERNI_REQUIRE_PARTS(n)                                                                               \
+    KERNI_REQUIRE((n) >= 1 && (n) <= KERNI_MAX_PARTS, "%s must be in [1, 2^24], not %" PRId64, #n, (n))
+
+/* For an enum whose values run from 0 to `last`. */
+#define KERNI_REQUIRE_ENUM(name, value, last)                                                                \
+    KERNI_REQUIRE((unsigned)(value) <= (last), "%s is unknown: %d", name, (int)(value))
+
 /* Whether two valid lengths multiply to a valid length. */
 static inline bool kerni_product_fits(int64_t a, int64_t b)
 {
@@ -77,6 +86,22 @@ kern_status kerni_check_size(const char *name, const kern_rows *matrix, int64_t 
  * version lacks become 0, as do all if `theirs` is NULL. Fields that ours lacks must be 0. */
 kern_status kerni_read_sized(const char *name, const void *theirs, void *ours, size_t size);
 
+/* The reverse, for a result. The caller's size stays, and fields that ours lacks become 0. */
+kern_status kerni_write_sized(const char *name, const void *ours, size_t size, void *theirs);
+
+/* Finds element `i` of a caller's array of such structs. The first one's size gives the stride, so that one
+ * must have been read before any other is found. */
+static inline kern_status kerni_find_sized(const char *name, const void *array, int64_t i,
+                                           const void **element)
+{
+    const size_t size = *(const size_t *)array;
+    *element = (const char *)array + (size_t)i * size;
+    const size_t own_size = *(const size_t *)*element;
+    KERNI_REQUIRE(own_size == size, "%s[%" PRId64 "].size is %zu, but that of %s[0] is %zu", name, i,
+                  own_size, name, size);
+    return KERN_OK;
+}
+
 /* A sized struct never ends in padding, where a later field would escape notice. It has `reserved`
  * instead. */
 #define KERNI_REQUIRE_UNSET(name, reserved)                                                                  \
@@ -84,8 +109,5 @@ kern_status kerni_read_sized(const char *name, const void *theirs, void *ours, s
         if ((reserved) != 0)                                                                                 \
             return KERNI_FAIL(KERN_UNSUPPORTED, "%s->reserved must be 0 for kern %s", name, kern_version()); \
     } while (0)
-
-/* The reverse, for a result. The caller's size stays, and fields that ours lacks become 0. */
-kern_status kerni_write_sized(const char *name, const void *ours, size_t size, void *theirs);
 
 #endif

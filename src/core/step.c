@@ -23,11 +23,9 @@ static kern_status check_numbers(const kern_optimizer *o, double learning_rate)
 static kern_status check_choices(const kern_optimizer *o)
 {
     KERNI_REQUIRE_UNSET("optimizer", o->reserved);
-    KERNI_REQUIRE((unsigned)o->kind <= KERN_OPTIMIZER_LARS, "optimizer->kind is unknown: %d", (int)o->kind);
-    KERNI_REQUIRE((unsigned)o->decay <= KERN_DECAY_DECOUPLED, "optimizer->decay is unknown: %d",
-                  (int)o->decay);
-    KERNI_REQUIRE((unsigned)o->rounding <= KERN_WEIGHT_STOCHASTIC, "optimizer->rounding is unknown: %d",
-                  (int)o->rounding);
+    KERNI_REQUIRE_ENUM("optimizer->kind", o->kind, KERN_OPTIMIZER_LARS);
+    KERNI_REQUIRE_ENUM("optimizer->decay", o->decay, KERN_DECAY_DECOUPLED);
+    KERNI_REQUIRE_ENUM("optimizer->rounding", o->rounding, KERN_WEIGHT_STOCHASTIC);
     bool counts_steps = o->rounding == KERN_WEIGHT_STOCHASTIC || kerni_is_like_adam(o->kind);
     KERNI_REQUIRE(o->step >= counts_steps, "optimizer->step must count from 1, and is %" PRId64, o->step);
     return KERN_OK;

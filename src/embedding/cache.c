@@ -13,8 +13,7 @@ static kern_status read_options(const kern_cache_options *theirs, kern_cache_opt
                   options->share);
     KERNI_REQUIRE(options->bytes == 0 || options->share == 0,
                   "options->bytes and options->share must not be given together");
-    KERNI_REQUIRE((unsigned)options->policy <= KERN_CACHE_LFU, "options->policy is unknown: %d",
-                  (int)options->policy);
+    KERNI_REQUIRE_ENUM("options->policy", options->policy, KERN_CACHE_LFU);
     options->share = options->share > 0 ? options->share : 0.2;
     return KERN_OK;
 }
@@ -51,7 +50,8 @@ static kern_status list_tables(const kern_rows *tables, kern_cache *draft)
 kern_status kern_cache_create(kern_context *ctx, const kern_rows *tables, int64_t table_count,
                               const kern_cache_options *options, kern_cache **cache)
 {
-    KERNI_REQUIRE_TABLES(tables, table_count);
+    KERNI_REQUIRE_PARTS(table_count);
+    KERNI_REQUIRE(tables, "tables must not be NULL");
     KERNI_REQUIRE(cache, "cache must not be NULL");
     kern_cache_options ours;
     KERNI_TRY(read_options(options, &ours));

@@ -28,7 +28,7 @@ static kern_status read_bags(const kerni_lookup_arguments *a, kerni_lookup_job *
     KERNI_REQUIRE_LENGTH(bags->index_count);
     if (bags->pooling == KERN_POOL_NONE && !bags->offsets && bags->batch == 0)
         bags->batch = 1;
-    KERNI_REQUIRE(bags->features >= 0 && bags->features <= KERNI_MAX_TABLES,
+    KERNI_REQUIRE(bags->features >= 0 && bags->features <= KERNI_MAX_PARTS,
                   "bags->features must be in [0, 2^24], not %" PRId64, bags->features);
     bags->features = bags->features ? bags->features : a->table_count;
     KERNI_REQUIRE(bags->feature_tables || bags->features == a->table_count,
@@ -40,10 +40,8 @@ static kern_status read_bags(const kerni_lookup_arguments *a, kerni_lookup_job *
     bags->offset_type = bags->offset_type ? bags->offset_type : bags->index_type;
     KERNI_REQUIRE_INDEX(bags->index_type);
     KERNI_REQUIRE_INDEX(bags->offset_type);
-    KERNI_REQUIRE((unsigned)bags->pooling <= KERN_POOL_NONE, "bags->pooling is unknown: %d",
-                  (int)bags->pooling);
-    KERNI_REQUIRE((unsigned)bags->bad_indices <= KERN_BAD_INDICES_SKIP, "bags->bad_indices is unknown: %d",
-                  (int)bags->bad_indices);
+    KERNI_REQUIRE_ENUM("bags->pooling", bags->pooling, KERN_POOL_NONE);
+    KERNI_REQUIRE_ENUM("bags->bad_indices", bags->bad_indices, KERN_BAD_INDICES_SKIP);
 
     const int64_t count = bags->features * bags->batch;
     job->bag_length = bags->offsets || count == 0 ? 0 : bags->index_count / count;
@@ -90,12 +88,10 @@ static kern_status check_table(const kerni_lookup_arguments *a, int64_t number, 
 static kern_status read_tables(const kerni_lookup_arguments *a, kern_table *tables, kerni_plan *plan)
 {
     for (int64_t t = 0; t < a->table_count; t++) {
-        const size_t size = a->tables->size; /* checked when t is 0 */
-        const kern_table *theirs = (const kern_table *)((const char *)a->tables + (size_t)t * size);
-        KERNI_REQUIRE(theirs->size == size, "tables[%" PRId64 "].size is %zu, but that of tables[0] is %zu",
-                      t, theirs->size, size);
-        if (size == sizeof *tables)
-            tables[t] = *theirs;
+        const void *theirs;
+        KERNI_TRY(kerni_find_sized("tables", a->tables, t, &theirs));
+        if (a->tables->size == sizeof *tables)
+            tables[t] = *(const kern_table *)theirs;
         else
             KERNI_TRY(kerni_read_sized("tables", theirs, &tables[t], sizeof *tables));
         KERNI_TRY_AS(check_table(a, t, &tables[t], plan), "tables[%" PRId64 "].", t);
@@ -139,7 +135,8 @@ kern_status kerni_plan_begin(kern_context *ctx, const kerni_lookup_arguments *ar
     plan->borrowed = NULL;
     plan->output_count = plan->input_count = 0;
     const int64_t table_count = job->table_count = arguments->table_count;
-    KERNI_REQUIRE_TABLES(arguments->tables, table_count);
+    KERNI_REQUIRE_PARTS(table_count);
+    KERNI_REQUIRE(arguments->tables, "tables must not be NULL");
     KERNI_TRY(read_bags(arguments, job));
 
     const int64_t outputs = OUTPUTS_PER_TABLE * table_count + OTHER_REGIONS,

@@ -5,15 +5,6 @@
 #include "core/arguments.h"
 #include "core/embedding.h"
 
-enum { KERNI_MAX_TABLES = 1 << 24 };
-
-#define KERNI_REQUIRE_TABLES(tables, count)                                                                  \
-    do {                                                                                                     \
-        KERNI_REQUIRE((count) >= 1 && (count) <= KERNI_MAX_TABLES,                                           \
-                      "table_count must be in [1, 2^24], not %" PRId64, count);                              \
-        KERNI_REQUIRE(tables, "tables must not be NULL");                                                    \
-    } while (0)
-
 /* An array of the call. */
 typedef struct kerni_region {
     kerni_array array;

@@ -2,15 +2,11 @@
 #include "core/log.h"
 #include "cpu/layers/drivers.h"
 
-#define REQUIRE_ACTIVATION(activation)                                                                       \
-    KERNI_REQUIRE((unsigned)(activation) <= KERN_ACTIVATION_RELU, "activation is unknown: %d",               \
-                  (int)(activation))
-
 kern_status kern_activate(kern_context *ctx, const kern_rows *x, const float *bias,
                           kern_activation activation)
 {
     KERNI_LOG(kern_activate, ctx, x, bias, activation);
-    REQUIRE_ACTIVATION(activation);
+    KERNI_REQUIRE_ENUM("activation", activation, KERN_ACTIVATION_RELU);
     kerni_activate_job job = {.bias = bias, .activation = activation};
     kerni_array values = {.name = "x"};
     KERNI_TRY(kerni_read_matrix(x, false, &job.x, &values));
@@ -23,7 +19,7 @@ kern_status kern_activate_backward(kern_context *ctx, const kern_rows *output, k
                                    const kern_rows *gradient, float *bias_gradient)
 {
     KERNI_LOG(kern_activate_backward, ctx, output, activation, gradient, bias_gradient);
-    REQUIRE_ACTIVATION(activation);
+    KERNI_REQUIRE_ENUM("activation", activation, KERN_ACTIVATION_RELU);
     kerni_activate_backward_job job = {.activation = activation, .bias_gradient = bias_gradient};
     kerni_array outputs = {.name = "output"}, gradients = {.name = "gradient"};
     KERNI_TRY(kerni_read_matrix(output, false, &job.output, &outputs));

@@ -2,15 +2,13 @@
 #include "core/log.h"
 #include "cpu/layers/drivers.h"
 
-enum { MAX_FEATURES = 1 << 24 };
-
 /* Fills in all of the job but `src_gradient`. */
 static kern_status read_job(const kern_rows *src, int64_t features, const kern_rows *dst, kerni_array *srcs,
                             kerni_array *dsts, kerni_interact_job *job)
 {
     KERNI_TRY(kerni_read_matrix(src, false, &job->src, srcs));
     KERNI_TRY(kerni_read_matrix(dst, false, &job->dst, dsts));
-    KERNI_REQUIRE(features >= 1 && features <= MAX_FEATURES && src->dim % features == 0,
+    KERNI_REQUIRE(features >= 1 && features <= KERNI_MAX_PARTS && src->dim % features == 0,
                   "features must be in [1, 2^24] and divide src->dim, %" PRId64 ", but is %" PRId64, src->dim,
                   features);
     job->features = features;

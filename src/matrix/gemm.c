@@ -28,7 +28,7 @@ kern_status kern_gemm(kern_context *ctx, kern_transposed transposed, float alpha
                       const kern_rows *b, float beta, const kern_rows *c)
 {
     KERNI_LOG(kern_gemm, ctx, transposed, alpha, a, b, beta, c);
-    KERNI_REQUIRE((unsigned)transposed <= KERN_TRANSPOSED_BOTH, "transposed is unknown: %d", (int)transposed);
+    KERNI_REQUIRE_ENUM("transposed", transposed, KERN_TRANSPOSED_BOTH);
     kerni_gemm_job job = {.alpha = alpha, .beta = beta};
     kerni_array arrays[] = {{.name = "c"}, {.name = "a"}, {.name = "b"}};
     KERNI_TRY(read_operand(ctx, a, &arrays[1], &job.a));

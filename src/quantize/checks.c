@@ -51,11 +51,9 @@ kern_status kerni_check_choice(kern_dtype code_type, const kern_choose_options *
 {
     kern_choose_options o;
     KERNI_TRY(kerni_read_sized("options", options, &o, sizeof o));
-    KERNI_REQUIRE((unsigned)o.method <= KERN_CHOOSE_OBSERVER, "options->method is unknown: %d",
-                  (int)o.method);
-    KERNI_REQUIRE((unsigned)o.scheme <= KERN_SYMMETRIC, "options->scheme is unknown: %d", (int)o.scheme);
-    KERNI_REQUIRE((unsigned)o.scale_form <= KERN_SCALE_POWER_OF_TWO, "options->scale_form is unknown: %d",
-                  (int)o.scale_form);
+    KERNI_REQUIRE_ENUM("options->method", o.method, KERN_CHOOSE_OBSERVER);
+    KERNI_REQUIRE_ENUM("options->scheme", o.scheme, KERN_SYMMETRIC);
+    KERNI_REQUIRE_ENUM("options->scale_form", o.scale_form, KERN_SCALE_POWER_OF_TWO);
     o.method = o.method == KERN_CHOOSE_DEFAULT ? default_method : o.method;
     *params = (kern_qparams){.qmin = o.qmin, .qmax = o.qmax, .rounding = o.rounding};
     if (code_type == KERN_I32 && o.qmin == 0 && o.qmax == 0) {

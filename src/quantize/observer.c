@@ -13,7 +13,7 @@ static kern_status check_options(const kern_observer_options *theirs, kern_obser
     KERNI_TRY(kerni_read_sized("options", theirs, o, sizeof *o));
     KERNI_REQUIRE_UNSET("options", o->reserved);
     o->size = sizeof *o;
-    KERNI_REQUIRE((unsigned)o->kind <= KERN_OBSERVER_HISTOGRAM, "options->kind is unknown: %d", (int)o->kind);
+    KERNI_REQUIRE_ENUM("options->kind", o->kind, KERN_OBSERVER_HISTOGRAM);
     KERNI_REQUIRE(o->channels >= 0 && o->channels <= MAX_CHANNELS,
                   "options->channels must be in [0, 2^32], not %" PRId64, o->channels);
     KERNI_REQUIRE(o->bins >= 0 && o->bins <= MAX_BINS, "options->bins must be in [0, %d], not %d", MAX_BINS,

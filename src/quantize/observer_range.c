@@ -8,8 +8,7 @@ static kern_status check_clip(kern_observer_kind kind, const kern_clip_options *
                               kern_clip_options *clip)
 {
     KERNI_TRY(kerni_read_sized("clip", theirs, clip, sizeof *clip));
-    KERNI_REQUIRE((unsigned)clip->method <= KERN_CLIP_PERCENTILES, "clip->method is unknown: %d",
-                  (int)clip->method);
+    KERNI_REQUIRE_ENUM("clip->method", clip->method, KERN_CLIP_PERCENTILES);
     if (clip->method == KERN_CLIP_DEFAULT)
         clip->method = kind == KERN_OBSERVER_HISTOGRAM ? KERN_CLIP_L2 : KERN_CLIP_NONE;
     KERNI_REQUIRE(kind == KERN_OBSERVER_HISTOGRAM || clip->method == KERN_CLIP_NONE,

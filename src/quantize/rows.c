@@ -11,8 +11,7 @@ int64_t kern_row_bytes(kern_row_format format, int64_t dim)
 static kern_status check_formats(const kerni_rows_job *job)
 {
     const kerni_row_traits *from = kerni_traits(job->src.format), *to = kerni_traits(job->dst.format);
-    KERNI_REQUIRE((unsigned)job->range <= KERN_RANGE_LEAST_SQUARES, "options->range is unknown: %d",
-                  (int)job->range);
+    KERNI_REQUIRE_ENUM("options->range", job->range, KERN_RANGE_LEAST_SQUARES);
     if (job->range != KERN_RANGE_MIN_MAX && (from->coding != KERNI_PLAIN || to->bits >= 8))
         return KERNI_FAIL(KERN_UNSUPPORTED,
                           "options->range is for packing floats into 4 or 2 bits, not %s into %s", from->name,

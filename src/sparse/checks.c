@@ -10,7 +10,7 @@ static kern_status check_fields(kern_jagged *j, kerni_jagged_role role, kerni_ja
     KERNI_REQUIRE_LENGTH(batch);
     KERNI_REQUIRE_LENGTH(count);
     KERNI_REQUIRE_LENGTH(dim);
-    KERNI_REQUIRE((unsigned)j->form <= KERN_BOUNDS_STARTS, "form is unknown: %d", (int)j->form);
+    KERNI_REQUIRE_ENUM("form", j->form, KERN_BOUNDS_STARTS);
     KERNI_REQUIRE_INDEX(bounds_type);
     KERNI_REQUIRE(kerni_is_dtype(j->type), "type is unknown: %d", (int)j->type);
     KERNI_REQUIRE(role == KERNI_INPUT || j->form != KERN_BOUNDS_STARTS,

@@ -5,8 +5,6 @@
 #include "core/arguments.h"
 #include "core/sparse.h"
 
-enum { KERNI_MAX_PARTS = 1 << 24 }; /* features, sources or blocks */
-
 typedef enum kerni_jagged_role { KERNI_INPUT, KERNI_OUTPUT } kerni_jagged_role;
 
 /* Where a jagged array's own arrays are. */

@@ -51,8 +51,7 @@ kern_status kern_columns_concat(kern_context *ctx, const kern_rows *srcs, int64_
                                 const kern_rows *dst)
 {
     KERNI_LOG(kern_columns_concat, ctx, srcs, src_count, dst);
-    KERNI_REQUIRE(src_count >= 1 && src_count <= KERNI_MAX_PARTS,
-                  "src_count must be in [1, 2^24], not %" PRId64, src_count);
+    KERNI_REQUIRE_PARTS(src_count);
     KERNI_REQUIRE(srcs, "srcs must not be NULL");
     kerni_columns_job job = {.may_be_elsewhere = true};
     kerni_array extent = {.name = "dst"};
@@ -108,13 +107,12 @@ kern_status kern_columns_permute(kern_context *ctx, const kern_rows *src, const 
                                  const kern_rows *dst)
 {
     KERNI_LOG(kern_columns_permute, ctx, src, widths, permutation, blocks, direction, dst);
-    KERNI_REQUIRE(blocks >= 1 && blocks <= KERNI_MAX_PARTS, "blocks must be in [1, 2^24], not %" PRId64,
-                  blocks);
+    KERNI_REQUIRE_PARTS(blocks);
     KERNI_REQUIRE(src && widths && permutation, "%s must not be NULL",
                   !src      ? "src"
                   : !widths ? "widths"
                             : "permutation");
-    KERNI_REQUIRE((unsigned)direction <= KERN_PERMUTE_INVERSE, "direction is unknown: %d", (int)direction);
+    KERNI_REQUIRE_ENUM("direction", direction, KERN_PERMUTE_INVERSE);
     kerni_columns_job job = {0};
     kerni_array extent = {.name = "dst"};
     KERNI_TRY(kerni_read_matrix(dst, true, &job.dst, &extent));

@@ -27,10 +27,8 @@ static kern_status read_sources(const kern_jagged *theirs, int64_t padded_batch,
 {
     int64_t segments = 0, values = 0;
     for (int64_t k = 0; k < job->src_count; k++) {
-        const size_t size = theirs->size; /* checked when k is 0 */
-        const kern_jagged *next = (const kern_jagged *)((const char *)theirs + (size_t)k * size);
-        KERNI_REQUIRE(next->size == size, "srcs[%" PRId64 "].size is %zu, but that of srcs[0] is %zu", k,
-                      next->size, size);
+        const void *next;
+        KERNI_TRY(kerni_find_sized("srcs", theirs, k, &next));
         KERNI_TRY_AS(read_source(next, &job->dst, out, padded_batch, &srcs[k]), "srcs[%" PRId64 "]: ", k);
         srcs[k].label = k;
         srcs[k].first_segment = segments;
@@ -49,8 +47,7 @@ kern_status kern_jagged_concat(kern_context *ctx, const kern_jagged *srcs, int64
                                int64_t padded_batch, const kern_jagged *dst)
 {
     KERNI_LOG(kern_jagged_concat, ctx, srcs, src_count, padded_batch, dst);
-    KERNI_REQUIRE(src_count >= 1 && src_count <= KERNI_MAX_PARTS,
-                  "src_count must be in [1, 2^24], not %" PRId64, src_count);
+    KERNI_REQUIRE_PARTS(src_count);
     KERNI_REQUIRE(srcs, "srcs must not be NULL");
     KERNI_REQUIRE_LENGTH(padded_batch);
     kerni_concat_job job = {.src_count = src_count};
