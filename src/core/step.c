@@ -23,7 +23,7 @@ static kern_status check_numbers(const kern_optimizer *o, double learning_rate)
 static kern_status check_choices(const kern_optimizer *o)
 {
     KERNI_REQUIRE_UNSET("optimizer", o->reserved);
-    KERNI_REQUIRE_ENUM("optimizer->kind", o->kind, KERN_OPTIMIZER_LARS);
+    KERNI_REQUIRE(kerni_is_optimizer(o->kind), "optimizer->kind is unknown: %d", (int)o->kind);
     KERNI_REQUIRE_ENUM("optimizer->decay", o->decay, KERN_DECAY_DECOUPLED);
     KERNI_REQUIRE_ENUM("optimizer->rounding", o->rounding, KERN_WEIGHT_STOCHASTIC);
     bool counts_steps = o->rounding == KERN_WEIGHT_STOCHASTIC || kerni_is_like_adam(o->kind);

@@ -31,7 +31,45 @@ kern_status kerni_check_state(kern_optimizer_kind kind, const kern_table *table,
 /* Spells out a `max_gradient`, which is infinite if nothing is clamped. Its message starts with that name. */
 kern_status kerni_plan_clamp(double theirs, float *max_gradient);
 
-KERNI_INLINE bool kerni_has_momentum(kern_optimizer_kind kind) { return kind >= KERN_OPTIMIZER_ADAM; }
+/* ---- The kinds. Kernels know of them only what follows, and the formulas. ---- */
+
+/* Each gets a loop of its own on each device. The compiler warns if one is missing. */
+/* clang-format off */
+#define KERNI_EACH_OPTIMIZER(CASE) \
+    CASE(KERN_OPTIMIZER_SGD) \
+    CASE(KERN_OPTIMIZER_ADAGRAD) \
+    CASE(KERN_OPTIMIZER_ROWWISE_ADAGRAD) \
+    CASE(KERN_OPTIMIZER_ADAM) \
+    CASE(KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM) \
+    CASE(KERN_OPTIMIZER_LAMB) \
+    CASE(KERN_OPTIMIZER_LARS)
+/* clang-format on */
+
+static inline bool kerni_is_optimizer(kern_optimizer_kind kind)
+{
+#define IS_KNOWN(KIND)                                                                                       \
+    case KIND: return true;
+    switch (kind) {
+        KERNI_EACH_OPTIMIZER(IS_KNOWN)
+    }
+#undef IS_KNOWN
+    return false;
+}
+
+KERNI_INLINE bool kerni_has_momentum(kern_optimizer_kind kind)
+{
+    return kind == KERN_OPTIMIZER_ADAM || kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM ||
+           kind == KERN_OPTIMIZER_LAMB || kind == KERN_OPTIMIZER_LARS;
+}
+
+/* Whether its momentum is a sum of steps, and so changes only when the weight moves. */
+KERNI_INLINE bool kerni_has_velocity(kern_optimizer_kind kind) { return kind == KERN_OPTIMIZER_LARS; }
+
+/* Whether its momentum is an average of gradients, which is corrected by the number of the step. */
+KERNI_INLINE bool kerni_is_like_adam(kern_optimizer_kind kind)
+{
+    return kerni_has_momentum(kind) && !kerni_has_velocity(kind);
+}
 
 KERNI_INLINE bool kerni_has_weight_variance(kern_optimizer_kind kind)
 {
@@ -53,12 +91,6 @@ KERNI_INLINE bool kerni_has_trust_ratio(kern_optimizer_kind kind)
 KERNI_INLINE bool kerni_needs_row_sums(kern_optimizer_kind kind)
 {
     return kerni_has_row_variance(kind) || kerni_has_trust_ratio(kind);
-}
-
-/* Whether its momentum is an average of gradients, which is corrected by the number of the step. */
-KERNI_INLINE bool kerni_is_like_adam(kern_optimizer_kind kind)
-{
-    return kerni_has_momentum(kind) && kind != KERN_OPTIMIZER_LARS;
 }
 
 #endif

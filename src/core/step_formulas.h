@@ -37,7 +37,7 @@ VEC_INLINE vf32 kerni_over_deviation(const kerni_step *s, vf32 x, vf32 variance)
     return vf32_div(x, vf32_add(vf32_sqrt(variance), vf32_splat(s->epsilon)));
 }
 
-/* Returns the direction. It updates the state, except for LARS's, which has to wait for the factor. */
+/* Returns the direction. It updates the state, except for a velocity, which has to wait for the factor. */
 VEC_INLINE vf32 kerni_direction(kern_optimizer_kind kind, const kerni_step *s, vf32 gradient, kerni_weight *w,
                                 vf32 *measure)
 {
@@ -84,7 +84,7 @@ VEC_INLINE void kerni_move(kern_optimizer_kind kind, const kerni_step *s, float 
                            kerni_weight *w)
 {
     const vf32 kept = kerni_times(s->weight_kept, w->value);
-    if (kind == KERN_OPTIMIZER_LARS) {
+    if (kerni_has_velocity(kind)) {
         w->momentum = kerni_plus_times(kerni_times(s->beta1, w->momentum), factor, direction);
         w->value = vf32_sub(kept, w->momentum);
     } else {

@@ -25,10 +25,10 @@ VEC_INLINE void move_columns(form f, const row_task *row, int64_t col, int64_t c
                              vf32 direction, vf32 value)
 {
     kerni_weight w = {value, vf32_splat(0), vf32_splat(0)};
-    if (f.kind == KERN_OPTIMIZER_LARS)
+    if (kerni_has_velocity(f.kind))
         w.momentum = load_columns(KERN_F32, row->momentum, col, count);
     kerni_move(f.kind, row->step, factor, direction, &w);
-    if (f.kind == KERN_OPTIMIZER_LARS)
+    if (kerni_has_velocity(f.kind))
         store_columns(KERN_F32, row->momentum, col, count, w.momentum);
     if (f.type != KERN_F32 && row->step->stochastic) {
         const vint columns = vint_add(vint_splat((int32_t)col), vint_lane_numbers());
@@ -176,23 +176,16 @@ VEC_INLINE void update_rows(form f, const kerni_update_job *shared)
 
 VEC_INLINE void update_as(kern_dtype type, const kerni_update_job *job)
 {
-    if (VEC_LANES == 1) { /* the scalar tier is not worth seven loops */
+    if (VEC_LANES == 1) { /* the scalar tier is not worth a loop for each */
         update_rows((form){job->step->kind, type}, job);
         return;
     }
+#define UPDATE(KIND)                                                                                         \
+    case KIND: update_rows((form){KIND, type}, job); break;
     switch (job->step->kind) {
-    case KERN_OPTIMIZER_SGD: update_rows((form){KERN_OPTIMIZER_SGD, type}, job); break;
-    case KERN_OPTIMIZER_ADAGRAD: update_rows((form){KERN_OPTIMIZER_ADAGRAD, type}, job); break;
-    case KERN_OPTIMIZER_ROWWISE_ADAGRAD:
-        update_rows((form){KERN_OPTIMIZER_ROWWISE_ADAGRAD, type}, job);
-        break;
-    case KERN_OPTIMIZER_ADAM: update_rows((form){KERN_OPTIMIZER_ADAM, type}, job); break;
-    case KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM:
-        update_rows((form){KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM, type}, job);
-        break;
-    case KERN_OPTIMIZER_LAMB: update_rows((form){KERN_OPTIMIZER_LAMB, type}, job); break;
-    case KERN_OPTIMIZER_LARS: update_rows((form){KERN_OPTIMIZER_LARS, type}, job); break;
+        KERNI_EACH_OPTIMIZER(UPDATE)
     }
+#undef UPDATE
 }
 
 void VEC_KERNEL(update)(const kerni_update_job *job)

@@ -124,7 +124,7 @@ template <kern_optimizer_kind KIND, bool PLAIN> struct row_update {
 
     __device__ void move(int64_t col, float factor, const quad &direction, quad values) const
     {
-        quad momentum = load_state(KIND == KERN_OPTIMIZER_LARS, table.momentum, col);
+        quad momentum = load_state(kerni_has_velocity(KIND), table.momentum, col);
         UNROLL
         for (int i = 0; i < 4; i++) {
             kerni_weight w = {values.at[i], momentum.at[i], 0};
@@ -132,7 +132,7 @@ template <kern_optimizer_kind KIND, bool PLAIN> struct row_update {
             momentum.at[i] = w.momentum;
             values.at[i] = w.value;
         }
-        store_state(KIND == KERN_OPTIMIZER_LARS, table.momentum, col, momentum);
+        store_state(kerni_has_velocity(KIND), table.momentum, col, momentum);
         if (type() != KERN_F32 && step.stochastic) {
             const uint64_t key = kerni_random(step.noise_key, (uint64_t)row);
             UNROLL
@@ -233,15 +233,14 @@ __global__ void __launch_bounds__(BLOCK, 3)
 
 template <bool PLAIN> auto kernel_for(kern_optimizer_kind kind)
 {
-    static void (*const kernels[])(backward_task, kerni_step,
-                                   int) = {update_kernel<KERN_OPTIMIZER_SGD, PLAIN>,
-                                           update_kernel<KERN_OPTIMIZER_ADAGRAD, PLAIN>,
-                                           update_kernel<KERN_OPTIMIZER_ROWWISE_ADAGRAD, PLAIN>,
-                                           update_kernel<KERN_OPTIMIZER_ADAM, PLAIN>,
-                                           update_kernel<KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM, PLAIN>,
-                                           update_kernel<KERN_OPTIMIZER_LAMB, PLAIN>,
-                                           update_kernel<KERN_OPTIMIZER_LARS, PLAIN>};
-    return kernels[kind];
+    void (*kernel)(backward_task, kerni_step, int) = nullptr;
+#define CHOOSE(KIND)                                                                                         \
+    case KIND: kernel = update_kernel<KIND, PLAIN>; break;
+    switch (kind) {
+        KERNI_EACH_OPTIMIZER(CHOOSE)
+    }
+#undef CHOOSE
+    return kernel;
 }
 
 bool is_plain(const kern_rows &rows)
