@@ -269,15 +269,19 @@ DEFINE_LOOPS(q4, KERNI_AFFINE, 4, KERN_F16)
 DEFINE_LOOPS(q2, KERNI_AFFINE, 2, KERN_F16)
 DEFINE_LOOPS(fp8, KERNI_FP8, 8, KERN_F32)
 
+static panel_loop *const *loops_for(const kerni_row_traits *t)
+{
+    if (t->coding == KERNI_PLAIN)
+        return t->type == KERN_F32 ? f32 : t->type == KERN_F16 ? f16 : bf16;
+    if (t->coding == KERNI_FP8)
+        return fp8;
+    return t->bits == 4 ? q4 : t->bits == 2 ? q2 : t->type == KERN_F32 ? q8 : tbe_q8;
+}
+
 void VEC_KERNEL(sum)(const kerni_sum_job *job)
 {
-    static panel_loop *const *const loops[] = {
-        [KERN_ROW_F32] = f32,       [KERN_ROW_F16] = f16,      [KERN_ROW_BF16] = bf16,
-        [KERN_ROW_Q8] = q8,         [KERN_ROW_Q4] = q4,        [KERN_ROW_Q2] = q2,
-        [KERN_ROW_TBE_Q8] = tbe_q8, [KERN_ROW_TBE_Q4] = q4,    [KERN_ROW_TBE_Q2] = q2,
-        [KERN_ROW_HFP8_E4M3] = fp8, [KERN_ROW_HFP8_E5M2] = fp8};
-    panel_loop *loop = loops[job->format][job->weights != NULL];
     const kerni_row_traits *traits = kerni_traits(job->format);
+    panel_loop *loop = loops_for(traits)[job->weights != NULL];
     const kerni_row_layout layout = kerni_layout(job->format, job->dim);
     panel p = {.header = layout.header,
                .header_edge = traits->header_first ? 0 : layout.bytes - 1,
