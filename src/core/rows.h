@@ -1,4 +1,4 @@
-/* What the row formats are made of. */
+/* What the row formats are made of, and the job of converting between them. */
 #ifndef KERNI_CORE_ROWS_H
 #define KERNI_CORE_ROWS_H
 
@@ -63,6 +63,12 @@ KERNI_SHARED char *kerni_row(const kern_rows *table, int64_t row)
 {
     return (char *)table->data + row * table->stride_bytes;
 }
+
+/* Never empty, and with the strides spelled out. */
+typedef struct kerni_rows_job {
+    kern_rows src, dst;
+    kern_row_range range;
+} kerni_rows_job;
 
 /* A row of floats, and the header that its extremes gave. */
 typedef struct kerni_row_fit {

@@ -2,7 +2,7 @@
 #ifndef KERNI_CPU_BLAS_OPENBLAS_H
 #define KERNI_CPU_BLAS_OPENBLAS_H
 
-#include "core/gemm.h"
+#include "core/matrix.h"
 
 /* Loads it if need be. `*most_threads` may then multiply at once, until this thread calls the next
  * function. */

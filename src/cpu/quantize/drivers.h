@@ -3,6 +3,7 @@
 #ifndef KERNI_CPU_QUANTIZE_DRIVERS_H
 #define KERNI_CPU_QUANTIZE_DRIVERS_H
 
+#include "core/kernels.h"
 #include "cpu/quantize/kernels.h"
 
 kern_status kerni_cpu_min_max(kern_context *ctx, const kerni_min_max_job *job);

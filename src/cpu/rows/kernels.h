@@ -2,7 +2,7 @@
 #ifndef KERNI_CPU_ROWS_KERNELS_H
 #define KERNI_CPU_ROWS_KERNELS_H
 
-#include "core/kernels.h"
+#include "core/rows.h"
 #include "cpu/tier.h"
 
 /* Returns false if some row cannot be converted. A `cold` table is too large to be in the cache. */

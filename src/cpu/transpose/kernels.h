@@ -2,7 +2,7 @@
 #ifndef KERNI_CPU_TRANSPOSE_KERNELS_H
 #define KERNI_CPU_TRANSPOSE_KERNELS_H
 
-#include "core/kernels.h"
+#include "core/matrix.h"
 #include "cpu/tier.h"
 
 typedef void kerni_transpose_kernel(const kerni_transpose_job *job);

@@ -1,9 +1,17 @@
-/* The job of kern_gemm(), which each device hands to a library. */
-#ifndef KERNI_CORE_GEMM_H
-#define KERNI_CORE_GEMM_H
+/* The jobs of kern_transpose() and of kern_gemm(), which each device hands to a library. */
+#ifndef KERNI_CORE_MATRIX_H
+#define KERNI_CORE_MATRIX_H
 
 #include "core/base.h"
 #include "kern/core.h"
+
+/* Never empty. */
+typedef struct kerni_transpose_job {
+    int64_t element_size, rows, cols;
+    const char *src;
+    char *dst;
+    int64_t src_stride_bytes, dst_stride_bytes;
+} kerni_transpose_job;
 
 /* A row-major matrix in BLAS's terms. */
 typedef struct kerni_operand {
