@@ -18,6 +18,10 @@ KERNI_SHARED float kerni_f32_from_bits(uint32_t bits)
     return x;
 }
 
+/* Turns the bits of an f32 into its key, and back. Keys sort as the floats do, with -0 below +0 and NaNs
+ * beyond the infinities. */
+KERNI_SHARED int32_t kerni_flip_key(int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); }
+
 /* Moves an exponent field between the biases of f32 (127) and f16 (15). */
 #define KERNI_F16_REBIAS ((127U - 15U) << 23)
 

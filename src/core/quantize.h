@@ -62,7 +62,7 @@ static inline kerni_map_job kerni_map(kern_dtype src_type, const void *src, kern
 }
 
 typedef struct kerni_dynamic_job {
-    kerni_map_job map; /* all but the scales and zero points */
+    kerni_map_job map; /* whose scales and zero points are those below, once they are chosen */
     kerni_choice choice;
     float *scales;
     int32_t *zero_points;

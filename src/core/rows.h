@@ -70,6 +70,13 @@ typedef struct kerni_rows_job {
     kern_row_range range;
 } kerni_rows_job;
 
+/* Whether the elements stay as they are, and at most the header moves and changes its type. */
+static inline bool kerni_keeps_elements(const kerni_rows_job *job)
+{
+    return job->src.format == job->dst.format || (kerni_traits(job->src.format)->coding != KERNI_PLAIN &&
+                                                  kerni_traits(job->dst.format)->coding != KERNI_PLAIN);
+}
+
 /* A row of floats, and the header that its extremes gave. */
 typedef struct kerni_row_fit {
     kern_dtype type;

@@ -216,11 +216,10 @@ DEVICE void store_index(kern_dtype type, void *array, int64_t i, int64_t value)
           packed<8>{{(uint32_t)value, (uint32_t)((uint64_t)value >> 32)}}, size);
 }
 
-/* ---- Keys: integers that sort as floats do, with -0 below +0 and NaNs beyond the infinities ---- */
+/* ---- Keys: see kerni_flip_key() ---- */
 
-DEVICE int32_t flip_key(int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); }
-DEVICE int32_t key_of(float x) { return flip_key((int32_t)__float_as_uint(x)); }
-DEVICE float value_of(int32_t key) { return __uint_as_float((uint32_t)flip_key(key)); }
+DEVICE int32_t key_of(float x) { return kerni_flip_key((int32_t)__float_as_uint(x)); }
+DEVICE float value_of(int32_t key) { return __uint_as_float((uint32_t)kerni_flip_key(key)); }
 
 } // namespace kerni
 

@@ -19,6 +19,8 @@ static kern_status quantize_dynamic(kern_context *ctx, kern_dtype src_type, cons
                              .scales = scales,
                              .zero_points = zero_points};
     job.map.shape = shape;
+    job.map.scales = scales;
+    job.map.zero_points = zero_points;
     KERNI_TRY(kerni_check_choice(dst_type, options, KERN_CHOOSE_FBGEMM, &job.choice, &job.map.params));
     return KERNI_KERNEL(ctx, quantize_dynamic)(ctx, &job);
 }

@@ -29,9 +29,9 @@ static bool choose(const kerni_dynamic_job *job, int64_t first, int64_t count)
     return true;
 }
 
-static kern_status quantize_in_two_passes(kern_context *ctx, const kerni_dynamic_job *job,
-                                          const kerni_map_job *map)
+static kern_status quantize_in_two_passes(kern_context *ctx, const kerni_dynamic_job *job)
 {
+    const kerni_map_job *map = &job->map;
     kerni_min_max_job ranges = {map->src_type, map->src, map->shape, job->scales, (float *)job->zero_points};
     KERNI_TRY(kerni_cpu_min_max(ctx, &ranges));
     if (!choose(job, 0, map->shape.channels))
@@ -41,7 +41,6 @@ static kern_status quantize_in_two_passes(kern_context *ctx, const kerni_dynamic
 
 typedef struct rows_work {
     const kerni_dynamic_job *job;
-    const kerni_map_job *map;
     int32_t shares;
     bool stream;
     atomic_bool failed;
@@ -72,20 +71,18 @@ static void quantize_rows(void *state, int32_t index)
                            .stride = cols,
                            .channel = first,
                            .ahead = work->stream && group > 1 ? group * cols : 0};
-        KERNI_BEST(quantize)(work->map, &tile, NULL, work->stream);
+        KERNI_BEST(quantize)(&job->map, &tile, NULL, work->stream);
     }
 }
 
 kern_status kerni_cpu_quantize_dynamic(kern_context *ctx, const kerni_dynamic_job *job)
 {
-    kerni_map_job map = job->map;
-    map.scales = job->scales;
-    map.zero_points = job->zero_points;
-    int64_t traffic = kerni_map_traffic(&map);
-    rows_work work = {job, &map, kerni_share_count(ctx, traffic), kerni_exceeds_cache(traffic), false};
-    if (traffic == 0 || map.shape.outer > 1 || kerni_tiles_by_column(map.shape) ||
-        kerni_axis_to_split(map.shape, work.shares) != KERNI_CHANNELS)
-        return quantize_in_two_passes(ctx, job, &map);
+    const kerni_shape shape = job->map.shape;
+    int64_t traffic = kerni_map_traffic(&job->map);
+    rows_work work = {job, kerni_share_count(ctx, traffic), kerni_exceeds_cache(traffic), false};
+    if (traffic == 0 || shape.outer > 1 || kerni_tiles_by_column(shape) ||
+        kerni_axis_to_split(shape, work.shares) != KERNI_CHANNELS)
+        return quantize_in_two_passes(ctx, job);
     kerni_run_shares(ctx, work.shares, quantize_rows, &work);
-    return atomic_load(&work.failed) ? refuse(&map) : KERN_OK;
+    return atomic_load(&work.failed) ? refuse(&job->map) : KERN_OK;
 }

@@ -8,12 +8,8 @@
 
 /* ---- Min/max ---- */
 
-/* An f32 as an integer that sorts like it, with -0 below +0 and NaNs beyond the infinities. Keys are kept in
- * the arrays that will hold the floats, hence the attribute. */
+/* See kerni_flip_key(). Keys are kept in the arrays that will hold the floats, hence the attribute. */
 typedef int32_t __attribute__((may_alias)) kerni_key;
-
-/* Turns the bits of an f32 into its key, and back. */
-static inline int32_t kerni_flip_key(int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); }
 
 typedef void kerni_min_max_run_kernel(kern_dtype type, const char *x, int64_t n, kerni_key *lowest,
                                       kerni_key *highest);

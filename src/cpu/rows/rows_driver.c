@@ -15,19 +15,18 @@ typedef struct rows_work {
 
 static void choose_kernel(rows_work *work)
 {
-    const kern_rows *src = &work->job->src, *dst = &work->job->dst;
+    const kern_rows *dst = &work->job->dst;
     const int64_t row_bytes = kerni_layout(dst->format, dst->dim).bytes;
-    bool from_plain = kerni_traits(src->format)->coding == KERNI_PLAIN,
-         to_plain = kerni_traits(dst->format)->coding == KERNI_PLAIN;
     bool whole_lines = ((uintptr_t)dst->data | (uintptr_t)(dst->stride_bytes | row_bytes)) % KERNI_LINE == 0;
     work->staged = work->cold && dst->stride_bytes == row_bytes && row_bytes <= KERNI_STAGED_BYTES;
-    if (src->format == dst->format || (!from_plain && !to_plain)) {
+    if (kerni_keeps_elements(work->job)) {
         work->kernel = kerni_move_rows;
     } else if (work->cold && dst->format == KERN_ROW_F32 && whole_lines) {
         work->kernel = KERNI_BEST(unpack_streamed);
         work->staged = false;
     } else {
-        work->kernel = to_plain ? KERNI_BEST(unpack) : KERNI_BEST(pack);
+        work->kernel =
+            kerni_traits(dst->format)->coding == KERNI_PLAIN ? KERNI_BEST(unpack) : KERNI_BEST(pack);
     }
 }
 

@@ -55,9 +55,7 @@ kern_status choose_qparams(context *ctx, const kerni_choose_job *job)
 
 kern_status quantize_dynamic(context *ctx, const kerni_dynamic_job *job)
 {
-    kerni_map_job map = job->map;
-    map.scales = job->scales;
-    map.zero_points = job->zero_points;
+    const kerni_map_job &map = job->map;
     float *min = job->scales, *max = reinterpret_cast<float *>(job->zero_points);
     KERNI_TRY(find_ranges(ctx, {map.src_type, map.src, map.shape, min, max}, specials::NOTE_BAD, nullptr));
     const kerni_choose_job choice = {min,         max,         map.shape.channels,

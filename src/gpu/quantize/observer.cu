@@ -87,8 +87,7 @@ kern_status count_batch(context *ctx, const kerni_observe_job *job, unsigned *to
     for (int64_t first = 0; first < job->shape.inner; first += MOST_AT_ONCE) {
         const int64_t n = kerni_min(job->shape.inner - first, MOST_AT_ONCE);
         const void *x = static_cast<const char *>(job->x) + first * kerni_dtype_size(job->type);
-        KERNI_TRY(
-            check(cudaMemsetAsync(totals, 0, bins * sizeof *totals, ctx->stream), "clearing the tallies"));
+        KERNI_TRY(fill_bytes(ctx, totals, 0, bins * int64_t{sizeof *totals}));
         KERNI_TRY(
             launch(ctx, kerni_max(n / RUN / 8, BLOCK), tally_kernel, observer, job->type, x, n, totals));
         KERNI_TRY(launch(ctx, bins, add_totals_kernel, observer, totals));

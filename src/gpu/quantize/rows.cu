@@ -210,12 +210,10 @@ kern_status rows_convert(context *ctx, const kerni_rows_job *job)
     const rows_task task = {side(job->src), side(job->dst),
                             searches ? int{CANDIDATES} : group_size_for(kerni_divide_up(job->src.dim, RUN)),
                             ctx->faults};
-    const bool from_plain = task.src.traits.coding == KERNI_PLAIN,
-               to_plain = task.dst.traits.coding == KERNI_PLAIN;
-    const auto kernel = job->src.format == job->dst.format || (!from_plain && !to_plain) ? move_kernel
-                        : to_plain                                                       ? unpack_kernel
-                        : searches                                                       ? pack_kernel<true>
-                                                                                         : pack_kernel<false>;
+    const auto kernel = kerni_keeps_elements(job)               ? move_kernel
+                        : task.dst.traits.coding == KERNI_PLAIN ? unpack_kernel
+                        : searches                              ? pack_kernel<true>
+                                                                : pack_kernel<false>;
     KERNI_TRY(launch(ctx, job->src.count * task.group_size, kernel, task));
     return conclude(ctx, row_diagnosis{*job});
 }
