@@ -54,6 +54,12 @@ static inline int kerni_bit_width(int64_t n) { return n ? 64 - __builtin_clzll((
 /* `n` / `unit` rounded up, for positive units. */
 KERNI_SHARED int64_t kerni_divide_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
 
+/* So many elements of 4 bytes, rounded up to whole cache lines. */
+static inline int64_t kerni_padded(int64_t n)
+{
+    return kerni_divide_up(n, KERNI_LINE / 4) * (KERNI_LINE / 4);
+}
+
 /* For sizes of memory: one that would overflow becomes one that cannot be allocated. */
 static inline int64_t kerni_capped_product(int64_t a, int64_t b)
 {

@@ -104,8 +104,6 @@ typedef struct kerni_update_job {
     float *directions; /* scratch for each row, of kerni_padded() floats, which may be its gradient */
 } kerni_update_job;
 
-static inline int64_t kerni_padded(int64_t dim) { return kerni_divide_up(dim, 16) * 16; }
-
 typedef void kerni_update_kernel(const kerni_update_job *job);
 KERNI_DECLARE_TIERS(kerni_update_kernel, update);
 

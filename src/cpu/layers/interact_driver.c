@@ -22,8 +22,7 @@ static kern_status run(kern_context *ctx, const kerni_interact_job *job, kerni_i
                        int64_t scratch_rows)
 {
     const int64_t samples = job->src.count, bytes = 8 * samples * (job->src.dim + job->dst.dim);
-    interact_work work = {job, kernel, NULL,
-                          (kerni_whole_lines(scratch_rows) + 1) * kerni_whole_lines(job->features),
+    interact_work work = {job, kernel, NULL, (kerni_padded(scratch_rows) + 1) * kerni_padded(job->features),
                           (int32_t)kerni_min(kerni_share_count(ctx, bytes), samples)};
     void *scratch;
     KERNI_TRY(kerni_scratch_borrow(ctx, kerni_capped_product(work.scratch_each, 4 * work.shares), &scratch));

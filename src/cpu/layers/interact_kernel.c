@@ -63,7 +63,7 @@ VEC_INLINE sample sample_of(const kerni_interact_job *job, int64_t number, float
 {
     return (sample){.features = job->features,
                     .dim = job->dim,
-                    .stride = kerni_whole_lines(job->features),
+                    .stride = kerni_padded(job->features),
                     .scratch = scratch,
                     .x = kerni_row(&job->src, number),
                     .next_x = kerni_row(&job->src, kerni_min(number + 1, job->src.count - 1)),

@@ -17,10 +17,8 @@ KERNI_DECLARE_TIERS(kerni_activate_backward_kernel, activate_backward);
 typedef void kerni_clamp_kernel(const void *gradient, int64_t n, float limit, float *clamped);
 KERNI_DECLARE_TIERS(kerni_clamp_kernel, clamp_gradient);
 
-static inline int64_t kerni_whole_lines(int64_t floats) { return kerni_divide_up(floats, 16) * 16; }
-
 /* `scratch` is a matrix of zeros with a column for each feature, and a row for each element of a vector in
- * the forward and for each feature in the backward. Both counts are in kerni_whole_lines(), and tiles reach
+ * the forward and for each feature in the backward. Both counts are in kerni_padded(), and tiles reach
  * into one more row. */
 typedef void kerni_interact_kernel(const kerni_interact_job *job, kerni_span samples, float *scratch);
 KERNI_DECLARE_TIERS(kerni_interact_kernel, interact);

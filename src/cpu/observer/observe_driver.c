@@ -54,7 +54,7 @@ static kern_status count_batch(kern_context *ctx, const kerni_observe_job *job)
     tally_work work = {.type = job->type,
                        .binning = kerni_binning_of(min, max, old.bins),
                        .shares = kerni_share_count(ctx, n * size),
-                       .tallies_each = ((old.bins + 1) * KERNI_BIN_COPIES + 15) & -16};
+                       .tallies_each = kerni_padded((int64_t)(old.bins + 1) * KERNI_BIN_COPIES)};
     void *scratch;
     KERNI_TRY(kerni_scratch_borrow(ctx, work.shares * work.tallies_each * 4, &scratch));
     work.tallies = scratch;

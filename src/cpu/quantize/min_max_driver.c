@@ -107,7 +107,7 @@ KERNI_NOINLINE kern_status scan_in_shares(kern_context *ctx, ranges result, int3
     bool by_channel = shares == 1 || (shape.channels >= (int64_t)KERNI_EVEN_SPLIT * shares &&
                                       shape.channels * shape.inner >= (int64_t)KERNI_TILE_COLS * shares);
     min_max_work work = {result, by_channel ? KERNI_CHANNELS : kerni_axis_to_split(shape, shares), shares,
-                         NULL, (2 * shape.channels + 15) / 16 * 16};
+                         NULL, kerni_padded(2 * shape.channels)};
     void *scratch = NULL;
     if (work.axis != KERNI_CHANNELS)
         KERNI_TRY(kerni_scratch_borrow(ctx, shares * work.partial_keys * 4, &scratch));
