@@ -53,13 +53,12 @@ static void run_panel(const kerni_linear_job *job, kerni_linear_tile *tile, kern
     const int64_t count = block.rows.end - block.rows.begin;
     kerni_linear_sums sums = block;
     sums.rows.end = sums.rows.begin;
+    tile->rows = (int)kerni_min(count, KERNI_TILE_ROWS);
     for (int64_t done = 0, left = kerni_divide_up(count, KERNI_TILE_ROWS); left > 0; left--) {
         /* The last tiles share the shortfall, since a low one is slow. They each ask for a strip of the next
          * panel. */
-        tile->rows = (int)(left == 1                 ? count - done
-                           : count - done > 5 * left ? 6
-                           : count - done > 4 * left ? 5
-                                                     : 4);
+        while ((tile->rows - 1) * left >= count - done)
+            tile->rows--;
         tile->ahead =
             left <= strips_after ? next_panel + (left - 1) * job->weights->strip_bytes : tile->weights;
         tile->activations = activations + done * tile->row_stride;

@@ -86,6 +86,7 @@ VEC_INLINE void multiply_rows(product kind, int rows, const kerni_linear_tile *t
 
 VEC_INLINE void multiply_any(product kind, const kerni_linear_tile *tile)
 {
+    _Static_assert(KERNI_TILE_ROWS <= 6, "each lower tile needs a case");
     switch (tile->rows) {
     case 1: multiply_rows(kind, 1, tile); break;
     case 2: multiply_rows(kind, 2, tile); break;
