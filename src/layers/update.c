@@ -15,7 +15,7 @@ kern_status kern_dense_update(kern_context *ctx, const kern_table *weights, cons
     KERNI_REQUIRE(job.table.remap_count == 0 && !job.table.cache,
                   "weights must have no remapping and no cache");
     KERNI_TRY(kerni_plan_step(optimizer, learning_rate, &job.step, &job.max_gradient));
-    KERNI_TRY(kerni_read_matrix(rows, true, &job.table.rows, &arrays[0]));
+    KERNI_TRY_AS(kerni_check_matrix(&job.table.rows, true, &arrays[0]), "weights->rows.");
     KERNI_TRY_AS(kerni_check_state(job.step.kind, &job.table, &arrays[1]), "weights->");
     KERNI_TRY(kerni_read_matrix(gradient, false, &job.gradient, &arrays[3]));
     KERNI_TRY(kerni_check_size("gradient", gradient, rows->count, rows->dim));
