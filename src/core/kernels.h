@@ -62,7 +62,7 @@ typedef struct kerni_kernels {
     kern_status (*cache_release)(kern_context *, kern_cache *, int64_t ticket);
     kern_status (*cache_flush)(kern_context *, kern_cache *);
     kern_status (*cache_invalidate)(kern_context *, kern_cache *);
-    kern_status (*cache_stats)(kern_context *, kern_cache *, kern_cache_info *);
+    kern_status (*cache_describe)(kern_context *, kern_cache *, kern_cache_info *);
 } kerni_kernels;
 
 /* The context's implementation of `name`. The CPU's is named directly and not through a table, so that a

@@ -134,6 +134,6 @@ kern_status kern_cache_describe(kern_context *ctx, kern_cache *cache, kern_cache
     KERNI_TRY(kerni_check_cache(ctx, cache));
     KERNI_REQUIRE(info, "info must not be NULL");
     kern_cache_info ours;
-    KERNI_TRY(ctx->kernels->cache_stats(ctx, cache, &ours));
+    KERNI_TRY(ctx->kernels->cache_describe(ctx, cache, &ours));
     return kerni_write_sized("info", &ours, sizeof ours, info);
 }

@@ -217,7 +217,7 @@ const kerni_kernels kernels = {
     .cache_release = on_device<cache_release>,
     .cache_flush = on_device<cache_flush>,
     .cache_invalidate = on_device<cache_invalidate>,
-    .cache_stats = on_device<cache_stats>,
+    .cache_describe = on_device<cache_describe>,
 };
 
 } // namespace

@@ -82,7 +82,7 @@ kern_status cache_prefetch(context *ctx, const kerni_lookup_job *job, int64_t *t
 kern_status cache_release(context *ctx, kern_cache *base, int64_t ticket);
 kern_status cache_flush(context *ctx, kern_cache *base);
 kern_status cache_invalidate(context *ctx, kern_cache *base);
-kern_status cache_stats(context *ctx, kern_cache *base, kern_cache_info *stats);
+kern_status cache_describe(context *ctx, kern_cache *base, kern_cache_info *info);
 
 /* Destroys the context's handle, if it has one. */
 void close_blas(context *ctx);

@@ -144,21 +144,21 @@ kern_status cache_destroy(context *ctx, kern_cache *base)
     return KERN_DEVICE_ERROR;
 }
 
-kern_status cache_stats(context *ctx, kern_cache *base, kern_cache_info *stats)
+kern_status cache_describe(context *ctx, kern_cache *base, kern_cache_info *info)
 {
     const directory &d = static_cast<cache *>(base)->on_device;
     kerni_cache_tallies totals;
     KERNI_TRY(follow_fetches(ctx, base));
     KERNI_TRY(kern_copy(ctx, d.totals, &totals, sizeof totals));
     KERNI_TRY(ctx->kernels->wait(ctx));
-    *stats = {sizeof *stats,
-              d.slot_count(),
-              d.slot_count() * (d.slot_bytes + BYTES_BESIDE_ROW) +
-                  (d.counts ? d.no_name() * int64_t{sizeof *d.counts} : 0),
-              (int64_t)totals.hits,
-              (int64_t)totals.misses,
-              (int64_t)(totals.misses - totals.insertions),
-              (int64_t)totals.evictions};
+    *info = {sizeof *info,
+             d.slot_count(),
+             d.slot_count() * (d.slot_bytes + BYTES_BESIDE_ROW) +
+                 (d.counts ? d.no_name() * int64_t{sizeof *d.counts} : 0),
+             (int64_t)totals.hits,
+             (int64_t)totals.misses,
+             (int64_t)(totals.misses - totals.insertions),
+             (int64_t)totals.evictions};
     return KERN_OK;
 }
 
