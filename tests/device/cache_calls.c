@@ -53,17 +53,11 @@ static call_arguments twin_arguments(int kind, const ref_batch *b, call_argument
 {
     const size_t table_bytes = (size_t)b->table_count * sizeof *a.tables;
     a.tables = memcpy(GUARDED(kern_table, b->table_count), rig.tables, table_bytes);
+    a.bags = twin_bags(device, a.bags, ref_bag_count(b));
     a.bags.ticket = b->bags.ticket;
-    a.bags.indices = TWIN(device, INPUT, a.bags.index_type, a.bags.indices, a.bags.index_count);
-    a.bags.offsets = TWIN(device, INPUT, a.bags.offset_type ? a.bags.offset_type : a.bags.index_type,
-                          a.bags.offsets, ref_bag_count(b) + 1);
-    a.bags.sample_weights = TYPED_TWIN(device, INPUT, a.bags.sample_weights, a.bags.index_count);
-    a.bags.skipped = TYPED_TWIN(device, OUTPUT, a.bags.skipped, 1);
     a.rows = TWIN_ROWS(device, kind == FORWARD ? OUTPUT : INPUT, a.rows);
     a.weight_gradient = TYPED_TWIN(device, OUTPUT, a.weight_gradient, a.bags.index_count);
-    a.found.offsets = TYPED_TWIN(device, OUTPUT, a.found.offsets, b->table_count + 1);
-    a.found.rows = TYPED_TWIN(device, OUTPUT, a.found.rows, a.found.values.count);
-    a.found.values = TWIN_ROWS(device, OUTPUT, a.found.values);
+    a.found = twin_row_gradients(device, a.found, b->table_count);
     return a;
 }
 

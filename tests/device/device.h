@@ -121,6 +121,9 @@ void check_twins_after_fault(const char *message);
 
 /* ---- Embedding calls on twins. Each array is the host's. ---- */
 
+kern_bags twin_bags(kern_context *ctx, kern_bags bags, int64_t bag_count);
+kern_row_gradients twin_row_gradients(kern_context *ctx, kern_row_gradients found, int64_t table_count);
+
 kern_status forward(kern_context *ctx, const ref_batch *b, kern_rows out);
 kern_status backward(kern_context *ctx, const ref_batch *b, kern_rows gradient,
                      const kern_row_gradients *found, float *weight_gradient);

@@ -20,22 +20,35 @@ static kern_table *twin_tables(kern_context *ctx, const ref_batch *b, kern_optim
     return tables;
 }
 
-static kern_bags twin_bags(kern_context *ctx, const ref_batch *b)
+kern_bags twin_bags(kern_context *ctx, kern_bags bags, int64_t bag_count)
 {
-    kern_bags bags = b->bags;
     const kern_dtype offset_type = bags.offset_type ? bags.offset_type : bags.index_type;
-    if (bags.skipped)
-        *bags.skipped = b->bad_indices;
     bags.indices = TWIN(ctx, INPUT, bags.index_type, bags.indices, bags.index_count);
-    bags.offsets = TWIN(ctx, INPUT, offset_type, bags.offsets, ref_bag_count(b) + 1);
+    bags.offsets = TWIN(ctx, INPUT, offset_type, bags.offsets, bag_count + 1);
     bags.sample_weights = TYPED_TWIN(ctx, INPUT, bags.sample_weights, bags.index_count);
     bags.skipped = TYPED_TWIN(ctx, OUTPUT, bags.skipped, 1);
     return bags;
 }
 
+kern_row_gradients twin_row_gradients(kern_context *ctx, kern_row_gradients found, int64_t table_count)
+{
+    found.offsets = TYPED_TWIN(ctx, OUTPUT, found.offsets, table_count + 1);
+    found.rows = TYPED_TWIN(ctx, OUTPUT, found.rows, found.values.count);
+    found.values = TWIN_ROWS(ctx, OUTPUT, found.values);
+    return found;
+}
+
+/* The host's count of skipped indices is what the device's must be. */
+static kern_bags twin_batch(kern_context *ctx, const ref_batch *b)
+{
+    if (b->bags.skipped)
+        *b->bags.skipped = b->bad_indices;
+    return twin_bags(ctx, b->bags, ref_bag_count(b));
+}
+
 kern_status forward(kern_context *ctx, const ref_batch *b, kern_rows out)
 {
-    const kern_bags bags = twin_bags(ctx, b);
+    const kern_bags bags = twin_batch(ctx, b);
     out = TWIN_ROWS(ctx, OUTPUT, out);
     kern_table *tables = twin_tables(ctx, b, KERN_OPTIMIZER_SGD);
     const kern_status status = kern_embedding_forward(ctx, tables, b->table_count, &bags, &out);
@@ -46,16 +59,11 @@ kern_status forward(kern_context *ctx, const ref_batch *b, kern_rows out)
 kern_status backward(kern_context *ctx, const ref_batch *b, kern_rows gradient,
                      const kern_row_gradients *found, float *weight_gradient)
 {
-    const kern_bags bags = twin_bags(ctx, b);
+    const kern_bags bags = twin_batch(ctx, b);
     gradient = TWIN_ROWS(ctx, INPUT, gradient);
     weight_gradient = TYPED_TWIN(ctx, OUTPUT, weight_gradient, bags.index_count);
-    kern_row_gradients room = {.size = sizeof room};
-    if (found) {
-        room.max_gradient = found->max_gradient;
-        room.offsets = TYPED_TWIN(ctx, OUTPUT, found->offsets, b->table_count + 1);
-        room.rows = TYPED_TWIN(ctx, OUTPUT, found->rows, found->values.count);
-        room.values = TWIN_ROWS(ctx, OUTPUT, found->values);
-    }
+    const kern_row_gradients room =
+        found ? twin_row_gradients(ctx, *found, b->table_count) : (kern_row_gradients){0};
     kern_table *tables = twin_tables(ctx, b, KERN_OPTIMIZER_SGD);
     const kern_status status = kern_embedding_backward(ctx, tables, b->table_count, &bags, &gradient,
                                                        found ? &room : NULL, weight_gradient);
@@ -66,7 +74,7 @@ kern_status backward(kern_context *ctx, const ref_batch *b, kern_rows gradient,
 kern_status update(kern_context *ctx, const ref_batch *b, kern_rows gradient, const kern_optimizer *optimizer,
                    float *weight_gradient)
 {
-    const kern_bags bags = twin_bags(ctx, b);
+    const kern_bags bags = twin_batch(ctx, b);
     gradient = TWIN_ROWS(ctx, INPUT, gradient);
     weight_gradient = TYPED_TWIN(ctx, OUTPUT, weight_gradient, bags.index_count);
     kern_table *tables = twin_tables(ctx, b, optimizer->kind);
