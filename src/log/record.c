@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "core/cache.h"
-#include "cpu/linear/linear.h"
+#include "core/weights.h"
 #include "log/log.h"
 
 static const uint8_t copy_bytes[] = {[KERNI_IS_ROWS] = sizeof(kern_rows),
