@@ -145,8 +145,8 @@ clean:
 
 # ---- Everything else ----
 
--include examples/rules.mk tests/rules.mk tests/device/rules.mk bench/rules.mk bench/report/report.mk python/python.mk \
-	scripts/lint.mk
+-include examples/rules.mk tests/rules.mk tests/device/rules.mk tests/fuzz/fuzz.mk bench/rules.mk \
+	bench/report/report.mk python/python.mk scripts/lint.mk
 ifeq ($(CUDA),1)
 -include tests/cuda_emulator/rules.mk
 else

@@ -1,6 +1,6 @@
 C_FILES := $(shell find include src tests bench examples python/native -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 SCRIPTS := .ci/run $(wildcard scripts/provide* scripts/gpu-bundle-*) tests/run tests/test_dlrm tests/installed/run \
-	tests/installed/abi tests/cuda_emulator/run tests/cuda_emulator/static-checks
+	tests/installed/abi tests/fuzz/run scripts/check-includes tests/cuda_emulator/run tests/cuda_emulator/static-checks
 
 # The FBGEMM adapter is formatted but not analysed, since its headers come only with PEERS=1. CUDA code is
 # analysed as the emulator compiles it, if there is a toolkit.
@@ -34,6 +34,7 @@ $(TIDY_KERNELS): tidy/%:
 lint: $(TIDY) $(TIDY_KERNELS)
 	@clang-format --dry-run --Werror $(C_FILES)
 	shellcheck $(SCRIPTS)
+	scripts/check-includes
 	ruff check .
 	ruff format --check .
 	mypy --strict --ignore-missing-imports --cache-dir=$(BUILD)/mypy --exclude bench/python bench scripts

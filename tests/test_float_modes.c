@@ -1,26 +1,7 @@
 /* Every scene under other rounding modes, and with subnormals flushed. See docs/numerics.md. */
+#include "float_mode.h"
 #include "scene.h"
 #include "support.h"
-
-#ifdef __x86_64__
-#include <xmmintrin.h>
-
-enum { USUAL = 0x1f80, DOWN = 1 << 13, UP = 1 << 14, FLUSH_RESULTS = 1 << 15, FLUSH_INPUTS = 1 << 6 };
-
-static unsigned get_mode(void) { return _mm_getcsr() & ~0x3fU; }
-static void set_mode(unsigned mode) { _mm_setcsr(mode); }
-#else
-enum { USUAL = 0, DOWN = 1 << 23, UP = 1 << 22, FLUSH_RESULTS = 1 << 24, FLUSH_INPUTS = FLUSH_RESULTS };
-
-static unsigned get_mode(void)
-{
-    uint64_t mode;
-    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
-    return (unsigned)mode;
-}
-
-static void set_mode(unsigned mode) { __asm__ volatile("msr fpcr, %0" : : "r"((uint64_t)mode)); }
-#endif
 
 static const unsigned modes[] = {USUAL | UP, USUAL | DOWN | FLUSH_INPUTS, USUAL | UP | DOWN | FLUSH_RESULTS,
                                  USUAL | FLUSH_RESULTS | FLUSH_INPUTS, USUAL};

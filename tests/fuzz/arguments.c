@@ -1,0 +1,113 @@
+/* The argument checks: a scene, whose draws and twists the input decides. */
+#include <stdlib.h>
+
+#include "../float_mode.h"
+#include "../scene.h"
+#include "fuzz.h"
+
+/* ---- Scenes that have no digest ---- */
+
+static void gemm(kern_context *ctx)
+{
+    const kern_transposed transposed = (kern_transposed)any(0, KERN_TRANSPOSED_BOTH);
+    const int64_t m = any(0, 9), n = any(1, 9), k = any(1, 9);
+    kern_rows matrices[3];
+    const int64_t sizes[3][2] = {{m, k}, {k, n}, {m, n}};
+    for (int i = 0; i < 3; i++) {
+        const bool turned = i < 2 && transposed >> i & 1;
+        matrices[i] = rows_of((kern_row_format)twist(KERN_ROW_F32), twist(sizes[i][turned]),
+                              twist(sizes[i][!turned]), ODD);
+    }
+    will_update(matrices[2].data);
+    CALL(kern_gemm, ctx, transposed, any_scale(), twist_pointer(&matrices[0]), twist_pointer(&matrices[1]),
+         any_scale(), twist_pointer(&matrices[2]));
+}
+
+static void in_turn(void *pool, int32_t count, kern_task *task, void *work)
+{
+    (void)pool;
+    for (int32_t i = 0; i < count; i++)
+        task(work, i);
+}
+
+static void memory(kern_context *ctx)
+{
+    kern_cpu_options options = SIZED(kern_cpu_options);
+    options.threads = (int32_t)(options.size == sizeof options ? any(0, 3) : 1);
+    options.parallel_for = in_turn;
+    kern_context *made = NULL;
+    CALL(kern_cpu_context_create, &options, twist_pointer(&made));
+    kern_context_destroy(made);
+
+    kern_status (*const allocators[])(kern_context *, int64_t, void **) = {kern_alloc, kern_alloc_table,
+                                                                           kern_alloc_host};
+    void *block = NULL;
+    CALL(allocators[draw(0, 2)], ctx, any(0, 99), twist_pointer(&block));
+    kern_free(ctx, block);
+}
+
+/* ---- The stage ---- */
+
+static kern_status discard(void *sink, const char *text, size_t bytes)
+{
+    (void)sink, (void)text, (void)bytes;
+    return KERN_OK;
+}
+
+static void read_back(kern_log *log)
+{
+    kern_report *report = NULL;
+    EXPECT(kern_log_write_trace(log, discard, NULL) == KERN_OK);
+    EXPECT(kern_report_create(log, &report) == KERN_OK);
+    EXPECT(kern_report_write(report, KERN_REPORT_JSON, discard, NULL) == KERN_OK);
+    kern_report_destroy(report);
+}
+
+static unsigned mode;
+
+static void enter_mode(void) { set_mode(mode); }
+
+static bool leave_mode(const char *function, kern_status status)
+{
+    (void)function, (void)status;
+    EXPECT(get_mode() == mode);
+    set_mode(USUAL);
+    return false;
+}
+
+static const scene *scene_of(uint8_t byte)
+{
+    static const scene others[] = {{"gemm", gemm, 1, 0}, {"memory", memory, 1, 0}};
+    int count = 0;
+    while (scene_at(count))
+        count++;
+    const int index = byte % (count + 2);
+    return index < count ? scene_at(index) : &others[index - count];
+}
+
+void fuzz_arguments(const uint8_t *data, size_t bytes)
+{
+    enum { SCENE, MODE, SKEW, CONTEXT, SCRIPT };
+    if (bytes < SCRIPT)
+        return;
+    stage on = {.skew = data[SKEW] % 2 ? data[SKEW] / 4 : 0,
+                .before = enter_mode,
+                .after = leave_mode,
+                .calls_may_fail = true,
+                .script = data + SCRIPT,
+                .script_bytes = bytes - SCRIPT};
+    const kern_cpu_options options = {.size = sizeof options, .threads = 3, .parallel_for = in_turn};
+    kern_log *log = NULL;
+    if (data[CONTEXT] % 2 == 1)
+        EXPECT(kern_cpu_context_create(&options, &on.ctx) == KERN_OK);
+    if (data[CONTEXT] % 16 == 15) {
+        EXPECT(kern_log_create(&(kern_log_options){sizeof(kern_log_options), 1 << 16}, &log) == KERN_OK);
+        EXPECT(kern_context_set_log(on.ctx, log) == KERN_OK);
+    }
+    mode = mode_of(data[MODE]);
+    play(scene_of(data[SCENE]), 0, on);
+    kern_context_destroy(on.ctx);
+    if (log)
+        read_back(log);
+    kern_log_destroy(log);
+}

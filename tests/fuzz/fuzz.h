@@ -1,0 +1,19 @@
+/* The fuzzer's targets. Each takes any bytes, and ends the program if it finds a fault. */
+#ifndef TESTS_FUZZ_H
+#define TESTS_FUZZ_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef void fuzz_target(const uint8_t *data, size_t bytes);
+
+fuzz_target fuzz_arguments, fuzz_observer, fuzz_safetensors, fuzz_log, fuzz_model;
+
+#define EXPECT(condition) expect(condition, #condition)
+void expect(bool condition, const char *text);
+
+/* The floating-point mode that a byte stands for. Half of them give the usual one. */
+unsigned mode_of(uint8_t byte);
+
+#endif

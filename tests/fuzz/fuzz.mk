@@ -1,0 +1,28 @@
+# libFuzzer programs. `make fuzz` runs each briefly from a fixed seed; with FUZZ_SECONDS it runs them for that long.
+# It needs the build of CI's sanitizer stage:
+#   make fuzz BUILD=build/asan CC=clang CFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
+.PHONY: fuzz
+
+ifeq ($(and $(findstring clang,$(CC)),$(findstring -fsanitize=address,$(CFLAGS))),)
+fuzz:
+	$(error fuzzing needs CC=clang, and -fsanitize=address in CFLAGS)
+else
+FUZZ_OBJECTS   := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/fuzz/*.c))
+SCENE_OBJECTS  := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/scene*.c))
+READER_OBJECTS := $(call objects_of,dlrm/file.c dlrm/log.c dlrm/schema.c safetensors/*.c)
+$(FUZZ_OBJECTS): OPTIONS = @$(DEPS)/jansson.cflags
+$(FUZZ_OBJECTS): | $(DEPS)/jansson.cflags
+
+# Coverage guides the search through what checks and parses. In the kernels it would cost much and tell little.
+GUIDED_OBJECTS := $(READER_OBJECTS) \
+	$(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out src/cpu/% src/gpu/% src/log/% src/advisor/%,$(SOURCES)))
+$(GUIDED_OBJECTS): private COMPILE += -fsanitize=fuzzer-no-link
+
+# The readers end the program at a bad file, so tests/fuzz/readers.c takes over their die().
+$(BUILD)/tests/kern-fuzz: $(FUZZ_OBJECTS) $(SCENE_OBJECTS) $(READER_OBJECTS) $(DLRM_MODEL_OBJECTS) $(CPU_LIBRARY) \
+		| $(BLAS_DEPS)
+	$(LINK) -fsanitize=fuzzer -Wl,--wrap=die @$(DEPS)/jansson.libs $(BLAS_LIBS) $(LDLIBS)
+
+fuzz: $(BUILD)/tests/kern-fuzz
+	@tests/fuzz/run $(BUILD)
+endif
