@@ -37,7 +37,9 @@ class Group:
     def raise_together(self, error: Exception | None) -> None:
         """If any rank gives an error, all raise that of the first such rank."""
         kind = next((kind for kind in KINDS if isinstance(error, kind)), RuntimeError)
-        for rank, (its_kind, message) in enumerate(self.gather((kind, None if error is None else str(error)))):
+        for rank, (its_kind, message) in enumerate(
+            self.gather((kind, None if error is None else str(error)))
+        ):
             if message is not None:
                 raise its_kind(f"rank {rank}: {message}") from error
 

@@ -61,7 +61,8 @@ class ShardedEmbeddingBags(EmbeddingBags):
             whole = Lookup(tables, feature_tables, pooling, bad_indices)
             self.plan = complete_plan({} if plan is None else plan, whole.tables, ranks.size)
             self.local_rows = tuple(
-                rows_on(ranks.rank, self.plan[t], rows, ranks.size) for t, (rows, _) in enumerate(whole.tables)
+                rows_on(ranks.rank, self.plan[t], rows, ranks.size)
+                for t, (rows, _) in enumerate(whole.tables)
             )
             super().__init__(
                 [(len(rows), dim) for rows, (_, dim) in zip(self.local_rows, whole.tables, strict=True)],
@@ -75,14 +76,18 @@ class ShardedEmbeddingBags(EmbeddingBags):
                 dtype=dtype,
             )
             self.tables = whole.tables
-            settings = {name: getattr(self, name) for name in _SHARED_SETTINGS} | {"dtype": self.weights[0].dtype}
+            settings = {name: getattr(self, name) for name in _SHARED_SETTINGS} | {
+                "dtype": self.weights[0].dtype
+            }
         everyone = ranks.gather(settings)
         for name in settings:
             require_same(name, [theirs[name] for theirs in everyone])
 
         self._routes = Routes(self.plan, self.tables, self.feature_tables, ranks.size)
         # A rank that serves no feature looks up an empty batch, so that it takes part in the backward too.
-        self._served_tables = [self.feature_tables[f] for f in self._routes.served[ranks.rank]] * ranks.size or [0]
+        self._served_tables = [
+            self.feature_tables[f] for f in self._routes.served[ranks.rank]
+        ] * ranks.size or [0]
         self.register_state_dict_post_hook(_show_whole_tables)  # type: ignore[no-untyped-call]
 
     @torch.no_grad()
@@ -95,7 +100,7 @@ class ShardedEmbeddingBags(EmbeddingBags):
             seed = int(torch.randint(2**31, (), device="cpu"))
             if not table.is_meta:
                 _draw_rows(table, rows, seed)
-        for state in (*self.momentum, *self.variance):
+        for state in (self.anchor, *self.momentum, *self.variance):
             state.zero_()
         self.step = 0
 
@@ -112,7 +117,9 @@ class ShardedEmbeddingBags(EmbeddingBags):
         parts: Parts | Exception
         try:
             self._refuse_replication()
-            batch = read_batch(indices, offsets, sample_weights, len(self.feature_tables), self.pooling, device)
+            batch = read_batch(
+                indices, offsets, sample_weights, len(self.feature_tables), self.pooling, device
+            )
             if self.bad_indices == "fail":
                 check_indices(batch, self.feature_tables, [rows for rows, _ in self.tables])
             factors = batch.factors(self.pooling)
@@ -122,7 +129,11 @@ class ShardedEmbeddingBags(EmbeddingBags):
 
         step = Step(self._ranks, self._routes, parts, self._mode(sample_weights), device)
         rows = super().forward(*step.send_bags(), None if factors is None else step.send_factors(factors))
-        return step.return_unpooled(rows, indices.numel()) if self.pooling == "none" else step.return_pooled(rows)
+        return (
+            step.return_unpooled(rows, indices.numel())
+            if self.pooling == "none"
+            else step.return_pooled(rows)
+        )
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, plan={self.plan}"
@@ -139,7 +150,9 @@ class ShardedEmbeddingBags(EmbeddingBags):
     def _refuse_replication(self) -> None:
         """DDP takes Parameters of equal shapes for copies, and would silently mix the ranks' rows."""
         ddp = getattr(DistributedDataParallel, "_active_ddp_module", None)
-        if self.optimizer is None and any(p is self.weights[0] for p in getattr(ddp, "_module_parameters", ())):
+        if self.optimizer is None and any(
+            p is self.weights[0] for p in getattr(ddp, "_module_parameters", ())
+        ):
             raise ValueError(
                 "without an optimizer the shards are Parameters, which DistributedDataParallel overwrites: "
                 "wrap only the dense part of the model in it"
@@ -165,7 +178,9 @@ class ShardedEmbeddingBags(EmbeddingBags):
         super()._load(state_dict, prefix, assign, report)
 
 
-def _show_whole_tables(module: ShardedEmbeddingBags, state_dict: dict[str, Any], prefix: str, _: object) -> None:
+def _show_whole_tables(
+    module: ShardedEmbeddingBags, state_dict: dict[str, Any], prefix: str, _: object
+) -> None:
     for key, own, rows in module._sharded_keys(state_dict, prefix):
         state_dict[key] = Shard(state_dict[key].detach(), own.start, rows)
 

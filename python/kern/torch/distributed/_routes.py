@@ -61,7 +61,9 @@ class Routes:
         features, permutation = self.buckets * len(self.dims), lengths.new_tensor(self.permutation)
 
         def by_rank(values: Tensor) -> tuple[Tensor, Tensor]:
-            return permute(lengths, values, None, features, permutation, given="lengths", wanted="offsets")[:2]
+            return permute(lengths, values, None, features, permutation, given="lengths", wanted="offsets")[
+                :2
+            ]
 
         offsets, indices = by_rank(bucketed)
         first_bags = list(accumulate((len(served) * batch.size for served in self.served), initial=0))

@@ -69,7 +69,9 @@ class Shard(Tensor):
 def own_rows(key: str, saved: Tensor, own: range, rows: int, *, copy: bool) -> Tensor:
     """This rank's part of a state_dict's entry, which is its own Shard or a whole tensor."""
     if saved.shape[:1] != (rows,):
-        raise RuntimeError(f"{key} must have the whole table's {rows} rows, not the shape {tuple(saved.shape)}")
+        raise RuntimeError(
+            f"{key} must have the whole table's {rows} rows, not the shape {tuple(saved.shape)}"
+        )
     if not isinstance(saved, Shard):
         return saved[own.start : own.stop].to(copy=copy)
     if range(saved.first, saved.first + len(saved.local)) != own:

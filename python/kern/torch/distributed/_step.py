@@ -47,7 +47,11 @@ class Step:
         """Gives the indices and offsets that this rank is to look up: all rank 0's features, and so on."""
         bags = [len(served) * self.batch for served in self.routes.served]
         lengths = pad(self.parts.lengths, (0, self.batch - self.parts.batch)).flatten()
-        pairs = zip(lengths.split_with_sizes(bags), self.parts.indices.split_with_sizes(self.parts.counts), strict=True)
+        pairs = zip(
+            lengths.split_with_sizes(bags),
+            self.parts.indices.split_with_sizes(self.parts.counts),
+            strict=True,
+        )
         own_bags = bags[self.group.rank]
         message = self.group.all_to_all(
             torch.cat([*chain(*pairs)]),

@@ -1,0 +1,161 @@
+"""The DLRM example, on generated logs."""
+
+import contextlib
+import io
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from distributed_ranks import ranks  # noqa: F401
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+sys.path.append(str(EXAMPLES))
+
+import dlrm  # noqa: E402
+from click_log import BadLogError, read_log  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is (disabled|unavailable)")
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    """Users, items and bags of tags, each with an appeal that can be learned."""
+    rng = np.random.default_rng(1)
+    appeal = rng.normal(size=100)
+    lines = ["label\tI1\tC1\tC2\tC3"]
+    for _ in range(2000):
+        price, user, item = rng.exponential(), rng.integers(60), rng.integers(60, 90)
+        tags = rng.integers(90, 100, rng.integers(4))
+        label = rng.logistic() < 2 * (appeal[user] + appeal[item]) + appeal[tags].sum() + 1 - price
+        lines.append(f"{int(label)}\t{price:.2f}\t{user}\t{item}\t{'|'.join(map(str, tags))}")
+    path = tmp_path_factory.mktemp("log") / "clicks.tsv"
+    path.write_text("\n".join(lines))
+    return path
+
+
+def train(*arguments):
+    """Gives what the example prints, or its last words."""
+    options = dlrm.parse_options(["--batch", "100", *map(str, arguments)])
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        try:
+            dlrm.train(read_log(options.log), options, torch.device("cpu"))
+        except SystemExit as stop:
+            return stop.code
+    return printed.getvalue()
+
+
+def saved_tensors(folder):
+    dcp_to_torch_save(folder, folder / "whole.pt")
+    return torch.load(folder / "whole.pt")["model"]
+
+
+def assert_same_model(folder, other):
+    torch.testing.assert_close(saved_tensors(folder), saved_tensors(other), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("pooling", ["sum", "mean"])
+def test_twenty_steps_match_one_process(ranks, log, tmp_path, pooling):
+    def run(size, name, steps):
+        options = "--pooling", pooling, "--steps", steps, "--checkpoints", tmp_path / name
+        return ranks.run(size, train, log, *options)[0]
+
+    for size in 1, 2, 3:
+        run(size, str(size), 20)
+    assert_same_model(tmp_path / "2/step-20", tmp_path / "1/step-20")
+    assert_same_model(tmp_path / "3/step-20", tmp_path / "1/step-20")
+
+    run(2, "resumed", 7)
+    assert "step-7\nstep 12 of 12" in run(3, "resumed", 12)
+    (tmp_path / "resumed/step-19").mkdir()  # as a crash would leave it
+    assert "step-12\nstep 18 of 20" in run(1, "resumed", 20)
+    assert_same_model(tmp_path / "resumed/step-20", tmp_path / "1/step-20")
+
+
+def test_bad_checkpoints_stop_every_rank(ranks, log, tmp_path):
+    def expect(message, *options):
+        for last_words in ranks.run(2, train, log, "--steps", 1, *options):
+            assert re.match(f"dlrm: {message}", last_words)
+
+    ranks.run(2, train, log, "--steps", 1, "--checkpoints", tmp_path)
+    expect(".*step-1 was trained with --dim 16 .* not with --dim 8", "--checkpoints", tmp_path, "--dim", 8)
+    (tmp_path / "step-1/__1_0.distcp").write_bytes(b"")
+    expect("cannot read .*step-1", "--checkpoints", tmp_path)
+    expect("cannot write .*clicks.tsv", "--checkpoints", log)
+
+
+def test_it_learns_under_torchrun(log):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = "--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])
+    torchrun = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", *address
+    done = subprocess.run(
+        [*torchrun, EXAMPLES / "dlrm.py", log, "--batch", "50"],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    assert float(re.search(r"AUC (\S+) on the 200 held-out rows", done.stdout)[1]) > 0.85
+
+
+# ---- Logs ----
+
+
+def read(tmp_path, text):
+    (tmp_path / "log").write_bytes(text.encode())
+    log = read_log(tmp_path / "log")
+    return [x.tolist() for x in (log.labels, *log.inputs(range(len(log.labels))))]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "label\tI1\tC1\tC2\n1\t-3\tb|a\tx\n0\t\t\tx\n1\t0\ta|new\t\n",
+        '\ufeffc2,Label,C1,i1,\r\n\r\n"x", 1 ," b | a ",-3e0,\r\n,,,,\rx,0,,,\r,1.0,a||new,0,',
+    ],
+)
+def test_spellings_of_one_log(tmp_path, text):
+    labels, numbers, indices, offsets = read(tmp_path, text)
+    assert labels == [1, 0, 1]
+    assert numbers == [[pytest.approx(-np.log(4))], [0], [0]]
+    assert (indices, offsets) == ([1, 0, 0, -1, 0, 0], [0, 2, 2, 4, 5, 6, 6])
+
+
+def test_criteos_columns_need_no_header(tmp_path):
+    _, numbers, indices, _ = read(tmp_path, ("\t".join(["1"] * 40) + "\n") * 2)
+    assert (len(numbers[0]), len(indices)) == (13, 2 * 26)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "has no rows"),
+        ("label,C1\n1,a", "has one row"),
+        ("1,2,a", "line 1: expected a header"),
+        ("label,user", "line 1: 'user' cannot name a column"),
+        ("label,C1,c1", "line 1: two columns are named C1"),
+        ("label,I1", "line 1: there is no column of tokens"),
+        ("label,C1\n\n1,a,b", "line 3: expected 2 fields, but found 3"),
+        ("label,C1,\n1,a,b", "line 2: 'b' is past the last column"),
+        ("label,C1\n,a", "line 2: the label must be 0 or 1, not ''"),
+        ("label,I1,C1\n1,n/a,a", "line 2: I1 must be empty or a finite number such as -1.5, not 'n/a'"),
+        ("label,I1,C1\n1,1e39,a", "line 2: I1 must be empty or a finite number"),
+        ('label,C1\n1,"a\n', "line 2: a quote is not closed"),
+        ("l\0a\0", "line 1: it holds a NUL byte"),
+    ],
+)
+def test_a_bad_log_is_explained(tmp_path, text, message):
+    with pytest.raises(BadLogError, match=message):
+        read(tmp_path, text)
+
+
+def test_a_missing_log(tmp_path):
+    with pytest.raises(BadLogError, match=r"cannot read .*: No such file"):
+        read_log(tmp_path / "missing")
