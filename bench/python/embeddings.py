@@ -102,7 +102,7 @@ class PyTorchTrainer:
         self.out = self.lookup(self.weights, self.batch.joint_indices, self.batch.offsets)
 
     def backward(self) -> None:
-        self.out.backward(self.batch.joint_gradient)  # type: ignore[no-untyped-call, unused-ignore]
+        self.out.backward(self.batch.joint_gradient)  # type: ignore[no-untyped-call]
         self.optimizer.step()
         self.weights.grad = None
 

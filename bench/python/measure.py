@@ -1,6 +1,7 @@
 """What a case is, and how it is timed: kern and its peers take turns, and medians count."""
 
 import gc
+import random
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,7 +25,8 @@ class Setup:
 
 @dataclass(frozen=True)
 class Contender:
-    """Its `stages` are timed one after another. With `prepare`, which is not timed, each runs only once."""
+    """Its `stages` are timed one after another. After `prepare`, which is not timed, each runs once.
+    Without it they are warmed up and repeated."""
 
     stages: Sequence[Call]
     prepare: Call | None = None
@@ -67,8 +69,8 @@ def now(device: torch.device) -> int:
 
 def sample(contender: Contender, repeats: int, device: torch.device) -> list[float]:
     """The nanoseconds of each stage."""
-    if contender.prepare:
-        contender.prepare()
+    for untimed in [contender.prepare] if contender.prepare else contender.stages:
+        untimed()
     times = []
     for stage in contender.stages:
         start = now(device)
@@ -91,8 +93,9 @@ def take_turns(contenders: Mapping[str, Contender], setup: Setup) -> dict[str, l
     for done in range(1 if setup.smoke else MOST_ROUNDS):
         if done >= LEAST_ROUNDS and time.monotonic() > deadline:
             break
-        for name, contender in contenders.items():
-            samples[name].append(sample(contender, repeats[name], setup.device))
+        # In a new order each round, since what ran just before can change a time by a fifth.
+        for name in random.Random(done).sample(list(contenders), len(contenders)):
+            samples[name].append(sample(contenders[name], repeats[name], setup.device))
     return samples
 
 
@@ -105,7 +108,7 @@ def spread(times: Sequence[float]) -> float:
 
 
 def measure(case: Case, setup: Setup) -> Iterator[Result]:
-    if case.operations and not setup.smoke:
+    if not setup.smoke:
         gc.collect()  # cycles may still hold the last case's gigabytes
     torch.manual_seed(1)
     samples = take_turns(case.contenders(), setup)

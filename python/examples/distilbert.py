@@ -34,8 +34,9 @@ def convert_with_kern(model: nn.Module) -> nn.Module:
 
 
 def convert_with_pytorch(model: nn.Module) -> nn.Module:
+    """With a scale for each output, as kern has."""
     ao: Any = torch.ao.quantization
-    layers = {nn.Linear: ao.default_dynamic_qconfig, WORD_TABLE: ao.float_qparams_weight_only_qconfig}
+    layers = {nn.Linear: ao.per_channel_dynamic_qconfig, WORD_TABLE: ao.float_qparams_weight_only_qconfig}
     with warnings.catch_warnings(action="ignore"):  # PyTorch has deprecated it
         converted: nn.Module = ao.quantize_dynamic(model, layers)
     return converted

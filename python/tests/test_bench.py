@@ -98,7 +98,8 @@ def test_contenders_take_turns_and_a_prepared_one_is_not_repeated(bench):
     }
     samples = bench.measure.take_turns(contenders, bench.measure.Setup(torch.device("cpu"), 1, smoke=False))
     assert len(samples["peer"]) >= bench.measure.LEAST_ROUNDS
-    assert events == ["draw", "kern", "draw", "peer"] * len(samples["peer"])
+    assert events[::2] == ["draw"] * 2 * len(samples["peer"])
+    assert set(zip(events[1::4], events[3::4], strict=True)) == {("kern", "peer"), ("peer", "kern")}
 
 
 def test_a_backward_that_is_not_compiled_is_refused(bench, run):
