@@ -58,5 +58,5 @@ __all__ = [
 ]
 
 # Pickles then name the public place, and survive a move of the private one.
-for _class in (Bags, Finding, Gradients, Observer, Optimizer, OutOfRangeError, PackedWeights, Table):
+for _class in (Bags, Finding, Gradients, Observer, Optimizer, OutOfRangeError, PackedWeights, Profile, Table):
     _class.__module__ = __name__

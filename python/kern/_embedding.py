@@ -12,6 +12,7 @@ from operator import attrgetter
 from typing import Any, Generic, Literal
 
 from kern import _native
+from kern._errors import wrong_type
 from kern._types import Array, BadIndices, DType, Kind, Pooling, RowFormat
 
 
@@ -107,7 +108,6 @@ class Gradients(Generic[Kind]):
 
 
 _table_fields = attrgetter("rows", "format", "dim", "remap", "momentum", "variance", "_cache")
-_bag_fields = attrgetter("indices", "offsets", "sample_weights", "feature_tables", "pooling", "bad_indices")
 _optimizer_fields = attrgetter(
     "kind", "decay", "weight_decay", "epsilon", "beta1", "beta2", "trust", "max_gradient", "rounding", "seed"
 )
@@ -116,9 +116,22 @@ _SGD = Optimizer()
 
 
 def fields_of(tables: Sequence[Table | Array]) -> list[tuple[Any, ...]]:
-    if hasattr(tables, "__dlpack__"):
-        raise TypeError("tables must be a list of tables, not an array")
+    if hasattr(tables, "__dlpack__") or isinstance(tables, Table):
+        raise wrong_type("tables", tables, "a list of tables")
     return [_table_fields(t) if isinstance(t, Table) else (t, *_PLAIN) for t in tables]
+
+
+def _bag_fields(bags: Bags[Any]) -> tuple[Any, ...]:
+    if not isinstance(bags, Bags):
+        raise wrong_type("bags", bags, "a kern.Bags")
+    return (
+        bags.indices,
+        bags.offsets,
+        bags.sample_weights,
+        bags.feature_tables,
+        bags.pooling,
+        bags.bad_indices,
+    )
 
 
 def embedding_bag(
@@ -165,6 +178,8 @@ def embedding_update(
         step: The number of this step, from 1. The Adams, LAMB and stochastic rounding need it.
         sample_weight_gradient: Whether to return it.
     """
+    if not isinstance(optimizer, Optimizer):
+        raise wrong_type("optimizer", optimizer, "a kern.Optimizer")
     result: Kind | None = _native.embedding_update(
         fields_of(tables),
         _bag_fields(bags),

@@ -1,4 +1,4 @@
-"""The exception for each of the C API's statuses."""
+"""The exceptions for the C API's statuses, and for arguments of the wrong class."""
 
 
 class OutOfRangeError(IndexError, ValueError):
@@ -9,3 +9,7 @@ def exception_for(status: int) -> type[Exception]:
     return {1: ValueError, 2: OutOfRangeError, 3: NotImplementedError, 4: MemoryError}.get(
         status, RuntimeError
     )
+
+
+def wrong_type(name: str, value: object, wanted: str) -> TypeError:
+    return TypeError(f"{name} must be {wanted}, not {type(value).__name__}")

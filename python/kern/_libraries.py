@@ -10,7 +10,7 @@ import numpy as np
 HOST_DEVICES = (1, 3)  # DLPack's ordinary and pinned memory
 
 
-def find_torch() -> tuple[Any, Any, Any, Any, int] | None:
+def find_torch() -> tuple[Any, Any, Any, Any, Any, int] | None:
     """PyTorch's fast paths, if the program has imported it, with the entry point of its OpenMP runtime."""
     torch = sys.modules.get("torch")
     if not hasattr(torch, "Tensor") or torch is None:
@@ -20,7 +20,14 @@ def find_torch() -> tuple[Any, Any, Any, Any, int] | None:
         parallel and torch.backends.openmp.is_available() and ctypes.cast(parallel, ctypes.c_void_p).value
     )
     exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-    return torch.Tensor, torch.get_num_threads, torch.Tensor.is_neg, exchange, address or 0
+    return (
+        torch.Tensor,
+        torch.get_num_threads,
+        torch.Tensor.is_neg,
+        torch.Tensor.is_conj,
+        exchange,
+        address or 0,
+    )
 
 
 def torch_of(x: object) -> Any:

@@ -6,6 +6,7 @@ import operator
 from typing import Any, Literal, SupportsFloat, SupportsIndex
 
 from kern import _native
+from kern._errors import wrong_type
 from kern._types import Array, DType, Kind
 
 
@@ -67,7 +68,7 @@ def linear(
         dtype: float32; uint8 or int8, with `output_scale`; or int32, for the sums of codes.
     """
     if not isinstance(weights, PackedWeights):
-        raise TypeError(f"weights must be PackedWeights, not {type(weights).__name__}")
+        raise wrong_type("weights", weights, "PackedWeights")
     scaling = _scaling(scale, zero_point)
     return _native.linear(
         x, weights._handle, bias, activation, *scaling, dtype, output_scale, output_zero_point
@@ -76,7 +77,10 @@ def linear(
 
 def _scaling(scale: Any, zero_point: Any) -> tuple[object, object]:
     """Turns what has no dimensions into a plain number."""
-    return (
-        scale if scale is None or getattr(scale, "ndim", 0) > 0 else float(scale),
-        zero_point if getattr(zero_point, "ndim", 0) > 0 else operator.index(zero_point),
-    )
+    if not getattr(scale, "ndim", 0) and hasattr(scale, "__float__"):
+        scale = float(scale)
+    if not getattr(zero_point, "ndim", 0):
+        if not hasattr(zero_point, "__index__"):
+            raise wrong_type("zero_point", zero_point, "an integer or an array")
+        zero_point = operator.index(zero_point)
+    return scale, zero_point

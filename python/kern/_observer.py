@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sized
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from kern import _native
+from kern._errors import wrong_type
 from kern._runtime import device_number
 from kern._types import Array, Device, DType, Method, Scheme
 
@@ -51,6 +53,8 @@ class Observer:
 
     def merge(self, other: Observer) -> None:
         """Adds what another observer with the same options saw, on any device."""
+        if not isinstance(other, Observer):
+            raise wrong_type("other", other, "an Observer")
         snapshot = _native.observer_load(self._device, other.to_bytes())
         with self._lock:
             _native.observer_merge(self._handle, snapshot)
@@ -123,7 +127,11 @@ class Observer:
 
 def _clip_fields(clip: Clip) -> tuple[str, float, float]:
     if isinstance(clip, str):
+        if clip not in ("default", "none", "l2"):
+            raise ValueError(f"clip must be 'default', 'none', 'l2' or two percentiles, not {clip!r}")
         return clip, 0, 0
+    if not isinstance(clip, Sized) or len(clip) != 2:
+        raise wrong_type("clip", clip, "a name or two percentiles")
     lower, upper = clip
     if not lower < upper:
         raise ValueError(f"clip's percentiles must ascend, not go from {lower} to {upper}")

@@ -23,8 +23,6 @@ def pack_rows(
     return _native.pack_rows(rows, format, range)
 
 
-def unpack_rows(
-    rows: Kind, format: RowFormat, *, dim: int | None = None, dtype: DType = "float32"
-) -> Kind:
+def unpack_rows(rows: Kind, format: RowFormat, *, dim: int | None = None, dtype: DType = "float32") -> Kind:
     """The values of packed rows. `dim` is needed if they end in padding, as 5 columns of 4 bits do."""
     return _native.unpack_rows(rows, format, dim, dtype)

@@ -64,11 +64,19 @@ void *scratch(call *c, int64_t count, size_t size)
     return c->failed ? NULL : memory;
 }
 
-/* Python's message for a failed conversion does not name the argument. */
+void forget_error(call *c)
+{
+    c->failed = PyErr_Occurred() &&
+                (!PyErr_ExceptionMatches(PyExc_Exception) || PyErr_ExceptionMatches(PyExc_MemoryError));
+    if (!c->failed)
+        PyErr_Clear();
+}
+
 static void refuse(call *c, PyObject *exception, PyObject *object, const char *name, const char *wanted)
 {
-    PyErr_Clear();
-    PyErr_Format(exception, "%s must be %s, not %.60R", name, wanted, object);
+    forget_error(c);
+    if (!c->failed)
+        PyErr_Format(exception, "%s must be %s, not %.60R", name, wanted, object);
     c->failed = true;
 }
 
@@ -134,12 +142,16 @@ kern_dtype read_dtype(call *c, PyObject *object)
     return (kern_dtype)(KERN_F32 + read_choice(c, name, "dtype", DTYPE_NAMES + KERN_F32));
 }
 
-items read_items(call *c, PyObject *object, int64_t expected)
+items read_items(call *c, PyObject *object, const char *name, int64_t expected)
 {
-    PyObject *tuple = c->failed ? Py_None : held(c, PySequence_Tuple(object));
+    if (c->failed)
+        return (items){0};
+    PyObject *tuple = held(c, PySequence_Tuple(object));
+    if (c->failed)
+        refuse(c, PyExc_TypeError, object, name, "a sequence");
     const int64_t count = c->failed ? 0 : PyTuple_Size(tuple);
-    REQUIRE(c, expected < 0 || count == expected, "expected %" PRId64 " items, not %" PRId64, expected,
-            count);
+    REQUIRE(c, expected < 0 || count == expected, "%s must have %" PRId64 " items, not %" PRId64, name,
+            expected, count);
     PyObject **at = scratch(c, count, sizeof(PyObject *));
     for (int64_t i = 0; at && i < count; i++)
         at[i] = PyTuple_GetItem(tuple, i);

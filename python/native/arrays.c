@@ -22,7 +22,7 @@ typedef struct view {
     array array;
     const int64_t *strides; /* NULL if dense */
     int64_t stride_unit;    /* in bytes */
-    bool is_negated;        /* PyTorch can leave a sign to be applied later */
+    bool is_lazy;           /* PyTorch can leave a negation or a conjugation for later */
     Py_buffer buffer;
 } view;
 
@@ -41,7 +41,8 @@ static void view_buffer(call *c, view *v)
 {
     const Py_buffer *b = &v->buffer;
     if (PyObject_GetBuffer(v->array.object, &v->buffer, PyBUF_RECORDS_RO) != 0) {
-        c->failed = true;
+        forget_error(c);
+        fail(c, PyExc_TypeError, "%s must hold numbers of one of NumPy's own types", v->array.name);
         return;
     }
     hold(c, &v->buffer, release_buffer);
@@ -100,16 +101,22 @@ static void view_capsule(call *c, view *v, PyObject *capsule)
 
 static void view_torch(call *c, view *v)
 {
+    PyObject *tensor = v->array.object;
+    PyObject *capsule = torch.exchange ? NULL : PyObject_CallFunctionObjArgs(hooks.export, tensor, NULL);
     dl_managed *managed;
-    if (!torch.exchange) {
-        view_capsule(c, v, ASK(c, hooks.export, v->array.object));
-    } else if (torch.exchange->from_object(v->array.object, &managed) == 0) {
+    if (torch.exchange && torch.exchange->from_object(tensor, &managed) == 0) {
         hold(c, managed, release_managed);
         view_tensor(c, v, &managed->tensor, managed->flags);
+    } else if (capsule) {
+        view_capsule(c, v, held(c, capsule));
     } else {
-        c->failed = true;
+        forget_error(c);
+        fail(c, PyExc_TypeError,
+             "%s must be a plain tensor with memory of its own, not a quantized, sparse, nested or meta one",
+             v->array.name);
     }
-    v->is_negated = ASK(c, torch.is_negated, v->array.object) == Py_True;
+    v->is_lazy = ASK(c, torch.is_negated, tensor) == Py_True ||
+                 (v->array.element.code == DL_COMPLEX && ASK(c, torch.is_conjugated, tensor) == Py_True);
 }
 
 /* NULL if the call has failed. */
@@ -165,7 +172,7 @@ static bool fits(view *v, int flags)
 {
     if (v->array.count == 0)
         return true;
-    if (v->is_negated || (uintptr_t)v->array.data % (uintptr_t)element_bytes(&v->array) != 0)
+    if (v->is_lazy || (uintptr_t)v->array.data % (uintptr_t)element_bytes(&v->array) != 0)
         return false;
     return is_dense(v) || (v->array.ndim == 2 && (((flags & STRIDED) && has_runs(v, 1)) ||
                                                   ((flags & TRANSPOSABLE) && has_runs(v, 0))));

@@ -70,6 +70,10 @@ bool is_numpy(PyObject *object);
 __attribute__((format(printf, 3, 4))) void fail(call *c, PyObject *exception, const char *format, ...);
 #define REQUIRE(c, condition, ...) ((condition) ? (void)0 : fail(c, PyExc_ValueError, __VA_ARGS__))
 
+/* Drops the exception of a conversion that just failed, to make way for one that names the argument. An
+ * interrupt or a lack of memory stays. */
+void forget_error(call *c);
+
 /* Releases `data` when the call ends. */
 void hold(call *c, void *data, void (*release)(void *));
 void release_holdings(call *c);
@@ -98,7 +102,7 @@ typedef struct items {
     PyObject **at;
     int64_t count;
 } items;
-items read_items(call *c, PyObject *object, int64_t expected);
+items read_items(call *c, PyObject *object, const char *name, int64_t expected);
 int64_t *read_i64s(call *c, items list, const char *name);
 
 /* ---- arrays.c ---- */
@@ -138,7 +142,7 @@ extern const char *const DTYPE_NAMES[];
 /* ---- torch.c ---- */
 
 extern struct torch {
-    PyObject *tensor_type, *thread_count, *is_negated;
+    PyObject *tensor_type, *thread_count, *is_negated, *is_conjugated;
     const dl_exchange *exchange; /* NULL before PyTorch 2.10 */
     void (*parallel)(void (*body)(void *), void *data, unsigned threads, unsigned flags);
 } torch;

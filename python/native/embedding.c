@@ -35,7 +35,7 @@ static float *read_state(call *c, PyObject *object, const char *name, extent kep
 static kern_table read_table(call *c, PyObject *object, const state *trained)
 {
     kern_table table = {.size = sizeof table};
-    PyObject *const *fields = read_items(c, object, 7).at;
+    PyObject *const *fields = read_items(c, object, "a table", 7).at;
     if (!fields)
         return table;
     table.cache = fields[6] == Py_None ? NULL : read_handle(c, fields[6], &CACHE);
@@ -56,7 +56,8 @@ static kern_table read_table(call *c, PyObject *object, const state *trained)
 
 static void read_features(call *c, PyObject *object, lookup *l)
 {
-    const items list = object == Py_None ? (items){NULL, l->table_count} : read_items(c, object, -1);
+    const items list =
+        object == Py_None ? (items){NULL, l->table_count} : read_items(c, object, "feature_tables", -1);
     int32_t *tables = scratch(c, list.count, sizeof *tables);
     REQUIRE(c, list.count > 0, "there must be at least one table and one feature");
     for (int64_t f = 0; tables && f < list.count; f++) {
@@ -90,7 +91,7 @@ static int64_t count_bags(call *c, const array *indices, const array *offsets, c
 static lookup read_lookup(call *c, PyObject *const *args, const state *trained)
 {
     lookup l = {.bags = {.size = sizeof l.bags}};
-    PyObject *const *fields = read_items(c, args[1], 6).at;
+    PyObject *const *fields = read_items(c, args[1], "bags", 6).at;
     if (!fields)
         return l;
     const array *indices = read_array(c, fields[0], "indices", 0);
@@ -104,7 +105,7 @@ static lookup read_lookup(call *c, PyObject *const *args, const state *trained)
     l.bags.pooling = (kern_pooling)read_choice(c, fields[4], "pooling", CHOICES("sum", "mean", "none"));
     l.bags.bad_indices = (kern_bad_indices)read_choice(c, fields[5], "bad_indices", CHOICES("fail", "skip"));
 
-    const items tables = read_items(c, args[0], -1);
+    const items tables = read_items(c, args[0], "tables", -1);
     l.tables = scratch(c, tables.count, sizeof *l.tables);
     for (; l.tables && l.table_count < tables.count; l.table_count++) {
         const kern_table table = l.tables[l.table_count] = read_table(c, tables.at[l.table_count], trained);
@@ -140,7 +141,7 @@ static double read_setting(call *c, PyObject *object, const char *name)
 static kern_optimizer read_optimizer(call *c, PyObject *object)
 {
     kern_optimizer o = {.size = sizeof o};
-    PyObject *const *fields = read_items(c, object, 10).at;
+    PyObject *const *fields = read_items(c, object, "optimizer", 10).at;
     if (!fields)
         return o;
     o.kind = (kern_optimizer_kind)read_choice(c, fields[0], "kind", OPTIMIZERS);
@@ -154,6 +155,8 @@ static kern_optimizer read_optimizer(call *c, PyObject *object)
     o.max_gradient = read_setting(c, fields[7], "max_gradient");
     o.rounding =
         (kern_weight_rounding)read_choice(c, fields[8], "rounding", CHOICES("nearest", "stochastic"));
+    if (!PyIndex_Check(fields[9]))
+        fail(c, PyExc_TypeError, "seed must be an integer");
     o.seed = c->failed ? 0 : PyLong_AsUnsignedLongLongMask(fields[9]);
     c->failed = PyErr_Occurred();
     return o;
@@ -207,10 +210,10 @@ static PyObject *embedding_backward(call *c, PyObject *const *args)
 static PyObject *cache_create(call *c, PyObject *const *args)
 {
     use_device(c, read_i32(c, args[0], "device"), "device");
-    const items list = read_items(c, args[1], -1);
+    const items list = read_items(c, args[1], "tables", -1);
     kern_rows *tables = scratch(c, list.count, sizeof *tables);
     for (int64_t t = 0; tables && t < list.count; t++) {
-        PyObject *const *fields = read_items(c, list.at[t], 7).at;
+        PyObject *const *fields = read_items(c, list.at[t], "a table", 7).at;
         if (fields)
             tables[t] = read_rows(c, fields, ON_HOST | WRITTEN);
     }

@@ -33,10 +33,12 @@ static const handle_kind WEIGHTS = {"weights", destroy};
 static kern_scaling read_scaling(call *c, PyObject *const *args, int64_t count)
 {
     kern_scaling scaling = {0};
-    if (PyFloat_Check(args[0]))
+    if (PyFloat_Check(args[0])) {
         scaling.scale = (float)read_double(c, args[0], "scale");
-    else
+        REQUIRE(c, scaling.scale != 0, "scale must be positive, not 0"); /* which C takes for none */
+    } else {
         scaling.scales = read_values(c, args[0], "scale", OPTIONAL, KERN_F32, count);
+    }
     if (PyLong_Check(args[1]))
         scaling.zero_point = read_i32(c, args[1], "zero_point");
     else

@@ -22,7 +22,7 @@ tensor_shape read_channel_axis(call *c, const array *x, PyObject *object)
 /* None is every code of the type. */
 static void read_code_range(call *c, PyObject *object, int32_t *qmin, int32_t *qmax)
 {
-    const items ends = object == Py_None ? (items){0} : read_items(c, object, 2);
+    const items ends = object == Py_None ? (items){0} : read_items(c, object, "code_range", 2);
     if (ends.count == 2) {
         *qmin = read_i32(c, ends.at[0], "code_range[0]");
         *qmax = read_i32(c, ends.at[1], "code_range[1]");

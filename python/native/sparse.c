@@ -48,7 +48,7 @@ static kern_bounds_form read_form(call *c, PyObject *object)
 
 static PyObject *bucketize(call *c, PyObject *const *args)
 {
-    const items sizes = read_items(c, args[3], -1);
+    const items sizes = read_items(c, args[3], "block_sizes", -1);
     const int64_t *block_sizes = read_i64s(c, sizes, "a block size");
     const int32_t ranks = read_i32(c, args[4], "ranks");
     const kern_jagged src = read_jagged(c, args, KERN_BOUNDS_OFFSETS, sizes.count);

@@ -12,8 +12,8 @@ static void find_torch(call *c)
     unsigned long long parallel;
     if (found == Py_None)
         return;
-    if (!PyArg_ParseTuple(found, "OOOOK", &tensor_type, &torch.thread_count, &torch.is_negated, &exchange,
-                          &parallel)) {
+    if (!PyArg_ParseTuple(found, "OOOOOK", &tensor_type, &torch.thread_count, &torch.is_negated,
+                          &torch.is_conjugated, &exchange, &parallel)) {
         c->failed = true;
         return;
     }

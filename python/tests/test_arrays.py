@@ -92,6 +92,7 @@ def test_tensors_with_a_gradient_or_a_pending_sign():
     assert negated.is_neg()
     assert kern.min_max(x) == (1, 2)
     assert kern.min_max(negated) == (-2, -2)
+    assert kern.transpose(torch.tensor([[1 + 2j, 3j]]).conj()).tolist() == [[1 - 2j], [-3j]]
 
 
 def test_inputs_are_not_copied():
@@ -133,6 +134,7 @@ def test_a_steady_loop_does_not_grow(kind):
 
 
 X = np.zeros((2, 3), np.float32)
+CODES, BAGS = X.astype(np.int8), kern.Bags(np.int64([[0]]))
 
 
 @pytest.mark.parametrize(
@@ -143,11 +145,11 @@ X = np.zeros((2, 3), np.float32)
         (lambda: kern.min_max(np.zeros(2)), TypeError, "x must be float32, .* not float64"),
         (lambda: kern.min_max(np.zeros(2, ">f4")), TypeError, "byte order"),
         (lambda: kern.transpose(np.zeros((2, 2), object)), TypeError, "must hold numbers"),
-        (lambda: kern.transpose(np.zeros((2, 2), "M8[s]")), (TypeError, ValueError), "M"),
+        (lambda: kern.transpose(np.zeros((2, 2), "M8[s]")), TypeError, "x must hold numbers"),
         (lambda: kern.min_max(np.zeros(2, np.int32)), ValueError, "type must be f32, f16 or bf16, not i32"),
         (lambda: kern.min_max(X, channel_axis=2), ValueError, "channel_axis is 2, but x has 2 dimensions"),
-        (lambda: kern.min_max(torch.zeros(2, device="meta")), (BufferError, RuntimeError), "meta"),
-        (lambda: kern.min_max(torch.eye(2).to_sparse()), (BufferError, RuntimeError), "storage|strided"),
+        (lambda: kern.min_max(torch.zeros(2, device="meta")), TypeError, "x must be a plain tensor"),
+        (lambda: kern.min_max(torch.eye(2).to_sparse()), TypeError, "x must be a plain tensor"),
         (lambda: kern.quantize(X, 0, 0), ValueError, "scale must be"),
         (lambda: kern.quantize(X, "1", 0), TypeError, "scale must be a number"),
         (lambda: kern.quantize(X, 1, 0.5), TypeError, "zero_point must be an integer"),
@@ -165,6 +167,24 @@ X = np.zeros((2, 3), np.float32)
         (lambda: kern.quantize(X, np.ones(2), 0, channel_axis=0), TypeError, "scale must be float32"),
         (lambda: kern.quantize(X, X[0], 0, channel_axis=1), kern.OutOfRangeError, r"scales\[0\]"),
         (lambda: kern.dequantize(X.astype(np.uint8), 1, 0, "bfloat16"), TypeError, "bfloat16"),
+        (lambda: kern.quantize(X, 1, 0, code_range=5), TypeError, "code_range must be a sequence, not 5"),
+        (lambda: kern.quantize(X, 1, 0, code_range=(1, 2, 3)), ValueError, "code_range must have 2 items"),
+        (lambda: kern.PackedWeights(CODES, 0), ValueError, "scale must be positive"),
+        (lambda: kern.PackedWeights(CODES, 1e-60), ValueError, "scale must be positive"),
+        (lambda: kern.PackedWeights(CODES, "2"), TypeError, "scale must be"),
+        (lambda: kern.PackedWeights(CODES, 1, 0.5), TypeError, "zero_point must be an integer"),
+        (
+            lambda: kern.linear(CODES, kern.PackedWeights(CODES), scale=0),
+            ValueError,
+            "scale must be positive",
+        ),
+        (lambda: kern.embedding_forward([X], BAGS.indices), TypeError, "bags must be a kern.Bags"),
+        (lambda: kern.embedding_forward(kern.Table(X), BAGS), TypeError, "tables must be a list"),
+        (lambda: kern.embedding_update([X], BAGS, X[:1], 1, "sgd"), TypeError, "optimizer must be a kern"),
+        (lambda: kern.Optimizer(seed=1.5), TypeError, "seed must be an integer"),
+        (lambda: kern.Observer().merge(3), TypeError, "other must be an Observer, not int"),
+        (lambda: kern.Observer().range(clip=3), TypeError, "clip must be"),
+        (lambda: kern.Observer().range(clip="percentiles"), ValueError, "clip must be"),
         (lambda: kern.transpose(X[0]), ValueError, "x must have 2 dimensions, not 1"),
         (lambda: kern.set_num_threads(0), ValueError, "threads must be at least 1"),
         (lambda: kern.set_num_threads(5000), ValueError, "threads must be in"),
@@ -175,6 +195,30 @@ X = np.zeros((2, 3), np.float32)
 def test_bad_arguments_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_an_interrupt_is_not_taken_for_a_wrong_type():
+    class Interrupted:
+        def __index__(self):
+            raise KeyboardInterrupt
+
+    for arguments in (Interrupted(), 0), (1, Interrupted()):
+        with pytest.raises(KeyboardInterrupt):
+            kern.quantize(X, *arguments)
+
+
+def test_a_pytorch_without_the_exchange_api():
+    done = run_python("""
+import kern, pytest, torch
+torch.Tensor.__dlpack_c_exchange_api__ = None
+x = torch.tensor([[1.0, 2, 3]], requires_grad=True)
+print(kern.quantize(x[:, ::2], 1, 0), kern.transpose(x.bfloat16()).dtype)
+with pytest.raises(TypeError, match="x must be a plain tensor"):
+    kern.min_max(torch.eye(2).to_sparse())
+""")
+    assert (done.stdout, done.returncode) == ("tensor([[1, 3]], dtype=torch.uint8) torch.bfloat16\n", 0), (
+        done.stderr
+    )
 
 
 def test_the_gil_is_released():
