@@ -18,6 +18,15 @@ def example():
     return SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "examples/distilbert.py")))
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On a busy machine, PyTorch's threads spend their time waiting for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def test_the_real_model_keeps_its_predictions(example):
     try:
         tokenizer, model = example.load(example.MODEL)
@@ -49,7 +58,7 @@ def run(example, tmp_path):
 
     def run(text, *arguments):
         (path := tmp_path / "sentences.txt").write_text(text, encoding="utf-8")
-        options = ["--model", tmp_path, "--sentences", path, "--threads", torch.get_num_threads(), *arguments]
+        options = ["--model", tmp_path, "--sentences", path, *arguments]
         example.main([str(option) for option in options])
 
     return run

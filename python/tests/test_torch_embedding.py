@@ -12,7 +12,7 @@ from torch import nn, optim
 from torch.testing import assert_close
 
 import kern
-from kern.torch import EmbeddingBags, FusedOptimizer, _cached
+from kern.torch import EmbeddingBags, FusedOptimizer, _cached, convert
 
 TABLES = [(11, 4), (7, 6)]
 FEATURES = [0, 1, 0]
@@ -137,6 +137,15 @@ def test_sample_weights_get_gradients(optimizer, is_frozen):
     assert module.step == (optimizer is not None and not is_frozen)
 
 
+def test_sparse_gradients_accumulate():
+    module, batches = bags(), [batch(), batch()]
+    expected = copies(module)
+    for each in batches:
+        loss(module(*each)).backward()
+        loss(reference(expected, *each)).backward()
+    assert_close([table.grad.to_dense() for table in module.weights], [table.grad for table in expected])
+
+
 def test_a_frozen_table_gets_no_gradient():
     module = bags()
     module.weights[0].requires_grad = False
@@ -217,16 +226,29 @@ def test_bad_indices():
     assert not bags(ADAM, bad_indices="skip")(indices)[0, 4:10].any()
 
 
+@pytest.mark.parametrize("make", [bags, lambda: convert(bags()), lambda: convert(nn.EmbeddingBag(7, 2))])
+def test_a_bad_batch(make):
+    module, (indices, offsets) = make(), batch()
+    with pytest.raises(TypeError, match="indices must be of type Tensor, not ndarray"):
+        module(indices.numpy(), offsets)
+    with pytest.raises(TypeError, match="offsets must be of type Tensor, not list"):
+        module(indices, offsets.tolist())
+    with pytest.raises(ValueError, match=r"shape of indices, \(3, 2\), not \(2, 3\)"):
+        module(indices[:6].view(3, 2), None, torch.ones(2, 3))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"tables": []}, "at least one table"),
+        ({"tables": (3, 4)}, r"list of \(rows, dim\) pairs"),
         ({"tables": [(3, 0)]}, "dim >= 1"),
         ({"feature_tables": [2]}, "there are 2 tables"),
         ({"pooling": "max"}, "pooling must be"),
         ({"bad_indices": "clamp"}, "bad_indices must be"),
         ({"optimizer": "adam"}, "kern.Optimizer"),
         ({"learning_rate": -1}, "learning_rate"),
+        ({"learning_rate": torch.inf}, "learning_rate"),
         ({"cache": 0.5}, "needs an optimizer"),
         ({"cache": 2, "optimizer": ADAM}, "share"),
         ({"dtype": torch.float64}, "dtype must be"),
@@ -249,6 +271,8 @@ def test_a_schedule_survives_a_checkpoint():
     assert restored.learning_rate == 0.125
     with pytest.raises(ValueError, match="no EmbeddingBags with an optimizer"):
         FusedOptimizer(bags())
+    with pytest.raises(TypeError, match="model must be of type Module"):
+        FusedOptimizer(module.parameters())
 
 
 def loaded(module, assign=False, device=None):
@@ -287,6 +311,8 @@ def test_the_meta_device_gives_shapes(optimizer):
 def test_a_wrong_state_is_refused():
     with pytest.raises(RuntimeError, match=r"(?s)Unexpected.*momentum.0.*variance.0 must have the shape"):
         bags(kern.Optimizer("rowwise_adagrad")).load_state_dict(bags(ADAM).state_dict())
+    with pytest.raises(RuntimeError, match="step must be a tensor, not int"):
+        bags(ADAM).load_state_dict(bags(ADAM).state_dict() | {"step": 3})
     missing, _ = bags(kern.Optimizer()).load_state_dict(bags().state_dict(), strict=False)
     assert missing == ["step", "learning_rate"]
 
@@ -307,7 +333,7 @@ def mapping_flags(address):
 
 
 class WriteBackCache:
-    """Stands in for kern._cache.Cache on the CPU: it holds every row, and writes them back only if told to."""
+    """Stands in for kern._cache.Cache on the CPU: it holds every row, and writes back only if told to."""
 
     def __init__(self, tables, device, share):
         self.homes, self.held = [table.rows for table in tables], {}
@@ -331,6 +357,7 @@ def test_the_cache_is_flushed_and_invalidated(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
     cached = train(bags(ADAM, cache=0.5))
     assert isinstance(cached.weights, _cached.CachedTables)
+    assert getattr(cached.weights, "1") is cached.weights[1]  # as torch.distributed.checkpoint does
     for assign in (False, True):
         train(cached).load_state_dict(copy.deepcopy(saved), assign=assign)
         plain.load_state_dict(saved)

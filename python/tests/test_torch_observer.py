@@ -63,6 +63,13 @@ def test_misuse():
         Observer("histogram", channel_axis=0)
     with pytest.raises(TypeError, match="dtype must be"):
         Observer(dtype=torch.float16)
+    for name, wrong in {"scheme": "linear", "clip": "most", "code_range": (5, 1)}.items():
+        with pytest.raises(ValueError, match=f"{name}|qmin"):
+            Observer(**{name: wrong})
+    with pytest.raises(TypeError, match="x must be of type Tensor"):
+        Observer()([1.0])
+    with pytest.raises(IndexError, match="Dimension out of range"):
+        Observer(channel_axis=2)(torch.ones(3, 2))
     observer = Observer(channel_axis=0)
     observer(torch.ones(3, 2))
     with pytest.raises(ValueError, match="channels"):

@@ -111,6 +111,12 @@ def test_linear_refuses():
         QuantizedLinear(2, 2)(torch.ones(2, dtype=torch.uint8))
     with pytest.raises(ValueError, match="2 inputs, not 3"):
         QuantizedLinear(2, 2)(torch.ones(3))
+    with pytest.raises(TypeError, match="input must be of type Tensor"):
+        QuantizedLinear(2, 2)([1.0, 2.0])
+    with pytest.raises(TypeError, match="of type Linear, not Conv1d"):
+        QuantizedLinear.from_float(nn.Conv1d(2, 2, 1))
+    with pytest.raises(TypeError, match="the module's dtype must be"):
+        QuantizedLinear.from_float(nn.Linear(2, 2).double())
     model = nn.ModuleDict({"top": nn.Linear(2, 2)})
     model.top.weight.data[0, 0] = torch.inf
     for dtype in (torch.int8, torch.float16):
@@ -174,6 +180,24 @@ def test_convert_a_model(inplace):
     assert_close(converted(INDICES[None]), expected, rtol=0, atol=0.1)
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float16])
+def test_convert_keeps_weights_tied(dtype):
+    model = nn.ModuleList([nn.Embedding(9, 8), nn.EmbeddingBag(9, 8), nn.Linear(8, 9), nn.Linear(8, 9)])
+    for layer in model:
+        layer.weight = model[0].weight
+    words, bag, first, second = convert(model, dtype=dtype)
+    assert words.weights[0] is bag.weights[0] and first.quantized_weight is second.quantized_weight
+    x = torch.eye(8)
+    assert_near([first(x), second(x)], [model[2](x), model[3](x)])  # each has its own bias
+    assert_near(bag(INDICES[None]), model[1](INDICES[None]))
+
+
+@pytest.mark.parametrize("option", [{"model": {}}, {"format": "q3"}, {"range": "all"}, {"dtype": "int8"}])
+def test_convert_refuses_an_option_that_no_layer_would_use(option):
+    with pytest.raises((TypeError, ValueError), match=f"{next(iter(option))} must be"):
+        convert(**{"model": nn.ReLU()} | option)
+
+
 def test_convert_where_asked():
     converted = convert(Tied(), dtype=torch.float16, where=lambda name, layer: name == "head")
     assert converted.head.quantized_weight.dtype == torch.float16
@@ -181,11 +205,13 @@ def test_convert_where_asked():
 
 
 def test_convert_leaves_what_would_differ():
-    hooked, replaced = nn.Linear(2, 2), nn.Linear(2, 2)
+    hooked, watched, replaced = (nn.Linear(2, 2) for _ in range(3))
+    watched.register_full_backward_hook(print)
     hooked.register_forward_hook(lambda module, args, result: -result)
     replaced.forward = torch.neg
     layers = [
         hooked,
+        watched,
         replaced,
         type("Subclass", (nn.Linear,), {})(2, 2),
         nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)),

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 from torch.testing import assert_close
 
 import kern
@@ -41,6 +42,13 @@ def test_version_1():
     scales, zero_points = model.observer.calculate_qparams()
     assert_close(scales * 255, torch.tensor([1.5, 3]))
     assert zero_points.tolist() == [0, 255]
+
+
+def test_the_helpers_of_distributed_checkpoints_find_every_key():
+    model, other = modules(), modules()
+    model.load_state_dict(torch.load(FIXTURE, weights_only=True))
+    set_model_state_dict(other, get_model_state_dict(model.float()))
+    assert_close(other.state_dict(), model.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("name", modules())

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from kern._types import Device, Pooling, RowFormat
+from kern.torch._checks import require_type
+from kern.torch._lookup import check_batch
 from kern.torch._quantized import QuantizedEmbeddingBags, Range
 
 
@@ -22,7 +24,7 @@ class _OneTable(QuantizedEmbeddingBags):
     ) -> None:
         weight = module.weight.detach()
         self.num_embeddings, self.embedding_dim = shape = weight.shape[0], weight.shape[1]
-        super().__init__([shape], format, pooling=pooling, device=device or weight.device)
+        super().__init__([shape], format, pooling=pooling, device=weight.device if device is None else device)
         self.padding_idx = module.padding_idx
         self.register_buffer("_like", weight.new_empty(0, device=device), persistent=False)
         self._pack([weight], range)
@@ -45,6 +47,7 @@ class QuantizedEmbedding(_OneTable):
         super().__init__(module, "none", format, range, device)
 
     def forward(self, input: Tensor) -> Tensor:  # type: ignore[override]
+        require_type("input", input, Tensor)
         rows = self._look_up(input.reshape(-1))
         return rows.view(*input.shape, self.embedding_dim).to(self._like.dtype)
 
@@ -62,6 +65,7 @@ class QuantizedEmbeddingBag(_OneTable):
     def forward(  # type: ignore[override]
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
+        check_batch(input, offsets, per_sample_weights)
         if offsets is not None and not self.include_last_offset:
             offsets = nn.functional.pad(offsets, (0, 1), value=input.shape[0])
         if self.padding_idx is None:

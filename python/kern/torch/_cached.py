@@ -10,9 +10,10 @@ from torch import Tensor
 
 from kern._cache import Cache
 from kern._embedding import Table
+from kern.torch._state import NamedByPosition
 
 
-class CachedTables(Sequence[Tensor]):
+class CachedTables(NamedByPosition, Sequence[Tensor]):
     """Taking a table empties the cache into it, so it may be read and written until the next lookup."""
 
     def __init__(self, tables: Sequence[Tensor], device: torch.device, share: float) -> None:

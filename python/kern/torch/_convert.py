@@ -10,13 +10,13 @@ from torch import nn
 
 from kern._types import Device, RowFormat
 from kern.torch._adapters import QuantizedEmbedding, QuantizedEmbeddingBag
-from kern.torch._embedding import EmbeddingBags
-from kern.torch._linear import QuantizedLinear, can_hold
+from kern.torch._checks import require_choice, require_dtype, require_type
+from kern.torch._embedding import FLOATS, EmbeddingBags
+from kern.torch._linear import WEIGHT_TYPES, QuantizedLinear, can_hold
 from kern.torch._quantized import QuantizedEmbeddingBags, Range
 
 # They hand their layers' weights to fused kernels, so each call would have to expand those.
 _READ_THEIR_WEIGHTS = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def convert(
@@ -41,6 +41,10 @@ def convert(
         inplace: Replaces the layers in `model`, and not in a copy.
         device: Where the result goes. By default each layer stays where it is.
     """
+    require_type("model", model, nn.Module)
+    require_choice("format", format, RowFormat)
+    require_choice("range", range, Range)
+    require_dtype("dtype", dtype, WEIGHT_TYPES)
 
     def quantized(layer: nn.Module) -> nn.Module:
         if isinstance(layer, nn.Linear):
@@ -54,6 +58,7 @@ def convert(
 
     kept = {id(c) for m in model.modules() if isinstance(m, _READ_THEIR_WEIGHTS) for c in m.children()}
     new: dict[int, nn.Module] = {}
+    first_users: dict[tuple[int, bool], nn.Module] = {}
     for name, layer in model.named_modules():
         if id(layer) not in kept and _is_convertible(layer, dtype) and (where is None or where(name, layer)):
             try:
@@ -61,13 +66,17 @@ def convert(
             except ValueError as error:
                 error.add_note(f"while converting the layer {name!r}")
                 raise
+            if not isinstance(layer, EmbeddingBags):
+                use = id(layer.weight), isinstance(layer, nn.Linear)
+                _tie(new[id(layer)], first_users.setdefault(use, new[id(layer)]))
     # deepcopy() takes what its memo has as copied already, so no float weight is copied in vain.
     result = _replace(model, new) if inplace else copy.deepcopy(model, new)
     return result if device is None else result.to(device)
 
 
 def _is_convertible(layer: nn.Module, dtype: torch.dtype) -> bool:
-    if layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer):
+    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks
+    if any(hooks) or "forward" in vars(layer):
         return False
     if type(layer) is EmbeddingBags:
         return True
@@ -79,7 +88,13 @@ def _is_convertible(layer: nn.Module, dtype: torch.dtype) -> bool:
 
 
 def _is_plain(weight: torch.Tensor) -> bool:
-    return type(weight) is nn.Parameter and weight.dtype in _FLOATS and weight.layout == torch.strided
+    return type(weight) is nn.Parameter and weight.dtype in FLOATS and weight.layout == torch.strided
+
+
+def _tie(layer: nn.Module, to: nn.Module) -> None:
+    """Tables that shared a weight still do, and so do linear layers. The two have different formats."""
+    for name in ("quantized_weight", "scale") if isinstance(layer, QuantizedLinear) else ("weights",):
+        setattr(layer, name, getattr(to, name))
 
 
 def _replace(model: nn.Module, new: dict[int, nn.Module]) -> nn.Module:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,10 +21,14 @@ from kern._embedding import (
 from kern._types import BadIndices, Device, Pooling
 from kern.torch import _memory
 from kern.torch._cached import CachedTables
+from kern.torch._checks import require_dtype
 from kern.torch._handles import new_handle
 from kern.torch._library import is_exporting, is_traced
+from kern.torch._lookup import check_batch
 from kern.torch._tables import FloatTables
 from kern.torch._training import EagerLookup
+
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
 class EmbeddingBags(FloatTables):
@@ -58,12 +63,11 @@ class EmbeddingBags(FloatTables):
     ) -> None:
         super().__init__(tables, feature_tables, pooling, bad_indices)
         dtype = dtype or torch.get_default_dtype()
-        if dtype not in (torch.float32, torch.float16, torch.bfloat16):
-            raise TypeError(f"dtype must be float32, float16 or bfloat16, not {dtype}")
+        require_dtype("dtype", dtype, FLOATS)
         if not isinstance(optimizer, Optimizer | None):
             raise TypeError(f"optimizer must be a kern.Optimizer or None, not {type(optimizer).__name__}")
-        if not learning_rate >= 0:
-            raise ValueError(f"learning_rate must be at least 0, not {learning_rate}")
+        if not 0 <= learning_rate < math.inf:
+            raise ValueError(f"learning_rate must be finite and not negative, not {learning_rate}")
         if cache is not None and not 0 < cache <= 1:
             raise ValueError(f"cache must be a share in (0, 1], not {cache}")
         if cache is not None and optimizer is None:
@@ -86,8 +90,9 @@ class EmbeddingBags(FloatTables):
         self, indices: Tensor, offsets: Tensor | None = None, sample_weights: Tensor | None = None
     ) -> Tensor:
         """Takes the arrays of kern.Bags. Each sample gets a float32 row, with its features side by side."""
+        check_batch(indices, offsets, sample_weights)
         if sample_weights is not None:
-            sample_weights = sample_weights.float().reshape(indices.shape)
+            sample_weights = sample_weights.float()
         records = torch.is_grad_enabled() and not is_exporting()
         trained = self._trained() if records and (self.training or self.optimizer is None) else []
         trains = any([leaf.requires_grad for leaf in trained])

@@ -11,12 +11,14 @@ from torch import Tensor, nn
 from kern._matrix import linear
 from kern._quantize import quantize_dynamic
 from kern._types import Device
+from kern.torch._checks import require_dtype, require_type
 from kern.torch._library import define, is_traced
 from kern.torch._packed import packed
 from kern.torch._state import Versioned
 
 MOST_INT8_INPUTS = 32768
 _HALVES = (torch.float16, torch.bfloat16)
+WEIGHT_TYPES = (torch.int8, *_HALVES)
 
 
 class QuantizedLinear(Versioned):
@@ -42,8 +44,7 @@ class QuantizedLinear(Versioned):
         dtype: torch.dtype = torch.int8,
     ) -> None:
         super().__init__()
-        if dtype not in (torch.int8, *_HALVES):
-            raise TypeError(f"dtype must be int8, float16 or bfloat16, not {dtype}")
+        require_dtype("dtype", dtype, WEIGHT_TYPES)
         if not can_hold(in_features, out_features, dtype):
             raise ValueError(
                 f"a layer needs an input and an output, and with int8 at most {MOST_INT8_INPUTS} inputs, "
@@ -61,9 +62,12 @@ class QuantizedLinear(Versioned):
         cls, module: nn.Linear, dtype: torch.dtype = torch.int8, *, device: Device | None = None
     ) -> Self:
         """The default device is the module's."""
+        require_type("module", module, nn.Linear, ": see convert()")
         weight = module.weight.detach()
+        require_dtype("the module's dtype", weight.dtype, (torch.float32, *_HALVES))
         outputs, inputs = weight.shape
-        layer = cls(inputs, outputs, module.bias is not None, device=device or weight.device, dtype=dtype)
+        place = weight.device if device is None else device
+        layer = cls(inputs, outputs, module.bias is not None, device=place, dtype=dtype)
         if not weight.is_meta:
             layer._set(weight, module.bias)
         return layer.train(module.training)
@@ -74,6 +78,7 @@ class QuantizedLinear(Versioned):
         return _expand(self.quantized_weight, self.scale)
 
     def forward(self, input: Tensor) -> Tensor:
+        require_type("input", input, Tensor)
         if input.dtype in _HALVES:
             return self.forward(input.float()).to(input.dtype)
         is_recorded = is_traced(input) or (input.requires_grad and torch.is_grad_enabled())

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from kern._embedding import Bags, Table, embedding_forward
 from kern._types import BadIndices, Pooling, RowFormat
+from kern.torch._checks import require_choice, require_type
 from kern.torch._library import define, is_traced
 from kern.torch._state import Versioned
 
@@ -24,7 +25,10 @@ class Lookup(Versioned):
         bad_indices: BadIndices,
     ) -> None:
         super().__init__()
-        self.tables = tuple((operator.index(rows), operator.index(dim)) for rows, dim in tables)
+        try:
+            self.tables = tuple((operator.index(rows), operator.index(dim)) for rows, dim in tables)
+        except (TypeError, ValueError):
+            raise TypeError(f"tables must be a list of (rows, dim) pairs, not {tables!r:.80}") from None
         every = range(len(self.tables))
         self.feature_tables = tuple(map(operator.index, every if feature_tables is None else feature_tables))
         self.pooling = pooling
@@ -66,9 +70,18 @@ class Lookup(Versioned):
         return result
 
 
-def require_choice(name: str, value: object, choices: Any) -> None:
-    if value not in get_args(choices):
-        raise ValueError(f"{name} must be one of {get_args(choices)}, not {value!r}")
+def check_batch(indices: Tensor, offsets: Tensor | None, sample_weights: Tensor | None) -> None:
+    """What kern cannot check: by then PyTorch would have tripped over it."""
+    require_type("indices", indices, Tensor)
+    if offsets is not None:
+        require_type("offsets", offsets, Tensor)
+    if sample_weights is not None:
+        require_type("sample_weights", sample_weights, Tensor)
+        if sample_weights.shape != indices.shape:
+            raise ValueError(
+                f"sample_weights must have the shape of indices, {tuple(indices.shape)}, "
+                f"not {tuple(sample_weights.shape)}"
+            )
 
 
 def new_result(indices: Tensor, offsets: Tensor | None, feature_dims: Sequence[int], pooling: str) -> Tensor:

@@ -6,18 +6,20 @@ import functools
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 import kern
 from kern._observer import Clip
 from kern._types import Device, Scheme
+from kern.torch._checks import require_type
 from kern.torch._handles import module_of, new_handle
 from kern.torch._library import define, is_traced
-from kern.torch._lookup import require_choice
 from kern.torch._state import Report, Versioned, as_bytes, as_tensor
 
-_CODE_TYPES = {torch.uint8: "uint8", torch.int8: "int8", torch.quint8: "uint8", torch.qint8: "int8"}
+# By name, since PyTorch means to remove the last two.
+_CODE_TYPES = {"torch.uint8": "uint8", "torch.int8": "int8", "torch.quint8": "uint8", "torch.qint8": "int8"}
 
 
 class Observer(Versioned):
@@ -45,27 +47,26 @@ class Observer(Versioned):
         device: Device | None = None,
     ) -> None:
         super().__init__()
-        if dtype not in _CODE_TYPES:
-            raise TypeError(f"dtype must be uint8, int8, quint8 or qint8, not {dtype}")
+        if str(dtype) not in _CODE_TYPES:
+            raise TypeError(f"dtype must be one of ({', '.join(_CODE_TYPES)}), not {dtype!r}")
         if kind == "histogram" and channel_axis is not None:
             raise ValueError("a histogram has only one channel")
-        require_choice("scheme", scheme, Scheme)
-        self.kind, self.channel_axis, self.dtype, self.scheme, self.clip = (
-            kind,
-            channel_axis,
-            dtype,
-            scheme,
-            clip,
-        )
-        codes = torch.iinfo(getattr(torch, _CODE_TYPES[dtype]))
+        self.kind, self.channel_axis = kind, channel_axis
+        self.dtype, self.scheme, self.clip = dtype, scheme, clip
+        codes = torch.iinfo(getattr(torch, _CODE_TYPES[str(dtype)]))
         self.quant_min, self.quant_max = code_range or (codes.min, codes.max)
         self._code_range = code_range
         self._new = functools.partial(kern.Observer, kind, bins=bins, averaging_constant=averaging_constant)
         self._observer, self._observer_device = self._new(), torch.device("cpu")
         self._handle = new_handle(self)
         self.register_buffer("_place", torch.empty(0, device=device), persistent=False)
+        # So that wrong options are refused now, and not after a calibration.
+        trial = self._new()
+        trial.observe(np.ones(1, np.float32))
+        self._choose(trial)
 
     def forward(self, x: Tensor) -> Tensor:
+        require_type("x", x, Tensor)
         if is_traced(x):
             torch.ops.kern.module_observe(self._handle, x.detach())
         else:
@@ -74,9 +75,7 @@ class Observer(Versioned):
 
     def calculate_qparams(self) -> tuple[Tensor, Tensor]:
         """The float32 scales and int32 zero points, one for each channel. Each must have seen a value."""
-        scale, zero_point = self._observer.qparams(
-            _CODE_TYPES[self.dtype], scheme=self.scheme, code_range=self._code_range, clip=self.clip
-        )
+        scale, zero_point = self._choose(self._observer)
         device = "cpu" if self._place.is_meta else self._place.device
         return (
             torch.tensor(scale, dtype=torch.float32, device=device).reshape(-1),
@@ -102,10 +101,19 @@ class Observer(Versioned):
 
     # ---- The state, which kern.Observer holds ----
 
+    @property
+    def state(self) -> Tensor:
+        """The state_dict's one entry: kern.Observer.to_bytes()."""
+        return as_tensor(self._observer.to_bytes())
+
+    def _choose(self, observer: kern.Observer) -> tuple[Any, Any]:
+        codes = _CODE_TYPES[str(self.dtype)]
+        return observer.qparams(codes, scheme=self.scheme, code_range=self._code_range, clip=self.clip)
+
     def _observe(self, x: Tensor) -> None:
         if x.numel() == 0:
             return
-        channels = 1 if self.channel_axis is None else x.shape[self.channel_axis]
+        channels = 1 if self.channel_axis is None else x.size(self.channel_axis)
         if channels > 1 and self._is_blank():
             self._observer, self._observer_device = self._new(channels=channels, device=x.device), x.device
         if x.device != self._observer_device:
@@ -119,7 +127,7 @@ class Observer(Versioned):
         self._observer, self._observer_device = kern.Observer.from_bytes(saved, device=device), device
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        destination[prefix + "state"] = as_tensor(self._observer.to_bytes())
+        destination[prefix + "state"] = self.state
 
     def _load(self, state_dict: dict[str, Any], prefix: str, assign: bool, report: Report) -> None:
         saved = report.take(state_dict, prefix + "state")

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from kern._rows import pack_rows, row_bytes
 from kern._types import BadIndices, Device, Pooling, RowFormat
 from kern.torch import _memory
+from kern.torch._checks import require_type
 from kern.torch._embedding import EmbeddingBags
-from kern.torch._lookup import Lookup
+from kern.torch._lookup import Lookup, check_batch
 from kern.torch._state import Report, as_bytes, as_tensor
 
 Range = Literal["min_max", "least_squares"]
@@ -51,8 +52,7 @@ class QuantizedEmbeddingBags(Lookup):
         device: Device | None = None,
     ) -> Self:
         """`range` is as in kern.pack_rows(). The default device is the module's."""
-        if not isinstance(module, EmbeddingBags):
-            raise TypeError(f"module must be an EmbeddingBags, not {type(module).__name__}: see convert()")
+        require_type("module", module, EmbeddingBags, ": see convert()")
         if tuple(table.shape for table in module.weights) != module.tables:
             raise ValueError("the module must hold all of its tables, and not shards of them")
         packed = cls(
@@ -61,7 +61,7 @@ class QuantizedEmbeddingBags(Lookup):
             feature_tables=module.feature_tables,
             pooling=module.pooling,
             bad_indices=module.bad_indices,
-            device=device or next(module.parameters()).device,
+            device=next(module.parameters()).device if device is None else device,
         )
         packed._pack(module.weights, range)
         return packed.train(module.training)
@@ -69,6 +69,7 @@ class QuantizedEmbeddingBags(Lookup):
     def forward(
         self, indices: Tensor, offsets: Tensor | None = None, sample_weights: Tensor | None = None
     ) -> Tensor:
+        check_batch(indices, offsets, sample_weights)
         weights = None if sample_weights is None else sample_weights.float()
         return self._read(list(self.weights), self.format, indices, offsets, weights)
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from kern.torch._checks import require_type
 from kern.torch._embedding import EmbeddingBags
 
 
@@ -19,6 +20,7 @@ class FusedOptimizer(torch.optim.Optimizer):
     """
 
     def __init__(self, model: nn.Module) -> None:
+        require_type("model", model, nn.Module)
         self._fused = [m for m in model.modules() if isinstance(m, EmbeddingBags) and m.optimizer]
         if not self._fused:
             raise ValueError("the model has no EmbeddingBags with an optimizer")

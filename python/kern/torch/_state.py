@@ -38,8 +38,25 @@ class Report:
     def take(self, state_dict: dict[str, Any], key: str) -> Tensor | None:
         if key not in state_dict:
             self.missing.append(key)
-        saved: Tensor | None = state_dict.pop(key, None)
-        return saved
+            return None
+        saved = state_dict.pop(key)
+        if isinstance(saved, Tensor):
+            return saved
+        self.errors.append(f"{key} must be a tensor, not {type(saved).__name__}")
+        return None
+
+
+class NamedByPosition:
+    """For a sequence whose key is "name.0": torch.distributed.checkpoint follows each key as attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.isdigit():
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return self[int(name)]  # type: ignore[index]
+
+
+class Tensors(NamedByPosition, tuple[Tensor, ...]):
+    pass
 
 
 def as_tensor(data: bytes) -> Tensor:

@@ -15,7 +15,7 @@ from kern._embedding import Optimizer
 from kern.torch import _cached, _memory
 from kern.torch._cached import CachedTables
 from kern.torch._lookup import Lookup
-from kern.torch._state import Report
+from kern.torch._state import Report, Tensors
 
 _CPU = torch.device("cpu")
 
@@ -42,7 +42,7 @@ class FloatTables(Lookup):
         weights = [_memory.zeros(shape, dtype, self._home(device)) for shape in self.tables]
         states = [self.optimizer.state_shapes(*shape) for shape in self.tables] if self.optimizer else []
         self.momentum, self.variance = (
-            tuple(_memory.zeros(state[name], torch.float32, device) for state in states if name in state)
+            Tensors(_memory.zeros(state[name], torch.float32, device) for state in states if name in state)
             for name in ("momentum", "variance")
         )
         if self.optimizer is None:
@@ -61,7 +61,7 @@ class FloatTables(Lookup):
         if self.cache and _cached.can_cache(device):
             self.weights = CachedTables(weights, device, self.cache)
         else:
-            self.weights = tuple(weights)
+            self.weights = Tensors(weights)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         converted = _memory.keeping_huge_pages(fn)
@@ -77,7 +77,7 @@ class FloatTables(Lookup):
         else:  # they must not pass through the device, which may not have room for them
             self._set_weights([_moved(table, new.dtype, home) for table in self.weights])
         self.momentum, self.variance = (
-            tuple(converted(s) if keeps_float32 else s.to(new.device) for s in states)
+            Tensors(converted(s) if keeps_float32 else s.to(new.device) for s in states)
             for states in (self.momentum, self.variance)
         )
         return self
@@ -129,7 +129,7 @@ class FloatTables(Lookup):
         device = self.anchor.device
         self._set_weights([table.to(self._home(device)) for table in weights])
         self.momentum, self.variance = (
-            tuple(_moved(s, s.dtype, device) for s in states) for states in (momentum, variance)
+            Tensors(_moved(s, s.dtype, device) for s in states) for states in (momentum, variance)
         )
 
 
