@@ -10,14 +10,17 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import PlatformError
 
 
 class BuildWithMake(build_ext):
     def build_extension(self, ext: Extension) -> None:
-        made = Path(os.environ.get("BUILD", "build"), "python", "_native.abi3.so")
-        subprocess.run(
-            ["make", f"-j{len(os.sched_getaffinity(0))}", f"PYTHON={sys.executable}", made], check=True
-        )
+        if not shutil.which("make"):
+            raise PlatformError("building kern needs GNU make and a C compiler")
+        folder = os.environ.get("BUILD") or "build"
+        made = f"{folder}/python/_native.abi3.so"
+        jobs = len(os.sched_getaffinity(0))
+        subprocess.run(["make", f"-j{jobs}", f"BUILD={folder}", f"PYTHON={sys.executable}", made], check=True)
         target = Path(self.get_ext_fullpath(ext.name))
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(made, target)

@@ -9,7 +9,7 @@ $(NATIVE_OBJECTS): OPTIONS = $(PYTHON_OPTIONS) -fPIC -fvisibility=hidden
 
 # It holds its own C++ runtime, if any, since PyTorch may need a newer one than the system's.
 $(BUILD)/python/_native.abi3.so: $(NATIVE_OBJECTS) $(BUILD)/libkern.a
-	$(LINK) -shared -Wl,--exclude-libs,ALL -static-libgcc $(call archives_in,$(CUDA_LIBS)) -ldl $(LDLIBS)
+	$(LINK) -shared -Wl,--exclude-libs,ALL -static-libgcc $(CUDA_LIBS:-lstdc++=-l:libstdc++.a) -ldl $(LDLIBS)
 
 # ---- Testing an installed wheel ----
 
@@ -28,9 +28,10 @@ python-environment: $(BUILD)/python/_native.abi3.so $(filter $(DEPS)/python/inst
 
 # Empty if the system has OpenBLAS.
 UNPACKED_BLAS = $(if $(BLAS_DEPS),$(shell sed -n 's/.*-rpath,\([^"]*\)".*/\1/p' $(DEPS)/libopenblas.libs))
+WITH_BLAS     = $(if $(UNPACKED_BLAS),LD_LIBRARY_PATH='$(UNPACKED_BLAS)'$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH})
 
 test-python: python-environment | $(BLAS_DEPS)
-	@LD_LIBRARY_PATH=$(UNPACKED_BLAS) $(PYTHON_ENV)/bin/python -B -m pytest -q $(PYTEST_ARGS)
+	@$(WITH_BLAS) $(PYTHON_ENV)/bin/python -B -m pytest -q $(PYTEST_ARGS)
 	@$(PYTHON_ENV)/bin/python -m mypy --strict --cache-dir=$(BUILD)/python/mypy python/kern python/examples bench/python
 
 bench-python: python-environment
