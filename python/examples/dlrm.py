@@ -20,7 +20,9 @@ from torch.nn.parallel import DistributedDataParallel
 import kern
 from kern.torch.distributed import ShardedEmbeddingBags
 
-EPSILON = 1e-8
+# Adagrad's first step is rate * g / (|g| + EPSILON), which magnifies the rounding error of a g near 0 by up to
+# rate / EPSILON. With 1e-8, runs on different numbers of ranks drift 1e-4 apart in 20 steps.
+EPSILON = 1e-4
 
 
 class DLRM(nn.Module):

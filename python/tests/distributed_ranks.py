@@ -47,8 +47,6 @@ class Ranks:
 
     def run(self, size, function, *arguments):
         """Calls the function on each rank of a new group. Gives the results, with DIED for a dead rank."""
-        if not all(process.is_alive() for process, _ in self.workers):
-            self.stop()
         while len(self.workers) < size:
             self.add_worker()
         pipes = [pipe for _, pipe in self.workers[:size]]
@@ -56,10 +54,13 @@ class Ranks:
             for rank, pipe in enumerate(pipes):
                 pipe.send((f"{folder}/store", rank, size, functools.partial(function, *arguments)))
             try:
-                return self.collect(pipes)
+                results = self.collect(pipes)
             except BaseException:
                 self.stop()
                 raise
+        if any(result is DIED for result in results):
+            self.stop()
+        return results
 
     def collect(self, pipes):
         results = {}

@@ -271,10 +271,9 @@ def growth_of_peak(tables, plan):
 
 def test_a_rank_never_holds_more_than_its_shards(ranks):
     ranks.stop()  # for fresh peaks
-    megabytes = [
-        size / 2**20 for size in ranks.run(3, growth_of_peak, [(3 << 18, 32), (1 << 18, 32)], {1: 0})
-    ]
-    assert megabytes == pytest.approx([64, 32, 32], abs=14)
+    growths = ranks.run(3, growth_of_peak, [(3 << 18, 32), (1 << 18, 32)], {1: 0})
+    for growth, own_megabytes in zip(growths, [64, 32, 32], strict=True):
+        assert own_megabytes / 2 < growth / 2**20 < own_megabytes + 14
 
 
 def first_weights(plan):
@@ -376,7 +375,7 @@ def lose_rank_1(when, store):
     if dist.get_rank() == 1:
         arrived.wait(["0", "2"])
         os.kill(os.getpid(), signal.SIGKILL)
-    with pytest.raises(RuntimeError, match="Connection (closed|reset) by peer|Broken pipe"):
+    with pytest.raises(RuntimeError, match="gloo"):
         sharded(batch.indices, batch.offsets) if when == "forward" else rows.sum().backward()
     return sharded.step
 

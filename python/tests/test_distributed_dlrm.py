@@ -1,10 +1,9 @@
-"""The DLRM example, on generated logs."""
+"""The DLRM example, on generated logs, and on MovieLens if KERN_MOVIELENS names that log."""
 
 import contextlib
 import io
 import os
 import re
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +19,8 @@ sys.path.append(str(EXAMPLES))
 
 import dlrm  # noqa: E402
 from click_log import BadLogError, read_log  # noqa: E402
+
+MOVIELENS = os.environ.get("KERN_MOVIELENS", "")
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is (disabled|unavailable)")
 
@@ -91,8 +92,7 @@ def test_bad_checkpoints_stop_every_rank(ranks, log, tmp_path):
 
 
 def test_it_learns_under_torchrun(log):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = "--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])
+    address = "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"
     torchrun = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", *address
     done = subprocess.run(
         [*torchrun, EXAMPLES / "dlrm.py", log, "--batch", "50"],
@@ -103,6 +103,12 @@ def test_it_learns_under_torchrun(log):
     )
     assert done.returncode == 0, done.stderr
     assert float(re.search(r"AUC (\S+) on the 200 held-out rows", done.stdout)[1]) > 0.85
+
+
+@pytest.mark.skipif(not os.path.isfile(MOVIELENS), reason="KERN_MOVIELENS names no log of MovieLens 100K")
+def test_it_learns_movielens(ranks):
+    printed = ranks.run(2, train, MOVIELENS, "--batch", 250)[0]
+    assert float(re.search(r"AUC (\S+) on the 10000 held-out rows", printed)[1]) >= 0.78
 
 
 # ---- Logs ----
