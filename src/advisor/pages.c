@@ -1,5 +1,6 @@
 #include "advisor/pages.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -29,7 +30,6 @@ static void read_count(const char *line, struct kerni_mapping *mapping)
 
 static void read_map(kerni_page_map *map)
 {
-    map->is_read = true;
     FILE *file = fopen("/proc/self/smaps", "re");
     if (!file)
         return;
@@ -50,8 +50,12 @@ static void read_map(kerni_page_map *map)
  * small ones. */
 kerni_pages kerni_pages_of(kerni_page_map *map, const void *data, int64_t bytes)
 {
-    if (!map->is_read)
+    if (!map->is_read) {
+        errno = 0;
         read_map(map);
+        map->is_read = true;
+        map->ran_out_of_memory = errno == ENOMEM;
+    }
     const int64_t begin = (int64_t)(uintptr_t)data, end = begin + bytes;
     int64_t mapped = 0, resident = 0, most_huge = 0, most_small = 0;
     for (int64_t i = 0; i < map->count; i++) {

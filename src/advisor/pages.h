@@ -6,7 +6,7 @@
 
 /* It starts as zeros, and is read on first use. Its owner frees `mappings`. */
 typedef struct kerni_page_map {
-    bool is_read;
+    bool is_read, ran_out_of_memory;
     int64_t count;
     struct kerni_mapping {
         int64_t begin, end;

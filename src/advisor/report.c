@@ -163,7 +163,7 @@ static kern_status survey(kern_report *report)
         status = apply(report, patterns[i], length, matches);
     free(matches);
     kerni_sort_findings(report);
-    return status;
+    return report->pages.ran_out_of_memory ? OUT_OF_MEMORY() : status;
 }
 
 static int by_importance(const void *left, const void *right)
