@@ -21,6 +21,7 @@ typedef struct array {
     int64_t bytes;
     kern_dtype type;
     enum { INPUT, OUTPUT, UPDATED } role;
+    bool is_overlaid; /* It may be no argument of the call that writes what lies over it. */
 } array;
 
 static _Thread_local struct {
@@ -212,12 +213,13 @@ static array *new_array(kern_dtype type, int64_t count, int64_t alignment, value
     if (now.on.script && a->bytes > MOST_FUZZED_BYTES) {
         a->bytes = 0;
     } else if (goes_wild()) {
-        const array *other = &now.arrays[draw(0, now.array_count - 1)];
+        array *other = &now.arrays[draw(0, now.array_count - 1)];
         unsigned char *at = other->memory && other->bytes >= a->bytes
                                 ? other->data + draw(0, 1) * (other->bytes - a->bytes)
                                 : NULL;
         a->data = (uintptr_t)at % alignment == 0 ? at : NULL;
         a->bytes = a->data ? a->bytes : 0;
+        other->is_overlaid |= a->data != NULL;
     } else {
         const int64_t skew = now.on.skew / alignment * alignment;
         require(posix_memalign(&a->memory, LINE, (size_t)(skew + a->bytes)) == 0, "has no memory");
@@ -366,9 +368,9 @@ void begin_call(const char *function)
 
 static void check_unchanged(array *a, kern_status status)
 {
-    const bool may_change = status == KERN_OK ? a->role != INPUT
-                                              : a->role == OUTPUT && (status == KERN_OUT_OF_RANGE ||
-                                                                      status == KERN_OUT_OF_MEMORY);
+    const bool may_have_begun = status == KERN_OUT_OF_RANGE || status == KERN_OUT_OF_MEMORY;
+    const bool may_change = status == KERN_OK ? a->role != INPUT || a->is_overlaid
+                                              : may_have_begun && (a->role == OUTPUT || a->is_overlaid);
     require(may_change || !a->before || memcmp(a->before, a->data, (size_t)a->bytes) == 0,
             a->role == INPUT ? "wrote to an input" : "failed, and yet wrote");
     free(a->before);

@@ -16,16 +16,21 @@ static kern_optimizer any_optimizer(void)
     return o;
 }
 
+/* A call may claim any amount of spare room, and must not use it. */
+static float *state_of(int64_t needed, value_kind kind, int64_t *room)
+{
+    *room = twist(needed);
+    return *room ? floats_of(*room < needed ? *room : needed, kind) : NULL;
+}
+
 static void add_state(kern_table *t, kern_optimizer_kind kind)
 {
     const bool by_row = kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD || kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM;
     const int64_t weights = times(t->rows.count, t->rows.dim);
     if (kind >= KERN_OPTIMIZER_ADAM)
-        t->momentum_count = twist(weights);
+        t->momentum = state_of(weights, FINITE, &t->momentum_count);
     if (kind != KERN_OPTIMIZER_SGD && kind != KERN_OPTIMIZER_LARS)
-        t->variance_count = twist(by_row ? t->rows.count : weights);
-    t->momentum = t->momentum_count ? floats_of(t->momentum_count, FINITE) : NULL;
-    t->variance = t->variance_count ? floats_of(t->variance_count, FRACTION) : NULL;
+        t->variance = state_of(by_row ? t->rows.count : weights, FRACTION, &t->variance_count);
     will_update(t->rows.data);
     will_update(t->momentum);
     will_update(t->variance);

@@ -23,6 +23,16 @@ static void gemm(kern_context *ctx)
          any_scale(), twist_pointer(&matrices[2]));
 }
 
+/* Large enough for a report to ask what pages it is on. */
+static void large_table(kern_context *ctx)
+{
+    static float values[1 << 20][4];
+    const kern_rows table = {KERN_ROW_F32, values, 1 << 20, 4, 0};
+    const void *indices = integers_of(KERN_I32, 2, 0, table.count - 1);
+    float *out = floats_of(table.dim, BLANK);
+    CALL(kern_embedding_bag, ctx, &table, KERN_POOL_SUM, KERN_I32, indices, 2, NULL, 1, out);
+}
+
 static void in_turn(void *pool, int32_t count, kern_task *task, void *work)
 {
     (void)pool;
@@ -48,21 +58,6 @@ static void memory(kern_context *ctx)
 
 /* ---- The stage ---- */
 
-static kern_status discard(void *sink, const char *text, size_t bytes)
-{
-    (void)sink, (void)text, (void)bytes;
-    return KERN_OK;
-}
-
-static void read_back(kern_log *log)
-{
-    kern_report *report = NULL;
-    EXPECT(kern_log_write_trace(log, discard, NULL) == KERN_OK);
-    EXPECT(kern_report_create(log, &report) == KERN_OK);
-    EXPECT(kern_report_write(report, KERN_REPORT_JSON, discard, NULL) == KERN_OK);
-    kern_report_destroy(report);
-}
-
 static unsigned mode;
 
 static void enter_mode(void) { set_mode(mode); }
@@ -77,11 +72,12 @@ static bool leave_mode(const char *function, kern_status status)
 
 static const scene *scene_of(uint8_t byte)
 {
-    static const scene others[] = {{"gemm", gemm, 1, 0}, {"memory", memory, 1, 0}};
+    static const scene others[] = {
+        {"gemm", gemm, 1, 0}, {"large_table", large_table, 1, 0}, {"memory", memory, 1, 0}};
     int count = 0;
     while (scene_at(count))
         count++;
-    const int index = byte % (count + 2);
+    const int index = byte % (count + (int)(sizeof others / sizeof *others));
     return index < count ? scene_at(index) : &others[index - count];
 }
 
@@ -105,7 +101,8 @@ void fuzz_arguments(const uint8_t *data, size_t bytes)
         EXPECT(kern_context_set_log(on.ctx, log) == KERN_OK);
     }
     mode = mode_of(data[MODE]);
-    play(scene_of(data[SCENE]), 0, on);
+    for (int i = 0; i < (log ? 3 : 1); i++) /* the advisor looks for what is repeated */
+        play(scene_of(data[SCENE]), 0, on);
     kern_context_destroy(on.ctx);
     if (log)
         read_back(log);

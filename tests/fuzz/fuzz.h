@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "kern/kern.h"
+
 typedef void fuzz_target(const uint8_t *data, size_t bytes);
 
 fuzz_target fuzz_arguments, fuzz_observer, fuzz_safetensors, fuzz_log, fuzz_model;
@@ -15,5 +17,8 @@ void expect(bool condition, const char *text);
 
 /* The floating-point mode that a byte stands for. Half of them give the usual one. */
 unsigned mode_of(uint8_t byte);
+
+/* Writes its trace, and makes and writes its report. */
+void read_back(kern_log *log);
 
 #endif

@@ -18,10 +18,11 @@ GUIDED_OBJECTS := $(READER_OBJECTS) \
 	$(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out src/cpu/% src/gpu/% src/log/% src/advisor/%,$(SOURCES)))
 $(GUIDED_OBJECTS): private COMPILE += -fsanitize=fuzzer-no-link
 
-# The readers end the program at a bad file, so tests/fuzz/readers.c takes over their die().
+# readers.c takes over exit(), which is how the readers refuse a file, and report.c the rest.
+FUZZ_WRAPPED := exit malloc calloc realloc
 $(BUILD)/tests/kern-fuzz: $(FUZZ_OBJECTS) $(SCENE_OBJECTS) $(READER_OBJECTS) $(DLRM_MODEL_OBJECTS) $(CPU_LIBRARY) \
 		| $(BLAS_DEPS)
-	$(LINK) -fsanitize=fuzzer -Wl,--wrap=die @$(DEPS)/jansson.libs $(BLAS_LIBS) $(LDLIBS)
+	$(LINK) -fsanitize=fuzzer $(FUZZ_WRAPPED:%=-Wl,--wrap=%) @$(DEPS)/jansson.libs $(BLAS_LIBS) $(LDLIBS)
 
 fuzz: $(BUILD)/tests/kern-fuzz
 	@tests/fuzz/run $(BUILD)

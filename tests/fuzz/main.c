@@ -5,7 +5,6 @@
 
 #include "../float_mode.h"
 #include "fuzz.h"
-#include "kern/kern.h"
 
 void expect(bool condition, const char *text)
 {
@@ -28,8 +27,11 @@ static fuzz_target *target_named(const char *name)
     static const struct {
         const char *name;
         fuzz_target *run;
-    } targets[] = {{"arguments", fuzz_arguments}, {"observer", fuzz_observer}, {"safetensors", fuzz_safetensors},
-                   {"log", fuzz_log}, {"model", fuzz_model}};
+    } targets[] = {{"arguments", fuzz_arguments},
+                   {"observer", fuzz_observer},
+                   {"safetensors", fuzz_safetensors},
+                   {"log", fuzz_log},
+                   {"model", fuzz_model}};
     for (size_t i = 0; name && i < sizeof targets / sizeof *targets; i++)
         if (strcmp(name, targets[i].name) == 0)
             return targets[i].run;

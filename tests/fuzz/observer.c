@@ -5,7 +5,6 @@
 
 #include "../float_mode.h"
 #include "fuzz.h"
-#include "kern/kern.h"
 
 enum { CHECKSUM_BYTES = 4 };
 
@@ -29,7 +28,8 @@ static void check_ranges(const kern_observer *observer, int64_t channels)
             continue;
         for (int64_t c = 0; c < channels; c++)
             EXPECT(isfinite(min[c]) && isfinite(max[c]) && min[c] <= max[c]);
-        EXPECT(channels > 1 || kern_observer_qparams(NULL, observer, &clip, KERN_U8, NULL, &params) == KERN_OK);
+        EXPECT(channels > 1 ||
+               kern_observer_qparams(NULL, observer, &clip, KERN_U8, NULL, &params) == KERN_OK);
     }
     free(min);
 }
@@ -51,7 +51,8 @@ static void use(kern_observer *observer, const uint8_t *saved, size_t bytes, con
     kern_observer *twin = NULL;
     uint8_t *again = malloc(bytes);
     EXPECT(kern_observer_describe(NULL, observer, &info) == KERN_OK);
-    EXPECT(kern_observer_save(NULL, observer, again, (int64_t)bytes) == KERN_OK && !memcmp(again, saved, bytes));
+    EXPECT(kern_observer_save(NULL, observer, again, (int64_t)bytes) == KERN_OK &&
+           !memcmp(again, saved, bytes));
     EXPECT(kern_observer_load(NULL, again, (int64_t)bytes, &twin) == KERN_OK);
     check_ranges(observer, info.channels);
 

@@ -1,6 +1,5 @@
 /* The examples' readers. A file that one accepts is then used as its program would use it. */
 #include <setjmp.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -10,17 +9,17 @@
 #include "fuzz.h"
 
 static jmp_buf refused;
+static bool is_reading;
 
-/* The linker sends die() here. What the reader had allocated is lost, as it would be to exit(). */
-__attribute__((format(printf, 1, 2))) void refuse(const char *format, ...) __asm__("__wrap_die");
+/* The linker sends exit() here. What a reader had allocated is lost, as it would be in its program. */
+_Noreturn void leave(int status) __asm__("__wrap_exit");
+_Noreturn void really_leave(int status) __asm__("__real_exit");
 
-void refuse(const char *format, ...)
+void leave(int status)
 {
-    char message[256];
-    va_list arguments;
-    va_start(arguments, format);
-    EXPECT(vsnprintf(message, sizeof message, format, arguments) > 0);
-    va_end(arguments);
+    if (!is_reading)
+        really_leave(status);
+    EXPECT(status == EXIT_FAILURE);
     longjmp(refused, 1);
 }
 
@@ -32,8 +31,10 @@ static void read_as_a_file(void (*reader)(const char *path), const uint8_t *data
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", file);
     EXPECT(write(file, data, bytes) == (ssize_t)bytes && close(spare) == 0 && device_open(&cpu, "cpu", 1));
+    is_reading = true;
     if (setjmp(refused) == 0)
         reader(path);
+    is_reading = false;
     device_close(&cpu);
     close(spare); /* the number that the reader got, if it left its file open */
     close(file);
