@@ -103,7 +103,7 @@ static kern_status update_all(kern_context *ctx, const kern_table *table, kern_r
 
 static void check_update(kern_optimizer optimizer, kern_row_format format, int64_t count, int64_t dim)
 {
-    kern_table table = {.rows = uniform_table(format, count, dim)};
+    kern_table table = {.size = sizeof table, .rows = uniform_table(format, count, dim)};
     add_state(&table, optimizer.kind);
     const kern_rows gradient = random_matrix(count, dim, dim < 20);
     BOTH_WAYS(update_all, &table, gradient, &optimizer);
@@ -131,7 +131,7 @@ START_TEST(reports_the_first_bad_label_and_skips_updates_until_then)
     float *labels = random_labels(N), loss;
     labels[270] = bad[_i];
     labels[599] = 7;
-    const kern_table table = {.rows = uniform_table(KERN_ROW_F32, 2, 3)};
+    const kern_table table = {.size = sizeof table, .rows = uniform_table(KERN_ROW_F32, 2, 3)};
     const kern_rows gradient = random_matrix(2, 3, false);
     const kern_optimizer sgd = {.size = sizeof sgd};
     const kern_status status = score(device, logits, labels, N, &loss, NULL, NULL);
