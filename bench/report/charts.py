@@ -195,11 +195,10 @@ def by_family(results: Sequence[Result], ratios: Sequence[float | None]) -> dict
 
 def lead_chart(run: Run, machine: str) -> str | None:
     """kern against the fastest peer of each case, or None if no case has one."""
-    results = [r for r in run.results if "two_passes" not in r.peers]  # which is kern, slowed on purpose
-    rows = by_family(results, [r.lead for r in results])
+    rows = by_family(run.results, [r.lead for r in run.results])
     if not rows:
         return None
-    peers = ", ".join(dict.fromkeys(peer for r in results for peer in r.peers))
+    peers = ", ".join(dict.fromkeys(peer for r in run.results for peer in r.rivals))
     summaries = [
         f"{times(geometric_mean(leads))}, {sum(lead < 1 for lead in leads)} of {len(leads)} slower"
         for leads in rows.values()

@@ -26,7 +26,7 @@ class Pair:
         """The change in the time of code that is the same in both runs: the ceiling, or else the peers."""
         if self.old.ceiling_ns and self.new.ceiling_ns:
             return math.log(self.new.ceiling_ns / self.old.ceiling_ns)
-        peers = [math.log(self.new.peers[p] / ns) for p, ns in self.old.peers.items() if p in self.new.peers]
+        peers = [math.log(self.new.peers[p] / ns) for p, ns in self.old.rivals.items() if p in self.new.peers]
         return statistics.mean(peers) if peers else None
 
     @property

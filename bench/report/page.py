@@ -110,7 +110,7 @@ def family_in_run(setup: str, results: Sequence[Result]) -> Iterator[str]:
     for title, cases, joined in panels(results):
         yield f"<figure><figcaption>{title}</figcaption>{charts.rate_chart(cases, colours, joined)}</figure>"
     yield f"</div>{group_table(results)}"
-    order = ", the worst against a peer first" if peers else ""
+    order = ", the worst against a peer first" if any(r.lead for r in results) else ""
     yield f"<details><summary>Every case{order}</summary>{case_table(results, peers)}</details>"
 
 

@@ -13,6 +13,9 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
+# kern-bench lists these among a case's peers, but they are kern itself, called in another way.
+VARIANTS = "one_thread", "two_passes", "log_off", "cache_off"
+
 
 class BadInput(Exception):
     """Its message is for the user."""
@@ -36,9 +39,14 @@ class Result:
         return f"{self.family}/{self.case}"
 
     @property
+    def rivals(self) -> dict[str, float]:
+        """The peers that are not kern."""
+        return {name: ns for name, ns in self.peers.items() if name not in VARIANTS}
+
+    @property
     def lead(self) -> float | None:
-        """kern's speed over that of the fastest peer."""
-        return min(self.peers.values()) / self.ns if self.peers else None
+        """kern's speed over that of the fastest rival."""
+        return min(self.rivals.values()) / self.ns if self.rivals else None
 
     @property
     def share(self) -> float | None:

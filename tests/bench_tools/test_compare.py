@@ -43,6 +43,10 @@ class Compare(ToolTest):
         self.compare([result("a", 300, peers={"torch": 100})], old=old, status=1)
         self.compare([result("a", 300)], old=old, status=1)
 
+    def test_kern_is_not_its_own_control(self):
+        old = [result("a", 100, peers={"one_thread": 200})]
+        self.compare([result("a", 300, peers={"one_thread": 600})], old=old, status=1)
+
     def test_the_median_of_repeats_counts(self):
         self.compare(run_of(lambda i: 5) + run_of() + run_of(), status=0)
         self.compare(run_of(lambda i: 5) + run_of(lambda i: 5) + run_of(), status=1)

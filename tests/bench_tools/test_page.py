@@ -60,6 +60,13 @@ class Report(ToolTest):
         self.assertIn('<i class="win" style="left:50.0%;width:25.0%">', page.html)
         self.assertIn('<i class="loss" style="left:25.0%;width:25.0%">', page.html)
 
+    def test_kern_is_not_its_own_peer(self):
+        variants = "one_thread", "two_passes", "log_off", "cache_off"
+        cases = [result(name, 100, peers={name: 900}) for name in variants]
+        page = self.page_of(self.write("r.json", [*cases, result("a", 200, peers={"p": 100, "log_off": 1})]))
+        for text in "0.50x, 1 of 1 slower", "Peers: p", "Against one_thread", "9.00x":
+            self.assertIn(text, page.texts)
+
     def test_names_stay_text(self):
         name = "<b>$\\x^$&lt;型"
         case = result(name, 1, family=name, level=name, peers={name: 2, "\0\ud800": 3})
