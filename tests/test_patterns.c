@@ -109,6 +109,15 @@ START_TEST(passes_the_packing_of_other_weights)
     }
     for (int i = 0; i < 5; i++)
         pack_and_apply(KERN_I8, values, 16, 16, (kern_weights_options){.scaling.scale = (float)i});
+    float scales[5 + 16];
+    int32_t zero_points[5 + 16];
+    for (int i = 0; i < COUNT(scales); i++)
+        scales[i] = (float)(zero_points[i] = i + 1);
+    for (int i = 0; i < 5; i++) { /* the same codes, which stand for other values */
+        pack_and_apply(KERN_I8, values, 16, 32, (kern_weights_options){.scaling.scales = scales + i});
+        pack_and_apply(KERN_I8, values, 16, 48,
+                       (kern_weights_options){.scaling.zero_points = zero_points + i});
+    }
     for (int i = 0; i < 2; i++)
         pack_and_apply(KERN_F32, values, 8, 8, plain);
     assert_nothing_found();
@@ -133,13 +142,17 @@ static void quantize(const float *x, int64_t n, kern_qparams params)
     ASSERT_OK(kern_quantize(ctx, KERN_F32, x, KERN_I8, out, n, &params));
 }
 
-static void quantize_rows(bool with_the_choice)
+typedef enum scale_source { THE_RANGE, A_FIXED_MAX, FIXED_SCALES } scale_source;
+
+static void quantize_rows(scale_source source)
 {
+    static const float ones[] = {1, 1, 1, 1};
     float min[4], max[4], scales[4];
     int32_t zero_points[4];
-    const kern_channel_qparams params = {.scales = with_the_choice ? scales : (float[]){1, 1, 1, 1}};
+    const kern_channel_qparams params = {.scales = source == FIXED_SCALES ? ones : scales};
     ASSERT_OK(kern_min_max_channels(ctx, KERN_F32, values, 1, 4, 100, min, max));
-    ASSERT_OK(kern_choose_qparams_channels(ctx, min, max, 4, KERN_I8, NULL, scales, zero_points));
+    ASSERT_OK(kern_choose_qparams_channels(ctx, min, source == A_FIXED_MAX ? ones : max, 4, KERN_I8, NULL,
+                                           scales, zero_points));
     ASSERT_OK(kern_quantize_channels(ctx, KERN_F32, values, KERN_I8, out, 1, 4, 100, &params));
 }
 
@@ -155,7 +168,7 @@ END_TEST
 
 START_TEST(finds_the_same_per_channel)
 {
-    quantize_rows(true);
+    quantize_rows(THE_RANGE);
     ASSERT_HAS(assert_found("range_then_quantize", 1).advice, "kern_quantize_dynamic_channels()");
 }
 END_TEST
@@ -171,7 +184,8 @@ START_TEST(passes_a_range_with_another_use)
     quantize(values, 1000, (kern_qparams){.scale = 0.1F});
     quantize(values + 1000, 1000, choose_for(values, 1000, KERN_AFFINE));
     quantize(values, 500, choose_for(values, 1000, KERN_AFFINE));
-    quantize_rows(false);
+    quantize_rows(FIXED_SCALES);
+    quantize_rows(A_FIXED_MAX);
 
     kern_qparams params = choose_for(values, 1000, KERN_AFFINE);
     ASSERT_OK(kern_observe(ctx, new_observer((kern_observer_options){0}), KERN_F32, values, 1000));

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "advice.h"
+#include "log/text.h"
 
 static ledger allocations;
 static kern_context *ctx;
@@ -188,6 +189,21 @@ START_TEST(the_json_keeps_the_fields_of_version_1)
 }
 END_TEST
 
+/* A reason may quote a path or a driver's message. */
+START_TEST(any_bytes_make_a_json_string)
+{
+    static const char reason[] = "\"C:\\%s\"\n\t\x7f\xff";
+    char *written = NULL;
+    kerni_text text = {.write = append_text, .sink = &written};
+    kerni_print_string(&text, reason, strlen(reason));
+    ASSERT_OK(kerni_finish_text(&text));
+    json_t *string = json_loads(written, JSON_DECODE_ANY, NULL);
+    ck_assert_pstr_eq(json_string_value(string), "\"C:\\%s\"\n\t\x7f\u00ff");
+    json_decref(string);
+    free(written);
+}
+END_TEST
+
 START_TEST(an_empty_log_gives_an_empty_report)
 {
     kern_report_destroy(report);
@@ -253,6 +269,7 @@ void add_report_tests(TCase *tests)
     tcase_add_test(tests, a_failed_allocation_is_a_reason);
     tcase_add_test(tests, the_text_tells_each_finding);
     tcase_add_test(tests, the_json_keeps_the_fields_of_version_1);
+    tcase_add_test(tests, any_bytes_make_a_json_string);
     tcase_add_test(tests, an_empty_log_gives_an_empty_report);
     tcase_add_test(tests, bad_arguments_get_a_status);
     tcase_add_test(tests, the_example_finds_its_mistakes);

@@ -2,7 +2,8 @@
  *  The advisor finds slow ways of calling kern in a log, and measures its advice. See docs/advisor.md.
  *
  *  It reads nothing that the logged calls pointed to. Calls that take a report as `const` may run at once;
- *  others need it alone.
+ *  others need it alone. Creating and measuring a report try calls that may fail, and so may replace the text
+ *  of kern_last_error() even when they succeed.
  */
 #ifndef KERN_ADVISOR_H
 #define KERN_ADVISOR_H

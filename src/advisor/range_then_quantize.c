@@ -54,7 +54,8 @@ static bool match(kerni_calls calls, kerni_match *m)
         if (kerni_is_call(next, "kern_synchronize"))
             waits = true;
         else if (kerni_is_call(next, "kern_choose_qparams_channels") &&
-                 kerni_address(next, "min") == kerni_address(range, "min"))
+                 kerni_address(next, "min") == kerni_address(range, "min") &&
+                 kerni_address(next, "max") == kerni_address(range, "max"))
             scales = kerni_address(next, "scales");
         else if (!kerni_is_call(next, "kern_copy") || kerni_address(next, "dst") == kerni_address(range, "x"))
             break;
