@@ -207,12 +207,30 @@ static void call_everything(void)
     (void)statuses;
 }
 
-static bool is_traced(const char *name, int calls)
+/* Its number, or -1. */
+static int find_call(const char *name, int calls)
 {
-    for (int call = 0; call < calls; call++)
-        if (strcmp(json_string_value(field(call, "name")), name) == 0)
-            return true;
-    return false;
+    while (calls-- > 0 && strcmp(json_string_value(field(calls, "name")), name) != 0)
+        continue;
+    return calls;
+}
+
+/* A logged function calls itself with what it gave the log, so two that were swapped would change its result.
+ * `rest` starts at a declaration's first comma, or at its end. */
+static void assert_arguments_match(int call, const char *rest)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (field(call, "args"), name, value) {
+        if (strcmp(name, "device") == 0 || strcmp(name, "status") == 0)
+            continue;
+        ck_assert_int_eq(*rest, ',');
+        rest += 1 + strcspn(rest + 1, ",)");
+        const char *declared = rest - strlen(name);
+        ck_assert_msg(strncmp(declared, name, strlen(name)) == 0 && strchr(" *", declared[-1]),
+                      "%s logs %s out of place", json_string_value(field(call, "name")), name);
+    }
+    ck_assert_int_eq(*rest, ')');
 }
 
 /* It reads the headers, so that a new function cannot be forgotten. */
@@ -231,14 +249,20 @@ START_TEST(every_function_that_computes_is_logged)
     ck_assert_int_eq(glob("include/kern/*.h", 0, NULL, &headers), 0);
     for (size_t i = 0; i < headers.gl_pathc; i++) {
         FILE *header = fopen(headers.gl_pathv[i], "r");
-        for (char line[256], name[64], spaced[68]; fgets(line, sizeof line, header);) {
-            if (sscanf(line, "KERN_API kern_status %63[a-z_]", name) != 1 ||
-                !strstr(line, "(kern_context *ctx"))
+        char *statement = NULL, name[64], spaced[68];
+        for (size_t room = 0; getdelim(&statement, &room, ';', header) > 0;) {
+            const char *declaration = strstr(statement, "\nKERN_API");
+            if (!declaration || sscanf(declaration, " KERN_API kern_status %63[a-z_]", name) != 1 ||
+                !strstr(declaration, "(kern_context *ctx"))
                 continue;
             snprintf(spaced, sizeof spaced, " %s ", name);
-            ck_assert_msg(is_traced(name, calls) == !strstr(unlogged, spaced), "%s is not logged", name);
-            declared += !strstr(unlogged, spaced);
+            const int call = find_call(name, calls);
+            ck_assert_msg((call >= 0) == !strstr(unlogged, spaced), "%s is not logged", name);
+            if (call >= 0)
+                assert_arguments_match(call, declaration + strcspn(declaration, ",)"));
+            declared += call >= 0;
         }
+        free(statement);
         fclose(header);
     }
     ck_assert_int_eq(calls, declared);

@@ -29,10 +29,11 @@ typedef enum kerni_kind {
     KERNI_IS_CACHE
 } kerni_kind;
 
-/* No entry point takes an int, so those fill up a short list. Whatever else is as small is an enum. */
+/* No entry point takes a long double, so those fill up a short list. Whatever is as small as an int is
+ * logged as an enum is. */
 /* clang-format off */
 #define KERNI_KIND_OF(x) _Generic((x),                                                                       \
-    int: KERNI_IS_ABSENT,                                                                                    \
+    long double: KERNI_IS_ABSENT,                                                                            \
     int64_t: KERNI_IS_INTEGER,                                                                               \
     size_t: KERNI_IS_INTEGER,                                                                                \
     kern_dtype: KERNI_IS_TYPE,                                                                               \
@@ -52,9 +53,6 @@ typedef enum kerni_kind {
 
 enum { KERNI_MOST_ARGUMENTS = 10 };
 #define KERNI_FIRST(first, ...) (first)
-#define KERNI_KINDS_OF(ctx, a, b, c, d, e, f, g, h, i, j, ...)                                               \
-    KERNI_KIND_OF(a), KERNI_KIND_OF(b), KERNI_KIND_OF(c), KERNI_KIND_OF(d), KERNI_KIND_OF(e),                \
-        KERNI_KIND_OF(f), KERNI_KIND_OF(g), KERNI_KIND_OF(h), KERNI_KIND_OF(i), KERNI_KIND_OF(j)
 
 /* What a pattern needs of a call's data, which may be gone by the time that it looks. */
 typedef enum kerni_glimpse {
@@ -68,6 +66,17 @@ typedef struct kerni_signature {
     uint8_t glimpse, kinds[KERNI_MOST_ARGUMENTS + 1]; /* of those after the context */
 } kerni_signature;
 
+/* Defines `signature`. The list, from `ctx` on, ends in more padding than it has names for. */
+#define KERNI_SIGNATURE(name, arguments, glimpse, ctx, a, b, c, d, e, f, g, h, i, j, k, ...)                 \
+    _Static_assert(KERNI_KIND_OF(k) == KERNI_IS_ABSENT,                                                      \
+                   name " has more than KERNI_MOST_ARGUMENTS arguments");                                    \
+    static const kerni_signature signature = {                                                               \
+        name,                                                                                                \
+        arguments,                                                                                           \
+        glimpse,                                                                                             \
+        {KERNI_KIND_OF(a), KERNI_KIND_OF(b), KERNI_KIND_OF(c), KERNI_KIND_OF(d), KERNI_KIND_OF(e),           \
+         KERNI_KIND_OF(f), KERNI_KIND_OF(g), KERNI_KIND_OF(h), KERNI_KIND_OF(i), KERNI_KIND_OF(j)}}
+
 /* The first member of a log. */
 typedef struct kerni_recorder {
     /* Moves the context's `log` to its `open_log`. */
@@ -76,7 +85,7 @@ typedef struct kerni_recorder {
     kern_status (*end)(const kerni_signature *, kern_status status, kern_context *, ...);
 } kerni_recorder;
 
-/* The first line of an entry point, with its name and its arguments. If the context has a log, the function
+/* The first line of an entry point, with its name and its arguments in their order. With a log, the function
  * calls itself without the log, and records that call. So every way out is seen, and a call that kern makes
  * on the way is not. The recursion is one deep, and goes through a pointer for the linter's sake. */
 #define KERNI_LOG(function, ...) KERNI_LOG_WITH(KERNI_NO_GLIMPSE, function, __VA_ARGS__)
@@ -85,11 +94,8 @@ typedef struct kerni_recorder {
     do {                                                                                                     \
         kern_context *const logging = KERNI_FIRST(__VA_ARGS__, 0);                                           \
         if (__builtin_expect(logging && logging->log, 0)) {                                                  \
-            static const kerni_signature signature = {                                                       \
-                #function,                                                                                   \
-                #__VA_ARGS__,                                                                                \
-                glimpse,                                                                                     \
-                {KERNI_KINDS_OF(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)}};                             \
+            KERNI_SIGNATURE(#function, #__VA_ARGS__, glimpse, __VA_ARGS__, 0.L, 0.L, 0.L, 0.L, 0.L, 0.L,     \
+                            0.L, 0.L, 0.L, 0.L, 0.L, 0.L);                                                   \
             __typeof__(function) *const itself = function;                                                   \
             logging->log->begin(logging);                                                                    \
             const kern_status logged = itself(__VA_ARGS__);                                                  \
