@@ -8,7 +8,9 @@
  *  - Inputs are never written, and an output must not overlap another array of the call.
  *  - In a struct of options, zero means the default. Set its `size` to `sizeof` the struct, so that
  *    later versions can add fields. In an `_info` struct, fields that the library lacks come back as 0.
- *  - Enums have the size of an int, and later versions may add values.
+ *  - Enums have the size of an int, and later versions may add values. A value that this version does not
+ *    know is KERN_INVALID_ARGUMENT, and so is an element type that a call does not take. A known row format
+ *    that a call cannot take, by itself or with its other formats and options, is KERN_UNSUPPORTED.
  *  - Results do not depend on the device, the instruction set, the threads or the alignment, apart from
  *    the sign and payload of a NaN. This assumes the default floating-point environment: rounding to
  *    nearest, subnormals kept, no traps.

@@ -10,10 +10,7 @@
 extern "C" {
 #endif
 
-/** In the Q formats a code q stands for fma(q, scale, bias), and the first column is in the lowest bits.
- *
- *  A value that is not listed here is KERN_INVALID_ARGUMENT. One that a call cannot take, by itself or with
- *  the call's other formats and options, is KERN_UNSUPPORTED. */
+/** In the Q formats a code q stands for fma(q, scale, bias), and the first column is in the lowest bits. */
 typedef enum kern_row_format {
     /* Plain rows. Each has the value of its kern_dtype. */
     KERN_ROW_F32 = 1,
