@@ -1,25 +1,13 @@
-#include "core/arguments.h"
 #include "core/log.h"
 #include "cpu/transpose/drivers.h"
 #include "kern/matrix.h"
+#include "matrix/strides.h"
 
-/* A matrix argument that is not empty, in bytes. */
+/* A matrix argument, in bytes. */
 typedef struct matrix {
     kerni_array extent; /* from its first element to its last */
     int64_t rows, width, stride;
 } matrix;
-
-KERNI_INLINE kern_status check_matrix(const char *name, const void *data, int64_t size, int64_t rows,
-                                      int64_t cols, int64_t stride, matrix *m)
-{
-    KERNI_REQUIRE(data, "%s must not be NULL", name);
-    stride = stride ? stride : cols;
-    KERNI_REQUIRE(kerni_product_fits(rows, stride),
-                  "%s is too large: %" PRId64 " rows at a stride of %" PRId64 " exceed 2^56 elements", name,
-                  rows, stride);
-    *m = (matrix){{name, data, ((rows - 1) * stride + cols) * size}, rows, cols * size, stride * size};
-    return KERN_OK;
-}
 
 /* Exact, since blocks of one larger matrix can interleave without touching. */
 static bool share_an_element(const matrix *a, const matrix *b)
@@ -42,17 +30,14 @@ kern_status kern_transpose(kern_context *ctx, size_t element_size, int64_t rows,
                   "element_size must be 1, 2, 4 or 8, not %zu", element_size);
     KERNI_REQUIRE_LENGTH(rows);
     KERNI_REQUIRE_LENGTH(cols);
-    KERNI_REQUIRE(src_stride == 0 || src_stride >= cols,
-                  "src_stride must be 0 or at least cols (%" PRId64 "), not %" PRId64, cols, src_stride);
-    KERNI_REQUIRE(dst_stride == 0 || dst_stride >= rows,
-                  "dst_stride must be 0 or at least rows (%" PRId64 "), not %" PRId64, rows, dst_stride);
+    const int64_t size = (int64_t)element_size;
+    matrix from = {{"src", src, 0}, rows, cols * size, src_stride};
+    matrix to = {{"dst", dst, 0}, cols, rows * size, dst_stride};
+    KERNI_TRY(kerni_check_stride("src_stride", size, rows, cols, &from.stride, &from.extent));
+    KERNI_TRY(kerni_check_stride("dst_stride", size, cols, rows, &to.stride, &to.extent));
     if (rows == 0 || cols == 0)
         return KERN_OK;
-
-    int64_t size = (int64_t)element_size;
-    matrix from, to;
-    KERNI_TRY(check_matrix("src", src, size, rows, cols, src_stride, &from));
-    KERNI_TRY(check_matrix("dst", dst, size, cols, rows, dst_stride, &to));
+    KERNI_REQUIRE(src && dst, "%s must not be NULL", src ? "dst" : "src");
     KERNI_REQUIRE(!kerni_overlap(from.extent, to.extent) ||
                       !(rows < cols ? share_an_element(&from, &to) : share_an_element(&to, &from)),
                   "dst overlaps src");
