@@ -77,6 +77,4 @@ static inline const void *kerni_address(const kerni_call *call, const char *name
     return kerni_argument(call, name).address;
 }
 
-static inline int64_t kerni_round_up(int64_t n, int64_t unit) { return kerni_divide_up(n, unit) * unit; }
-
 #endif

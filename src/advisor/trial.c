@@ -38,8 +38,7 @@ static void fill(kerni_trial *trial, char *memory, int64_t bytes)
 
 void *kerni_scratch(kerni_trial *trial, kerni_place place, int64_t bytes)
 {
-    enum { HUGE_PAGE = 2 << 20 };
-    kerni_charge(trial, bytes < HUGE_PAGE ? bytes : kerni_round_up(bytes, HUGE_PAGE));
+    kerni_charge(trial, bytes < KERNI_HUGE_PAGE ? bytes : kerni_round_up(bytes, KERNI_HUGE_PAGE));
     if (!kerni_is_live(trial))
         return NULL;
     void *memory = NULL;

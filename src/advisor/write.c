@@ -1,5 +1,6 @@
 /* A report as text, and as JSON. */
 #include "advisor/report.h"
+#include "core/arguments.h"
 
 enum { JSON_VERSION = 1 };
 
@@ -99,7 +100,7 @@ KERNI_COLD kern_status kern_report_write(const kern_report *report, kern_report_
                                          kern_writer *write, void *sink)
 {
     KERNI_REQUIRE(report && write, "%s must not be NULL", report ? "write" : "report");
-    KERNI_REQUIRE((unsigned)format <= KERN_REPORT_JSON, "format is unknown: %d", (int)format);
+    KERNI_REQUIRE_ENUM("format", format, KERN_REPORT_JSON);
     kerni_text text = {.write = write, .sink = sink};
     (format == KERN_REPORT_TEXT ? print_text : print_json)(&text, report);
     return kerni_finish_text(&text);

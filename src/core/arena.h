@@ -13,7 +13,7 @@ typedef struct kerni_arena {
 static inline void *kerni_take(kerni_arena *a, int64_t count, int64_t size)
 {
     void *taken = a->memory ? a->memory + a->used : NULL;
-    a->used += kerni_divide_up(kerni_capped_product(count, size), KERNI_LINE) * KERNI_LINE;
+    a->used += kerni_round_up(kerni_capped_product(count, size), KERNI_LINE);
     a->used = kerni_min(a->used, KERNI_MAX_LENGTH);
     return taken;
 }

@@ -33,8 +33,8 @@
 
 #define KERNI_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
-/* Bytes in a cache line. */
-enum { KERNI_LINE = 64 };
+/* Bytes in a cache line, and in a huge page. */
+enum { KERNI_LINE = 64, KERNI_HUGE_PAGE = 2 << 20 };
 
 /* No array is this long, and the bytes of any shorter one fit int64_t. */
 #define KERNI_MAX_LENGTH (INT64_C(1) << 56)
@@ -54,11 +54,11 @@ static inline int kerni_bit_width(int64_t n) { return n ? 64 - __builtin_clzll((
 /* `n` / `unit` rounded up, for positive units. */
 KERNI_SHARED int64_t kerni_divide_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
 
+/* `n` rounded up to a multiple of a positive `unit`. */
+KERNI_SHARED int64_t kerni_round_up(int64_t n, int64_t unit) { return kerni_divide_up(n, unit) * unit; }
+
 /* So many elements of 4 bytes, rounded up to whole cache lines. */
-static inline int64_t kerni_padded(int64_t n)
-{
-    return kerni_divide_up(n, KERNI_LINE / 4) * (KERNI_LINE / 4);
-}
+static inline int64_t kerni_padded(int64_t n) { return kerni_round_up(n, KERNI_LINE / 4); }
 
 /* For sizes of memory: one that would overflow becomes one that cannot be allocated. */
 static inline int64_t kerni_capped_product(int64_t a, int64_t b)

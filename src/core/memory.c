@@ -5,8 +5,6 @@
 #include "core/kernels.h"
 #include "core/log.h"
 
-enum { HUGE_PAGE = 2 << 20 };
-
 static kern_status allocate(kern_context *ctx, int64_t bytes, int64_t alignment, void **memory)
 {
     KERNI_REQUIRE_LENGTH(bytes);
@@ -15,12 +13,12 @@ static kern_status allocate(kern_context *ctx, int64_t bytes, int64_t alignment,
         return ctx->kernels->allocate(ctx, bytes, memory);
     void *block = NULL;
     if (bytes > 0) {
-        size_t rounded = (size_t)(kerni_divide_up(bytes, alignment) * alignment);
+        size_t rounded = (size_t)kerni_round_up(bytes, alignment);
         block = ctx && ctx->cpu.allocate ? ctx->cpu.allocate(ctx->cpu.allocator, rounded, (size_t)alignment)
                                          : aligned_alloc((size_t)alignment, rounded);
         if (!block)
             return KERNI_FAIL(KERN_OUT_OF_MEMORY, "could not allocate %" PRId64 " bytes", bytes);
-        if (alignment == HUGE_PAGE)
+        if (alignment == KERNI_HUGE_PAGE)
             (void)madvise(block, rounded, MADV_HUGEPAGE); /* the memory works either way */
     }
     *memory = block;
@@ -34,7 +32,7 @@ kern_status kern_alloc(kern_context *ctx, int64_t bytes, void **memory)
 
 kern_status kern_alloc_table(kern_context *ctx, int64_t bytes, void **memory)
 {
-    return allocate(ctx, bytes, bytes >= HUGE_PAGE ? HUGE_PAGE : KERNI_LINE, memory);
+    return allocate(ctx, bytes, bytes >= KERNI_HUGE_PAGE ? KERNI_HUGE_PAGE : KERNI_LINE, memory);
 }
 
 kern_status kern_alloc_host(kern_context *ctx, int64_t bytes, void **memory)

@@ -47,12 +47,12 @@ kern_status kerni_plan_clamp(double theirs, float *max_gradient);
 
 static inline bool kerni_is_optimizer(kern_optimizer_kind kind)
 {
-#define IS_KNOWN(KIND)                                                                                       \
-    case KIND: return true;
+#define LABEL(KIND) case KIND:
     switch (kind) {
-        KERNI_EACH_OPTIMIZER(IS_KNOWN)
+        KERNI_EACH_OPTIMIZER(LABEL)
+        return true;
     }
-#undef IS_KNOWN
+#undef LABEL
     return false;
 }
 

@@ -31,8 +31,7 @@ kern_status check_reach(const context *ctx, const kern_rows &rows)
 kern_status choose_shape(const kern_cache &draft, const kern_cache_options &options, directory *d)
 {
     for (int64_t t = 0; t < draft.table_count; t++)
-        d->slot_bytes = kerni_max(d->slot_bytes, kerni_divide_up(draft.tables[t].row_bytes, SLOT_ALIGNMENT) *
-                                                     SLOT_ALIGNMENT);
+        d->slot_bytes = kerni_max(d->slot_bytes, kerni_round_up(draft.tables[t].row_bytes, SLOT_ALIGNMENT));
     const int64_t set_bytes = kerni_capped_product(WAYS, d->slot_bytes + BYTES_BESIDE_ROW);
     KERNI_REQUIRE(options.bytes == 0 || options.bytes >= set_bytes,
                   "options->bytes is %" PRId64 ", but one set of %d slots takes %" PRId64, options.bytes,

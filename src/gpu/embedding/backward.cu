@@ -179,7 +179,7 @@ kern_status prepare(context *ctx, const kerni_lookup_job &job, backward_task *ta
             " and the tables have %" PRId64 " rows",
             job.bags.index_count, rows);
     for (int64_t f = 0; f < job.bags.features; f++)
-        task->widest = kerni_max(task->widest, kerni_divide_up(kerni_table_of(&job, f)->rows.dim, 4) * 4);
+        task->widest = kerni_max(task->widest, kerni_round_up(kerni_table_of(&job, f)->rows.dim, 4));
     KERNI_TRY(plan_grouping(ctx, job.bags.index_count, rows, &task->groups));
     void *descriptors;
     KERNI_TRY(

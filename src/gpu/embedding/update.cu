@@ -268,7 +268,7 @@ int64_t apply_groups(const context *ctx, int64_t runs, int64_t widest)
     const int size = apply_group_size(widest), per_block = BLOCK / size;
     const int64_t groups =
         kerni_min(kerni_min(runs, most_threads(ctx) / size), kerni_max(DIRECTION_FLOATS / widest, 1));
-    return kerni_divide_up(groups, per_block) * per_block;
+    return kerni_round_up(groups, per_block);
 }
 
 } // namespace

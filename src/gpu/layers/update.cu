@@ -26,13 +26,14 @@ kern_status dense_update(context *ctx, const kerni_dense_update_job *job)
 {
     const int64_t count = job->gradient.count;
     if (count > INT32_MAX)
-        return KERNI_FAIL(KERN_UNSUPPORTED, "weights->count must be under 2^31 on CUDA, not %" PRId64, count);
+        return KERNI_FAIL(KERN_UNSUPPORTED, "weights->rows.count must be under 2^31 on CUDA, not %" PRId64,
+                          count);
     backward_task task = {};
     task.b.matrix = job->gradient;
     task.b.faults = ctx->faults;
     task.max_gradient = job->max_gradient;
     task.groups.n = (int32_t)count;
-    task.widest = kerni_divide_up(job->gradient.dim, 4) * 4;
+    task.widest = kerni_round_up(job->gradient.dim, 4);
     kern_table *table;
     KERNI_TRY(lay_out(ctx, &ctx->scratch, [&](kerni_arena *a) {
         take(a, 1, &table);
