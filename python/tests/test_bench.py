@@ -13,6 +13,7 @@ import torch
 import kern
 
 PROGRAM = Path(__file__).parents[2] / "bench/python"
+KERN_BENCH_SAMPLE = Path(__file__).parents[2] / "tests/fixtures/bench-v1.json"
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +41,10 @@ def run(bench, tmp_path):
     kern.set_num_threads(threads[1])
 
 
+def types(members):
+    return {key: type(value) for key, value in members.items()}
+
+
 def test_the_report_reads_every_case(bench, run, capsys):
     run("--list")
     listed = capsys.readouterr().out.split()
@@ -49,7 +54,12 @@ def test_the_report_reads_every_case(bench, run, capsys):
     (read,) = bench.results.read_runs([str(path)])
     results = {result.name: result for result in read.results}
     assert list(results) == [name for name in listed if not (left_out and name.endswith("/gemm"))]
-    assert json.loads(path.read_text())["version"] == 1
+    written, promised = (json.loads(file.read_text()) for file in (path, KERN_BENCH_SAMPLE))
+    assert written["version"] == promised["version"]
+    assert types(written["machine"]) == types(promised["machine"])
+    of_c = types(promised["results"][0])
+    del of_c["bytes"], of_c["ceiling_ns"]  # no ceiling is timed
+    assert all(of_c.items() <= types(entry).items() for entry in written["results"])
     setup = read.setup
     assert (setup.device, setup.threads, setup.isa, setup.smoke) == ("cpu", 2, kern.cpu_isa(), True)
     assert ("pytorch", torch.__version__) in read.peer_versions

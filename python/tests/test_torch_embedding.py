@@ -137,6 +137,18 @@ def test_sample_weights_get_gradients(optimizer, is_frozen):
     assert module.step == (optimizer is not None and not is_frozen)
 
 
+@pytest.mark.parametrize("dim", [1, 2])
+@pytest.mark.parametrize("rows", [[0], [0, 2]])
+def test_a_step_on_a_narrow_table_changes_only_its_rows(dim, rows):
+    module = EmbeddingBags([(4, dim), (4, 8)])
+    expected = copies(module)[0].detach()
+    expected[rows] -= 1
+    module(torch.tensor([rows, rows])).sum().backward()
+    assert module.weights[0].grad.values().stride() == (dim, 1)
+    optim.SGD(module.parameters(), lr=1).step()
+    assert torch.equal(module.weights[0], expected)
+
+
 def test_sparse_gradients_accumulate():
     module, batches = bags(), [batch(), batch()]
     expected = copies(module)

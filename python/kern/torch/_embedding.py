@@ -165,5 +165,8 @@ class EmbeddingBags(FloatTables):
 
 
 def _sparse(table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-    values = values[:, : table.shape[1]].to(table.dtype).contiguous()
+    dim = table.shape[1]
+    if values.shape[1] != dim or values.dtype != table.dtype:
+        # contiguous() would keep a lone row's stride, which PyTorch's sparse kernels take for its width.
+        values = table.new_empty((len(rows), dim)).copy_(values[:, :dim])
     return torch.sparse_coo_tensor(rows[None], values, table.shape, is_coalesced=True, check_invariants=False)
