@@ -148,7 +148,7 @@ def read_log(path: Path) -> ClickLog:
     if len(labels) < 2:
         raise BadLogError(f"{path} has {'one row, which leaves none to test on' if labels else 'no rows'}")
 
-    # Counts span many orders of magnitude, so the model sees their logarithms. If there are none, it sees a 0.
+    # Counts span many orders of magnitude, so the model sees their logarithms. With none, it sees a 0.
     counts = torch.tensor(
         [parser.numbers[name] for name in in_order(parser.numbers)] or [[0.0] * len(labels)]
     )

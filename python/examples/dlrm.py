@@ -20,8 +20,8 @@ from torch.nn.parallel import DistributedDataParallel
 import kern
 from kern.torch.distributed import ShardedEmbeddingBags
 
-# Adagrad's first step is rate * g / (|g| + EPSILON), which magnifies the rounding error of a g near 0 by up to
-# rate / EPSILON. With 1e-8, runs on different numbers of ranks drift 1e-4 apart in 20 steps.
+# Adagrad's first step is rate * g / (|g| + EPSILON), which magnifies the rounding error of a g near 0 by
+# up to rate / EPSILON. With the usual 1e-8, runs on different numbers of ranks soon drift apart.
 EPSILON = 1e-4
 
 

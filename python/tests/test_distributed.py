@@ -44,7 +44,7 @@ def assert_same_state(whole, sharded):
 
 
 class Batch:
-    """The same on all ranks. Its bags hold 0 to 3 indices, some of them -1, or up to `beyond` out of range."""
+    """The same on all ranks. Bags hold 0 to 3 indices, some of them -1, or up to `beyond` out of range."""
 
     def __init__(self, seed, size=12, beyond=0):
         generator = torch.Generator().manual_seed(seed)

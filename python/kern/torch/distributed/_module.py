@@ -94,7 +94,7 @@ class ShardedEmbeddingBags(EmbeddingBags):
     def reset_parameters(self) -> None:
         """Draws new tables, and starts the optimizer afresh.
 
-        If all ranks have seeded PyTorch alike, the tables do not depend on the plan or on the number of ranks.
+        If all ranks have seeded PyTorch alike, the tables depend on neither the plan nor the ranks.
         """
         for table, rows in zip(self.weights, self.local_rows, strict=True):
             seed = int(torch.randint(2**31, (), device="cpu"))

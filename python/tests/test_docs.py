@@ -1,0 +1,59 @@
+"""Runs the Python blocks of each page of the manual, in order, as one program."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import kern
+
+ROOT = Path(__file__).parents[2]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [
+    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text())
+]
+
+
+def given_a_quantized_model():
+    """A small file in the format that the page describes."""
+    import safetensors.torch
+
+    codes, scales, _ = kern.quantize_dynamic(torch.randn(3, 8), "int8", channel_axis=0, scheme="symmetric")
+    tensors = {
+        "pooler.dense.weight": codes,
+        "pooler.dense.weight.scale": scales,
+        "embeddings.word_embeddings.weight": kern.pack_rows(torch.randn(5, 8), "q4"),
+    }
+    safetensors.torch.save_file(tensors, "model-q4.safetensors")
+    return {"safetensors": safetensors, "torch": torch}
+
+
+# The files and names that a page's text takes for granted.
+GIVEN = {"quantize_model.md": given_a_quantized_model}
+
+
+@pytest.fixture
+def as_one_rank_of_torchrun(monkeypatch):
+    settings = {"RANK": 0, "LOCAL_RANK": 0, "WORLD_SIZE": 1, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 0}
+    for name, value in (settings | {"GLOO_SOCKET_IFNAME": "lo"}).items():
+        monkeypatch.setenv(name, str(value))
+    yield
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def test_the_examples_are_found():
+    assert {"python.md", "distributed.md", *GIVEN} <= {page.name for page in PAGES}
+
+
+@pytest.mark.usefixtures("as_one_rank_of_torchrun")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(1)
+    text, names = page.read_text(), {"__name__": "__main__"} | GIVEN.get(page.name, dict)()
+    for block in BLOCK.finditer(text):
+        lines_before = "\n" * text.count("\n", 0, block.start(1))  # so that a traceback shows the page's line
+        exec(compile(lines_before + block[1], page, "exec"), names)
