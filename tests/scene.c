@@ -148,10 +148,12 @@ int64_t any_length(int64_t most, int64_t large)
     return now.is_large ? any(large, large + large / 16) : any(0, draw(0, 3) ? most : most / 8);
 }
 
+/* A power of two gives ties, and only a long fraction gives products that must be rounded. */
 float any_scale(void)
 {
-    const int64_t steps = draw(0, 1) ? 1024 : draw(1, 4095);
-    return (float)twist_real((double)steps / 0x1p15);
+    const int64_t steps = draw(0, 2) ? draw(1, 4095) : 1024;
+    const int64_t rest = steps != 1024 && draw(0, 3) ? draw(0, 4095) : 0;
+    return (float)twist_real((double)(4096 * steps + rest) / 0x1p27);
 }
 
 kern_dtype any_float_type(void) { return (kern_dtype)any(KERN_F32, KERN_BF16); }
