@@ -97,6 +97,8 @@ static uint32_t next_bits(void)
 
 static int64_t next_in(int64_t least, int64_t most) { return least + next_bits() % (most - least + 1); }
 
+static bool has_script(void) { return now.on.script && now.on.script_bytes > 0; }
+
 static uint8_t next_scripted(void)
 {
     now.on.script_bytes--;
@@ -105,7 +107,7 @@ static uint8_t next_scripted(void)
 
 int64_t draw(int64_t least, int64_t most)
 {
-    if (now.on.script_bytes == 0)
+    if (!has_script())
         return next_in(least, most);
     const uint8_t byte = next_scripted();
     return least + (most - least < 256 ? byte : (int64_t)(mix(1, byte) >> 1)) % (most - least + 1);
@@ -113,7 +115,7 @@ int64_t draw(int64_t least, int64_t most)
 
 bool is_large(void) { return now.is_large; }
 
-static bool goes_wild(void) { return now.on.script_bytes > 0 && next_scripted() >= 248; }
+static bool goes_wild(void) { return has_script() && next_scripted() >= 248; }
 
 static int64_t wild(int64_t value)
 {
@@ -356,7 +358,7 @@ static void spoil_a_value(void)
 void begin_call(const char *function)
 {
     now.function = function;
-    while (now.array_count > 0 && now.on.script_bytes > 0 && next_scripted() >= 192)
+    while (now.array_count > 0 && has_script() && next_scripted() >= 192)
         spoil_a_value();
     for (array *a = now.arrays; now.on.calls_may_fail && a < now.arrays + now.array_count; a++) {
         if (a->memory) {

@@ -105,7 +105,7 @@ void *aligned_array_of(kern_dtype type, int64_t count, value_kind kind);
 int32_t *int32s_of(int64_t count, int32_t least, int32_t most);
 
 /* Lets the next call change an array. Unless that succeeds, it must stay as it is. */
-void will_update(const void *array);
+void will_update(const void *data);
 
 /* ---- Calls ---- */
 

@@ -16,13 +16,13 @@ static bool has_own_allocator(void) { return books.live > 0; }
 
 /* This replaces the C library's for the whole program, since it is what a NULL context uses. The sanitizer's
  * build finds that context's leaks. */
-void *aligned_alloc(size_t alignment, size_t bytes)
+void *aligned_alloc(size_t alignment, size_t size)
 {
     void *memory = NULL;
     if (is_in_call && !has_own_allocator() && ++books.calls == books.fail_at)
         return NULL;
-    return posix_memalign(&memory, alignment < sizeof memory ? sizeof memory : alignment, bytes) ? NULL
-                                                                                                 : memory;
+    return posix_memalign(&memory, alignment < sizeof memory ? sizeof memory : alignment, size) ? NULL
+                                                                                                : memory;
 }
 
 static void begin(void)
