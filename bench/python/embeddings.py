@@ -135,6 +135,7 @@ def pytorch_trainers(
     backend = "aot_eager" if setup.smoke else "inductor"  # which takes many seconds to build its C++
     compiled = partial(torch.compile, fullgraph=True, dynamic=False, backend=backend)
     sparse = pytorch_optimizer(optimizer, weights, fused=False)
+    ways: dict[str, tuple[Lookup, torch.optim.Optimizer]]
     ways = {"eager": (sparse_bags, sparse), "compiled": (compiled(sparse_bags), sparse)}
     if len(weights) <= DENSE_ROWS_PER_LOOKUP * batch.shape.lookups:
         dense = pytorch_optimizer(optimizer, weights, fused=True)

@@ -62,7 +62,7 @@ class QuantizedEmbeddingBag(_OneTable):
         self.mode = module.mode
         self.include_last_offset = module.include_last_offset
 
-    def forward(  # type: ignore[override]
+    def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         check_batch(input, offsets, per_sample_weights)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_LIBRARY = torch.library.Library("kern", "DEF")
+_LIBRARY = torch.library.Library("kern", "DEF")  # type: ignore[no-untyped-call]
 
 # A replayed CUDA graph would skip the Python that these operators run.
 _TAGS = tuple(
@@ -37,7 +37,9 @@ def define(
 
 def is_traced(x: Tensor) -> bool:
     """Whether a call on `x` must go through an operator. Others save the dispatcher's time."""
-    return torch.compiler.is_compiling() or type(x) is not Tensor or x.is_meta or torch.jit.is_tracing()
+    if torch.compiler.is_compiling() or type(x) is not Tensor or x.is_meta:
+        return True
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
 
 
 def is_exporting() -> bool:
