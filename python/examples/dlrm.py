@@ -12,9 +12,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-import torch.distributed.checkpoint as dcp
 from click_log import BadLogError, ClickLog, read_log
 from torch import Tensor, nn
+from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
+from torch.distributed.checkpoint.api import CheckpointException
 from torch.nn.parallel import DistributedDataParallel
 
 import kern
@@ -50,7 +51,7 @@ class DLRM(nn.Module):
     def forward(self, numbers: Tensor, indices: Tensor, offsets: Tensor) -> Tensor:
         """Gives each sample's logit."""
         dense = self.bottom(numbers)
-        vectors = torch.cat([dense, self.bags(indices, offsets)], 1).unflatten(1, (-1, self.dim))
+        vectors = torch.unflatten(torch.cat([dense, self.bags(indices, offsets)], 1), 1, (-1, self.dim))
         products = (vectors @ vectors.mT)[:, *self.pairs]
         logits: Tensor = self.top(torch.cat([dense, products], 1))
         return logits[:, 0]
@@ -113,8 +114,8 @@ class Trainer:
     def save(self, folder: Path) -> None:
         path = folder / f"step-{self.step}"
         try:
-            dcp.save(self.state(), checkpoint_id=path)
-        except dcp.CheckpointException as error:
+            state_dict_saver.save(self.state(), checkpoint_id=path)
+        except CheckpointException as error:
             sys.exit(f"dlrm: cannot write {path}: {first_failure(error)}")
         say(f"Saved {path}")
 
@@ -139,13 +140,13 @@ def in_batches(samples: range, size: int) -> list[range]:
 
 def load(state: dict[str, Any], path: Path) -> dict[str, Any]:
     try:
-        dcp.load(state, checkpoint_id=path)
-    except dcp.CheckpointException as error:
+        state_dict_loader.load(state, checkpoint_id=path)
+    except CheckpointException as error:
         sys.exit(f"dlrm: cannot read {path}; remove it to use an earlier one: {first_failure(error)}")
     return state
 
 
-def first_failure(error: dcp.CheckpointException) -> str:
+def first_failure(error: CheckpointException) -> str:
     cause, _ = next(iter(error.failures.values()))
     return str(cause) or type(cause).__name__
 

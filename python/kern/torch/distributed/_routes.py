@@ -79,7 +79,8 @@ class Routes:
     def join(self, pooled: Sequence[Tensor]) -> Tensor:
         """Sets each rank's columns in the order of the features, and adds up the row-wise partial sums."""
         cut_dims = [self.dims[f] for f in self.cut]
-        partial_sums, columns = [], {}
+        partial_sums = []
+        columns: dict[int, Tensor] = {}
         for part, own in zip(pooled, self.whole, strict=True):
             partial_sum, *whole = part.split_with_sizes([sum(cut_dims), *(self.dims[f] for f in own)], 1)
             partial_sums.append(partial_sum)

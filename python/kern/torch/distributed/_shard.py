@@ -28,10 +28,10 @@ class Shard(Tensor):
         shard.local, shard.first = local, first
         return shard
 
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Shard:
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Shard:  # type: ignore[override]
         """Allows only the copies that a state_dict undergoes."""
         shard, *rest = args
         if func in (aten.detach.default, aten.clone.default, aten._to_copy.default):
@@ -43,7 +43,7 @@ class Shard(Tensor):
             "or the module's `weights`"
         )
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: object = None) -> str:  # type: ignore[override]
         return f"Shard(rows {self.first} to {self.first + len(self.local)} of {tuple(self.shape)})"
 
     def __create_chunk_list__(self) -> list[ChunkStorageMetadata]:
