@@ -27,15 +27,17 @@ EPSILON = 1e-4
 
 
 class DLRM(nn.Module):
+    """Its activation is smooth, since at ReLU's corner a rounding error turns a gradient on or off."""
+
     def __init__(self, log: ClickLog, options: argparse.Namespace, device: torch.device) -> None:
         super().__init__()
         self.dim = dim = options.dim
         vectors = 1 + len(log.columns)
-        self.pairs = torch.tril_indices(vectors, vectors, -1, device=device).unbind()
+        self.pairs = torch.tril_indices(vectors, vectors, -1, device=device)
         self.bottom = nn.Sequential(
-            nn.Linear(log.numbers.shape[1], 32), nn.ReLU(), nn.Linear(32, dim), nn.ReLU()
+            nn.Linear(log.numbers.shape[1], 32), nn.GELU(), nn.Linear(32, dim), nn.GELU()
         ).to(device)
-        self.top = nn.Sequential(nn.Linear(dim + len(self.pairs[0]), 64), nn.ReLU(), nn.Linear(64, 1)).to(
+        self.top = nn.Sequential(nn.Linear(dim + len(self.pairs[0]), 64), nn.GELU(), nn.Linear(64, 1)).to(
             device
         )
         self.bags = ShardedEmbeddingBags(
@@ -52,7 +54,7 @@ class DLRM(nn.Module):
         """Gives each sample's logit."""
         dense = self.bottom(numbers)
         vectors = torch.unflatten(torch.cat([dense, self.bags(indices, offsets)], 1), 1, (-1, self.dim))
-        products = (vectors @ vectors.mT)[:, *self.pairs]
+        products = (vectors @ vectors.mT)[:, self.pairs[0], self.pairs[1]]
         logits: Tensor = self.top(torch.cat([dense, products], 1))
         return logits[:, 0]
 
