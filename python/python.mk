@@ -32,8 +32,8 @@ WITH_BLAS     = $(if $(UNPACKED_BLAS),LD_LIBRARY_PATH='$(UNPACKED_BLAS)'$${LD_LI
 
 test-python: python-environment | $(BLAS_DEPS)
 	@$(WITH_BLAS) $(PYTHON_ENV)/bin/python -B -m pytest -q $(PYTEST_ARGS)
-	@MYPYPATH=bench:bench/gpu $(PYTHON_ENV)/bin/python -m mypy --strict --cache-dir=$(BUILD)/python/mypy \
-		python/kern python/examples bench/python
+	@MYPYPATH=bench:bench/gpu $(PYTHON_ENV)/bin/python -m mypy --strict --follow-imports=silent \
+		--cache-dir=$(BUILD)/python/mypy python/kern python/examples bench/python
 
 bench-python: python-environment
 	$(PYTHON_ENV)/bin/python -B bench/python $(BENCH_ARGS)

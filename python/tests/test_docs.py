@@ -45,7 +45,7 @@ def as_one_rank_of_torchrun(monkeypatch):
 
 
 def test_the_examples_are_found():
-    assert {"python.md", "distributed.md", *GIVEN} <= {page.name for page in PAGES}
+    assert {"python.md", "pytorch.md", "distributed.md", *GIVEN} <= {page.name for page in PAGES}
 
 
 @pytest.mark.usefixtures("as_one_rank_of_torchrun")
