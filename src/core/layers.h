@@ -3,6 +3,8 @@
 #ifndef KERNI_CORE_LAYERS_H
 #define KERNI_CORE_LAYERS_H
 
+#include <math.h>
+
 #include "core/logarithms.h"
 #include "core/rows.h"
 #include "core/step.h"
@@ -54,20 +56,43 @@ enum { KERNI_LOSS_GROUP = 256 };
 
 KERNI_SHARED bool kerni_is_label(float label) { return label >= 0 && label <= 1; }
 
-/* Writes the outputs of logit `i`, and returns its loss. Nothing cancels: it works with the less likely of
- * the two outcomes, and with the label's share in that. */
-KERNI_SHARED double kerni_score_logit(const kerni_loss_job *job, int64_t i)
+/* `condition ? a : b`, which gcc would not vectorize for fear that the other side traps. */
+KERNI_INLINE double kerni_pick(bool condition, double a, double b)
 {
-    const double logit = job->logits[i], size = logit < 0 ? -logit : logit;
-    const double odds = 1 / (1 + kerni_expm1(size > 700 ? 700 : size)), chance = odds / (1 + odds);
-    if (job->probabilities)
-        job->probabilities[i] = (float)(logit < 0 ? chance : 1 - chance);
-    if (!job->labels)
-        return 0;
-    const double share = logit < 0 ? job->labels[i] : 1.0 - job->labels[i];
-    if (job->gradient)
-        job->gradient[i] = (float)((logit < 0 ? chance - share : share - chance) / (double)job->n);
-    return (share != 0 ? share * size : 0) + kerni_log1p(odds);
+    const uint64_t mask = kerni_f64_bits(condition ? kerni_f64_from_bits(UINT64_MAX) : 0);
+    return kerni_f64_from_bits((kerni_f64_bits(a) & mask) | (kerni_f64_bits(b) & ~mask));
+}
+
+/* The formulas of a logit have no branches, so that a CPU can vectorize them. Nothing in them cancels: they
+ * work with the odds of the less likely outcome, and with the label's share in that. */
+KERNI_INLINE double kerni_lesser_odds(double logit)
+{
+    return 1 / (1 + kerni_expm1(kerni_pick(fabs(logit) > 700, 700, fabs(logit))));
+}
+
+KERNI_INLINE double kerni_lesser_share(double logit, double label)
+{
+    return kerni_pick(logit < 0, label, 1 - label);
+}
+
+KERNI_INLINE float kerni_logit_probability(double logit, double odds)
+{
+    const double chance = odds / (1 + odds);
+    return (float)kerni_pick(logit < 0, chance, 1 - chance);
+}
+
+/* Of the mean of `n` losses. */
+KERNI_INLINE float kerni_logit_gradient(double logit, double label, double odds, double n)
+{
+    const double chance = odds / (1 + odds), share = kerni_lesser_share(logit, label);
+    return (float)(kerni_pick(logit < 0, chance - share, share - chance) / n);
+}
+
+KERNI_INLINE double kerni_logit_loss(double logit, double label, double odds)
+{
+    /* For an infinite logit: a share of 0 costs nothing, and any other still overflows f32. */
+    const double size = kerni_pick(fabs(logit) > 1e300, 1e300, fabs(logit));
+    return kerni_lesser_share(logit, label) * size + kerni_log1p(odds);
 }
 
 KERNI_SHARED float kerni_mean_loss(const double *group_sums, int64_t n)

@@ -24,4 +24,9 @@ typedef void kerni_interact_kernel(const kerni_interact_job *job, kerni_span sam
 KERNI_DECLARE_TIERS(kerni_interact_kernel, interact);
 KERNI_DECLARE_TIERS(kerni_interact_kernel, interact_backward);
 
+/* Scores the group of logits that starts at `first`. Returns the sum of their losses, if the job wants one.
+ */
+typedef double kerni_score_kernel(const kerni_loss_job *job, int64_t first);
+KERNI_DECLARE_TIERS(kerni_score_kernel, score_logits);
+
 #endif

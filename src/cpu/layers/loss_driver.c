@@ -1,8 +1,8 @@
-/* A batch has one logit for each sample, which is too little work to deserve a kernel for each tier. */
 #include "core/status.h"
 #include "cpu/layers/drivers.h"
+#include "cpu/layers/kernels.h"
 
-enum { LOGIT_BYTES = 256 }; /* what a logit costs, in traffic */
+enum { LOGIT_BYTES = 64 }; /* what a logit costs, in traffic */
 
 typedef struct loss_work {
     const kerni_loss_job *job;
@@ -13,16 +13,9 @@ static void score_group(void *state, int64_t group, int32_t share)
 {
     (void)share;
     const loss_work *work = state;
-    const int64_t first = group * KERNI_LOSS_GROUP, count = kerni_min(KERNI_LOSS_GROUP, work->job->n - first);
-    double losses[KERNI_LOSS_GROUP] = {0};
-    for (int64_t i = 0; i < count; i++)
-        losses[i] = kerni_score_logit(work->job, first + i);
-    if (!work->job->loss)
-        return;
-    for (int64_t half = KERNI_LOSS_GROUP / 2; half > 0; half /= 2)
-        for (int64_t i = 0; i < half; i++)
-            losses[i] += losses[i + half];
-    work->group_sums[group] = losses[0];
+    const double sum = KERNI_BEST(score_logits)(work->job, group * KERNI_LOSS_GROUP);
+    if (work->job->loss)
+        work->group_sums[group] = sum;
 }
 
 kern_status kerni_cpu_logistic_loss(kern_context *ctx, const kerni_loss_job *job)

@@ -7,6 +7,17 @@ namespace
 {
 static_assert(BLOCK == KERNI_LOSS_GROUP);
 
+/* Writes the outputs of logit `i`, and returns its loss. */
+__device__ double score_logit(const kerni_loss_job &job, int64_t i)
+{
+    const double logit = job.logits[i], odds = kerni_lesser_odds(logit);
+    if (job.probabilities)
+        job.probabilities[i] = kerni_logit_probability(logit, odds);
+    if (job.gradient)
+        job.gradient[i] = kerni_logit_gradient(logit, job.labels[i], odds, static_cast<double>(job.n));
+    return job.loss ? kerni_logit_loss(logit, job.labels[i], odds) : 0;
+}
+
 __global__ void __launch_bounds__(BLOCK, 4)
     score_kernel(const __grid_constant__ kerni_loss_job job, double *group_sums, ledger *faults)
 {
@@ -15,7 +26,7 @@ __global__ void __launch_bounds__(BLOCK, 4)
         const int64_t i = group * BLOCK + threadIdx.x;
         if (i < job.n && job.labels && !kerni_is_label(job.labels[i]))
             note_bad(faults, 0, i);
-        losses[threadIdx.x] = i < job.n ? kerni_score_logit(&job, i) : 0;
+        losses[threadIdx.x] = i < job.n ? score_logit(job, i) : 0;
         for (unsigned half = BLOCK / 2; job.loss && half > 0; half /= 2) {
             __syncthreads();
             if (threadIdx.x < half)
