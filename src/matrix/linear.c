@@ -1,5 +1,6 @@
 #include "cpu/linear/linear.h"
 #include "core/log.h"
+#include "matrix/strides.h"
 #include "quantize/checks.h"
 
 #define REQUIRE_CPU(ctx)                                                                                     \
@@ -38,40 +39,6 @@ static kern_status check_scaling(kern_dtype type, int64_t n, const kern_scaling 
     return KERN_OK;
 }
 
-/* Turns the stride into bytes, and fills in the bytes of the `extent`. */
-static kern_status check_matrix(const char *stride_name, kern_dtype type, int64_t rows, int64_t cols,
-                                int64_t *stride, kerni_array *extent)
-{
-    KERNI_REQUIRE(*stride == 0 || (*stride >= cols && *stride <= KERNI_MAX_LENGTH),
-                  "%s must be 0 or in [%" PRId64 ", 2^56], not %" PRId64, stride_name, cols, *stride);
-    *stride = *stride ? *stride : cols;
-    KERNI_REQUIRE(kerni_product_fits(rows, *stride),
-                  "%s is too large: %" PRId64 " rows at a stride of %" PRId64 " exceed 2^56 elements",
-                  extent->name, rows, *stride);
-    extent->bytes = rows ? ((rows - 1) * *stride + cols) * kerni_dtype_size(type) : 0;
-    *stride *= kerni_dtype_size(type);
-    return KERN_OK;
-}
-
-static kern_status check_narrowing(const kerni_pack_job *job)
-{
-    if (job->packed_type == job->type || job->packed_type == KERN_F32)
-        return KERN_OK;
-    const float too_large = job->packed_type == KERN_F16 ? 65520 : 0x1.ffp127F;
-    for (int64_t output = 0; output < job->outputs; output++) {
-        for (int64_t input = 0; input < job->inputs; input++) {
-            const float x = kerni_float_at(
-                job->type, job->src + output * job->output_stride + input * job->input_stride, 0);
-            if (fabsf(x) >= too_large && isfinite(x))
-                return KERNI_FAIL(KERN_OUT_OF_RANGE,
-                                  "src has %g for output %" PRId64 " and input %" PRId64
-                                  ", which %s cannot hold",
-                                  x, output, input, kerni_dtype_name(job->packed_type));
-        }
-    }
-    return KERN_OK;
-}
-
 kern_status kern_weights_pack(kern_context *ctx, kern_dtype type, const void *src, int64_t outputs,
                               int64_t inputs, int64_t stride, const kern_weights_options *options,
                               kern_weights **weights)
@@ -90,22 +57,20 @@ kern_status kern_weights_pack(kern_context *ctx, kern_dtype type, const void *sr
     KERNI_REQUIRE(type != KERN_I8 || inputs <= KERNI_MOST_CODE_INPUTS,
                   "inputs must be at most %d for i8, so that no sum can wrap, not %" PRId64,
                   KERNI_MOST_CODE_INPUTS, inputs);
-    KERNI_REQUIRE((unsigned)ours.layout <= KERN_LAYOUT_ROW_PER_INPUT, "options->layout is unknown: %d",
-                  (int)ours.layout);
+    KERNI_REQUIRE_ENUM("options->layout", ours.layout, KERN_LAYOUT_ROW_PER_INPUT);
     const kern_dtype packed_type = ours.packed_type ? ours.packed_type : type;
     KERNI_REQUIRE(packed_type == type || (kerni_is_float(type) && kerni_is_float(packed_type)),
                   "options->packed_type cannot be %s for %s weights", kerni_dtype_name(packed_type),
                   kerni_dtype_name(type));
     const bool by_output = ours.layout == KERN_LAYOUT_ROW_PER_OUTPUT;
-    KERNI_TRY(check_matrix("stride", type, by_output ? outputs : inputs, by_output ? inputs : outputs,
-                           &stride, &(kerni_array){.name = "src"}));
+    KERNI_TRY(kerni_check_stride("stride", kerni_dtype_size(type), by_output ? outputs : inputs,
+                                 by_output ? inputs : outputs, &stride, &(kerni_array){.name = "src"}));
     REQUIRE_CPU(ctx);
     KERNI_TRY_AS(check_scaling(type, outputs, &ours.scaling), "options->scaling.");
     const int64_t size = kerni_dtype_size(type);
     const kerni_pack_job job = {
         type,        packed_type, src, outputs, inputs, by_output ? stride : size, by_output ? size : stride,
         ours.scaling};
-    KERNI_TRY(check_narrowing(&job));
     return kerni_cpu_pack_weights(ctx, &job, weights);
 }
 
@@ -148,8 +113,7 @@ static kern_status check_types(kerni_linear_job *job)
                   "dst_type must be f32, u8%s, not %s",
                   is_byte(src_type) ? ", i8 or i32" : " or i8 for a src of f32", kerni_dtype_name(dst_type));
     KERNI_REQUIRE_UNSET("options", options->reserved);
-    KERNI_REQUIRE((unsigned)options->activation <= KERN_ACTIVATION_RELU, "options->activation is unknown: %d",
-                  (int)options->activation);
+    KERNI_REQUIRE_ENUM("options->activation", options->activation, KERN_ACTIVATION_RELU);
     KERNI_REQUIRE(!options->bias || dst_type != KERN_I32,
                   "options->bias must be NULL for a dst of i32, which takes an integer_bias");
     KERNI_REQUIRE(!options->integer_bias || is_byte(src_type),
@@ -181,8 +145,10 @@ kern_status kern_linear(kern_context *ctx, const kern_weights *weights, int64_t 
         kerni_optional("options->integer_bias", options->integer_bias, 4 * weights->outputs),
         kerni_optional("options->src_scaling.scales", options->src_scaling.scales, 4 * rows),
         kerni_optional("options->src_scaling.zero_points", options->src_scaling.zero_points, 4 * rows)};
-    KERNI_TRY(check_matrix("dst_stride", dst_type, rows, weights->outputs, &job.dst_stride, &arrays[0]));
-    KERNI_TRY(check_matrix("src_stride", src_type, rows, weights->inputs, &job.src_stride, &arrays[1]));
+    KERNI_TRY(kerni_check_stride("dst_stride", kerni_dtype_size(dst_type), rows, weights->outputs,
+                                 &job.dst_stride, &arrays[0]));
+    KERNI_TRY(kerni_check_stride("src_stride", kerni_dtype_size(src_type), rows, weights->inputs,
+                                 &job.src_stride, &arrays[1]));
     KERNI_REQUIRE_ARRAYS(arrays, 1);
     REQUIRE_CPU(ctx);
     KERNI_TRY_AS(check_scaling(src_type, rows, &job.options.src_scaling), "options->src_scaling.");

@@ -34,6 +34,11 @@ KERNI_DECLARE_TIERS(kerni_stage_kernel, stage_activations);
 typedef void kerni_widen_kernel(kern_dtype type, const char *from, float *to, int64_t count);
 KERNI_DECLARE_TIERS(kerni_widen_kernel, widen_strip);
 
+/* The same between any two float types. Returns false if a finite weight overflows. */
+typedef bool kerni_round_kernel(kern_dtype from_type, const char *from, kern_dtype to_type, char *to,
+                                int64_t count);
+KERNI_DECLARE_TIERS(kerni_round_kernel, round_weights);
+
 typedef struct kerni_linear_tile {
     kern_dtype type; /* of the strips */
     int depth, rows, strips;

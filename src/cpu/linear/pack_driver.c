@@ -1,52 +1,128 @@
 #include "core/arena.h"
-#include "core/floats.h"
+#include "core/rows.h"
 #include "core/status.h"
 #include "cpu/linear/kernels.h"
+#include "cpu/transpose/kernels.h"
+
+/* A strip is filled by so many bytes of weights at a time, which stay in L1. */
+enum { PIECE_BYTES = 8192 };
 
 typedef struct pack_work {
     const kerni_pack_job *job;
     const kern_weights *weights;
     int64_t strips;
     int32_t shares;
+    atomic_bool overflows;
 } pack_work;
 
-/* `to` is the output's lane in the first step of its strip. */
-static void pack_codes(const kerni_pack_job *job, const kern_weights *w, int64_t output, char *to)
+/* One side of a matrix that is being copied. */
+typedef struct side {
+    int64_t count, from_stride, to_stride;
+} side;
+
+KERNI_INLINE void copy_items(size_t size, const char *from, char *to, side outer, side inner)
 {
-    const char *from = job->src + output * job->output_stride;
-    const int64_t depth = w->tier.depth, lanes = w->tier.lanes, stride = job->input_stride;
-    int32_t sum = 0;
-    for (int64_t i = 0, n = w->inputs; i < n; i++) {
-        const int8_t code = (int8_t)from[i * stride];
-        to[(i & -depth) * lanes + (i & (depth - 1))] = (char)code;
-        sum += code;
-    }
-    const kern_scaling *s = &job->scaling;
-    w->scales[output] = s->scales ? s->scales[output] : s->scale;
-    w->zero_points[output] = s->zero_points ? s->zero_points[output] : s->zero_point;
-    w->sums[output] = sum - (int32_t)w->inputs * w->zero_points[output];
+    for (int64_t i = 0; i < outer.count; i++, from += outer.from_stride, to += outer.to_stride)
+        for (int64_t j = 0; j < inner.count; j++)
+            memcpy(to + j * inner.to_stride, from + j * inner.from_stride, size);
 }
 
-static void pack_floats(const kerni_pack_job *job, const kern_weights *w, int64_t output, char *to)
+/* Items have 1, 2 or 4 bytes. It reads them in the order of memory. */
+KERNI_NOINLINE void copy_matrix(int64_t size, const char *from, char *to, side a, side b)
 {
-    const char *from = job->src + output * job->output_stride;
-    for (int64_t i = 0; i < w->inputs; i++)
-        kerni_set_float(w->type, to, i * w->tier.lanes,
-                        kerni_float_at(job->type, from + i * job->input_stride, 0));
+    const side outer = a.from_stride > b.from_stride ? a : b, inner = a.from_stride > b.from_stride ? b : a;
+    if (inner.from_stride == size && outer.to_stride == size)
+        KERNI_BEST(transpose_cached)
+        (&(kerni_transpose_job){size, outer.count, inner.count, from, to, outer.from_stride,
+                                inner.to_stride});
+    else if (size == 4)
+        copy_items(4, from, to, outer, inner);
+    else if (size == 2)
+        copy_items(2, from, to, outer, inner);
+    else
+        copy_items(1, from, to, outer, inner);
+}
+
+/* Lays out some weights as the steps of a strip, but in the job's type. */
+static void gather(const kerni_pack_job *job, kerni_linear_tier tier, kerni_span outputs, kerni_span inputs,
+                   char *steps)
+{
+    const int64_t size = kerni_dtype_size(job->type), count = inputs.end - inputs.begin,
+                  stride = job->input_stride;
+    const char *from = job->src + outputs.begin * job->output_stride + inputs.begin * stride;
+    const side lanes = {outputs.end - outputs.begin, job->output_stride, tier.depth * size};
+    /* A lane's part of a step moves as one, if all of it is there and lies together. */
+    const int64_t together = stride == size && count % tier.depth == 0 ? tier.depth : 1;
+    for (int64_t i = 0; i < kerni_min(tier.depth, count); i += together)
+        copy_matrix(together * size, from + i * stride, steps + i * size, lanes,
+                    (side){kerni_divide_up(count - i, tier.depth), tier.depth * stride,
+                           tier.lanes * lanes.to_stride});
+}
+
+/* Fills in the arrays for the outputs of a strip of codes. */
+static void describe_outputs(const kern_scaling *s, const kern_weights *w, kerni_span outputs,
+                             const int8_t *strip)
+{
+    const int64_t depth = w->tier.depth, step_bytes = depth * w->tier.lanes;
+    int32_t sums[KERNI_LINE] = {0}; /* of each byte of a step */
+    for (int64_t step = 0; step < w->steps; step++, strip += step_bytes) {
+        VECTORIZE
+        for (int64_t i = 0; i < step_bytes; i++)
+            sums[i] += strip[i];
+    }
+    for (int64_t output = outputs.begin; output < outputs.end; output++) {
+        w->scales[output] = s->scales ? s->scales[output] : s->scale;
+        w->zero_points[output] = s->zero_points ? s->zero_points[output] : s->zero_point;
+        w->sums[output] = -(int32_t)w->inputs * w->zero_points[output];
+        for (int64_t i = 0; i < depth; i++)
+            w->sums[output] += sums[(output - outputs.begin) * depth + i];
+    }
+}
+
+/* Returns false if a weight overflows the packed type. */
+static bool pack_strip(const kerni_pack_job *job, const kern_weights *w, int64_t strip)
+{
+    const int64_t lanes = w->tier.lanes, piece = PIECE_BYTES / (lanes * kerni_dtype_size(job->type));
+    const kerni_span outputs = {strip * lanes, kerni_min((strip + 1) * lanes, w->outputs)};
+    char *steps = memset(w->strips + strip * w->strip_bytes, 0, (size_t)w->strip_bytes);
+    _Alignas(KERNI_LINE) char unconverted[PIECE_BYTES] = {0};
+    for (int64_t first = 0; first < w->inputs; first += piece) {
+        const kerni_span inputs = {first, kerni_min(first + piece, w->inputs)};
+        char *to = steps + first * lanes * kerni_dtype_size(w->type);
+        gather(job, w->tier, outputs, inputs, job->type == w->type ? to : unconverted);
+        if (job->type != w->type &&
+            !KERNI_BEST(round_weights)(job->type, unconverted, w->type, to, (inputs.end - first) * lanes))
+            return false;
+    }
+    if (w->type == KERN_I8)
+        describe_outputs(&job->scaling, w, outputs, (const int8_t *)steps);
+    return true;
 }
 
 static void pack_share(void *state, int32_t share)
 {
-    const pack_work *work = state;
-    const kern_weights *w = work->weights;
+    pack_work *work = state;
     const kerni_span own = kerni_share(work->strips, 1, share, work->shares);
-    const int64_t lanes = w->tier.lanes, lane_bytes = w->tier.depth * kerni_dtype_size(w->type);
-    for (int64_t strip = own.begin; strip < own.end; strip++) {
-        char *to = memset(w->strips + strip * w->strip_bytes, 0, (size_t)w->strip_bytes);
-        for (int64_t output = strip * lanes; output < kerni_min((strip + 1) * lanes, w->outputs);
-             output++, to += lane_bytes)
-            (w->type == KERN_I8 ? pack_codes : pack_floats)(work->job, w, output, to);
+    for (int64_t strip = own.begin; strip < own.end; strip++)
+        if (!pack_strip(work->job, work->weights, strip))
+            atomic_store(&work->overflows, true);
+}
+
+/* Names the first weight that overflows the packed type, given that one does. */
+static kern_status refuse(const kerni_pack_job *job)
+{
+    int64_t output = 0, input = 0;
+    float x = 0;
+    for (int64_t i = 0; i < job->outputs * job->inputs; i++) {
+        output = i / job->inputs;
+        input = i % job->inputs;
+        x = kerni_float_at(job->type, job->src + output * job->output_stride + input * job->input_stride, 0);
+        if (fabsf(x) >= kerni_overflowing(job->packed_type) && isfinite(x))
+            break;
     }
+    return KERNI_FAIL(KERN_OUT_OF_RANGE,
+                      "src has %g for output %" PRId64 " and input %" PRId64 ", which %s cannot hold", x,
+                      output, input, kerni_dtype_name(job->packed_type));
 }
 
 static kern_weights *take_arrays(kerni_arena *a, int64_t strips, kern_weights *w)
@@ -72,17 +148,22 @@ kern_status kerni_cpu_pack_weights(kern_context *ctx, const kerni_pack_job *job,
     w.steps = kerni_divide_up(w.inputs, w.tier.depth);
     w.strip_bytes = kerni_spread_stride(w.steps * w.tier.depth * w.tier.lanes * kerni_dtype_size(w.type));
     pack_work work = {job, &w, kerni_divide_up(w.outputs, w.tier.lanes),
-                      kerni_share_count(ctx, 4 * w.outputs * w.inputs)};
+                      kerni_share_count(ctx, 4 * w.outputs * w.inputs), false};
     kerni_arena needed = {0};
     take_arrays(&needed, work.strips, &w);
     void *memory;
     KERNI_TRY(kern_alloc_table(ctx, needed.used, &memory));
     w.bytes = needed.used;
-    *weights = take_arrays(&(kerni_arena){memory, 0}, work.strips, &w);
+    kern_weights *header = take_arrays(&(kerni_arena){memory, 0}, work.strips, &w);
     memset(w.scales, 0, (size_t)(w.strips - (char *)w.scales));
     kerni_run_shares(ctx, work.shares, pack_share, &work);
+    if (atomic_load(&work.overflows)) {
+        kern_free(ctx, memory);
+        return refuse(job);
+    }
     for (int64_t output = 0; w.type == KERN_I8 && output < w.outputs; output++)
         w.has_zero_points |= w.zero_points[output] != 0;
-    **weights = w;
+    *header = w;
+    *weights = header;
     return KERN_OK;
 }
