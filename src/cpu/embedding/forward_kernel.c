@@ -93,12 +93,14 @@ VEC_INLINE void narrow_rows(kern_dtype type, const kerni_sum_job *sum, char *out
 }
 
 /* Even from L2, a row is worth asking for if much arithmetic would wait on it, or its loads straddle
- * lines. */
+ * lines. Narrower vectors than a line need every load port for themselves. */
 static int64_t lookups_ahead(const kern_rows *rows, bool cold)
 {
     const bool straddles =
         rows->format == KERN_ROW_F32 && ((uintptr_t)rows->data | (uintptr_t)rows->stride_bytes) % VEC_BYTES;
-    return cold ? KERNI_MOST_AHEAD : straddles || kerni_traits(rows->format)->bits < 8 ? NEAR_AHEAD : 0;
+    const int bits = kerni_traits(rows->format)->bits;
+    const bool gains = bits < 8 || (VEC_BYTES == KERNI_LINE && (straddles || (bits < 32 && rows->dim > 128)));
+    return cold ? KERNI_MOST_AHEAD : gains ? NEAR_AHEAD : 0;
 }
 
 /* Whether a sample of the lookups holds a repeat, as skewed indices do. */

@@ -67,7 +67,7 @@ static int64_t next_start(const kerni_runs *runs, int64_t i)
     if (!same_row(runs, i - 1, i))
         return i;
     const int64_t start = kerni_find_row(runs, (kerni_span){0, i}, row_at(runs, i));
-    return run_end(runs, i, start + kerni_divide_up(i - start, KERNI_PIECE) * KERNI_PIECE);
+    return run_end(runs, i, start + kerni_round_up(i - start, KERNI_PIECE));
 }
 
 void kerni_count_runs(void *state, int64_t index, int32_t share)

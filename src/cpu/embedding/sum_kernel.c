@@ -3,14 +3,18 @@
 #include "cpu/embedding/kernels.h"
 #include "cpu/vec/formulas.h"
 
-/* Vectors in a panel. Every width up to WIDE has a loop; so have the even ones up to WIDEST, for common
- * forms. */
+/* Vectors in a panel. Every width up to WIDE has a loop. For common forms so have the even ones up to WIDEST,
+ * which serve the odd ones by skipping a vector. */
 enum { WIDE = 8, WIDEST = VEC_REGISTERS / 2 };
 
 #define EACH_OF_PANEL(k, shape)                                                                              \
     UNROLL                                                                                                   \
     for (int64_t k = 0; (k) < WIDEST; (k)++)                                                                 \
         if ((k) < (shape).width)
+
+#define EACH_IN_MEMORY(k, shape, p)                                                                          \
+    EACH_OF_PANEL (k, shape)                                                                                 \
+        if (!is_skipped(shape, p, k))
 
 /* What a loop is specialised for. */
 typedef struct form {
@@ -22,12 +26,13 @@ typedef struct form {
     bool is_part; /* whether its one vector is not full */
 } form;
 
-/* Its tail, of one vector or two, may overlap those before, so that any width ends in whole vectors. */
+/* Its last vector, the tail, may overlap the one before, so that any width ends in whole vectors. */
 typedef struct panel {
     int64_t first, tail, header; /* where its first vector, its tail and the header are in a row, in bytes */
     int64_t header_edge;         /* its byte that is furthest from the elements */
     int64_t column, tail_column, columns;
     int mantissa_bits;
+    bool is_odd; /* its number of vectors */
 } panel;
 
 /* What a lookup does to its elements. */
@@ -35,8 +40,13 @@ typedef struct lookup {
     vf32 scale, bias; /* both weighted; but FP8's divisor is the bias */
 } lookup;
 
-VEC_INLINE int64_t tail_width(int64_t width) { return VEC_LANES == 1 ? 0 : width > WIDE ? 2 : 1; }
-VEC_INLINE int64_t before_tail(form f) { return f.width - tail_width(f.width); }
+enum { TAIL_COLUMNS = VEC_LANES == 1 ? 0 : VEC_LANES };
+
+VEC_INLINE int64_t before_tail(form f) { return f.width - TAIL_COLUMNS / VEC_LANES; }
+VEC_INLINE bool is_skipped(form f, const panel *p, int64_t k)
+{
+    return f.width > WIDE && k == f.width - 2 && p->is_odd;
+}
 VEC_INLINE bool goes_widest(kerni_coding coding, bool weighted)
 {
     return WIDEST > WIDE && coding != KERNI_FP8 && !weighted;
@@ -92,9 +102,9 @@ VEC_INLINE void add_row(form f, const panel *p, const lookup *r, const char *row
         padded = vint_load_part(tail, (p->columns * f.bits + 7) / 8);
         tail = (const char *)&padded;
     }
-    EACH_OF_PANEL (k, f)
+    EACH_IN_MEMORY (k, f, p)
         sums[k] = k < before_tail(f) ? add_vector(f, p, r, first, k * VEC_LANES, sums[k])
-                                     : add_vector(f, p, r, tail, (k - before_tail(f)) * VEC_LANES, sums[k]);
+                                     : add_vector(f, p, r, tail, 0, sums[k]);
 }
 
 VEC_INLINE void prefetch_ahead(form f, const panel *p, const kerni_sum_job *job, int64_t i)
@@ -104,7 +114,7 @@ VEC_INLINE void prefetch_ahead(form f, const panel *p, const kerni_sum_job *job,
     UNROLL
     for (int64_t at = 0; at < f.width * VEC_LANES * f.bits / 8; at += KERNI_LINE)
         vec_prefetch_near(first, at);
-    vec_prefetch_near(row, p->tail + kerni_max(tail_width(f.width) * VEC_LANES * f.bits / 8 - 1, 0));
+    vec_prefetch_near(row, p->tail + kerni_max(TAIL_COLUMNS * f.bits / 8 - 1, 0));
     if (f.coding != KERNI_PLAIN)
         vec_prefetch_near(row, p->header_edge);
 }
@@ -112,8 +122,7 @@ VEC_INLINE void prefetch_ahead(form f, const panel *p, const kerni_sum_job *job,
 /* `out` is at the panel's first column. */
 VEC_INLINE char *place_of(form f, const panel *p, char *out, int64_t k)
 {
-    return out + (k < before_tail(f) ? k * VEC_BYTES
-                                     : 4 * (p->tail_column - p->column) + (k - before_tail(f)) * VEC_BYTES);
+    return out + (k < before_tail(f) ? k * VEC_BYTES : 4 * (p->tail_column - p->column));
 }
 
 VEC_INLINE void fill(form f, vf32 *sums, vf32 x)
@@ -125,7 +134,7 @@ VEC_INLINE void fill(form f, vf32 *sums, vf32 x)
 VEC_INLINE void store_sums(form f, const panel *p, const vf32 *sums, char *out)
 {
     VEC_OPAQUE(out);
-    EACH_OF_PANEL (k, f)
+    EACH_IN_MEMORY (k, f, p)
         vint_store_up_to(place_of(f, p, out, k), vf32_bits(f.bits == 4 ? vf32_mix(sums[k], true) : sums[k]),
                          f.is_part ? 4 * p->columns : VEC_BYTES);
 }
@@ -178,7 +187,7 @@ VEC_INLINE void sum_bags(form f, const kerni_sum_job *job, const panel *p, char 
             biases = vf32_sub(biases, bias); /* which the loop cancels */
         }
         if (__builtin_expect(job->resumes, 0)) {
-            EACH_OF_PANEL (k, f) {
+            EACH_IN_MEMORY (k, f, p) {
                 const vf32 x = vf32_from_bits(
                     vint_load_up_to(place_of(f, p, out, k), f.is_part ? 4 * p->columns : VEC_BYTES));
                 sums[k] =
@@ -297,9 +306,8 @@ void VEC_KERNEL(sum)(const kerni_sum_job *job)
                     : left <= widest         ? left
                     : left <= widest * 3 / 2 ? widest / 2
                                              : widest;
-        p.tail_column =
-            p.column +
-            kerni_max(p.columns - tail_width(kerni_divide_up(p.columns, VEC_LANES)) * VEC_LANES, 0);
+        p.tail_column = p.column + kerni_max(p.columns - TAIL_COLUMNS, 0);
+        p.is_odd = kerni_divide_up(p.columns, VEC_LANES) % 2;
         p.first = layout.elements + (p.column * traits->bits >> 3);
         p.tail = layout.elements + (p.tail_column * traits->bits >> 3);
         loop(job, &p);
