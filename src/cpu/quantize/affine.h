@@ -96,7 +96,7 @@ VEC_INLINE vf32 wide_difference(vint a, vint b)
     vint low_half = vint_splat(0xffff);
     vf32 high = vf32_from_i32(vint_sub(vint_shift_right(a, 16), vint_shift_right(b, 16)));
     vf32 low = vf32_from_i32(vint_sub(vint_and(a, low_half), vint_and(b, low_half)));
-    return vf32_add(vf32_mul(high, vf32_splat(0x1p16F)), low);
+    return vf32_fma(high, vf32_splat(0x1p16F), low);
 }
 
 VEC_INLINE floats values_of_codes(kern_dtype type, ints codes, const block_task *task)

@@ -138,16 +138,25 @@ typedef struct short_rows {
     const char *x;
     int64_t count, bytes, stride;
     bool prefetch;
+    bool in_order; /* whether to ask for later lines in the order of memory, which suits rows without gaps */
     int64_t ahead; /* the bytes to the same place in a later row */
 } short_rows;
+
+VEC_INLINE void prefetch_later(int64_t group, const short_rows *rows, const char *const *row, int64_t k,
+                               int64_t at)
+{
+    if (rows->prefetch && rows->in_order)
+        vec_prefetch_near(row[0], rows->ahead + at * group + k * VEC_BYTES);
+    else if (rows->prefetch)
+        vec_prefetch_near(row[k], rows->ahead + at);
+}
 
 VEC_INLINE void include_group(int64_t size, int64_t group, const short_rows *rows, const char *const *row,
                               int64_t at, extremes *e)
 {
     UNROLL
     for (int64_t k = 0; k < group; k++) {
-        if (rows->prefetch)
-            vec_prefetch_near(row[k], at + rows->ahead);
+        prefetch_later(group, rows, row, k, at);
         e[k] = include(size, e[k], row[k] + at);
     }
 }
@@ -162,8 +171,7 @@ VEC_INLINE extremes extremes_of_group(int64_t size, int64_t group, const short_r
     for (int64_t k = 0; k < group; k++) {
         row[k] = next;
         next += first + k + 1 < rows->count ? rows->stride : 0;
-        if (rows->prefetch)
-            vec_prefetch_near(row[k], rows->ahead);
+        prefetch_later(group, rows, row, k, 0);
         e[k] = extremes_of(last < 0 ? load_short(size, row[k], rows->bytes) : vint_load_once(row[k]));
     }
     for (int64_t at = VEC_BYTES; at < last; at += VEC_BYTES)

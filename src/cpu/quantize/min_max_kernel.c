@@ -64,7 +64,7 @@ VEC_INLINE void scan_rows(int64_t size, const char *x, int64_t rows, const kerni
 {
     const int64_t bytes = tile->cols * size, stride = tile->stride * size;
     const int64_t ahead = (1024 / stride + 1) * 4 * stride; /* whole groups, and over 4 KiB */
-    const short_rows all = {x, rows, bytes, stride, true, ahead};
+    const short_rows all = {x, rows, bytes, stride, .prefetch = true, .in_order = true, .ahead = ahead};
     for (int64_t r = 0; r < rows; r += VEC_BYTES / size)
         put(table, r * size, extremes_of_rows(size, &all, r, true));
 }

@@ -38,8 +38,8 @@ typedef struct ranges {
 VEC_INLINE bool find_ranges(int64_t size, bool both_signs, const kern_rows *src, bool cold, ranges *found)
 {
     const kern_dtype type = size == 4 ? KERN_F32 : src->format == KERN_ROW_F16 ? KERN_F16 : KERN_BF16;
-    const short_rows rows = {src->data,         src->count, src->dim * size,
-                             src->stride_bytes, cold,       src->count * src->stride_bytes};
+    const short_rows rows = {src->data,         src->count,       src->dim * size,
+                             src->stride_bytes, .prefetch = cold, .ahead = src->count * src->stride_bytes};
     vint one_sign = vint_splat(0); /* negative where a row has only one */
     for (int64_t first = 0; first < rows.count; first += VEC_BYTES / size) {
         const extremes e = extremes_of_rows(size, &rows, first, !both_signs);

@@ -13,7 +13,10 @@ VEC_INLINE int64_t steps_to_align(const char *dst, int64_t bytes)
  * `src` up to which all are done, the first tile aside. */
 VEC_INLINE int64_t stream_columns(int64_t size, int64_t ways, kerni_transpose_job m)
 {
-    enum { TILES = 4, INPUT_AHEAD = 4096 }; /* memory takes a run of lines better than single ones */
+    enum {
+        TILES = 2 * KERNI_LINE / TILE_BYTES,
+        INPUT_AHEAD = 4096
+    }; /* memory takes a run of lines better than single ones */
     const int64_t side = TILE_BYTES / size;
     int64_t r = 0;
     for (; r + (TILES + 1) * side <= m.rows; r += TILES * side) {
