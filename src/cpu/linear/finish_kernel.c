@@ -116,7 +116,7 @@ VEC_INLINE void finish_columns(kern_dtype dst_type, sum_kind kind, const kerni_l
             x = vint_max_signed(4, x, least);
             x = dst_type == KERN_U8 ? vint_low_bytes(vint_add(x, vint_splat(zero))) : x;
         }
-        if (count == VEC_LANES)
+        if (__builtin_expect(count == VEC_LANES, 1))
             vint_store_front(to, x, VEC_LANES * size);
         else
             vint_store_part(to, x, count * size);

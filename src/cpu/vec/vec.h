@@ -160,9 +160,8 @@ enum { OUTPUT_AHEAD = 512 };
 KERNI_INLINE void vec_prefetch_output(const void *p, int64_t offset, int64_t bytes)
 {
     UNROLL
-    for (int64_t line = 0; line < 4; line++)
-        if ((line + 1) * KERNI_LINE <= bytes)
-            vec_prefetch_near(p, offset + line * KERNI_LINE);
+    for (int64_t line = 0; line < kerni_min(bytes / KERNI_LINE, 4); line++)
+        vec_prefetch_near(p, offset + line * KERNI_LINE);
 }
 
 #endif
