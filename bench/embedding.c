@@ -85,6 +85,14 @@ static void add_backward(bench_case c, const char *prefix, kern_optimizer_kind o
     bench_add(&c);
 }
 
+static bench_case small_tables(bool zipf)
+{
+    bench_case c = bench_lookup_model("many small tables", KERN_ROW_F32, 128, 1000, 32, 4);
+    c.args.bags.index_type = KERN_I64;
+    c.args.bags.zipf = zipf;
+    return c;
+}
+
 static void add_backward_cases(void)
 {
     static const char *const names[] = {"sgd_",          "adagrad_", "rowwise_", "adam_",
@@ -100,6 +108,10 @@ static void add_backward_cases(void)
         bench_case c = bench_lookup_model("row-wise Adagrad", KERN_ROW_F32, 1, 1 << 22, 64, 20);
         c.args.bags = (bench_bags){.batch = batch, .length = 20, .index_type = KERN_I64, .zipf = true};
         add_backward(c, names[rowwise], rowwise);
+    }
+    for (int zipf = 0; zipf < 2; zipf++) {
+        add_backward(small_tables(zipf), names[KERN_OPTIMIZER_SGD], KERN_OPTIMIZER_SGD);
+        add_backward(small_tables(zipf), names[rowwise], rowwise);
     }
     static const int64_t shapes[][3] = {{26, 64, 1}, {8, 32, 100}, {8, 100, 20}, {4, 256, 20}};
     for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
@@ -181,6 +193,8 @@ void bench_embedding(void)
     bench_case single = bench_lookup_model("bags, the call for one table", KERN_ROW_Q8, 1, 2048, 128, 20);
     single.kern = one_table;
     add_forward(single, "bag_");
+    for (int zipf = 0; zipf < 2; zipf++)
+        add_forward(small_tables(zipf), "");
     bench_case lopsided = bench_default_shape("bags, lopsided", KERN_ROW_F32, 32, false);
     lopsided.args.bags.lopsided = true;
     add_forward(lopsided, "");

@@ -5,7 +5,7 @@
 
 #include "bench.h"
 
-enum { BENCH_MOST_TABLES = 32 };
+enum { BENCH_MOST_TABLES = 128 };
 
 static inline int64_t bench_lookups_per_table(const bench_args *a) { return a->bags.batch * a->bags.length; }
 

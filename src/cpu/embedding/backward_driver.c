@@ -8,7 +8,7 @@
 
 /* The gradient is copied if its units have this many lookups. In the matrix a feature's are far apart, and
  * often compete for a few sets of the cache. */
-enum { LOOKUPS_WORTH_STAGING = 3 };
+enum { LOOKUPS_WORTH_STAGING = 8 };
 
 enum { SORT_BYTES = 32 }; /* what a pass over one word costs, in traffic */
 

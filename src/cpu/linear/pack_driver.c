@@ -33,14 +33,10 @@ KERNI_NOINLINE void copy_matrix(int64_t size, const char *from, char *to, side a
     const side outer = a.from_stride > b.from_stride ? a : b, inner = a.from_stride > b.from_stride ? b : a;
     if (inner.from_stride == size && outer.to_stride == size)
         KERNI_BEST(transpose_cached)
-        (&(kerni_transpose_job){size, outer.count, inner.count, from, to, outer.from_stride,
-                                inner.to_stride});
-    else if (size == 4)
-        copy_items(4, from, to, outer, inner);
-    else if (size == 2)
-        copy_items(2, from, to, outer, inner);
-    else
-        copy_items(1, from, to, outer, inner);
+    (&(kerni_transpose_job){size, outer.count, inner.count, from, to, outer.from_stride, inner.to_stride});
+    else if (size == 4) copy_items(4, from, to, outer, inner);
+    else if (size == 2) copy_items(2, from, to, outer, inner);
+    else copy_items(1, from, to, outer, inner);
 }
 
 /* Lays out some weights as the steps of a strip, but in the job's type. */

@@ -35,7 +35,8 @@ VEC_INLINE vint vint_load_widened(kern_dtype type, const void *p)
     memcpy(&four, p, sizeof four);
     const uint32x4_t spread = {0xffffff00, 0xffffff01, 0xffffff02, 0xffffff03}; /* 0xff picks a zero */
     if (type == KERN_U8)
-        return FROM(u8, vqtbl1q_u8(vcombine_u8(vcreate_u8(four), vcreate_u8(0)), vreinterpretq_u8_u32(spread)));
+        return FROM(u8,
+                    vqtbl1q_u8(vcombine_u8(vcreate_u8(four), vcreate_u8(0)), vreinterpretq_u8_u32(spread)));
     return vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(four))));
 }
 
