@@ -214,7 +214,7 @@ VEC_INLINE void sum_panel(form f, const kerni_sum_job *shared_job, const panel *
 {
     const kerni_sum_job job = *shared_job; /* copies that no store can alias */
     const panel p = *shared_panel;
-    if (job.all_single && !f.weighted && !f.is_part && VEC_LANES > 1)
+    if (job.all_single && !f.weighted && !f.is_part && f.coding != KERNI_FP8 && VEC_LANES > 1)
         sum_singles(f, &job, &p, job.sums + 4 * p.column);
     else
         sum_bags(f, &job, &p, job.sums + 4 * p.column);

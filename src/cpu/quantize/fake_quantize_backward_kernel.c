@@ -25,7 +25,10 @@ VEC_INLINE void map_block(form f, const block_task *task)
     store_floats(f.dst_type, task->dst, gradient);
 }
 
-VEC_INLINE bool map_common_forms(tile_task task) { return map_if(KERN_F32, KERN_F32, task); }
+VEC_INLINE bool map_common_forms(tile_task task)
+{
+    return !task.is_short && map_if(KERN_F32, KERN_F32, task);
+}
 
 void VEC_KERNEL(fake_quantize_backward)(const kerni_map_job *job, const kerni_tile *tile,
                                         const kerni_columns *columns, bool stream)

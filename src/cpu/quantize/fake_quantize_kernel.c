@@ -24,7 +24,7 @@ VEC_INLINE void map_block(form f, const block_task *task)
 
 VEC_INLINE bool map_common_forms(tile_task task)
 {
-    return task.job->code_type != KERN_I32 && map_if(KERN_F32, KERN_F32, task);
+    return !task.is_short && task.job->code_type != KERN_I32 && map_if(KERN_F32, KERN_F32, task);
 }
 
 void VEC_KERNEL(fake_quantize)(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns,
