@@ -389,7 +389,7 @@ START_TEST(threads_share_a_log_while_it_is_read)
     int made[THREADS] = {0};
     for (int call = 0; call < info.calls; call++) {
         int t = 0;
-        while (t < THREADS && ids[t] && ids[t] != NUMBER(call, "tid"))
+        while (t < THREADS && ids[t] != 0 && ids[t] != NUMBER(call, "tid"))
             t++;
         ck_assert_int_lt(t, THREADS);
         ids[t] = NUMBER(call, "tid");

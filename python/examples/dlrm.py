@@ -4,6 +4,7 @@ torchrun --nproc-per-node 2 --master-addr 127.0.0.1 python/examples/dlrm.py clic
 """
 
 import argparse
+import gc
 import math
 import os
 import sys
@@ -215,10 +216,9 @@ def main() -> None:
     except BadLogError as error:
         sys.exit(f"dlrm: {error}")
     dist.init_process_group("nccl" if options.device == "cuda" else "gloo")
-    try:
-        train(log, options, device)
-    finally:
-        dist.destroy_process_group()
+    train(log, options, device)
+    gc.collect()  # DistributedDataParallel can deadlock if it outlives its group
+    dist.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Processes that play the ranks. They fork from one that has imported PyTorch, which takes seconds."""
 
 import functools
+import gc
 import multiprocessing
 import os
 import tempfile
@@ -16,13 +17,19 @@ PATIENCE = 120  # seconds, after which a rank counts as hung
 DIED = "died"
 
 
+def end_group():
+    """A DistributedDataParallel that outlived the group would join gloo's threads while it holds the GIL."""
+    gc.collect()
+    dist.destroy_process_group()
+
+
 def serve(pipe):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     while True:
         store, rank, size, job = pipe.recv()
         if dist.is_initialized():
-            dist.destroy_process_group()
+            end_group()
         # The group outlives the job and our patience, so neither its end nor its timeout frees a hung rank.
         timeout = timedelta(seconds=2 * PATIENCE)
         dist.init_process_group("gloo", f"file://{store}", timeout, size, rank)

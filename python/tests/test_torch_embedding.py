@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from distributed_ranks import end_group
 from torch import nn, optim
 from torch.testing import assert_close
 
@@ -194,11 +195,12 @@ def test_distributed_data_parallel_leaves_fused_tables_alone(tmp_path):
     assert not list(model.buffers())  # or each forward would broadcast them
     torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
     try:
-        for each in (alone, nn.parallel.DistributedDataParallel(model)):
-            torch.manual_seed(2)
-            train(each)
+        torch.manual_seed(2)
+        train(alone)
+        torch.manual_seed(2)
+        train(nn.parallel.DistributedDataParallel(model))
     finally:
-        torch.distributed.destroy_process_group()
+        end_group()
     assert_close(model.state_dict(), alone.state_dict())
 
 
