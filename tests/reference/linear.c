@@ -59,8 +59,8 @@ void ref_linear_row(const ref_layer *l, int64_t row, kern_dtype src_type, const 
     double *x = calloc((size_t)l->inputs, sizeof *x);
     for (int64_t i = 0; i < l->inputs; i++)
         x[i] = ref_load(src_type, src, i) - zero_point_at(&o->src_scaling, row);
-    const float scale =
-        l->type == KERN_I8 && src_type == KERN_F32 ? quantize_by_range(x, l->inputs) : scale_at(&o->src_scaling, row);
+    const float scale = l->type == KERN_I8 && src_type == KERN_F32 ? quantize_by_range(x, l->inputs)
+                                                                   : scale_at(&o->src_scaling, row);
     for (int64_t j = 0; j < l->outputs; j++) {
         int64_t exact = o->integer_bias ? o->integer_bias[j] : 0;
         float rounded = 0;

@@ -13,6 +13,8 @@ __device__ double score_logit(const kerni_loss_job &job, int64_t i)
     const double logit = job.logits[i], odds = kerni_lesser_odds(logit);
     if (job.probabilities)
         job.probabilities[i] = kerni_logit_probability(logit, odds);
+    if (!job.labels)
+        return 0;
     if (job.gradient)
         job.gradient[i] = kerni_logit_gradient(logit, job.labels[i], odds, static_cast<double>(job.n));
     return job.loss ? kerni_logit_loss(logit, job.labels[i], odds) : 0;
