@@ -144,6 +144,27 @@ START_TEST(tells_apart_rows_that_differ_only_past_32_bits)
 }
 END_TEST
 
+/* Enough lookups to fill vectors, in which the index, the stride or only their product passes 32 bits. */
+START_TEST(looks_up_many_rows_past_32_bits)
+{
+    enum { LOOKUPS = 19 };
+    const int64_t shapes[][2] = {
+        {(INT64_C(1) << 32) + 9, 2}, {3, (INT64_C(1) << 32) + 2}, {UINT32_MAX, 2}, {3, UINT32_MAX - 1}};
+    const int64_t count = shapes[_i][0], stride = shapes[_i][1];
+    const kern_rows rows = {KERN_ROW_F16, sparse_zeros(count * stride), count, 1, stride};
+    const uint16_t one_two_three[] = {0x3c00, 0x4000, 0x4200};
+    int64_t indices[LOOKUPS];
+    float out[LOOKUPS], expected[LOOKUPS];
+    for (int i = 0; i < LOOKUPS; i++) {
+        indices[i] = count - 1 - i % 3;
+        expected[i] = (float)(1 + i % 3);
+        memcpy(row_of(&rows, indices[i]), &one_two_three[i % 3], 2);
+    }
+    ASSERT_OK(kern_embedding_bag(NULL, &rows, KERN_POOL_SUM, KERN_I64, indices, LOOKUPS, NULL, LOOKUPS, out));
+    assert_same_array(KERN_F32, out, expected, LOOKUPS, "lookups");
+}
+END_TEST
+
 void add_huge_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, min_max_and_quantize_reach_the_last_element, 0, 2);
@@ -151,6 +172,7 @@ void add_huge_tests(TCase *tests)
     tcase_add_test(tests, converts_rows_at_strides_past_32_bits);
     tcase_add_test(tests, looks_up_and_trains_the_last_row_of_a_table_over_4_gib);
     tcase_add_test(tests, tells_apart_rows_that_differ_only_past_32_bits);
+    tcase_add_loop_test(tests, looks_up_many_rows_past_32_bits, 0, 4);
 }
 
 /* Totals are kept outside the kernels, so the best tier stands for all. */

@@ -93,13 +93,14 @@ VEC_INLINE void narrow_rows(kern_dtype type, const kerni_sum_job *sum, char *out
 }
 
 /* Even from L2, a row is worth asking for if much arithmetic would wait on it, or its loads straddle
- * lines. Narrower vectors than a line need every load port for themselves. */
+ * lines. Plain rows in narrower vectors than a line need every load port for themselves. */
 static int64_t lookups_ahead(const kern_rows *rows, bool cold)
 {
     const bool straddles =
         rows->format == KERN_ROW_F32 && ((uintptr_t)rows->data | (uintptr_t)rows->stride_bytes) % VEC_BYTES;
     const int bits = kerni_traits(rows->format)->bits;
-    const bool gains = bits < 8 || (VEC_BYTES == KERNI_LINE && (straddles || (bits < 32 && rows->dim > 128)));
+    const bool gains = bits < 8 || (bits == 8 && rows->dim > 4 * VEC_LANES && VEC_BYTES < KERNI_LINE) ||
+                       (VEC_BYTES == KERNI_LINE && (straddles || (bits < 32 && rows->dim > 128)));
     return cold ? KERNI_MOST_AHEAD : gains ? NEAR_AHEAD : 0;
 }
 
@@ -114,11 +115,11 @@ static bool look_skewed(const uint64_t *addresses, int64_t n)
 }
 
 /* Whether the rows that miss the cache are many instructions apart, being wide or few. f32 rows take so few
- * instructions that the wide ones wait for bandwidth instead, unless they take several passes. */
+ * instructions that the wide ones wait for bandwidth instead, until they pass 1 KiB. */
 static bool gains_from_bursts(const kern_rows *rows, const uint64_t *addresses, int64_t n)
 {
     if (rows->format == KERN_ROW_F32 && rows->dim > 64)
-        return rows->dim > VEC_REGISTERS / 2 * VEC_LANES;
+        return rows->dim > 256;
     return rows->dim > 8 * VEC_LANES || look_skewed(addresses, n);
 }
 

@@ -48,10 +48,20 @@ bool VEC_KERNEL(ascend)(kern_dtype type, const void *offsets, kerni_span span)
     return ascends;
 }
 
+/* Both are below 2^32. Few CPUs multiply whole 64-bit lanes quickly. */
+KERNI_INLINE vwords times(vwords index, uint64_t step)
+{
+#if VEC_LANES > 1
+    return (vwords)vint_mul_even((vint)index, vint_splat((int32_t)step));
+#else
+    return index * step;
+#endif
+}
+
 KERNI_INLINE vwords resolve_at(kern_dtype type, const char *indices, int64_t i, uint64_t rows,
                                kerni_row_words how, uint64_t *words)
 {
-    const vwords index = load_indices(type, indices, i), found = how.base + index * how.step;
+    const vwords index = load_indices(type, indices, i), found = how.base + times(index, how.step);
     memcpy(words + i, &found, sizeof found);
     return index | (rows - 1 - index);
 }
@@ -74,7 +84,7 @@ bool VEC_KERNEL(resolve)(const kern_bags *bags, const kern_table *table, kerni_s
     if (n == 0)
         return false;
     const char *indices = (const char *)bags->indices + positions.begin * kerni_dtype_size(type);
-    if (table->remap_count == 0 && n >= WORDS &&
+    if (table->remap_count == 0 && n >= WORDS && ((uint64_t)table->rows.count | how->step) <= UINT32_MAX &&
         (type == KERN_I32 ? resolve_rows(KERN_I32, indices, n, table->rows.count, *how, words)
                           : resolve_rows(KERN_I64, indices, n, table->rows.count, *how, words)))
         return false;

@@ -147,6 +147,11 @@ VEC_INLINE vint vint_add(vint a, vint b) { return ON(u32, vaddq, a, b); }
 VEC_INLINE vint vint_sub(vint a, vint b) { return ON(u32, vsubq, a, b); }
 VEC_INLINE vint vint_mul(vint a, vint b) { return ON(u32, vmulq, a, b); }
 
+VEC_INLINE vint vint_mul_even(vint a, vint b)
+{
+    return FROM(u64, simde_vmull_u32(simde_vmovn_u64(AS(u64, a)), simde_vmovn_u64(AS(u64, b))));
+}
+
 VEC_INLINE vint vint_fold(vint v, int bytes)
 {
     return bytes == 8 ? ON(u64, vuzp2q, v, v) : bytes == 4 ? ON(u32, vuzp2q, v, v) : ON(u16, vuzp2q, v, v);

@@ -32,6 +32,7 @@ VEC_INLINE vint vint_xor(vint a, vint b) { return a ^ b; }
 VEC_INLINE vint vint_add(vint a, vint b) { return a + b; }
 VEC_INLINE vint vint_sub(vint a, vint b) { return a - b; }
 VEC_INLINE vint vint_mul(vint a, vint b) { return a * b; }
+/* The other tiers also have vint_mul_even(): the 64-bit products of the even lanes, as unsigned. */
 
 /* Moves bytes [bytes, 2 * bytes) to the front, for reductions; `bytes` is a power of two from 2 to
  * VEC_BYTES / 2. What follows them is unspecified. */
