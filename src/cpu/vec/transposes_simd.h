@@ -167,9 +167,31 @@ VEC_INLINE void transpose_wide_strip(int64_t size, int64_t rows, const char *src
     }
 }
 
+/* deal() to four, for AVX2, whose shuffles are slow to cross segments. The loads do the crossing. */
+VEC_INLINE void deal_within_segments(int64_t size, const char *src, vint v[4])
+{
+    UNROLL
+    for (int64_t i = 0; i < 4; i++)
+        v[i] = vint_load_segments(src + 16 * i, 64);
+    UNROLL
+    for (int64_t round = 0; round < 4; round++) {
+        if (size << round >= 16)
+            continue;
+        const vint a = v[0], b = v[1], c = v[2], d = v[3];
+        v[0] = vint_zip_low(size, a, c);
+        v[1] = vint_zip_high(size, a, c);
+        v[2] = vint_zip_low(size, b, d);
+        v[3] = vint_zip_high(size, b, d);
+    }
+}
+
 /* Deals `ways` (2 or 4) vectors of interleaved elements out to as many. */
 VEC_INLINE void deal(int64_t size, int64_t ways, const char *src, vint v[4])
 {
+    if (SEGMENTS == 2 && ways == 4) {
+        deal_within_segments(size, src, v);
+        return;
+    }
     const int64_t pair = ways == 4 && size == 2 ? 4 : size; /* pairs of these move faster than single ones */
     vint_deinterleave(pair, vint_load_once(src), vint_load_once(src + VEC_BYTES), &v[0], &v[1]);
     if (ways == 2)
