@@ -119,14 +119,20 @@ VEC_INLINE bool can_stream(const char *row, int64_t size, int64_t cols)
 }
 
 /* Returns the column where it stopped. A very long row is read in distant runs, which keeps more loads from
- * memory in flight. */
+ * memory in flight. So does prefetching wide elements, on cores that stop at AVX2. */
 VEC_INLINE int64_t stream_blocks(form f, const row_task *row, int64_t col, int64_t cols)
 {
+    enum { INPUT_AHEAD = 2048 };
+    const bool prefetch = VEC_BYTES == 32 && !f.by_column && kerni_dtype_size(f.src_type) == 4;
     const int64_t runs = !f.by_column && cols >= COLS_WORTH_SPLITTING && kerni_on_intel() ? 4 : 1;
     const int64_t run = (cols - col) / runs & -(runs > 1 ? KERNI_LINE : BLOCK), end = col + runs * run;
-    for (int64_t first = col; first < col + run; first += BLOCK)
-        for (int64_t at = first; at < end; at += run)
+    for (int64_t first = col; first < col + run; first += BLOCK) {
+        for (int64_t at = first; at < end; at += run) {
+            if (prefetch)
+                vec_prefetch_run(row->job->src, 4 * (row->offset + at) + INPUT_AHEAD, 4 * BLOCK);
             map_at(f, row, at, BLOCK, true);
+        }
+    }
     return end;
 }
 
