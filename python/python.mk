@@ -35,5 +35,5 @@ test-python: python-environment | $(BLAS_DEPS)
 	@MYPYPATH=bench:bench/gpu $(PYTHON_ENV)/bin/python -m mypy --strict --follow-imports=silent \
 		--cache-dir=$(BUILD)/python/mypy python/kern python/examples bench/python
 
-bench-python: python-environment
-	$(PYTHON_ENV)/bin/python -B bench/python $(BENCH_ARGS)
+bench-python: python-environment | $(BLAS_DEPS)
+	$(WITH_BLAS) $(PYTHON_ENV)/bin/python -B bench/python $(BENCH_ARGS)
