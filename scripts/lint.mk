@@ -16,13 +16,14 @@ TIDY_OPTIONS = $(LANGUAGE) $(LIB_OPTIONS) $(shell cat $(TIDY_DEPS)) \
 	$(if $(filter 1,$(CUDA)),-Itests -isystem $(CUDA_HOME)/include -DKERN_TEST_CUDA -DKERN_TEST_EMULATOR)
 TIDY_OPTIONS_.c   = $(TIDY_OPTIONS) $(if $(filter python/%,$*),$(PYTHON_OPTIONS))
 TIDY_OPTIONS_.cpp = -Iinclude $(EMULATOR_LANGUAGE)
-TIDY_OPTIONS_.cu  = $(EMULATOR_LANGUAGE) -x c++ -include cuda_language.h -Iinclude -Isrc
+TIDY_OPTIONS_.cu  = $(EMULATOR_LANGUAGE) -x c++ -include cuda_language.h -Iinclude -Isrc $(ANALYSER) mode=shallow
 .PHONY: $(TIDY) $(TIDY_KERNELS)
 
 $(TIDY) $(TIDY_KERNELS): | $(TIDY_DEPS)
-# By default the analyser spends seconds on each function whose paths it cannot exhaust.
-ANALYSER_BUDGET := -Xclang -analyzer-config -Xclang max-nodes=15000
-tidy = @output=$$(clang-tidy --quiet $1 -- $2 $(ANALYSER_BUDGET) 2>&1) || { echo "$$output"; exit 1; }
+# By default the analyser spends seconds on each function whose paths it cannot exhaust. In CUDA code,
+# where it would do so for each instance of a template, it also follows only short calls.
+ANALYSER := -Xclang -analyzer-config -Xclang
+tidy = @output=$$(clang-tidy --quiet $1 -- $2 $(ANALYSER) max-nodes=15000 2>&1) || { echo "$$output"; exit 1; }
 
 $(TIDY): tidy/%:
 	$(call tidy,$*,$(TIDY_OPTIONS_$(suffix $*)))

@@ -1,4 +1,5 @@
-/* Buffers between unmapped pages. */
+/* Buffers between unmapped pages. What runs for each buffer avoids ck_assert(), which makes a system call
+ * even when it holds. */
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -15,10 +16,11 @@ static int mapped;
 void *guarded_aligned(int64_t bytes, int64_t alignment)
 {
     int64_t page = sysconf(_SC_PAGESIZE), open_bytes = (bytes + 64 + page) / page * page;
-    ck_assert_int_lt(mapped, COUNT(mappings));
     unsigned char *base =
         mmap(NULL, (size_t)(open_bytes + 2 * page), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    ck_assert(base != MAP_FAILED && mprotect(base + page, (size_t)open_bytes, PROT_READ | PROT_WRITE) == 0);
+    if (mapped == COUNT(mappings) || base == MAP_FAILED ||
+        mprotect(base + page, (size_t)open_bytes, PROT_READ | PROT_WRITE) != 0)
+        ck_abort_msg("cannot map buffer %d, of %" PRId64 " bytes", mapped, bytes);
     memset(base + page, UNTOUCHED, (size_t)open_bytes);
     const int64_t starts[] = {0, open_bytes - bytes, open_bytes - bytes, random_in(0, 63),
                               4 * random_in(0, 15)};
@@ -63,9 +65,9 @@ void release_guarded(void)
     while (mapped > 0) {
         const mapping *m = &mappings[--mapped];
         int64_t before = m->data - m->open;
-        ck_assert_msg(is_untouched(m->open, before) &&
-                          is_untouched(m->data + m->bytes, m->open_bytes - before - m->bytes),
-                      "bytes around buffer %d, of %" PRId64 " bytes, were written", mapped, m->bytes);
+        if (!is_untouched(m->open, before) ||
+            !is_untouched(m->data + m->bytes, m->open_bytes - before - m->bytes))
+            ck_abort_msg("bytes around buffer %d, of %" PRId64 " bytes, were written", mapped, m->bytes);
         munmap(m->open - page, (size_t)(m->open_bytes + 2 * page));
     }
 }

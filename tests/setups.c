@@ -12,10 +12,25 @@ static void run_backward(void *pool, int32_t count, kern_task *task, void *work)
         task(work, count);
 }
 
+/* Undoes what a test has pretended. Asking the CPU again each time is slow in a virtual machine. */
+static void restore_cpu(void)
+{
+    static int tier, cache_bytes;
+    static bool dot_products;
+    if (tier == KERNI_UNDETECTED) {
+        tier = kerni_detect_cpu();
+        cache_bytes = kerni_detected_cache_bytes;
+        dot_products = kerni_detected_dot_products;
+    }
+    kerni_detected_tier = tier;
+    kerni_detected_cache_bytes = cache_bytes;
+    kerni_detected_dot_products = dot_products;
+}
+
 kern_context *use_setup(int setup)
 {
+    restore_cpu();
     /* Pretending to have no cache takes the streaming paths without tens of megabytes of data. */
-    kerni_detect_cpu();
     if (setup % 2 == 1)
         atomic_store(&kerni_detected_cache_bytes, 0);
     atomic_store(&kerni_detected_intel, setup == 1 || setup == 2);

@@ -13,12 +13,21 @@ int64_t ref_size(kern_dtype type)
 static int fraction_bits(kern_dtype type) { return type == KERN_F16 ? 10 : 7; }
 static int exponent_bias(kern_dtype type) { return type == KERN_F16 ? 15 : 127; }
 
+/* For the exponents of normal doubles. With ldexp(), the tests would spend a tenth of their time here. */
+static double two_to(int exponent)
+{
+    const uint64_t bits = (uint64_t)(exponent + 1023) << 52;
+    double power;
+    memcpy(&power, &bits, sizeof power);
+    return power;
+}
+
 static double decode(kern_dtype type, int bits)
 {
     int one = 1 << fraction_bits(type), bias = exponent_bias(type);
     int exponent = bits % 32768 / one, fraction = bits % one;
-    double magnitude = exponent == 0 ? ldexp((double)fraction / one, 1 - bias)
-                                     : ldexp(1 + (double)fraction / one, exponent - bias);
+    double magnitude = exponent == 0 ? (double)fraction / one * two_to(1 - bias)
+                                     : (1 + (double)fraction / one) * two_to(exponent - bias);
     if (exponent == 2 * bias + 1)
         magnitude = fraction ? NAN : INFINITY;
     return bits >= 32768 ? -magnitude : magnitude;
@@ -30,9 +39,9 @@ static uint16_t encode(kern_dtype type, double x)
     if (isnan(x))
         return (uint16_t)(infinity + 1);
     double bits = infinity;
-    if (isfinite(x)) {
-        int exponent = fabs(x) < ldexp(1, 1 - bias) ? 1 - bias : ilogb(x);
-        bits = fmin(infinity, (exponent + bias - 1) * one + nearbyint(ldexp(fabs(x), -exponent) * one));
+    if (fabs(x) < two_to(bias + 1)) {
+        int exponent = fabs(x) < two_to(1 - bias) ? 1 - bias : ilogb(x);
+        bits = fmin(infinity, (exponent + bias - 1) * one + nearbyint(fabs(x) * two_to(-exponent) * one));
     }
     return (uint16_t)(bits + (signbit(x) ? 32768 : 0));
 }
