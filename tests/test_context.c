@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -230,6 +231,29 @@ START_TEST(works_in_the_child_of_a_fork)
 }
 END_TEST
 
+/* AddressSanitizer allocates for a thread that is starting, and a child that is forked then may find its
+ * allocator locked. Each size class has its own lock, which is taken once the thread's spares are used up. */
+START_TEST(may_fork_as_soon_as_a_context_exists)
+{
+    const kern_cpu_options options = {.size = sizeof options, .threads = 4};
+    kern_context *ctx = NULL;
+    const kern_status created = kern_cpu_context_create(&options, &ctx);
+    const pid_t child = fork();
+    if (child == 0) {
+        (void)signal(SIGALRM, SIG_DFL);
+        alarm(60); /* for a hang only */
+        static void *volatile blocks[128 * 150];
+        for (int i = 0; i < COUNT(blocks); i++)
+            blocks[i] = malloc(8 + i % 128 * 16);
+        _exit(0);
+    }
+    ASSERT_OK(created);
+    int status = -1;
+    ck_assert(waitpid(child, &status, 0) == child && status == 0);
+    kern_context_destroy(ctx);
+}
+END_TEST
+
 static void *use_kern(void *worked)
 {
     kern_context *ctx = NULL;
@@ -337,6 +361,7 @@ void add_context_tests(TCase *tests)
     tcase_add_loop_test(tests, allocates_and_copies, 0, 2);
     tcase_add_loop_test(tests, allocates_tables_in_whole_huge_pages, 0, 2);
     tcase_add_loop_test(tests, works_in_the_child_of_a_fork, 0, 2);
+    tcase_add_loop_test(tests, may_fork_as_soon_as_a_context_exists, 0, 16);
     tcase_add_test(tests, threads_have_their_own_contexts_and_messages);
     tcase_add_test(tests, refuses_bad_options);
     tcase_add_test(tests, accepts_options_of_other_versions);

@@ -4,6 +4,7 @@
 #ifndef KERNI_NO_BLAS
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,7 +13,7 @@ enum { SIDE = 200 }; /* enough for three threads */
 
 static kern_status square_ones(kern_context *ctx, bool *is_right)
 {
-    float *ones = malloc(2 * sizeof(float[SIDE][SIDE])), *square = ones + SIDE * SIDE;
+    float ones[2 * SIDE * SIDE], *square = ones + SIDE * SIDE;
     for (int i = 0; i < 2 * SIDE * SIDE; i++)
         ones[i] = 1;
     const kern_rows a = {KERN_ROW_F32, ones, SIDE, SIDE, 0}, c = {KERN_ROW_F32, square, SIDE, SIDE, 0};
@@ -20,7 +21,6 @@ static kern_status square_ones(kern_context *ctx, bool *is_right)
     *is_right = true;
     for (int i = 0; i < SIDE * SIDE; i++)
         *is_right &= square[i] == (status == KERN_OK ? (float)SIDE : 1.0F);
-    free(ones);
     return status;
 }
 
@@ -94,17 +94,20 @@ START_TEST(uses_the_contexts_threads_and_restores_the_hosts_setting)
 }
 END_TEST
 
+static atomic_int threads_under_way;
 static atomic_bool stops;
 
 static void *multiply_until_stopped(void *ctx)
 {
-    bool all_right = true;
+    bool all_right = multiplies(ctx);
+    atomic_fetch_add(&threads_under_way, 1);
     while (!atomic_load(&stops))
         all_right &= multiplies(ctx);
     return all_right ? &stops : NULL;
 }
 
-/* A child that was forked during a call would find that call's setting, or its locks. */
+/* A child that was forked during a call would find that call's setting, or its locks. The other threads
+ * allocate nothing outside their calls, since a sanitizer's allocator may not survive that. */
 START_TEST(forks_while_other_threads_multiply)
 {
     load_as_host();
@@ -114,6 +117,8 @@ START_TEST(forks_while_other_threads_multiply)
     pthread_t threads[2];
     for (int i = 0; i < COUNT(threads); i++)
         ck_assert_int_eq(pthread_create(&threads[i], NULL, multiply_until_stopped, contexts[i]), 0);
+    while (atomic_load(&threads_under_way) < COUNT(threads))
+        sched_yield();
     for (int round = 0; round < 8; round++) {
         const pid_t child = fork();
         if (child == 0)

@@ -18,7 +18,7 @@
 /* Waking a thread costs tens of microseconds, so one that has just worked polls this long for more. */
 enum { POLL_NS = 100000, POLLS_PER_CLOCK_READ = 64 };
 
-enum state { IDLE, ASLEEP, OFFERED, RUNNING, STOPPING };
+enum state { STARTING, IDLE, ASLEEP, OFFERED, RUNNING, STOPPING };
 
 typedef struct worker {
     _Alignas(KERNI_LINE) atomic_int state;
@@ -62,6 +62,12 @@ static bool leaves(worker *w, int state)
     return false;
 }
 
+static void wait_to_leave(worker *w, int state)
+{
+    while (!leaves(w, state))
+        sched_yield();
+}
+
 static bool move(worker *w, int from, int to) { return atomic_compare_exchange_strong(&w->state, &from, to); }
 
 static void tell(worker *w, int state)
@@ -85,6 +91,7 @@ static void wait_while_idle(worker *w)
 static void *work_until_stopped(void *argument)
 {
     worker *w = argument;
+    atomic_store(&w->state, IDLE);
     while (atomic_load(&w->state) != STOPPING) {
         wait_while_idle(w);
         if (move(w, OFFERED, RUNNING)) {
@@ -108,8 +115,7 @@ void kerni_pool_run(void *pool, int32_t count, kern_task *task, void *work)
         if (atomic_load_explicit(&w->state, memory_order_relaxed) == OFFERED && move(w, OFFERED, IDLE))
             task(work, w->index);
     for (worker *w = first; w < end; w++)
-        while (!leaves(w, RUNNING))
-            sched_yield();
+        wait_to_leave(w, RUNNING);
 }
 
 size_t kerni_pool_bytes(int32_t threads)
@@ -133,13 +139,17 @@ kern_status kerni_pool_start(kerni_pool *pool, int32_t threads)
     int error = 0;
     while (pool->worker_count < threads - 1 && error == 0) {
         worker *w = &pool->workers[pool->worker_count];
-        atomic_init(&w->state, IDLE);
+        atomic_init(&w->state, STARTING);
         w->index = pool->worker_count + 1;
         sem_init(&w->wake, 0, 0);
         error = pthread_create(&w->thread, NULL, work_until_stopped, w);
         pool->worker_count += error == 0;
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
+
+    /* A thread may allocate as it starts, under a lock that some allocators leave held across a fork(). */
+    for (int32_t i = 0; i < pool->worker_count; i++)
+        wait_to_leave(&pool->workers[i], STARTING);
 
     if (error == 0)
         return KERN_OK;
