@@ -124,6 +124,46 @@ template <int BYTES> DEVICE void store(void *p, const packed<BYTES> &x, int byte
         store_word(static_cast<uint8_t *>(p) + 4 * i, bytes - 4 * i, x.words[i]);
 }
 
+/* ---- Whole accesses at a multiple of their size, for kernels whose host has checked that. Having no
+ * branches, several of them can be in flight together. ---- */
+
+template <int BYTES>
+using aligned_unit = std::conditional_t<
+    BYTES == 1, uint8_t,
+    std::conditional_t<BYTES == 2, uint16_t, std::conditional_t<BYTES == 4, uint32_t, widest<BYTES>>>>;
+
+enum access_kind { READ_ONLY /* by the whole kernel */, WRITABLE };
+
+/* More than 16 bytes need an alignment of only 16. */
+template <int BYTES, access_kind KIND = READ_ONLY> DEVICE packed<BYTES> load_aligned(const void *p)
+{
+    assume_global(p);
+    const auto *units = static_cast<const aligned_unit<BYTES> *>(p);
+    packed<BYTES> r;
+    UNROLL
+    for (int i = 0; i < BYTES / (int)sizeof *units; i++) {
+        const aligned_unit<BYTES> unit = KIND == READ_ONLY ? __ldg(units + i) : units[i];
+        if constexpr (BYTES <= 4)
+            r.words[0] = unit;
+        else
+            split(unit, r.words + 4 * i);
+    }
+    return r;
+}
+
+template <int BYTES> DEVICE void store_aligned(void *p, const packed<BYTES> &x)
+{
+    assume_global(p);
+    auto *units = static_cast<aligned_unit<BYTES> *>(p);
+    UNROLL
+    for (int i = 0; i < BYTES / (int)sizeof *units; i++) {
+        if constexpr (BYTES <= 4)
+            units[0] = (aligned_unit<BYTES>)x.words[0];
+        else
+            units[i] = join<widest<BYTES>>(x.words + 4 * i);
+    }
+}
+
 /* ---- Runs of N elements, of which the first `count` are in memory ---- */
 
 template <typename T, int N> struct run {

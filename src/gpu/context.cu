@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "gpu/descriptors.cuh"
+
 namespace kerni
 {
 
@@ -152,6 +154,7 @@ kern_status start(context *ctx)
     void *faults;
     KERNI_TRY(allocate<ON_DEVICE>(ctx, sizeof(ledger), &faults));
     ctx->faults = static_cast<ledger *>(faults);
+    KERNI_TRY(open_descriptors(ctx));
     return launch(ctx, ONE_THREAD, clear_kernel, ctx->faults);
 }
 
@@ -159,6 +162,7 @@ kern_status stop(context *ctx)
 {
     if (ctx->faults)
         deallocate(ctx, ctx->faults);
+    close_descriptors(ctx);
     close_blas(ctx);
     if (ctx->handover)
         ignore(cudaEventDestroy(ctx->handover));

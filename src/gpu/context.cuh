@@ -5,6 +5,7 @@
 #include <float.h>
 #include <math.h>
 #include <string.h>
+#include <type_traits>
 
 #include <cuda_runtime.h>
 
@@ -26,6 +27,19 @@ using lane_mask = unsigned;
 /* An SM holds 1, 2, 3, 4 or 6 blocks of most kernels at once, so a full grid ends in a full wave. */
 constexpr int BLOCK = 256, BLOCKS_PER_SM = 12;
 
+/* Goes before a kernel's name: an SM must have registers for so many blocks of it. Some cards hold fewer
+ * threads than that, and asking them for more is an error. */
+#define LAUNCH_BOUNDS(threads, blocks)                                                                       \
+    __launch_bounds__(threads,                                                                               \
+                      (threads) * (blocks) <= KERNI_SM_THREADS ? (blocks) : KERNI_SM_THREADS / (threads))
+#if __CUDA_ARCH__ == 750
+#define KERNI_SM_THREADS 1024
+#elif __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000 || __CUDA_ARCH__ == 1030
+#define KERNI_SM_THREADS 2048
+#else
+#define KERNI_SM_THREADS 1536
+#endif
+
 using counter = unsigned long long; /* the 64-bit type of CUDA's atomics */
 constexpr counter NOWHERE = ~0ULL;
 
@@ -42,7 +56,9 @@ struct context : kern_context {
     int sm_count;
     int reads_pageable; /* whether the device can reach ordinary host memory */
     ledger *faults;
-    void *blas; /* cuBLAS's handle, from the first gemm() on */
+    void *blas;                          /* cuBLAS's handle, from the first gemm() on */
+    struct descriptor_page *descriptors; /* see descriptors.cuh */
+    kerni_block draft;
 };
 
 /* The members of kerni_kernels. They run with the context's device current. */
@@ -124,6 +140,26 @@ template <typename Take> kern_status lay_out(context *ctx, kerni_block *block, T
 /* The most threads that a grid has. Kernels stride over larger work. */
 inline int64_t most_threads(const context *ctx) { return int64_t{ctx->sm_count} * BLOCKS_PER_SM * BLOCK; }
 
+struct grid {
+    int64_t blocks;
+    int block_threads;
+};
+
+/* Every kernel starts here. A grid of no blocks launches nothing. */
+template <typename... Parameters, typename... Arguments>
+kern_status launch_grid(context *ctx, grid g, void (*kernel)(Parameters...), const Arguments &...arguments)
+{
+    if (g.blocks == 0)
+        return KERN_OK;
+    cudaLaunchConfig_t config = {};
+    config.gridDim = dim3((unsigned)g.blocks);
+    config.blockDim = dim3((unsigned)g.block_threads);
+    config.stream = ctx->stream;
+    static_assert((sizeof(Parameters) + ...) <= 4096); // NOLINT(bugprone-sizeof-expression)
+    return forget_notes_unless(
+        ctx, check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel"));
+}
+
 constexpr int64_t ONE_THREAD = -1;
 
 /* Runs a kernel on enough blocks for so many `threads`, up to most_threads(); or on ONE_THREAD. */
@@ -131,16 +167,10 @@ template <typename... Parameters, typename... Arguments>
 kern_status launch(context *ctx, int64_t threads, void (*kernel)(Parameters...),
                    const Arguments &...arguments)
 {
-    if (threads == 0)
-        return KERN_OK;
-    cudaLaunchConfig_t config = {};
-    config.gridDim =
-        dim3((unsigned)kerni_divide_up(kerni_max(1, kerni_min(threads, most_threads(ctx))), BLOCK));
-    config.blockDim = dim3(threads == ONE_THREAD ? 1 : BLOCK);
-    config.stream = ctx->stream;
-    static_assert((sizeof(Parameters) + ...) <= 4096); // NOLINT(bugprone-sizeof-expression)
-    return forget_notes_unless(
-        ctx, check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel"));
+    const grid g = threads == ONE_THREAD
+                       ? grid{1, 1}
+                       : grid{kerni_divide_up(kerni_min(threads, most_threads(ctx)), BLOCK), BLOCK};
+    return launch_grid(ctx, g, kernel, arguments...);
 }
 
 DEVICE int64_t thread_number() { return int64_t{blockIdx.x} * BLOCK + threadIdx.x; }

@@ -10,7 +10,7 @@ namespace kerni
 /* The lanes of the smallest group, of 8 at least, that gives each of so many pieces its own. */
 inline __host__ __device__ int group_size_for(int64_t pieces)
 {
-    return pieces <= 8 ? 8 : pieces <= 16 ? 16 : WARP;
+    return pieces <= 8 ? 8 : pieces <= 16 ? 16 : 32;
 }
 
 /* Neighbouring lanes that work on one thing. Groups of a warp may go their own ways, but all lanes of a group

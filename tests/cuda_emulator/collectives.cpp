@@ -15,7 +15,11 @@ struct {
     unsigned arrivals;
     const char *file;
     int line;
+    bool has_yes;
 } barrier;
+
+/* Every thread reads this before the next barrier can finish. */
+bool last_barrier_had_yes;
 
 enum class Operation { barrier, ballot, shuffle };
 
@@ -113,19 +117,21 @@ int source_lane(Shuffle kind, int lane, int operand, int width)
 
 } // namespace
 
-void block_barrier(const char *file, int line)
+bool block_barrier(const char *file, int line, bool vote)
 {
     if (barrier.arrivals > 0 &&
         (line != barrier.line || (file != barrier.file && strcmp(file, barrier.file) != 0)))
         fail("threads wait at different barriers, %s:%d and %s:%d", barrier.file, barrier.line, file, line);
-    barrier = {barrier.arrivals + 1, file, line};
+    barrier = {barrier.arrivals + 1, file, line, vote || (barrier.arrivals > 0 && barrier.has_yes)};
     if (barrier.arrivals == place.block_size.x) {
         barrier.arrivals = 0;
+        last_barrier_had_yes = barrier.has_yes;
         ordering::note_block_barrier();
         for (unsigned thread = 0; thread < place.block_size.x; thread++)
             wake(thread);
     }
     wait(report_stuck_barrier);
+    return last_barrier_had_yes;
 }
 
 void warp_barrier(unsigned mask) { meet(Operation::barrier, mask, 0, own_lane()); }

@@ -15,7 +15,8 @@
 namespace kerni
 {
 
-constexpr int WAYS = WARP, MOST_HELD = 8;
+constexpr int WAYS = 32, MOST_HELD = 8;
+static_assert(WARP % WAYS == 0, "a group of lanes takes a set, a lane to a way");
 constexpr int64_t EMPTY = -1;
 constexpr int32_t NO_SLOT = -1;
 

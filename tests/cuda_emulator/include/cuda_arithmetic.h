@@ -35,6 +35,14 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
 }
 
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors)
+{
+    const uint64_t bytes = uint64_t{high} << 32 | low;
+    unsigned result = 0;
+    for (int i = 0; i < 4; i++)
+        result |= static_cast<unsigned>(bytes >> 8 * (selectors >> 4 * i & 7) & 0xff) << 8 * i;
+    return result;
+}
 inline int __ffs(int x) { return __builtin_ffs(x); }
 
 template <class T> T min(T a, T b) { return b < a ? b : a; }

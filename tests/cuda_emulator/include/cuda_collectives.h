@@ -36,7 +36,12 @@ __attribute__((no_sanitize_thread)) T update_atomically(T *word, Update update)
 
 inline void __syncthreads(const char *file = __builtin_FILE(), int line = __builtin_LINE())
 {
-    emulator::block_barrier(file, line);
+    emulator::block_barrier(file, line, false);
+}
+
+inline int __syncthreads_or(int vote, const char *file = __builtin_FILE(), int line = __builtin_LINE())
+{
+    return emulator::block_barrier(file, line, vote);
 }
 
 inline void __syncwarp(unsigned mask = ~0u) { emulator::warp_barrier(mask); }

@@ -42,7 +42,7 @@ void will_write(void *array, size_t bytes);
 
 /* ---- For the running thread ---- */
 
-void block_barrier(const char *file, int line);
+bool block_barrier(const char *file, int line, bool vote); /* whether any thread voted yes */
 void warp_barrier(unsigned mask);
 unsigned ballot(unsigned mask, bool vote);
 
