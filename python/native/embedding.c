@@ -207,6 +207,20 @@ static PyObject *embedding_backward(call *c, PyObject *const *args)
     return RESULTS(c, offsets, rows, values, of_weights);
 }
 
+static void free_host_memory(kern_context *ctx, void *memory) { kern_free(ctx, memory); }
+static const handle_kind HOST_MEMORY = {"the host memory", free_host_memory};
+
+/* Gives the owner of pinned memory that the device can reach, and its address. */
+static PyObject *host_alloc(call *c, PyObject *const *args)
+{
+    use_device(c, read_i32(c, args[0], "device"), "device");
+    const int64_t bytes = read_i64(c, args[1], "bytes");
+    void *memory = NULL;
+    RUN(c, kern_alloc_host(c->ctx, bytes, &memory));
+    PyObject *owner = new_handle(c, &HOST_MEMORY, memory);
+    return BUILD(c, "OK", owner, (unsigned long long)(uintptr_t)memory);
+}
+
 static PyObject *cache_create(call *c, PyObject *const *args)
 {
     use_device(c, read_i32(c, args[0], "device"), "device");
@@ -239,7 +253,7 @@ static PyObject *cache_invalidate(call *c, PyObject *const *args)
     return Py_None;
 }
 
-const binding embedding_bindings[] = {BINDING(embedding_forward, 3),  BINDING(embedding_update, 7),
-                                      BINDING(embedding_backward, 5), BINDING(optimizer_state, 1),
-                                      BINDING(cache_create, 4),       BINDING(cache_flush, 1),
-                                      BINDING(cache_invalidate, 1),   {0}};
+const binding embedding_bindings[] = {
+    BINDING(embedding_forward, 3), BINDING(embedding_update, 7), BINDING(embedding_backward, 5),
+    BINDING(optimizer_state, 1),   BINDING(cache_create, 4),     BINDING(cache_flush, 1),
+    BINDING(cache_invalidate, 1),  BINDING(host_alloc, 2),       {0}};

@@ -1,6 +1,22 @@
 import numpy as np
 import pytest
 
+from kern import _libraries
+
+IS_EMULATED = hasattr(_libraries, "IS_EMULATED")  # see emulated/seam.c
+
+
+@pytest.fixture
+def device():
+    """The torch.device whose tensors go to kern's CUDA kernels."""
+    import torch
+
+    if IS_EMULATED:
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return torch.device("cuda", 0)
+
 
 @pytest.fixture
 def rng():

@@ -368,7 +368,7 @@ def test_the_cache_is_flushed_and_invalidated(monkeypatch):
     saved = copy.deepcopy(plain.state_dict())
     monkeypatch.setattr(_cached, "Cache", WriteBackCache)
     monkeypatch.setattr(_cached, "can_cache", lambda device: True)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
+    monkeypatch.setattr(_cached._memory, "pinned_empty", _cached._memory.zeros)
     cached = train(bags(ADAM, cache=0.5))
     assert isinstance(cached.weights, _cached.CachedTables)
     assert getattr(cached.weights, "1") is cached.weights[1]  # as torch.distributed.checkpoint does

@@ -24,6 +24,10 @@ void emulator_set_free_memory(int64_t bytes);
 /* Sets the number of devices, which starts as 2. With -1 the runtime acts as if there were no driver. */
 void emulator_set_devices(int count);
 
+/* From now on ordinary host memory may stand for device memory, and all work is done as it is enqueued. It
+ * lets a host that has no device allocator, such as PyTorch for the CPU, drive the kernels. */
+void emulator_share_host_memory(void);
+
 /* Does the work that waits in two cudaStream_t of one device, and returns in how many orders its launches,
  * copies and fills may run. It aborts unless all those orders leave the same memory, and in the race
  * checker's build if two pieces that may run at once race for a byte. The work must not wait for a third

@@ -14,7 +14,7 @@ EMULATOR_LINK     = $(call step,LD) $(CXX) -no-pie -rdynamic $(filter %.o,$^) $(
 # ---- The emulator itself, which no sanitizer slows ----
 
 EMULATOR_OBJECTS := $(patsubst $(EMULATOR)/%.cpp,$(EMULATOR_OBJ)/%.o,$(wildcard $(EMULATOR)/*.cpp))
-$(EMULATOR_OBJECTS): OPTIONS = -O2 -fcf-protection=none
+$(EMULATOR_OBJECTS): OPTIONS = -O2 -fcf-protection=none -fPIC
 $(EMULATOR_OBJECTS): $(EMULATOR_OBJ)/%.o: $(EMULATOR)/%.cpp $(EMULATOR)/rules.mk
 	$(EMULATOR_COMPILE)
 
@@ -63,6 +63,34 @@ $(EMULATOR_BIN)/warp-primitives-$1: $(EMULATOR_OBJ)/$1/$(EMULATOR)/self_test/war
 test-cuda: $(patsubst %,$(EMULATOR_BIN)/%-$1,device-tests bench dlrm planted-bugs warp-primitives)
 endef
 $(foreach build,$(EMULATOR_BUILDS),$(eval $(call emulator_build,$(build))))
+
+# ---- A third build, which no sanitizer slows, and which can go into a shared library ----
+
+$(EMULATOR_OBJ)/plain/%.o: OPTIONS = $(AS_CUDA) -fPIC
+$(EMULATOR_OBJ)/plain/%.o: %.cu $(EMULATOR)/rules.mk
+	$(EMULATOR_COMPILE)
+
+EMULATED_LIBRARY_plain := $(CUDA_SOURCES:%.cu=$(EMULATOR_OBJ)/plain/%.o) $(CPU_OBJECTS) $(EMULATOR_OBJECTS)
+
+# ---- The Python package on that build, as a folder for PYTHONPATH: see python/tests/emulated ----
+
+.PHONY: python-emulated
+EMULATED_PACKAGE := $(BUILD)/python/emulated/kern
+EMULATED_SEAM    := $(BUILD)/obj/python/tests/emulated/seam.o
+$(EMULATED_SEAM): OPTIONS = $(PYTHON_OPTIONS) -fPIC -Ipython/native -Itests -isystem $(CUDA_HOME)/include
+
+# With -Bsymbolic the extension calls its own runtime, even in a process that has loaded the real one. The
+# race checker, which is idle here, names two symbols that only a program has.
+$(EMULATED_PACKAGE)/_native.abi3.so: $(NATIVE_OBJECTS) $(EMULATED_SEAM) $(EMULATED_LIBRARY_plain)
+	$(call step,LD) $(CXX) -shared -Wl,-Bsymbolic -Wl,--wrap=is_torch $^ -o $@ -ldl $(LDLIBS) \
+		-Wl,--defsym,__executable_start=0,--defsym,__data_start=0
+
+# A module is the shipped one, followed by the file of the same name in python/tests/emulated, if there is one.
+python-emulated: $(EMULATED_PACKAGE)/_native.abi3.so
+	@find $(EMULATED_PACKAGE) -name '*.py' -delete
+	@cd python/kern && find . -name '*.py' -exec cp --parents -t '$(abspath $(EMULATED_PACKAGE))' {} +
+	@cd python/tests/emulated && for file in $$(find . -name '*.py'); do \
+		cat $$file >>'$(abspath $(EMULATED_PACKAGE))'/$$file; done
 
 # ---- What nvcc builds ----
 

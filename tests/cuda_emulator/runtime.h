@@ -15,6 +15,7 @@ extern emulator_counts counts;
 extern thread_local int current_device;
 extern thread_local cudaError_t last_error;
 extern std::mutex runtime_mutex;
+extern bool shares_host_memory; /* see emulator_share_host_memory() */
 
 /* Why no call can work, or cudaSuccess. */
 cudaError_t driver_status();

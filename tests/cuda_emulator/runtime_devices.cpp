@@ -13,6 +13,7 @@ emulator_counts counts;
 thread_local int current_device;
 thread_local cudaError_t last_error;
 std::mutex runtime_mutex;
+bool shares_host_memory;
 
 static int device_count = 2;
 

@@ -58,7 +58,7 @@ bool is_valid(const void *address, size_t bytes)
 
 void will_use(const void *array, size_t bytes, Access access)
 {
-    if (bytes > 0)
+    if (bytes > 0 && !(shares_host_memory && is_pageable(array)))
         reachable_allocation(array, bytes);
     overlap::note(array, bytes, access);
 }
@@ -80,7 +80,7 @@ cudaMemcpyKind direction_of(const void *to, const void *from)
 
 bool is_kind_of(cudaMemcpyKind kind, const void *to, const void *from)
 {
-    return kind == cudaMemcpyDefault || kind == direction_of(to, from);
+    return kind == cudaMemcpyDefault || shares_host_memory || kind == direction_of(to, from);
 }
 
 /* A copy from pageable memory to the device takes its source at once, and arrives in stream order. One into
@@ -124,6 +124,8 @@ void emulator::will_write(void *array, size_t bytes)
 void emulator_fail_allocation(int64_t nth) { failing_allocation = counts.allocations + nth; }
 
 void emulator_set_free_memory(int64_t bytes) { free_bytes = bytes; }
+
+void emulator_share_host_memory() { shares_host_memory = true; }
 
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
 {
@@ -202,7 +204,7 @@ cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t 
     return runtime_call([&] {
         if (count == 0)
             return cudaSuccess;
-        if (is_pageable(devPtr) || !is_valid(devPtr, count))
+        if ((is_pageable(devPtr) && !shares_host_memory) || !is_valid(devPtr, count))
             return cudaErrorInvalidValue;
         enqueue(stream, [=] {
             will_write(devPtr, count);

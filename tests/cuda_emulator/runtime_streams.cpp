@@ -115,6 +115,8 @@ void append(cudaStream_t handle, Entry entry)
         fail("a stream of device %d is given work while device %d is current", stream.device, current_device);
     take_turn(stream);
     stream.pending.push_back(std::move(entry));
+    if (shares_host_memory)
+        wait_on_host(end_of(stream));
 }
 
 size_t pieces_before(Mark mark)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from kern._cache import Cache
 from kern._embedding import Table
+from kern.torch import _memory
 from kern.torch._state import NamedByPosition
 
 
@@ -17,7 +18,7 @@ class CachedTables(NamedByPosition, Sequence[Tensor]):
     """Taking a table empties the cache into it, so it may be read and written until the next lookup."""
 
     def __init__(self, tables: Sequence[Tensor], device: torch.device, share: float) -> None:
-        self._tables = tuple(table.pin_memory() for table in tables)
+        self._tables = tuple(_memory.pinned_empty(table.shape, table.dtype, device).copy_(table) for table in tables)
         self._cache = Cache([Table(table) for table in self._tables], device, share)
         self._is_empty = True
 

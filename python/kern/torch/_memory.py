@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import math
 import mmap
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from kern import _native
+from kern._runtime import device_number
 from kern._types import Device
 
 _HUGE_PAGE = 2 << 20
@@ -30,6 +34,17 @@ def zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Ten
         memory.madvise(mmap.MADV_HUGEPAGE)
     to_boundary = -torch.frombuffer(memory, dtype=torch.uint8).data_ptr() % _HUGE_PAGE
     return torch.frombuffer(memory, dtype=dtype, count=count, offset=to_boundary).view(*shape).detach()
+
+
+def pinned_empty(shape: Sequence[int], dtype: torch.dtype, gpu: torch.device) -> Tensor:
+    """A CPU tensor that the GPU's kernels can reach. PyTorch's own would be rounded up to a power of two."""
+    size = math.prod(shape) * dtype.itemsize
+    if size == 0:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    owner, address = _native.host_alloc(device_number(gpu), size)
+    memory: Any = (ctypes.c_ubyte * size).from_address(address)
+    memory.owner = owner  # the tensor's storage keeps `memory` alive
+    return torch.frombuffer(memory, dtype=dtype).view(*shape).detach()
 
 
 def keeping_huge_pages(convert: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
