@@ -240,13 +240,21 @@ DEVICE void store_floats(kern_dtype type, void *array, int64_t first, const run<
     }
 }
 
-/* kerni_index_at(), which would read byte by byte. */
+/* kerni_index_at(), which would read byte by byte. Indices at odd addresses are rare, so their path is only
+ * kept short. */
 DEVICE int64_t load_index(kern_dtype type, const void *array, int64_t i)
 {
-    if (type == KERN_I32)
-        return (int32_t)load<4>(static_cast<const char *>(array) + 4 * i).words[0];
-    const auto x = load<8>(static_cast<const char *>(array) + 8 * i);
-    return (int64_t)(uint64_t{x.words[1]} << 32 | x.words[0]);
+    assume_global(array);
+    const int size = type == KERN_I32 ? 4 : 8;
+    if (((uintptr_t)array & (size - 1)) == 0)
+        return type == KERN_I32 ? static_cast<const int32_t *>(array)[i]
+                                : static_cast<const int64_t *>(array)[i];
+    const auto *bytes = static_cast<const uint8_t *>(array) + size * i;
+    int64_t value = (int8_t)bytes[size - 1]; // NOLINT(bugprone-signed-char-misuse): it carries the sign
+    NO_UNROLL
+    for (int at = size - 2; at >= 0; at--)
+        value = value * 256 + bytes[at];
+    return value;
 }
 
 DEVICE void store_index(kern_dtype type, void *array, int64_t i, int64_t value)

@@ -17,12 +17,20 @@ extern "C" {
 
 #define DEVICE static __device__ __forceinline__
 
+/* Goes before a loop whose copies would only cost registers. */
+#ifdef __CUDA_ARCH__
+#define NO_UNROLL _Pragma("unroll 1")
+#else
+#define NO_UNROLL
+#endif
+
 namespace kerni
 {
 
 /* A port to wider warps changes these two. */
 constexpr int WARP = 32;
 using lane_mask = unsigned;
+constexpr lane_mask ALL_LANES = ~lane_mask{0};
 
 /* An SM holds 1, 2, 3, 4 or 6 blocks of most kernels at once, so a full grid ends in a full wave. */
 constexpr int BLOCK = 256, BLOCKS_PER_SM = 12;
@@ -188,9 +196,9 @@ DEVICE void record(ledger *faults, const kerni_fault &fault)
         faults->fault = fault;
 }
 
+/* conclude(), for one thread of a kernel whose other threads leave the ledger alone. */
 template <typename Diagnosis>
-__global__ void __launch_bounds__(1, 1)
-    conclude_kernel(ledger *faults, const __grid_constant__ Diagnosis diagnosis, int64_t *skipped)
+DEVICE void conclude_here(ledger *faults, const Diagnosis &diagnosis, int64_t *skipped)
 {
     const int kind = faults->first_bad[0] == NOWHERE;
     if (faults->first_bad[kind] != NOWHERE)
@@ -199,6 +207,13 @@ __global__ void __launch_bounds__(1, 1)
         *skipped = (int64_t)faults->skipped;
     faults->first_bad[0] = faults->first_bad[1] = NOWHERE;
     faults->skipped = 0;
+}
+
+template <typename Diagnosis>
+__global__ void __launch_bounds__(1, 1)
+    conclude_kernel(ledger *faults, const __grid_constant__ Diagnosis diagnosis, int64_t *skipped)
+{
+    conclude_here(faults, diagnosis, skipped);
 }
 
 /* Follows the kernels that may note_bad(). `diagnosis(kind, where)` describes what they found. */

@@ -48,8 +48,40 @@ struct group {
             x = __fadd_rn(x, across(distance, x));
         return x;
     }
+    /* A bit for each of its lanes, from the lowest. */
+    __device__ unsigned ballot(bool vote) const
+    {
+        return (unsigned)((__ballot_sync(mask, vote) & mask) >> (threadIdx.x % WARP - lane));
+    }
     __device__ void sync() const { __syncwarp(mask); }
 };
+
+struct block_sum {
+    int before, total; /* of the earlier threads' terms, and of all */
+};
+
+/* For all THREADS of a block. A barrier must come between two calls. */
+template <int THREADS> DEVICE block_sum sum_over_block(int term)
+{
+    __shared__ int of_warp[THREADS / WARP];
+    const int lane = (int)threadIdx.x % WARP, warp = (int)threadIdx.x / WARP;
+    int through_own = term;
+    UNROLL
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        const int earlier = __shfl_up_sync(ALL_LANES, through_own, distance);
+        through_own += lane >= distance ? earlier : 0;
+    }
+    if (lane == WARP - 1)
+        of_warp[warp] = through_own;
+    __syncthreads();
+    block_sum sum = {through_own - term, 0};
+    UNROLL
+    for (int w = 0; w < THREADS / WARP; w++) {
+        sum.before += w < warp ? of_warp[w] : 0;
+        sum.total += of_warp[w];
+    }
+    return sum;
+}
 
 struct divisor : kerni_divisor {
     divisor() = default;

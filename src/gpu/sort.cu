@@ -2,7 +2,6 @@
 #include "gpu/sort.cuh"
 
 #include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_run_length_encode.cuh>
 #include <cub/device/device_scan.cuh>
 
 namespace kerni
@@ -33,16 +32,6 @@ kern_status call_sort(context *ctx, sorting *s)
         return cub::DeviceRadixSort::SortPairs(memory, bytes, s->keys, s->sorted_keys, s->values,
                                                s->sorted_values, s->n, 0, s->key_bits, ctx->stream);
     });
-}
-
-kern_status call_grouping(context *ctx, grouping *g)
-{
-    KERNI_TRY(call_sort(ctx, g));
-    KERNI_TRY(call_cub(&g->work, "finding runs", [&](void *memory, size_t &bytes) {
-        return cub::DeviceRunLengthEncode::Encode(memory, bytes, g->sorted_keys, g->keys, g->run_lengths,
-                                                  g->run_count, g->n, ctx->stream);
-    }));
-    return call_scan(ctx, g->run_lengths, g->run_starts, g->n, &g->work);
 }
 
 } // namespace
@@ -77,27 +66,6 @@ kern_status sort_by_key(context *ctx, const sorting &s)
 {
     sorting own = s;
     return s.n > 0 ? call_sort(ctx, &own) : KERN_OK;
-}
-
-kern_status plan_grouping(context *ctx, int64_t n, int64_t largest_key, grouping *g)
-{
-    *g = {{(int32_t)n, kerni_bit_width(kerni_max(largest_key, 1))}};
-    return call_grouping(ctx, g);
-}
-
-void take_for_grouping(kerni_arena *a, grouping *g)
-{
-    take_for_sorting(a, g);
-    take(a, g->n, &g->run_lengths);
-    take(a, g->n, &g->run_starts);
-}
-
-kern_status group_by_key(context *ctx, const grouping &g)
-{
-    /* The host does not learn the number of runs, so the scan also covers the lengths past them. */
-    KERNI_TRY(fill_bytes(ctx, g.run_lengths, 0, g.n * int64_t{sizeof *g.run_lengths}));
-    grouping own = g;
-    return call_grouping(ctx, &own);
 }
 
 } // namespace kerni

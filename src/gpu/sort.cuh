@@ -1,4 +1,4 @@
-/* Scanning, sorting, and grouping equal keys, by CUB. Each is planned first, which sizes its scratch. */
+/* Scanning and sorting, by CUB. Each is planned first, which sizes its scratch. */
 #ifndef KERNI_GPU_SORT_CUH
 #define KERNI_GPU_SORT_CUH
 
@@ -39,19 +39,6 @@ kern_status plan_sorting(context *ctx, int64_t n, int64_t largest_key, sorting *
 void take_for_sorting(kerni_arena *a, sorting *s);
 
 kern_status sort_by_key(context *ctx, const sorting &s);
-
-/* Afterwards `keys` holds the key of each run, in ascending order. */
-struct grouping : sorting {
-    int32_t *run_lengths, *run_starts;
-    int32_t *run_count; /* just one */
-};
-
-kern_status plan_grouping(context *ctx, int64_t n, int64_t largest_key, grouping *g);
-
-/* Takes all but the `keys` and the `run_count`. */
-void take_for_grouping(kerni_arena *a, grouping *g);
-
-kern_status group_by_key(context *ctx, const grouping &g);
 
 } // namespace kerni
 

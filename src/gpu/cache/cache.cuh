@@ -78,6 +78,9 @@ struct fetched_batch : name_list {
     entry_state *states;
     int32_t *entries; /* of each position */
     row_place *places;
+    int32_t *inserted, *inserted_count; /* the entries that were given a slot, in any order */
+    sorted_lookups sorted;              /* by name */
+    bool has_only_cached_tables;        /* so that every row has a name */
 };
 
 struct holder {

@@ -31,9 +31,9 @@ __global__ void __launch_bounds__(BLOCK, 4)
                     entry_state filled)
 {
     const group g(lanes_for(d));
-    for (int64_t entry = g.number(); entry < *batch.count; entry += g.count()) {
-        const int32_t slot = batch.slots[entry];
-        if (batch.states[entry] == SETTLED || slot == NO_SLOT)
+    for (int64_t i = g.number(); i < *batch.inserted_count; i += g.count()) {
+        const int32_t entry = batch.inserted[i], slot = batch.slots[entry];
+        if (slot == NO_SLOT)
             continue;
         if (evicted && evicted[entry] != EMPTY)
             move_row(g, d, evicted[entry], slot, TO_HOME);

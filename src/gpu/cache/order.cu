@@ -156,8 +156,10 @@ kern_status through_cache(context *ctx, const kerni_lookup_job &job, bool is_for
                       job.bags.index_count, h->batch.n);
         const directory &d = c->on_device;
         return use(ctx, c, h->ticket, [&] {
+            const sorted_lookups sorted =
+                h->batch.has_only_cached_tables ? h->batch.sorted : sorted_lookups{};
             const kern_status status =
-                work(ctx, whole_job, {h->batch.places, d.slots, d.slot_bytes, d.dirty});
+                work(ctx, whole_job, {h->batch.places, d.slots, d.slot_bytes, d.dirty, sorted});
             if (!job.bags.ticket)
                 KERNI_TRY(let_go(ctx, c, h));
             return status;

@@ -4,6 +4,7 @@
 #define KERNI_GPU_CACHE_VIEW_CUH
 
 #include "gpu/embedding/batch.cuh"
+#include "gpu/embedding/lookup_sort.cuh"
 
 namespace kerni
 {
@@ -19,6 +20,10 @@ struct cache_view {
     const char *slots;
     int64_t slot_bytes;
     uint8_t *dirty; /* NULL unless the call updates */
+
+    /* The batch as the fetch sorted it, in which the lookups of each row are together. Its `words` are NULL
+     * if some table is not cached. */
+    sorted_lookups sorted;
 };
 
 struct found_row {
@@ -26,16 +31,14 @@ struct found_row {
     const char *address; /* NULL for no row */
 };
 
-/* row_at(), with the row's address. A row other than the one that was prefetched is a bad index. */
+/* row_at(), with the row's address. An index that has changed since its prefetch is a bad one. */
 template <bool CACHED>
 DEVICE found_row find_row(const batch &b, const cache_view &cache, const kern_table *table, int64_t position,
                           bool reports)
 {
     const row_place known = CACHED ? cache.places[position] : row_place{}; /* in flight with the index */
     const int64_t row = row_at(b, table, position, reports);
-    if (row < 0)
-        return {};
-    const char *home = kerni_row(&table->rows, row);
+    const char *home = row < 0 ? nullptr : kerni_row(&table->rows, row);
     if (!CACHED || known.home == home)
         return {row, CACHED ? known.address : home};
     if (reports)

@@ -1,5 +1,4 @@
-/* The backward up to the optimizer: collects the lookups, sorts them into runs, and sums the long runs'
- * pieces. */
+/* The backward up to the sums: it collects the lookups, sorts them by row, and describes each row's run. */
 #include "gpu/cache/view.cuh"
 #include "gpu/embedding/runs.cuh"
 
@@ -8,48 +7,81 @@ namespace kerni
 namespace
 {
 
-DEVICE int64_t no_row_key(const batch &b) { return b.extras[b.table_count]; }
+DEVICE int64_t first_key_of(const batch &b, int64_t table)
+{
+    return static_cast<const int64_t *>(b.extras)[table];
+}
+DEVICE int64_t no_row_key(const batch &b) { return first_key_of(b, b.table_count); }
 
 /* For any other key. Of tables that start at one key, only the last has rows. */
 DEVICE int64_t table_of_key(const batch &b, int64_t key)
 {
-    return last_at_most(b.table_count, key, [&](int64_t t) { return b.extras[t]; });
+    return last_at_most(b.table_count, key, [&](int64_t t) { return first_key_of(b, t); });
+}
+
+struct bag_divisors {
+    divisor by_batch, by_mean_length;
+};
+
+struct found_bag {
+    int64_t number, length;
+};
+
+/* For a position that is in a bag. Bags are often equally long, so a guess comes before the search. Bad
+ * offsets give a wrong bag, but one that exists. */
+DEVICE found_bag bag_at(const batch &b, const bag_divisors &d, int64_t position)
+{
+    const int64_t bags = b.bags.features * b.bags.batch;
+    int64_t bag = kerni_min(d.by_mean_length.quotient(position), bags - 1);
+    if (const int64_t start = offset_of(b, bag), end = offset_of(b, bag + 1);
+        start <= position && position < end)
+        return {bag, (int64_t)((uint64_t)end - (uint64_t)start)};
+    bag = last_at_most(bags, position, [&](int64_t n) { return offset_of(b, n); });
+    return {bag, (int64_t)((uint64_t)offset_of(b, bag + 1) - (uint64_t)offset_of(b, bag))};
 }
 
 /* Returns the key of a position that is in a bag. */
 template <bool CACHED>
-DEVICE int64_t describe_lookup(const batch &b, const cache_view &cache, const divisor &by_batch,
+DEVICE int64_t describe_lookup(const batch &b, const cache_view &cache, const bag_divisors &d,
                                int64_t position, source *from)
 {
-    const int64_t bag =
-        last_at_most(b.bags.features * b.bags.batch, position, [&](int64_t n) { return offset_of(b, n); });
-    const kerni_feature feature = b.features[by_batch.quotient(bag)];
+    const found_bag bag = bag_at(b, d, position);
+    const kerni_feature feature = b.features[d.by_batch.quotient(bag.number)];
     const found_row row = find_row<CACHED>(b, cache, &b.tables[feature.table], position, true);
-    const int64_t matrix_row = b.bags.pooling == KERN_POOL_NONE ? position : by_batch.remainder(bag);
-    *from = {
-        kerni_row(&b.matrix, matrix_row) + feature.column * kerni_dtype_size(kern_dtype(b.matrix.format)),
-        b.bags.pooling == KERN_POOL_MEAN ? __fdiv_rn(1, (float)(offset_of(b, bag + 1) - offset_of(b, bag)))
-                                         : 1,
-        b.bags.sample_weights ? b.bags.sample_weights[position] : 1};
-    return row.address ? b.extras[feature.table] + row.number : no_row_key(b);
+    const int64_t matrix_row = b.bags.pooling == KERN_POOL_NONE ? position : d.by_batch.remainder(bag.number);
+    *from = {kerni_row(&b.matrix, matrix_row) +
+                 feature.column * kerni_dtype_size(kern_dtype(b.matrix.format)),
+             b.bags.pooling == KERN_POOL_MEAN ? __fdiv_rn(1, (float)bag.length) : 1,
+             b.bags.sample_weights ? b.bags.sample_weights[position] : 1};
+    return row.address ? first_key_of(b, feature.table) + row.number : no_row_key(b);
 }
 
+/* It also checks the offsets and the indices. */
 template <bool CACHED>
-__global__ void __launch_bounds__(BLOCK, 4)
-    collect_kernel(const __grid_constant__ backward_task task, const divisor by_batch,
+__global__ void LAUNCH_BOUNDS(BLOCK, 6)
+    collect_kernel(const __grid_constant__ backward_task task, const __grid_constant__ bag_divisors divisors,
                    const __grid_constant__ cache_view cache)
 {
     const batch &b = task.b;
     if (thread_number() == 0)
-        *task.piece_count = 0;
+        *task.counts = {};
     for (int64_t position = thread_number(); position < b.bags.index_count; position += thread_count()) {
         source from = {};
-        const bool counts = !has_bad_offsets(b) && is_in_a_bag(b, position);
-        task.groups.keys[position] =
-            (uint64_t)(counts ? describe_lookup<CACHED>(b, cache, by_batch, position, &from) : no_row_key(b));
+        int64_t key = no_row_key(b);
+        if (is_in_a_bag(b, position))
+            key = describe_lookup<CACHED>(b, cache, divisors, position, &from);
+        else if (CACHED && cache.places[position].home) /* its bag has changed since the prefetch */
+            note_bad(b.faults, BAD_INDEX, position);
+        task.sort.unsorted()[position] = task.sort.sorted.word_for(key, position);
         task.by_position[position] = from;
-        task.groups.values[position] = (int32_t)position;
     }
+    check_offsets(b);
+}
+
+/* For the kernels that run before the sort, or without it. */
+DEVICE int64_t key_at(const backward_task &task, int64_t position)
+{
+    return task.sort.sorted.key_in(task.sort.unsorted()[position]);
 }
 
 /* A lane is one of the CPU's partial sums. */
@@ -62,17 +94,18 @@ __global__ void __launch_bounds__(BLOCK, 4)
     const group g(KERNI_PARTIAL_SUMS);
     for (int64_t position = g.number(); position < b.bags.index_count; position += g.count()) {
         float sum = 0;
-        if (const auto key = (int64_t)task.groups.keys[position]; key != no_row_key(b)) {
+        if (const int64_t key = key_at(task, position); key != no_row_key(b)) {
             const int64_t t = table_of_key(b, key);
             const kern_rows &rows = b.tables[t].rows;
             const char *weights =
-                CACHED ? cache.places[position].address : kerni_row(&rows, key - b.extras[t]);
+                CACHED ? cache.places[position].address : kerni_row(&rows, key - first_key_of(b, t));
             const source from = task.by_position[position];
-            for (int64_t col = g.lane; col < rows.dim; col += g.size)
-                sum = __fmaf_rn(
-                    load_float(kern_dtype(rows.format), weights, col),
-                    scaled_gradient(task, from, load_float(kern_dtype(b.matrix.format), from.values, col)),
-                    sum);
+            for (int64_t col = g.lane; col < rows.dim; col += g.size) {
+                const float gradient = load_float(kern_dtype(b.matrix.format), from.values, col);
+                sum =
+                    __fmaf_rn(load_float(kern_dtype(rows.format), weights, col),
+                              __fmul_rn(from.scale, kerni_clamp_gradient(gradient, task.max_gradient)), sum);
+            }
         }
         sum = g.sum(sum);
         if (g.lane == 0)
@@ -80,139 +113,152 @@ __global__ void __launch_bounds__(BLOCK, 4)
     }
 }
 
-/* Pieces get their numbers in any order, which changes where their sums lie and not what they are. */
+/* The lookups in an order that has each row's together. */
+struct run_order {
+    sorted_lookups sorted;
+    bool is_from_fetch;         /* and so has the cache's names for keys */
+    const int64_t *runs_before; /* each BLOCK of them; or NULL if the runs may be listed in any order */
+};
+
+/* Returns the number of the first. Pieces get their numbers in any order, which changes where their sums lie
+ * and not what they are. */
+DEVICE int32_t list_pieces(const backward_task &task, int64_t dim, int32_t start, int32_t length)
+{
+    const auto pieces = (int32_t)kerni_divide_up(length, KERNI_PIECE);
+    const int32_t first = atomicAdd(&task.counts->pieces, pieces);
+    for (int32_t k = 0; k < pieces; k++)
+        task.pieces[first + k] = {dim, start + k * KERNI_PIECE, up_to(KERNI_PIECE, length - k * KERNI_PIECE)};
+    return first;
+}
+
 template <bool CACHED>
-__global__ void __launch_bounds__(BLOCK, 4)
-    describe_runs_kernel(const __grid_constant__ backward_task task, const __grid_constant__ cache_view cache)
+DEVICE row_run describe_run(const backward_task &task, const cache_view &cache, const sorted_lookups &sorted,
+                            int32_t start, int64_t key)
 {
-    const grouping &groups = task.groups;
-    for (int64_t i = thread_number(); i < groups.n; i += thread_count()) {
-        task.sorted[i] = task.by_position[groups.sorted_values[i]];
-        if (i >= *groups.run_count)
-            continue;
-        const auto key = (int64_t)groups.keys[i];
-        const int32_t table = key == no_row_key(task.b) ? -1 : (int32_t)table_of_key(task.b, key);
-        row_run r = {table < 0 ? 0 : key - task.b.extras[table],
-                     nullptr,
-                     table,
-                     groups.run_starts[i],
-                     groups.run_lengths[i],
-                     0};
-        if (table >= 0 && CACHED) {
-            const row_place place = cache.places[groups.sorted_values[r.start]];
-            r.weights = place.address;
-            mark_updated(cache, place);
-        } else if (table >= 0) {
-            r.weights = kerni_row(&task.b.tables[table].rows, r.row);
-        }
-        if (table >= 0 && r.length > LONGEST_SHORT_RUN) {
-            const auto pieces = (int32_t)kerni_divide_up(r.length, KERNI_PIECE);
-            r.first_piece = atomicAdd(task.piece_count, pieces);
-            for (int32_t k = 0; k < pieces; k++)
-                task.pieces[r.first_piece + k] = {table, r.start + k * KERNI_PIECE,
-                                                  up_to(KERNI_PIECE, r.length - k * KERNI_PIECE)};
-        }
-        task.runs[i] = r;
+    row_run r;
+    r.length = sorted.run_length(start);
+    r.table = (int32_t)table_of_key(task.b, key);
+    r.row = key - first_key_of(task.b, r.table);
+    const kern_rows &rows = task.b.tables[r.table].rows;
+    r.dim = (int32_t)kerni_min(rows.dim, INT32_MAX);
+    r.first = r.length <= LONGEST_SHORT_RUN ? start : list_pieces(task, rows.dim, start, r.length);
+    if (CACHED) {
+        const row_place place = cache.places[sorted.position(start)];
+        r.weights = place.address;
+        mark_updated(cache, place);
+    } else {
+        r.weights = kerni_row(&rows, r.row);
     }
+    return r;
 }
 
-/* A thread takes a column, so that its sum runs in the order of the lookups. */
-__global__ void __launch_bounds__(BLOCK, 4) sum_pieces_kernel(const __grid_constant__ backward_task task)
+/* It also concludes the checks of collect_kernel(), which spares a launch. */
+template <bool CACHED>
+__global__ void LAUNCH_BOUNDS(BLOCK, 5)
+    describe_runs_kernel(const __grid_constant__ backward_task task, const __grid_constant__ run_order order,
+                         const __grid_constant__ cache_view cache)
 {
-    constexpr int IN_FLIGHT = 8;
-    __shared__ source sources[KERNI_PIECE];
-    for (int32_t number = (int32_t)blockIdx.x; number < *task.piece_count; number += (int32_t)gridDim.x) {
-        const piece p = task.pieces[number];
-        for (int i = (int)threadIdx.x; i < p.length; i += BLOCK)
-            sources[i] = task.sorted[p.start + i];
-        __syncthreads();
-        for (int64_t col = threadIdx.x; col < task.b.tables[p.table].rows.dim; col += BLOCK) {
-            float sum = 0;
-            for (int first = 0; first < p.length; first += IN_FLIGHT) {
-                float values[IN_FLIGHT];
-                UNROLL
-                for (int k = 0; k < IN_FLIGHT; k++)
-                    values[k] = load_float(kern_dtype(task.b.matrix.format),
-                                           sources[up_to(p.length - 1, first + k)].values, col);
-                UNROLL
-                for (int k = 0; k < IN_FLIGHT; k++)
-                    if (first + k < p.length)
-                        sum = __fmaf_rn(sources[first + k].weight,
-                                        scaled_gradient(task, sources[first + k], values[k]), sum);
-            }
-            task.piece_sums[number * task.widest + col] = sum;
+    __shared__ int32_t first_run;
+    const sorted_lookups &sorted = order.sorted;
+    for (int64_t i = thread_number(); i - threadIdx.x < sorted.n; i += thread_count()) {
+        bool is_listed = false;
+        row_run r = {};
+        if (i < sorted.n) {
+            const source from = task.by_position[sorted.position(i)];
+            const int64_t key =
+                CACHED && order.is_from_fetch ? key_at(task, sorted.position(i)) : sorted.key(i);
+            is_listed = key != no_row_key(task.b) && sorted.starts_run(i);
+            if (is_listed)
+                r = describe_run<CACHED>(task, cache, sorted, (int32_t)i, key);
+            task.sorted[i] = from;
+        }
+        const block_sum listed = sum_over_block<BLOCK>(is_listed);
+        if (threadIdx.x == 0) {
+            const int32_t next_free = atomicAdd(&task.counts->runs, listed.total);
+            first_run = order.runs_before ? (int32_t)order.runs_before[i / BLOCK] : next_free;
         }
         __syncthreads();
+        if (is_listed)
+            task.runs[first_run + listed.before] = r;
     }
+    if (thread_number() == 0)
+        conclude_here(task.b.faults, batch_diagnosis{task.b}, task.b.bags.skipped);
 }
 
-/* Each run that is not short has one piece that may not be full. */
-int64_t most_pieces(int64_t lookups) { return lookups / (LONGEST_SHORT_RUN + 1) + lookups / KERNI_PIECE; }
-
-/* Returns the room for the batch's descriptors. */
-void *take_scratch(const context *ctx, const kerni_lookup_job &job, kerni_arena *a, backward_task *task)
+void take_scratch(const context *ctx, const kerni_backward_job &job, kerni_arena *a, backward_task *task,
+                  run_numbering *numbering)
 {
-    const int64_t n = job.bags.index_count;
-    take_for_grouping(a, &task->groups);
-    take(a, n, &task->groups.keys);
-    take(a, 1, &task->groups.run_count);
+    const int64_t n = job.lookup.bags.index_count;
+    take(a, n, &task->sort.sorted.words);
+    take_for_lookup_sort(a, &task->sort);
     take(a, n, &task->by_position);
     take(a, n, &task->sorted);
     take(a, n, &task->runs);
     take(a, most_pieces(n), &task->pieces);
-    take(a, 1, &task->piece_count);
+    take(a, 1, &task->counts);
     take(a, kerni_capped_product(most_pieces(n), task->widest), &task->piece_sums);
-    take_directions(ctx, a, task);
-    return kerni_take(a, batch_sender::bytes_for(job, job.table_count + 1), 1);
+    if (job.step)
+        take_directions(ctx, job, a, task);
+    if (job.row_gradients)
+        take_for_run_numbering(a, n, numbering);
 }
 
-/* Sizes the task, gives it its scratch, and sends its batch. */
-kern_status prepare(context *ctx, const kerni_lookup_job &job, backward_task *task)
+/* Sizes the task, gives it its scratch, and describes its batch. */
+kern_status prepare(context *ctx, const kerni_backward_job &job, backward_task *task,
+                    run_numbering *numbering)
 {
+    const kerni_lookup_job &lookup = job.lookup;
     int64_t rows = 0;
-    for (int64_t t = 0; t < job.table_count; t++)
-        rows = kerni_min(rows + job.tables[t].rows.count, KERNI_MAX_LENGTH);
-    if (job.bags.index_count >= INT32_MAX || rows == KERNI_MAX_LENGTH)
-        return KERNI_FAIL(
-            KERN_UNSUPPORTED,
-            "training on CUDA takes under 2^31 - 1 indices and 2^56 rows, but bags->index_count is %" PRId64
-            " and the tables have %" PRId64 " rows",
-            job.bags.index_count, rows);
-    for (int64_t f = 0; f < job.bags.features; f++)
-        task->widest = kerni_max(task->widest, kerni_round_up(kerni_table_of(&job, f)->rows.dim, 4));
-    KERNI_TRY(plan_grouping(ctx, job.bags.index_count, rows, &task->groups));
-    void *descriptors;
+    for (int64_t t = 0; t < lookup.table_count; t++)
+        rows = kerni_min(rows + lookup.tables[t].rows.count, KERNI_MAX_LENGTH);
+    for (int64_t f = 0; f < lookup.bags.features; f++)
+        task->widest = kerni_max(task->widest, kerni_round_up(kerni_table_of(&lookup, f)->rows.dim, 4));
+    task->max_gradient = job.max_gradient;
+    task->updates = job.step != nullptr;
+    KERNI_TRY(plan_lookup_sort(ctx, lookup.bags.index_count, rows, &task->sort));
+    if (job.row_gradients)
+        KERNI_TRY(plan_run_numbering(ctx, lookup.bags.index_count, numbering));
     KERNI_TRY(
-        lay_out(ctx, &ctx->scratch, [&](kerni_arena *a) { descriptors = take_scratch(ctx, job, a, task); }));
-
-    batch_sender sender(ctx, job, descriptors);
-    for (int64_t t = 0, key = 0; t < job.table_count; key += job.tables[t++].rows.count)
-        sender.add_extra(key);
-    sender.add_extra(rows);
-    return sender.finish(&task->b);
+        lay_out(ctx, &ctx->scratch, [&](kerni_arena *a) { take_scratch(ctx, job, a, task, numbering); }));
+    const auto write_first_keys = [&](int64_t *keys) {
+        for (int64_t t = 0; t < lookup.table_count; t++)
+            keys[t + 1] = keys[t] + lookup.tables[t].rows.count;
+    };
+    return describe_batch<int64_t>(ctx, lookup, lookup.table_count + 1, write_first_keys, &task->b);
 }
 
 template <bool CACHED> kern_status run_backward(context *ctx, const void *whole_job, const cache_view &view)
 {
-    const auto *job = static_cast<const kerni_backward_job *>(whole_job);
+    const auto &job = *static_cast<const kerni_backward_job *>(whole_job);
+    const kern_bags &bags = job.lookup.bags;
+    const int64_t n = bags.index_count;
     cache_view cache = view;
-    cache.dirty = job->step ? cache.dirty : nullptr;
-    const int64_t n = job->lookup.bags.index_count;
+    cache.dirty = job.step ? cache.dirty : nullptr;
     backward_task task = {};
-    task.max_gradient = job->max_gradient;
-    KERNI_TRY(prepare(ctx, job->lookup, &task));
-    KERNI_TRY(launch(ctx, n, collect_kernel<CACHED>, task, divisor(job->lookup.bags.batch), cache));
-    KERNI_TRY(conclude_batch(ctx, task.b));
-    if (job->sample_weight_gradient)
+    run_numbering numbering = {};
+    KERNI_TRY(prepare(ctx, job, &task, &numbering));
+
+    const bag_divisors divisors = {divisor(bags.batch),
+                                   divisor(n / kerni_max(bags.features * bags.batch, 1))};
+    KERNI_TRY(launch(ctx, kerni_max(kerni_max(n, offset_count(bags)), 1), collect_kernel<CACHED>, task,
+                     divisors, cache));
+    if (job.sample_weight_gradient)
         KERNI_TRY(launch(ctx, n * KERNI_PARTIAL_SUMS, weight_gradient_kernel<CACHED>, task,
-                         job->sample_weight_gradient, cache));
-    if (!job->step && !job->row_gradients)
-        return KERN_OK;
-    if (n > 0)
-        KERNI_TRY(group_by_key(ctx, task.groups));
-    KERNI_TRY(launch(ctx, n, describe_runs_kernel<CACHED>, task, cache));
-    KERNI_TRY(launch(ctx, most_pieces(n) * BLOCK, sum_pieces_kernel, task));
-    return apply_runs(ctx, task, *job);
+                         job.sample_weight_gradient, cache));
+    if (!job.step && !job.row_gradients)
+        return conclude_batch(ctx, task.b);
+
+    /* An update takes its rows in any order, so the fetch's will do. */
+    const bool is_from_fetch = job.step && cache.sorted.words;
+    const run_order order = {is_from_fetch ? cache.sorted : task.sort.sorted, is_from_fetch,
+                             numbering.runs_before};
+    if (!is_from_fetch)
+        KERNI_TRY(sort_lookups(ctx, task.sort));
+    if (job.row_gradients)
+        KERNI_TRY(number_runs(ctx, order.sorted, numbering));
+    KERNI_TRY(launch(ctx, kerni_max(n, 1), describe_runs_kernel<CACHED>, task, order, cache));
+    KERNI_TRY(sum_pieces(ctx, task, job.lookup));
+    return job.step ? update_rows(ctx, task, job) : store_row_gradients(ctx, task, job);
 }
 
 } // namespace

@@ -1,59 +1,60 @@
 #include "gpu/embedding/batch.cuh"
 
+#include "gpu/descriptors.cuh"
+
 namespace kerni
 {
 namespace
 {
 
-/* Stores the last parcel, and checks the first `offsets` offsets. */
-__global__ void __launch_bounds__(BLOCK, 4)
-    begin_batch_kernel(const __grid_constant__ parcel last, const __grid_constant__ batch b, int64_t offsets)
-{
-    last.store();
-    for (int64_t i = thread_number(); i < offsets; i += thread_count())
-        if (const int64_t offset = offset_of(b, i);
-            offset < (i > 0 ? offset_of(b, i - 1) : 0) || offset > b.bags.index_count)
-            note_bad(b.faults, BAD_OFFSET, i);
-}
+/* A description holds the extras, then the tables, then the features. */
+struct description_layout {
+    int64_t tables, features, bytes;
 
-struct batch_diagnosis {
-    batch b;
-
-    __device__ kerni_fault operator()(int kind, int64_t where) const
+    description_layout(const kerni_lookup_job &job, int64_t extra_bytes)
+        : tables(extra_bytes), features(tables + job.table_count * int64_t{sizeof *job.tables}),
+          bytes(features + job.bags.features * int64_t{sizeof *job.features})
     {
-        return kind == BAD_OFFSET ? kerni_offset_fault(&b, where)
-                                  : kerni_index_fault(&b, feature_at(b, where), where);
     }
 };
 
 } // namespace
 
-int64_t batch_sender::bytes_for(const kerni_lookup_job &job, int64_t extras)
+void copy_members(const kern_table &from, kern_table *to)
 {
-    return job.table_count * int64_t{sizeof *job.tables} + job.bags.features * int64_t{sizeof *job.features} +
-           8 * extras;
+    to->rows.format = from.rows.format;
+    to->rows.data = from.rows.data;
+    to->rows.count = from.rows.count;
+    to->rows.dim = from.rows.dim;
+    to->rows.stride_bytes = from.rows.stride_bytes;
+    to->remap = from.remap;
+    to->remap_count = from.remap_count;
+    to->remap_type = from.remap_type;
+    to->momentum = from.momentum;
+    to->variance = from.variance;
 }
 
-batch_sender::batch_sender(context *owner, const kerni_lookup_job &job, void *memory)
-    : sender(owner, memory), on_device{job, nullptr, owner->faults}
+kern_status draft_batch(context *ctx, const kerni_lookup_job &job, int64_t extra_bytes, void **extras)
 {
-    on_device.tables = static_cast<const kern_table *>(memory);
-    on_device.features = reinterpret_cast<const kerni_feature *>(on_device.tables + job.table_count);
-    on_device.extras = reinterpret_cast<const int64_t *>(on_device.features + job.bags.features);
-    add(job.tables, job.table_count * int64_t{sizeof *job.tables});
-    add(job.features, job.bags.features * int64_t{sizeof *job.features});
+    const description_layout layout(job, extra_bytes);
+    KERNI_TRY(draft_descriptors(ctx, layout.bytes, extras));
+    char *draft = static_cast<char *>(*extras);
+    for (int64_t t = 0; t < job.table_count; t++)
+        copy_members(job.tables[t], reinterpret_cast<kern_table *>(draft + layout.tables) + t);
+    memcpy(draft + layout.features, job.features, (size_t)(layout.bytes - layout.features));
+    return KERN_OK;
 }
 
-kern_status batch_sender::finish(batch *sent)
+kern_status keep_batch(context *ctx, const kerni_lookup_job &job, int64_t extra_bytes, batch *b)
 {
-    return finish(sent, on_device.bags.offsets ? on_device.bags.features * on_device.bags.batch + 1 : 0);
-}
-
-kern_status batch_sender::finish(batch *sent, int64_t offsets)
-{
-    KERNI_TRY(status);
-    *sent = on_device;
-    return launch(ctx, kerni_max(offsets, pending.count), begin_batch_kernel, pending, on_device, offsets);
+    const description_layout layout(job, extra_bytes);
+    const void *on_device;
+    KERNI_TRY(keep_descriptors(ctx, layout.bytes, &on_device));
+    *b = {job, on_device, ctx->faults};
+    b->tables = reinterpret_cast<const kern_table *>(static_cast<const char *>(on_device) + layout.tables);
+    b->features =
+        reinterpret_cast<const kerni_feature *>(static_cast<const char *>(on_device) + layout.features);
+    return KERN_OK;
 }
 
 kern_status conclude_batch(context *ctx, const batch &b)

@@ -1,10 +1,9 @@
-/* A batch on the device: sending its tables there, checking it, and reading it. */
+/* A batch on the device: describing its tables there, checking it, and reading it. */
 #ifndef KERNI_GPU_EMBEDDING_BATCH_CUH
 #define KERNI_GPU_EMBEDDING_BATCH_CUH
 
 #include "gpu/access.cuh"
 #include "gpu/groups.cuh"
-#include "gpu/sender.cuh"
 
 namespace kerni
 {
@@ -14,38 +13,53 @@ constexpr int BAD_OFFSET = 0, BAD_INDEX = 1;
 
 /* A job whose `tables` and `features` are device memory. */
 struct batch : kerni_lookup_job {
-    const int64_t *extras; /* what the operation added to them */
+    const void *extras; /* what the operation added to them */
     ledger *faults;
 };
 
-class batch_sender : sender
+/* Copies the members that kernels read, and none of the padding between them. */
+void copy_members(const kern_table &from, kern_table *to);
+
+/* Begins the description of a job's tables, and gives zeroed room in it for the operation's extras. */
+kern_status draft_batch(context *ctx, const kerni_lookup_job &job, int64_t extra_bytes, void **extras);
+
+kern_status keep_batch(context *ctx, const kerni_lookup_job &job, int64_t extra_bytes, batch *b);
+
+/* Puts a job's tables on the device, with `count` extras that `write_extras(Extra *)` fills in. It must set
+ * their members one by one: stray bytes in their padding would make each call's description a new one. */
+template <typename Extra, typename Write>
+kern_status describe_batch(context *ctx, const kerni_lookup_job &job, int64_t count, Write write_extras,
+                           batch *b)
 {
-  public:
-    static int64_t bytes_for(const kerni_lookup_job &job, int64_t extras);
-
-    /* `memory` is device memory of bytes_for(). */
-    batch_sender(context *owner, const kerni_lookup_job &job, void *memory);
-    void add_extra(int64_t extra) { add(extra); }
-
-    /* Also checks the offsets. Kernels that follow must return at once if has_bad_offsets(). */
-    kern_status finish(batch *sent);
-    kern_status finish_unchecked(batch *sent) { return finish(sent, 0); }
-
-  private:
-    kern_status finish(batch *sent, int64_t offsets);
-
-    batch on_device;
-};
+    static_assert(sizeof(Extra) % 8 == 0);
+    const int64_t bytes = kerni_capped_product(count, sizeof(Extra));
+    void *extras;
+    KERNI_TRY(draft_batch(ctx, job, bytes, &extras));
+    write_extras(static_cast<Extra *>(extras));
+    return keep_batch(ctx, job, bytes, b);
+}
 
 /* Follows the kernels that read indices. It records the first fault, and the number skipped. */
 kern_status conclude_batch(context *ctx, const batch &b);
-
-DEVICE bool has_bad_offsets(const batch &b) { return b.faults->first_bad[BAD_OFFSET] != NOWHERE; }
 
 /* kerni_offset(), in wide loads. */
 DEVICE int64_t offset_of(const batch &b, int64_t bag)
 {
     return b.bags.offsets ? load_index(b.bags.offset_type, b.bags.offsets, bag) : bag * b.bag_length;
+}
+
+inline __host__ __device__ int64_t offset_count(const kern_bags &bags)
+{
+    return bags.offsets ? bags.features * bags.batch + 1 : 0;
+}
+
+/* For all the threads of a kernel. */
+DEVICE void check_offsets(const batch &b)
+{
+    for (int64_t i = thread_number(); i < offset_count(b.bags); i += thread_count())
+        if (const int64_t offset = offset_of(b, i);
+            offset < (i > 0 ? offset_of(b, i - 1) : 0) || offset > b.bags.index_count)
+            note_bad(b.faults, BAD_OFFSET, i);
 }
 
 DEVICE bool is_in_a_bag(const batch &b, int64_t position)
@@ -58,6 +72,16 @@ DEVICE int64_t feature_at(const batch &b, int64_t position)
 {
     return last_at_most(b.bags.features, position, [&](int64_t f) { return offset_of(b, f * b.bags.batch); });
 }
+
+struct batch_diagnosis {
+    batch b;
+
+    __device__ kerni_fault operator()(int kind, int64_t where) const
+    {
+        return kind == BAD_OFFSET ? kerni_offset_fault(&b, where)
+                                  : kerni_index_fault(&b, feature_at(b, where), where);
+    }
+};
 
 /* The row that a position names, or a negative number. One visit to each position `reports` a bad index. */
 DEVICE int64_t row_at(const batch &b, const kern_table *table, int64_t position, bool reports)

@@ -1,12 +1,12 @@
 /* The backward's state. A lookup's key is its row among those of all tables, so sorting makes a run for each
- * row. A group sums a short run. A longer one is cut into the CPU's pieces, each of which a block sums; the
- * group then adds those up in order. */
+ * row. The threads that update a row sum a short run themselves. A longer one is cut into the CPU's pieces,
+ * each of which a block sums first; they then add those up in order. */
 #ifndef KERNI_GPU_EMBEDDING_RUNS_CUH
 #define KERNI_GPU_EMBEDDING_RUNS_CUH
 
 #include "gpu/embedding/batch.cuh"
+#include "gpu/embedding/lookup_sort.cuh"
 #include "gpu/formulas.cuh"
-#include "gpu/sort.cuh"
 
 namespace kerni
 {
@@ -22,38 +22,57 @@ struct alignas(16) source {
 struct alignas(16) row_run {
     int64_t row;
     char *weights; /* in its table, or in a cache */
-    int32_t table; /* -1 for the lookups that name no row */
-    int32_t start, length;
-    int32_t first_piece; /* if it is not short */
+    int32_t table;
+    int32_t length;
+    int32_t first; /* of its sources in `sorted` if it is short, and otherwise of its pieces */
+    int32_t dim;   /* the table's, or INT32_MAX if that is more: it spares a load that the others wait for */
 };
 
-struct piece {
-    int32_t table, start, length;
+struct alignas(16) piece {
+    int64_t dim;
+    int32_t start, length;
+};
+
+struct run_counts {
+    int32_t runs, pieces;
 };
 
 struct backward_task {
     batch b; /* its extras are the key of each table's first row, and then the key of no row */
     float max_gradient;
-    grouping groups;
+    bool updates; /* the tables, which nothing may do while a fault waits to be reported */
+    lookup_sort sort;
     source *by_position, *sorted;
-    row_run *runs;
+    row_run *runs; /* in the order of their keys only if the caller gets their gradients */
     piece *pieces;
-    int32_t *piece_count;
-    int64_t widest;    /* of the features, in whole runs of 4 */
+    run_counts *counts;
+    int64_t widest;    /* of the features, in whole quads */
     float *piece_sums; /* `widest` for each piece */
-    float *directions; /* `widest` for each group of apply_runs(), if a row takes several passes */
+    float *directions; /* `widest` for each row that is updated at once, if a row takes several passes */
 };
 
-DEVICE float scaled_gradient(const backward_task &task, const source &from, float value)
+DEVICE bool is_held_back(const backward_task &task)
 {
-    return __fmul_rn(from.scale, kerni_clamp_gradient(value, task.max_gradient));
+    return task.updates && task.b.faults->fault.kind != KERNI_NO_FAULT;
 }
 
-/* For a task whose `widest` and `groups.n` are set. */
-void take_directions(const context *ctx, kerni_arena *a, backward_task *task);
+/* Each run that is not short has one piece that may not be full. */
+inline int64_t most_pieces(int64_t lookups)
+{
+    return lookups / (LONGEST_SHORT_RUN + 1) + lookups / KERNI_PIECE;
+}
 
-/* Updates the rows, unless a fault is waiting to be reported; or stores their gradients. */
-kern_status apply_runs(context *ctx, const backward_task &task, const kerni_backward_job &job);
+/* Whether whole quads of the gradient can be loaded at multiples of their size. */
+bool has_aligned_gradient(const kerni_lookup_job &job);
+
+kern_status sum_pieces(context *ctx, const backward_task &task, const kerni_lookup_job &job);
+
+/* For a task whose `widest` is set. */
+void take_directions(const context *ctx, const kerni_backward_job &job, kerni_arena *a, backward_task *task);
+
+kern_status update_rows(context *ctx, const backward_task &task, const kerni_backward_job &job);
+
+kern_status store_row_gradients(context *ctx, const backward_task &task, const kerni_backward_job &job);
 
 } // namespace kerni
 

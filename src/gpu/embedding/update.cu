@@ -1,296 +1,325 @@
-/* The end of the backward: a group finishes a row's gradient, and hands it to the optimizer or to the caller.
- * Each lane takes four columns at a time. */
-#include "gpu/embedding/runs.cuh"
+/* The end of the backward: ROW_LANES lanes finish a row's gradient, and apply the optimizer. The rows of a
+ * warp advance together, so they share the cost of each step that needs no column, such as a square root. */
+#include "gpu/embedding/gradients.cuh"
+#include "gpu/tuner.cuh"
 
 namespace kerni
 {
 namespace
 {
-using quad = run<float, 4>;
 
-/* The most that apply_runs() spends on `directions`, unless one block needs more. */
+constexpr int ROWS_PER_WARP = WARP / ROW_LANES, ROWS_PER_BLOCK = BLOCK / ROW_LANES;
+
+/* The most that an update spends on `directions`, unless one block needs more. */
 constexpr int64_t DIRECTION_FLOATS = 1 << 24;
 
-/* A PLAIN call has only f32, in whole quads at multiples of 16 bytes. Its loads need no branch, so several
- * can be in flight together. */
-template <bool PLAIN> DEVICE quad load_quad(kern_dtype type, const void *array, int64_t first, int count)
-{
-    if (!PLAIN)
-        return load_floats<4>(type, array, first, count);
-    assume_global(array);
-    const float4 x =
-        count > 0 ? *reinterpret_cast<const float4 *>(static_cast<const float *>(array) + first) : float4{};
-    return {{x.x, x.y, x.z, x.w}};
-}
+/* In place of a table's type: tables may differ in type, and lie at any address. */
+constexpr auto ANY_TABLE = kern_dtype(0);
 
-template <bool PLAIN>
-DEVICE quad gradient_of(const backward_task &task, const row_run &r, int64_t col, int count)
-{
-    if (r.length > LONGEST_SHORT_RUN) {
-        const float *sums = task.piece_sums + r.first_piece * task.widest;
-        quad total = load_quad<PLAIN>(KERN_F32, sums, col, count);
-        for (int64_t k = 1; k * KERNI_PIECE < r.length; k++) {
-            const quad x = load_quad<PLAIN>(KERN_F32, sums + k * task.widest, col, count);
-            UNROLL
-            for (int i = 0; i < 4; i++)
-                total.at[i] = __fadd_rn(total.at[i], x.at[i]);
-        }
-        return total;
-    }
-    quad total = {};
-    for (int k = 0; k < r.length; k++) {
-        const source from = task.sorted[r.start + k];
-        const quad x = load_quad<PLAIN>(kern_dtype(task.b.matrix.format), from.values, col, count);
-        UNROLL
-        for (int i = 0; i < 4; i++)
-            total.at[i] = __fmaf_rn(from.weight, scaled_gradient(task, from, x.at[i]), total.at[i]);
-    }
-    return total;
-}
-
-/* A sum of squares along a row, in the order that KERNI_PARTIAL_SUMS describes. Lanes swap their columns
- * through shared memory, and every eight of them hold all the partial sums. */
+/* A sum of squares along a row, in the order that KERNI_PARTIAL_SUMS describes. The lower four lanes of a row
+ * hold its partial sums, and take the columns of the upper four after their own. */
 struct row_squares {
-    float low = 0, high = 0;
+    static_assert(4 * ROW_LANES == 2 * KERNI_PARTIAL_SUMS);
+    quad partial = {};
 
-    /* `board` has a quad for each thread of the block. */
-    __device__ void add(const group &g, quad *board, const quad &x)
+    __device__ void add(const quad &x)
     {
-        board[threadIdx.x] = x;
-        g.sync();
-        const quad *own = board + threadIdx.x - g.lane + g.lane % 8 / 4;
-        for (int first = 0; first < g.size; first += KERNI_PARTIAL_SUMS / 4) {
-            const float a = own[first].at[g.lane % 4], b = own[first + 2].at[g.lane % 4];
-            low = __fmaf_rn(a, a, low);
-            high = __fmaf_rn(b, b, high);
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            const float later = __shfl_xor_sync(ALL_LANES, x.at[i], ROW_LANES / 2);
+            partial.at[i] = __fmaf_rn(later, later, __fmaf_rn(x.at[i], x.at[i], partial.at[i]));
         }
-        g.sync();
     }
 
-    __device__ float total(const group &g) const
+    /* Only the row's first lane gets it. */
+    __device__ float total() const
     {
-        float sum = __fadd_rn(low, high);
-        for (int distance = 4; distance > 0; distance /= 2)
-            sum = __fadd_rn(sum, g.across(distance, sum));
-        return sum;
+        quad sums = partial;
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            sums.at[i] = __fadd_rn(sums.at[i], __shfl_xor_sync(ALL_LANES, sums.at[i], 2));
+            sums.at[i] = __fadd_rn(sums.at[i], __shfl_xor_sync(ALL_LANES, sums.at[i], 1));
+        }
+        return __fadd_rn(__fadd_rn(sums.at[0], sums.at[2]), __fadd_rn(sums.at[1], sums.at[3]));
     }
 };
 
-/* A row that is being updated. */
-template <kern_optimizer_kind KIND, bool PLAIN> struct row_update {
+/* A row that is being updated, in passes of QUADS quads for each lane. */
+template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_update {
+    static constexpr bool ALIGNED = TYPE != ANY_TABLE;
+    using own_quads = lane_quads<QUADS>;
+
+    const backward_task &task;
     const kerni_step &step;
     const kern_table &table;
-    int64_t row;
-    char *address;
+    const row_run &r;
+    int64_t dim;
 
-    __device__ kern_dtype type() const { return PLAIN ? KERN_F32 : kern_dtype(table.rows.format); }
-    __device__ int count_at(int64_t col) const { return up_to(4, table.rows.dim - col); }
-    __device__ quad weights(int64_t col) const
-    {
-        return load_quad<PLAIN>(type(), address, col, count_at(col));
-    }
+    /* Of the current pass. The weights stay as they were stored until they are needed. */
+    packed<16> weights[QUADS];
+    quad directions[QUADS];
 
-    __device__ quad load_state(bool is_kept, const float *state, int64_t col) const
-    {
-        return is_kept ? load_quad<PLAIN>(KERN_F32, state, row * table.rows.dim + col, count_at(col))
-                       : quad{};
-    }
+    __device__ kern_dtype type() const { return ALIGNED ? TYPE : kern_dtype(table.rows.format); }
 
-    __device__ void store_state(bool is_kept, float *state, int64_t col, const quad &x) const
+    __device__ void store_quad(kern_dtype as, void *row, const own_quads &own, int q, const quad &x) const
     {
-        if (is_kept)
-            store_floats(KERN_F32, state, row * table.rows.dim + col, x, count_at(col));
-    }
-
-    /* The first stage. The loads come first, so that they are in flight while the gradient is summed. */
-    __device__ quad direct(const backward_task &task, const row_run &r, int64_t col, const quad &values,
-                           quad *measures) const
-    {
-        quad momentum = load_state(kerni_is_like_adam(KIND), table.momentum, col);
-        quad variance = load_state(kerni_has_weight_variance(KIND), table.variance, col);
-        quad x = gradient_of<PLAIN>(task, r, col, count_at(col));
-        UNROLL
-        for (int i = 0; i < 4; i++) {
-            kerni_weight w = {values.at[i], momentum.at[i], variance.at[i]};
-            x.at[i] = kerni_direction(KIND, &step, i < count_at(col) ? __fadd_rn(x.at[i], 0) : 0, &w,
-                                      &measures->at[i]);
-            momentum.at[i] = w.momentum;
-            variance.at[i] = w.variance;
+        if (!ALIGNED) {
+            store_floats(as, row, own.start(q), x, own.count(q));
+        } else if (as == KERN_F32) {
+            store_aligned<16>(static_cast<float *>(row) + own.start(q),
+                              {{__float_as_uint(x.at[0]), __float_as_uint(x.at[1]), __float_as_uint(x.at[2]),
+                                __float_as_uint(x.at[3])}});
+        } else {
+            store_aligned<8>(static_cast<uint16_t *>(row) + own.start(q),
+                             {{narrow(as, x.at[0]) | narrow(as, x.at[1]) << 16,
+                               narrow(as, x.at[2]) | narrow(as, x.at[3]) << 16}});
         }
-        store_state(kerni_is_like_adam(KIND), table.momentum, col, momentum);
-        store_state(kerni_has_weight_variance(KIND), table.variance, col, variance);
-        return x;
     }
 
-    __device__ void move(int64_t col, float factor, const quad &direction, quad values) const
+    __device__ void load_weights(const own_quads &own)
     {
-        quad momentum = load_state(kerni_has_velocity(KIND), table.momentum, col);
+        own.template load_all<ALIGNED, WRITABLE>(type(), r.weights, weights);
+    }
+
+    __device__ void load_state(const float *state, const own_quads &own, packed<16> (&stored)[QUADS]) const
+    {
+        own.template load_all<ALIGNED, WRITABLE>(KERN_F32, state + r.row * dim, stored);
+    }
+
+    /* The first stage. The loads come first, so that they are in flight while the gradient is summed.
+     * `warp_left` is the most columns that any row of the warp has, from this pass on. */
+    __device__ void direct(const own_quads &own, int64_t warp_left, row_squares *of_gradient,
+                           row_squares *of_weights)
+    {
+        packed<16> momenta[QUADS] = {}, variances[QUADS] = {};
+        load_weights(own);
+        if (kerni_is_like_adam(KIND))
+            load_state(table.momentum, own, momenta);
+        if (kerni_has_weight_variance(KIND))
+            load_state(table.variance, own, variances);
+        sum_run<ALIGNED>(task, r, own, directions);
         UNROLL
-        for (int i = 0; i < 4; i++) {
-            kerni_weight w = {values.at[i], momentum.at[i], 0};
-            kerni_move(KIND, &step, factor, direction.at[i], &w);
-            momentum.at[i] = w.momentum;
-            values.at[i] = w.value;
-        }
-        store_state(kerni_has_velocity(KIND), table.momentum, col, momentum);
-        if (type() != KERN_F32 && step.stochastic) {
-            const uint64_t key = kerni_random(step.noise_key, (uint64_t)row);
+        for (int q = 0; q < QUADS; q++) {
+            if (q > 0 && warp_left <= q * QUAD_STEP)
+                break;
+            const quad values = widen_quad(type(), weights[q]);
+            quad momentum = widen_quad(KERN_F32, momenta[q]), variance = widen_quad(KERN_F32, variances[q]),
+                 measures;
             UNROLL
-            for (int i = 0; i < 4; i++)
-                values.at[i] =
-                    kerni_round_stochastically(type(), values.at[i], kerni_noise(key, (uint32_t)(col + i)));
+            for (int i = 0; i < 4; i++) {
+                const bool is_column = ALIGNED ? own.has(q) : i < own.count(q);
+                kerni_weight w = {values.at[i], momentum.at[i], variance.at[i]};
+                float &x = directions[q].at[i];
+                x = kerni_direction(KIND, &step, is_column ? __fadd_rn(x, 0) : 0, &w, &measures.at[i]);
+                momentum.at[i] = w.momentum;
+                variance.at[i] = w.variance;
+            }
+            if (kerni_is_like_adam(KIND) && own.has(q))
+                store_quad(KERN_F32, table.momentum + r.row * dim, own, q, momentum);
+            if (kerni_has_weight_variance(KIND) && own.has(q))
+                store_quad(KERN_F32, table.variance + r.row * dim, own, q, variance);
+            if (kerni_needs_row_sums(KIND))
+                of_gradient->add(measures);
+            if (kerni_has_trust_ratio(KIND))
+                of_weights->add(values);
         }
-        store_floats(type(), address, col, values, count_at(col));
+    }
+
+    __device__ void move(const own_quads &own, float factor) const
+    {
+        packed<16> velocities[QUADS] = {};
+        if (kerni_has_velocity(KIND))
+            load_state(table.momentum, own, velocities);
+        const bool is_stochastic = type() != KERN_F32 && step.stochastic;
+        const uint64_t key = is_stochastic ? kerni_random(step.noise_key, (uint64_t)r.row) : 0;
+        UNROLL
+        for (int q = 0; q < QUADS; q++) {
+            if (!own.has(q))
+                break;
+            quad values = widen_quad(type(), weights[q]), velocity = widen_quad(KERN_F32, velocities[q]);
+            UNROLL
+            for (int i = 0; i < 4; i++) {
+                kerni_weight w = {values.at[i], velocity.at[i], 0};
+                kerni_move(KIND, &step, factor, directions[q].at[i], &w);
+                velocity.at[i] = w.momentum;
+                values.at[i] = w.value;
+            }
+            if (kerni_has_velocity(KIND))
+                store_quad(KERN_F32, table.momentum + r.row * dim, own, q, velocity);
+            if (is_stochastic) {
+                UNROLL
+                for (int i = 0; i < 4; i++)
+                    values.at[i] = kerni_round_stochastically(type(), values.at[i],
+                                                              kerni_noise(key, (uint32_t)(own.start(q) + i)));
+            }
+            store_quad(type(), r.weights, own, q, values);
+        }
+    }
+
+    /* A row that needs its factor before it can move keeps all passes but the last in `kept`. */
+    __device__ void keep_pass(const own_quads &own, float *kept) const
+    {
+        UNROLL
+        for (int q = 0; q < QUADS; q++)
+            if (own.has(q))
+                store_quad(KERN_F32, kept, own, q, directions[q]);
+    }
+
+    __device__ void restore_pass(const own_quads &own, const float *kept)
+    {
+        packed<16> stored[QUADS];
+        load_weights(own);
+        own.template load_all<ALIGNED, WRITABLE>(KERN_F32, kept, stored);
+        UNROLL
+        for (int q = 0; q < QUADS; q++)
+            directions[q] = widen_quad(KERN_F32, stored[q]);
+    }
+
+    /* For all the lanes of a warp. Those that have no row take one of no columns. */
+    __device__ void apply()
+    {
+        using column = std::conditional_t<ALIGNED, int32_t, int64_t>;
+        constexpr int PASS = QUADS * QUAD_STEP;
+        const int lane = (int)threadIdx.x % ROW_LANES;
+        auto warp_dim = (column)dim;
+        UNROLL
+        for (int distance = ROW_LANES; distance < WARP; distance *= 2)
+            warp_dim = max(warp_dim, __shfl_xor_sync(ALL_LANES, warp_dim, distance));
+
+        const bool keeps_variance = kerni_has_row_variance(KIND) && lane == 0 && dim > 0;
+        float variance = keeps_variance ? table.variance[r.row] : 0;
+        const auto kept = [&] { return task.directions + thread_number() / ROW_LANES * task.widest; };
+        row_squares of_gradient, of_weights;
+        column pass = 0;
+        for (;; pass += PASS) {
+            const own_quads own(pass + 4 * lane, dim);
+            direct(own, warp_dim - pass, &of_gradient, &of_weights);
+            if (!kerni_needs_row_sums(KIND))
+                move(own, step.rate);
+            if (pass + PASS >= warp_dim)
+                break;
+            if (kerni_needs_row_sums(KIND))
+                keep_pass(own, kept());
+        }
+        if (!kerni_needs_row_sums(KIND))
+            return;
+
+        const float gradient_total = of_gradient.total(),
+                    weight_total = kerni_has_trust_ratio(KIND) ? of_weights.total() : 0;
+        const float own_factor = lane == 0 && dim > 0 ? kerni_row_factor(KIND, &step, gradient_total,
+                                                                         weight_total, (column)dim, &variance)
+                                                      : 0;
+        const float factor = __shfl_sync(ALL_LANES, own_factor, 0, ROW_LANES);
+        if (keeps_variance)
+            table.variance[r.row] = variance;
+        for (;; pass -= PASS) {
+            move(own_quads(pass + 4 * lane, dim), factor);
+            if (pass == 0)
+                break;
+            restore_pass(own_quads(pass - PASS + 4 * lane, dim), kept());
+        }
     }
 };
 
-template <kern_optimizer_kind KIND, bool PLAIN>
-__global__ void __launch_bounds__(BLOCK, KIND >= KERN_OPTIMIZER_ADAM ? 2
-                                         : PLAIN                     ? 4
-                                                                     : 3)
-    update_kernel(const __grid_constant__ backward_task task, const __grid_constant__ kerni_step step,
-                  int group_size)
+template <kern_optimizer_kind KIND, kern_dtype TYPE, typename Variant>
+__global__ void LAUNCH_BOUNDS(BLOCK, Variant::RESIDENT_BLOCKS)
+    update_kernel(const __grid_constant__ backward_task task, const __grid_constant__ kerni_step step)
 {
-    __shared__ quad board[BLOCK];
-    const group g(group_size);
-    if (task.b.faults->fault.kind != KERNI_NO_FAULT)
-        return;
-    for (int64_t number = g.number(); number < *task.groups.run_count; number += g.count()) {
-        const row_run r = task.runs[number];
-        if (r.table < 0)
-            continue;
-        const row_update<KIND, PLAIN> row = {step, task.b.tables[r.table], r.row, r.weights};
-        const int64_t dim = row.table.rows.dim, last = (dim - 1) & -int64_t{4 * g.size};
-        float *directions = task.directions + g.number() * task.widest;
-        const bool keeps_variance = kerni_has_row_variance(KIND) && g.lane == 0;
-        float variance = keeps_variance ? row.table.variance[r.row] : 0;
-        row_squares gradient_squares, weight_squares;
-        quad values = {}, direction = {};
-        for (int64_t pass = 0; pass <= last; pass += 4 * g.size) {
-            const int64_t col = pass + 4 * g.lane;
-            quad measures;
-            values = row.weights(col);
-            direction = row.direct(task, r, col, values, &measures);
-            if (!kerni_needs_row_sums(KIND)) {
-                row.move(col, step.rate, direction, values);
-                continue;
-            }
-            gradient_squares.add(g, board, measures);
-            if (kerni_has_trust_ratio(KIND))
-                weight_squares.add(g, board, values);
-            if (pass < last) /* the last pass stays in registers */
-                store_floats(KERN_F32, directions, col, direction);
-        }
-        if (!kerni_needs_row_sums(KIND))
-            continue;
-        const float gradient_total = gradient_squares.total(g),
-                    weight_total = kerni_has_trust_ratio(KIND) ? weight_squares.total(g) : 0;
-
-        const float factor =
-            g.from(0, kerni_row_factor(KIND, &step, gradient_total, weight_total, dim, &variance));
-        if (keeps_variance)
-            row.table.variance[r.row] = variance;
-        for (int64_t col = last + 4 * g.lane; col >= 0; col -= 4 * g.size) {
-            if (col < last) {
-                direction = load_quad<PLAIN>(KERN_F32, directions, col, 4);
-                values = row.weights(col);
-            }
-            row.move(col, factor, direction, values);
-        }
+    const int64_t count = is_held_back(task) ? 0 : task.counts->runs;
+    const int row_in_warp = (int)threadIdx.x % WARP / ROW_LANES;
+    for (int64_t first = thread_number() / WARP * ROWS_PER_WARP; first < count;
+         first += thread_count() / ROW_LANES) {
+        const row_run r = first + row_in_warp < count ? task.runs[first + row_in_warp] : row_run{};
+        const kern_table &table = task.b.tables[r.table];
+        const int64_t dim = TYPE == ANY_TABLE && r.dim == INT32_MAX ? table.rows.dim : r.dim;
+        row_update<KIND, TYPE, Variant::IN_FLIGHT>{task, step, table, r, dim}.apply();
     }
 }
 
-/* Run i is entry i, since only the last run can name no row. */
-__global__ void __launch_bounds__(BLOCK, 3)
-    store_gradients_kernel(const __grid_constant__ backward_task task,
-                           const __grid_constant__ kern_row_gradients found, int group_size)
+using update_choice = tuned_kernel<void (*)(backward_task, kerni_step)>;
+
+/* The tuning's `in_flight` is the quads that a lane takes in one pass. */
+template <kern_optimizer_kind KIND, kern_dtype TYPE> update_choice choose_aligned_kernel()
 {
-    const int64_t runs = task.groups.n > 0 ? *task.groups.run_count : 0;
-    for (int64_t t = thread_number(); t <= task.b.table_count; t += thread_count()) {
-        const int64_t entries = last_at_most(runs + 1, task.b.extras[t] - 1,
-                                             [&](int64_t i) { return (int64_t)task.groups.keys[i - 1]; });
-        found.offsets[t] = entries;
-        if (t == task.b.table_count && entries > found.values.count)
-            record(task.b.faults, {KERNI_FAULT_ROOM, {found.values.count, entries}, {}});
-    }
-    const group g(group_size);
-    for (int64_t entry = g.number(); entry < kerni_min(runs, found.values.count); entry += g.count()) {
-        const row_run r = task.runs[entry];
-        if (r.table < 0)
-            continue;
-        if (g.lane == 0)
-            found.rows[entry] = r.row;
-        for (int64_t col = 4 * g.lane; col < found.values.dim; col += 4 * g.size) {
-            const int count = up_to(4, task.b.tables[r.table].rows.dim - col);
-            quad x = gradient_of<false>(task, r, col, count);
-            UNROLL
-            for (int i = 0; i < 4; i++)
-                x.at[i] = i < count ? x.at[i] : 0;
-            store_floats(KERN_F32, kerni_row(&found.values, entry), col, x, up_to(4, found.values.dim - col));
-        }
-    }
+    constexpr bool IS_LIGHT = KIND == KERN_OPTIMIZER_SGD || KIND == KERN_OPTIMIZER_ROWWISE_ADAGRAD;
+    constexpr tuned ROW = !IS_LIGHT          ? tuned::UPDATE_WITH_STATE
+                          : TYPE == KERN_F32 ? tuned::UPDATE_F32
+                                             : tuned::UPDATE_F16;
+    const auto pick = [](auto v) { return update_kernel<KIND, TYPE, decltype(v)>; };
+    if constexpr ((KIND == KERN_OPTIMIZER_ROWWISE_ADAGRAD && TYPE != KERN_BF16) ||
+                  (KIND == KERN_OPTIMIZER_ADAM && TYPE == KERN_F32))
+        return kernel_under_tuning<ROW>(pick);
+    else
+        return kernel_from_table<ROW>(pick);
 }
 
-template <bool PLAIN> auto kernel_for(kern_optimizer_kind kind)
+template <kern_optimizer_kind KIND> update_choice choose_kernel(kern_dtype type)
 {
-    void (*kernel)(backward_task, kerni_step, int) = nullptr;
+    if (type != ANY_TABLE)
+        return type == KERN_F32   ? choose_aligned_kernel<KIND, KERN_F32>()
+               : type == KERN_F16 ? choose_aligned_kernel<KIND, KERN_F16>()
+                                  : choose_aligned_kernel<KIND, KERN_BF16>();
+    using general = variant<1, 16, 2>;
+    update_choice choice = {TUNINGS[int(tuned::UPDATE_WITH_STATE)], update_kernel<KIND, ANY_TABLE, general>};
+    choice.in_flight = general::IN_FLIGHT;
+    return choice;
+}
+
+/* The type that all tables share, if their quads, their state's and the gradient's are aligned; or else
+ * ANY_TABLE. Kernels for a known type count columns in 32 bits. */
+kern_dtype common_type(const kerni_backward_job &job)
+{
+    const kern_row_format format = job.lookup.tables[0].rows.format;
+    const kern_optimizer_kind kind = job.step->kind;
+    bool all = has_aligned_gradient(job.lookup);
+    for (int64_t t = 0; t < job.lookup.table_count; t++) {
+        const kern_table &table = job.lookup.tables[t];
+        const uintptr_t states = (kerni_has_momentum(kind) ? (uintptr_t)table.momentum : 0) |
+                                 (kerni_has_weight_variance(kind) ? (uintptr_t)table.variance : 0);
+        all &= table.rows.format == format && has_aligned_quads(table.rows) && states % 16 == 0 &&
+               table.rows.dim < 1 << 30;
+    }
+    return all ? kern_dtype(format) : ANY_TABLE;
+}
+
+struct update_plan {
+    update_choice choice;
+    int64_t blocks;
+    bool keeps_directions;
+};
+
+update_plan plan_update(const context *ctx, const kerni_backward_job &job, int64_t widest)
+{
+    update_plan plan = {};
+    const kern_dtype type = common_type(job);
 #define CHOOSE(KIND)                                                                                         \
-    case KIND: kernel = update_kernel<KIND, PLAIN>; break;
-    switch (kind) {
+    case KIND: plan.choice = choose_kernel<KIND>(type); break;
+    switch (job.step->kind) {
         KERNI_EACH_OPTIMIZER(CHOOSE)
     }
 #undef CHOOSE
-    return kernel;
-}
-
-bool is_plain(const kern_rows &rows)
-{
-    return rows.format == KERN_ROW_F32 &&
-           ((uintptr_t)rows.data | (uintptr_t)(rows.stride_bytes | 4 * rows.dim)) % 16 == 0;
-}
-
-bool is_plain(const kerni_backward_job &job)
-{
-    bool all = is_plain(job.lookup.matrix);
-    for (int64_t t = 0; t < job.lookup.table_count; t++) {
-        const kern_table &table = job.lookup.tables[t];
-        const uintptr_t variance = kerni_has_weight_variance(job.step->kind) ? (uintptr_t)table.variance : 0;
-        all &= is_plain(table.rows) && ((uintptr_t)table.momentum | variance) % 16 == 0;
-    }
-    return all;
-}
-
-int apply_group_size(int64_t widest) { return group_size_for(widest / 4); }
-
-/* How many groups apply_runs() launches. */
-int64_t apply_groups(const context *ctx, int64_t runs, int64_t widest)
-{
-    const int size = apply_group_size(widest), per_block = BLOCK / size;
-    const int64_t groups =
-        kerni_min(kerni_min(runs, most_threads(ctx) / size), kerni_max(DIRECTION_FLOATS / widest, 1));
-    return kerni_round_up(groups, per_block);
+    plan.blocks = kerni_min(kerni_divide_up(job.lookup.bags.index_count, ROWS_PER_BLOCK),
+                            int64_t{ctx->sm_count} * plan.choice.grid_blocks);
+    plan.keeps_directions =
+        kerni_needs_row_sums(job.step->kind) && widest > plan.choice.in_flight * QUAD_STEP;
+    if (plan.keeps_directions)
+        plan.blocks = kerni_min(plan.blocks, kerni_max(DIRECTION_FLOATS / ROWS_PER_BLOCK / widest, 1));
+    return plan;
 }
 
 } // namespace
 
-void take_directions(const context *ctx, kerni_arena *a, backward_task *task)
+void take_directions(const context *ctx, const kerni_backward_job &job, kerni_arena *a, backward_task *task)
 {
-    const bool takes_passes = task->widest > 4 * apply_group_size(task->widest);
-    take(a,
-         takes_passes ? kerni_capped_product(apply_groups(ctx, task->groups.n, task->widest), task->widest)
-                      : 0,
+    const update_plan plan = plan_update(ctx, job, task->widest);
+    take(a, plan.keeps_directions ? kerni_capped_product(plan.blocks * ROWS_PER_BLOCK, task->widest) : 0,
          &task->directions);
 }
 
-kern_status apply_runs(context *ctx, const backward_task &task, const kerni_backward_job &job)
+kern_status update_rows(context *ctx, const backward_task &task, const kerni_backward_job &job)
 {
-    const int size = apply_group_size(task.widest);
-    const int64_t threads = apply_groups(ctx, task.groups.n, task.widest) * size;
-    if (job.step)
-        return launch(ctx, threads,
-                      is_plain(job) ? kernel_for<true>(job.step->kind) : kernel_for<false>(job.step->kind),
-                      task, *job.step, size);
-    return launch(ctx, kerni_max(threads, BLOCK), store_gradients_kernel, task, *job.row_gradients, size);
+    const update_plan plan = plan_update(ctx, job, task.widest);
+    return launch_tuned(ctx, plan.blocks, plan.choice, task, *job.step);
 }
 
 } // namespace kerni

@@ -12,11 +12,15 @@ __global__ void __launch_bounds__(BLOCK, 4)
 {
     if (thread_number() == 0) {
         *table_on_device = table;
-        *task.groups.run_count = (int32_t)table.rows.count;
+        *task.counts = {(int32_t)table.rows.count, 0};
     }
     for (int64_t row = thread_number(); row < table.rows.count; row += thread_count()) {
         task.sorted[row] = {kerni_row(&task.b.matrix, row), 1, 1};
-        task.runs[row] = {row, kerni_row(&table.rows, row), 0, (int32_t)row, 1, 0};
+        row_run r = {row, kerni_row(&table.rows, row)};
+        r.length = 1;
+        r.first = (int32_t)row;
+        r.dim = (int32_t)kerni_min(table.rows.dim, INT32_MAX);
+        task.runs[row] = r;
     }
 }
 
@@ -28,29 +32,30 @@ kern_status dense_update(context *ctx, const kerni_dense_update_job *job)
     if (count > INT32_MAX)
         return KERNI_FAIL(KERN_UNSUPPORTED, "weights->rows.count must be under 2^31 on CUDA, not %" PRId64,
                           count);
+    kerni_backward_job as_batch = {};
+    as_batch.lookup.tables = &job->table;
+    as_batch.lookup.table_count = 1;
+    as_batch.lookup.bags.index_count = count;
+    as_batch.lookup.matrix = job->gradient;
+    as_batch.step = &job->step;
+
     backward_task task = {};
     task.b.matrix = job->gradient;
     task.b.faults = ctx->faults;
     task.max_gradient = job->max_gradient;
-    task.groups.n = (int32_t)count;
+    task.updates = true;
     task.widest = kerni_round_up(job->gradient.dim, 4);
     kern_table *table;
     KERNI_TRY(lay_out(ctx, &ctx->scratch, [&](kerni_arena *a) {
         take(a, 1, &table);
-        take(a, 1, &task.groups.run_count);
+        take(a, 1, &task.counts);
         take(a, count, &task.sorted);
         take(a, count, &task.runs);
-        take_directions(ctx, a, &task);
+        take_directions(ctx, as_batch, a, &task);
     }));
     task.b.tables = table;
     KERNI_TRY(launch(ctx, count, describe_rows_kernel, task, job->table, table));
-
-    kerni_backward_job as_batch = {};
-    as_batch.lookup.tables = &job->table;
-    as_batch.lookup.table_count = 1;
-    as_batch.lookup.matrix = job->gradient;
-    as_batch.step = &job->step;
-    return apply_runs(ctx, task, as_batch);
+    return update_rows(ctx, task, as_batch);
 }
 
 } // namespace kerni

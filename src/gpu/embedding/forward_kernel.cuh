@@ -1,0 +1,292 @@
+/* The forward's kernel. A block takes a tile: some neighbouring bags of one feature.
+ *
+ * First each thread resolves a lookup to its row's address, and stages that in shared memory. So the chain of
+ * loads from offset to index is paid once for the whole tile. Then the threads divide among the bags, each
+ * taking the same few bytes of every row. They exchange nothing, so a row may take any number of them. */
+#ifndef KERNI_GPU_EMBEDDING_FORWARD_KERNEL_CUH
+#define KERNI_GPU_EMBEDDING_FORWARD_KERNEL_CUH
+
+#include "gpu/cache/view.cuh"
+#include "gpu/embedding/row_sums.cuh"
+
+namespace kerni
+{
+
+constexpr int MOST_LANES = 64, MOST_TILE_BAGS = BLOCK, MOST_STAGED = 1024;
+
+/* A feature's columns, or as many of them as MOST_LANES threads can take. */
+struct alignas(16) panel {
+    kern_table table;
+    int64_t feature;
+    int64_t codes, header; /* bytes from the start of a row */
+    int64_t out_column;
+    int lanes, bags_at_once;
+    int columns, mantissa_bits;
+    bool reports; /* bad indices, as only the first panel of a feature does */
+};
+
+struct forward_task {
+    batch b;
+    const panel *panels; /* those that this launch takes */
+    int parts;           /* the blocks of each panel, which take its tiles in turn */
+    int passes;          /* a tile has so many times `bags_at_once` bags, up to MOST_TILE_BAGS */
+};
+
+struct forward_stage {
+    staged_lookup lookups[MOST_STAGED];
+    int64_t starts[MOST_TILE_BAGS + 1]; /* the tile's offsets */
+};
+
+/* What one thread does for one panel. */
+template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
+    const batch &b;
+    const cache_view &cache;
+    const panel &p;
+    forward_stage &stage;
+    int bags_at_once;
+    int own_bag; /* among those taken at once. A thread that is left over has one past every tile. */
+    lane_place place;
+    char *out; /* its first column, in the first row */
+
+    __device__ panel_worker(const batch &whole, const cache_view &view, const panel &taken,
+                            forward_stage &shared)
+        : b(whole), cache(view), p(taken), stage(shared), bags_at_once(p.bags_at_once)
+    {
+        const int bag = (int)(threadIdx.x / (unsigned)p.lanes),
+                  column = ((int)threadIdx.x - bag * p.lanes) * Sums::COLUMNS;
+        const int columns = up_to(Sums::COLUMNS, p.columns - column);
+        own_bag = bag < bags_at_once ? bag : MOST_TILE_BAGS;
+        place = {p.codes + column * Sums::BITS / 8, (columns * Sums::BITS + 7) / 8, columns, p.mantissa_bits};
+        out = static_cast<char *>(b.matrix.data) + (p.out_column + column) * kerni_dtype_size(out_type());
+    }
+
+    __device__ kern_dtype out_type() const { return kern_dtype(b.matrix.format); }
+
+    /* The headers of all of a thread's slots are in flight together. */
+    __device__ void stage_headers(int slots) const
+    {
+        constexpr int EACH = MOST_STAGED / BLOCK;
+        const char *rows[EACH] = {};
+        packed<8> headers[EACH] = {};
+        UNROLL
+        for (int k = 0; k < EACH && k * BLOCK < slots; k++) {
+            if (const int slot = k * BLOCK + (int)threadIdx.x; slot < slots)
+                rows[k] = stage.lookups[slot].row;
+            if (rows[k])
+                headers[k] = Sums::load_header(rows[k] + p.header);
+        }
+        UNROLL
+        for (int k = 0; k < EACH && k * BLOCK < slots; k++)
+            if (rows[k])
+                Sums::apply_header(headers[k], &stage.lookups[k * BLOCK + threadIdx.x]);
+    }
+
+    /* Fills so many slots. `position_of(slot)` is negative for one that stays empty. Returns whether any
+     * position names no row. */
+    template <typename Position> __device__ bool stage_lookups(int slots, Position position_of) const
+    {
+        bool has_holes = false;
+        NO_UNROLL
+        for (int slot = (int)threadIdx.x; slot < slots; slot += BLOCK) {
+            staged_lookup l = {};
+            if (const int64_t position = position_of(slot); position >= 0) {
+                const float weight = b.bags.sample_weights ? __ldg(b.bags.sample_weights + position) : 1;
+                l.row = find_row<CACHED>(b, cache, &p.table, position, p.reports).address;
+                l.scale = l.row ? weight : 0;
+                has_holes |= !l.row;
+            }
+            stage.lookups[slot] = l;
+        }
+        if (!Sums::IS_PLAIN)
+            stage_headers(slots);
+        return __syncthreads_or(has_holes);
+    }
+
+    struct loads {
+        staged_lookup lookups[IN_FLIGHT];
+        typename Sums::codes codes[IN_FLIGHT];
+    };
+
+    /* Starts the loads for the slots from `first` on, `step` apart, as far as they are before `end` and name
+     * rows. If they are known to be COMPLETE, all of them do. */
+    template <bool COMPLETE> __device__ loads start_loads(int first, int step, int end) const
+    {
+        loads l = {};
+        UNROLL
+        for (int k = 0; k < IN_FLIGHT; k++)
+            if (COMPLETE || first + k * step < end)
+                l.lookups[k] = stage.lookups[first + k * step];
+        UNROLL
+        for (int k = 0; k < IN_FLIGHT; k++)
+            if (COMPLETE || l.lookups[k].row)
+                l.codes[k] = Sums::load_codes(l.lookups[k].row, place);
+        return l;
+    }
+
+    template <bool COMPLETE> __device__ void add_in_flight(int first, int end, Sums *sums) const
+    {
+        const loads l = start_loads<COMPLETE>(first, 1, end);
+        UNROLL
+        for (int k = 0; k < IN_FLIGHT; k++)
+            if (COMPLETE || l.lookups[k].row)
+                sums->add(l.codes[k], l.lookups[k], place);
+    }
+
+    __device__ void add_staged(int first, int end, bool has_holes, Sums *sums) const
+    {
+        NO_UNROLL
+        for (; !has_holes && first + IN_FLIGHT <= end; first += IN_FLIGHT)
+            add_in_flight<true>(first, end, sums);
+        NO_UNROLL
+        for (; first < end; first += IN_FLIGHT)
+            add_in_flight<false>(first, end, sums);
+    }
+
+    __device__ void store_bag(Sums sums, int64_t length, int64_t out_row) const
+    {
+        sums.end_bag();
+        if (b.bags.pooling == KERN_POOL_MEAN)
+            sums.take_mean(length);
+        sums.store_to(out_type(), out + out_row * b.matrix.stride_bytes, place);
+    }
+
+    /* For a tile that is staged. The rows in flight belong to different bags. */
+    __device__ void take_bags_of_one(int bags, int64_t out_row) const
+    {
+        char *to = out + (out_row + own_bag) * b.matrix.stride_bytes;
+        for (int first = own_bag; first < bags; first += IN_FLIGHT * bags_at_once) {
+            const loads l = start_loads<false>(first, bags_at_once, bags);
+            UNROLL
+            for (int k = 0; k < IN_FLIGHT; k++) {
+                if (first + k * bags_at_once >= bags)
+                    break;
+                Sums sums;
+                sums.begin_piece(l.lookups[k].bias);
+                if (l.lookups[k].row)
+                    sums.add(l.codes[k], l.lookups[k], place);
+                sums.end_bag();
+                sums.store_to(out_type(), to, place);
+                to += bags_at_once * b.matrix.stride_bytes;
+            }
+        }
+    }
+
+    /* For a tile that is staged, none of whose bags is longer than a piece. */
+    __device__ void take_staged_bags(int bags, bool has_holes, int64_t out_row) const
+    {
+        for (int bag = own_bag; bag < bags; bag += bags_at_once) {
+            const auto first = (int)(stage.starts[bag] - stage.starts[0]),
+                       end = (int)(stage.starts[bag + 1] - stage.starts[0]);
+            Sums sums;
+            sums.begin_piece(first < end ? stage.lookups[first].bias : 0);
+            add_staged(first, end, has_holes, &sums);
+            store_bag(sums, end - first, out_row + bag);
+        }
+    }
+
+    /* For a tile that is too long to stage. The bags that are taken at once advance together, each through a
+     * window of slots whose length divides that of a piece. */
+    __device__ void take_long_bags(int bags, int64_t out_row) const
+    {
+        for (int first_bag = 0; first_bag < bags; first_bag += bags_at_once) {
+            const int taken = min(bags_at_once, bags - first_bag);
+            int window_bits = 0;
+            while (taken << window_bits <= MOST_STAGED / 2 && 1 << window_bits < KERNI_PIECE)
+                window_bits++;
+            const int64_t *starts = &stage.starts[first_bag];
+            const auto length = [&] { return own_bag < taken ? starts[own_bag + 1] - starts[own_bag] : 0; };
+            Sums sums;
+            int64_t done = 0;
+            do {
+                const bool has_holes = stage_lookups(taken << window_bits, [&](int slot) {
+                    const int64_t position =
+                        starts[slot >> window_bits] + done + (slot & ((1 << window_bits) - 1));
+                    return position < starts[(slot >> window_bits) + 1] ? position : -1;
+                });
+                const int first = own_bag << window_bits, count = up_to(1 << window_bits, length() - done);
+                if (count > 0 && done % KERNI_PIECE == 0)
+                    sums.begin_piece(stage.lookups[first].bias);
+                add_staged(first, first + count, has_holes, &sums);
+                done += 1 << window_bits;
+            } while (__syncthreads_or(done < length()));
+            if (own_bag < taken)
+                store_bag(sums, length(), out_row + first_bag + own_bag);
+        }
+    }
+
+    enum tile_kind { BAGS_OF_ONE, FITS, DOES_NOT_FIT, HAS_BAD_OFFSETS };
+
+    /* Stages and checks a tile's offsets. A first offset that is negative is bad, or follows one that is. */
+    __device__ tile_kind stage_offsets(int64_t first_bag, int bags) const
+    {
+        bool is_bad = false;
+        int64_t length = 1;
+        if ((int)threadIdx.x < bags) {
+            const int64_t bag = first_bag + threadIdx.x, start = offset_of(b, bag),
+                          end = offset_of(b, bag + 1);
+            const bool starts_badly = start < 0 || start > b.bags.index_count;
+            is_bad = starts_badly || end < start || end > b.bags.index_count;
+            if (is_bad)
+                note_bad(b.faults, BAD_OFFSET, starts_badly ? bag : bag + 1);
+            length = is_bad ? INT64_MAX : end - start;
+            stage.starts[threadIdx.x + 1] = end;
+            if (threadIdx.x == 0)
+                stage.starts[0] = start;
+        }
+        if (!__syncthreads_or(length != 1))
+            return BAGS_OF_ONE;
+        if (!__syncthreads_or(length > KERNI_PIECE))
+            return stage.starts[bags] - stage.starts[0] <= MOST_STAGED ? FITS : DOES_NOT_FIT;
+        return __syncthreads_or(is_bad) ? HAS_BAD_OFFSETS : DOES_NOT_FIT;
+    }
+
+    /* Unpooled, each of the feature's positions is a bag, and an earlier kernel has checked the offsets. */
+    __device__ void take_tiles(int64_t part, int parts, int passes) const
+    {
+        const bool is_pooled = b.bags.pooling != KERN_POOL_NONE;
+        const int64_t first_bag = p.feature * b.bags.batch;
+        const int64_t begin = is_pooled ? 0 : offset_of(b, first_bag),
+                      end = is_pooled ? b.bags.batch : offset_of(b, first_bag + b.bags.batch);
+        const int tile_bags = min(passes * bags_at_once, MOST_TILE_BAGS);
+        for (int64_t out_row = begin + part * tile_bags; out_row < end;
+             out_row += int64_t{parts} * tile_bags) {
+            const int bags = up_to(tile_bags, end - out_row);
+            const tile_kind kind = is_pooled ? stage_offsets(first_bag + out_row, bags) : BAGS_OF_ONE;
+            if (kind == BAGS_OF_ONE || kind == FITS) {
+                const int64_t start = is_pooled ? stage.starts[0] : out_row;
+                const bool has_holes = stage_lookups(is_pooled ? (int)(stage.starts[bags] - start) : bags,
+                                                     [&](int slot) { return start + slot; });
+                if (kind == BAGS_OF_ONE)
+                    take_bags_of_one(bags, out_row);
+                else
+                    take_staged_bags(bags, has_holes, out_row);
+            } else if (kind == DOES_NOT_FIT) {
+                take_long_bags(bags, out_row);
+            }
+            __syncthreads();
+        }
+    }
+};
+
+DEVICE forward_stage &shared_forward_stage()
+{
+    __shared__ forward_stage stage;
+    return stage;
+}
+
+template <element E, typename Variant, bool ALIGNED, bool CACHED>
+__global__ void LAUNCH_BOUNDS(BLOCK, Variant::RESIDENT_BLOCKS)
+    forward_kernel(const __grid_constant__ forward_task task, const __grid_constant__ cache_view cache)
+{
+    using worker = panel_worker<row_sums<E, Variant::LANE_BYTES, ALIGNED>, Variant::IN_FLIGHT, CACHED>;
+    const batch &b = task.b;
+    if (b.bags.pooling == KERN_POOL_NONE && b.faults->first_bad[BAD_OFFSET] != NOWHERE)
+        return;
+    const auto parts = (unsigned)task.parts, number = blockIdx.x / parts;
+    worker(b, cache, task.panels[number], shared_forward_stage())
+        .take_tiles(blockIdx.x - number * parts, task.parts, task.passes);
+}
+
+} // namespace kerni
+
+#endif
