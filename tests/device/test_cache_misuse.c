@@ -346,12 +346,12 @@ START_TEST(a_bad_offset)
 }
 END_TEST
 
-/* To a row that the batch names anyway, to another, and from none. */
+/* To a row that the batch names anyway, to another, from none, and to none. */
 START_TEST(an_index_that_changed_after_the_prefetch)
 {
     open_trained_rig();
     const int64_t named = good.lookups[0].row, other = (named + 1) % ROWS;
-    const int64_t changes[][2] = {{other, named}, {named, other}, {-1, named}};
+    const int64_t changes[][2] = {{other, named}, {named, other}, {-1, named}, {named, -1}};
     for (int i = 0; i < COUNT(changes); i++) {
         const ref_batch before = with_index(good, changes[i][0]), held = prefetch(rig.fetcher, &before);
         const ref_batch after = with_index(held, changes[i][1]);

@@ -238,7 +238,7 @@ START_TEST(looks_up_rows_of_any_format_and_width)
     for (int round = 0; round < FORMATS * COUNT(dims); round++) {
         const batch_plan plan =
             overflowing_plan((kern_row_format)(1 + round / COUNT(dims)), dims[round % COUNT(dims)], false);
-        check_two_batches(plan, KERN_OPTIMIZER_SGD, random_in(0, 2) ? 16 : 1, 1);
+        check_two_batches(plan, KERN_OPTIMIZER_SGD, plan.dim == 64 || random_in(0, 2) ? 16 : 1, 1);
     }
     ck_assert(seen.evictions > 0 && seen.conflict_misses > 0);
 }

@@ -48,6 +48,35 @@ START_TEST(a_steady_loop_neither_allocates_nor_waits)
 }
 END_TEST
 
+/* The first step also sends the descriptions of the tables. */
+START_TEST(a_repeated_step_takes_few_launches)
+{
+    align_twins(16);
+    const ref_batch b = random_batch((batch_plan){.tables = 40,
+                                                  .rows = 20000,
+                                                  .format = KERN_ROW_F32,
+                                                  .dim = 4,
+                                                  .batch = 128,
+                                                  .shortest = 1,
+                                                  .longest = 1,
+                                                  .plain = true,
+                                                  .trainable = true});
+    const kern_rows out = new_table(KERN_ROW_F32, b.out_count, b.out_dim), gradient = random_gradient(&b);
+    const kern_optimizer sgd = {.size = sizeof sgd};
+    for (int step = 0; step < 2; step++) {
+        const int64_t at_start = emulator_get_counts().launches;
+        ASSERT_OK(forward(device, &b, out));
+        const int64_t after_forward = emulator_get_counts().launches;
+        ASSERT_OK(update(device, &b, gradient, &sgd, NULL));
+        if (step == 1) {
+            ck_assert_int_eq(after_forward - at_start, 2);
+            ck_assert_int_eq(emulator_get_counts().launches - after_forward, 10); /* 6 of them sort 20 bits */
+        }
+    }
+    ASSERT_OK(kern_synchronize(device));
+}
+END_TEST
+
 /* Fails each allocation of `call` in turn, until it has no more. */
 #define FAIL_EACH_ALLOCATION(call, untouched)                                                                \
     for (int64_t nth = 1;; nth++) {                                                                          \
@@ -103,6 +132,7 @@ void add_emulator_tests(TCase *tests)
     if (device_number == CPU)
         return;
     tcase_add_test(tests, a_steady_loop_neither_allocates_nor_waits);
+    tcase_add_test(tests, a_repeated_step_takes_few_launches);
     tcase_add_test(tests, each_allocation_may_fail);
     tcase_add_test(tests, says_what_is_missing);
 }

@@ -74,6 +74,54 @@ START_TEST(takes_bags_of_several_pieces)
 }
 END_TEST
 
+/* A GPU takes bags by the tile, in one of three ways. */
+static const batch_plan tile_plans[] = {
+    {.batch = 700, .shortest = 1, .longest = 1},  /* bags of one, several to a thread */
+    {.batch = 300, .shortest = 0, .longest = 2},  /* as many lookups as bags, yet not one in each */
+    {.batch = 70, .shortest = 0, .longest = 90},  /* too many to stage, in short windows */
+    {.batch = 3, .shortest = 300, .longest = 700} /* in long windows, and past the end of a piece */
+};
+
+START_TEST(takes_tiles_of_every_kind)
+{
+    static const int64_t dims[] = {16, 80, 13};
+    for (int round = 0; round < EFFORT * FORMATS; round++) {
+        batch_plan plan = tile_plans[_i];
+        plan.tables = 1;
+        plan.rows = 40;
+        plan.format = (kern_row_format)(1 + round % FORMATS);
+        plan.dim = dims[(round + _i) % COUNT(dims)];
+        plan.pooling = (kern_pooling)random_in(0, _i < 2 ? POOLINGS - 1 : 1);
+        plan.plain = round % 2;
+        align_twins(16);
+        check_forward(plan);
+    }
+}
+END_TEST
+
+/* A GPU keeps the descriptions of tables. These calls bring more than it keeps, and return to old ones. */
+START_TEST(notices_that_a_table_has_changed)
+{
+    enum { ROWS = 150 };
+    const kern_rows all = uniform_table(KERN_ROW_F32, ROWS, 4);
+    const float *values = values_of(&all);
+    const int32_t first = 0;
+    for (int call = 0; call < 2 * ROWS; call++) {
+        const int row = call % 3 ? call * 7 % ROWS : 0;
+        kern_rows table = TWIN_ROWS(device, INPUT, all);
+        table.data = (char *)table.data + row * (table.stride_bytes ? table.stride_bytes : 16);
+        table.count = 1;
+        ASSERT_OK(kern_embedding_bag(device, &table, KERN_POOL_SUM, KERN_I32,
+                                     TYPED_TWIN(device, INPUT, &first, 1), 1, NULL, 1,
+                                     TYPED_TWIN(device, OUTPUT, values + 4 * row, 4)));
+        check_twins("row %d", row);
+    }
+    release_twins();
+    /* This description alone is larger than the room for all of those. */
+    check_forward((batch_plan){.tables = 2, .features = 800, .rows = 3, .dim = 4, .batch = 1, .longest = 2});
+}
+END_TEST
+
 START_TEST(takes_no_bags_and_thousands)
 {
     for (kern_pooling pooling = KERN_POOL_SUM; pooling <= KERN_POOL_NONE; pooling++) {
@@ -122,6 +170,8 @@ void add_device_forward_tests(TCase *tests)
     tcase_add_test(tests, takes_any_mix_of_tables_and_features);
     tcase_add_test(tests, takes_many_features);
     tcase_add_test(tests, takes_bags_of_several_pieces);
+    tcase_add_loop_test(tests, takes_tiles_of_every_kind, 0, COUNT(tile_plans));
+    tcase_add_test(tests, notices_that_a_table_has_changed);
     tcase_add_test(tests, takes_no_bags_and_thousands);
     tcase_add_test(tests, nans_and_overflows_reach_only_their_own_bags);
     tcase_add_test(tests, the_short_call_looks_up_one_table);

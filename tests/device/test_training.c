@@ -186,26 +186,40 @@ START_TEST(updates_with_special_values)
 }
 END_TEST
 
-START_TEST(updates_aligned_f32_rows)
+/* Rows of several widths share a warp, and some take several passes. */
+START_TEST(updates_aligned_rows_of_each_type)
 {
-    static const int64_t dims[] = {4, 36, 128, 132};
+    static const int64_t dims[] = {4, 36, 128, 132, 264};
     align_twins(16);
-    for (int i = 0; i < COUNT(dims); i++) {
-        const batch_plan plan = {.tables = 2,
-                                 .rows = 6,
-                                 .dim = dims[i],
-                                 .batch = 12,
-                                 .longest = 12,
-                                 .format = KERN_ROW_F32,
-                                 .kind = (kern_optimizer_kind)_i,
-                                 .hot = true,
-                                 .trainable = true};
-        const ref_batch b = random_batch(plan);
-        const kern_rows any = random_gradient(&b);
-        const kern_optimizer o = random_optimizer(plan.kind);
-        check_update(&b, table_of(KERN_ROW_F32, any.count, any.dim, values_of(&any)), &o);
+    for (kern_row_format format = KERN_ROW_F32; format <= KERN_ROW_BF16; format++) {
+        const batch_plan plan = {.tables = COUNT(dims), .batch = 12, .longest = 12, .hot = true};
+        ref_batch b = {.tables = GUARDED(kern_table, COUNT(dims)), .table_count = COUNT(dims)};
+        const kern_optimizer o = random_optimizer((kern_optimizer_kind)_i);
+        for (int t = 0; t < COUNT(dims); t++) {
+            b.tables[t] = (kern_table){.size = sizeof(kern_table), .rows = uniform_table(format, 5, dims[t])};
+            add_state(&b.tables[t], o.kind);
+        }
+        draw_bags(&b, plan);
+        check_update(&b, random_gradient(&b), &o);
         release_twins();
     }
+}
+END_TEST
+
+/* One block sorts up to 4096 lookups, and a pass takes up to 9 bits of a row's number. */
+START_TEST(sorts_any_number_of_lookups_and_rows)
+{
+    static const int64_t sizes[][2] = {
+        {4096, 400}, {4097, 400}, {3000, 600000}, {5000, 600000}, {17001, 3000}};
+    const batch_plan plan = {.tables = 1,
+                             .rows = sizes[_i][1],
+                             .dim = 1,
+                             .batch = sizes[_i][0],
+                             .shortest = 1,
+                             .longest = 1,
+                             .hot = _i % 2,
+                             .plain = true};
+    check_backward(plan);
 }
 END_TEST
 
@@ -213,7 +227,8 @@ void add_device_training_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, updates_with_every_decay_and_type, 0, OPTIMIZERS);
     tcase_add_loop_test(tests, updates_rows_of_any_width, 0, OPTIMIZERS);
-    tcase_add_loop_test(tests, updates_aligned_f32_rows, 0, OPTIMIZERS);
+    tcase_add_loop_test(tests, updates_aligned_rows_of_each_type, 0, OPTIMIZERS);
+    tcase_add_loop_test(tests, sorts_any_number_of_lookups_and_rows, 0, 5);
     tcase_add_test(tests, updates_hot_rows_once);
     tcase_add_test(tests, sums_runs_of_any_length);
     tcase_add_loop_test(tests, takes_crowded_batches, 0, COUNT(crowded_plans));
