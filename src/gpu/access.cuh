@@ -39,6 +39,14 @@ DEVICE void assume_global([[maybe_unused]] const void *p)
 #endif
 }
 
+/* Asks for the memory at `p` to be brought into L2. */
+DEVICE void prefetch([[maybe_unused]] const void *p)
+{
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(p));
+#endif
+}
+
 /* How many of `most` things are left, when `left` may be any number. */
 DEVICE int up_to(int most, int64_t left) { return (int)kerni_max(0, kerni_min(most, left)); }
 

@@ -73,6 +73,8 @@ template <int N> struct lane_quads {
     {
     }
 
+    __device__ lane_quads(int32_t first, int32_t dim) : column(first), left(dim - first) {}
+
     __device__ int64_t start(int q) const { return column + q * QUAD_STEP; }
     __device__ bool has(int q) const { return left > q * QUAD_STEP; }
     __device__ int count(int q) const { return min(4, left - q * QUAD_STEP); } /* not positive past the end */
@@ -86,9 +88,21 @@ template <int N> struct lane_quads {
     }
 };
 
+/* A run, with the source of its first lookup if it is short. */
+struct started_run : row_run {
+    source first_source;
+};
+
+DEVICE started_run start_run(const backward_task &task, int64_t number)
+{
+    const row_run r = task.runs[number];
+    return {r, r.length <= LONGEST_SHORT_RUN ? task.sorted[r.first] : source{}};
+}
+
 /* Gives a lane's quads of a run's gradient. Columns past the end of the row may get any value. */
 template <bool ALIGNED, int N>
-DEVICE void sum_run(const backward_task &task, const row_run &r, const lane_quads<N> &own, quad (&total)[N])
+DEVICE void sum_run(const backward_task &task, const started_run &r, const lane_quads<N> &own,
+                    quad (&total)[N])
 {
     const bool is_short = r.length <= LONGEST_SHORT_RUN;
     UNROLL
@@ -106,8 +120,12 @@ DEVICE void sum_run(const backward_task &task, const row_run &r, const lane_quad
         }
         return;
     }
-    for (int k = 0; k < r.length; k++) {
-        const source from = task.sorted[r.first + k];
+    source next = r.first_source;
+    NO_UNROLL
+    for (int k = 1; k <= r.length; k++) {
+        const source from = next;
+        if (k < r.length)
+            next = task.sorted[r.first + k];
         quad x[N];
         with_float_type(kern_dtype(task.b.matrix.format), [&](kern_dtype type) {
             packed<16> stored[N];

@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(BLOCK, 3)
         record(task.b.faults, {KERNI_FAULT_ROOM, {found.values.count, runs}, {}});
     const group g(ROW_LANES);
     for (int64_t entry = g.number(); entry < kerni_min(runs, found.values.count); entry += g.count()) {
-        const row_run r = task.runs[entry];
+        const started_run r = start_run(task, entry);
         if (g.lane == 0)
             found.rows[entry] = r.row;
         for (int64_t column = 4 * g.lane; column < found.values.dim; column += QUADS * QUAD_STEP) {

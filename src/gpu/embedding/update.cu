@@ -52,7 +52,7 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
     const backward_task &task;
     const kerni_step &step;
     const kern_table &table;
-    const row_run &r;
+    const started_run &r;
     int64_t dim;
 
     /* Of the current pass. The weights stay as they were stored until they are needed. */
@@ -76,6 +76,12 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
         }
     }
 
+    __device__ float *row_variance() const
+    {
+        assume_global(table.variance);
+        return table.variance + r.row;
+    }
+
     __device__ void load_weights(const own_quads &own)
     {
         own.template load_all<ALIGNED, WRITABLE>(type(), r.weights, weights);
@@ -92,12 +98,15 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
                            row_squares *of_weights)
     {
         packed<16> momenta[QUADS] = {}, variances[QUADS] = {};
+        if (QUADS > 2)
+            sum_run<ALIGNED>(task, r, own, directions);
         load_weights(own);
         if (kerni_is_like_adam(KIND))
             load_state(table.momentum, own, momenta);
         if (kerni_has_weight_variance(KIND))
             load_state(table.variance, own, variances);
-        sum_run<ALIGNED>(task, r, own, directions);
+        if (QUADS <= 2)
+            sum_run<ALIGNED>(task, r, own, directions);
         UNROLL
         for (int q = 0; q < QUADS; q++) {
             if (q > 0 && warp_left <= q * QUAD_STEP)
@@ -180,19 +189,19 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
     {
         using column = std::conditional_t<ALIGNED, int32_t, int64_t>;
         constexpr int PASS = QUADS * QUAD_STEP;
-        const int lane = (int)threadIdx.x % ROW_LANES;
+        const int lane = (int)(threadIdx.x % ROW_LANES);
         auto warp_dim = (column)dim;
         UNROLL
         for (int distance = ROW_LANES; distance < WARP; distance *= 2)
             warp_dim = max(warp_dim, __shfl_xor_sync(ALL_LANES, warp_dim, distance));
 
         const bool keeps_variance = kerni_has_row_variance(KIND) && lane == 0 && dim > 0;
-        float variance = keeps_variance ? table.variance[r.row] : 0;
+        float variance = keeps_variance ? *row_variance() : 0;
         const auto kept = [&] { return task.directions + thread_number() / ROW_LANES * task.widest; };
         row_squares of_gradient, of_weights;
         column pass = 0;
         for (;; pass += PASS) {
-            const own_quads own(pass + 4 * lane, dim);
+            const own_quads own(pass + 4 * lane, (column)dim);
             direct(own, warp_dim - pass, &of_gradient, &of_weights);
             if (!kerni_needs_row_sums(KIND))
                 move(own, step.rate);
@@ -211,32 +220,56 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
                                                       : 0;
         const float factor = __shfl_sync(ALL_LANES, own_factor, 0, ROW_LANES);
         if (keeps_variance)
-            table.variance[r.row] = variance;
+            *row_variance() = variance;
         for (;; pass -= PASS) {
-            move(own_quads(pass + 4 * lane, dim), factor);
+            move(own_quads(pass + 4 * lane, (column)dim), factor);
             if (pass == 0)
                 break;
-            restore_pass(own_quads(pass - PASS + 4 * lane, dim), kept());
+            restore_pass(own_quads(pass - PASS + 4 * lane, (column)dim), kept());
         }
     }
 };
 
+/* Asks for the start of a row that the same lanes will update next, and of its first gradient. */
+template <kern_dtype TYPE, int BYTES>
+DEVICE void prefetch_row(const backward_task &task, const started_run &r)
+{
+    const int at = (int)threadIdx.x % ROW_LANES * BYTES;
+    if (at / (TYPE == KERN_F32 ? 4 : 2) < r.dim)
+        prefetch(r.weights + at);
+}
+
+/* A warp stages `at_once` runs, a lane each, so that it waits for their descriptions only once. */
 template <kern_optimizer_kind KIND, kern_dtype TYPE, typename Variant>
 __global__ void LAUNCH_BOUNDS(BLOCK, Variant::RESIDENT_BLOCKS)
-    update_kernel(const __grid_constant__ backward_task task, const __grid_constant__ kerni_step step)
+    update_kernel(const __grid_constant__ backward_task task, const __grid_constant__ kerni_step step,
+                  int at_once)
 {
-    const int64_t count = is_held_back(task) ? 0 : task.counts->runs;
-    const int row_in_warp = (int)threadIdx.x % WARP / ROW_LANES;
-    for (int64_t first = thread_number() / WARP * ROWS_PER_WARP; first < count;
-         first += thread_count() / ROW_LANES) {
-        const row_run r = first + row_in_warp < count ? task.runs[first + row_in_warp] : row_run{};
-        const kern_table &table = task.b.tables[r.table];
-        const int64_t dim = TYPE == ANY_TABLE && r.dim == INT32_MAX ? table.rows.dim : r.dim;
-        row_update<KIND, TYPE, Variant::IN_FLIGHT>{task, step, table, r, dim}.apply();
+    __shared__ started_run staged[BLOCK];
+    const int32_t count = is_held_back(task) ? 0 : task.counts->runs;
+    const int lane = (int)(threadIdx.x % WARP);
+    const started_run *of_warp = staged + threadIdx.x - lane;
+    for (int64_t first = thread_number() / WARP * at_once; first < count;
+         first += thread_count() / WARP * at_once) {
+        const int taken = min(at_once, count - (int32_t)first);
+        staged[threadIdx.x] = lane < taken ? start_run(task, first + lane) : started_run{};
+        __syncwarp();
+        NO_UNROLL
+        for (int i = 0; i < taken; i += ROWS_PER_WARP) {
+            const started_run &r = of_warp[i + lane / ROW_LANES];
+            if (Variant::LANE_BYTES >= 32 && i == 0)
+                prefetch_row<TYPE, Variant::LANE_BYTES>(task, r);
+            if (Variant::LANE_BYTES >= 32 && i + ROWS_PER_WARP < taken)
+                prefetch_row<TYPE, Variant::LANE_BYTES>(task, (&r)[ROWS_PER_WARP]);
+            const kern_table &table = task.b.tables[r.table];
+            const int64_t dim = TYPE == ANY_TABLE && r.dim == INT32_MAX ? table.rows.dim : r.dim;
+            row_update<KIND, TYPE, Variant::IN_FLIGHT>{task, step, table, r, dim}.apply();
+        }
+        __syncwarp();
     }
 }
 
-using update_choice = tuned_kernel<void (*)(backward_task, kerni_step)>;
+using update_choice = tuned_kernel<void (*)(backward_task, kerni_step, int)>;
 
 /* The tuning's `in_flight` is the quads that a lane takes in one pass. */
 template <kern_optimizer_kind KIND, kern_dtype TYPE> update_choice choose_aligned_kernel()
@@ -285,6 +318,7 @@ kern_dtype common_type(const kerni_backward_job &job)
 struct update_plan {
     update_choice choice;
     int64_t blocks;
+    int runs_at_once; /* for each warp */
     bool keeps_directions;
 };
 
@@ -298,7 +332,12 @@ update_plan plan_update(const context *ctx, const kerni_backward_job &job, int64
         KERNI_EACH_OPTIMIZER(CHOOSE)
     }
 #undef CHOOSE
-    plan.blocks = kerni_min(kerni_divide_up(job.lookup.bags.index_count, ROWS_PER_BLOCK),
+    const int64_t n = job.lookup.bags.index_count,
+                  resident_rows = int64_t{ctx->sm_count} * plan.choice.resident_blocks * ROWS_PER_BLOCK;
+    const int64_t turns =
+        kerni_max(1, kerni_min(kerni_min(plan.choice.tile, ROW_LANES), n / resident_rows / 2));
+    plan.runs_at_once = (int)turns * ROWS_PER_WARP;
+    plan.blocks = kerni_min(kerni_divide_up(n, turns * ROWS_PER_BLOCK),
                             int64_t{ctx->sm_count} * plan.choice.grid_blocks);
     plan.keeps_directions =
         kerni_needs_row_sums(job.step->kind) && widest > plan.choice.in_flight * QUAD_STEP;
@@ -319,7 +358,7 @@ void take_directions(const context *ctx, const kerni_backward_job &job, kerni_ar
 kern_status update_rows(context *ctx, const backward_task &task, const kerni_backward_job &job)
 {
     const update_plan plan = plan_update(ctx, job, task.widest);
-    return launch_tuned(ctx, plan.blocks, plan.choice, task, *job.step);
+    return launch_tuned(ctx, plan.blocks, plan.choice, task, *job.step, plan.runs_at_once);
 }
 
 } // namespace kerni
