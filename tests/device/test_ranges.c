@@ -32,18 +32,35 @@ START_TEST(finds_ranges)
 }
 END_TEST
 
+/* Rows that take from two threads to several blocks, and columns that do not fill their last strip. */
+static const shape team_shapes[] = {{1, 37, 1},   {1, 70, 24},  {3, 5, 64},    {1, 9, 515}, {5, 2, 1031},
+                                    {1, 40, 777}, {300, 2, 70}, {1, 2, 33001}, {2, 3, 1},   {1367, 3, 1},
+                                    {9, 200, 1},  {4, 11, 63},  {9000, 8, 1}};
+
+START_TEST(shares_channels_in_every_way)
+{
+    for (int i = 0; i < 2 * COUNT(team_shapes); i++) {
+        align_twins(i % 2 ? ref_size(float_types[_i]) : 16);
+        check_min_max(float_types[_i], team_shapes[i / 2]);
+    }
+}
+END_TEST
+
 /* One odd value among equal ones: first, last, and at random. */
 START_TEST(sees_a_single_value)
 {
-    static const float cases[][2] = {{2, NAN}, {-2, -NAN}, {0, -0.0F}, {-0.0F, 0}, {3, 1}, {-3, -1}};
-    static const shape shapes[] = {{1, 1, 5003}, {2, 3, 301}, {70, 5, 1}};
-    for (int round = 0; round < 9 * COUNT(cases); round++) {
+    static const float cases[][2] = {
+        {2, NAN},       {-2, -NAN}, {0, -0.0F}, {-0.0F, 0},    {3, 1},
+        {-3, -1},       {-2, NAN},  {2, -NAN},  {1, INFINITY}, {INFINITY, -INFINITY},
+        {-INFINITY, -1}};
+    static const shape shapes[] = {{1, 1, 5003}, {2, 3, 301}, {70, 5, 1}, {1, 1, 33001}};
+    for (int round = 0; round < 12 * COUNT(cases); round++) {
         const kern_dtype type = RANDOM_OF(float_types);
-        const shape s = shapes[round % 3];
+        const shape s = shapes[round % 4];
         const int64_t n = elements_of(s), places[] = {0, n - 1, random_in(0, n - 1)};
         void *x = guarded(n * ref_size(type));
         for (int64_t i = 0; i < n; i++)
-            ref_store(type, x, i, cases[round / 9][i == places[round / 3 % 3]]);
+            ref_store(type, x, i, cases[round / 12][i == places[round / 4 % 3]]);
         check_tensor(type, x, s);
     }
 }
@@ -147,7 +164,7 @@ END_TEST
 
 START_TEST(names_the_first_value_that_is_not_finite)
 {
-    static const shape shapes[] = {{1, 1, 9001}, {1, 20, 130}, {130, 20, 1}, {5, 7, 33}};
+    static const shape shapes[] = {{1, 1, 9001}, {1, 20, 130}, {130, 20, 1}, {5, 7, 33}, {1, 1, 33001}};
     static const float bad[] = {NAN, INFINITY, -INFINITY};
     for (int round = 0; round < COUNT(shapes) * COUNT(bad); round++) {
         const shape s = shapes[round / COUNT(bad)];
@@ -171,6 +188,7 @@ END_TEST
 void add_device_range_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, finds_ranges, 0, COUNT(float_types));
+    tcase_add_loop_test(tests, shares_channels_in_every_way, 0, COUNT(float_types));
     tcase_add_test(tests, sees_a_single_value);
     tcase_add_test(tests, chooses_parameters);
     tcase_add_test(tests, names_the_first_bad_range);

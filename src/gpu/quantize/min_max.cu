@@ -1,171 +1,176 @@
-/* Min/max. While it runs, the outputs hold keys, which integer atomics can merge in any order. */
-#include "gpu/access.cuh"
-#include "gpu/groups.cuh"
-#include "gpu/quantize/parts.cuh"
+/* Min/max of flat arrays, and of channels that lie in long rows. */
+#include "gpu/quantize/extremes.cuh"
+#include "gpu/tuner.cuh"
 
 namespace kerni
 {
 namespace
 {
 
-/* A warp takes a stretch of one row at a time. Shorter rows are read by column instead. */
-constexpr int RUNS_IN_FLIGHT = 2, STRETCH = WARP * RUN * RUNS_IN_FLIGHT, SHORTEST_ROW = 64;
+/* Shorter rows are read by column instead. */
+constexpr int SHORTEST_ROW = 64;
 
-struct range_task {
-    kern_dtype type;
-    const void *x;
-    kerni_shape shape;
-    int32_t *lowest, *highest;
-    specials treatment;
-    counter *skipped;
-    ledger *faults;
+/* One block takes a channel of up to so many bytes, in less time than a second launch would need. */
+constexpr int64_t MOST_FOR_ONE_BLOCK = 64 << 10;
+
+/* How threads share a channel: `across` go along a row, and `down` such sets take different rows. Both
+ * `across` and the product are a power of two below BLOCK, or a multiple of BLOCK. */
+struct row_plan {
+    divisor across, per_channel;
+    int64_t down;
 };
 
-struct extremes {
-    int32_t lowest = INT32_MAX, highest = INT32_MIN;
-    counter skipped = 0, first_skipped = NOWHERE;
-
-    __device__ void widen(int32_t low, int32_t high)
-    {
-        lowest = low < lowest ? low : lowest;
-        highest = high > highest ? high : highest;
-    }
-
-    /* Positions come in ascending order. */
-    __device__ void take(const range_task &task, float x, int64_t position)
-    {
-        if (task.treatment == specials::KEEP || isfinite(x))
-            widen(key_of(x), key_of(x));
-        else if (skipped++ == 0)
-            first_skipped = (counter)position;
-    }
-
-    __device__ void hand_in(const range_task &task, int64_t channel, bool with_range) const
-    {
-        if (with_range) {
-            atomicMin(&task.lowest[channel], lowest);
-            atomicMax(&task.highest[channel], highest);
-        }
-        if (skipped > 0 && task.treatment == specials::COUNT)
-            atomicAdd(&task.skipped[channel], skipped);
-        else if (skipped > 0)
-            note_bad(task.faults, 0, (int64_t)first_skipped);
-    }
-};
-
-__global__ void __launch_bounds__(BLOCK, 4) begin_ranges_kernel(const range_task task)
+__global__ void __launch_bounds__(BLOCK, 4) clear_ranges_kernel(const range_task task)
 {
-    for (int64_t i = thread_number(); i < task.shape.channels; i += thread_count()) {
-        task.lowest[i] = key_of(INFINITY);
-        task.highest[i] = key_of(-INFINITY);
-        if (task.skipped)
-            task.skipped[i] = 0;
-    }
+    for (int64_t i = thread_number(); i < task.shape.channels; i += thread_count())
+        extremes::none().write(task, i);
 }
 
-DEVICE void hand_in_together(const range_task &task, const group &warp, int64_t channel, extremes found)
+/* Takes a thread's share of the row that starts at element `first`. The thread is number `place` of `across`.
+ * Whole vectors go to `bits`. The elements around them, and vectors with values to skip, go to `found`. */
+template <int SIZE, int IN_FLIGHT>
+DEVICE void scan_row(const range_task &task, int64_t first, int64_t place, int64_t across, bit_extremes *bits,
+                     extremes *found)
 {
-    for (int distance = WARP / 2; distance > 0; distance /= 2)
-        found.widen(warp.across(distance, found.lowest), warp.across(distance, found.highest));
-    found.hand_in(task, channel, warp.lane == 0);
-}
-
-/* A lane's runs of a stretch, which start at element `first`, with so many `left` in the row. */
-DEVICE void load_stretch(const range_task &task, int64_t first, int64_t left,
-                         run<float, RUN> (&x)[RUNS_IN_FLIGHT])
-{
-    constexpr int APART = WARP * RUN;
-    const char *at = static_cast<const char *>(task.x) + first * kerni_dtype_size(task.type);
-    if (left < (RUNS_IN_FLIGHT - 1) * APART + RUN || !is_aligned(at, 16)) {
-        UNROLL
-        for (int k = 0; k < RUNS_IN_FLIGHT; k++)
-            x[k] = load_floats<RUN>(task.type, at, k * APART, up_to(RUN, left - k * APART));
-    } else if (task.type == KERN_F32) {
-        load_aligned_runs<KERN_F32>(at, APART, x);
-    } else if (task.type == KERN_F16) {
-        load_aligned_runs<KERN_F16>(at, APART, x);
-    } else {
-        load_aligned_runs<KERN_BF16>(at, APART, x);
-    }
-}
-
-/* A warp hands in only when its channel changes, so a flat array costs two atomics a warp. */
-__global__ void __launch_bounds__(BLOCK, 4)
-    scan_rows_kernel(const range_task task, const divisor by_stretches, const divisor by_channels)
-{
-    const group warp(WARP);
+    constexpr int ELEMENTS = VECTOR_BYTES / SIZE;
+    const char *row = static_cast<const char *>(task.x) + first * SIZE;
     const int64_t inner = task.shape.inner,
-                  items = task.shape.outer * task.shape.channels * by_stretches.value;
-    int64_t channel = -1;
-    extremes found;
-    for (int64_t item = warp.number(); item < items; item += warp.count()) {
-        const int64_t row = by_stretches.quotient(item),
-                      first = (item - row * by_stretches.value) * STRETCH + RUN * warp.lane;
-        run<float, RUN> x[RUNS_IN_FLIGHT];
-        load_stretch(task, row * inner + first, inner - first, x);
-        if (channel != by_channels.remainder(row) && channel >= 0) {
-            hand_in_together(task, warp, channel, found);
-            found = extremes();
-        }
-        channel = by_channels.remainder(row);
-        const int left = up_to(STRETCH, inner - first);
+                  head = is_aligned(row, SIZE) ? up_to((int)(-(uintptr_t)row % VECTOR_BYTES / SIZE), inner)
+                                               : inner,
+                  vectors = (int64_t)((uint64_t)(inner - head) / ELEMENTS);
+    KEEP_ROLLED
+    for (int64_t i = place; i < head; i += across)
+        found->take(task, first + i);
+
+    const int apart = (int)kerni_min(across, BLOCK), lane = (int)place & (apart - 1);
+    KEEP_ROLLED
+    for (int64_t v = (place - lane) * IN_FLIGHT + lane; v < vectors; v += across * IN_FLIGHT) {
+        const char *at = row + head * SIZE + v * VECTOR_BYTES;
+        const int left = (int)kerni_min(IN_FLIGHT * BLOCK, vectors - v);
+        packed<VECTOR_BYTES> x[IN_FLIGHT];
         UNROLL
-        for (int i = 0; i < RUNS_IN_FLIGHT * RUN; i++)
-            if (const int ahead = i / RUN * WARP * RUN + i % RUN; ahead < left)
-                found.take(task, x[i / RUN].at[i % RUN], row * inner + first + ahead);
+        for (int k = 0; k < IN_FLIGHT; k++) /* past the end, it does no harm to read the first again */
+            x[k] = load_aligned<VECTOR_BYTES>(at +
+                                              (k * apart < left ? (unsigned)(k * apart * VECTOR_BYTES) : 0));
+        bit_extremes wider = *bits;
+        UNROLL
+        for (int i = 0; i < IN_FLIGHT * ELEMENTS; i++)
+            wider.take<SIZE>(x[i / ELEMENTS], i % ELEMENTS);
+        if (task.treatment == specials::KEEP || wider.are_finite(task.type)) {
+            *bits = wider;
+            continue;
+        }
+        KEEP_ROLLED
+        for (int i = 0; i < IN_FLIGHT * ELEMENTS && i / ELEMENTS * apart < left; i++)
+            found->take(task, first + head + (v + i / ELEMENTS * apart) * ELEMENTS + i % ELEMENTS);
     }
-    if (channel >= 0)
-        hand_in_together(task, warp, channel, found);
+
+    KEEP_ROLLED
+    for (int64_t i = head + vectors * ELEMENTS + place; i < inner; i += across)
+        found->take(task, first + i);
 }
 
-/* The tensor is `outer` rows of channels x inner columns. A thread takes every `slices`th row of a column. */
-__global__ void __launch_bounds__(BLOCK, 4)
-    scan_columns_kernel(const range_task task, const divisor by_columns, const divisor by_inner,
-                        int64_t slices)
+/* Merges what a team of neighbouring threads has found, for the first of them. The whole block calls it. */
+DEVICE extremes merge_team(const range_task &task, int team, extremes found)
 {
-    const int64_t step = slices * by_columns.value, n = kerni_elements(task.shape);
-    for (int64_t first = thread_number(); first < step; first += thread_count()) {
-        extremes found;
-        for (int64_t i = first; i < n; i += step)
-            found.take(task, load_float(task.type, task.x, i), i);
-        found.hand_in(task, by_inner.quotient(by_columns.remainder(first)), true);
+    __shared__ extremes of_warp[BLOCK / WARP];
+    const group warp(WARP);
+    for (int distance = min(team, WARP) / 2; distance > 0; distance /= 2)
+        found.merge({warp.across(distance, found.lowest), warp.across(distance, found.highest),
+                     task.treatment == specials::COUNT ? warp.across(distance, found.skipped) : 0});
+    if (team <= WARP)
+        return found;
+    if (warp.lane == 0)
+        of_warp[threadIdx.x / WARP] = found;
+    __syncthreads();
+    KEEP_ROLLED
+    for (int i = 1; (threadIdx.x & (team - 1)) == 0 && i < team / WARP; i++)
+        found.merge(of_warp[threadIdx.x / WARP + i]);
+    __syncthreads();
+    return found;
+}
+
+/* A channel that fits in a block is written directly. Otherwise each of its blocks hands in once. The
+ * tuning's `tile` is not used. */
+template <int SIZE, typename V>
+__global__ void LAUNCH_BOUNDS(BLOCK, V::RESIDENT_BLOCKS)
+    scan_rows_kernel(const __grid_constant__ range_task task, const __grid_constant__ row_plan plan)
+{
+    static_assert(V::LANE_BYTES == VECTOR_BYTES);
+    const kerni_shape &shape = task.shape;
+    const int team = (int)kerni_min(plan.per_channel.value, BLOCK);
+    for (int64_t start = int64_t{blockIdx.x} * BLOCK; start < shape.channels * plan.per_channel.value;
+         start += thread_count()) {
+        const int64_t channel = plan.per_channel.quotient(start + threadIdx.x),
+                      member = start + threadIdx.x - channel * plan.per_channel.value;
+        const bool has_channel = channel < shape.channels;
+        bit_extremes bits;
+        extremes found = extremes::none();
+        for (int64_t row = plan.across.quotient(member); has_channel && row < shape.outer; row += plan.down)
+            scan_row<SIZE, V::IN_FLIGHT>(task, (row * shape.channels + channel) * shape.inner,
+                                         plan.across.remainder(member), plan.across.value, &bits, &found);
+        found.merge(task.type, bits);
+        found = merge_team(task, team, found);
+        if (!has_channel || (threadIdx.x & (team - 1)) != 0)
+            continue;
+        if (plan.per_channel.value > BLOCK)
+            found.hand_in(task, channel);
+        else
+            found.write(task, channel);
     }
 }
 
-__global__ void __launch_bounds__(BLOCK, 4) end_ranges_kernel(const range_task task)
+/* Rounds a number of threads up to a power of two below BLOCK, or to a multiple of BLOCK. */
+int64_t whole_teams(int64_t threads)
 {
-    for (int64_t i = thread_number(); i < task.shape.channels; i += thread_count()) {
-        const float min = value_of(task.lowest[i]), max = value_of(task.highest[i]);
-        const bool has_nan = isnan(min) || isnan(max);
-        task.lowest[i] = (int32_t)__float_as_uint(has_nan ? NAN : min);
-        task.highest[i] = (int32_t)__float_as_uint(has_nan ? NAN : max);
-    }
+    return threads >= BLOCK ? kerni_round_up(threads, BLOCK) : int64_t{1} << kerni_bit_width(threads - 1);
+}
+
+/* Gives a channel as many threads as have work, up to its share of the largest grid. A row has two at least,
+ * so that each load uses whole sectors of 32 bytes. */
+row_plan plan_rows(const context *ctx, const range_task &task, const tuning &t)
+{
+    const kerni_shape &shape = task.shape;
+    const int64_t row_bytes = shape.inner * kerni_dtype_size(task.type),
+                  share = int64_t{ctx->sm_count} * t.grid_blocks * BLOCK / shape.channels;
+    int64_t most = share >= BLOCK ? share / BLOCK * BLOCK : whole_teams(kerni_max(share, WARP));
+    if (shape.outer * row_bytes <= MOST_FOR_ONE_BLOCK)
+        most = kerni_min(most, BLOCK);
+    const int64_t useful = kerni_divide_up(row_bytes, t.in_flight * VECTOR_BYTES),
+                  across = kerni_min(whole_teams(kerni_max(useful, 2)), most),
+                  per_channel = whole_teams(across * kerni_min(shape.outer, most / across));
+    return {divisor(across), divisor(per_channel), per_channel / across};
+}
+
+template <int SIZE> kern_status scan_rows(context *ctx, const range_task &task)
+{
+    const auto k =
+        kernel_under_tuning<tuned::MIN_MAX>([](auto v) { return scan_rows_kernel<SIZE, decltype(v)>; });
+    const row_plan plan = plan_rows(ctx, task, k);
+    if (plan.per_channel.value > BLOCK)
+        KERNI_TRY(clear_ranges(ctx, task));
+    return launch_tuned(ctx, kerni_divide_up(task.shape.channels * plan.per_channel.value, BLOCK), k, task,
+                        plan);
 }
 
 } // namespace
 
+kern_status clear_ranges(context *ctx, const range_task &task)
+{
+    return launch(ctx, task.shape.channels, clear_ranges_kernel, task);
+}
+
 kern_status find_ranges(context *ctx, const kerni_min_max_job &job, specials treatment, int64_t *skipped)
 {
-    const kerni_shape shape = job.shape;
-    const range_task task = {job.type,
-                             job.x,
-                             shape,
-                             reinterpret_cast<int32_t *>(job.min),
-                             reinterpret_cast<int32_t *>(job.max),
-                             treatment,
-                             reinterpret_cast<counter *>(skipped),
-                             ctx->faults};
-    KERNI_TRY(launch(ctx, shape.channels, begin_ranges_kernel, task));
-    if (shape.inner >= SHORTEST_ROW) {
-        const int64_t stretches = kerni_divide_up(shape.inner, STRETCH);
-        KERNI_TRY(launch(ctx, shape.outer * shape.channels * stretches * WARP, scan_rows_kernel, task,
-                         divisor(stretches), divisor(shape.channels)));
-    } else if (const int64_t columns = shape.channels * shape.inner; columns > 0) {
-        const int64_t slices = kerni_max(1, kerni_min(shape.outer / 16, most_threads(ctx) / columns));
-        KERNI_TRY(launch(ctx, slices * columns, scan_columns_kernel, task, divisor(columns),
-                         divisor(shape.inner), slices));
-    }
-    return launch(ctx, shape.channels, end_ranges_kernel, task);
+    range_task task = {job, treatment, reinterpret_cast<counter *>(skipped), ctx->faults};
+    const int64_t n = kerni_elements(job.shape);
+    if (n == 0)
+        return clear_ranges(ctx, task);
+    if (job.shape.channels == 1)
+        task.shape = {1, 1, n};
+    else if (job.shape.inner < SHORTEST_ROW && job.shape.outer > 1)
+        return scan_columns(ctx, task);
+    return job.type == KERN_F32 ? scan_rows<4>(ctx, task) : scan_rows<2>(ctx, task);
 }
 
 kern_status min_max(context *ctx, const kerni_min_max_job *job)

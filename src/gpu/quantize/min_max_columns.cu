@@ -1,0 +1,132 @@
+/* Min/max of channels that lie in short stretches, as when they come last. The tensor is taken as rows of
+ * channels x inner columns, and a thread stays in its columns. */
+#include <numeric>
+
+#include "gpu/quantize/extremes.cuh"
+#include "gpu/tuning.cuh"
+
+namespace kerni
+{
+namespace
+{
+
+/* A block reads a strip of so many vectors, in DEPTH rows at once. */
+constexpr int STRIP = 16, DEPTH = BLOCK / STRIP;
+
+/* A thread is given so many rows if there are that many, since handing in costs as much as several. */
+constexpr int LEAST_ROWS = 16;
+
+/* The kernel's rows join as many of the tensor's as make whole strips. `slices` blocks share a strip. */
+struct strip_plan {
+    divisor strips, by_inner, by_channels;
+    int64_t slices;
+};
+
+/* Reads every `step`th element of [first, end), one at a time. */
+DEVICE extremes scan_column(const range_task &task, int64_t first, int64_t step, int64_t end)
+{
+    extremes found = extremes::none();
+    KEEP_ROLLED
+    for (int64_t i = first; i < end; i += step)
+        found.take(task, i);
+    return found;
+}
+
+/* For a tensor at a multiple of VECTOR_BYTES. A block merges its columns in shared memory, where each channel
+ * of the strip has a slot, and then hands in once for each. */
+template <int SIZE, typename V>
+__global__ void LAUNCH_BOUNDS(BLOCK, V::RESIDENT_BLOCKS)
+    scan_strips_kernel(const __grid_constant__ range_task task, const __grid_constant__ strip_plan plan)
+{
+    constexpr int ELEMENTS = VECTOR_BYTES / SIZE, COLUMNS = STRIP * ELEMENTS;
+    __shared__ extremes slots[COLUMNS];
+    const int64_t n = kerni_elements(task.shape), whole = n - n % ELEMENTS,
+                  row_length = plan.strips.value * COLUMNS, step = plan.slices * DEPTH * row_length;
+    for (int64_t item = blockIdx.x; item < plan.strips.value * plan.slices; item += gridDim.x) {
+        const int64_t strip_start = plan.strips.remainder(item) * COLUMNS,
+                      column = strip_start + threadIdx.x % STRIP * ELEMENTS,
+                      first =
+                          (plan.strips.quotient(item) * DEPTH + threadIdx.x / STRIP) * row_length + column;
+        bit_extremes bits[ELEMENTS];
+        KEEP_ROLLED
+        for (int64_t at = first; at < whole; at += V::IN_FLIGHT * step) {
+            packed<VECTOR_BYTES> x[V::IN_FLIGHT];
+            UNROLL
+            for (int k = 0; k < V::IN_FLIGHT; k++) /* past the end, it does no harm to read the first again */
+                x[k] = load_aligned<VECTOR_BYTES>(static_cast<const char *>(task.x) +
+                                                  (at + k * step < whole ? at + k * step : at) * SIZE);
+            UNROLL
+            for (int i = 0; i < V::IN_FLIGHT * ELEMENTS; i++)
+                bits[i % ELEMENTS].template take<SIZE>(x[i / ELEMENTS], i % ELEMENTS);
+        }
+
+        if (threadIdx.x < COLUMNS)
+            slots[threadIdx.x] = extremes::none();
+        __syncthreads();
+        const int64_t first_stretch = plan.by_inner.quotient(strip_start);
+        KEEP_ROLLED
+        for (int i = 0; i < ELEMENTS; i++) {
+            extremes found = extremes::none();
+            if (task.treatment == specials::KEEP || bits[0].are_finite(task.type))
+                found.merge(task.type, bits[0]);
+            else
+                found = scan_column(task, first + i, step, whole);
+            UNROLL
+            for (int j = 1; j < ELEMENTS; j++) /* an index that varies would put `bits` in local memory */
+                bits[j - 1] = bits[j];
+            extremes &slot =
+                slots[plan.by_channels.remainder(plan.by_inner.quotient(column + i) - first_stretch)];
+            atomicMin(&slot.lowest, found.lowest);
+            atomicMax(&slot.highest, found.highest);
+            if (found.skipped > 0)
+                atomicAdd(&slot.skipped, found.skipped);
+        }
+        __syncthreads();
+        const int64_t stretches = plan.by_inner.quotient(strip_start + COLUMNS - 1) - first_stretch + 1;
+        if (threadIdx.x < kerni_min(stretches, task.shape.channels))
+            slots[threadIdx.x].hand_in(task, plan.by_channels.remainder(first_stretch + threadIdx.x));
+    }
+    if (const int64_t i = whole + thread_number(); i < n)
+        scan_column(task, i, 1, i + 1).hand_in(task, plan.by_channels.remainder(plan.by_inner.quotient(i)));
+}
+
+template <int SIZE> kern_status scan_strips(context *ctx, const range_task &task)
+{
+    constexpr int64_t COLUMNS = STRIP * VECTOR_BYTES / SIZE;
+    const auto k =
+        kernel_from_table<tuned::MIN_MAX>([](auto v) { return scan_strips_kernel<SIZE, decltype(v)>; });
+    const int64_t n = kerni_elements(task.shape), columns = task.shape.channels * task.shape.inner,
+                  strips = kerni_min(columns / std::gcd(columns, COLUMNS), kerni_divide_up(n, COLUMNS)),
+                  slices = kerni_max(1, kerni_min(n / (strips * COLUMNS * DEPTH * LEAST_ROWS),
+                                                  int64_t{ctx->sm_count} * k.grid_blocks / strips));
+    return launch_tuned(
+        ctx, strips * slices, k, task,
+        strip_plan{divisor(strips), divisor(task.shape.inner), divisor(task.shape.channels), slices});
+}
+
+/* For any alignment. A thread takes every `slices`th row of one column. */
+__global__ void __launch_bounds__(BLOCK, 4)
+    scan_columns_kernel(const __grid_constant__ range_task task, const divisor by_columns,
+                        const divisor by_inner, int64_t slices)
+{
+    const int64_t step = slices * by_columns.value;
+    for (int64_t first = thread_number(); first < step; first += thread_count())
+        scan_column(task, first, step, kerni_elements(task.shape))
+            .hand_in(task, by_inner.quotient(by_columns.remainder(first)));
+}
+
+} // namespace
+
+kern_status scan_columns(context *ctx, const range_task &task)
+{
+    KERNI_TRY(clear_ranges(ctx, task));
+    if ((uintptr_t)task.x % VECTOR_BYTES == 0)
+        return task.type == KERN_F32 ? scan_strips<4>(ctx, task) : scan_strips<2>(ctx, task);
+    const int64_t columns = task.shape.channels * task.shape.inner,
+                  slices =
+                      kerni_max(1, kerni_min(task.shape.outer / LEAST_ROWS, most_threads(ctx) / columns));
+    return launch(ctx, slices * columns, scan_columns_kernel, task, divisor(columns),
+                  divisor(task.shape.inner), slices);
+}
+
+} // namespace kerni
