@@ -110,6 +110,61 @@ START_TEST(takes_every_shape)
 }
 END_TEST
 
+/* Channels of one run and of several, tails, and more runs than the emulator's grid takes at once. */
+START_TEST(takes_aligned_arrays)
+{
+    static const shape shapes[] = {{1, 1, 3}, {1, 1, 8197}, {3, 43, 8}, {2, 5, 1000}};
+    align_twins(16);
+    for (int round = 0; round < 6 * COUNT(shapes); round++) {
+        const kern_dtype code_type = round % 2 ? KERN_I8 : KERN_U8;
+        kern_qparams params = random_qparams(code_type);
+        params.rounding = (kern_rounding)(round / 2 % 3);
+        check_quantize(random_quantize_problem(float_types[_i], code_type, shapes[round / 6], params));
+    }
+    if (float_types[_i] == KERN_F32)
+        check_quantize(
+            random_quantize_problem(KERN_F32, KERN_U8, (shape){1, 1, 270001}, (kern_qparams){.scale = 0.1F}));
+}
+END_TEST
+
+/* With a scale of 1, every other value is a tie. The rules round them differently if the zero point is odd.
+ */
+START_TEST(rounds_ties_and_saturates)
+{
+    static const float specials[] = {NAN,     -NAN,       INFINITY, -INFINITY, -0.0F,
+                                     0x1p22F, -0x1.8p23F, 0x1p31F,  -3e38F};
+    enum { N = 1200 };
+    const kern_dtype type = float_types[_i];
+    align_twins(16);
+    for (int round = 0; round < 12; round++) {
+        const kern_dtype code_type = round % 2 ? KERN_I8 : KERN_U8;
+        const kern_qparams params = {.scale = 1,
+                                     .zero_point = 6 + round / 2 % 2,
+                                     .rounding = (kern_rounding)(round / 4)},
+                           range = ref_spell_out(code_type, params);
+        const quantize_problem p = {type,
+                                    code_type,
+                                    {1, 1, N},
+                                    .per_tensor = true,
+                                    .params = params,
+                                    .x = guarded(N * ref_size(type)),
+                                    .codes = guarded(N),
+                                    .values = guarded(N * ref_size(type))};
+        for (int i = 0; i < N; i++) {
+            ref_store(type, p.x, i, i < COUNT(specials) ? specials[i] : 0.5 * i - 300);
+            const double code =
+                ref_saturate(ref_unsaturated_code((float)ref_load(type, p.x, i), &range), &range);
+            ref_store(code_type, p.codes, i, code);
+            ref_store(type, p.values, i, ref_dequantize(code, &range));
+        }
+        ASSERT_OK(quantize(device, &p));
+        ASSERT_OK(fake_quantize(device, &p));
+        check_twins("type %d, round %d", type, round);
+        release_twins();
+    }
+}
+END_TEST
+
 /* Quantizing gives only codes that are exact in f32. */
 START_TEST(dequantizes_any_i32_without_wrapping)
 {
@@ -265,6 +320,8 @@ void add_device_quantize_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, takes_every_type_and_rounding, 0, COUNT(float_types));
     tcase_add_test(tests, takes_every_shape);
+    tcase_add_loop_test(tests, takes_aligned_arrays, 0, COUNT(float_types));
+    tcase_add_loop_test(tests, rounds_ties_and_saturates, 0, COUNT(float_types));
     tcase_add_test(tests, dequantizes_any_i32_without_wrapping);
     tcase_add_test(tests, names_the_first_bad_parameter);
     tcase_add_test(tests, requantizes_with_any_terms);

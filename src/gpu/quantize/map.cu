@@ -1,4 +1,5 @@
-/* The operations that work element by element. A thread takes a run of elements at a time. */
+/* The operations that work element by element. The kernel here takes any job, a run of elements to a
+ * thread. map_aligned.cu has faster ones for the usual jobs. */
 #include "gpu/formulas.cuh"
 #include "gpu/groups.cuh"
 #include "gpu/quantize/parts.cuh"
@@ -7,8 +8,6 @@ namespace kerni
 {
 namespace
 {
-
-enum operation { QUANTIZE, DEQUANTIZE, FAKE, FAKE_BACKWARD, REQUANTIZE, CONVERT };
 
 struct map_task {
     kerni_map_job job;
@@ -202,6 +201,8 @@ kern_status check_channels(context *ctx, const kerni_map_job *job)
 
 template <operation OP> kern_status map_unchecked(context *ctx, const kerni_map_job *job)
 {
+    if (can_map_aligned(OP, *job))
+        return map_aligned(ctx, OP, *job);
     const map_task task = {*job, job->terms ? *job->terms : kern_requantize_params{},
                            divisor(job->shape.inner), divisor(job->shape.channels)};
     const int64_t runs = kerni_divide_up(kerni_elements(job->shape), RUN);
