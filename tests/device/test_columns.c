@@ -29,6 +29,17 @@ START_TEST(each_direction_undoes_the_other)
 }
 END_TEST
 
+START_TEST(moves_wide_blocks)
+{
+    for (int variant = 0; variant < 12; variant++) {
+        align_twins(variant / 6 ? ANY_ALIGNMENT : 16);
+        check_random_call(_i ? COLUMNS_CONCAT : COLUMNS_PERMUTE,
+                          (sparse_plan){4, 7, 300, 300, .variant = variant});
+        release_twins();
+    }
+}
+END_TEST
+
 /* The next GPU, or the host if there is none. */
 static kern_context *open_neighbour(void)
 {
@@ -69,5 +80,6 @@ void add_columns_tests(TCase *tests)
 {
     tcase_add_test(tests, moves_the_examples);
     tcase_add_test(tests, each_direction_undoes_the_other);
+    tcase_add_loop_test(tests, moves_wide_blocks, 0, 2);
     tcase_add_loop_test(tests, joins_sources_from_anywhere, 0, COUNT(float_types));
 }

@@ -298,6 +298,26 @@ START_TEST(each_conversion_is_the_others_gradient)
 }
 END_TEST
 
+/* ---- Long segments ---- */
+
+/* Values of these sizes leave sources and outputs aligned to each other in every way. The last plan has so
+ * much that a warp takes several spans. */
+START_TEST(copies_long_segments_at_every_alignment)
+{
+    static const sparse_operator operators[] = {CONCAT, PERMUTE, TO_DENSE, TO_JAGGED};
+    static const int64_t plans[][4] = {{3, 4, 400, 1}, {5, 2, 60, 3}, {2, 9, 40, 16}, {2, 2, 1500, 67}};
+    for (int round = 0; round < 8 * EFFORT * COUNT(plans); round++) {
+        const int64_t *p = plans[round % COUNT(plans)];
+        if (p[2] > 1000 && round >= 2 * COUNT(plans))
+            continue;
+        align_twins(round / COUNT(plans) % 2 ? ANY_ALIGNMENT : 16);
+        check_random_call(operators[_i],
+                          (sparse_plan){p[0], p[1], p[2], p[3], .variant = (int)random_in(0, 1000)});
+        release_twins();
+    }
+}
+END_TEST
+
 void add_jagged_tests(TCase *tests)
 {
     tcase_add_test(tests, lengths_and_offsets_of_the_example);
@@ -315,4 +335,5 @@ void add_jagged_tests(TCase *tests)
     tcase_add_test(tests, pads_the_examples);
     tcase_add_test(tests, a_wide_enough_dense_array_gives_back_the_values);
     tcase_add_test(tests, each_conversion_is_the_others_gradient);
+    tcase_add_loop_test(tests, copies_long_segments_at_every_alignment, 0, 4);
 }

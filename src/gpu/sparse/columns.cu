@@ -72,7 +72,7 @@ kern_status columns(context *ctx, const kerni_columns_job *job)
     }
     KERNI_TRY(descriptors.flush());
     const columns_map map = {static_cast<local_block *>(scratch), count, job->dst, divisor(row_bytes)};
-    return gather(ctx, map, job->dst.count * row_bytes, 0);
+    return gather(ctx, map, job->dst.count * row_bytes, job->dst.count * count, 0);
 }
 
 } // namespace kerni

@@ -44,8 +44,10 @@ struct from_dense_map : dense_task {
     __device__ stretch operator()(int64_t at) const
     {
         const segments::place p = in.place_of(size.quotient(at));
-        if (p.segment < 0)
-            return {nullptr, values() + at, size.value - size.remainder(at)};
+        if (p.segment < 0) { /* before the first segment, or after the last */
+            const int64_t start = in.first_value(in.only) * size.value;
+            return {nullptr, values() + at, (at < start ? start : written_bytes) - at};
+        }
         const dense_part &part = parts[by_batch.quotient(p.segment)];
         const int64_t within = p.index * size.value + size.remainder(at),
                       length = in.length(p.segment) * size.value;
@@ -72,8 +74,9 @@ kern_status jagged_dense(context *ctx, const kerni_dense_job *job)
         start += j.batch * width;
     }
     KERNI_TRY(parts.flush());
-    KERNI_TRY(job->to_dense ? gather(ctx, to_dense_map{task}, written, job->padding)
-                            : gather(ctx, from_dense_map{task}, written, 0));
+    const int64_t segment_count = kerni_segment_count(&j); /* in the dense array, each has its padding too */
+    KERNI_TRY(job->to_dense ? gather(ctx, to_dense_map{task}, written, 2 * segment_count, job->padding)
+                            : gather(ctx, from_dense_map{task}, written, segment_count, 0));
     return conclude(ctx, task.in);
 }
 

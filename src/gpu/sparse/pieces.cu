@@ -70,13 +70,14 @@ template <typename Output> struct piece_map {
     }
 };
 
-template <typename Output> kern_status copy_pieces(context *ctx, const Output &out, bool of_weights)
+template <typename Output>
+kern_status copy_pieces(context *ctx, const Output &out, int64_t pieces, bool of_weights)
 {
     if (!kerni_takes_values(&out.dst))
         return KERN_OK;
     const int64_t size = of_weights ? (out.dst.weights ? 4 : 0) : kerni_value_bytes(&out.dst);
-    return gather(ctx, piece_map<Output>{out, of_weights, divisor(size)}, out.dst.count * size,
-                  KERNI_TWO_ONES);
+    return gather<std::is_same_v<Output, permutation>>(ctx, piece_map<Output>{out, of_weights, divisor(size)},
+                                                       out.dst.count * size, pieces, KERNI_TWO_ONES);
 }
 
 /* For sources that differ from the output in the type of their indices. */
@@ -125,8 +126,8 @@ kern_status jagged_concat(context *ctx, const kerni_concat_job *job)
     for (int64_t k = 0; k < job->src_count; k++)
         resizes |= job->srcs[k].array.type != job->dst.type;
     KERNI_TRY(resizes ? launch(ctx, job->dst.count * job->dst.dim, resize_kernel, out, divisor(job->dst.dim))
-                      : copy_pieces(ctx, out, false));
-    KERNI_TRY(copy_pieces(ctx, out, true));
+                      : copy_pieces(ctx, out, job->src_count, false));
+    KERNI_TRY(copy_pieces(ctx, out, job->src_count, true));
     return conclude(ctx, out);
 }
 
@@ -140,8 +141,8 @@ kern_status jagged_permute(context *ctx, const kerni_permute_job *job)
                      divisor(job->dst.batch)));
     KERNI_TRY(forget_notes_unless(ctx, scan(ctx, out.offsets, terms, out.in.work)));
     KERNI_TRY(write_bounds(ctx, out, job->needed));
-    KERNI_TRY(copy_pieces(ctx, out, false));
-    KERNI_TRY(copy_pieces(ctx, out, true));
+    KERNI_TRY(copy_pieces(ctx, out, job->dst.features, false));
+    KERNI_TRY(copy_pieces(ctx, out, job->dst.features, true));
     return conclude(ctx, out);
 }
 
