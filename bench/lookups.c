@@ -127,8 +127,9 @@ static float *random_floats(int64_t count)
 static void provide_rows(bench_args *a)
 {
     static bench_args held;
+    static bool are_trained; /* a GPU's next case must start from the rows that the CPU's does */
     const int64_t bytes = a->outer * a->channels * a->src_stride;
-    if (!memory.data || held.src_format != a->src_format || held.inner != a->inner ||
+    if (!memory.data || are_trained || held.src_format != a->src_format || held.inner != a->inner ||
         held.outer * held.channels < a->outer * a->channels) {
         const int64_t rows = bench_cap(PATTERN_ROWS, 128);
         const kern_rows floats = {KERN_ROW_F32, random_floats(rows * a->inner), rows, a->inner, 0},
@@ -141,6 +142,7 @@ static void provide_rows(bench_args *a)
         kern_free(NULL, packed.data);
         held = *a;
     }
+    are_trained = a->bags.trains && bench_on_gpu();
     a->src = memory.data;
     for (int64_t t = 0; t < a->outer; t++)
         plain_tables[t] = (kern_table){.size = sizeof *plain_tables,

@@ -1,9 +1,11 @@
 /* kern-bench: the command line, and the run of all cases. */
 #include <errno.h>
 #include <getopt.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "gpu/gpu.h"
 
@@ -68,23 +70,43 @@ static kern_context *open_device(int device, bench_setup *setup)
     return ctx;
 }
 
-static void time_cases(kern_context *ctx, const bench_setup *setup, bench_case *cases, bench_result *results,
-                       int count)
+static bench_result time_case(kern_context *ctx, const bench_setup *setup, bench_case *c)
 {
-    for (int i = 0; i < count; i++) {
-        bench_case *c = &cases[i];
-        bench_provide_data(ctx, c);
-        results[i] = setup->gpu ? bench_measure_on_gpu(c, setup) : bench_measure(c, setup->threads);
-        if (c->finish)
-            c->finish(&c->args);
-        bench_print_result(&results[i], i + 1, count);
-    }
-    bench_release_data(ctx);
+    bench_provide_data(ctx, c);
+    const bench_result result = setup->gpu ? bench_measure_on_gpu(c, setup) : bench_measure(c, setup->threads);
+    if (c->finish)
+        c->finish(&c->args);
+    return result;
+}
+
+static void write_json(const char *path, const bench_setup *setup, const bench_result *results, int count)
+{
+    FILE *json = fopen(path, "w");
+    if (json)
+        bench_write_json(json, setup, results, count);
+    if (!json || ferror(json) || fclose(json) != 0)
+        bench_die("cannot write %s: %s", path, strerror(errno));
+}
+
+/* Replaces the file in one step, so that a run which is cut off leaves a valid one. A link or a device cannot
+ * be replaced, and gets only the final results. */
+static void save_progress(const char *path, const bench_setup *setup, const bench_result *results, int count)
+{
+    struct stat file;
+    char draft[PATH_MAX];
+    if (lstat(path, &file) != 0 || !S_ISREG(file.st_mode) ||
+        snprintf(draft, sizeof draft, "%s.draft", path) >= PATH_MAX)
+        return;
+    write_json(draft, setup, results, count);
+    if (rename(draft, path) != 0)
+        bench_die("cannot replace %s: %s", path, strerror(errno));
 }
 
 static void run_cases(int device, bench_setup *setup, bench_case *cases, int count, const char *json_path)
 {
     static bench_result results[BENCH_MAX_CASES];
+    if (device != CPU)
+        bench_start_reference(cases, count);
     kern_context *ctx = open_device(device, setup);
     /* Opened now so that a bad path costs no run, but emptied only when there is something to write. */
     FILE *json = json_path ? fopen(json_path, "a") : NULL;
@@ -92,19 +114,26 @@ static void run_cases(int device, bench_setup *setup, bench_case *cases, int cou
         bench_die("cannot write %s: %s", json_path, strerror(errno));
 
     bench_print_heading(setup);
-    const int timed = setup->gpu ? bench_keep_correct(ctx, cases, count) : count;
-    time_cases(ctx, setup, cases, results, timed);
+    int timed = 0;
+    for (int i = 0; i < count; i++) {
+        if (setup->gpu && !bench_equals_reference(ctx, &cases[i]))
+            continue;
+        results[timed++] = time_case(ctx, setup, &cases[i]);
+        if (json && setup->gpu)
+            save_progress(json_path, setup, results, timed);
+        bench_print_result(&results[timed - 1], i + 1, count);
+    }
+    bench_release_data(ctx);
     bench_print_summary(results, timed);
     kern_context_destroy(ctx);
-    if (setup->gpu)
+    if (setup->gpu) {
+        bench_end_reference();
         setup->gpu->close();
+    }
 
     if (json) {
-        json = freopen(json_path, "w", json);
-        if (json)
-            bench_write_json(json, setup, results, timed);
-        if (!json || ferror(json) || fclose(json) != 0)
-            bench_die("cannot write %s: %s", json_path, strerror(errno));
+        write_json(json_path, setup, results, timed);
+        fclose(json);
     }
     if (timed < count)
         bench_die("%d of %d cases differ from the CPU's, and were not timed", count - timed, count);

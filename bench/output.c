@@ -33,7 +33,7 @@ static void print_gpu(const bench_setup *setup)
 {
     printf("kern %s on %s (%s)\n", kern_version(), setup->device, setup->gpu->name);
     printf("Ceiling: a copy on the card, which reads and writes %.0f GB/s in all\n", setup->copy_bandwidth);
-    puts("Every output is compared with the CPU's before the first case is timed.");
+    puts("Each case's output is compared with the CPU's before the case is timed.");
 }
 
 void bench_print_heading(const bench_setup *setup)

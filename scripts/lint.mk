@@ -1,6 +1,7 @@
 C_FILES := $(shell find include src tests bench examples python/native -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 SCRIPTS := .ci/run $(wildcard scripts/provide* scripts/gpu-bundle-*) tests/run tests/test_dlrm tests/installed/run \
-	tests/installed/abi tests/fuzz/run scripts/check-includes tests/cuda_emulator/run tests/cuda_emulator/static-checks
+	tests/installed/abi tests/fuzz/run scripts/check-includes tests/cuda_emulator/run tests/cuda_emulator/static-checks \
+	$(wildcard tests/gpu_kit/tools/*)
 
 # The FBGEMM adapter is formatted but not analysed, since its headers come only with PEERS=1. CUDA code is
 # analysed as the emulator compiles it, if there is a toolkit.
@@ -17,6 +18,7 @@ TIDY_OPTIONS = $(LANGUAGE) $(LIB_OPTIONS) $(shell cat $(TIDY_DEPS)) \
 TIDY_OPTIONS_.c   = $(TIDY_OPTIONS) $(if $(filter python/%,$*),$(PYTHON_OPTIONS))
 TIDY_OPTIONS_.cpp = -Iinclude $(EMULATOR_LANGUAGE)
 TIDY_OPTIONS_.cu  = $(EMULATOR_LANGUAGE) -x c++ -include cuda_language.h -Iinclude -Isrc $(ANALYSER) mode=shallow
+tidy/bench/gpu/sweep/tuner.cu: EMULATOR_LANGUAGE += -Ibench/gpu/sweep
 .PHONY: $(TIDY) $(TIDY_KERNELS)
 
 $(TIDY) $(TIDY_KERNELS): | $(TIDY_DEPS)
@@ -38,7 +40,7 @@ lint: $(TIDY) $(TIDY_KERNELS)
 	scripts/check-includes
 	ruff check .
 	ruff format --check .
-	mypy --strict --ignore-missing-imports --cache-dir=$(BUILD)/mypy --exclude bench/python bench scripts
+	mypy --strict --ignore-missing-imports --cache-dir=$(BUILD)/mypy --exclude 'bench/(python|gpu/kit)' bench scripts
 
 format:
 	@clang-format -i $(C_FILES)

@@ -1,6 +1,21 @@
 /* Checks a GPU's outputs against the CPU's, which they must equal bit for bit. Data is seeded, so the same
- * cases in the same order see the same inputs on either, and only a digest of each output needs keeping. */
+ * cases in the same order see the same inputs on either, and only a digest of each output needs comparing.
+ *
+ * A process holds the data of one device at a time. So a child works through the cases on the CPU, and sends
+ * their digests down a pipe while the GPU is checked and timed. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "gpu.h"
+
+enum { LOWEST_PRIORITY = 19 };
+
+static pid_t reference;
+static int from_reference;
 
 /* Each step is a bijection, so a change to one word always shows. */
 static uint64_t digest(kern_context *ctx, uint64_t state, const char *data, int64_t bytes)
@@ -31,23 +46,48 @@ static uint64_t digest_output(kern_context *ctx, bench_case c)
     return result;
 }
 
-int bench_keep_correct(kern_context *ctx, bench_case *cases, int count)
+static void send_digests(int to, const bench_case *cases, int count)
 {
-    static uint64_t expected[BENCH_MAX_CASES];
+    (void)setpriority(PRIO_PROCESS, 0, LOWEST_PRIORITY); /* the thread that feeds the GPU must not wait */
     kern_context *cpu = NULL;
     bench_check(kern_cpu_context_create(NULL, &cpu));
-    for (int i = 0; i < count; i++)
-        expected[i] = digest_output(cpu, cases[i]);
-    bench_release_data(cpu);
-    kern_context_destroy(cpu);
-
-    int kept = 0;
     for (int i = 0; i < count; i++) {
-        if (digest_output(ctx, cases[i]) == expected[i])
-            cases[kept++] = cases[i];
-        else
-            fprintf(stderr, "kern-bench: %s/%s differs from the CPU's\n", cases[i].family, cases[i].name);
+        const uint64_t expected = digest_output(cpu, cases[i]);
+        if (write(to, &expected, sizeof expected) != sizeof expected)
+            bench_die("cannot send a digest: %s", strerror(errno));
     }
-    bench_release_data(ctx);
-    return kept;
+}
+
+void bench_start_reference(const bench_case *cases, int count)
+{
+    int ends[2];
+    if (fflush(NULL) != 0 || pipe(ends) != 0)
+        bench_die("cannot prepare the CPU's process: %s", strerror(errno));
+    reference = fork();
+    if (reference < 0)
+        bench_die("cannot start the CPU's process: %s", strerror(errno));
+    if (reference == 0) {
+        close(ends[0]);
+        send_digests(ends[1], cases, count);
+        _exit(EXIT_SUCCESS);
+    }
+    close(ends[1]);
+    from_reference = ends[0];
+}
+
+bool bench_equals_reference(kern_context *ctx, const bench_case *c)
+{
+    const uint64_t found = digest_output(ctx, *c);
+    uint64_t expected;
+    if (read(from_reference, &expected, sizeof expected) != sizeof expected)
+        bench_die("the CPU's process ended before %s/%s", c->family, c->name);
+    if (found != expected)
+        fprintf(stderr, "kern-bench: %s/%s differs from the CPU's\n", c->family, c->name);
+    return found == expected;
+}
+
+void bench_end_reference(void)
+{
+    close(from_reference);
+    waitpid(reference, NULL, 0);
 }

@@ -31,8 +31,14 @@ bench_result bench_measure_on_gpu(const bench_case *c, const bench_setup *setup)
 
 /* ---- compare.c ---- */
 
-/* Reports and removes the cases whose output on `ctx` is not kern's on the CPU. Returns how many are left.
- * It needs all data released, and leaves it so. */
-int bench_keep_correct(kern_context *ctx, bench_case *cases, int count);
+/* Starts a process that computes the outputs of these cases on the CPU. Call it before CUDA has started, and
+ * before any case has data. */
+void bench_start_reference(const bench_case *cases, int count);
+
+/* Whether the case's output on `ctx` is the CPU's; if not, it says so. Call it once for each case, in order.
+ */
+bool bench_equals_reference(kern_context *ctx, const bench_case *c);
+
+void bench_end_reference(void);
 
 #endif

@@ -6,7 +6,7 @@ import platform
 import sys
 from pathlib import Path
 
-# For the benchmark report's types, and the Zipf indices of the GPU bundle's script.
+# For the benchmark report's types, and the Zipf indices of the GPU kit.
 sys.path += [str(Path(__file__).resolve().parents[1] / folder) for folder in ("", "gpu")]
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Literal, TypeAlias
 
 import torch
+from kit.traffic import zipf_ranks
 from measure import Case, Contender, Setup, compare
-from pytorch_bags import EPSILON, RATE, zipf_ranks
 from report.results import BadInput
 from torch import Tensor
 from torch.nn.functional import embedding, embedding_bag
@@ -21,6 +21,7 @@ Optimizer: TypeAlias = Literal["sgd", "adagrad"]
 Lookup: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 FAMILIES = {"py_forward": [0], "py_backward": [1], "py_step": [0, 1]}
+RATE, EPSILON = 0.01, 1e-8
 TOLERANCE = 1e-4
 DENSE_ROWS_PER_LOOKUP = 10  # with more, passes over the whole table cannot win
 

@@ -1,6 +1,8 @@
 /* Usage: kern-device-tests --device cpu|cuda[:N] [SUITE...]
+ *        kern-device-tests --device cpu|cuda[:N] --list
  *
- * By default it runs every suite that is meant for the device. It exits with 77 if there is no such GPU. */
+ * By default it runs every suite that is meant for the device, and --list names those. It exits with 77 if
+ * there is no such GPU. With CK_FORK=no in the environment it starts CUDA once, and not for each test. */
 #include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -72,31 +74,34 @@ void close_device(void)
     device = NULL;
 }
 
-/* Returns an exit status. A child does the work, since Check forks, and CUDA is of no use to the children of
- * a process that has started it. */
-static int probe_device(bool with_gemm)
+/* Returns an exit status. */
+static int try_device(void)
 {
+    const kern_status status = create_context();
+    if (status != KERN_OK)
+        fprintf(stderr, "cannot test this device: %s\n", kern_last_error());
+    kern_context_destroy(device);
+    device = NULL;
+    return status == KERN_UNSUPPORTED ? NO_GPU : status != KERN_OK;
+}
+
+/* If Check is going to fork, a child tries the device, since CUDA is of no use to the children of a process
+ * that has started it. */
+static int probe_device(void)
+{
+    const char *forks = getenv("CK_FORK");
+    if (forks && strcmp(forks, "no") == 0)
+        return try_device();
     const pid_t child = fork();
-    if (child == 0) {
-        kern_status status = create_context();
-        if (status == KERN_OK && with_gemm)
-            status = try_gemm();
-        if (status != KERN_OK)
-            fprintf(stderr, "%s: %s\n", with_gemm ? "cannot test kern_gemm" : "cannot test this device",
-                    kern_last_error());
-        kern_context_destroy(device);
-        exit(status == KERN_UNSUPPORTED ? NO_GPU : status != KERN_OK);
-    }
+    if (child == 0)
+        exit(try_device());
     int status = 0;
     return child > 0 && waitpid(child, &status, 0) == child && WIFEXITED(status) ? WEXITSTATUS(status) : 1;
 }
 
-/* A GPU host need not have cuBLAS. */
 static bool runs_by_default(const named_suite *suite)
 {
     const bool on_gpu = device_number != CPU && !EMULATED;
-    if (on_gpu && suite->add == add_device_gemm_tests)
-        return probe_device(true) != NO_GPU;
     return on_gpu || !strstr(suite->name, "large");
 }
 
@@ -115,18 +120,23 @@ static bool read_device(const char *name)
 int main(int argc, char **argv)
 {
     if (argc < 3 || strcmp(argv[1], "--device") != 0 || !read_device(argv[2])) {
-        fprintf(stderr, "usage: %s --device cpu|cuda[:N] [SUITE...]\n", argv[0]);
+        fprintf(stderr, "usage: %s --device cpu|cuda[:N] [--list | SUITE...]\n", argv[0]);
         return USAGE;
     }
-    const int status = probe_device(false);
-    if (status != 0)
-        return status;
-
     const char *defaults[COUNT(suites)];
     int default_count = 0;
-    for (int i = 0; argc == 3 && i < COUNT(suites); i++)
+    for (int i = 0; i < COUNT(suites); i++)
         if (runs_by_default(&suites[i]))
             defaults[default_count++] = suites[i].name;
+    if (argc == 4 && strcmp(argv[3], "--list") == 0) {
+        for (int i = 0; i < default_count; i++)
+            puts(defaults[i]);
+        return 0;
+    }
+
+    const int status = probe_device();
+    if (status != 0)
+        return status;
     return run_suites(suites, COUNT(suites), argc > 3 ? (const char *const *)argv + 3 : defaults,
                       argc > 3 ? argc - 3 : default_count, open_device, close_device);
 }

@@ -1,0 +1,19 @@
+"""Where things lie in the folder that bundle.mk fills."""
+
+from pathlib import Path
+
+DRIVER = Path(__file__).resolve().parents[1]
+ROOT = DRIVER.parent
+
+DEVICE_TESTS = ROOT / "kern-device-tests"
+WARP_PRIMITIVES = ROOT / "warp-primitives"
+BENCH = ROOT / "kern-bench"
+CEILINGS = ROOT / "libceilings.so"
+TUNING_TABLE = ROOT / "tuning_table.inc"
+
+PACKAGE = ROOT / "python"
+PYTHON_TESTS = PACKAGE / "tests"
+SWEEP_PACKAGE = ROOT / "sweep"  # its extension holds every candidate of the tuned kernels
+
+# A bundle that was linked against the emulator has this file. It runs tiny cases, whose times mean nothing.
+IS_REHEARSAL = (ROOT / "REHEARSAL").exists()
