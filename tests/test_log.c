@@ -238,6 +238,7 @@ START_TEST(every_function_that_computes_is_logged)
 {
     static const char unlogged[] =
         " kern_alloc kern_alloc_table kern_alloc_host kern_context_set_stream "
+        "kern_context_set_allocator kern_context_switch_stream "
         "kern_context_set_log kern_observer_create kern_observer_describe "
         "kern_observer_save kern_observer_load kern_cache_create kern_cache_destroy "
         "kern_report_measure ";

@@ -60,15 +60,59 @@ KERN_API kern_status kern_cpu_context_create(const kern_cpu_options *options, ke
  *
  *  With no driver, no usable device, or a build without CUDA, it returns KERN_UNSUPPORTED.
  *
- *  @param stream A cudaStream_t of that device, or NULL for its default stream. It must outlive the context.
+ *  @param stream A cudaStream_t of that device, or NULL for its default stream. It must exist until the
+ *                context is destroyed or moves to another.
  *  @param ctx    Receives the context; untouched on failure.
  */
 KERN_API kern_status kern_cuda_context_create(int device, void *stream, kern_context **ctx);
 
 /** Moves a CUDA context to another stream. They share its scratch memory, so the new stream first waits, on
  *  the device, for what is on the old one, which must still exist. If either is being captured in a graph,
- *  that order is left to the caller. A CPU context has no stream, and gets KERN_UNSUPPORTED. */
+ *  that order is left to the caller. A CPU context has no stream, and gets KERN_UNSUPPORTED.
+ *
+ *  After any kern_context_switch_stream() the context's work may lie on streams that are gone. This call then
+ *  waits, on the host, for the whole device, unless the new stream is being captured. */
 KERN_API kern_status kern_context_set_stream(kern_context *ctx, void *stream);
+
+/** A host's allocator of device memory that works in stream order, as cudaMallocAsync() and PyTorch's do.
+ *  Both functions are called on the thread that calls kern, with the context's device current, and must not
+ *  call kern with that context. */
+typedef struct kern_stream_allocator {
+    size_t size;
+
+    /** Gives memory, aligned to 64 bytes, for work that is enqueued on `stream` from now on; or NULL on
+     *  failure. `bytes` is positive, and `stream` is a cudaStream_t. */
+    void *(*allocate)(void *allocator, size_t bytes, void *stream);
+
+    /** Takes the memory back, although work that is already on `stream` may still use it. */
+    void (*deallocate)(void *allocator, void *memory, void *stream);
+    void *allocator; /**< Passed to `allocate` and `deallocate`. */
+} kern_stream_allocator;
+
+/** Makes a CUDA context take its scratch memory from the host, and frees the scratch that it had.
+ *
+ *  A call then holds one block at a time, and gives it back before it returns. So the context keeps no
+ *  scratch, and never waits for one to grow. If the allocator lets a CUDA graph keep what was allocated
+ *  during its capture, replays stay valid whatever calls follow. kern_alloc(), observers and caches do not
+ *  use the allocator. A CPU context gets KERN_UNSUPPORTED: see kern_cpu_options.
+ *
+ *  @param allocator NULL returns the context to a scratch of its own.
+ */
+KERN_API kern_status kern_context_set_allocator(kern_context *ctx, const kern_stream_allocator *allocator);
+
+/** Moves a CUDA context that has the host's allocator to another stream, and orders nothing. So its calls on
+ *  different streams can overlap, and the old stream may already have been destroyed. The caller orders the
+ *  calls that share an array or an observer.
+ *
+ *  - The context keeps about 256 KiB on the device for each stream, which the first switch to it allocates.
+ *    Beyond 64 streams, a new one waits for the device and takes over from the least recently used.
+ *  - Bad data stops the updates of its own stream. kern_synchronize() waits for the whole device, reports
+ *    the bad data of one stream, and clears that of all.
+ *  - A stream that is being captured in a graph allocates nothing: it takes over from the most recently used
+ *    one. So a capture that forks needs earlier calls on as many streams, or gets KERN_UNSUPPORTED. Graphs
+ *    that are captured with no other call between them must not be replayed at the same time.
+ */
+KERN_API kern_status kern_context_switch_stream(kern_context *ctx, void *stream);
 
 /** Stops the context's threads, or waits for its device, and frees it. Free its kern_alloc() memory first.
  *  NULL is ignored. */

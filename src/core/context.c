@@ -81,3 +81,26 @@ kern_status kern_context_set_stream(kern_context *ctx, void *stream)
         return KERNI_FAIL(KERN_UNSUPPORTED, "ctx is on the CPU, which has no streams");
     return ctx->kernels->set_stream(ctx, stream);
 }
+
+kern_status kern_context_switch_stream(kern_context *ctx, void *stream)
+{
+    if (kerni_on_cpu(ctx))
+        return KERNI_FAIL(KERN_UNSUPPORTED, "ctx is on the CPU, which has no streams");
+    KERNI_REQUIRE(ctx->scratch_allocator.allocate,
+                  "ctx has one scratch for all streams: call kern_context_set_allocator() first");
+    return ctx->kernels->switch_stream(ctx, stream);
+}
+
+kern_status kern_context_set_allocator(kern_context *ctx, const kern_stream_allocator *allocator)
+{
+    if (kerni_on_cpu(ctx))
+        return KERNI_FAIL(KERN_UNSUPPORTED, "ctx is on the CPU, whose allocator is in kern_cpu_options");
+    kern_stream_allocator ours;
+    KERNI_TRY(kerni_read_sized("allocator", allocator, &ours, sizeof ours));
+    KERNI_REQUIRE(!allocator || (ours.allocate && ours.deallocate),
+                  "allocator->allocate and allocator->deallocate must not be NULL");
+    kern_free(ctx, ctx->scratch.data);
+    ctx->scratch = (kerni_block){0};
+    ctx->scratch_allocator = ours;
+    return KERN_OK;
+}

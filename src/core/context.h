@@ -17,7 +17,8 @@ struct kern_context {
     kern_cpu_options cpu;                /* `threads` is resolved, and `parallel_for` set if it exceeds 1 */
     kerni_pool *own_pool;
     kerni_block scratch, plan_memory;
-    struct kerni_recorder *log, *open_log; /* the second during a logged call: see core/log.h */
+    kern_stream_allocator scratch_allocator; /* if it has functions, `scratch` is empty between calls */
+    struct kerni_recorder *log, *open_log;   /* the second during a logged call: see core/log.h */
     int64_t call_start;
 };
 
@@ -65,7 +66,8 @@ static inline kerni_span kerni_share(int64_t n, int64_t grain, int32_t index, in
 typedef void kerni_uneven_task(void *work, int64_t index, int32_t share);
 void kerni_run_uneven(kern_context *ctx, int32_t shares, int64_t count, kerni_uneven_task *task, void *work);
 
-/* Gives the block's memory, after growing it if need be, which loses its contents. */
+/* Gives the block's memory, after growing it if need be, which loses its contents. A GPU's `scratch` may be
+ * borrowed only by a member of kerni_kernels, and only until that returns. */
 kern_status kerni_borrow(kern_context *ctx, kerni_block *block, int64_t bytes, void **memory);
 
 /* Lends memory for one call, aligned to a cache line. A context has one such block to lend at a time. */

@@ -23,6 +23,8 @@ typedef struct kerni_kernels {
     kern_status (*wait)(kern_context *); /* synchronize() that leaves bad data unreported */
     kern_status (*synchronize)(kern_context *);
     kern_status (*set_stream)(kern_context *, void *stream);
+    kern_status (*switch_stream)(kern_context *, void *stream);
+    kern_status (*grow_lent_scratch)(kern_context *, int64_t bytes); /* from its `scratch_allocator` */
 
     kern_status (*min_max)(kern_context *, const kerni_min_max_job *);
     kern_status (*choose_qparams)(kern_context *, const kerni_choose_job *);

@@ -67,7 +67,9 @@ kern_status kern_copy(kern_context *ctx, const void *src, void *dst, int64_t byt
 
 kern_status kerni_borrow(kern_context *ctx, kerni_block *block, int64_t bytes, void **memory)
 {
-    if (bytes > block->bytes) {
+    if (bytes > block->bytes && ctx && block == &ctx->scratch && ctx->scratch_allocator.allocate) {
+        KERNI_TRY(ctx->kernels->grow_lent_scratch(ctx, bytes));
+    } else if (bytes > block->bytes) {
         if (block->data && !kerni_on_cpu(ctx)) /* growing waits for the device, and batches vary in size */
             bytes = kerni_min(bytes + bytes / 4, KERNI_MAX_LENGTH);
         void *larger;

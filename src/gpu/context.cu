@@ -8,6 +8,34 @@
 namespace kerni
 {
 
+/* Names a stream even after its handle was reused. A stream that is being captured has a new name for each
+ * graph. */
+struct stream_name {
+    unsigned long long id; /* CUDA's, of the stream or of the capture */
+    cudaStream_t captured; /* NULL outside a capture */
+
+    bool operator==(const stream_name &other) const { return id == other.id && captured == other.captured; }
+};
+
+/* What calls on two streams cannot share. Graphs go on using it, so it lasts as long as the context. */
+struct stream_state {
+    stream_name owner;
+    int64_t last_switch;
+    ledger *faults;
+    descriptor_page *descriptors; /* out of date while the context has them */
+};
+
+struct stream_states {
+    static constexpr int MOST = 64;
+
+    stream_state all[MOST], *current;
+    int count;
+    int64_t switches;
+
+    stream_state *begin() { return all; }
+    stream_state *end() { return all + count; }
+};
+
 kern_status check(cudaError_t error, const char *doing)
 {
     if (error == cudaSuccess)
@@ -65,16 +93,40 @@ __global__ void __launch_bounds__(1, 1) clear_kernel(ledger *faults)
     *faults = {{NOWHERE, NOWHERE}, 0, {}};
 }
 
+void return_lent_scratch(context *ctx)
+{
+    const kern_stream_allocator &host = ctx->scratch_allocator;
+    if (!host.deallocate || !ctx->scratch.data)
+        return;
+    host.deallocate(host.allocator, ctx->scratch.data, ctx->stream);
+    ctx->scratch = {};
+}
+
+kern_status grow_lent_scratch(context *ctx, int64_t bytes)
+{
+    const kern_stream_allocator &host = ctx->scratch_allocator;
+    return_lent_scratch(ctx);
+    void *block = host.allocate(host.allocator, (size_t)bytes, ctx->stream);
+    if (!block)
+        return KERNI_FAIL(KERN_OUT_OF_MEMORY, "could not allocate %" PRId64 " bytes of scratch", bytes);
+    ctx->scratch = {block, bytes};
+    return KERN_OK;
+}
+
 /* Calls `operation` with the context's device current, and then restores the caller's. */
 template <auto operation, typename... Arguments>
 kern_status on_device(kern_context *base, Arguments... arguments)
 {
-    const int device = base->device; /* `operation` may free the context */
+    auto *ctx = static_cast<context *>(base);
+    const int device = ctx->device;
     int theirs;
     KERNI_TRY(check(cudaGetDevice(&theirs), "asking for the current device"));
     if (theirs != device)
         KERNI_TRY(check(cudaSetDevice(device), "choosing the device"));
-    const kern_status status = operation(static_cast<context *>(base), arguments...);
+    ctx->call_depth++;
+    const kern_status status = operation(ctx, arguments...);
+    if (--ctx->call_depth == 0)
+        return_lent_scratch(ctx);
     if (theirs != device)
         ignore(cudaSetDevice(theirs));
     return status;
@@ -98,10 +150,10 @@ template <side SIDE> kern_status allocate(context *ctx, int64_t bytes, void **me
     return KERN_OK;
 }
 
-/* Work on the stream may still use the memory. */
+/* Work on the context's streams may still use the memory. */
 kern_status deallocate(context *ctx, void *memory)
 {
-    ignore(cudaStreamSynchronize(ctx->stream));
+    ignore(ctx->streams ? cudaDeviceSynchronize() : cudaStreamSynchronize(ctx->stream));
     cudaPointerAttributes found = {};
     ignore(cudaPointerGetAttributes(&found, memory));
     ignore(found.type == cudaMemoryTypeHost ? cudaFreeHost(memory) : cudaFree(memory));
@@ -116,19 +168,170 @@ kern_status copy(context *ctx, const void *src, void *dst, int64_t bytes)
     return let_source_be_reused(ctx, src);
 }
 
-kern_status synchronize(context *ctx)
+kern_status wait_for_device() { return check(cudaDeviceSynchronize(), "waiting for the device"); }
+
+/* Clears a ledger's fault, and puts it in `first` unless that holds one already. */
+kern_status take_fault(context *ctx, ledger *faults, kerni_fault *first)
 {
     kerni_fault fault;
-    KERNI_TRY(copy(ctx, &ctx->faults->fault, &fault, sizeof fault));
+    KERNI_TRY(copy(ctx, &faults->fault, &fault, sizeof fault));
     KERNI_TRY(wait(ctx));
-    if (fault.kind != KERNI_NO_FAULT)
-        KERNI_TRY(launch(ctx, ONE_THREAD, clear_kernel, ctx->faults));
-    return kerni_report(fault);
+    if (fault.kind == KERNI_NO_FAULT)
+        return KERN_OK;
+    if (first->kind == KERNI_NO_FAULT)
+        *first = fault;
+    KERNI_TRY(launch(ctx, ONE_THREAD, clear_kernel, faults));
+    return wait(ctx); /* the ledger's next user may be on another stream */
+}
+
+kern_status synchronize(context *ctx)
+{
+    kerni_fault first = {};
+    if (ctx->streams) {
+        KERNI_TRY(wait_for_device());
+        for (const stream_state &state : *ctx->streams)
+            KERNI_TRY(take_fault(ctx, state.faults, &first));
+    } else {
+        KERNI_TRY(take_fault(ctx, ctx->faults, &first));
+    }
+    return kerni_report(first);
+}
+
+/* Gives the context a new ledger and a new page of descriptors. After a failure it may have either. */
+kern_status open_state(context *ctx)
+{
+    ctx->faults = nullptr;
+    ctx->descriptors = nullptr;
+    void *faults;
+    KERNI_TRY(allocate<ON_DEVICE>(ctx, sizeof(ledger), &faults));
+    ctx->faults = static_cast<ledger *>(faults);
+    KERNI_TRY(open_descriptors(ctx));
+    return launch(ctx, ONE_THREAD, clear_kernel, ctx->faults);
+}
+
+void close_state(context *ctx)
+{
+    if (ctx->faults)
+        deallocate(ctx, ctx->faults);
+    close_descriptors(ctx);
+    ctx->draft = {};
+}
+
+void use_state(context *ctx, stream_state *state)
+{
+    ctx->streams->current = state;
+    ctx->faults = state->faults;
+    ctx->descriptors = state->descriptors;
+}
+
+kern_status name_stream(cudaStream_t stream, stream_name *name)
+{
+    cudaStreamCaptureStatus status;
+    KERNI_TRY(check(cudaStreamGetCaptureInfo(stream, &status, &name->id), "asking about a capture"));
+    if (status == cudaStreamCaptureStatusInvalidated)
+        return check(cudaErrorStreamCaptureInvalidated, "joining a capture");
+    name->captured = status == cudaStreamCaptureStatusActive ? stream : nullptr;
+    return name->captured ? KERN_OK : check(cudaStreamGetId(stream, &name->id), "naming a stream");
+}
+
+/* A capture can neither allocate nor wait. The state that was used last has the descriptors of the calls that
+ * warmed the capture up, and the stream that loses it gets another at its next call. */
+kern_status take_state_for_capture(stream_states &states, const stream_name &name, stream_state **taken)
+{
+    *taken = nullptr;
+    for (stream_state &state : states) {
+        const bool is_in_this_capture = state.owner.captured && state.owner.id == name.id;
+        if (!is_in_this_capture && (!*taken || state.last_switch > (*taken)->last_switch))
+            *taken = &state;
+    }
+    if (!*taken)
+        return KERNI_FAIL(KERN_UNSUPPORTED, "cannot prepare for one more stream while a graph is being "
+                                            "captured: make a call on each of its streams once before");
+    return KERN_OK;
+}
+
+/* For the context's stream, which is not being captured. */
+kern_status provide_state(context *ctx, stream_state **provided)
+{
+    stream_states &states = *ctx->streams;
+    if (states.count == stream_states::MOST) {
+        *provided = states.begin();
+        for (stream_state &state : states)
+            if (state.last_switch < (*provided)->last_switch)
+                *provided = &state;
+        return wait_for_device();
+    }
+    kern_status status = open_state(ctx);
+    if (status == KERN_OK) /* a graph may take the state over, and run on any stream */
+        status = wait(ctx);
+    if (status == KERN_OK) {
+        *provided = &states.all[states.count++];
+        **provided = {.faults = ctx->faults, .descriptors = ctx->descriptors};
+    } else {
+        close_state(ctx);
+    }
+    use_state(ctx, states.current);
+    return status;
+}
+
+/* Moves the context to `stream` and to its state. After a failure the context is where it was. */
+kern_status enter_stream(context *ctx, cudaStream_t stream)
+{
+    stream_states &states = *ctx->streams;
+    stream_name name;
+    KERNI_TRY(name_stream(stream, &name));
+    states.current->descriptors = ctx->descriptors;
+    stream_state *found = states.begin();
+    while (found != states.end() && !(found->owner == name))
+        found++;
+    cudaStream_t old = ctx->stream;
+    ctx->stream = stream;
+    if (found == states.end()) {
+        const kern_status status =
+            name.captured ? take_state_for_capture(states, name, &found) : provide_state(ctx, &found);
+        if (status != KERN_OK) {
+            ctx->stream = old;
+            return status;
+        }
+        found->owner = name;
+    }
+    use_state(ctx, found);
+    return KERN_OK;
+}
+
+/* The stream that the context is on may be gone, so its state is kept for it only if that is `next`. */
+kern_status start_switching(context *ctx, cudaStream_t next)
+{
+    stream_name owner = {.id = NOWHERE};
+    if (next == ctx->stream)
+        KERNI_TRY(name_stream(next, &owner));
+    auto *states = static_cast<stream_states *>(calloc(1, sizeof(stream_states)));
+    if (!states)
+        return KERNI_FAIL(KERN_OUT_OF_MEMORY, "could not allocate a list of streams");
+    states->all[states->count++] = {.owner = owner, .faults = ctx->faults, .descriptors = ctx->descriptors};
+    states->current = states->begin();
+    ctx->streams = states;
+    return KERN_OK;
+}
+
+kern_status switch_stream(context *ctx, void *theirs)
+{
+    auto *stream = static_cast<cudaStream_t>(theirs);
+    if (!ctx->streams)
+        KERNI_TRY(start_switching(ctx, stream));
+    KERNI_TRY(enter_stream(ctx, stream));
+    ctx->streams->current->last_switch = ++ctx->streams->switches;
+    return KERN_OK;
 }
 
 kern_status set_stream(context *ctx, void *theirs)
 {
     auto *stream = static_cast<cudaStream_t>(theirs);
+    if (ctx->streams) {
+        if (!is_captured(stream))
+            KERNI_TRY(wait_for_device());
+        return enter_stream(ctx, stream);
+    }
     if (stream != ctx->stream && !is_captured(stream) && !is_captured(ctx->stream)) {
         KERNI_TRY(check(cudaEventRecord(ctx->handover, ctx->stream), "marking the old stream"));
         KERNI_TRY(check(cudaStreamWaitEvent(stream, ctx->handover, 0), "ordering the new stream"));
@@ -151,18 +354,22 @@ kern_status start(context *ctx)
         return KERN_UNSUPPORTED;
     }
     KERNI_TRY(check(cudaEventCreateWithFlags(&ctx->handover, cudaEventDisableTiming), "creating an event"));
-    void *faults;
-    KERNI_TRY(allocate<ON_DEVICE>(ctx, sizeof(ledger), &faults));
-    ctx->faults = static_cast<ledger *>(faults);
-    KERNI_TRY(open_descriptors(ctx));
-    return launch(ctx, ONE_THREAD, clear_kernel, ctx->faults);
+    return open_state(ctx);
 }
 
 kern_status stop(context *ctx)
 {
-    if (ctx->faults)
-        deallocate(ctx, ctx->faults);
-    close_descriptors(ctx);
+    close_state(ctx);
+    if (ctx->streams) {
+        const stream_state *closed = ctx->streams->current;
+        for (stream_state &state : *ctx->streams) {
+            if (&state == closed)
+                continue;
+            use_state(ctx, &state);
+            close_state(ctx);
+        }
+        free(ctx->streams);
+    }
     close_blas(ctx);
     if (ctx->handover)
         ignore(cudaEventDestroy(ctx->handover));
@@ -186,6 +393,8 @@ const kerni_kernels kernels = {
     .wait = on_device<wait>,
     .synchronize = on_device<synchronize>,
     .set_stream = on_device<set_stream>,
+    .switch_stream = on_device<switch_stream>,
+    .grow_lent_scratch = on_device<grow_lent_scratch>,
     .min_max = on_device<min_max>,
     .choose_qparams = on_device<choose_qparams>,
     .quantize = on_device<quantize>,

@@ -67,6 +67,9 @@ struct context : kern_context {
     void *blas;                          /* cuBLAS's handle, from the first gemm() on */
     struct descriptor_page *descriptors; /* see descriptors.cuh */
     kerni_block draft;
+    struct stream_states
+        *streams;   /* from the first switch_stream() on, which swaps `faults` and `descriptors` */
+    int call_depth; /* members of kerni_kernels call one another */
 };
 
 /* The members of kerni_kernels. They run with the context's device current. */

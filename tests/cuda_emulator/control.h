@@ -28,6 +28,9 @@ void emulator_set_devices(int count);
  * lets a host that has no device allocator, such as PyTorch for the CPU, drive the kernels. */
 void emulator_share_host_memory(void);
 
+/* Makes a cudaStream_t say that it is part of this capture, or with 0 of none. Its work still runs. */
+void emulator_pretend_capture(void *stream, uint64_t capture);
+
 /* Does the work that waits in two cudaStream_t of one device, and returns in how many orders its launches,
  * copies and fills may run. It aborts unless all those orders leave the same memory, and in the race
  * checker's build if two pieces that may run at once race for a byte. The work must not wait for a third

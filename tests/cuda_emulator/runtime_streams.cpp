@@ -32,6 +32,7 @@ struct CUstream_st {
     bool destroyed;
     uint64_t done;
     std::deque<Entry> pending;
+    uint64_t capture = 0; /* see emulator_pretend_capture() */
 };
 
 struct CUevent_st {
@@ -233,11 +234,36 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
     });
 }
 
-cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *pCaptureStatus)
+void emulator_pretend_capture(void *stream, uint64_t capture)
+{
+    std::lock_guard<std::mutex> lock(runtime_mutex);
+    stream_of(static_cast<cudaStream_t>(stream)).capture = capture;
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus *captureStatus_out,
+                                     unsigned long long *id_out, cudaGraph_t * /* graph_out */,
+                                     const cudaGraphNode_t ** /* dependencies_out */,
+                                     const cudaGraphEdgeData ** /* edgeData_out */,
+                                     size_t * /* numDependencies_out */)
 {
     return runtime_call([&] {
-        stream_of(stream);
-        *pCaptureStatus = cudaStreamCaptureStatusNone;
+        const uint64_t capture = stream_of(stream).capture;
+        *captureStatus_out = capture ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+        if (capture && id_out)
+            *id_out = capture;
+        return cudaSuccess;
+    });
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *pCaptureStatus)
+{
+    return cudaStreamGetCaptureInfo(stream, pCaptureStatus);
+}
+
+cudaError_t cudaStreamGetId(cudaStream_t hStream, unsigned long long *streamId)
+{
+    return runtime_call([&] {
+        *streamId = reinterpret_cast<uintptr_t>(&stream_of(hStream));
         return cudaSuccess;
     });
 }

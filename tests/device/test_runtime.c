@@ -3,6 +3,9 @@
 
 #ifdef KERN_TEST_CUDA
 #include "with_cuda.h"
+#ifdef KERN_TEST_EMULATOR
+#include "cuda_emulator/control.h"
+#endif
 
 cudaStream_t new_stream(void)
 {
@@ -111,7 +114,243 @@ START_TEST(refuses_a_device_that_does_not_exist)
 }
 END_TEST
 
-#ifndef KERN_TEST_EMULATOR
+/* ---- The host's allocator, and streams that are not ordered ---- */
+
+/* Lends each block only once, and spoils it in stream order when it comes back. */
+static struct pool {
+    char *memory;
+    size_t used, lent_bytes; /* the second is 0 unless a block is out */
+    void *stream;
+    int loans;
+    bool is_exhausted;
+} pool;
+enum { POOL_BYTES = 16 << 20 };
+
+static void *lend(void *allocator, size_t bytes, void *stream)
+{
+    ck_assert_ptr_eq(allocator, &pool);
+    ck_assert_uint_eq(pool.lent_bytes, 0);
+    assert_current(device_number);
+    pool.used = (pool.used + 63) / 64 * 64;
+    ck_assert(bytes > 0 && bytes <= POOL_BYTES - pool.used);
+    if (pool.is_exhausted)
+        return NULL;
+    pool.lent_bytes = bytes;
+    pool.stream = stream;
+    pool.loans++;
+    return pool.memory + pool.used;
+}
+
+static void take_back(void *allocator, void *memory, void *stream)
+{
+    ck_assert_ptr_eq(allocator, &pool);
+    ck_assert_ptr_eq(memory, pool.memory + pool.used);
+    ck_assert_ptr_eq(stream, pool.stream);
+    ASSERT_CUDA(cudaMemsetAsync(memory, 0xff, pool.lent_bytes, stream));
+    pool.used += pool.lent_bytes;
+    pool.lent_bytes = 0;
+}
+
+static void open_pool(void)
+{
+    void *memory = NULL;
+    ASSERT_OK(kern_alloc(device, POOL_BYTES, &memory));
+    pool = (struct pool){.memory = memory};
+    const kern_stream_allocator allocator = {sizeof allocator, lend, take_back, &pool};
+    ASSERT_OK(kern_context_set_allocator(device, &allocator));
+}
+
+static void close_pool(void)
+{
+    ck_assert_uint_eq(pool.lent_bytes, 0);
+    ASSERT_OK(kern_context_set_stream(device, NULL));
+    ASSERT_OK(kern_context_set_allocator(device, NULL));
+    kern_free(device, pool.memory);
+}
+
+static void check_step(training_step *step, const char *description)
+{
+    take_step(device, step);
+    take_step(NULL, step);
+    step->optimizer.step++;
+    check_twins("%s", description);
+}
+
+START_TEST(scratch_is_lent_for_one_call)
+{
+    cudaStream_t stream = reopen_on_new_stream();
+    training_step step = random_training_step();
+    check_step(&step, "a step on the context's own scratch");
+    open_pool();
+    check_step(&step, "a step on lent scratch");
+    ck_assert_int_gt(pool.loans, 0);
+    ck_assert_ptr_eq(pool.stream, stream);
+    close_pool();
+    const int loans = pool.loans;
+    check_step(&step, "a step after the allocator was taken away");
+    ck_assert_int_eq(pool.loans, loans);
+    close_with(stream);
+}
+END_TEST
+
+START_TEST(an_exhausted_allocator_fails_only_its_call)
+{
+    training_step step = random_training_step();
+    open_pool();
+    pool.is_exhausted = true;
+    ASSERT_FAILS(KERN_OUT_OF_MEMORY, update(device, &step.batch, step.gradient, &step.optimizer, NULL),
+                 "bytes of scratch");
+    ASSERT_OK(kern_synchronize(device));
+    check_twins_after_fault("an update without scratch");
+    pool.is_exhausted = false;
+    check_step(&step, "the next step");
+    close_pool();
+}
+END_TEST
+
+START_TEST(refuses_what_an_allocator_cannot_serve)
+{
+    const kern_stream_allocator half = {.size = sizeof half, .allocate = lend};
+    ASSERT_FAILS(KERN_INVALID_ARGUMENT, kern_context_set_allocator(device, &half), "deallocate");
+    ASSERT_FAILS(KERN_INVALID_ARGUMENT, kern_context_switch_stream(device, NULL), "set_allocator");
+    ASSERT_FAILS(KERN_UNSUPPORTED, kern_context_set_allocator(NULL, NULL), "CPU");
+    ASSERT_FAILS(KERN_UNSUPPORTED, kern_context_switch_stream(NULL, NULL), "CPU");
+}
+END_TEST
+
+/* A table of one row, and a lookup that is ready on the device before any stream needs it. */
+typedef struct tiny_lookup {
+    kern_table table;
+    kern_bags bags;
+    kern_rows out;
+} tiny_lookup;
+
+static tiny_lookup new_tiny_lookup(int32_t index)
+{
+    const struct {
+        float row[4], out[4];
+        int32_t index, offsets[2];
+    } host = {.row = {1, 2, 3, 4}, .index = index, .offsets = {0, 1}};
+    void *memory = NULL;
+    ASSERT_OK(kern_alloc(device, sizeof host, &memory));
+    ASSERT_OK(kern_copy(device, &host, memory, sizeof host));
+    ASSERT_OK(kern_synchronize(device));
+    float *floats = memory;
+    const int32_t *integers = (int32_t *)memory + 8;
+    return (tiny_lookup){.table = {.size = sizeof(kern_table), .rows = {KERN_ROW_F32, floats, 1, 4, 0}},
+                         .bags = {.size = sizeof(kern_bags),
+                                  .features = 1,
+                                  .batch = 1,
+                                  .indices = integers,
+                                  .index_count = 1,
+                                  .index_type = KERN_I32,
+                                  .offsets = integers + 1,
+                                  .offset_type = KERN_I32},
+                         .out = {KERN_ROW_F32, floats + 4, 1, 4, 0}};
+}
+
+static void look_up_on(cudaStream_t stream, const tiny_lookup *lookup)
+{
+    ASSERT_OK(kern_context_switch_stream(device, stream));
+    ASSERT_OK(kern_embedding_forward(device, &lookup->table, 1, &lookup->bags, &lookup->out));
+}
+
+/* The loop's second turn uses more streams than the context keeps a state for. */
+START_TEST(bad_data_is_reported_from_streams_that_are_gone)
+{
+    const tiny_lookup bad = new_tiny_lookup(7);
+    open_pool();
+    for (int streams = 2; streams <= 70; streams += 68) {
+        for (int i = 0; i < streams; i++) {
+            cudaStream_t stream = new_stream();
+            look_up_on(stream, &bad);
+            ASSERT_CUDA(cudaStreamDestroy(stream));
+        }
+        ASSERT_OK(kern_context_switch_stream(device, NULL));
+        ASSERT_FAILS(KERN_OUT_OF_RANGE, kern_synchronize(device), "7");
+        ASSERT_OK(kern_synchronize(device));
+    }
+    training_step step = random_training_step();
+    check_step(&step, "a step after the report");
+    kern_free(device, bad.table.rows.data);
+    close_pool();
+}
+END_TEST
+
+START_TEST(set_stream_follows_every_switched_stream)
+{
+    cudaStream_t streams[] = {new_stream(), new_stream()};
+    training_step step = random_training_step();
+    open_pool();
+    for (int i = 0; i < 4; i++, step.optimizer.step++) {
+        ASSERT_OK(kern_context_set_stream(device, streams[i % 2]));
+        ASSERT_OK(kern_context_switch_stream(device, streams[i % 2]));
+        take_step(device, &step);
+        take_step(NULL, &step);
+    }
+    check_twins("steps on two streams");
+    close_pool();
+    ASSERT_CUDA(cudaStreamDestroy(streams[0]));
+    ASSERT_CUDA(cudaStreamDestroy(streams[1]));
+}
+END_TEST
+
+#ifdef KERN_TEST_EMULATOR
+START_TEST(calls_on_switched_streams_overlap)
+{
+    const tiny_lookup lookups[] = {new_tiny_lookup(0), new_tiny_lookup(7)};
+    cudaStream_t streams[] = {new_stream(), new_stream()};
+    open_pool();
+    for (int i = 0; i < 2; i++) /* the first switch to a stream waits for it */
+        ASSERT_OK(kern_context_switch_stream(device, streams[i]));
+    for (int i = 0; i < 2; i++)
+        look_up_on(streams[i], &lookups[i]);
+    ck_assert_double_gt(emulator_interleave(streams[0], streams[1]), 1);
+    ASSERT_FAILS(KERN_OUT_OF_RANGE, kern_synchronize(device), "7");
+    for (int i = 0; i < 2; i++)
+        kern_free(device, lookups[i].table.rows.data);
+    close_pool();
+}
+END_TEST
+
+START_TEST(a_capture_on_a_new_stream_neither_allocates_nor_waits)
+{
+    const tiny_lookup bad = new_tiny_lookup(7);
+    cudaStream_t captured = new_stream(), fork = new_stream();
+    open_pool();
+    ASSERT_OK(kern_context_switch_stream(device, NULL));
+    emulator_pretend_capture(captured, 1);
+    emulator_pretend_capture(fork, 1);
+    const emulator_counts before = emulator_get_counts();
+    look_up_on(captured, &bad);
+    ASSERT_FAILS(KERN_UNSUPPORTED, kern_context_switch_stream(device, fork), "once before");
+    look_up_on(captured, &bad);
+    ck_assert_int_eq(emulator_get_counts().allocations, before.allocations);
+    ck_assert_int_eq(emulator_get_counts().synchronizations, before.synchronizations);
+    emulator_pretend_capture(captured, 0);
+    ASSERT_OK(kern_context_switch_stream(device, NULL));
+    ASSERT_FAILS(KERN_OUT_OF_RANGE, kern_synchronize(device), "7");
+    kern_free(device, bad.table.rows.data);
+    close_pool();
+}
+END_TEST
+
+START_TEST(a_switch_without_memory_leaves_the_context_where_it_was)
+{
+    cudaStream_t stream = new_stream();
+    training_step step = random_training_step();
+    open_pool();
+    ASSERT_OK(kern_context_switch_stream(device, NULL));
+    for (int nth = 1; nth <= 2; nth++) { /* the ledger, and the page of descriptors */
+        emulator_fail_allocation(nth);
+        ck_assert_int_eq(kern_context_switch_stream(device, stream), KERN_OUT_OF_MEMORY);
+        check_step(&step, "a step after a failed switch");
+        ck_assert_ptr_null(pool.stream);
+    }
+    close_pool();
+}
+END_TEST
+#else
 START_TEST(a_graph_replays_a_training_step)
 {
     cudaStream_t stream = reopen_on_new_stream();
@@ -145,7 +384,16 @@ void add_runtime_tests(TCase *tests)
     tcase_add_test(tests, changing_streams_keeps_the_order);
     tcase_add_test(tests, leaves_the_current_device_alone);
     tcase_add_test(tests, refuses_a_device_that_does_not_exist);
-#ifndef KERN_TEST_EMULATOR
+    tcase_add_test(tests, scratch_is_lent_for_one_call);
+    tcase_add_test(tests, an_exhausted_allocator_fails_only_its_call);
+    tcase_add_test(tests, refuses_what_an_allocator_cannot_serve);
+    tcase_add_test(tests, bad_data_is_reported_from_streams_that_are_gone);
+    tcase_add_test(tests, set_stream_follows_every_switched_stream);
+#ifdef KERN_TEST_EMULATOR
+    tcase_add_test(tests, calls_on_switched_streams_overlap);
+    tcase_add_test(tests, a_capture_on_a_new_stream_neither_allocates_nor_waits);
+    tcase_add_test(tests, a_switch_without_memory_leaves_the_context_where_it_was);
+#else
     tcase_add_test(tests, a_graph_replays_a_training_step);
 #endif
 }
