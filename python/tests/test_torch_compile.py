@@ -78,6 +78,15 @@ def test_two_compiled_forwards_before_a_backward(optimizer):
     assert_close(state(module), state(eager))
 
 
+def test_tables_train_where_the_compiler_claims_to_be_exporting(monkeypatch):
+    """The compiler of PyTorch 2.8 to 2.11 does so. With later versions, only the second step can tell."""
+    module = EmbeddingBags(TABLES, optimizer=kern.Optimizer())
+    compiled(module)(INDICES, OFFSETS).sum().backward()
+    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: True)
+    module(INDICES, OFFSETS).sum().backward()
+    assert module.step == 2
+
+
 def test_a_recomputed_lookup_sees_the_rows_before_their_update():
     def step(model):
         return checkpoint(lambda: model[1](model[0](INDICES, OFFSETS)), use_reentrant=False)
@@ -122,9 +131,13 @@ def test_a_converted_model_compiles_and_sees_new_weights():
             assert_close(run(INDICES, OFFSETS), model(INDICES, OFFSETS))
 
 
-def test_an_exported_model_needs_no_module():
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_model_needs_no_module(strict):
     model = convert(Served(), where=lambda name, layer: name != "bags")
-    expected, exported = model(INDICES, OFFSETS), torch.export.export(model, (INDICES, OFFSETS))
+    expected, exported = (
+        model(INDICES, OFFSETS),
+        torch.export.export(model, (INDICES, OFFSETS), strict=strict),
+    )
     assert "module_lookup" not in str(exported.graph)
     assert_close(exported.module()(INDICES, OFFSETS), expected)
 

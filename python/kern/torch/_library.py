@@ -43,7 +43,12 @@ def is_traced(x: Tensor) -> bool:
 
 
 def is_exporting() -> bool:
-    """An exported graph outlives its modules, so it must not name one by a handle."""
+    """An exported graph outlives its modules, so it must not name one by a handle.
+
+    The flag is read directly because up to PyTorch 2.11, torch.compile takes is_exporting() for True.
+    """
+    if hasattr(torch.compiler, "_is_exporting_flag"):
+        return torch.compiler._is_exporting_flag
     return hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting()
 
 
