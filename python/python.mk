@@ -30,8 +30,14 @@ python-environment: $(BUILD)/python/_native.abi3.so $(filter $(DEPS)/python/inst
 UNPACKED_BLAS = $(if $(BLAS_DEPS),$(shell sed -n 's/.*-rpath,\([^"]*\)".*/\1/p' $(DEPS)/libopenblas.libs))
 WITH_BLAS     = $(if $(UNPACKED_BLAS),LD_LIBRARY_PATH='$(UNPACKED_BLAS)'$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH})
 
-test-python: python-environment | $(BLAS_DEPS)
-	@$(WITH_BLAS) $(PYTHON_ENV)/bin/python -B -m pytest -q $(PYTEST_ARGS)
+# Without a GPU the first run skips the tests of CUDA. The second runs those that the emulator can. It is left
+# out if PYTEST_ARGS chooses the tests.
+PYTEST      = $(PYTHON_ENV)/bin/python -B -m pytest -q
+ON_EMULATOR = $(if $(PYTEST_ARGS),,$(filter 1,$(CUDA)))
+
+test-python: python-environment $(if $(ON_EMULATOR),python-emulated) | $(BLAS_DEPS)
+	@$(WITH_BLAS) $(PYTEST) $(PYTEST_ARGS)
+	@$(if $(ON_EMULATOR),PYTHONPATH=$(BUILD)/python/emulated $(PYTEST) python/tests/test_cuda*.py)
 	@MYPYPATH=bench:bench/gpu $(PYTHON_ENV)/bin/python -m mypy --strict --follow-imports=silent \
 		--cache-dir=$(BUILD)/python/mypy python/kern python/examples bench/python
 

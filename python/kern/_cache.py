@@ -2,28 +2,102 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
 
 from kern import _native
-from kern._embedding import Table, fields_of
+from kern._embedding import Bags, Table, bag_fields, fields_of
 from kern._runtime import device_number
-from kern._types import Device
+from kern._types import Array, CachePolicy, Device
+
+MOST_TICKETS = 8  # kern_cache_prefetch()'s limit
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheInfo:
+    """A cache's size, and its counters since it was made.
+
+    Each fetch counts every distinct row of its batch once, as a hit or a miss. A training step fetches once.
+
+    Args:
+        bytes: On the device, of the slots and of LFU's counters.
+        conflict_misses: The misses that got no slot, and were used in host memory.
+        evictions: The misses that took the slot of another row.
+    """
+
+    slots: int
+    bytes: int
+    hits: int
+    misses: int
+    conflict_misses: int
+    evictions: int
+
+    @property
+    def hit_rate(self) -> float:
+        """The share of hits among the rows counted. It is 0 before any were."""
+        return self.hits / max(self.hits + self.misses, 1)
+
+
+class Ticket:
+    """Holds a batch's rows in a cache until it is released, or until nothing refers to it."""
+
+    __slots__ = ("__weakref__", "number")
+
+    def __init__(self, number: int) -> None:
+        self.number = number
 
 
 class Cache:
     """Holds a `share` of the rows of `tables`. A call that names one of them must attach() it first."""
 
-    def __init__(
-        self, tables: Sequence[Table], device: Device, share: float, policy: Literal["lru", "lfu"] = "lru"
-    ) -> None:
+    def __init__(self, tables: Sequence[Table], device: Device, share: float, policy: CachePolicy) -> None:
         self._handle = _native.cache_create(device_number(device), fields_of(tables), share, policy)
         self._rows = [table.rows for table in tables]
+        self._lock = threading.Lock()
+        # A dropped ticket waits in `_held` for release_dropped(). The garbage collector must not release it,
+        # since that may run on any thread and any stream, and in the middle of a call.
+        self._held: list[int] = []
+        self._live: WeakValueDictionary[int, Ticket] = WeakValueDictionary()
 
     def attach(self, table: Table) -> Table:
         """Sends the calls on a Table through the cache. This object must outlive them."""
         table._cache = self._handle
         return table
+
+    def fetch(self, tables: Sequence[Table], bags: Bags[Any]) -> Ticket | None:
+        """Brings a batch's rows in, on the current stream. With no ticket left it does nothing."""
+        with self._lock:
+            if len(self._held) >= MOST_TICKETS:
+                return None
+            ticket = Ticket(_native.cache_prefetch(fields_of(tables), bag_fields(bags)))
+            self._held.append(ticket.number)
+            self._live[ticket.number] = ticket
+        return ticket
+
+    def present(self, ticket: Ticket | None, bags: Bags[Any]) -> None:
+        """Makes the calls on `bags` use the ticket, unless that was released or is another cache's."""
+        bags._ticket = ticket.number if ticket and ticket.number in self._live else 0
+
+    def release(self, ticket: Ticket | None, beside: Array) -> None:
+        """Lets the ticket's rows go, and those of dropped tickets, on the current stream of an array."""
+        with self._lock:
+            if ticket:
+                self._live.pop(ticket.number, None)
+            for number in [number for number in self._held if number not in self._live]:
+                _native.cache_release(self._handle, number, beside)
+                self._held.remove(number)
+
+    def release_dropped(self, beside: Array) -> None:
+        self.release(None, beside)
+
+    def describe(self) -> CacheInfo:
+        slots, size, hits, misses, conflicts, evictions = _native.cache_describe(self._handle)
+        return CacheInfo(
+            slots=slots, bytes=size, hits=hits, misses=misses, conflict_misses=conflicts, evictions=evictions
+        )
 
     def flush(self) -> None:
         """Writes updated rows to their tables, and waits, so that the host may read or write those."""

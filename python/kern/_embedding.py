@@ -57,6 +57,7 @@ class Bags(Generic[Kind]):
     feature_tables: Sequence[int] | None = None
     pooling: Pooling = "sum"
     bad_indices: BadIndices = "fail"
+    _ticket: int = field(default=0, init=False, repr=False)  # see _cache.py
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ def fields_of(tables: Sequence[Table | Array]) -> list[tuple[Any, ...]]:
     return [_table_fields(t) if isinstance(t, Table) else (t, *_PLAIN) for t in tables]
 
 
-def _bag_fields(bags: Bags[Any]) -> tuple[Any, ...]:
+def bag_fields(bags: Bags[Any]) -> tuple[Any, ...]:
     if not isinstance(bags, Bags):
         raise wrong_type("bags", bags, "a kern.Bags")
     return (
@@ -131,6 +132,7 @@ def _bag_fields(bags: Bags[Any]) -> tuple[Any, ...]:
         bags.feature_tables,
         bags.pooling,
         bags.bad_indices,
+        bags._ticket,
     )
 
 
@@ -148,7 +150,7 @@ def embedding_bag(
     """embedding_forward() for one table. The arguments are those of Table and Bags."""
     table = (rows, format, dim, None, None, None, None)
     return _native.embedding_forward(
-        (table,), (indices, offsets, sample_weights, None, pooling, "fail"), dtype
+        (table,), (indices, offsets, sample_weights, None, pooling, "fail", 0), dtype
     )
 
 
@@ -157,7 +159,7 @@ def embedding_forward(tables: Sequence[Table | Array], bags: Bags[Kind], *, dtyp
 
     Unpooled, each index gets a row, padded with zeros to the widest feature.
     """
-    result: Kind = _native.embedding_forward(fields_of(tables), _bag_fields(bags), dtype)
+    result: Kind = _native.embedding_forward(fields_of(tables), bag_fields(bags), dtype)
     return result
 
 
@@ -182,7 +184,7 @@ def embedding_update(
         raise wrong_type("optimizer", optimizer, "a kern.Optimizer")
     result: Kind | None = _native.embedding_update(
         fields_of(tables),
-        _bag_fields(bags),
+        bag_fields(bags),
         gradient,
         learning_rate,
         _optimizer_fields(optimizer),
@@ -202,12 +204,12 @@ def embedding_backward(
     """The gradients that embedding_update() would apply. It changes no table."""
     return Gradients(
         *_native.embedding_backward(
-            fields_of(tables), _bag_fields(bags), gradient, True, sample_weight_gradient
+            fields_of(tables), bag_fields(bags), gradient, True, sample_weight_gradient
         )
     )
 
 
 def sample_weight_backward(tables: Sequence[Table | Array], bags: Bags[Kind], gradient: Array) -> Kind:
     """Only the gradient of the sample weights, for tables that are not trained."""
-    result: Kind = _native.embedding_backward(fields_of(tables), _bag_fields(bags), gradient, False, True)[3]
+    result: Kind = _native.embedding_backward(fields_of(tables), bag_fields(bags), gradient, False, True)[3]
     return result

@@ -98,11 +98,11 @@ def adopt(model: Any, result: np.ndarray[Any, Any]) -> object:
 
 
 def current_stream(model: object, device: int) -> int:
-    library = cuda_library_of(model)
-    if torch_of(model):
-        return int(library.cuda.current_stream(device).cuda_stream)
-    with library.cuda.Device(device):
-        return int(library.cuda.get_current_stream().ptr)
+    if torch := torch_of(model):
+        return int(torch._C._cuda_getCurrentRawStream(device))  # as Triton does: no Stream object is made
+    cupy = cuda_library_of(model)
+    with cupy.cuda.Device(device):
+        return int(cupy.cuda.get_current_stream().ptr)
 
 
 @functools.lru_cache(maxsize=64)

@@ -193,6 +193,8 @@ const array *read_array(call *c, PyObject *object, const char *name, int flags)
     if (!v->array.type && !(flags & ANY_TYPE))
         refuse_type(c, &v->array, "float32, float16, bfloat16, int8, uint8, int32 or int64");
     REQUIRE(c, !(flags & WRITTEN) || !v->array.is_read_only, "%s is read-only, and would be written", name);
+    if ((flags & OR_ON_HOST) && v->array.device == CPU)
+        flags |= ON_HOST;
     if (flags & ON_HOST)
         REQUIRE(c, v->array.device == CPU, "%s must be in host memory", name);
     else

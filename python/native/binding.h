@@ -39,6 +39,12 @@ typedef struct call {
     bool is_advising; /* so it wants the threads of the calls that were logged */
     PyThreadState *thread;
     kern_context *ctx; /* within RUN */
+
+    /* For a model on CUDA. */
+    void *stream;
+    bool has_torch_exchange;   /* so scratch comes from there */
+    dl_managed *torch_scratch; /* while kern holds it */
+    struct handle *ordered;    /* of a kind that `needs_order` */
 } call;
 
 typedef struct binding {
@@ -113,7 +119,8 @@ enum {
     STRIDED = 4,      /* a matrix may have gaps between its rows */
     TRANSPOSABLE = 8, /* or be stored by columns */
     WRITTEN = 16,     /* so a copy will not do */
-    ON_HOST = 32      /* whatever the call's device */
+    ON_HOST = 32,     /* whatever the call's device */
+    OR_ON_HOST = 64   /* on the call's device, or else in host memory that the caller knows it can reach */
 };
 
 /* Views an array, or a dense copy of it if its layout is none that `flags` allow. */
@@ -171,6 +178,7 @@ bool start_contexts(void);
 typedef struct handle_kind {
     const char *name;
     void (*destroy)(kern_context *ctx, void *object);
+    bool needs_order; /* of its calls on different streams, which kern would let overlap */
 } handle_kind;
 PyObject *new_handle(call *c, const handle_kind *kind, void *object);
 void *read_handle(call *c, PyObject *capsule, const handle_kind *kind);

@@ -1,19 +1,37 @@
 /* Lending a context to each call. The GIL guards the list of them.
  *
  * CPU calls that overlap get a context each. A CUDA device has only one, under a lock, so that a backward on
- * autograd's thread and a synchronize() on the main one see the same pending error. */
+ * autograd's thread and a synchronize() on the main one see the same pending error. That context switches to
+ * each call's stream, and takes its scratch from the library of the call's arrays.
+ *
+ * A thread that holds a context's lock may take the GIL to allocate. So no thread waits for the lock while it
+ * holds the GIL. */
 #include "binding.h"
 
 #include <pthread.h>
+
+typedef struct handle {
+    const handle_kind *kind;
+    void *object;
+    int device;
+    void *stream;        /* of its last call, if its kind `needs_order` */
+    struct handle *next; /* among the `abandoned` */
+} handle;
 
 typedef struct lease {
     struct lease *next;
     kern_context *ctx;
     int device;
     int32_t threads;
-    bool on_torch_threads, is_lent;
+    bool on_torch_threads;
+    int users;         /* the calls that hold `lock` or wait for it */
+    handle *abandoned; /* to destroy, in this order, once there are no users */
     pthread_mutex_t lock;
+    call *holder; /* which `lock` guards */
 } lease;
+
+/* Allocating may run any Python code, such as finalizers, while this thread holds a lock. */
+static _Thread_local bool is_allocating;
 
 static lease *leases;
 static int32_t own_threads = 1;
@@ -43,35 +61,91 @@ void use_device(call *c, int device, const char *name)
     c->has_device = true;
 }
 
+/* ---- Scratch on CUDA ---- */
+
+static void ignore_error(void *unused, const char *kind, const char *message)
+{
+    (void)unused, (void)kind, (void)message;
+}
+
+/* Both ways allocate on the library's current stream, which is the call's. */
+static void *allocate_scratch(void *allocator, size_t bytes, void *stream)
+{
+    (void)stream;
+    call *c = ((lease *)allocator)->holder;
+    const int64_t count = (int64_t)bytes;
+    void *memory = NULL;
+    is_allocating = true;
+    if (c->has_torch_exchange) { /* it needs no GIL, for which a thread may wait for milliseconds */
+        dl_tensor prototype = {.device_type = DL_CUDA,
+                               .device = c->device,
+                               .ndim = 1,
+                               .dtype = {DL_UINT, 8, 1},
+                               .shape = &count};
+        if (torch.exchange->allocate(&prototype, &c->torch_scratch, NULL, ignore_error) == 0)
+            memory = c->torch_scratch->tensor.data + c->torch_scratch->tensor.byte_offset;
+    } else {
+        PyEval_RestoreThread(c->thread);
+        memory = new_vector(c, KERN_U8, count)->data;
+        c->thread = PyEval_SaveThread();
+    }
+    is_allocating = false;
+    return memory;
+}
+
+/* An array from new_vector() goes when the call ends. */
+static void deallocate_scratch(void *allocator, void *memory, void *stream)
+{
+    (void)memory, (void)stream;
+    call *c = ((lease *)allocator)->holder;
+    if (c->torch_scratch)
+        c->torch_scratch->release(c->torch_scratch);
+    c->torch_scratch = NULL;
+}
+
+static kern_status lend_allocator(lease *l)
+{
+    const kern_stream_allocator allocator = {sizeof allocator, allocate_scratch, deallocate_scratch, l};
+    return kern_context_set_allocator(l->ctx, &allocator);
+}
+
+/* ---- Leases ---- */
+
 static lease *new_lease(call *c, const lease *wanted)
 {
-    const kern_cpu_options options = {.size = sizeof options,
-                                      .threads = wanted->threads,
-                                      .parallel_for = wanted->on_torch_threads ? run_on_torch_threads : NULL};
-    kern_context *ctx = NULL;
-    check(c, wanted->device == CPU ? kern_cpu_context_create(&options, &ctx)
-                                   : kern_cuda_context_create(wanted->device, NULL, &ctx));
-    lease *made = c->failed ? NULL : PyMem_Malloc(sizeof *made);
+    lease *made = PyMem_Malloc(sizeof *made);
     if (!made) {
-        kern_context_destroy(ctx);
         fail(c, PyExc_MemoryError, "could not allocate a context");
         return NULL;
     }
-    *made = (lease){leases,
-                    ctx,
-                    wanted->device,
-                    wanted->threads,
-                    wanted->on_torch_threads,
-                    false,
-                    PTHREAD_MUTEX_INITIALIZER};
-    return leases = made;
+    *made = (lease){.next = leases,
+                    .device = wanted->device,
+                    .threads = wanted->threads,
+                    .on_torch_threads = wanted->on_torch_threads,
+                    .lock = PTHREAD_MUTEX_INITIALIZER};
+    const kern_cpu_options options = {.size = sizeof options,
+                                      .threads = wanted->threads,
+                                      .parallel_for = wanted->on_torch_threads ? run_on_torch_threads : NULL};
+    kern_status status = wanted->device == CPU
+                             ? kern_cpu_context_create(&options, &made->ctx)
+                             : kern_cuda_context_create(wanted->device, c->stream, &made->ctx);
+    if (status == KERN_OK && wanted->device != CPU)
+        status = lend_allocator(made);
+    if (status == KERN_OK && wanted->device != CPU)
+        status = kern_context_switch_stream(made->ctx, c->stream);
+    if (status == KERN_OK)
+        return leases = made;
+    check(c, status);
+    kern_context_destroy(made->ctx);
+    PyMem_Free(made);
+    return NULL;
 }
 
 static lease *find_lease(const lease *wanted)
 {
     for (lease *l = leases; l; l = l->next)
         if (l->device == wanted->device && l->threads == wanted->threads &&
-            l->on_torch_threads == wanted->on_torch_threads && !l->is_lent)
+            l->on_torch_threads == wanted->on_torch_threads && (l->device != CPU || l->users == 0))
             return l;
     return NULL;
 }
@@ -92,79 +166,132 @@ static lease *borrow(call *c)
     return found || c->failed ? found : new_lease(c, &wanted);
 }
 
+/* Work without an array on the device has no stream and no allocator. It runs on the default stream, after
+ * all earlier work and before all later work. */
+static kern_status begin_alone(lease *l)
+{
+    const kern_status status = kern_context_set_allocator(l->ctx, NULL);
+    return status == KERN_OK ? kern_context_set_stream(l->ctx, NULL) : status;
+}
+
+static kern_status end_alone(lease *l)
+{
+    const kern_status status = kern_context_set_stream(l->ctx, NULL);
+    (void)lend_allocator(l); /* which fails only for wrong arguments */
+    return status;
+}
+
+static kern_status join_stream(call *c, bool follows_other_streams)
+{
+    const kern_status status = follows_other_streams ? kern_context_set_stream(c->ctx, c->stream) : KERN_OK;
+    return status == KERN_OK ? kern_context_switch_stream(c->ctx, c->stream) : status;
+}
+
+static void find_stream(call *c)
+{
+    PyObject *number =
+        held(c, PyObject_CallFunction(hooks.current_stream, "Oi", c->model->object, c->device));
+    c->stream = c->failed ? NULL : PyLong_AsVoidPtr(number);
+    c->failed = PyErr_Occurred();
+    c->has_torch_exchange = !c->failed && is_torch(c, c->model->object) && torch.exchange;
+}
+
 bool enter(call *c)
 {
-    const bool has_stream = !c->failed && c->model && c->device != CPU;
-    void *stream = NULL;
-    if (has_stream) {
-        PyObject *number =
-            held(c, PyObject_CallFunction(hooks.current_stream, "Oi", c->model->object, c->device));
-        stream = c->failed ? NULL : PyLong_AsVoidPtr(number);
-        c->failed = PyErr_Occurred();
-    }
+    const bool is_on_cuda = c->has_device && c->device != CPU;
+    if (is_on_cuda && is_allocating)
+        fail(c, PyExc_RuntimeError,
+             "kern cannot use CUDA from code that runs while it allocates its scratch");
+    if (is_on_cuda && c->model && !c->failed)
+        find_stream(c);
+    kern_log *log = c->failed ? NULL : hold_active_log(c);
     c->lease = c->failed ? NULL : borrow(c);
     if (!c->lease)
         return false;
-    kern_log *log = hold_active_log(c);
     if (log && c->model && c->device == CPU)
         last_logged = *c->lease;
-    c->lease->is_lent = c->lease->device == CPU;
+    const bool follows_other_streams = c->ordered && c->ordered->stream != c->stream;
+    if (c->ordered)
+        c->ordered->stream = c->stream;
+    c->lease->users++;
     c->ctx = c->lease->ctx;
     c->thread = PyEval_SaveThread();
     pthread_mutex_lock(&c->lease->lock);
+    c->lease->holder = c;
     (void)kern_context_set_log(c->ctx, log);
-    const kern_status status = has_stream ? kern_context_set_stream(c->ctx, stream) : KERN_OK;
+    const kern_status status = !is_on_cuda ? KERN_OK
+                               : c->model  ? join_stream(c, follows_other_streams)
+                                           : begin_alone(c->lease);
     if (status != KERN_OK)
         leave(c, status);
     return status == KERN_OK;
 }
 
+/* No thread can become a user meanwhile, since this one keeps the GIL. */
+static void destroy_abandoned(lease *l)
+{
+    if (l->users > 0 || !l->abandoned)
+        return;
+    (void)begin_alone(l);
+    while (l->abandoned) {
+        handle *h = l->abandoned;
+        l->abandoned = h->next;
+        h->kind->destroy(l->ctx, h->object);
+        PyMem_Free(h);
+    }
+    (void)end_alone(l);
+}
+
 void leave(call *c, kern_status status)
 {
+    lease *l = c->lease;
     (void)kern_context_set_log(c->ctx, NULL);
-    pthread_mutex_unlock(&c->lease->lock);
+    if (l->device != CPU && !c->model) {
+        const kern_status ending = end_alone(l);
+        status = ending == KERN_OK ? status : ending; /* the message is that of the later failure */
+    }
+    pthread_mutex_unlock(&l->lock);
     PyEval_RestoreThread(c->thread);
-    c->lease->is_lent = false;
+    c->failed |= PyErr_Occurred() != NULL; /* allocating may have run Python that raised */
     check(c, status);
+    l->users--; /* only now, since check() runs Python, and set_threads() frees idle leases */
+    destroy_abandoned(l);
 }
 
 /* ---- Handles ---- */
 
-typedef struct handle {
-    const handle_kind *kind;
-    void *object;
-    int device;
-} handle;
-
-static void destroy(const handle *h)
+/* It never waits for a context, which this very thread may hold. */
+static void abandon(handle *h)
 {
     lease *l = h->device == CPU ? NULL : find_lease(&(lease){.device = h->device});
-    if (l)
-        pthread_mutex_lock(&l->lock);
-    h->kind->destroy(l ? l->ctx : NULL, h->object);
-    if (l)
-        pthread_mutex_unlock(&l->lock);
+    if (!l) {
+        h->kind->destroy(NULL, h->object);
+        PyMem_Free(h);
+        return;
+    }
+    handle **last = &l->abandoned;
+    while (*last)
+        last = &(*last)->next;
+    *last = h;
+    destroy_abandoned(l);
 }
 
 static void release_handle(PyObject *capsule)
 {
-    handle *h = PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule));
-    destroy(h);
-    PyMem_Free(h);
+    abandon(PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)));
 }
 
 PyObject *new_handle(call *c, const handle_kind *kind, void *object)
 {
     if (!object)
         return Py_None;
-    const handle draft = {kind, object, c->has_device ? c->device : CPU};
     handle *h = PyMem_Malloc(sizeof *h);
-    PyObject *capsule =
-        h ? PyCapsule_New(memcpy(h, &draft, sizeof draft), kind->name, release_handle) : PyErr_NoMemory();
-    if (!capsule) {
-        destroy(&draft);
-        PyMem_Free(h);
-    }
+    if (!h) /* `object` leaks, since a handle is needed to destroy it in its turn */
+        return held(c, PyErr_NoMemory());
+    *h = (handle){.kind = kind, .object = object, .device = c->has_device ? c->device : CPU};
+    PyObject *capsule = PyCapsule_New(h, kind->name, release_handle);
+    if (!capsule)
+        abandon(h);
     return held(c, capsule);
 }
 
@@ -174,8 +301,10 @@ void *read_handle(call *c, PyObject *capsule, const handle_kind *kind)
         fail(c, PyExc_TypeError, "expected the handle of %s", kind->name);
     if (c->failed)
         return NULL;
-    const handle *h = PyCapsule_GetPointer(capsule, kind->name);
+    handle *h = PyCapsule_GetPointer(capsule, kind->name);
     use_device(c, h->device, kind->name);
+    if (kind->needs_order)
+        c->ordered = h;
     return h->object;
 }
 
@@ -185,7 +314,7 @@ static void drop_idle_cpu_contexts(void)
 {
     for (lease **link = &leases; *link;) {
         lease *l = *link;
-        if (l->device != CPU || l->is_lent) {
+        if (l->device != CPU || l->users > 0) {
             link = &l->next;
             continue;
         }

@@ -2,7 +2,7 @@
 #include "binding.h"
 
 static void destroy(kern_context *ctx, void *cache) { (void)kern_cache_destroy(ctx, cache); }
-static const handle_kind CACHE = {"the cache", destroy};
+static const handle_kind CACHE = {.name = "the cache", .destroy = destroy};
 
 typedef struct lookup {
     kern_table *tables;
@@ -24,11 +24,12 @@ static const state STATES[] = {{UNUSED, UNUSED},         {UNUSED, PER_WEIGHT},  
                                {PER_WEIGHT, PER_WEIGHT}, {PER_WEIGHT, PER_ROW}, {PER_WEIGHT, PER_WEIGHT},
                                {PER_WEIGHT, UNUSED}};
 
-static float *read_state(call *c, PyObject *object, const char *name, extent kept, const kern_rows *rows,
+static float *read_state(call *c, PyObject *object, const char *name, extent kept, const kern_table *table,
                          int64_t *count)
 {
-    *count = rows->count * (kept == PER_WEIGHT ? rows->dim : 1);
-    return kept == UNUSED ? NULL : read_values(c, object, name, WRITTEN | OPTIONAL, KERN_F32, *count);
+    const int flags = WRITTEN | OPTIONAL | (table->cache ? OR_ON_HOST : 0);
+    *count = table->rows.count * (kept == PER_WEIGHT ? table->rows.dim : 1);
+    return kept == UNUSED ? NULL : read_values(c, object, name, flags, KERN_F32, *count);
 }
 
 /* From (rows, format, dim, remap, momentum, variance, cache). `trained` is NULL if it is only read. */
@@ -47,9 +48,9 @@ static kern_table read_table(call *c, PyObject *object, const state *trained)
     table.remap_type = remap->type;
     if (trained) {
         table.momentum =
-            read_state(c, fields[4], "momentum", trained->momentum, &table.rows, &table.momentum_count);
+            read_state(c, fields[4], "momentum", trained->momentum, &table, &table.momentum_count);
         table.variance =
-            read_state(c, fields[5], "variance", trained->variance, &table.rows, &table.variance_count);
+            read_state(c, fields[5], "variance", trained->variance, &table, &table.variance_count);
     }
     return table;
 }
@@ -87,11 +88,11 @@ static int64_t count_bags(call *c, const array *indices, const array *offsets, c
     return c->failed ? 0 : indices->shape[0];
 }
 
-/* From (tables, (indices, offsets, sample_weights, feature_tables, pooling, bad_indices)). */
+/* From (tables, (indices, offsets, sample_weights, feature_tables, pooling, bad_indices, ticket)). */
 static lookup read_lookup(call *c, PyObject *const *args, const state *trained)
 {
     lookup l = {.bags = {.size = sizeof l.bags}};
-    PyObject *const *fields = read_items(c, args[1], "bags", 6).at;
+    PyObject *const *fields = read_items(c, args[1], "bags", 7).at;
     if (!fields)
         return l;
     const array *indices = read_array(c, fields[0], "indices", 0);
@@ -104,6 +105,7 @@ static lookup read_lookup(call *c, PyObject *const *args, const state *trained)
     l.bags.sample_weights = read_values(c, fields[2], "sample_weights", OPTIONAL, KERN_F32, indices->count);
     l.bags.pooling = (kern_pooling)read_choice(c, fields[4], "pooling", CHOICES("sum", "mean", "none"));
     l.bags.bad_indices = (kern_bad_indices)read_choice(c, fields[5], "bad_indices", CHOICES("fail", "skip"));
+    l.bags.ticket = read_i64(c, fields[6], "ticket");
 
     const items tables = read_items(c, args[0], "tables", -1);
     l.tables = scratch(c, tables.count, sizeof *l.tables);
@@ -208,7 +210,7 @@ static PyObject *embedding_backward(call *c, PyObject *const *args)
 }
 
 static void free_host_memory(kern_context *ctx, void *memory) { kern_free(ctx, memory); }
-static const handle_kind HOST_MEMORY = {"the host memory", free_host_memory};
+static const handle_kind HOST_MEMORY = {.name = "the host memory", .destroy = free_host_memory};
 
 /* Gives the owner of pinned memory that the device can reach, and its address. */
 static PyObject *host_alloc(call *c, PyObject *const *args)
@@ -238,6 +240,33 @@ static PyObject *cache_create(call *c, PyObject *const *args)
     return new_handle(c, &CACHE, cache);
 }
 
+static PyObject *cache_prefetch(call *c, PyObject *const *args)
+{
+    const lookup l = read_lookup(c, args, NULL);
+    int64_t ticket = 0;
+    RUN(c, kern_cache_prefetch(c->ctx, l.tables, l.table_count, &l.bags, &ticket));
+    return BUILD(c, "L", (long long)ticket);
+}
+
+/* From (cache, ticket, any array of the library on whose current stream to release it). */
+static PyObject *cache_release(call *c, PyObject *const *args)
+{
+    kern_cache *cache = read_handle(c, args[0], &CACHE);
+    const int64_t ticket = read_i64(c, args[1], "ticket");
+    read_array(c, args[2], "indices", ANY_TYPE);
+    RUN(c, kern_cache_release(c->ctx, cache, ticket));
+    return Py_None;
+}
+
+static PyObject *cache_describe(call *c, PyObject *const *args)
+{
+    kern_cache *cache = read_handle(c, args[0], &CACHE);
+    kern_cache_info info = {.size = sizeof info};
+    RUN(c, kern_cache_describe(c->ctx, cache, &info));
+    return BUILD(c, "LLLLLL", (long long)info.slots, (long long)info.bytes, (long long)info.hits,
+                 (long long)info.misses, (long long)info.conflict_misses, (long long)info.evictions);
+}
+
 static PyObject *cache_flush(call *c, PyObject *const *args)
 {
     kern_cache *cache = read_handle(c, args[0], &CACHE);
@@ -255,5 +284,6 @@ static PyObject *cache_invalidate(call *c, PyObject *const *args)
 
 const binding embedding_bindings[] = {
     BINDING(embedding_forward, 3), BINDING(embedding_update, 7), BINDING(embedding_backward, 5),
-    BINDING(optimizer_state, 1),   BINDING(cache_create, 4),     BINDING(cache_flush, 1),
+    BINDING(optimizer_state, 1),   BINDING(cache_create, 4),     BINDING(cache_prefetch, 2),
+    BINDING(cache_release, 3),     BINDING(cache_describe, 1),   BINDING(cache_flush, 1),
     BINDING(cache_invalidate, 1),  BINDING(host_alloc, 2),       {0}};

@@ -27,7 +27,7 @@ static PyObject *gemm(call *c, PyObject *const *args)
 }
 
 static void destroy(kern_context *ctx, void *weights) { kern_weights_destroy(ctx, weights); }
-static const handle_kind WEIGHTS = {"weights", destroy};
+static const handle_kind WEIGHTS = {.name = "weights", .destroy = destroy};
 
 /* From (scale, zero_point), each None, a number, or an array with `count` entries. */
 static kern_scaling read_scaling(call *c, PyObject *const *args, int64_t count)

@@ -4,7 +4,7 @@
 static const char *const KINDS[] = {"min_max", "moving_average", "histogram", NULL};
 
 static void destroy(kern_context *ctx, void *observer) { kern_observer_destroy(ctx, observer); }
-static const handle_kind OBSERVER = {"the observer", destroy};
+static const handle_kind OBSERVER = {.name = "the observer", .destroy = destroy, .needs_order = true};
 
 static PyObject *observer_create(call *c, PyObject *const *args)
 {

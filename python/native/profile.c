@@ -13,7 +13,8 @@ static void destroy_report(kern_context *ctx, void *report)
     kern_report_destroy(report);
 }
 
-static const handle_kind LOG = {"the log", destroy_log}, REPORT = {"the report", destroy_report};
+static const handle_kind LOG = {.name = "the log", .destroy = destroy_log},
+                         REPORT = {.name = "the report", .destroy = destroy_report};
 
 static PyObject *active_handle;
 static kern_log *active_log;

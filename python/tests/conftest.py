@@ -1,6 +1,9 @@
+import contextlib
+
 import numpy as np
 import pytest
 
+import kern
 from kern import _libraries
 
 IS_EMULATED = hasattr(_libraries, "IS_EMULATED")  # see emulated/seam.c
@@ -8,14 +11,36 @@ IS_EMULATED = hasattr(_libraries, "IS_EMULATED")  # see emulated/seam.c
 
 @pytest.fixture
 def device():
-    """The torch.device whose tensors go to kern's CUDA kernels."""
+    """The torch.device whose tensors go to kern's CUDA kernels. A test must leave no bad data unreported."""
     import torch
 
-    if IS_EMULATED:
-        return torch.device("cpu")
-    if not torch.cuda.is_available():
+    if not IS_EMULATED and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    return torch.device("cuda", 0)
+    torch.manual_seed(1)
+    yield torch.device("cpu") if IS_EMULATED else torch.device("cuda", 0)
+    kern.synchronize()
+
+
+@pytest.fixture
+def new_stream(device):
+    """Makes a context manager, in which calls go to a new stream. It is ordered with the current one."""
+    import torch
+
+    @contextlib.contextmanager
+    def on_gpu():
+        outer, stream = torch.cuda.current_stream(), torch.cuda.Stream()
+        stream.wait_stream(outer)
+        with torch.cuda.stream(stream):
+            yield
+        outer.wait_stream(stream)
+
+    return _libraries.EmulatedStream if IS_EMULATED else on_gpu
+
+
+def pytest_collection_modifyitems(config, items):
+    if IS_EMULATED:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("hardware")])
+        items[:] = [item for item in items if not item.get_closest_marker("hardware")]
 
 
 @pytest.fixture

@@ -274,15 +274,3 @@ def test_the_package_is_typed_and_does_not_link_pytorch():
     assert {"py.typed", "_native.pyi"} <= set(os.listdir(folder))
     with open(kern._native.__file__, "rb") as library:
         assert b"libtorch" not in library.read()
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_cuda_tensors_use_their_stream():
-    with torch.cuda.stream(torch.cuda.Stream()):
-        x = torch.randn(1 << 24, device="cuda").cumsum(0)
-        q = kern.quantize(x, 10, 128)
-        assert q.device == x.device
-        assert torch.equal(q.cpu(), kern.quantize(x.cpu(), 10, 128))
-    kern.embedding_bag(x.view(-1, 64), torch.tensor([[-2]], device="cuda"))
-    with pytest.raises(kern.OutOfRangeError):
-        kern.synchronize()

@@ -383,3 +383,14 @@ def lose_rank_1(when, store):
 @pytest.mark.parametrize("when", ["forward", "backward"])
 def test_a_killed_rank_raises_on_the_others(ranks, when, tmp_path):
     assert ranks.run(3, lose_rank_1, when, tmp_path / "store") == [0, DIED, 0]
+
+
+def takes_the_caches_options_but_cannot_prefetch():
+    _, sharded = whole_and_sharded(MIXED, cache=0.5, cache_policy="lfu", host_state=True)
+    assert (sharded.cache, sharded.cache_policy, sharded.host_state) == (0.5, "lfu", True)
+    with pytest.raises(NotImplementedError, match="cannot prefetch"):
+        sharded.prefetch(torch.zeros(5, 1, dtype=torch.int64))
+
+
+def test_the_caches_options(ranks):
+    ranks.run(2, takes_the_caches_options_but_cannot_prefetch)

@@ -13,13 +13,12 @@ from torch import nn, optim
 from torch.testing import assert_close
 
 import kern
-from kern.torch import EmbeddingBags, FusedOptimizer, _cached, convert
+from kern.torch import EmbeddingBags, FusedOptimizer, convert
 
 TABLES = [(11, 4), (7, 6)]
 FEATURES = [0, 1, 0]
 ADAM = kern.Optimizer("adam")
 fused_and_not = pytest.mark.parametrize("optimizer", [None, ADAM], ids=["sparse", "fused"])
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -264,6 +263,8 @@ def test_a_bad_batch(make):
         ({"learning_rate": -1}, "learning_rate"),
         ({"learning_rate": torch.inf}, "learning_rate"),
         ({"cache": 0.5}, "needs an optimizer"),
+        ({"cache": 0.5, "optimizer": ADAM, "cache_policy": "fifo"}, "cache_policy must be"),
+        ({"optimizer": ADAM, "host_state": True}, "need a cache"),
         ({"cache": 2, "optimizer": ADAM}, "share"),
         ({"dtype": torch.float64}, "dtype must be"),
     ],
@@ -344,52 +345,3 @@ def mapping_flags(address):
     for start, end, flags in re.findall(r"(?ms)^(\w+)-(\w+) .*?^VmFlags:(.*?)$", maps):
         if int(start, 16) <= address < int(end, 16):
             return flags.split()
-
-
-class WriteBackCache:
-    """Stands in for kern._cache.Cache on the CPU: it holds every row, and writes back only if told to."""
-
-    def __init__(self, tables, device, share):
-        self.homes, self.held = [table.rows for table in tables], {}
-
-    def attach(self, table):
-        return kern.Table(self.held.setdefault(id(table.rows), table.rows.clone()))
-
-    def flush(self):
-        for home in self.homes:
-            home.copy_(self.held.get(id(home), home))
-
-    def invalidate(self):
-        self.held.clear()
-
-
-def test_the_cache_is_flushed_and_invalidated(monkeypatch):
-    plain = bags(ADAM)
-    saved = copy.deepcopy(plain.state_dict())
-    monkeypatch.setattr(_cached, "Cache", WriteBackCache)
-    monkeypatch.setattr(_cached, "can_cache", lambda device: True)
-    monkeypatch.setattr(_cached._memory, "pinned_empty", _cached._memory.zeros)
-    cached = train(bags(ADAM, cache=0.5))
-    assert isinstance(cached.weights, _cached.CachedTables)
-    assert getattr(cached.weights, "1") is cached.weights[1]  # as torch.distributed.checkpoint does
-    for assign in (False, True):
-        train(cached).load_state_dict(copy.deepcopy(saved), assign=assign)
-        plain.load_state_dict(saved)
-        assert_continues_alike(plain, cached)
-    assert_continues_alike(copy.deepcopy(train(cached)), cached)
-    train(cached).weights[1].zero_()
-    assert not cached(*batch())[:, 4:10].any()
-
-
-@needs_cuda
-@pytest.mark.parametrize(("optimizer", "cache"), [(None, None), (ADAM, None), (ADAM, 0.5)])
-def test_cuda(optimizer, cache):
-    module, (indices, offsets) = bags(optimizer, cache=cache), batch()
-    moved = copy.deepcopy(module).cuda()
-    assert moved.weights[0].is_cuda == (cache is None)
-    loss(module(indices, offsets)).backward()
-    loss(moved(indices.cuda(), offsets.cuda())).backward()
-    kern.synchronize()
-    moved.cpu()
-    assert_close(moved.state_dict(), module.state_dict())
-    assert_close([t.grad for t in moved.weights], [t.grad for t in module.weights])

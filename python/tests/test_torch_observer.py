@@ -77,15 +77,3 @@ def test_misuse():
     for other in (Observer(), Observer("moving_average", channel_axis=0)):
         with pytest.raises(RuntimeError, match="does not suit"):
             other.load_state_dict(observer.state_dict())
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda():
-    x, observer, reference = (
-        torch.randn(9, 4),
-        Observer(channel_axis=1, device="cuda"),
-        Observer(channel_axis=1),
-    )
-    observer(x.cuda())
-    reference(x)
-    assert_close(observer.calculate_qparams(), [t.cuda() for t in reference.calculate_qparams()])

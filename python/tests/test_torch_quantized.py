@@ -12,7 +12,6 @@ import kern
 from kern.torch import EmbeddingBags, QuantizedEmbeddingBags, QuantizedLinear, _packed, convert
 
 INDICES, OFFSETS = torch.tensor([3, 1, 1, 0, 8, 2]), torch.tensor([0, 1, 3, 3, 6])
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -231,11 +230,3 @@ def test_a_converted_model_loads_into_one_from_the_meta_device():
     empty.load_state_dict(converted.state_dict(), assign=True)
     for other in (empty, copy.deepcopy(converted), pickle.loads(pickle.dumps(converted))):
         assert torch.equal(other(INDICES[None]), converted(INDICES[None]))
-
-
-@needs_cuda
-@torch.no_grad()
-def test_cuda():
-    model = Tied().eval()
-    on_device = convert(model, device="cuda")(INDICES[None].cuda())
-    assert_close(on_device.cpu(), model(INDICES[None]), rtol=0, atol=0.1)

@@ -1,5 +1,6 @@
 """PyTorch modules over kern's embeddings, quantized layers and observers. See docs/pytorch.md."""
 
+from kern._cache import CacheInfo
 from kern.torch._convert import convert
 from kern.torch._embedding import EmbeddingBags
 from kern.torch._linear import QuantizedLinear
@@ -8,6 +9,7 @@ from kern.torch._quantized import QuantizedEmbeddingBags
 from kern.torch._schedule import FusedOptimizer
 
 __all__ = [
+    "CacheInfo",
     "EmbeddingBags",
     "FusedOptimizer",
     "Observer",
@@ -17,5 +19,5 @@ __all__ = [
 ]
 
 # Pickles then name the public place, and survive a move of the private one.
-for _class in (EmbeddingBags, FusedOptimizer, Observer, QuantizedEmbeddingBags, QuantizedLinear):
+for _class in (CacheInfo, EmbeddingBags, FusedOptimizer, Observer, QuantizedEmbeddingBags, QuantizedLinear):
     _class.__module__ = __name__

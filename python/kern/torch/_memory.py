@@ -8,6 +8,7 @@ import math
 import mmap
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from kern._runtime import device_number
 from kern._types import Device
 
 _HUGE_PAGE = 2 << 20
+_PINNED: WeakValueDictionary[int, Any] = WeakValueDictionary()  # what pinned_empty() gave, by address
 
 
 def resolve(device: Device | None) -> torch.device:
@@ -36,15 +38,31 @@ def zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Ten
     return torch.frombuffer(memory, dtype=dtype, count=count, offset=to_boundary).view(*shape).detach()
 
 
+def pinned(tensor: Tensor, dtype: torch.dtype, gpu: torch.device) -> Tensor:
+    """The tensor in host memory that the GPU's kernels can reach: itself, if it is there already.
+
+    A tensor that has no values yet becomes zeros.
+    """
+    if tensor.is_cpu and tensor.dtype == dtype and tensor.is_contiguous() and _is_pinned(tensor):
+        return tensor
+    new = pinned_empty(tensor.shape, dtype, gpu)
+    return new.zero_() if tensor.is_meta else new.copy_(tensor)
+
+
 def pinned_empty(shape: Sequence[int], dtype: torch.dtype, gpu: torch.device) -> Tensor:
-    """A CPU tensor that the GPU's kernels can reach. PyTorch's own would be rounded up to a power of two."""
+    """It takes its own size, which PyTorch's pinned allocator would round up to a power of two, and keep."""
     size = math.prod(shape) * dtype.itemsize
     if size == 0:
         return torch.empty(shape, dtype=dtype, device="cpu")
     owner, address = _native.host_alloc(device_number(gpu), size)
     memory: Any = (ctypes.c_ubyte * size).from_address(address)
     memory.owner = owner  # the tensor's storage keeps `memory` alive
+    _PINNED[address] = memory
     return torch.frombuffer(memory, dtype=dtype).view(*shape).detach()
+
+
+def _is_pinned(tensor: Tensor) -> bool:
+    return tensor.untyped_storage().data_ptr() in _PINNED or tensor.is_pinned()
 
 
 def keeping_huge_pages(convert: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from kern._embedding import Optimizer
+from kern._types import CachePolicy
 from kern.torch import _cached, _memory
-from kern.torch._cached import CachedTables
+from kern.torch._cached import CachedTables, HostTensors
 from kern.torch._lookup import Lookup
 from kern.torch._state import Report, Tensors
 
@@ -23,9 +24,11 @@ _CPU = torch.device("cpu")
 class FloatTables(Lookup):
     optimizer: Optimizer | None
     cache: float | None
+    cache_policy: CachePolicy = "lru"  # these two defaults serve modules that were pickled without them
+    host_state: bool = False
     weights: Sequence[Tensor]
-    momentum: tuple[Tensor, ...]
-    variance: tuple[Tensor, ...]
+    momentum: Sequence[Tensor]
+    variance: Sequence[Tensor]
     anchor: Tensor
     step: int
     _group: dict[str, Any]  # FusedOptimizer shows it to schedulers
@@ -39,29 +42,50 @@ class FloatTables(Lookup):
         self._group["lr"] = rate
 
     def _allocate(self, dtype: torch.dtype, device: torch.device) -> None:
-        weights = [_memory.zeros(shape, dtype, self._home(device)) for shape in self.tables]
-        states = [self.optimizer.state_shapes(*shape) for shape in self.tables] if self.optimizer else []
+        if self.optimizer is None:
+            tables = [_memory.zeros(shape, dtype, device) for shape in self.tables]
+            self.weights = nn.ParameterList(tables)  # type: ignore[assignment]
+            self.momentum = self.variance = Tensors()
+            self.anchor = torch.zeros(1, device=_CPU, requires_grad=True)
+            return
+        self.anchor = nn.Parameter(torch.zeros(1, device=device))
+        self.weights = [torch.empty(shape, dtype=dtype, device="meta") for shape in self.tables]
+        states = [self.optimizer.state_shapes(*shape) for shape in self.tables]
         self.momentum, self.variance = (
-            Tensors(_memory.zeros(state[name], torch.float32, device) for state in states if name in state)
+            [torch.empty(state[name], device="meta") for state in states if name in state]
             for name in ("momentum", "variance")
         )
-        if self.optimizer is None:
-            self.weights = nn.ParameterList(weights)  # type: ignore[assignment]
-            self.anchor = torch.zeros(1, device=_CPU, requires_grad=True)
-        else:
-            self.anchor = nn.Parameter(torch.zeros(1, device=device))
-            self._set_weights(weights)
+        self._place()
 
-    def _home(self, device: torch.device) -> torch.device:
-        """Where the tables of a module on this device are."""
-        return _CPU if self.cache and _cached.can_cache(device) else device
+    def _is_cached_on(self, device: torch.device) -> bool:
+        return bool(self.cache) and _cached.can_cache(device)
 
-    def _set_weights(self, weights: Sequence[Tensor]) -> None:
+    def _place(self, dtype: torch.dtype | None = None) -> None:
+        """Puts fused tables and their state where they belong for the anchor's device, with a new cache.
+
+        Each tensor is let go as soon as it is moved, so that there is never a second copy of all. Cached
+        tables do not pass through the device, which may not have room for them.
+        """
         device = self.anchor.device
-        if self.cache and _cached.can_cache(device):
-            self.weights = CachedTables(weights, device, self.cache)
-        else:
-            self.weights = Tensors(weights)
+        is_cached = self._is_cached_on(device)
+        has_host_state = is_cached and self.host_state
+        weights, momentum, variance = list(self.weights), list(self.momentum), list(self.variance)
+        self.weights, self.momentum, self.variance = weights, momentum, variance
+        for t in range(len(weights)):
+            weights[t] = (_memory.pinned if is_cached else _moved)(
+                weights[t], dtype or weights[t].dtype, device
+            )
+        for states in (momentum, variance):
+            for t in range(len(states)):
+                states[t] = (_memory.pinned if has_host_state else _moved)(states[t], torch.float32, device)
+
+        self.weights, self.momentum, self.variance = Tensors(weights), Tensors(momentum), Tensors(variance)
+        if self.cache and is_cached:
+            self.weights = cached = CachedTables(weights, device, self.cache, self.cache_policy)
+            if has_host_state:
+                self.momentum, self.variance = (
+                    HostTensors(states, device, cached.settle) for states in (momentum, variance)
+                )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         converted = _memory.keeping_huge_pages(fn)
@@ -71,11 +95,10 @@ class FloatTables(Lookup):
         old = torch.empty(0, dtype=self.weights[0].dtype, device=self.anchor.device)
         new, keeps_float32 = fn(old), fn(old.float()).dtype == torch.float32
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        home = self._home(new.device)
-        if home == new.device and self._home(old.device) == old.device:
-            self._set_weights([converted(table) for table in self.weights])
-        else:  # they must not pass through the device, which may not have room for them
-            self._set_weights([_moved(table, new.dtype, home) for table in self.weights])
+        if self._is_cached_on(old.device) or self._is_cached_on(new.device):
+            self._place(new.dtype)
+            return self
+        self.weights = Tensors(converted(table) for table in self.weights)
         self.momentum, self.variance = (
             Tensors(converted(s) if keeps_float32 else s.to(new.device) for s in states)
             for states in (self.momentum, self.variance)
@@ -85,8 +108,7 @@ class FloatTables(Lookup):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         if self.optimizer is not None:
-            home = self._home(self.anchor.device)
-            self._set_weights([table.to(home) for table in self.weights])
+            self._place()
 
     def _fused_state(self) -> dict[str, Tensor]:
         lists = {"weights": self.weights, "momentum": self.momentum, "variance": self.variance}
@@ -120,17 +142,14 @@ class FloatTables(Lookup):
 
     def _assign(self, state: dict[str, Tensor]) -> None:
         """Takes the tensors themselves, and moves to their device, unless that is where cached ones live."""
-        weights, momentum, variance = (
+        self.weights, self.momentum, self.variance = (
             [tensor for key, tensor in state.items() if key.startswith(name)]
             for name in ("weights", "momentum", "variance")
         )
-        if weights[0].device != self._home(self.anchor.device):
-            self.anchor = nn.Parameter(torch.zeros(1, device=weights[0].device), self.anchor.requires_grad)
-        device = self.anchor.device
-        self._set_weights([table.to(self._home(device)) for table in weights])
-        self.momentum, self.variance = (
-            Tensors(_moved(s, s.dtype, device) for s in states) for states in (momentum, variance)
-        )
+        theirs, ours = self.weights[0].device, self.anchor.device
+        if theirs != (_CPU if self._is_cached_on(ours) else ours):
+            self.anchor = nn.Parameter(torch.zeros(1, device=theirs), self.anchor.requires_grad)
+        self._place()
 
 
 def _moved(tensor: Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:

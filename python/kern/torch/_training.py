@@ -21,6 +21,8 @@ from kern.torch._lookup import new_result
 if TYPE_CHECKING:
     from kern.torch._embedding import EmbeddingBags
 
+_TICKET = "_kern_ticket"
+
 
 class EagerLookup(torch.autograd.Function):
     """`trained` is the module's anchor, or all its Parameters."""
@@ -36,7 +38,10 @@ class EagerLookup(torch.autograd.Function):
     ) -> Tensor:
         ctx.module = module
         ctx.save_for_backward(indices, offsets, sample_weights)  # which notices if they are modified
-        return module._forward(module._bags(indices, offsets, sample_weights))
+        result, ctx.ticket = module._forward(
+            module._bags(indices, offsets, sample_weights), has_backward=True
+        )
+        return result
 
     @staticmethod
     @once_differentiable
@@ -44,14 +49,21 @@ class EagerLookup(torch.autograd.Function):
         wants_weights, *trained = ctx.needs_input_grad[3:]
         bags = ctx.module._bags(*ctx.saved_tensors)
         # Autograd forgets that a sparse gradient is coalesced if it has the only reference.
-        ctx.gradients = ctx.module._backward(bags, gradient, wants_weights, trained)
+        ctx.gradients = ctx.module._backward(bags, ctx.ticket, gradient, wants_weights, trained)
         return None, None, None, *ctx.gradients
 
 
 def _lookup(handle: Tensor, anchor: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
-    """The backward takes its handle from here, so a lookup that is recomputed comes before the update."""
+    """The backward takes its handle from here, so a lookup that is recomputed comes before the update.
+
+    A cache's ticket travels on that handle's storage, which lives until the backward or the graph's end.
+    """
     module = module_of(handle)
-    return module._forward(module._bags(*args[:3])), handle.clone()
+    result, ticket = module._forward(module._bags(*args[:3]), has_backward=module.training)
+    for_backward = handle.clone()
+    if ticket:
+        vars(for_backward.untyped_storage())[_TICKET] = ticket
+    return result, for_backward
 
 
 def _fake_lookup(*args: Any) -> tuple[Tensor, Tensor]:
@@ -72,8 +84,9 @@ def _lookup_backward(
     module = module_of(handle)
     leaves = module._trained() if trains else []
     bags = module._bags(indices, offsets, sample_weights)
+    ticket = getattr(handle.untyped_storage(), _TICKET, None) if module.cache else None
     of_weights, *of_leaves = module._backward(
-        bags, gradient, wants_weights, [t.requires_grad for t in leaves]
+        bags, ticket, gradient, wants_weights, [t.requires_grad for t in leaves]
     )
     if module.optimizer is None:
         wanted = [(table, g) for table, g in zip(leaves, of_leaves, strict=True) if g is not None]

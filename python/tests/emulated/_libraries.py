@@ -1,7 +1,31 @@
 # The emulated package appends this file to kern/_libraries.py: see seam.c.
+import ctypes
+import os
+import threading
 
 IS_EMULATED = True
+_extension = os.path.join(os.path.dirname(__file__), "_native.abi3.so")
+os.environ["KERN_CUBLAS"] = _extension  # which holds the emulator's stand-in
+_runtime = ctypes.CDLL(_extension)
+_thread = threading.local()
+
+
+class EmulatedStream:
+    """A stream of the emulator, which is current in a `with` block, and is destroyed with this object."""
+
+    def __init__(self) -> None:
+        self._handle, self._destroy = ctypes.c_void_p(), _runtime.cudaStreamDestroy
+        _runtime.cudaStreamCreate(ctypes.byref(self._handle))
+
+    def __enter__(self) -> None:
+        self._outer, _thread.stream = current_stream(None, 0), self._handle.value
+
+    def __exit__(self, *error: object) -> None:
+        _thread.stream = self._outer
+
+    def __del__(self) -> None:
+        self._destroy(self._handle)
 
 
 def current_stream(model: object, device: int) -> int:
-    return 0
+    return getattr(_thread, "stream", 0)

@@ -28,6 +28,14 @@ static int from_object(void *object, dl_managed **managed)
     return 0;
 }
 
+static int allocate(dl_tensor *prototype, dl_managed **made, void *error_context,
+                    void (*set_error)(void *error_context, const char *kind, const char *message))
+{
+    dl_tensor on_cpu = *prototype;
+    on_cpu.device_type = DL_CPU;
+    return pytorchs->allocate(&on_cpu, made, error_context, set_error);
+}
+
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap chooses these names
 bool __real_is_torch(call *c, PyObject *object);
 bool __wrap_is_torch(call *c, PyObject *object);
@@ -38,6 +46,7 @@ bool __wrap_is_torch(call *c, PyObject *object)
     if (torch.exchange && !pytorchs) {
         pytorchs = torch.exchange;
         emulated = *pytorchs;
+        emulated.allocate = allocate;
         emulated.from_object = from_object;
         torch.exchange = &emulated;
     }

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from kern._embedding import Bags, Optimizer
-from kern._types import BadIndices, Device, Pooling
+from kern._types import BadIndices, CachePolicy, Device, Pooling
 from kern.torch._embedding import EmbeddingBags
 from kern.torch._lookup import Lookup
 from kern.torch._state import Report
@@ -51,6 +51,8 @@ class ShardedEmbeddingBags(EmbeddingBags):
         learning_rate: float = 0.01,
         bad_indices: BadIndices = "fail",
         cache: float | None = None,
+        cache_policy: CachePolicy = "lru",
+        host_state: bool = False,
         plan: Mapping[int, Placement] | None = None,
         process_group: dist.ProcessGroup | None = None,
         device: Device | None = None,
@@ -72,6 +74,8 @@ class ShardedEmbeddingBags(EmbeddingBags):
                 learning_rate=learning_rate,
                 bad_indices=bad_indices,
                 cache=cache,
+                cache_policy=cache_policy,
+                host_state=host_state,
                 device=device,
                 dtype=dtype,
             )
@@ -134,6 +138,10 @@ class ShardedEmbeddingBags(EmbeddingBags):
             if self.pooling == "none"
             else step.return_pooled(rows)
         )
+
+    def prefetch(self, indices: Tensor, offsets: Tensor | None = None) -> None:
+        """Refused: a rank learns which of its rows a batch names only when the ranks exchange that batch."""
+        raise NotImplementedError("sharded tables cannot prefetch: each forward fetches its own rows")
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, plan={self.plan}"
