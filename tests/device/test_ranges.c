@@ -66,6 +66,25 @@ START_TEST(sees_a_single_value)
 }
 END_TEST
 
+/* Widening f16 may lose a NaN's sign, so the bits are set here. Each NaN is the nearest to an infinity. */
+START_TEST(sees_a_nan_of_either_sign)
+{
+    static const shape shapes[] = {{1, 1, 512}, {1, 1, 40000}, {64, 8, 1}};
+    const kern_dtype type = float_types[_i];
+    const int64_t size = ref_size(type);
+    align_twins(16);
+    for (int round = 0; round < 2 * COUNT(shapes); round++) {
+        const shape s = shapes[round / 2];
+        const int64_t at = random_in(0, elements_of(s) - 1);
+        unsigned char *x = guarded(elements_of(s) * size);
+        for (int64_t i = 0; i < elements_of(s); i++)
+            ref_store(type, x, i, i != at ? 1 : round % 2 ? -INFINITY : INFINITY);
+        x[at * size] |= 1;
+        check_tensor(type, x, s);
+    }
+}
+END_TEST
+
 typedef struct choice {
     int64_t channels;
     kern_dtype code_type;
@@ -190,6 +209,7 @@ void add_device_range_tests(TCase *tests)
     tcase_add_loop_test(tests, finds_ranges, 0, COUNT(float_types));
     tcase_add_loop_test(tests, shares_channels_in_every_way, 0, COUNT(float_types));
     tcase_add_test(tests, sees_a_single_value);
+    tcase_add_loop_test(tests, sees_a_nan_of_either_sign, 0, COUNT(float_types));
     tcase_add_test(tests, chooses_parameters);
     tcase_add_test(tests, names_the_first_bad_range);
     tcase_add_test(tests, quantizes_dynamically);

@@ -53,9 +53,11 @@ struct bit_extremes {
         return value(type, signed_max >= 0 ? (uint32_t)signed_max : unsigned_min);
     }
 
+    /* Widening f16 makes every NaN positive, and a negative one has to stay the lowest. */
     DEVICE float value(kern_dtype type, uint32_t bits)
     {
-        return widen(type, type == KERN_F32 ? bits : bits >> 16);
+        const float x = widen(type, type == KERN_F32 ? bits : bits >> 16);
+        return __uint_as_float(__float_as_uint(x) | (bits & SIGN_BIT));
     }
 };
 
