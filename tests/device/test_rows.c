@@ -49,6 +49,25 @@ START_TEST(packs_and_unpacks_every_format)
 }
 END_TEST
 
+/* Groups of each size, full or not, and rows too long for any. */
+START_TEST(packs_and_unpacks_aligned_rows)
+{
+    static const int64_t dims[] = {4, 8, 16, 48, 80, 256, 272, 512, 1024, 1040};
+    const kern_row_format plain = (kern_row_format)_i;
+    align_twins(16);
+    for (kern_row_format coded = KERN_ROW_Q8; coded <= KERN_ROW_TBE_Q2; coded++) {
+        for (int i = 0; i < COUNT(dims); i++) {
+            check_rows(plain, coded, dims[i] > 100 ? 5 : 21, dims[i]);
+            check_rows(coded, plain, dims[i] > 100 ? 5 : 21, dims[i]);
+        }
+    }
+    if (plain == KERN_ROW_F32) { /* more than the emulator's grid takes at once */
+        check_rows(plain, KERN_ROW_Q8, 530, 512);
+        check_rows(KERN_ROW_Q4, plain, 530, 512);
+    }
+}
+END_TEST
+
 START_TEST(moves_between_layouts)
 {
     for (kern_row_format from = KERN_ROW_Q8; from <= KERN_ROW_HFP8_E5M2; from++) {
@@ -119,9 +138,10 @@ static void assert_row_refused(kern_row_format from, const void *row, int64_t di
 START_TEST(names_the_first_value_that_cannot_be_packed)
 {
     static const float bad[] = {NAN, INFINITY, -INFINITY};
-    for (int round = 0; round < 24; round++) {
+    for (int round = 0; round < 48; round++) {
         const kern_row_format from = random_float_format(), to = (kern_row_format)(KERN_ROW_Q8 + round % 8);
-        const int64_t dim = random_in(1, 150);
+        const int64_t dim = round < 24 ? random_in(1, 150) : 16 * random_in(1, 9);
+        align_twins(round < 24 ? ANY_ALIGNMENT : 16);
         float x[150], row[150];
         random_row(x, dim);
         for (int64_t col = random_in(0, dim - 1); col < dim; col += random_in(1, 50))
@@ -156,14 +176,19 @@ START_TEST(names_the_first_row_that_overflows_or_is_damaged)
         {KERN_ROW_HFP8_E4M3, KERN_ROW_BF16, (float[]){0, -1, 0}},
         {KERN_ROW_HFP8_E4M3, KERN_ROW_F32, (float[]){0, INFINITY, 0}},
     };
-    for (int i = 0; i < COUNT(cases); i++)
-        assert_row_refused(cases[i].from, cases[i].row, 4, cases[i].to, KERN_RANGE_MIN_MAX);
+    for (int i = 0; i < COUNT(cases); i++) {
+        for (int64_t alignment = 1; alignment <= 16; alignment *= 16) {
+            align_twins(alignment);
+            assert_row_refused(cases[i].from, cases[i].row, 4, cases[i].to, KERN_RANGE_MIN_MAX);
+        }
+    }
 }
 END_TEST
 
 void add_device_rows_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, packs_and_unpacks_every_format, 1, FLOAT_FORMATS + 1);
+    tcase_add_loop_test(tests, packs_and_unpacks_aligned_rows, 1, FLOAT_FORMATS + 1);
     tcase_add_test(tests, moves_between_layouts);
     tcase_add_test(tests, takes_no_rows_and_many);
     tcase_add_test(tests, keeps_every_value_that_needs_no_range);

@@ -1,12 +1,7 @@
 /* Quantizing, dequantizing, fake quantization and converting, at the speed of memory. A thread takes runs of
- * elements that fill a vector on the wider side, so a warp's accesses are contiguous on both.
- *
- * An SM converts between integers and floats at an eighth of the rate at which it adds, which is too slow for
- * 16-bit values. So codes are small here, and additions do the converting. */
-#include <cuda_bf16.h>
-
+ * elements that fill a vector on the wider side, so a warp's accesses are contiguous on both. */
 #include "gpu/quantize/parts.cuh"
-#include "gpu/streaming.cuh"
+#include "gpu/quantize/runs.cuh"
 #include "gpu/tuner.cuh"
 
 namespace kerni
@@ -14,34 +9,8 @@ namespace kerni
 namespace
 {
 
-/* Adding this to a float of under 2^22 rounds it to an integer, ties to even, and leaves that integer in the
- * low bits of the sum. */
-constexpr float ROUNDER = 0x1.8p23F;
+/* Sums and differences of such codes stay within ROUNDER's reach. */
 constexpr int32_t LARGEST_CODE = 1 << 20;
-
-/* As a template argument, KERN_U8 stands for KERN_I8 too. */
-constexpr __host__ __device__ int size_of(kern_dtype type)
-{
-    return type == KERN_F32 ? 4 : type == KERN_U8 || type == KERN_I8 ? 1 : 2;
-}
-constexpr __host__ __device__ int run_length(kern_dtype from, kern_dtype to)
-{
-    return VECTOR_BYTES / (from == KERN_F32 || to == KERN_F32 ? 4 : 2);
-}
-
-/* Divides numbers below 2^31 in two instructions, where `divisor` needs a dozen. */
-struct short_divisor {
-    uint32_t value, multiplier, shift;
-
-    explicit short_divisor(int64_t d)
-        : value((uint32_t)d), multiplier(0), shift(31 + (uint32_t)kerni_bit_width(d - 1))
-    {
-        multiplier = (uint32_t)((uint64_t{1} << shift) / value + 1);
-    }
-
-    __device__ uint32_t quotient(uint32_t n) const { return (uint32_t)(uint64_t{n} * multiplier >> shift); }
-    __device__ uint32_t remainder(uint32_t n) const { return n - quotient(n) * value; }
-};
 
 struct aligned_task {
     kerni_map_job job;
@@ -49,10 +18,6 @@ struct aligned_task {
     int tail;     /* the elements after them, which only a job of one channel has */
     short_divisor by_row_runs, by_channels;
 };
-
-/* For an integer of under 2^22. */
-DEVICE float plus_rounder(int32_t x) { return __uint_as_float(__float_as_uint(ROUNDER) + (uint32_t)x); }
-DEVICE float small_to_float(int32_t x) { return __fsub_rn(plus_rounder(x), ROUNDER); }
 
 /* A channel's parameters. The rounding rules differ only in where the zero point joins, so it is one of the
  * three terms, and the others are 0. */
@@ -85,29 +50,6 @@ struct affine {
         return __fmul_rn(__fsub_rn(biased, __fadd_rn(bias, zero_point)), scale);
     }
 };
-
-template <kern_dtype TYPE, int N> DEVICE packed<N * size_of(TYPE)> pack(const float (&x)[N])
-{
-    packed<N * size_of(TYPE)> bits;
-    UNROLL
-    for (int i = 0; i < bits.WORDS; i++) {
-        if constexpr (TYPE == KERN_F32) {
-            bits.words[i] = __float_as_uint(x[i]);
-        } else if constexpr (TYPE == KERN_F16) {
-            const __half2_raw pair = __floats2half2_rn(x[2 * i], x[2 * i + 1]);
-            bits.words[i] = pair.x | uint32_t{pair.y} << 16;
-        } else if constexpr (TYPE == KERN_BF16) {
-            const __nv_bfloat162_raw pair = __floats2bfloat162_rn(x[2 * i], x[2 * i + 1]);
-            bits.words[i] = pair.x | uint32_t{pair.y} << 16;
-        } else { /* the low bytes of what encode() gave */
-            const auto pair = [&](int j) {
-                return __byte_perm(__float_as_uint(x[j]), __float_as_uint(x[j + 1]), 0x40);
-            };
-            bits.words[i] = __byte_perm(pair(4 * i), pair(4 * i + 2), 0x5410);
-        }
-    }
-    return bits;
-}
 
 template <operation OP, kern_dtype FROM, kern_dtype TO, int N = run_length(FROM, TO)>
 DEVICE packed<N * size_of(TO)> map_run(const kerni_map_job &job, const affine &q,

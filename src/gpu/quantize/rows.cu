@@ -1,35 +1,13 @@
-/* Packing, unpacking and moving rows. A group takes a row, and each of its lanes a run of columns. */
+/* Packing, unpacking and moving rows. A group takes a row, and each of its lanes a run of columns.
+ * rows_aligned.cu has faster kernels for the usual jobs. */
 #include "gpu/formulas.cuh"
 #include "gpu/groups.cuh"
-#include "gpu/quantize/parts.cuh"
+#include "gpu/quantize/rows.cuh"
 
 namespace kerni
 {
 namespace
 {
-
-/* One side of a conversion. */
-struct side : kern_rows {
-    kerni_row_traits traits;
-    kerni_row_layout layout;
-
-    explicit side(const kern_rows &rows)
-        : kern_rows(rows), traits(*kerni_traits(format)), layout(kerni_layout(format, dim))
-    {
-    }
-
-    __device__ char *header(int64_t row) const { return kerni_row(this, row) + layout.header; }
-
-    /* Where the codes from `col` on are, and how many bytes of a run there are, with the padding. */
-    __device__ char *codes(int64_t row, int64_t col) const
-    {
-        return kerni_row(this, row) + layout.elements + col / RUN * traits.bits;
-    }
-    __device__ int code_bytes(int64_t col) const
-    {
-        return up_to(traits.bits, layout.element_bytes - col / RUN * traits.bits);
-    }
-};
 
 struct rows_task {
     side src, dst;
@@ -126,11 +104,9 @@ __global__ void __launch_bounds__(BLOCK, 2) pack_kernel(const __grid_constant__ 
 /* Whether every value that the header allows is finite in `dst`. FP8's are looked at one by one. */
 DEVICE bool header_fits(const rows_task &task, float first, float second)
 {
-    const float limit = kerni_overflowing(task.dst.traits.type);
     if (task.src.traits.coding == KERNI_FP8)
         return first > 0 && first <= FLT_MAX;
-    return fabsf(second) < limit &&
-           fabsf(__fmaf_rn((float)kerni_top_code(task.src.traits.bits), first, second)) < limit;
+    return affine_header_fits(task.src.traits.bits, task.dst.traits.type, first, second);
 }
 
 DEVICE run<float, RUN> decode(const side &src, int64_t row, int64_t col, const run<float, 2> &header)
@@ -202,9 +178,7 @@ struct row_diagnosis {
     }
 };
 
-} // namespace
-
-kern_status rows_convert(context *ctx, const kerni_rows_job *job)
+kern_status convert_any_rows(context *ctx, const kerni_rows_job *job)
 {
     const bool searches = job->range == KERN_RANGE_LEAST_SQUARES;
     const rows_task task = {side(job->src), side(job->dst),
@@ -214,7 +188,14 @@ kern_status rows_convert(context *ctx, const kerni_rows_job *job)
                         : task.dst.traits.coding == KERNI_PLAIN ? unpack_kernel
                         : searches                              ? pack_kernel<true>
                                                                 : pack_kernel<false>;
-    KERNI_TRY(launch(ctx, job->src.count * task.group_size, kernel, task));
+    return launch(ctx, job->src.count * task.group_size, kernel, task);
+}
+
+} // namespace
+
+kern_status rows_convert(context *ctx, const kerni_rows_job *job)
+{
+    KERNI_TRY(can_convert_aligned_rows(*job) ? convert_aligned_rows(ctx, *job) : convert_any_rows(ctx, job));
     return conclude(ctx, row_diagnosis{*job});
 }
 
