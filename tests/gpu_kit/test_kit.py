@@ -28,8 +28,7 @@ class Rehearsal:
         self.folder, self.command = folder / "results", command
         programs = folder / "programs"
         programs.mkdir()
-        for name in ("dirname", "tr"):
-            (programs / name).symlink_to(shutil.which(name))
+        (programs / "dirname").symlink_to(shutil.which("dirname"))
         variables |= {"PATH": f"{tools}:{programs}", "CUDA_HOME": str(folder), "PYTHON": sys.executable}
         self.process = subprocess.Popen(
             [kit / "kit", command, self.folder, *options],

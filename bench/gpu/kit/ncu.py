@@ -45,17 +45,22 @@ HEADING = (
 Kernel = dict[str, Any]
 
 
-def read_report(path: Path) -> list[list[Kernel]]:
-    """The kernels that follow each delay. The report has a line for each metric, among ncu's own remarks."""
-    lines = path.read_text(errors="replace").splitlines() if path.exists() else []
-    kernels: dict[str, Kernel] = {}
+def read_kernels(report: Path) -> list[Kernel]:
+    """ncu's raw page, among its remarks, has a line of names, a line of units, and a line for each launch."""
+    lines = report.read_text(errors="replace").splitlines() if report.exists() else []
+    kernels = []
     for row in csv.DictReader(line for line in lines if line.startswith('"')):
-        kernel = kernels.setdefault(row["ID"], {"name": row["Kernel Name"]})
-        value = (row.get("Metric Value") or "").replace(",", "")
-        if row.get("Metric Name") in METRICS and value[:1].isdigit():
-            kernel[METRICS[row["Metric Name"]]] = float(value)
+        values = {key: (row.get(metric) or "").replace(",", "") for metric, key in METRICS.items()}
+        if row.get("Kernel Name"):
+            numbers = {key: float(value) for key, value in values.items() if value[:1].isdigit()}
+            kernels.append({"name": row["Kernel Name"], **numbers})
+    return kernels
+
+
+def read_calls(report: Path) -> list[list[Kernel]]:
+    """The kernels that follow each delay."""
     calls: list[list[Kernel]] = []
-    for kernel in kernels.values():
+    for kernel in read_kernels(report):
         if DELAY_KERNEL in kernel["name"]:
             calls.append([])
         elif calls:
@@ -84,7 +89,7 @@ def lines_of(entry: dict[str, Any]) -> list[str]:
 def add_counters(run: Run, entries: list[dict[str, Any]], report: Path) -> None:
     """Completes the verdicts on one worker's cases, since ncu reports only when the worker has ended."""
     exposed = [entry for entry in entries if not entry["failure"]]
-    calls = read_report(report)
+    calls = read_calls(report)
     for number, entry in enumerate(exposed):
         if len(calls) != len(exposed):
             reason = (
@@ -118,7 +123,8 @@ def count(run: Run, names: list[str], package: Path) -> None:
         options = [
             *("--clock-control", "none", "--profile-from-start", "off"),
             *("--kernel-name-base", "mangled", "--kernel-name", f"regex:kerni|{DELAY_KERNEL}"),
-            *("--metrics", ",".join(METRICS), "--csv", "--print-units", "base", "--log-file", str(report)),
+            *("--metrics", ",".join(METRICS)),
+            *("--csv", "--page", "raw", "--print-units", "base", "--log-file", str(report)),
         ]
         run_worker(run, tasks, package, show, wrapper=[ncu, *options])
         add_counters(run, run.entries[first:], report)
