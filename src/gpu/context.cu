@@ -90,6 +90,7 @@ namespace
 
 __global__ void __launch_bounds__(1, 1) clear_kernel(ledger *faults)
 {
+    begin_kernel();
     *faults = {{NOWHERE, NOWHERE}, 0, {}};
 }
 
@@ -353,6 +354,8 @@ kern_status start(context *ctx)
                            ctx->device);
         return KERN_UNSUPPORTED;
     }
+    ctx->launches_early =
+        attributes.ptxVersion >= 90 && !getenv("NO_PDL"); /* older code lacks begin_kernel()'s wait */
     KERNI_TRY(check(cudaEventCreateWithFlags(&ctx->handover, cudaEventDisableTiming), "creating an event"));
     return open_state(ctx);
 }

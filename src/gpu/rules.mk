@@ -1,6 +1,5 @@
 # The CUDA back end. It is built if nvcc is found, unless CUDA=0.
 NVCC      ?= $(or $(shell command -v nvcc),$(wildcard /usr/local/cuda/bin/nvcc),nvcc)
-CUDA_ARCH ?= 80 90
 HAS_NVCC  := $(shell command -v $(NVCC))
 CUDA      ?= $(if $(and $(HAS_NVCC),$(filter $(shell uname -m),$(ARCH))),1,0)
 
@@ -13,11 +12,15 @@ CUDA_SOURCES := $(wildcard src/gpu/*.cu src/gpu/*/*.cu)
 GPU_OBJECTS  := $(CUDA_SOURCES:%.cu=$(BUILD)/obj/%.o)
 CUDA_LIBS    := -L$(firstword $(wildcard $(CUDA_HOME)/lib64) $(CUDA_HOME)/lib) -lcudart_static -lstdc++ -ldl -lrt -lpthread
 
-# Machine code for each architecture, and PTX of the last for later ones.
-NVCC_TARGETS := $(foreach arch,$(CUDA_ARCH),-gencode arch=compute_$(arch),code=sm_$(arch)) \
-	-gencode arch=compute_$(lastword $(CUDA_ARCH)),code=compute_$(lastword $(CUDA_ARCH))
+# Machine code for each architecture, and PTX of the last for later ones. A card also runs the code of an earlier
+# one of its generation, so the default covers sm_75 to sm_120, as far as this nvcc knows them.
+CUDA_ARCH    ?= $(filter $(shell $(NVCC) --list-gpu-code),sm_75 sm_80 sm_90 sm_100 sm_120)
+GPU_ARCHES   := $(CUDA_ARCH:sm_%=%)
+PTX_ARCH     := compute_$(lastword $(GPU_ARCHES))
+NVCC_TARGETS := $(foreach arch,$(GPU_ARCHES),-gencode arch=compute_$(arch),code=sm_$(arch)) \
+	-gencode arch=$(PTX_ARCH),code=$(PTX_ARCH)
 # The formulas in src/core are plain C, which gives the CPU's bits only if nothing is fused.
-NVCC_OPTIONS = -std=c++17 -O2 -fmad=false -Iinclude -Isrc -Xcompiler -fPIC,-fvisibility=hidden,-ffp-contract=off,-Wall \
+NVCC_OPTIONS = -std=c++17 -O2 -fmad=false -Xfatbin -compress-all -Iinclude -Isrc -Xcompiler -fPIC,-fvisibility=hidden,-ffp-contract=off,-Wall \
 	$(if $(WERROR),-Werror all-warnings) $(NVCCFLAGS)
 NVCC_COMPILE = $(call step,NVCC) $(NVCC) $(NVCC_OPTIONS) $(NVCC_TARGETS) $(PTXAS_CHECKS) -MMD -MP -c $< -o $@
 
@@ -29,7 +32,7 @@ $(BUILD)/obj/%.o: %.cu $(BUILD)/cuda-settings
 	$(NVCC_COMPILE)
 
 $(BUILD)/obj/%.ptx: %.cu $(BUILD)/obj/%.o
-	$(call step,NVCC) $(NVCC) $(NVCC_OPTIONS) -arch=compute_$(lastword $(CUDA_ARCH)) -ptx $< -o $@
+	$(call step,NVCC) $(NVCC) $(NVCC_OPTIONS) -arch=$(PTX_ARCH) -ptx $< -o $@
 else
 GPU_OBJECTS := $(BUILD)/obj/src/gpu/no_cuda.o
 endif

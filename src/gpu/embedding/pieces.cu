@@ -67,6 +67,7 @@ template <typename Variant, bool ALIGNED>
 __global__ void LAUNCH_BOUNDS(BLOCK, Variant::RESIDENT_BLOCKS)
     sum_pieces_kernel(const __grid_constant__ backward_task task)
 {
+    begin_kernel();
     __shared__ piece_stage<Variant::IN_FLIGHT> stage;
     const int32_t count = is_held_back(task) ? 0 : task.counts->pieces;
     for (auto number = (int32_t)blockIdx.x; number < count; number += (int32_t)gridDim.x) {

@@ -231,8 +231,7 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
 };
 
 /* Asks for the start of a row that the same lanes will update next, and of its first gradient. */
-template <kern_dtype TYPE, int BYTES>
-DEVICE void prefetch_row(const backward_task &task, const started_run &r)
+template <kern_dtype TYPE, int BYTES> DEVICE void prefetch_row(const started_run &r)
 {
     const int at = (int)threadIdx.x % ROW_LANES * BYTES;
     if (at / (TYPE == KERN_F32 ? 4 : 2) < r.dim)
@@ -245,6 +244,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, Variant::RESIDENT_BLOCKS)
     update_kernel(const __grid_constant__ backward_task task, const __grid_constant__ kerni_step step,
                   int at_once)
 {
+    begin_kernel();
     __shared__ started_run staged[BLOCK];
     const int32_t count = is_held_back(task) ? 0 : task.counts->runs;
     const int lane = (int)(threadIdx.x % WARP);
@@ -258,9 +258,9 @@ __global__ void LAUNCH_BOUNDS(BLOCK, Variant::RESIDENT_BLOCKS)
         for (int i = 0; i < taken; i += ROWS_PER_WARP) {
             const started_run &r = of_warp[i + lane / ROW_LANES];
             if (Variant::LANE_BYTES >= 32 && i == 0)
-                prefetch_row<TYPE, Variant::LANE_BYTES>(task, r);
+                prefetch_row<TYPE, Variant::LANE_BYTES>(r);
             if (Variant::LANE_BYTES >= 32 && i + ROWS_PER_WARP < taken)
-                prefetch_row<TYPE, Variant::LANE_BYTES>(task, (&r)[ROWS_PER_WARP]);
+                prefetch_row<TYPE, Variant::LANE_BYTES>((&r)[ROWS_PER_WARP]);
             const kern_table &table = task.b.tables[r.table];
             const int64_t dim = TYPE == ANY_TABLE && r.dim == INT32_MAX ? table.rows.dim : r.dim;
             row_update<KIND, TYPE, Variant::IN_FLIGHT>{task, step, table, r, dim}.apply();

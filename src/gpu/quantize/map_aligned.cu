@@ -27,13 +27,15 @@ struct affine {
     float lowest, highest;                     /* before `term_after` */
 
     __device__ affine(const kern_qparams &params, float channel_scale, int32_t channel_zero_point)
-        : scale(channel_scale), inverse(__fdiv_rn(1, scale)), zero_point(small_to_float(channel_zero_point)),
-          fused_term(params.rounding == KERN_FMA_THEN_ROUND ? zero_point : 0),
-          term_before(params.rounding == KERN_ADD_THEN_ROUND ? zero_point : 0),
-          term_after(params.rounding == KERN_ROUND_THEN_ADD ? zero_point : 0),
-          lowest(__fsub_rn(small_to_float(params.qmin), term_after)),
-          highest(__fsub_rn(small_to_float(params.qmax), term_after))
     {
+        scale = channel_scale;
+        inverse = __fdiv_rn(1, scale);
+        zero_point = small_to_float(channel_zero_point);
+        fused_term = params.rounding == KERN_FMA_THEN_ROUND ? zero_point : 0;
+        term_before = params.rounding == KERN_ADD_THEN_ROUND ? zero_point : 0;
+        term_after = params.rounding == KERN_ROUND_THEN_ADD ? zero_point : 0;
+        lowest = __fsub_rn(small_to_float(params.qmin), term_after);
+        highest = __fsub_rn(small_to_float(params.qmax), term_after);
     }
 
     /* Gives ROUNDER plus the code. The limits are integers, so clamping may come before rounding. The upper
@@ -77,6 +79,7 @@ template <operation OP, kern_dtype FROM, kern_dtype TO, bool CHANNELS, typename 
 __global__ void LAUNCH_BOUNDS(BLOCK, V::RESIDENT_BLOCKS)
     map_aligned_kernel(const __grid_constant__ aligned_task task)
 {
+    begin_kernel();
     static_assert(V::LANE_BYTES == VECTOR_BYTES);
     constexpr int IN_BYTES = run_length(FROM, TO) * size_of(FROM),
                   OUT_BYTES = run_length(FROM, TO) * size_of(TO);
