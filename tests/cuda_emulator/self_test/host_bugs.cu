@@ -1,6 +1,5 @@
 /* Host code that misuses the runtime or CUB. */
 #include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_run_length_encode.cuh>
 #include <cub/device/device_scan.cuh>
 
 #include "../control.h"
@@ -92,12 +91,12 @@ void failed_allocation(bool bug)
     fresh_ints(1);
 }
 
-/* Sorts keys of three bits, and finds where each run of equal ones starts. */
-void sort_and_find_runs(int bits, size_t missing_scratch)
+/* Sorts numbers by keys of three bits, and sums the numbers before each. */
+void sort_and_scan(int bits, size_t missing_scratch)
 {
     constexpr int n = 5;
     const int input[2 * n] = {5, 2, 5, 1, 2, /* values */ 0, 1, 2, 3, 4};
-    int *given = fresh_ints(2 * n), *values = fresh_ints(n), *starts = zeroed_ints(n), *runs = fresh_ints(1);
+    int *given = fresh_ints(2 * n), *values = fresh_ints(n), *sums = fresh_ints(n);
     auto *keys = reinterpret_cast<unsigned *>(given), *sorted = reinterpret_cast<unsigned *>(fresh_ints(n));
     cudaMemcpyAsync(given, input, sizeof input, cudaMemcpyDefault);
 
@@ -106,17 +105,16 @@ void sort_and_find_runs(int bits, size_t missing_scratch)
     bytes -= missing_scratch;
     int *scratch = fresh_ints(1024);
     expect(!cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, sorted, given + n, values, n, 0, bits));
-    expect(!cub::DeviceRunLengthEncode::Encode(scratch, bytes, sorted, keys, starts, runs, n));
-    expect(!cub::DeviceScan::ExclusiveSum(scratch, bytes, starts, starts, n));
+    expect(!cub::DeviceScan::ExclusiveSum(scratch, bytes, values, sums, n));
 
     const int order[n] = {3, 1, 4, 0, 2};
     for (int i = 0; i < n; i++)
         expect(fetch(values + i) == order[i]);
-    expect(fetch(runs) == 3 && fetch(given + 2) == 5 && fetch(starts + 2) == 3 && fetch(starts + 3) == n);
+    expect(fetch(sums) == 0 && fetch(sums + 2) == 4 && fetch(sums + 4) == 8);
 }
 
-void sort_of_too_few_bits(bool bug) { sort_and_find_runs(3 - bug, 0); }
-void sort_with_too_little_scratch(bool bug) { sort_and_find_runs(3, bug); }
+void sort_of_too_few_bits(bool bug) { sort_and_scan(3 - bug, 0); }
+void sort_with_too_little_scratch(bool bug) { sort_and_scan(3, bug); }
 
 PlantedBug in_both(const char *name, void (*run)(bool), const char *report)
 {
