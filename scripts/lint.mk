@@ -1,11 +1,12 @@
-C_FILES := $(shell find include src tests bench examples python/native -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+C_FILES := $(shell find include src tests bench examples python/native python/tests -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 SCRIPTS := .ci/run $(wildcard scripts/provide* scripts/gpu-bundle-*) tests/run tests/test_dlrm tests/installed/run \
 	tests/installed/abi tests/fuzz/run scripts/check-includes tests/cuda_emulator/run tests/cuda_emulator/static-checks \
 	$(wildcard tests/gpu_kit/tools/*)
 
 # The FBGEMM adapter is formatted but not analysed, since its headers come only with PEERS=1. CUDA code is
 # analysed as the emulator compiles it, if there is a toolkit.
-NEEDS_CUDA := %.cu tests/cuda_emulator/% bench/gpu/runtime.c tests/device/test_emulator.c
+NEEDS_CUDA := %.cu tests/cuda_emulator/% bench/gpu/runtime.c tests/device/test_emulator.c \
+	python/tests/emulated/%
 TIDY := $(addprefix tidy/,$(filter-out $(KERNELS) bench/peers/%.cpp $(if $(filter 1,$(CUDA)),,$(NEEDS_CUDA)), \
 	$(filter %.c %.cpp %.cu,$(C_FILES))))
 # Tiers differ only in src/cpu/vec. So the widest takes every kernel, and the others one of each family.
@@ -18,6 +19,7 @@ TIDY_OPTIONS = $(LANGUAGE) $(LIB_OPTIONS) $(shell cat $(TIDY_DEPS)) \
 TIDY_OPTIONS_.c   = $(TIDY_OPTIONS) $(if $(filter python/%,$*),$(PYTHON_OPTIONS))
 TIDY_OPTIONS_.cpp = -Iinclude $(EMULATOR_LANGUAGE)
 TIDY_OPTIONS_.cu  = $(EMULATOR_LANGUAGE) -x c++ -include cuda_language.h -Iinclude -Isrc $(ANALYSER) mode=shallow
+tidy/python/tests/emulated/seam.c: LANGUAGE += -Ipython/native
 tidy/bench/gpu/sweep/tuner.cu: EMULATOR_LANGUAGE += -Ibench/gpu/sweep
 .PHONY: $(TIDY) $(TIDY_KERNELS)
 

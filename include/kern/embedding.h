@@ -109,8 +109,8 @@ KERN_API kern_status kern_embedding_forward(kern_context *ctx, const kern_table 
                                             const kern_bags *bags, const kern_rows *out);
 
 /* ---- Training, for F32, F16 and BF16 tables; others are KERN_UNSUPPORTED. So is a batch whose
- * largest `rows.count` and number of indices, or of bags, need more than 64 bits together, and on CUDA one of
- * 2^31 - 1 indices or more. ---- */
+ * largest `rows.count` and number of indices, or of bags, need more than 64 bits together. On CUDA the rows
+ * of all the tables count together, and a batch must have under 2^31 - 1 indices. ---- */
 
 /** Sums the gradient of each row that the batch names, and applies the optimizer to that row once. Other
  *  rows, and their state, stay as they are. Tables and their states must not overlap each other: features

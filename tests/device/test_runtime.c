@@ -351,6 +351,19 @@ START_TEST(a_switch_without_memory_leaves_the_context_where_it_was)
 }
 END_TEST
 #else
+/* Looks up so many different tables that the context must make room for their descriptions. */
+static void describe_other_tables(void)
+{
+    enum { TABLES = 300 };
+    static const float rows[TABLES] = {5}, expected[] = {5};
+    static const int32_t index[] = {0};
+    kern_rows table = {KERN_ROW_F32, TYPED_TWIN(device, INPUT, rows, TABLES), .dim = 1};
+    for (table.count = 1; table.count <= TABLES; table.count++)
+        ASSERT_OK(kern_embedding_bag(device, &table, KERN_POOL_SUM, KERN_I32,
+                                     TYPED_TWIN(device, INPUT, index, 1), 1, NULL, 1,
+                                     TYPED_TWIN(device, OUTPUT, expected, 1)));
+}
+
 START_TEST(a_graph_replays_a_training_step)
 {
     cudaStream_t stream = reopen_on_new_stream();
@@ -367,6 +380,7 @@ START_TEST(a_graph_replays_a_training_step)
     for (int i = 0; i < 3; i++) {
         ASSERT_CUDA(cudaGraphLaunch(replay, stream));
         take_step(NULL, &step);
+        describe_other_tables();
     }
     check_twins("replayed steps");
     ASSERT_CUDA(cudaGraphExecDestroy(replay));
