@@ -76,9 +76,8 @@ template <int SIZE> DEVICE packed<STACK * SIZE> column_of(const packed<VECTOR_BY
  *
  * The tuning's `tile` is the height of a band, in tiles. An `in_flight` below STACK counts as STACK. */
 template <int SIZE, typename V>
-__global__ void LAUNCH_BOUNDS(BLOCK, V::RESIDENT_BLOCKS)
-    transpose_vectors_kernel(const __grid_constant__ kerni_transpose_job job,
-                             const __grid_constant__ tile_order order)
+__global__ void TUNED_BOUNDS(V) transpose_vectors_kernel(const __grid_constant__ kerni_transpose_job job,
+                                                         const __grid_constant__ tile_order order)
 {
     begin_kernel();
     constexpr tile_shape SHAPE(SIZE, V::IN_FLIGHT);

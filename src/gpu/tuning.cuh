@@ -35,6 +35,14 @@ template <int LOADS, int BYTES, int BLOCKS> struct variant {
     static constexpr int IN_FLIGHT = LOADS, LANE_BYTES = BYTES, RESIDENT_BLOCKS = BLOCKS;
 };
 
+/* Goes before the name of a kernel that takes a variant. The table's blocks fill the registers of sm_90.
+ * Other architectures need a few more for the same source, and give up a block rather than spill. */
+#if __CUDA_ARCH__ == 900
+#define TUNED_BOUNDS(Variant) LAUNCH_BOUNDS(BLOCK, Variant::RESIDENT_BLOCKS)
+#else
+#define TUNED_BOUNDS(Variant) LAUNCH_BOUNDS(BLOCK, Variant::RESIDENT_BLOCKS - (Variant::RESIDENT_BLOCKS > 2))
+#endif
+
 template <typename Kernel> struct tuned_kernel : tuning {
     Kernel kernel;
 };

@@ -8,6 +8,7 @@
 
 #include "gpu/cache/view.cuh"
 #include "gpu/embedding/row_sums.cuh"
+#include "gpu/tuning.cuh"
 
 namespace kerni
 {
@@ -275,7 +276,7 @@ DEVICE forward_stage &shared_forward_stage()
 }
 
 template <element E, typename Variant, bool ALIGNED, bool CACHED>
-__global__ void LAUNCH_BOUNDS(BLOCK, Variant::RESIDENT_BLOCKS)
+__global__ void TUNED_BOUNDS(Variant)
     forward_kernel(const __grid_constant__ forward_task task, const __grid_constant__ cache_view cache)
 {
     begin_kernel();

@@ -64,8 +64,7 @@ DEVICE float sum_columns(const backward_task &task, piece_stage<IN_FLIGHT> &stag
 }
 
 template <typename Variant, bool ALIGNED>
-__global__ void LAUNCH_BOUNDS(BLOCK, Variant::RESIDENT_BLOCKS)
-    sum_pieces_kernel(const __grid_constant__ backward_task task)
+__global__ void TUNED_BOUNDS(Variant) sum_pieces_kernel(const __grid_constant__ backward_task task)
 {
     begin_kernel();
     __shared__ piece_stage<Variant::IN_FLIGHT> stage;

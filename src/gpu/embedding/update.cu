@@ -240,9 +240,8 @@ template <kern_dtype TYPE, int BYTES> DEVICE void prefetch_row(const started_run
 
 /* A warp stages `at_once` runs, a lane each, so that it waits for their descriptions only once. */
 template <kern_optimizer_kind KIND, kern_dtype TYPE, typename Variant>
-__global__ void LAUNCH_BOUNDS(BLOCK, Variant::RESIDENT_BLOCKS)
-    update_kernel(const __grid_constant__ backward_task task, const __grid_constant__ kerni_step step,
-                  int at_once)
+__global__ void TUNED_BOUNDS(Variant) update_kernel(const __grid_constant__ backward_task task,
+                                                    const __grid_constant__ kerni_step step, int at_once)
 {
     begin_kernel();
     __shared__ started_run staged[BLOCK];

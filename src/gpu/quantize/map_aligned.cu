@@ -76,8 +76,7 @@ DEVICE packed<N * size_of(TO)> map_run(const kerni_map_job &job, const affine &q
 /* A block takes IN_FLIGHT runs for each of its threads at a time. With CHANNELS, a run lies in one channel.
  * The tuning's `tile` is not used. */
 template <operation OP, kern_dtype FROM, kern_dtype TO, bool CHANNELS, typename V>
-__global__ void LAUNCH_BOUNDS(BLOCK, V::RESIDENT_BLOCKS)
-    map_aligned_kernel(const __grid_constant__ aligned_task task)
+__global__ void TUNED_BOUNDS(V) map_aligned_kernel(const __grid_constant__ aligned_task task)
 {
     begin_kernel();
     static_assert(V::LANE_BYTES == VECTOR_BYTES);

@@ -94,7 +94,7 @@ DEVICE extremes merge_team(const range_task &task, int team, extremes found)
 /* A channel that fits in a block is written directly. Otherwise each of its blocks hands in once. The
  * tuning's `tile` is not used. */
 template <int SIZE, typename V>
-__global__ void LAUNCH_BOUNDS(BLOCK, V::RESIDENT_BLOCKS)
+__global__ void TUNED_BOUNDS(V)
     scan_rows_kernel(const __grid_constant__ range_task task, const __grid_constant__ row_plan plan)
 {
     begin_kernel();

@@ -35,7 +35,7 @@ DEVICE extremes scan_column(const range_task &task, int64_t first, int64_t step,
 /* For a tensor at a multiple of VECTOR_BYTES. A block merges its columns in shared memory, where each channel
  * of the strip has a slot, and then hands in once for each. */
 template <int SIZE, typename V>
-__global__ void LAUNCH_BOUNDS(BLOCK, V::RESIDENT_BLOCKS)
+__global__ void TUNED_BOUNDS(V)
     scan_strips_kernel(const __grid_constant__ range_task task, const __grid_constant__ strip_plan plan)
 {
     begin_kernel();

@@ -170,7 +170,7 @@ DEVICE stretch after(const stretch &s, int bytes)
  * The tuning's `tile` is the number of consecutive spans that a warp takes. A lane searches again only when
  * its stretch ends. */
 template <typename Map, typename V>
-__global__ void LAUNCH_BOUNDS(BLOCK, V::RESIDENT_BLOCKS)
+__global__ void TUNED_BOUNDS(V)
     gather_lines_kernel(const __grid_constant__ Map map, uint64_t padding, int tile_bytes)
 {
     begin_kernel();
