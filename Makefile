@@ -7,7 +7,7 @@
 # make test-python    the Python package, as a wheel in an environment of its own
 # make bench          the benchmarks; PEERS=1 adds FBGEMM, and BENCH_ARGS go to kern-bench
 # make bench-report   a page of charts; docs/benchmarks.md has the other targets for benchmarks
-# make gpu-bundle     tests and benchmarks to copy to a GPU host
+# make gpu-bundle     a kit that checks, times and tunes kern on a GPU host; `make test-gpu-kit` rehearses it
 # make lint           the formatters and linters, as a check; `make format` applies the formatters
 #
 # CUDA=0 leaves the CUDA back end out, and BLAS=0 the use of OpenBLAS and cuBLAS.
