@@ -1,6 +1,7 @@
 """Reads a click log into tensors. docs/dlrm.md describes its text."""
 
 import csv
+import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -10,7 +11,8 @@ import torch
 from torch import Tensor
 
 CRITEO_COLUMNS = ["label", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
+MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}", re.ASCII)
 LARGEST = torch.finfo(torch.float32).max
 
 
@@ -22,9 +24,13 @@ class BadLogError(Exception):
 class Tokens:
     """A column of bags. Sample s names the table's rows indices[offsets[s] : offsets[s + 1]]."""
 
-    rows: int
+    known: list[str]  # token i has row i
     indices: Tensor
     offsets: Tensor
+
+    @property
+    def rows(self) -> int:
+        return len(self.known)
 
 
 @dataclass
@@ -33,6 +39,7 @@ class ClickLog:
     numbers: Tensor
     columns: list[Tokens]
     split: int  # samples before it are for training, and the rest are held out
+    digest: str  # of the columns' names and the training samples, however the text spells them
 
     def inputs(self, samples: range) -> tuple[Tensor, Tensor, Tensor]:
         """Their numbers, and the indices and offsets of their bags, feature by feature."""
@@ -46,18 +53,24 @@ class ClickLog:
 class Parser:
     """Takes a log line by line, and raises ValueError for a bad one."""
 
+    line: int = 0
     separator: str = ""
+    decimal_mark: str = ""
+    mark_line: int = 0  # the first that has it
+    is_mark_certain: bool = False  # it is not, while every comma could set off thousands
     padded: bool = False  # the first line ends with a spare separator, so all must
     names: list[str] = field(default_factory=list)
     numbers: dict[str, list[float]] = field(default_factory=dict)  # the labels too
     bags: dict[str, list[list[str]]] = field(default_factory=dict)
 
     def add_line(self, line: str) -> None:
+        self.line += 1
         if "\0" in line:
             raise ValueError("it holds a NUL byte; a log is plain text in UTF-8, not UTF-16 or compressed")
-        if not line.strip(" ,\t\n"):
+        if not line.strip(" ,;\t\n"):
             return
-        self.separator = self.separator or ("\t" if "\t" in line else ",")
+        # A log starts with a label or a column's name, and neither holds a separator.
+        self.separator = self.separator or next((c for c in line if c in "\t,;"), ",")
         fields = self.split(line)
         if self.names or not self.add_columns(fields):
             self.add_row(fields)
@@ -79,7 +92,7 @@ class Parser:
         if not is_header and len(fields) != len(CRITEO_COLUMNS):
             raise ValueError(
                 "expected a header such as 'label,I1,C1,C2', or Criteo's 40 fields, "
-                "with commas or tabs between"
+                "with tabs, commas or semicolons between"
             )
         for text in fields if is_header else CRITEO_COLUMNS:
             name = "label" if text.lower() == "label" else text.upper()
@@ -106,10 +119,24 @@ class Parser:
                 self.bags[name].append([token for part in text.split("|") if (token := part.strip())])
             else:
                 self.numbers[name].append(parse_number(name, text))
+                self.check_decimal_mark(text)
+
+    def check_decimal_mark(self, number: str) -> None:
+        mark = "." if "." in number else "," if "," in number else ""
+        if not mark:
+            return
+        if not self.decimal_mark:
+            self.decimal_mark, self.mark_line = mark, self.line
+        if mark != self.decimal_mark:
+            raise ValueError(
+                f"{number!r:.40} has another decimal mark than line {self.mark_line}; "
+                "use one mark, and none for thousands"
+            )
+        self.is_mark_certain = self.is_mark_certain or not MAYBE_THOUSANDS.fullmatch(number)
 
 
 def parse_number(name: str, text: str) -> float:
-    number = float(text) if NUMBER.fullmatch(text) else None
+    number = float(text.replace(",", ".")) if NUMBER.fullmatch(text) else None
     if name == "label" and number not in (0, 1):
         raise ValueError(f"the label must be 0 or 1, not {text!r:.40}")
     if text and (number is None or abs(number) > LARGEST):
@@ -130,20 +157,35 @@ def index_tokens(bags: list[list[str]], split: int) -> Tokens:
     known = sorted({token for bag in bags[:split] for token in bag})
     rows = {token: row for row, token in enumerate(known)}
     indices = torch.tensor([rows.get(token, -1) for bag in bags for token in bag], dtype=torch.int64)
-    return Tokens(len(rows), indices, torch.tensor([0, *map(len, bags)]).cumsum(0))
+    return Tokens(known, indices, torch.tensor([0, *map(len, bags)]).cumsum(0))
 
 
 def in_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: int(name[1:]))
 
 
+def digest_of(names: list[str], numbers: Tensor, columns: list[Tokens], split: int) -> str:
+    """`numbers` has a row for the labels, and one for each column of numbers."""
+    digest = hashlib.sha256(ascii([names, *(column.known for column in columns)]).encode())
+    digest.update(numbers[:, :split].contiguous().numpy().data)
+    for column in columns:
+        digest.update(column.offsets[: split + 1].numpy().data)
+        digest.update(column.indices[: column.offsets[split]].numpy().data)
+    return digest.hexdigest()
+
+
 def read_log(path: Path) -> ClickLog:
     parser = Parser()
-    for number, line in enumerate(lines_of(path), 1):
+    for line in lines_of(path):
         try:
             parser.add_line(line)
         except (ValueError, csv.Error) as error:
-            raise BadLogError(f"{path}, line {number}: {error}") from None
+            raise BadLogError(f"{path}, line {parser.line}: {error}") from None
+    if parser.decimal_mark and not parser.is_mark_certain:
+        raise BadLogError(
+            f"{path}, line {parser.mark_line}: its comma may mark decimals or thousands, as may all the "
+            "others; use a point for decimals, and nothing for thousands"
+        )
     labels = parser.numbers.pop("label", [])
     if len(labels) < 2:
         raise BadLogError(f"{path} has {'one row, which leaves none to test on' if labels else 'no rows'}")
@@ -155,4 +197,6 @@ def read_log(path: Path) -> ClickLog:
     numbers = (counts.sign() * counts.abs().log1p()).T.contiguous()
     split = len(labels) * 9 // 10
     columns = [index_tokens(parser.bags[name], split) for name in in_order(parser.bags)]
-    return ClickLog(torch.tensor(labels), numbers, columns, split)
+    names = in_order(parser.numbers) + in_order(parser.bags)
+    digest = digest_of(names, torch.cat([torch.tensor([labels]), counts]), columns, split)
+    return ClickLog(torch.tensor(labels), numbers, columns, split, digest)

@@ -17,6 +17,7 @@ from click_log import BadLogError, ClickLog, read_log
 from torch import Tensor, nn
 from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
 from torch.distributed.checkpoint.api import CheckpointException
+from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
 from torch.nn.parallel import DistributedDataParallel
 
 import kern
@@ -96,12 +97,14 @@ class Trainer:
         return float(loss)
 
     @torch.no_grad()
-    def held_out_auc(self) -> float:
+    def held_out_auc(self) -> str:
+        if len(self.log.labels[self.log.split :].unique()) < 2:
+            return "undefined"
         samples = range(self.log.split, len(self.log.labels))
         logits, labels = zip(*map(self.predict, in_batches(samples, self.options.batch)), strict=True)
         shares: list[Any] = [None] * dist.get_world_size()
         dist.all_gather_object(shares, torch.stack([torch.cat(logits), torch.cat(labels)]).cpu())
-        return kern.auc(*torch.cat(shares, 1))
+        return f"{kern.auc(*torch.cat(shares, 1)):.4f}"
 
     def settings(self) -> str:
         """What must stay the same for a run to go on. The ranks and the device need not."""
@@ -117,7 +120,7 @@ class Trainer:
     def save(self, folder: Path) -> None:
         path = folder / f"step-{self.step}"
         try:
-            state_dict_saver.save(self.state(), checkpoint_id=path)
+            state_dict_saver.save(self.state() | {"log": self.log.digest}, checkpoint_id=path)
         except CheckpointException as error:
             sys.exit(f"dlrm: cannot write {path}: {first_failure(error)}")
         say(f"Saved {path}")
@@ -128,9 +131,11 @@ class Trainer:
         if not paths:
             return
         path = max(paths, key=lambda path: int(path.name[5:]))
-        saved = load({"settings": ""}, path)["settings"]
-        if saved != self.settings():
-            sys.exit(f"dlrm: {path} was trained with {saved}, not with {self.settings()}")
+        saved = load({"settings": "", "log": ""}, path, in_part=True)  # version 1 has no "log"
+        if saved["settings"] != self.settings():
+            sys.exit(f"dlrm: {path} was trained with {saved['settings']}, not with {self.settings()}")
+        if saved["log"] not in ("", self.log.digest):
+            sys.exit(f"dlrm: {path} was trained on another log; give that one, or other --checkpoints")
         state = load(self.state(), path)  # in place, which is all that the optimizer's tensors need
         self.model.module.load_state_dict(state["model"])
         self.step = state["step"]
@@ -141,9 +146,11 @@ def in_batches(samples: range, size: int) -> list[range]:
     return [samples[start : start + size] for start in range(0, len(samples), size)]
 
 
-def load(state: dict[str, Any], path: Path) -> dict[str, Any]:
+def load(state: dict[str, Any], path: Path, *, in_part: bool = False) -> dict[str, Any]:
+    """With `in_part`, an entry that the checkpoint lacks keeps its value."""
+    planner = DefaultLoadPlanner(allow_partial_load=in_part)
     try:
-        state_dict_loader.load(state, checkpoint_id=path)
+        state_dict_loader.load(state, checkpoint_id=path, planner=planner)
     except CheckpointException as error:
         sys.exit(f"dlrm: cannot read {path}; remove it to use an earlier one: {first_failure(error)}")
     return state
@@ -172,7 +179,7 @@ def train(log: ClickLog, options: argparse.Namespace, device: torch.device) -> N
         say(f"step {trainer.step} of {last_step}: loss {loss:.4f}")
         if options.checkpoints:
             trainer.save(options.checkpoints)
-    say(f"AUC {trainer.held_out_auc():.4f} on the {len(log.labels) - log.split} held-out rows")
+    say(f"AUC {trainer.held_out_auc()} on the {len(log.labels) - log.split} held-out rows")
 
 
 def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ sys.path.append(str(EXAMPLES))
 import dlrm  # noqa: E402
 from click_log import BadLogError, read_log  # noqa: E402
 
+FIXTURES = Path(__file__).with_name("fixtures")
 MOVIELENS = os.environ.get("KERN_MOVIELENS", "")
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is (disabled|unavailable)")
@@ -91,6 +93,33 @@ def test_bad_checkpoints_stop_every_rank(ranks, log, tmp_path):
     expect("cannot write .*clicks.tsv", "--checkpoints", log)
 
 
+@pytest.mark.parametrize(
+    ("old", "new"), [("\t61\t", "\tnew\t"), ("\n1\t0.1", "\n0\t0.1"), ("\t0.1", "\t0.2"), ("I1", "I2")]
+)
+def test_another_log_of_the_same_shape_is_refused(ranks, log, tmp_path, old, new):
+    options = "--checkpoints", tmp_path, "--steps"
+    ranks.run(2, train, log, *options, 1)
+    (tmp_path / "other").write_text(log.read_text().replace(old, new))
+    for last_words in ranks.run(2, train, tmp_path / "other", *options, 2):
+        assert re.match("dlrm: .*step-1 was trained on another log", last_words)
+    (tmp_path / "same").write_text(log.read_text().replace("\t", ";").replace(".", ","))
+    assert "Resumed" in ranks.run(2, train, tmp_path / "same", *options, 2)[0]
+
+
+def test_a_checkpoint_of_version_1_resumes(ranks, tmp_path):
+    """Release 1.0 saved it after one step on two ranks, with no digest of the log."""
+    shutil.copytree(FIXTURES / "dlrm-v1", tmp_path / "old/step-1")
+    options = FIXTURES / "dlrm-clicks.tsv", "--dim", 2, "--batch", 4, "--steps", 2, "--checkpoints"
+    assert "Resumed" in ranks.run(2, train, *options, tmp_path / "old")[0]
+    ranks.run(2, train, *options, tmp_path / "new")
+    assert_same_model(tmp_path / "old/step-2", tmp_path / "new/step-2")
+
+
+def test_one_label_gives_no_auc(ranks, tmp_path):
+    (tmp_path / "log").write_text("label,C1\n" + "0,a\n" * 10 + "1,b\n" * 10)
+    assert "AUC undefined on the 2 held-out rows" in ranks.run(2, train, tmp_path / "log")[0]
+
+
 def test_it_learns_under_torchrun(log):
     address = "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"
     torchrun = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", *address
@@ -125,6 +154,8 @@ def read(tmp_path, text):
     [
         "label\tI1\tC1\tC2\n1\t-3\tb|a\tx\n0\t\t\tx\n1\t0\ta|new\t\n",
         '\ufeffc2,Label,C1,i1,\r\n\r\n"x", 1 ," b | a ",-3e0,\r\n,,,,\rx,0,,,\r,1.0,a||new,0,',
+        "label;I1;C1;C2\n1;-3.0;b|a;x,y\n;;;\n0;;;x,y\n1;0;a|new;\n",
+        '"label";I1;C1;C2\n1;-3,000;b|a;"x;y"\n0;;;"x;y"\n1;0,000;a|new;\n',
     ],
 )
 def test_spellings_of_one_log(tmp_path, text):
@@ -134,8 +165,9 @@ def test_spellings_of_one_log(tmp_path, text):
     assert (indices, offsets) == ([1, 0, 0, -1, 0, 0], [0, 2, 2, 4, 5, 6, 6])
 
 
-def test_criteos_columns_need_no_header(tmp_path):
-    _, numbers, indices, _ = read(tmp_path, ("\t".join(["1"] * 40) + "\n") * 2)
+@pytest.mark.parametrize(("separator", "token"), [("\t", "a,b;c"), (",", "a;b"), (";", "a,b")])
+def test_criteos_columns_need_no_header(tmp_path, separator, token):
+    _, numbers, indices, _ = read(tmp_path, (separator.join(["1"] * 14 + [token] * 26) + "\n") * 2)
     assert (len(numbers[0]), len(indices)) == (13, 2 * 26)
 
 
@@ -153,6 +185,9 @@ def test_criteos_columns_need_no_header(tmp_path):
         ("label,C1\n,a", "line 2: the label must be 0 or 1, not ''"),
         ("label,I1,C1\n1,n/a,a", "line 2: I1 must be empty or a finite number such as -1.5, not 'n/a'"),
         ("label,I1,C1\n1,1e39,a", "line 2: I1 must be empty or a finite number"),
+        ("label;I1;C1\n1;2,5;a\n0;1.234;a", "line 3: '1.234' has another decimal mark than line 2"),
+        ("label;I1;C1\n1;7;a\n0;1,234;a\n0;12,345;a", "line 3: its comma may mark decimals or thousands"),
+        ("label;I1;C1\n1;1.234,5;a", "line 2: I1 must be empty or a finite number"),
         ('label,C1\n1,"a\n', "line 2: a quote is not closed"),
         ("l\0a\0", "line 1: it holds a NUL byte"),
     ],
