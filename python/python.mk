@@ -1,4 +1,4 @@
-.PHONY: python-environment test-python bench-python
+.PHONY: python-environment test-python test-pytorch-versions bench-python
 
 # The extension uses only Python's stable ABI, so one build serves 3.11 and every later version.
 PYTHON ?= python3
@@ -13,18 +13,28 @@ $(BUILD)/python/_native.abi3.so: $(NATIVE_OBJECTS) $(BUILD)/libkern.a
 
 # ---- Testing an installed wheel ----
 
-PYTHON_ENV ?= $(DEPS)/python
-WHEELS     := $(BUILD)/python/wheels
-PIP        := $(PYTHON_ENV)/bin/python -m pip --quiet --disable-pip-version-check
+PYTHON_ENV    ?= $(DEPS)/python
+WHEELS        := $(BUILD)/python/wheels
+PIP           := -m pip --quiet --disable-pip-version-check
+INSTALL_WHEEL := $(PIP) install --root-user-action=ignore --no-deps --force-reinstall $(WHEELS)/*.whl
+
+# The documented figures and roundings are the first version's. The others are the oldest and the newest that
+# kern.torch supports.
+PYTORCH_VERSION        := 2.13
+OTHER_PYTORCH_VERSIONS ?= 2.8 2.14
 
 $(DEPS)/python/installed: python/requirements.txt scripts/provide-pytorch
-	@PYTHON='$(PYTHON)' scripts/provide-pytorch $(@D) && touch $@
+	@PYTHON='$(PYTHON)' scripts/provide-pytorch $(@D) $(PYTORCH_VERSION) && touch $@
+
+.PRECIOUS: $(DEPS)/python-%/installed
+$(DEPS)/python-%/installed: python/requirements.txt scripts/provide-pytorch
+	@PYTHON='$(PYTHON)' scripts/provide-pytorch $(@D) $* && touch $@
 
 # pip runs make again, with the same variables, and finds the extension built.
 python-environment: $(BUILD)/python/_native.abi3.so $(filter $(DEPS)/python/installed,$(PYTHON_ENV)/installed)
 	@rm -rf $(WHEELS)
-	@MAKEFLAGS= BUILD='$(BUILD)' $(PIP) wheel --no-deps --wheel-dir $(WHEELS) .
-	@$(PIP) install --root-user-action=ignore --no-deps --force-reinstall $(WHEELS)/*.whl
+	@MAKEFLAGS= BUILD='$(BUILD)' $(PYTHON_ENV)/bin/python $(PIP) wheel --no-deps --wheel-dir $(WHEELS) .
+	@$(PYTHON_ENV)/bin/python $(INSTALL_WHEEL)
 
 # Empty if the system has OpenBLAS.
 UNPACKED_BLAS = $(if $(BLAS_DEPS),$(shell sed -n 's/.*-rpath,\([^"]*\)".*/\1/p' $(DEPS)/libopenblas.libs))
@@ -40,6 +50,17 @@ test-python: python-environment $(if $(ON_EMULATOR),python-emulated) | $(BLAS_DE
 	@$(if $(ON_EMULATOR),PYTHONPATH=$(BUILD)/python/emulated $(PYTEST) python/tests/test_cuda*.py)
 	@MYPYPATH=bench:bench/gpu $(PYTHON_ENV)/bin/python -m mypy --strict --follow-imports=silent \
 		--cache-dir=$(BUILD)/python/mypy python/kern python/examples bench/python
+
+# The same wheel and tests, on each of the other versions. They leave out what tests a program, not kern.torch.
+ONCE_IS_ENOUGH := bench distilbert distributed_dlrm
+
+test-pytorch-versions: $(OTHER_PYTORCH_VERSIONS:%=test-pytorch-%)
+
+test-pytorch-%: python-environment $(DEPS)/python-%/installed | $(BLAS_DEPS)
+	@echo 'PyTorch $*'
+	@$(DEPS)/python-$*/bin/python $(INSTALL_WHEEL)
+	@$(WITH_BLAS) $(DEPS)/python-$*/bin/python -B -m pytest -q \
+		$(ONCE_IS_ENOUGH:%=--ignore=python/tests/test_%.py) $(PYTEST_ARGS)
 
 bench-python: python-environment | $(BLAS_DEPS)
 	$(WITH_BLAS) $(PYTHON_ENV)/bin/python -B bench/python $(BENCH_ARGS)

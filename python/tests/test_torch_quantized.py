@@ -136,6 +136,8 @@ def test_a_converted_bag_is_called_as_before(mode, include_last_offset, padding_
     offsets = OFFSETS if include_last_offset else OFFSETS[:-1]
     for call in [(INDICES, offsets), (INDICES.int(), offsets.int()), (INDICES.view(2, 3),)]:
         factors = torch.rand(call[0].shape) if mode == "sum" else None
+        if len(call) == 1:
+            layer.include_last_offset = False  # with which PyTorch 2.8 loses a matrix's last bag
         assert_near(converted(*call, per_sample_weights=factors), layer(*call, per_sample_weights=factors))
     assert_near(converted.weight, table)
 

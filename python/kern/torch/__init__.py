@@ -1,5 +1,10 @@
 """PyTorch modules over kern's embeddings, quantized layers and observers. See docs/pytorch.md."""
 
+import torch as _torch
+
+if _torch.__version__ < "2.8.0.dev0":  # PyTorch's string compares as a version
+    raise ImportError(f"kern.torch needs PyTorch 2.8 or later, not {_torch.__version__}")
+
 from kern._cache import CacheInfo
 from kern.torch._convert import convert
 from kern.torch._embedding import EmbeddingBags

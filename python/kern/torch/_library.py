@@ -11,9 +11,7 @@ from torch import Tensor
 _LIBRARY = torch.library.Library("kern", "DEF")  # type: ignore[no-untyped-call]
 
 # A replayed CUDA graph would skip the Python that these operators run.
-_TAGS = tuple(
-    getattr(torch.Tag, name) for name in ("pt2_compliant_tag", "cudagraph_unsafe") if hasattr(torch.Tag, name)
-)
+_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe)
 
 
 def define(
@@ -45,11 +43,9 @@ def is_traced(x: Tensor) -> bool:
 def is_exporting() -> bool:
     """An exported graph outlives its modules, so it must not name one by a handle.
 
-    The flag is read directly because up to PyTorch 2.11, torch.compile takes is_exporting() for True.
+    Up to PyTorch 2.11, torch.compile takes is_exporting() for True. The flag behind it is right.
     """
-    if hasattr(torch.compiler, "_is_exporting_flag"):
-        return torch.compiler._is_exporting_flag
-    return hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting()
+    return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
 
 
 def _mark_constant(ctx: Any, inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:

@@ -71,7 +71,7 @@ class QuantizedEmbeddingBags(Lookup):
     ) -> Tensor:
         check_batch(indices, offsets, sample_weights)
         weights = None if sample_weights is None else sample_weights.float()
-        return self._read(list(self.weights), self.format, indices, offsets, weights)
+        return self._read(self.weights.as_list(), self.format, indices, offsets, weights)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, format={self.format!r}"
@@ -101,6 +101,10 @@ class BufferList(nn.Module):
         for position, table in enumerate(tables):
             self.register_buffer(str(position), table)
 
+    def as_list(self) -> list[Tensor]:
+        """For code that is compiled: PyTorch 2.8 cannot trace list() of a module."""
+        return list(self._buffers.values())  # type: ignore[arg-type]
+
     def __len__(self) -> int:
         return len(self._buffers)
 
@@ -108,8 +112,7 @@ class BufferList(nn.Module):
         return iter(self._buffers.values())
 
     def __getitem__(self, position: int) -> Tensor:
-        table: Tensor = list(self)[position]
-        return table
+        return self.as_list()[position]
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         return super()._apply(_memory.keeping_huge_pages(fn), recurse)  # type: ignore[no-untyped-call]
