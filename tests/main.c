@@ -6,6 +6,8 @@
 
 static const named_suite suites[] = {
     {"context", add_context_tests},
+    {"cpu_quota", add_cpu_quota_tests},
+    {"held_memory", add_held_memory_tests},
     {"arguments", add_argument_tests},
     {"min_max", add_min_max_tests},
     {"choose", add_choose_tests},

@@ -26,6 +26,8 @@ int run_suites(const named_suite *suites, int suite_count, const char *const *na
                SFun set_up, SFun clean_up);
 
 void add_context_tests(TCase *tests);
+void add_cpu_quota_tests(TCase *tests);
+void add_held_memory_tests(TCase *tests);
 void add_argument_tests(TCase *tests);
 void add_min_max_tests(TCase *tests);
 void add_choose_tests(TCase *tests);

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "core/cpus.h"
 #include "core/kernels.h"
 #include "support.h"
 
@@ -81,7 +82,8 @@ START_TEST(by_default_there_is_a_thread_for_each_usable_cpu)
     ck_assert_int_eq(sched_getaffinity(0, sizeof cpus, &cpus), 0);
     kern_context *all = NULL, *one = NULL;
     ASSERT_OK(kern_cpu_context_create(NULL, &all));
-    ck_assert_int_eq(all->cpu.threads, CPU_COUNT(&cpus));
+    ck_assert_int_eq(all->cpu.threads,
+                     kerni_max(1, kerni_min(CPU_COUNT(&cpus), kerni_cpu_quota("/proc/self"))));
     CPU_ZERO(&cpus);
     CPU_SET(sched_getcpu(), &cpus);
     ck_assert_int_eq(sched_setaffinity(0, sizeof cpus, &cpus), 0);
@@ -180,7 +182,7 @@ START_TEST(allocates_and_copies)
 }
 END_TEST
 
-START_TEST(allocates_tables_in_whole_huge_pages)
+START_TEST(allocates_tables)
 {
     enum { HUGE_PAGE = 2 << 20 };
     static const int64_t sizes[] = {1, HUGE_PAGE - 64, HUGE_PAGE, HUGE_PAGE + 1};
@@ -191,7 +193,7 @@ START_TEST(allocates_tables_in_whole_huge_pages)
     ASSERT_OK(kern_alloc_table(ctx, 0, &memory));
     ck_assert_ptr_null(memory);
     for (int i = 0; i < COUNT(sizes); i++) {
-        const int64_t unit = sizes[i] < HUGE_PAGE ? 64 : HUGE_PAGE,
+        const int64_t unit = sizes[i] == HUGE_PAGE ? HUGE_PAGE : 64,
                       whole = (sizes[i] + unit - 1) / unit * unit;
         l.bytes = 0;
         ASSERT_OK(kern_alloc_table(ctx, sizes[i], &memory));
@@ -359,7 +361,7 @@ void add_context_tests(TCase *tests)
     tcase_add_test(tests, a_steady_loop_allocates_nothing);
     tcase_add_loop_test(tests, each_allocation_may_fail, 1, 4);
     tcase_add_loop_test(tests, allocates_and_copies, 0, 2);
-    tcase_add_loop_test(tests, allocates_tables_in_whole_huge_pages, 0, 2);
+    tcase_add_loop_test(tests, allocates_tables, 0, 2);
     tcase_add_loop_test(tests, works_in_the_child_of_a_fork, 0, 2);
     tcase_add_loop_test(tests, may_fork_as_soon_as_a_context_exists, 0, 16);
     tcase_add_test(tests, threads_have_their_own_contexts_and_messages);

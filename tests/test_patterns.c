@@ -103,9 +103,14 @@ START_TEST(passes_the_packing_of_other_weights)
             values[j] += 0.001F;
         pack_and_apply(KERN_F32, values, 32, 32, plain);
     }
-    for (int i = 0; i < 5; i++) { /* a change in one row */
-        values[11]++;
-        pack_and_apply(KERN_F32, values, 32, 2, plain);
+    for (int i = 0; i < 5; i++) { /* a change in one weight, anywhere */
+        values[i * 272 + 2]++;
+        pack_and_apply(KERN_F32, values, 33, 33, plain);
+    }
+    for (int i = 0; i < 6; i++) { /* signs alone, two at a time */
+        values[2 * i] = -values[2 * i];
+        values[2 * i + 17] = -values[2 * i + 17];
+        pack_and_apply(KERN_F32, values, 30, 32, plain);
     }
     for (int i = 0; i < 5; i++)
         pack_and_apply(KERN_I8, values, 16, 16, (kern_weights_options){.scaling.scale = (float)i});
@@ -117,6 +122,12 @@ START_TEST(passes_the_packing_of_other_weights)
         pack_and_apply(KERN_I8, values, 16, 32, (kern_weights_options){.scaling.scales = scales + i});
         pack_and_apply(KERN_I8, values, 16, 48,
                        (kern_weights_options){.scaling.zero_points = zero_points + i});
+    }
+    for (int i = 0; i < 5; i++) { /* new scales in the same array */
+        scales[15]++;
+        zero_points[15]++;
+        pack_and_apply(KERN_I8, values, 16, 64, (kern_weights_options){.scaling.scales = scales});
+        pack_and_apply(KERN_I8, values, 16, 80, (kern_weights_options){.scaling.zero_points = zero_points});
     }
     for (int i = 0; i < 2; i++)
         pack_and_apply(KERN_F32, values, 8, 8, plain);

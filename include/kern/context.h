@@ -21,8 +21,9 @@ typedef struct kern_cpu_options {
     /** The most threads that a call uses, the caller's included: at most 1024. 0 is one for each CPU that
      *  this process may use. Small inputs stay on the calling thread whatever the number.
      *
-     *  Those CPUs are the creating thread's affinity, which kern's threads inherit. So a host that pins its
-     *  threads, as OMP_PROC_BIND does, should give a number and lend its pool. */
+     *  Those CPUs are the creating thread's affinity, but no more than the whole CPUs of a container's
+     *  quota (cgroup v1 or v2). kern's threads inherit the affinity. So a host that pins its threads, as
+     *  OMP_PROC_BIND does, should give a number and lend its pool. */
     int32_t threads;
 
     /** The host's thread pool. With one, kern starts no threads. It must call `task(work, i)` once for
@@ -42,9 +43,12 @@ typedef struct kern_cpu_options {
 
 /** Creates a CPU context and, unless the host lends its own, starts its threads.
  *
- *  The context keeps its scratch memory between calls, so a steady loop allocates nothing. After a call its
- *  threads poll for about 0.1 ms, then sleep. In the child of a fork() they are gone: the context then works
- *  on the calling thread, and can be destroyed.
+ *  The context keeps its scratch memory between calls, so a steady loop allocates nothing. It frees a scratch
+ *  of over 1 MiB once 64 calls in a row have used at most half of it. If it needs as much again within 16384
+ *  calls, it learns to wait longer, so a loop of large and small calls stops allocating too.
+ *
+ *  After a call its threads poll for about 0.1 ms, then sleep. In the child of a fork() they are gone: the
+ *  context then works on the calling thread, and can be destroyed.
  *
  *  @param options NULL for the defaults.
  *  @param ctx     Receives the context; untouched on failure.
@@ -129,9 +133,10 @@ KERN_API const char *kern_cpu_isa(void);
 /** Allocates memory on the context's device, aligned to 64 bytes. 0 bytes give NULL. */
 KERN_API kern_status kern_alloc(kern_context *ctx, int64_t bytes, void **memory);
 
-/** kern_alloc() for a table or its optimizer state, which lookups read at random. From 2 MiB on it is whole,
- *  aligned pages of that size, and asks Linux to back them with transparent huge pages. Where those are off
- *  or used up, it is ordinary memory. On CUDA it is kern_alloc(). */
+/** kern_alloc() for a table or its optimizer state, which lookups read at random. From 2 MiB on it asks
+ *  Linux for transparent huge pages, and is ordinary memory where those are off or used up. The size is
+ * rounded up to whole huge pages only if that adds at most a 32nd; otherwise what does not fill one lies on
+ * small pages. On CUDA it is kern_alloc(). */
 KERN_API kern_status kern_alloc_table(kern_context *ctx, int64_t bytes, void **memory);
 
 /** Allocates host memory that the context's device can also read and write, at the same address: for tables

@@ -98,7 +98,7 @@ class Trainer:
 
     @torch.no_grad()
     def held_out_auc(self) -> str:
-        if len(self.log.labels[self.log.split :].unique()) < 2:
+        if len(set(self.log.labels[self.log.split :].tolist())) < 2:
             return "undefined"
         samples = range(self.log.split, len(self.log.labels))
         logits, labels = zip(*map(self.predict, in_batches(samples, self.options.batch)), strict=True)

@@ -1,21 +1,11 @@
 #include "core/context.h"
 
-#include <sched.h>
-#include <unistd.h>
-
 #include "core/arguments.h"
+#include "core/cpus.h"
 #include "core/kernels.h"
 #include "core/log.h"
 
 enum { MAX_THREADS = 1024 };
-
-static int32_t usable_cpus(void)
-{
-    cpu_set_t allowed;
-    int64_t cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
-                                                                       : sysconf(_SC_NPROCESSORS_ONLN);
-    return (int32_t)kerni_max(1, kerni_min(cpus, MAX_THREADS));
-}
 
 static kern_status start_own_pool(kern_context *ctx)
 {
@@ -42,7 +32,7 @@ kern_status kern_cpu_context_create(const kern_cpu_options *options, kern_contex
     KERNI_REQUIRE(!cpu->allocate == !cpu->deallocate,
                   "options->allocate and options->deallocate must be given together");
     if (cpu->threads == 0)
-        cpu->threads = usable_cpus();
+        cpu->threads = (int32_t)kerni_min(kerni_usable_cpus("/proc/self"), MAX_THREADS);
 
     void *memory;
     KERNI_TRY(kern_alloc(&draft, sizeof draft, &memory));

@@ -11,12 +11,19 @@ typedef struct kerni_block {
     int64_t bytes;
 } kerni_block;
 
+/* What decides when a CPU context frees its scratch: see scratch.c. Times are counts of `calls`. */
+typedef struct kerni_scratch_use {
+    int64_t calls, needed_at, expiry, patience;
+    int64_t freed_bytes, freed_needed_at; /* of the last block that expired, until one like it is needed */
+} kerni_scratch_use;
+
 struct kern_context {
     const struct kerni_kernels *kernels; /* NULL on the CPU: see KERNI_KERNEL */
     int32_t device;                      /* its number, if it is not the CPU */
     kern_cpu_options cpu;                /* `threads` is resolved, and `parallel_for` set if it exceeds 1 */
     kerni_pool *own_pool;
     kerni_block scratch, plan_memory;
+    kerni_scratch_use scratch_use;
     kern_stream_allocator scratch_allocator; /* if it has functions, `scratch` is empty between calls */
     struct kerni_recorder *log, *open_log;   /* the second during a logged call: see core/log.h */
     int64_t call_start;
@@ -73,7 +80,16 @@ kern_status kerni_borrow(kern_context *ctx, kerni_block *block, int64_t bytes, v
 /* Lends memory for one call, aligned to a cache line. A context has one such block to lend at a time. */
 kern_status kerni_scratch_borrow(kern_context *ctx, int64_t bytes, void **scratch);
 
-/* The same of a second block, on the host, in which an entry point describes its job. */
+void kerni_free_idle_scratch(kern_context *ctx);
+
+/* Counts a call of an entry point. It may free the scratch, which therefore must not be on loan. */
+static inline void kerni_count_call(kern_context *ctx)
+{
+    if (ctx && __builtin_expect(++ctx->scratch_use.calls == ctx->scratch_use.expiry, 0))
+        kerni_free_idle_scratch(ctx);
+}
+
+/* Like kerni_scratch_borrow(), for a block on the host in which an entry point describes its job. */
 kern_status kerni_plan_memory_borrow(kern_context *ctx, int64_t bytes, void **memory);
 
 void kerni_scratch_return(kern_context *ctx, void *scratch); /* for either */

@@ -58,7 +58,7 @@ enum { KERNI_MOST_ARGUMENTS = 10 };
 typedef enum kerni_glimpse {
     KERNI_NO_GLIMPSE,
     KERNI_GLIMPSE_RANGE,  /* the results of kern_min_max() */
-    KERNI_GLIMPSE_WEIGHTS /* a sample of what kern_weights_pack() read */
+    KERNI_GLIMPSE_WEIGHTS /* a hash of what kern_weights_pack() read */
 } kerni_glimpse;
 
 typedef struct kerni_signature {
@@ -87,7 +87,8 @@ typedef struct kerni_recorder {
 
 /* The first line of an entry point, with its name and its arguments in their order. With a log, the function
  * calls itself without the log, and records that call. So every way out is seen, and a call that kern makes
- * on the way is not. The recursion is one deep, and goes through a pointer for the linter's sake. */
+ * on the way is not. The recursion is one deep, and goes through a pointer for the linter's sake.
+ * With a log or without, the call counts towards the expiry of the context's scratch. */
 #define KERNI_LOG(function, ...) KERNI_LOG_WITH(KERNI_NO_GLIMPSE, function, __VA_ARGS__)
 
 #define KERNI_LOG_WITH(glimpse, function, ...)                                                               \
@@ -101,6 +102,7 @@ typedef struct kerni_recorder {
             const kern_status logged = itself(__VA_ARGS__);                                                  \
             return logging->open_log->end(&signature, logged, __VA_ARGS__);                                  \
         }                                                                                                    \
+        kerni_count_call(logging);                                                                           \
     } while (0)
 
 #endif

@@ -5,6 +5,8 @@
 #include "core/kernels.h"
 #include "core/log.h"
 
+static bool has_host_allocator(const kern_context *ctx) { return ctx && ctx->cpu.allocate; }
+
 static kern_status allocate(kern_context *ctx, int64_t bytes, int64_t alignment, void **memory)
 {
     KERNI_REQUIRE_LENGTH(bytes);
@@ -14,12 +16,10 @@ static kern_status allocate(kern_context *ctx, int64_t bytes, int64_t alignment,
     void *block = NULL;
     if (bytes > 0) {
         size_t rounded = (size_t)kerni_round_up(bytes, alignment);
-        block = ctx && ctx->cpu.allocate ? ctx->cpu.allocate(ctx->cpu.allocator, rounded, (size_t)alignment)
-                                         : aligned_alloc((size_t)alignment, rounded);
+        block = has_host_allocator(ctx) ? ctx->cpu.allocate(ctx->cpu.allocator, rounded, (size_t)alignment)
+                                        : aligned_alloc((size_t)alignment, rounded);
         if (!block)
             return KERNI_FAIL(KERN_OUT_OF_MEMORY, "could not allocate %" PRId64 " bytes", bytes);
-        if (alignment == KERNI_HUGE_PAGE)
-            (void)madvise(block, rounded, MADV_HUGEPAGE); /* the memory works either way */
     }
     *memory = block;
     return KERN_OK;
@@ -30,9 +30,28 @@ kern_status kern_alloc(kern_context *ctx, int64_t bytes, void **memory)
     return allocate(ctx, bytes, KERNI_LINE, memory);
 }
 
+/* Asks for the huge pages that lie wholly in the block. The rest is kept off them, since Linux may give every
+ * mapping huge pages, and a few bytes would then take 2 MiB. The memory works whatever Linux answers. */
+static void ask_for_huge_pages(char *block, int64_t bytes)
+{
+    const int64_t head = kerni_bytes_to_align(block, KERNI_HUGE_PAGE),
+                  tail = (bytes - head) % KERNI_HUGE_PAGE;
+    (void)madvise(block + head, (size_t)(bytes - head - tail), MADV_HUGEPAGE);
+    (void)madvise(block + bytes - tail, (size_t)tail, MADV_NOHUGEPAGE);
+}
+
 kern_status kern_alloc_table(kern_context *ctx, int64_t bytes, void **memory)
 {
-    return allocate(ctx, bytes, bytes >= KERNI_HUGE_PAGE ? KERNI_HUGE_PAGE : KERNI_LINE, memory);
+    if (!kerni_on_cpu(ctx) || bytes < KERNI_HUGE_PAGE || bytes > KERNI_MAX_LENGTH)
+        return kern_alloc(ctx, bytes, memory);
+    const int64_t whole_pages = kerni_round_up(bytes, KERNI_HUGE_PAGE);
+    const bool rounds_up = whole_pages - bytes <= bytes / 32;
+    /* An aligned block is always whole pages long. Linux backs only what is touched, but a host's allocator
+     * may charge for all of it. */
+    const bool is_aligned = rounds_up || !has_host_allocator(ctx);
+    KERNI_TRY(allocate(ctx, bytes, is_aligned ? KERNI_HUGE_PAGE : KERNI_LINE, memory));
+    ask_for_huge_pages(*memory, rounds_up ? whole_pages : bytes);
+    return KERN_OK;
 }
 
 kern_status kern_alloc_host(kern_context *ctx, int64_t bytes, void **memory)
@@ -79,11 +98,6 @@ kern_status kerni_borrow(kern_context *ctx, kerni_block *block, int64_t bytes, v
     }
     *memory = block->data;
     return KERN_OK;
-}
-
-kern_status kerni_scratch_borrow(kern_context *ctx, int64_t bytes, void **scratch)
-{
-    return ctx ? kerni_borrow(ctx, &ctx->scratch, bytes, scratch) : kern_alloc(NULL, bytes, scratch);
 }
 
 kern_status kerni_plan_memory_borrow(kern_context *ctx, int64_t bytes, void **memory)

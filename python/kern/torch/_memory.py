@@ -27,14 +27,20 @@ def resolve(device: Device | None) -> torch.device:
 
 
 def zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A large CPU tensor gets huge pages, which spare a gather most of its TLB misses."""
+    """A large CPU tensor gets huge pages, which spare a gather most of its TLB misses.
+
+    As in kern_alloc_table(), its end lies on small pages unless a whole huge page adds at most a 32nd.
+    """
     count = math.prod(shape)
-    if not _suits_huge_pages(count * dtype.itemsize, device):
+    size = count * dtype.itemsize
+    if not _suits_huge_pages(size, device):
         return torch.zeros(shape, dtype=dtype, device=device)
-    memory = mmap.mmap(-1, count * dtype.itemsize + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-    with contextlib.suppress(OSError):  # the kernel may have been built without them
-        memory.madvise(mmap.MADV_HUGEPAGE)
+    on_huge_pages = (size + min(size // 32, _HUGE_PAGE - 1)) // _HUGE_PAGE * _HUGE_PAGE
+    memory = mmap.mmap(-1, max(size, on_huge_pages) + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
     to_boundary = -torch.frombuffer(memory, dtype=torch.uint8).data_ptr() % _HUGE_PAGE
+    with contextlib.suppress(OSError):  # the kernel may have been built without them
+        memory.madvise(mmap.MADV_NOHUGEPAGE)  # or it may give them to every mapping
+        memory.madvise(mmap.MADV_HUGEPAGE, to_boundary, on_huge_pages)
     return torch.frombuffer(memory, dtype=dtype, count=count, offset=to_boundary).view(*shape).detach()
 
 
