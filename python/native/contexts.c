@@ -4,6 +4,9 @@
  * autograd's thread and a synchronize() on the main one see the same pending error. That context switches to
  * each call's stream, and takes its scratch from the library of the call's arrays.
  *
+ * A CPU context that calls have stopped using is destroyed, with its scratch and threads. Its lease stays,
+ * and so can tell if a loop comes back to it.
+ *
  * A thread that holds a context's lock may take the GIL to allocate. So no thread waits for the lock while it
  * holds the GIL. */
 #include "binding.h"
@@ -20,12 +23,13 @@ typedef struct handle {
 
 typedef struct lease {
     struct lease *next;
-    kern_context *ctx;
+    kern_context *ctx; /* NULL while a CPU lease is retired */
     int device;
     int32_t threads;
     bool on_torch_threads;
-    int users;         /* the calls that hold `lock` or wait for it */
-    handle *abandoned; /* to destroy, in this order, once there are no users */
+    int64_t used_at, patience; /* in `cpu_calls` */
+    int users;                 /* the calls that hold `lock` or wait for it */
+    handle *abandoned;         /* to destroy, in this order, once there are no users */
     pthread_mutex_t lock;
     call *holder; /* which `lock` guards */
 } lease;
@@ -34,6 +38,7 @@ typedef struct lease {
 static _Thread_local bool is_allocating;
 
 static lease *leases;
+static int64_t cpu_calls;
 static int32_t own_threads = 1;
 static lease last_logged = {.device = CPU, .threads = 1}; /* the settings of the last CPU call in a profile */
 static bool is_forked; /* OpenMP's threads are gone, and it would wait for them */
@@ -109,6 +114,50 @@ static kern_status lend_allocator(lease *l)
     return kern_context_set_allocator(l->ctx, &allocator);
 }
 
+/* ---- Retiring CPU contexts ---- */
+
+/* The numbers of calls by which kern_cpu_context_create() says that a context gives its scratch back. */
+enum { LEAST_PATIENCE = 64, LONGEST_GAP = 16384 };
+
+static kern_status create_cpu_context(lease *l)
+{
+    const kern_cpu_options options = {.size = sizeof options,
+                                      .threads = l->threads,
+                                      .parallel_for = l->on_torch_threads ? run_on_torch_threads : NULL};
+    return kern_cpu_context_create(&options, &l->ctx);
+}
+
+/* A lease's first call also retires those for other numbers of PyTorch's threads, which has just changed. */
+static void retire_others(const lease *current)
+{
+    const bool is_new_on_torch = current->used_at == 0 && current->on_torch_threads;
+    for (lease *l = leases; l; l = l->next) {
+        if (l == current || l->device != CPU || l->users > 0 || !l->ctx)
+            continue;
+        const int64_t idle = cpu_calls - l->used_at;
+        if ((idle > LEAST_PATIENCE && idle > l->patience) ||
+            (is_new_on_torch && l->on_torch_threads && l->threads != current->threads)) {
+            kern_context_destroy(l->ctx);
+            l->ctx = NULL;
+        }
+    }
+}
+
+/* Gives the lease, with a context; or NULL. One that is wanted back soon waits longer the next time. */
+static lease *use_cpu_lease(call *c, lease *l)
+{
+    const bool is_first_use = l->used_at == 0;
+    const int64_t gap = ++cpu_calls - l->used_at;
+    retire_others(l);
+    l->used_at = cpu_calls;
+    if (l->ctx)
+        return l;
+    l->patience = gap > LONGEST_GAP || is_first_use ? 0 : 2 * gap;
+    const kern_status status = create_cpu_context(l);
+    check(c, status);
+    return status == KERN_OK ? l : NULL;
+}
+
 /* ---- Leases ---- */
 
 static lease *new_lease(call *c, const lease *wanted)
@@ -123,11 +172,8 @@ static lease *new_lease(call *c, const lease *wanted)
                     .threads = wanted->threads,
                     .on_torch_threads = wanted->on_torch_threads,
                     .lock = PTHREAD_MUTEX_INITIALIZER};
-    const kern_cpu_options options = {.size = sizeof options,
-                                      .threads = wanted->threads,
-                                      .parallel_for = wanted->on_torch_threads ? run_on_torch_threads : NULL};
     kern_status status = wanted->device == CPU
-                             ? kern_cpu_context_create(&options, &made->ctx)
+                             ? create_cpu_context(made)
                              : kern_cuda_context_create(wanted->device, c->stream, &made->ctx);
     if (status == KERN_OK && wanted->device != CPU)
         status = lend_allocator(made);
@@ -163,7 +209,9 @@ static lease *borrow(call *c)
         wanted.threads = own_threads;
     }
     lease *found = c->failed ? NULL : find_lease(&wanted);
-    return found || c->failed ? found : new_lease(c, &wanted);
+    if (!found && !c->failed)
+        found = new_lease(c, &wanted);
+    return found && found->device == CPU ? use_cpu_lease(c, found) : found;
 }
 
 /* Work without an array on the device has no stream and no allocator. It runs on the default stream, after
