@@ -2,7 +2,7 @@
 
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addprefix examples/,$1)))
 
-QUANTIZE_MODEL_OBJECTS := $(call objects_of,quantize_model/*.c safetensors/*.c common/common.c)
+QUANTIZE_MODEL_OBJECTS := $(call objects_of,quantize_model/*.c safetensors/*.c common/common.c common/draft.c)
 ADVISE_OBJECTS         := $(call objects_of,advise/*.c common/*.c)
 DLRM_OBJECTS           := $(call objects_of,dlrm/*.c safetensors/*.c common/*.c)
 # The recommender without its logs and files, for the tests and the benchmarks.
@@ -33,7 +33,7 @@ demo: $(BUILD)/examples/dlrm
 	$< generate >$(DEMO)/clicks.tsv
 	$< train $(DEMO)/clicks.tsv $(DEMO)/float.safetensors
 	$< serve $(DEMO)/float.safetensors $(DEMO)/clicks.tsv
-	$< quantize $(DEMO)/float.safetensors $(DEMO)/8-bit.safetensors --bits 8
+	$< quantize $(DEMO)/float.safetensors $(DEMO)/clicks.tsv $(DEMO)/8-bit.safetensors --bits 8
 	$< serve $(DEMO)/8-bit.safetensors $(DEMO)/clicks.tsv
-	$< quantize $(DEMO)/float.safetensors $(DEMO)/4-bit.safetensors --bits 4
+	$< quantize $(DEMO)/float.safetensors $(DEMO)/clicks.tsv $(DEMO)/4-bit.safetensors --bits 4
 	$< serve $(DEMO)/4-bit.safetensors $(DEMO)/clicks.tsv

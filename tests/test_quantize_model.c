@@ -2,7 +2,9 @@
  */
 #include <dirent.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "support.h"
@@ -52,17 +54,22 @@ static file model_file(const char *header, size_t padding, const void *data, siz
 }
 
 /* Returns the exit status, and leaves what was printed in `log`. */
-static int run(const char *prelude, const char *output, file *log)
+static int run_on(const char *input, const char *prelude, const char *output, file *log)
 {
     char command[1024];
-    snprintf(command, sizeof command, "%s $RUNNER \"$KERN_EXAMPLES/quantize_model\" %s/in %s/%s 2>&1",
-             prelude, folder, folder, output);
+    snprintf(command, sizeof command, "%s $RUNNER \"$KERN_EXAMPLES/quantize_model\" %s/%s %s/%s 2>&1",
+             prelude, folder, input, folder, output);
     FILE *printed = popen(command, "r");
     ck_assert_ptr_nonnull(printed);
     *log = (file){0};
     log->length = fread(log->bytes, 1, sizeof log->bytes - 1, printed);
     int status = pclose(printed);
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+static int run(const char *prelude, const char *output, file *log)
+{
+    return run_on("in", prelude, output, log);
 }
 
 /* Empties the folder, and returns how many files it held. */
@@ -84,6 +91,13 @@ static void assert_refused(const file *input, const char *words)
     ck_assert_int_eq(run("", "out", &log), 1);
     ck_assert_msg(strstr(log.bytes, words), "'%s' lacks '%s'", log.bytes, words);
     ck_assert_int_eq(clear_folder(), 1);
+}
+
+static void assert_file_is(const char *name, const file *expected)
+{
+    const file found = read_file(in_folder(name));
+    ck_assert_msg(found.length == expected->length && memcmp(found.bytes, expected->bytes, found.length) == 0,
+                  "%s differs", name);
 }
 
 static file sample_model(size_t padding)
@@ -224,9 +238,110 @@ static const struct {
 
 START_TEST(refuses_inconsistent_files)
 {
-    const float data[] = {1, INFINITY};
+    const float data[] = {1, NAN};
     file input = model_file(inconsistent[_i].header, 0, data, sizeof data);
     assert_refused(&input, inconsistent[_i].words);
+}
+END_TEST
+
+/* Each model has codes, then a matrix of two values that must be copied, then a weight to quantize. */
+static const struct {
+    const char *codes, *code_type, *name;
+    float values[2];
+} exempt[] = {
+    {"a.weight", "I8", "a.weight_scale", {1e-5F, 4e-3F}},
+    {"a.weight", "F8_E4M3", "a.weight_scale_inv", {1e-5F, 4e-3F}},
+    {"a.qweight", "I32", "a.scales", {1e-5F, 4e-3F}},
+    {"a.weight", "U32", "a.biases", {1e-5F, 4e-3F}},
+    {"a.W_q", "U8", "a.zero", {1e-5F, 4e-3F}},
+    {"a", "I8", "a.steps", {1e-5F, 4e-3F}},
+    {"codes", "U8", "minima", {1e-5F, 4e-3F}},
+    {"b.ids", "I32", "a.input_scale", {1e-5F, 4e-3F}},
+    {"b.ids", "I32", "mask", {0, -INFINITY}},
+    {"b.ids", "I32", "mask", {INFINITY, 1}},
+    {"b.ids", "I32", "mask", {0.5F, -3.4028235e38F}},
+    {"b.ids", "I32", "mask", {0, -1e9F}},
+    {"b.ids", "I32", "a.weight", {1e-8F, -4e-8F}},
+};
+
+START_TEST(copies_scales_and_masks)
+{
+    const int i = _i / 2;
+    const float data[] = {0, exempt[i].values[0], exempt[i].values[1], 1, 2};
+    char header[512], copied[128];
+    snprintf(header, sizeof header,
+             "{" TENSOR("%s", "%s", "[1,%d]", "[0,4]") "," TENSOR("%s", "F32", "[1,2]", "[4,12]") "," TENSOR(
+                 "b.weight", "F32", "[1,2]", "[12,20]") "}",
+             exempt[i].codes, exempt[i].code_type, strstr(exempt[i].code_type, "32") ? 1 : 4, exempt[i].name);
+    file input = model_file(header, 0, data, sizeof data), log;
+    write_file("in", input.bytes, input.length);
+    ck_assert_msg(run("", _i % 2 ? "out --bits 4" : "out", &log) == 0, "%s", log.bytes);
+    ck_assert_msg(strstr(log.bytes, "Copying '") && strstr(log.bytes, "Quantized 1 matrices"), "%s",
+                  log.bytes);
+    const file output = read_file(in_folder("out"));
+    snprintf(copied, sizeof copied, "\"%s\":{\"dtype\":\"F32\",\"shape\":[1,2]", exempt[i].name);
+    ck_assert_msg(strstr(output.bytes + 8, copied), "%s", output.bytes + 8);
+    ck_assert(memmem(output.bytes, output.length, exempt[i].values, sizeof exempt[i].values));
+    ck_assert_int_eq(clear_folder(), 2);
+}
+END_TEST
+
+START_TEST(copies_a_mask_of_the_lowest_f16)
+{
+    const uint16_t data[] = {0, 0xfbff};
+    file input = model_file("{" TENSOR("a", "F16", "[1,2]", "[0,4]") "}", 0, data, sizeof data), log;
+    write_file("in", input.bytes, input.length);
+    ck_assert_msg(run("", "out", &log) == 0 && strstr(log.bytes, "Quantized 0 matrices"), "%s", log.bytes);
+    ck_assert_int_eq(clear_folder(), 2);
+}
+END_TEST
+
+static int run_on_index(const char *text, const char *output, file *log)
+{
+    const file index = model_file(text, 0, "", 0);
+    write_file("index.json", index.bytes + 8, index.length - 8);
+    return run_on("index.json", "", output, log);
+}
+
+/* The codes and their zero points lie in different shards. */
+START_TEST(a_sharded_model_gives_what_one_file_does)
+{
+#define METADATA "'__metadata__':{'format':'pt'},"
+#define FIRST TENSOR("a", "F32", "[1,2]", "[0,8]") "," TENSOR("q.codes", "I32", "[1,1]", "[8,12]")
+#define SECOND(zero, b) TENSOR("q.zero", "F32", "[1,1]", zero) "," TENSOR("b", "F32", "[2,1]", b)
+    static const char index[] =
+        "{'metadata':{'total_size':24},'weight_map':{'b':'2','a':'1','q.codes':'1','q.zero':'2'}}";
+    const float data[] = {1, -2, 0, 0.5F, 3, 4};
+    const file whole = model_file("{" METADATA FIRST "," SECOND("[12,16]", "[16,24]") "}", 0, data, 24),
+               first = model_file("{" METADATA FIRST "}", 0, data, 12),
+               second = model_file("{" METADATA SECOND("[0,4]", "[4,12]") "}", 0, data + 3, 12),
+               other = model_file("{'__metadata__':{'format':'np'}," SECOND("[0,4]", "[4,12]") "}", 0,
+                                  data + 3, 12);
+    file log;
+    write_file("in", whole.bytes, whole.length);
+    write_file("1", first.bytes, first.length);
+    write_file("2", second.bytes, second.length);
+    write_file("3", other.bytes, other.length);
+    ck_assert_int_eq(run("", "expected", &log), 0);
+    const file expected = read_file(in_folder("expected"));
+    ck_assert_msg(run_on_index(index, "out", &log) == 0 && strstr(log.bytes, "Quantized 2"), "%s", log.bytes);
+    assert_file_is("out", &expected);
+
+    ck_assert(run_on_index(index, "2", &log) == 1 && strstr(log.bytes, "is not an earlier output"));
+    ck_assert(run_on_index(index, "new.index.json", &log) == 2 && strstr(log.bytes, "one safetensors file"));
+    static const char *const bad[][2] = {{"{'weight_map':", "line 1: it is not plain JSON"},
+                                         {"{'architectures':[]}", "no weight_map"},
+                                         {"{'weight_map':{'a':1}}", "the file of 'a' is not a string"},
+                                         {"{'weight_map':{'a':'1','b':'4'}}", "/4: No such file"},
+                                         {"{'weight_map':{'a':'2'}}", "2 lacks the tensor 'a'"},
+                                         {"{'weight_map':{'a':'1','b':'3'}}", "on the metadata 'format'"},
+                                         {"{'weight_map':{'a':'1','b':'in'}}", "two tensors named 'a'"}};
+    for (int i = 0; i < COUNT(bad); i++)
+        ck_assert_msg(run_on_index(bad[i][0], "out", &log) == 1 && strstr(log.bytes, bad[i][1]), "%s",
+                      log.bytes);
+    assert_file_is("2", &second);
+    assert_file_is("out", &expected);
+    ck_assert_int_eq(clear_folder(), 7);
 }
 END_TEST
 
@@ -241,14 +356,49 @@ START_TEST(a_failure_leaves_existing_files_alone)
 {
     file input = sample_model(0), log;
     write_file("in", input.bytes, input.length);
-    write_file("out", "earlier", 7);
+    const file earlier = read_file("tests/fixtures/tables-v1.safetensors");
+    write_file("out", earlier.bytes, earlier.length);
+    write_file("weights", input.bytes, input.length);
+    ck_assert(run("", "weights", &log) == 1 && strstr(log.bytes, "is not an earlier output"));
+    assert_file_is("weights", &input);
     ck_assert(run("", "in", &log) == 1 && strstr(log.bytes, "is the input too"));
     ck_assert(run("", ".", &log) == 1 && strstr(log.bytes, "not a regular file"));
     ck_assert(run("", "missing/out", &log) == 1 && strstr(log.bytes, "cannot write"));
     ck_assert(run("ulimit -f 0;", "out", &log) == 1 && strstr(log.bytes, "cannot write"));
-    file output = read_file(in_folder("out"));
-    ck_assert_str_eq(output.bytes, "earlier");
-    ck_assert_int_eq(read_file(in_folder("in")).length, input.length);
+    assert_file_is("out", &earlier);
+    assert_file_is("in", &input);
+    ck_assert_int_eq(clear_folder(), 3);
+}
+END_TEST
+
+/* With an ACL, the group's bits of the mode are a limit for all its entries, and not the group's rights. */
+START_TEST(a_new_output_keeps_the_permissions_of_the_old)
+{
+    static const char name[] = "system.posix_acl_access";
+    enum { OWNER = 1, USER = 2, GROUP = 4, MASK = 16, OTHERS = 32 };
+    const struct {
+        uint32_t version;
+        struct {
+            uint16_t tag, rights;
+            int32_t id;
+        } entries[5];
+    } acl = {2,
+             {{OWNER, 6, -1}, {USER, 4, (int32_t)getuid()}, {GROUP, 0, -1}, {MASK, 4, -1}, {OTHERS, 0, -1}}};
+    file input = sample_model(0), log, earlier = read_file("tests/fixtures/tables-v1.safetensors");
+    write_file("in", input.bytes, input.length);
+    write_file("out", earlier.bytes, earlier.length);
+    ck_assert_int_eq(chmod(in_folder("out"), 0640), 0);
+    const bool has_acl =
+        setxattr(in_folder("out"), name, &acl, sizeof acl, 0) == 0; /* if the file system can */
+    ck_assert_msg(run("", "out", &log) == 0, "%s", log.bytes);
+
+    struct stat about;
+    char kept[sizeof acl];
+    ck_assert(stat(in_folder("out"), &about) == 0 && (about.st_mode & 0777) == 0640);
+    ck_assert(!has_acl || (getxattr(in_folder("out"), name, kept, sizeof kept) == sizeof acl &&
+                           memcmp(kept, &acl, sizeof acl) == 0));
+    const file expected = read_file("tests/fixtures/quantized-v1.safetensors");
+    assert_file_is("out", &expected);
     ck_assert_int_eq(clear_folder(), 2);
 }
 END_TEST
@@ -276,6 +426,10 @@ void add_quantize_model_tests(TCase *tests)
     tcase_add_test(tests, refuses_bad_options);
     tcase_add_test(tests, refuses_truncated_files);
     tcase_add_loop_test(tests, refuses_inconsistent_files, 0, COUNT(inconsistent));
+    tcase_add_loop_test(tests, copies_scales_and_masks, 0, 2 * COUNT(exempt));
+    tcase_add_test(tests, copies_a_mask_of_the_lowest_f16);
+    tcase_add_test(tests, a_sharded_model_gives_what_one_file_does);
+    tcase_add_test(tests, a_new_output_keeps_the_permissions_of_the_old);
     tcase_add_test(tests, works_without_standard_output);
     tcase_add_test(tests, refuses_other_kinds_of_file);
     tcase_add_test(tests, a_failure_leaves_existing_files_alone);

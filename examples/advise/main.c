@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "../common/advice.h"
+#include "../common/draft.h"
 #include "mistakes.h"
 
 static const char usage[] =
@@ -59,6 +60,8 @@ int main(int argc, char **argv)
         fputs(usage, stderr);
         return 2;
     }
+    if (argc > 2)
+        check_output(argv[2]);
     kern_context *ctx;
     must(kern_cpu_context_create(&(kern_cpu_options){.size = sizeof(kern_cpu_options), .threads = 1}, &ctx));
     make_data(ctx);

@@ -1,10 +1,7 @@
 #include "advice.h"
 
-#include <errno.h>
-#include <stdio.h>
-#include <string.h>
-
 #include "common.h"
+#include "draft.h"
 
 /* The file remembers a failure. */
 static kern_status write_to_file(void *file, const char *text, size_t bytes)
@@ -24,9 +21,7 @@ kern_report *print_advice(kern_context *ctx, kern_log *log)
 
 void save_trace(const kern_log *log, const char *path)
 {
-    FILE *file = fopen(path, "w");
-    if (file)
-        must(kern_log_write_trace(log, write_to_file, file));
-    if (!file || ferror(file) || fclose(file) != 0)
-        die("cannot write %s: %s", path, strerror(errno));
+    FILE *file = draft_open(path);
+    must(kern_log_write_trace(log, write_to_file, file));
+    draft_finish(file, path);
 }

@@ -4,7 +4,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <time.h>
 
 void die(const char *format, ...)
@@ -30,13 +29,6 @@ void *allocated(void *memory)
     if (!memory)
         die("out of memory");
     return memory;
-}
-
-bool same_file(const char *a, const char *b)
-{
-    struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
 }
 
 double seconds(void)

@@ -14,9 +14,6 @@ void must(kern_status status);
 /* Returns `memory`, unless it is NULL. */
 void *allocated(void *memory);
 
-/* Whether both paths lead to one existing file. */
-bool same_file(const char *a, const char *b);
-
 /* A clock for measuring intervals. */
 double seconds(void);
 

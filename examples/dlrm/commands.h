@@ -2,11 +2,13 @@
 #ifndef DLRM_COMMANDS_H
 #define DLRM_COMMANDS_H
 
+#include "../common/draft.h"
 #include "file.h"
 
 /* The command line, with defaults for what it leaves out. */
 typedef struct request {
     char **files;
+    int file_count;
     const char *device;
     int32_t threads;
     dlrm_shape shape; /* its dimension and widths */

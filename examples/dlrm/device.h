@@ -12,7 +12,7 @@ typedef struct device {
     struct device_block *blocks;
 } device;
 
-/* Returns false unless `name` is cpu, cuda or cuda:N. With 0 `threads` the CPU has one for each core. */
+/* Returns false unless `name` is cpu, cuda or cuda:N. With 0 `threads` the CPU has its default. */
 bool device_open(device *d, const char *name, int32_t threads);
 
 /* Frees the context, and all that the calls below gave. */

@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define FORMAT_VERSION "1"
-
 /* One walk over the tensors serves to declare, to write and to read them. */
 typedef struct walk {
     enum { DECLARE, WRITE, READ } action;
@@ -109,7 +107,7 @@ static void visit_all(walk w, recommender *r)
         visit_table(&w, &r->schema.features[r->schema.numbers + t], &m->tables[t].rows);
     for (int i = 0; i < m->layer_count; i++)
         visit_layer(&w, m, i);
-    if (m->bits == 32) {
+    if (r->holds_samples) {
         visit_batch(&w, "calibration", &m->shape, &r->calibration);
         visit_batch(&w, "test", &m->shape, &r->test);
     }
@@ -133,10 +131,20 @@ static void set_columns(writer *out, device *d, const schema *s)
     writer_set_metadata(out, "dlrm.columns", text);
 }
 
+writer *recommender_writer(const char *path, int bits)
+{
+    writer *out = writer_create(path);
+    if (holds_something_else(path, "dlrm.bits", bits == 32 ? "*" : "[48]"))
+        die("%s is not a %smodel from this program, and would be lost; remove it, or name another", path,
+            bits == 32 ? "" : "quantized ");
+    return out;
+}
+
 void recommender_save(recommender *r, writer *out)
 {
     const dlrm *m = &r->model;
-    writer_set_metadata(out, "dlrm.format_version", FORMAT_VERSION);
+    /* The versions differ only in float models, so a reader of version 1 can serve every quantized one. */
+    writer_set_metadata(out, "dlrm.format_version", m->bits == 32 ? "2" : "1");
     set_columns(out, m->device, &r->schema);
     set_numbers(out, "dlrm.bits", (int64_t[]){m->bits, 0});
     set_numbers(out, "dlrm.dim", (int64_t[]){m->shape.dim, 0});
@@ -231,8 +239,8 @@ recommender recommender_open(device *d, const char *path, model *mapping)
     *mapping = model_open(path);
     const walk w = {.action = READ, .device = d, .in = mapping, .path = path};
     const char *version = metadata(&w, "dlrm.format_version");
-    if (strcmp(version, FORMAT_VERSION) != 0)
-        die("%s has format version %.20s, and this program reads version " FORMAT_VERSION, path, version);
+    if (strcmp(version, "1") != 0 && strcmp(version, "2") != 0)
+        die("%s has format version %.20s, and this program reads versions 1 and 2", path, version);
 
     const dlrm_batch unsized = {.count = ANY, .index_count = ANY};
     recommender r = {.schema = read_columns(&w), .calibration = unsized, .test = unsized};
@@ -242,6 +250,7 @@ recommender recommender_open(device *d, const char *path, model *mapping)
     read_widths(&w, "dlrm.top", shape.top);
     const int bits = (int)read_number(&w, "dlrm.bits");
     require_metadata(&w, "dlrm.bits", bits == 32 || bits == 8 || bits == 4);
+    r.holds_samples = bits == 32 && *version == '1';
     r.model = dlrm_outline(d, &shape, bits);
     visit_all(w, &r);
     check_values(path, &r);

@@ -8,10 +8,15 @@
 typedef struct recommender {
     schema schema;
     dlrm model;
-    dlrm_batch calibration, test; /* of a float model: samples for quantizing it, and for judging that */
+    bool holds_samples;           /* as a float model of format version 1 does */
+    dlrm_batch calibration, test; /* samples for quantizing it, and for judging that */
 } recommender;
 
-/* Writes and finishes the file. */
+/* Ends the program if `path` holds anything but a model that one of `bits` may replace. Only training may
+ * replace float weights. */
+writer *recommender_writer(const char *path, int bits);
+
+/* Writes and finishes the file, which holds no samples. */
 void recommender_save(recommender *r, writer *out);
 
 /* Maps and checks a file. The result points into `mapping`, which the caller closes after its last use. */

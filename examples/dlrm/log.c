@@ -12,12 +12,16 @@
 
 #include "../common/common.h"
 
+#define DIGITS "0123456789"
+
 enum { CRITEO_NUMBERS = 13, CRITEO_FIELDS = 40 };
 
 typedef struct reader {
     click_log log;
     int64_t line;
-    char separator;
+    char separator, decimal_mark;
+    int64_t mark_line;    /* the first that has a decimal mark */
+    bool is_mark_certain; /* it is not, while every comma could set off thousands */
     char *fields[LOG_MAX_COLUMNS];
     int64_t field_count;
     bool padded; /* the first line ends with a spare separator, so all must */
@@ -64,8 +68,10 @@ static char *cut_field(const reader *r, char **rest)
 
 static void split(reader *r, char *line)
 {
-    if (!r->separator)
-        r->separator = strchr(line, '\t') ? '\t' : ',';
+    if (!r->separator) { /* a log starts with a label or a column's name, and neither holds a separator */
+        const char *first = strpbrk(line, "\t,;");
+        r->separator = *(first ? first : ",");
+    }
     for (r->field_count = 0; line; r->field_count++) {
         if (r->field_count == LOG_MAX_COLUMNS)
             refuse(r, "it has over %d fields", LOG_MAX_COLUMNS);
@@ -95,7 +101,7 @@ static void add_column(reader *r, const char *name)
 {
     log_column column = {.name = "label"};
     const char kind = (char)toupper((unsigned char)*name);
-    const size_t digits = *name ? strspn(name + 1, "0123456789") : 0;
+    const size_t digits = *name ? strspn(name + 1, DIGITS) : 0;
     if ((kind == 'I' || kind == 'C') && digits > 0 && digits < sizeof column.name - 1 && !name[1 + digits])
         snprintf(column.name, sizeof column.name, "%c%s", kind, name + 1);
     else if (strcasecmp(name, "label") != 0)
@@ -116,9 +122,8 @@ static bool add_columns(reader *r)
     r->padded = !*r->fields[r->field_count - 1] && (is_header || r->field_count > CRITEO_FIELDS);
     const int64_t count = r->field_count - r->padded;
     if (!is_header && count != CRITEO_FIELDS)
-        refuse(
-            r,
-            "expected a header such as 'label,I1,C1,C2', or Criteo's 40 fields, with commas or tabs between");
+        refuse(r, "expected a header such as 'label,I1,C1,C2', or Criteo's 40 fields, with tabs, commas or "
+                  "semicolons between");
 
     r->log.columns = allocated(calloc((size_t)r->field_count, sizeof *r->log.columns));
     for (int i = 0; i < count; i++) {
@@ -141,14 +146,42 @@ static void *with_room(void *array, int64_t index, size_t size)
     return index & (index - 1) ? array : allocated(realloc(array, (size_t)(index ? 2 * index : 1) * size));
 }
 
-static void add_number(const reader *r, log_column *column, const char *text)
+/* Whether the number is like 12,345. */
+static bool may_be_thousands(const char *number)
 {
-    char *end;
+    number += *number == '-' || *number == '+';
+    const size_t whole = strspn(number, DIGITS);
+    return whole >= 1 && whole <= 3 && *number != '0' && number[whole] == ',' &&
+           strspn(number + whole + 1, DIGITS) == 3 && !number[whole + 4];
+}
+
+static void check_decimal_mark(reader *r, const char *number, char mark)
+{
+    if (!r->decimal_mark) {
+        r->decimal_mark = mark;
+        r->mark_line = r->line;
+    }
+    if (mark != r->decimal_mark)
+        refuse(r,
+               "'%.40s' has another decimal mark than line %" PRId64 "; use one mark, and none for thousands",
+               number, r->mark_line);
+    r->is_mark_certain = r->is_mark_certain || !may_be_thousands(number);
+}
+
+static void add_number(reader *r, log_column *column, char *text)
+{
+    char *end, *at_mark = text + strcspn(text, ".,");
+    const char mark = *at_mark;
+    if (mark)
+        *at_mark = '.';
     const double x = strtod(text, &end); /* 0 if the text is empty */
+    *at_mark = mark;
     if (column->name[0] == 'l' && (!*text || *end || (x != 0 && x != 1)))
         refuse(r, "the label must be 0 or 1, not '%.40s'", text);
     if (*end || !(fabs(x) <= FLT_MAX))
         refuse(r, "%s must be empty or a finite number such as -1.5, not '%.40s'", column->name, text);
+    if (mark)
+        check_decimal_mark(r, text, mark);
     column->numbers = with_room(column->numbers, r->log.rows, sizeof *column->numbers);
     column->numbers[r->log.rows] = (float)x;
 }
@@ -201,7 +234,7 @@ static void add_line(reader *r, char *line)
 {
     if (strncmp(line, "\xef\xbb\xbf", 3) == 0)
         line += 3;
-    if (!line[strspn(line, " ,\t\n")])
+    if (!line[strspn(line, " ,;\t\n")])
         return;
     split(r, line);
     if (r->log.columns || !add_columns(r))
@@ -231,6 +264,11 @@ click_log log_read(const char *path)
         die("cannot read %s: %s", path, strerror(errno));
     if (r.log.rows == 0)
         die("%s has no rows", path);
+    r.line = r.mark_line;
+    if (r.decimal_mark && !r.is_mark_certain)
+        refuse(&r,
+               "its comma may mark decimals or thousands, as may all the others; use a point for decimals, "
+               "and nothing for thousands");
     free(line);
     fclose(file);
     return r.log;

@@ -13,7 +13,8 @@ static const char usage[] =
     "         --bottom N,...          the hidden widths before the interaction (32)\n"
     "         --top N,...             and after it (64)\n"
     "         --epochs N  --batch N  --rate X  --seed N   for Adagrad (2, 250, 0.03, 1)\n"
-    "       dlrm quantize MODEL OUT   calibrate, and convert to int8 layers and quantized tables\n"
+    "       dlrm quantize MODEL DATA OUT\n"
+    "                                 calibrate on the log, and convert to int8 layers and quantized tables\n"
     "         --bits 8|4              of the tables (8)\n"
     "       dlrm serve MODEL DATA     score and time a model on the log's last 10%\n"
     "         --all                   on all of it instead\n"
@@ -22,10 +23,10 @@ static const char usage[] =
     "       dlrm generate             print a log that can be learned\n"
     "         --rows N  --seed N      (100000, 1)\n\n"
     "  --device cpu|cuda[:N]   for training, and for serving a float model (cpu)\n"
-    "  --threads N             on the CPU (one for each core)\n"
+    "  --threads N             on the CPU (one for each that it may use)\n"
     "  --profile               after training or serving, print kern's advice on how it was called\n"
     "  --trace FILE            write those calls there, for Perfetto\n\n"
-    "DATA has commas or tabs, and Criteo's 40 columns or a header such as label,I1,I2,C1,C2.\n"
+    "DATA has tabs, commas or semicolons, and Criteo's 40 columns or a header such as label,I1,I2,C1,C2.\n"
     "I columns are numbers, and C columns are tokens, with | between several.\n";
 
 static const struct option options[] = {{"dim", required_argument, NULL, 'D'},
@@ -50,13 +51,13 @@ typedef struct command {
     const char *name;
     void (*run)(device *d, const request *r);
     const char *options; /* the letters of those that it takes */
-    int files, batch;
+    int fewest_files, files, batch;
 } command;
 
-static const command commands[] = {{"train", train, "DBTenlsdtPCh", 2, 250},
-                                   {"quantize", quantize, "bth", 2, 0},
-                                   {"serve", serve, "anpdtPCh", 2, 1},
-                                   {"generate", generate, "rsh", 0, 0}};
+static const command commands[] = {{"train", train, "DBTenlsdtPCh", 2, 2, 250},
+                                   {"quantize", quantize, "bth", 2, 3, 0},
+                                   {"serve", serve, "anpdtPCh", 2, 2, 1},
+                                   {"generate", generate, "rsh", 0, 0, 0}};
 
 __attribute__((format(printf, 2, 3))) static void require(bool condition, const char *format, ...)
 {
@@ -140,8 +141,10 @@ static request parse_arguments(const command *c, int argc, char **argv)
         require(strchr(c->options, letter), "%s takes no --%s", c->name, options[which].name);
         set_option(&r, &options[which]);
     }
-    require(argc - optind == c->files, "%s takes %d files, not %d", c->name, c->files, argc - optind);
     r.files = argv + optind;
+    r.file_count = argc - optind;
+    require(r.file_count >= c->fewest_files && r.file_count <= c->files, "%s takes %d files, not %d", c->name,
+            c->files, r.file_count);
     return r;
 }
 

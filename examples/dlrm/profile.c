@@ -1,6 +1,4 @@
 /* --profile and --trace */
-#include <string.h>
-
 #include "../common/advice.h"
 #include "commands.h"
 
@@ -10,8 +8,10 @@ kern_log *profile_begin(device *d, const request *r)
         return NULL;
     const char *const others[] = {r->files[0], r->files[1], r->predictions};
     for (int i = 0; r->trace && i < 3; i++)
-        if (others[i] && (strcmp(r->trace, others[i]) == 0 || same_file(r->trace, others[i])))
+        if (others[i] && same_file(r->trace, others[i]))
             die("%s has another use too; writing the trace would lose it", r->trace);
+    if (r->trace)
+        check_output(r->trace);
     kern_log *calls;
     must(kern_log_create(NULL, &calls));
     must(kern_context_set_log(d->ctx, calls));

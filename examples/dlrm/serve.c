@@ -1,8 +1,6 @@
 /* dlrm serve MODEL DATA */
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "commands.h"
 #include "scoring.h"
@@ -31,11 +29,10 @@ static void print_speed(scoring *s, int64_t batch)
 
 static void write_predictions(const char *path, const scoring *s)
 {
-    FILE *file = fopen(path, "w");
-    for (int64_t i = 0; file && i < s->rows; i++)
+    FILE *file = draft_open(path);
+    for (int64_t i = 0; i < s->rows; i++)
         fprintf(file, "%.9g\n", s->probabilities[i]);
-    if (!file || ferror(file) || fclose(file) != 0)
-        die("cannot write %s: %s", path, strerror(errno));
+    draft_finish(file, path);
 }
 
 void serve(device *d, const request *r)
@@ -43,6 +40,8 @@ void serve(device *d, const request *r)
     const char *path = r->files[0], *data = r->files[1];
     if (r->predictions && (same_file(r->predictions, path) || same_file(r->predictions, data)))
         die("%s is an input too; writing the predictions would lose it", r->predictions);
+    if (r->predictions)
+        check_output(r->predictions);
     kern_log *calls = profile_begin(d, r);
     model mapping;
     recommender served = recommender_open(d, path, &mapping);
@@ -51,9 +50,9 @@ void serve(device *d, const request *r)
     feeder f = feeder_create(d, &served.schema, &log, r->batch);
 
     scoring s = score_rows(&served.model, &f, r->all_rows ? 0 : log_split(&log), log.rows);
-    printf("AUC %.4f on %s %" PRId64 " %srows; %" PRId64 " of their %" PRId64
-           " tokens are new to the model\n",
-           s.auc, r->all_rows ? "all" : "the", s.rows, r->all_rows ? "" : "held-out ", f.unknown, f.tokens);
+    printf("AUC %s on %s %" PRId64 " %srows; %" PRId64 " of their %" PRId64 " tokens are new to the model\n",
+           s.auc.text, r->all_rows ? "all" : "the", s.rows, r->all_rows ? "" : "held-out ", f.unknown,
+           f.tokens);
     print_speed(&s, f.capacity);
     if (r->predictions)
         write_predictions(r->predictions, &s);

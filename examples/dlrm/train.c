@@ -5,7 +5,7 @@
 #include "commands.h"
 #include "scoring.h"
 
-enum { REPORTS_PER_EPOCH = 5, CALIBRATION_ROWS = 2000, TEST_ROWS = 10000 };
+enum { REPORTS_PER_EPOCH = 5 };
 
 static dlrm new_model(device *d, const request *r, const schema *s)
 {
@@ -52,21 +52,13 @@ static void fit(dlrm *m, const request *r, feeder *f, int64_t rows)
             train_batches(&t, f, i, i + per_report < batches ? i + per_report : batches, rows, epoch);
 }
 
-/* The last `most` of the rows [first, end). */
-static dlrm_batch sample(device *d, const schema *s, const click_log *log, int64_t first, int64_t end,
-                         int64_t most)
-{
-    feeder f = feeder_create(d, s, log, most);
-    return *feed(&f, end - first > most ? end - most : first, end);
-}
-
 void train(device *d, const request *r)
 {
     const char *data = r->files[0], *path = r->files[1];
     if (same_file(data, path))
         die("%s is the log too; writing the model would lose it", path);
+    writer *out = recommender_writer(path, 32);
     kern_log *calls = profile_begin(d, r);
-    writer *out = writer_create(path);
     click_log log = log_read(data);
     const int64_t split = log_split(&log);
     if (split == 0)
@@ -82,12 +74,9 @@ void train(device *d, const request *r)
 
     dlrm_pack(&trained.model);
     const scoring test = score_rows(&trained.model, &f, split, log.rows);
-    printf("AUC %.4f on the %" PRId64 " held-out rows\n", test.auc, test.rows);
-    trained.calibration = sample(d, s, &log, 0, split, CALIBRATION_ROWS);
-    trained.test = sample(d, s, &log, split, log.rows, TEST_ROWS);
+    printf("AUC %s on the %" PRId64 " held-out rows\n", test.auc.text, test.rows);
     recommender_save(&trained, out);
-    printf("Saved %s, with %" PRId64 " of the log's rows for `dlrm quantize`\n", path,
-           trained.calibration.count + trained.test.count);
+    printf("Saved %s\n", path);
     profile_end(d, r, calls);
     dlrm_unpack(&trained.model);
     log_free(&log);

@@ -6,11 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "matrix.h"
+#include "../common/draft.h"
+#include "exemptions.h"
 
 static const char usage[] =
     "Usage: quantize_model [OPTION]... IN.safetensors OUT.safetensors\n"
-    "Quantizes each F32, F16 and BF16 matrix to int8 by rows, and copies the other tensors.\n\n"
+    "Quantizes each F32, F16 and BF16 matrix to int8 by rows, and copies the other tensors.\n"
+    "IN may also be the index.json of a sharded model, whose tensors all go into OUT.\n\n"
     "  --bits 8|4|2    pack matrices as embedding tables, in PyTorch's fused rows, instead\n"
     "  --tables GLOB   only those whose names match, such as '*embeddings*'; may be repeated\n"
     "  --search        with 4 or 2 bits, clip each row's outliers where that cuts its error\n"
@@ -66,10 +68,12 @@ static request parse_arguments(int argc, char **argv, const char **patterns)
         refuse_usage("--search needs --bits 4 or --bits 2");
     r.in = argv[optind];
     r.out = argv[optind + 1];
+    if (names_an_index(r.out))
+        refuse_usage("the output is one safetensors file, also for a sharded model; it has no index.json");
     return r;
 }
 
-/* Whether the tensor is one to quantize, and if so how. */
+/* Whether the tensor is a float matrix, and if so how it would be quantized. */
 static bool as_matrix(const request *r, const tensor *t, matrix *m)
 {
     bool f32 = strcmp(t->dtype, "F32") == 0, f16 = strcmp(t->dtype, "F16") == 0,
@@ -88,7 +92,7 @@ static bool as_matrix(const request *r, const tensor *t, matrix *m)
     return (f32 || f16 || bf16) && json_array_size(t->shape) == 2 && t->bytes > 0;
 }
 
-static void check_patterns(const request *r, const model *in)
+static void check_patterns(const request *r, const checkpoint *in)
 {
     for (const char **pattern = r->patterns; *pattern; pattern++) {
         bool matches = false;
@@ -100,24 +104,50 @@ static void check_patterns(const request *r, const model *in)
     }
 }
 
-static void declare_tensors(const request *r, const model *in, writer *out)
+static writer *create_output(const request *r)
+{
+    if (same_file(r->in, r->out))
+        die("%s is the input too; writing it would lose the original weights", r->out);
+    writer *out = writer_create(r->out);
+    if (holds_something_else(r->out, VERSION_KEY, "*"))
+        die("%s is not an earlier output of this program, and would be lost; remove it, or name another",
+            r->out);
+    return out;
+}
+
+static void copy_metadata(const request *r, const checkpoint *in, writer *out)
 {
     const char *key;
     json_t *value;
-    json_object_foreach ((json_t *)in->metadata, key, value) {
+    json_object_foreach (in->metadata, key, value) {
         if (strncmp(key, "kern.", 5) == 0)
             die("%s is already quantized: its metadata has '%s'", r->in, key);
         writer_set_metadata(out, key, json_string_value(value));
     }
     writer_set_metadata(out, VERSION_KEY, "1");
+}
 
-    for (const tensor *t = in->tensors; t < in->tensors + in->count; t++) {
+/* Returns a matrix for each tensor. Its `tensor` is NULL if that is to be copied. */
+static matrix *declare_tensors(kern_context *ctx, const request *r, const checkpoint *in, writer *out)
+{
+    matrix *matrices = allocated(calloc(in->count + 1, sizeof *matrices));
+    json_t *quantized_layers = find_quantized_layers(in);
+    for (size_t i = 0; i < in->count; i++) {
+        const tensor *t = &in->tensors[i];
         matrix m;
-        if (as_matrix(r, t, &m))
+        const bool is_matrix = as_matrix(r, t, &m);
+        const char *why_not = is_matrix ? exemption(ctx, quantized_layers, &m) : NULL;
+        if (why_not)
+            printf("Copying '%s': %s.\n", t->name, why_not);
+        if (is_matrix && !why_not) {
+            matrices[i] = m;
             matrix_declare(&m, out);
-        else
+        } else {
             writer_declare(out, t->name, t->dtype, json_deep_copy(t->shape), t->bytes);
+        }
     }
+    json_decref(quantized_layers);
+    return matrices;
 }
 
 int main(int argc, char **argv)
@@ -125,37 +155,35 @@ int main(int argc, char **argv)
     static const char **patterns;
     patterns = allocated(calloc((size_t)argc + 1, sizeof *patterns));
     const request r = parse_arguments(argc, argv, patterns);
-    if (same_file(r.in, r.out))
-        die("%s is the input too; writing it would lose the original weights", r.out);
-    model in = model_open(r.in);
+    writer *out = create_output(&r);
+    checkpoint in = checkpoint_open(r.in);
+    copy_metadata(&r, &in, out);
     check_patterns(&r, &in);
-    writer *out = writer_create(r.out);
-    declare_tensors(&r, &in, out);
+    kern_context *ctx;
+    must(kern_cpu_context_create(NULL, &ctx));
+    matrix *matrices = declare_tensors(ctx, &r, &in, out);
     writer_start(out);
 
-    kern_context *ctx;
-    if (kern_cpu_context_create(NULL, &ctx) != KERN_OK)
-        die("%s", kern_last_error());
     puts(MATRIX_HEADING);
-    size_t matrices = 0;
+    size_t quantized = 0;
     double bytes = 0, elapsed = 0;
-    for (const tensor *t = in.tensors; t < in.tensors + in.count; t++) {
-        matrix m;
-        if (as_matrix(&r, t, &m)) {
-            elapsed += matrix_quantize(ctx, &m, out);
-            bytes += (double)t->bytes;
-            matrices++;
+    for (size_t i = 0; i < in.count; i++) {
+        if (matrices[i].tensor) {
+            elapsed += matrix_quantize(ctx, &matrices[i], out);
+            bytes += (double)in.tensors[i].bytes;
+            quantized++;
         } else {
-            writer_write(out, t->name, t->data);
+            writer_write(out, in.tensors[i].name, in.tensors[i].data);
         }
     }
     writer_finish(out);
     printf(
         "Quantized %zu matrices (%.1f MB) in %.1f ms, at %.1f GB/s with %s, and copied %zu other tensors.\n",
-        matrices, bytes * 1e-6, elapsed * 1e3, matrices ? bytes / elapsed * 1e-9 : 0, kern_cpu_isa(),
-        in.count - matrices);
+        quantized, bytes * 1e-6, elapsed * 1e3, quantized ? bytes / elapsed * 1e-9 : 0, kern_cpu_isa(),
+        in.count - quantized);
+    free(matrices);
     kern_context_destroy(ctx);
-    model_close(&in);
+    checkpoint_close(&in);
     free(patterns);
     return EXIT_SUCCESS;
 }

@@ -1,6 +1,7 @@
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,8 +41,8 @@ static size_t parse_header(const char *path, model *m)
     if (memcmp(text, "version ", 8) == 0)
         die("%s is a Git LFS pointer, not the model itself; run `git lfs pull`", path);
     if (length > MAX_HEADER_BYTES)
-        die("%s is not a safetensors file: its header would be %" PRIu64 " bytes, and the limit is %d", path,
-            length, MAX_HEADER_BYTES);
+        die("%s is not a safetensors file: it does not start with the length of a header of up to 100 MB",
+            path);
     if (length > m->file_bytes - 8)
         die("%s is truncated: it ends within its header of %" PRIu64 " bytes", path, length);
     json_error_t error;
@@ -137,6 +138,22 @@ model model_open(const char *path)
     }
     locate_tensors(path, &m, start);
     return m;
+}
+
+bool holds_something_else(const char *path, const char *key, const char *pattern)
+{
+    struct stat about;
+    if (stat(path, &about) != 0 || about.st_size == 0)
+        return false;
+    FILE *file = fopen(path, "rb");
+    json_t *header =
+        file && fseek(file, 8, SEEK_SET) == 0 ? json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+    const char *value = json_string_value(json_object_get(json_object_get(header, "__metadata__"), key));
+    const bool matches = value && fnmatch(pattern, value, 0) == 0;
+    json_decref(header);
+    if (file)
+        fclose(file);
+    return !matches;
 }
 
 void model_close(model *m)

@@ -31,11 +31,17 @@ typedef struct model {
 model model_open(const char *path);
 void model_close(model *m);
 
+/* Whether there is a file with contents at `path`, and it is not a safetensors file whose metadata has `key`,
+ * with a value that matches the glob `pattern`. A program asks this before it replaces a file, since an input
+ * is easily named where the output belongs. */
+bool holds_something_else(const char *path, const char *key, const char *pattern);
+
 /* Writing goes in three steps: declare each tensor, start the file, and write each tensor in any order. The
  * file appears under its name only once it is finished. */
 typedef struct writer writer;
 
-/* It fails at once if the file could not be written later, but makes nothing on disk. */
+/* It fails at once if the file could not be written later, but makes nothing on disk. See draft.h for what
+ * becomes of a file or link that has the name. */
 writer *writer_create(const char *path);
 void writer_set_metadata(writer *w, const char *key, const char *value);
 

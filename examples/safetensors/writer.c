@@ -1,44 +1,18 @@
 #include <endian.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <libgen.h>
-#include <limits.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include "../common/draft.h"
 #include "safetensors.h"
 
 struct writer {
     const char *path;
     json_t *header;
-    int file;
+    FILE *draft;
     int64_t data_start;
 };
-
-/* The unfinished file, which is removed if the program fails or is told to stop. */
-static char draft[PATH_MAX];
-
-static void remove_draft(void)
-{
-    if (draft[0])
-        unlink(draft);
-}
-
-static void remove_draft_and_stop(int number)
-{
-    remove_draft();
-    signal(number, SIG_DFL);
-    raise(number);
-}
-
-static void require(const writer *w, int succeeded)
-{
-    if (!succeeded)
-        die("cannot write %s: %s", w->path, strerror(errno));
-}
 
 static void set(json_t *object, const char *key, json_t *value)
 {
@@ -48,14 +22,11 @@ static void set(json_t *object, const char *key, json_t *value)
 
 writer *writer_create(const char *path)
 {
-    struct stat about;
-    if (stat(path, &about) == 0 && !S_ISREG(about.st_mode))
-        die("cannot write %s: it is not a regular file", path);
+    if (!is_replaced_whole(path))
+        die("cannot write %s: it is not a regular file of its own", path);
+    check_output(path);
     writer *w = allocated(malloc(sizeof *w));
     *w = (writer){.path = path, .header = allocated(json_pack("{s:{}}", "__metadata__"))};
-    char *copy = allocated(strdup(path));
-    require(w, access(dirname(copy), W_OK | X_OK) == 0);
-    free(copy);
     return w;
 }
 
@@ -102,41 +73,18 @@ static void place_tensors(writer *w)
 static void write_at(const writer *w, int64_t position, const void *data, int64_t bytes)
 {
     for (int64_t done = 0; done < bytes;) {
-        ssize_t written = pwrite(w->file, (const char *)data + done, (size_t)(bytes - done), position + done);
-        require(w, written > 0);
+        ssize_t written =
+            pwrite(fileno(w->draft), (const char *)data + done, (size_t)(bytes - done), position + done);
+        if (written <= 0)
+            die("cannot write %s: %s", w->path, strerror(errno));
         done += written;
     }
-}
-
-static void open_draft(writer *w)
-{
-    const int fatal_signals[] = {SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGPIPE, SIGBUS, SIGXCPU};
-    for (size_t i = 0; i < sizeof fatal_signals / sizeof *fatal_signals; i++)
-        if (signal(fatal_signals[i], remove_draft_and_stop) == SIG_IGN)
-            signal(fatal_signals[i], SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN); /* the write then fails, with a message */
-    atexit(remove_draft);
-
-    /* If the program started without a standard stream, the draft must not take its place. */
-    for (int stream = 0; stream <= STDERR_FILENO; stream++)
-        if (fcntl(stream, F_GETFD) < 0)
-            require(w, open("/dev/null", O_RDWR) == stream);
-
-    char name[PATH_MAX];
-    errno = ENAMETOOLONG;
-    require(w, snprintf(name, sizeof name, "%s.XXXXXX", w->path) < (int)sizeof name);
-    w->file = mkstemp(name);
-    require(w, w->file >= 0);
-    memcpy(draft, name, sizeof draft);
-    mode_t mask = umask(0);
-    umask(mask);
-    (void)fchmod(w->file, 0666 & ~mask); /* some file systems have no modes */
 }
 
 void writer_start(writer *w)
 {
     place_tensors(w);
-    open_draft(w);
+    w->draft = draft_open(w->path);
     char *text = allocated(json_dumps(w->header, JSON_COMPACT));
     int64_t length = (int64_t)strlen(text), padded = (length + 7) / 8 * 8;
     uint64_t prefix = htole64((uint64_t)padded);
@@ -156,8 +104,7 @@ void writer_write(writer *w, const char *name, const void *data)
 
 void writer_finish(writer *w)
 {
-    require(w, fsync(w->file) == 0 && close(w->file) == 0 && rename(draft, w->path) == 0);
-    draft[0] = '\0';
+    draft_finish(w->draft, w->path);
     json_decref(w->header);
     free(w);
 }

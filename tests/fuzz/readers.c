@@ -74,14 +74,15 @@ static void read_model(const char *path)
     log = log.rows ? log : log_read("tests/fixtures/dlrm-v1.tsv");
     model mapping;
     recommender r = recommender_open(&cpu, path, &mapping);
+    feeder f = feeder_create(&cpu, &r.schema, &log, BATCH);
+    const dlrm_batch *batch = feed(&f, 0, log.rows);
     if (r.model.bits == 32) {
-        dlrm quantized = dlrm_quantize(&r.model, 4, &r.calibration);
-        predict(&quantized, &r.test);
+        dlrm quantized = dlrm_quantize(&r.model, 4, r.holds_samples ? &r.calibration : batch);
+        predict(&quantized, r.holds_samples ? &r.test : batch);
         dlrm_unpack(&quantized);
     }
     dlrm_pack(&r.model);
-    feeder f = feeder_create(&cpu, &r.schema, &log, BATCH);
-    predict(&r.model, feed(&f, 0, log.rows));
+    predict(&r.model, batch);
     dlrm_unpack(&r.model);
     model_close(&mapping);
 }
