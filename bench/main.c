@@ -1,12 +1,11 @@
 /* kern-bench: the command line, and the run of all cases. */
-#include <errno.h>
 #include <getopt.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
+#include "../examples/common/draft.h"
 #include "gpu/gpu.h"
 
 static const char usage[] =
@@ -73,7 +72,8 @@ static kern_context *open_device(int device, bench_setup *setup)
 static bench_result time_case(kern_context *ctx, const bench_setup *setup, bench_case *c)
 {
     bench_provide_data(ctx, c);
-    const bench_result result = setup->gpu ? bench_measure_on_gpu(c, setup) : bench_measure(c, setup->threads);
+    const bench_result result =
+        setup->gpu ? bench_measure_on_gpu(c, setup) : bench_measure(c, setup->threads);
     if (c->finish)
         c->finish(&c->args);
     return result;
@@ -81,25 +81,9 @@ static bench_result time_case(kern_context *ctx, const bench_setup *setup, bench
 
 static void write_json(const char *path, const bench_setup *setup, const bench_result *results, int count)
 {
-    FILE *json = fopen(path, "w");
-    if (json)
-        bench_write_json(json, setup, results, count);
-    if (!json || ferror(json) || fclose(json) != 0)
-        bench_die("cannot write %s: %s", path, strerror(errno));
-}
-
-/* Replaces the file in one step, so that a run which is cut off leaves a valid one. A link or a device cannot
- * be replaced, and gets only the final results. */
-static void save_progress(const char *path, const bench_setup *setup, const bench_result *results, int count)
-{
-    struct stat file;
-    char draft[PATH_MAX];
-    if (lstat(path, &file) != 0 || !S_ISREG(file.st_mode) ||
-        snprintf(draft, sizeof draft, "%s.draft", path) >= PATH_MAX)
-        return;
-    write_json(draft, setup, results, count);
-    if (rename(draft, path) != 0)
-        bench_die("cannot replace %s: %s", path, strerror(errno));
+    FILE *json = draft_open(path);
+    bench_write_json(json, setup, results, count);
+    draft_finish(json, path);
 }
 
 static void run_cases(int device, bench_setup *setup, bench_case *cases, int count, const char *json_path)
@@ -108,10 +92,11 @@ static void run_cases(int device, bench_setup *setup, bench_case *cases, int cou
     if (device != CPU)
         bench_start_reference(cases, count);
     kern_context *ctx = open_device(device, setup);
-    /* Opened now so that a bad path costs no run, but emptied only when there is something to write. */
-    FILE *json = json_path ? fopen(json_path, "a") : NULL;
-    if (json_path && !json)
-        bench_die("cannot write %s: %s", json_path, strerror(errno));
+    if (json_path)
+        check_output(json_path);
+    /* A run on a GPU that is cut off leaves its results so far. A pipe or a device gets only the final ones.
+     */
+    const bool saves_progress = json_path && setup->gpu && is_replaced_whole(json_path);
 
     bench_print_heading(setup);
     int timed = 0;
@@ -119,8 +104,8 @@ static void run_cases(int device, bench_setup *setup, bench_case *cases, int cou
         if (setup->gpu && !bench_equals_reference(ctx, &cases[i]))
             continue;
         results[timed++] = time_case(ctx, setup, &cases[i]);
-        if (json && setup->gpu)
-            save_progress(json_path, setup, results, timed);
+        if (saves_progress)
+            write_json(json_path, setup, results, timed);
         bench_print_result(&results[timed - 1], i + 1, count);
     }
     bench_release_data(ctx);
@@ -131,10 +116,8 @@ static void run_cases(int device, bench_setup *setup, bench_case *cases, int cou
         setup->gpu->close();
     }
 
-    if (json) {
+    if (json_path)
         write_json(json_path, setup, results, timed);
-        fclose(json);
-    }
     if (timed < count)
         bench_die("%d of %d cases differ from the CPU's, and were not timed", count - timed, count);
 }

@@ -2,7 +2,7 @@
 
 BENCH_SOURCES := $(wildcard bench/*.c bench/peers/*.c) bench/gpu/compare.c bench/gpu/measure.c \
 	bench/gpu/$(if $(filter 1,$(CUDA)),,no_)runtime.c
-BENCH_OBJECTS := $(BENCH_SOURCES:%.c=$(BUILD)/obj/%.o) $(DLRM_MODEL_OBJECTS)
+BENCH_OBJECTS := $(BENCH_SOURCES:%.c=$(BUILD)/obj/%.o) $(DLRM_MODEL_OBJECTS) $(call objects_of,common/draft.c)
 
 $(BUILD)/obj/bench/ceiling.o $(BUILD)/obj/bench/gather_ceiling.o: OPTIONS = -Isrc -march=native
 $(BUILD)/obj/bench/gemm_ceiling.o: OPTIONS = -Isrc -march=native @$(DEPS)/simde.cflags

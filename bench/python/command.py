@@ -12,6 +12,7 @@ import linear
 import output
 import torch
 from measure import Setup, measure
+from report.files import check_output
 from report.results import BadInput, Result
 
 import kern
@@ -60,7 +61,7 @@ def main(arguments: Sequence[str]) -> int:
 
     apply(setup)
     options.json.parent.mkdir(parents=True, exist_ok=True)
-    options.json.open("a").close()  # so that a bad path fails now, and a failed run keeps the last results
+    check_output(options.json)
     output.print_heading(setup)
     results: list[Result] = []
     for case in cases:

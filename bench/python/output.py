@@ -10,6 +10,7 @@ from statistics import geometric_mean
 import numpy as np
 import torch
 from measure import Setup
+from report.files import save_text
 from report.results import Result, duration, grouped
 
 import kern
@@ -57,5 +58,5 @@ def write_json(path: Path, setup: Setup, results: Sequence[Result]) -> None:
     where = {"device": str(setup.device), "threads": setup.threads}
     entries = [{key: value for key, value in asdict(r).items() if value is not None} | where for r in results]
     contents = {"version": JSON_VERSION, "smoke": setup.smoke, "machine": machine(setup), "results": entries}
-    path.write_text(json.dumps(contents, indent=1) + "\n")
+    save_text(path, json.dumps(contents, indent=1) + "\n")
     print(f"\nWrote {path}")

@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from . import charts
+from .files import save_text
 from .results import BadInput, Result, Run, duration, grouped, read_runs, run_tool
 
 LEAST_SPAN = 2  # of the sizes in a chart with lines, as a factor
@@ -168,9 +169,13 @@ def main() -> int:
     parser.add_argument("--machine", help="how the lone chart names the machine")
     options = parser.parse_args()
     runs = read_runs(options.files)
+    if options.output.exists() and (
+        options.output.suffix == ".json" or any(map(options.output.samefile, options.files))
+    ):
+        raise BadInput(f"{options.output} holds results, which would be lost; name another --output")
     text = lone_chart(runs, options.machine) if options.output.suffix == ".svg" else "\n".join(page(runs))
     options.output.parent.mkdir(parents=True, exist_ok=True)
-    options.output.write_text(text, encoding="utf-8")
+    save_text(options.output, text)
     print(f"Wrote {options.output}")
     return 0
 

@@ -76,6 +76,18 @@ def test_filter(run):
     assert [(r["family"], r["case"]) for r in results] == [("py_backward", "sgd/3x50x8,B=4,L=5,uniform")]
 
 
+def test_results_replace_the_old_file_whole(run, tmp_path):
+    old = tmp_path / "old.json"
+    old.write_text("earlier")
+    old.chmod(0o600)
+    (tmp_path / "new").mkdir()
+    (tmp_path / "new/results.json").symlink_to(old)
+    with old.open() as reader:
+        assert run("--filter", "py_backward/sgd/*uniform").is_symlink()
+        assert reader.read() == "earlier"  # so the file was never half written
+    assert json.loads(old.read_text())["results"] and old.stat().st_mode & 0o777 == 0o600
+
+
 def test_every_function_of_arrays_is_timed(bench):
     functions = {name for name in kern.__all__ if name.islower() and callable(getattr(kern, name))}
     others = {"cpu_isa", "get_num_threads", "profile", "row_bytes", "set_num_threads", "synchronize"}
