@@ -9,7 +9,7 @@ enum {
     FLOAT_FORMATS = KERN_ROW_BF16,
     POOLINGS = 3,
     OPTIMIZERS = 7,
-    DECAYS = 3
+    DECAYS = 3 /* the values of kern_decay, and none: see set_decay() */
 };
 
 /* ---- Random batches ---- */
@@ -71,6 +71,9 @@ enum { WEIGHTS, MOMENTUM, VARIANCE, PARTS };
 kern_rows part_of(const kern_table *table, kern_optimizer_kind kind, int part);
 
 void add_state(kern_table *table, kern_optimizer_kind kind);
+
+/* For a `choice` below DECAYS. The last sets `weight_decay` to 0. */
+void set_decay(kern_optimizer *o, int64_t choice, double weight_decay);
 kern_optimizer random_optimizer(kern_optimizer_kind kind);
 
 /* The same batch on a copy of the tables and their state, at other addresses and strides. */

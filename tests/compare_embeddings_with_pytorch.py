@@ -17,7 +17,7 @@ TYPES = {torch.float32: 1, torch.float16: 2, torch.bfloat16: 3, torch.int32: 6, 
 PACKED = {"byte": 4, "4bit": 5, "2bit": 6}
 POOLINGS = {"sum": 0, "mean": 1, "none": 2}
 SGD, ADAGRAD, ROWWISE_ADAGRAD, ADAM = range(4)
-L2, DECOUPLED = 1, 2
+L2, DECOUPLED = 0, 1
 ROWS, BATCH, DIMS, RATE = 200, 64, (4, 36, 128, 300), 0.05
 
 

@@ -11,7 +11,7 @@ static kern_optimizer any_optimizer(void)
     o.max_gradient = twist_real(draw(0, 2) ? 0 : 1.5);
     o.step = any(1, 200);
     o.seed = (uint64_t)any(0, 99);
-    o.rounding = (kern_weight_rounding)any(0, KERN_WEIGHT_STOCHASTIC);
+    o.rounding = (kern_weight_rounding)any(0, KERN_WEIGHT_NEAREST);
     o.reserved = (int32_t)twist(0);
     return o;
 }
@@ -80,6 +80,8 @@ static void draw_bags(kern_bags *b, int64_t features, int64_t rows)
     b->sample_weights = draw(0, 2) ? NULL : floats_of(b->index_count, FINITE);
     b->skipped = draw(0, 1) ? NULL : aligned_array_of(KERN_I64, 1, BLANK);
     b->ticket = twist(0);
+    b->coverage = (kern_coverage)twist(KERN_COVER_ANY);
+    b->reserved = (int32_t)twist(0);
 }
 
 static void draw_lookup(lookup *l, kern_row_format last_format)
@@ -142,7 +144,7 @@ static void update(kern_context *ctx)
     const kern_optimizer optimizer = any_optimizer();
     for (kern_table *t = l.tables; t->rows.format; t++)
         add_state(t, optimizer.kind);
-    const kern_rows gradient = output_of(&l, ODD);
+    const kern_rows gradient = output_of(&l, FINITE);
     const double rate = any_scale();
     float *weight_gradient = draw(0, 2) ? NULL : floats_of(l.bags.index_count, BLANK);
     CALL(kern_embedding_update, ctx, listed(l.tables, l.table_count), l.table_count, twist_pointer(&l.bags),
@@ -174,7 +176,8 @@ static void dense_update(kern_context *ctx)
     kern_table t = SIZED(kern_table);
     t.rows = rows_of((kern_row_format)any_float_type(), count, dim, ODD);
     add_state(&t, optimizer.kind);
-    const kern_rows gradient = rows_of((kern_row_format)twist(KERN_ROW_F32), twist(count), twist(dim), ODD);
+    const kern_rows gradient =
+        rows_of((kern_row_format)twist(KERN_ROW_F32), twist(count), twist(dim), FINITE);
     const double rate = any_scale();
     CALL(kern_dense_update, ctx, twist_pointer(&t), twist_pointer(&gradient), twist_pointer(&optimizer),
          rate);

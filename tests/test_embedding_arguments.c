@@ -124,6 +124,8 @@ START_TEST(bad_bags)
     REFUSED(bags.index_type = 0, "bags->index_type");
     REFUSED(bags.offset_type = KERN_F32, "bags->offset_type");
     REFUSED(bags.pooling = 3, "bags->pooling");
+    REFUSED(bags.coverage = 2, "bags->coverage");
+    REFUSED_AS(KERN_UNSUPPORTED, bags.reserved = 1, "bags->reserved");
     REFUSED(bags.bad_indices = 2, "bags->bad_indices");
     REFUSED(bags.ticket = 1, "bags->ticket");
     ACCEPTED(
@@ -189,12 +191,10 @@ START_TEST(bad_optimizer)
     REFUSED(optimizer.beta2 = 1, "optimizer->beta2");
     REFUSED(optimizer.size = 0, "optimizer->size");
     REFUSED(optimizer.kind = 7, "optimizer->kind");
-    REFUSED(optimizer.decay = 3, "optimizer->decay");
+    REFUSED(optimizer.decay = 2, "optimizer->decay");
     REFUSED(optimizer.rounding = 2, "optimizer->rounding");
     REFUSED(optimizer.step = -1, "optimizer->step");
     REFUSED_AS(KERN_UNSUPPORTED, optimizer.reserved = 1, "optimizer->reserved");
-    REFUSED((optimizer = (kern_optimizer){sizeof optimizer, .rounding = KERN_WEIGHT_STOCHASTIC}),
-            "optimizer->step");
     ACCEPTED(rate = 0);
 }
 END_TEST

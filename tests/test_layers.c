@@ -215,7 +215,7 @@ static void check_update(kern_context *ctx, kern_optimizer optimizer, kern_row_f
     const ref_batch dense = {.tables = &table, .table_count = 1},
                     sparse = copy_tables(&dense, optimizer.kind);
     for (optimizer.step = 1; optimizer.step <= 2; optimizer.step++) {
-        const kern_rows gradient = random_matrix(count, dim, count < 10);
+        const kern_rows gradient = random_matrix(count, dim, false);
         make_read_only(gradient.data);
         ASSERT_OK(kern_dense_update(ctx, &table, &gradient, &optimizer, 0.1));
         ASSERT_OK(kern_embedding_update(NULL, sparse.tables, 1, &bags, &gradient, &optimizer, 0.1, NULL));

@@ -4,11 +4,10 @@
 
 static kern_optimizer optimizer_of(int kind, int decay)
 {
-    return (kern_optimizer){.size = sizeof(kern_optimizer),
-                            .kind = (kern_optimizer_kind)kind,
-                            .decay = (kern_decay)decay,
-                            .weight_decay = 0.25, /* exact products, since their sum with g may cancel */
-                            .step = 1};
+    kern_optimizer o = {
+        .size = sizeof o, .kind = (kern_optimizer_kind)kind, .step = 1, .rounding = KERN_WEIGHT_NEAREST};
+    set_decay(&o, decay, 0.25); /* exact products, since their sum with g may cancel */
+    return o;
 }
 
 static void update(kern_context *ctx, const ref_batch *b, const kern_rows *gradient, const kern_optimizer *o,
@@ -220,15 +219,23 @@ START_TEST(a_skipped_index_does_not_train_row_0)
 }
 END_TEST
 
-START_TEST(clamping_tames_infinities_and_keeps_nans)
+START_TEST(clamping_tames_large_gradients)
 {
-    const float gradient[] = {NAN, INFINITY, -INFINITY, 1};
-    const kern_bags bags = bags_of(1, I64S(1), I64S(0, 1));
+    const float gradient[] = {0, 3e38F, -3e38F, 1};
     const kern_optimizer clamping = {.size = sizeof clamping, .max_gradient = 2};
-    assert_same_array(KERN_F32, train(counting_table((kern_row_format)_i), bags, gradient, &clamping, 1),
-                      (float[]){0, 1, 2, 3, NAN, 3, 8, 6, 8, 9, 10, 11}, 12, "clamped");
-    assert_same_array(KERN_F32, train(counting_table((kern_row_format)_i), bags, gradient, NULL, 1),
-                      (float[]){0, 1, 2, 3, NAN, -INFINITY, INFINITY, 6, 8, 9, 10, 11}, 12, "not clamped");
+    assert_same_array(
+        KERN_F32,
+        train(counting_table((kern_row_format)_i), bags_of(1, I64S(1), I64S(0, 1)), gradient, &clamping, 1),
+        (float[]){0, 1, 2, 3, 4, 3, 8, 6, 8, 9, 10, 11}, 12, "weights");
+}
+END_TEST
+
+START_TEST(a_weight_decay_needs_no_mode)
+{
+    const kern_optimizer o = {.size = sizeof o, .weight_decay = 0.5};
+    assert_same_array(KERN_F32,
+                      train(counting_table(KERN_ROW_F32), bags_of(1, I64S(1), I64S(0, 1)), ones, &o, 1),
+                      (float[]){0, 1, 2, 3, 1, 1.5F, 2, 2.5F, 8, 9, 10, 11}, 12, "weights");
 }
 END_TEST
 
@@ -256,5 +263,6 @@ void add_training_tests(TCase *tests)
     tcase_add_test(tests, sums_duplicates_before_the_update);
     tcase_add_loop_test(tests, without_decay_an_infinite_weight_spoils_no_other, 0, 2);
     tcase_add_test(tests, a_skipped_index_does_not_train_row_0);
-    tcase_add_loop_test(tests, clamping_tames_infinities_and_keeps_nans, 1, FLOAT_FORMATS + 1);
+    tcase_add_test(tests, a_weight_decay_needs_no_mode);
+    tcase_add_loop_test(tests, clamping_tames_large_gradients, 1, FLOAT_FORMATS + 1);
 }

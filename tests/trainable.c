@@ -20,10 +20,16 @@ void add_state(kern_table *table, kern_optimizer_kind kind)
     table->variance = zeros(table->variance_count);
 }
 
+void set_decay(kern_optimizer *o, int64_t choice, double weight_decay)
+{
+    o->decay = choice == KERN_DECAY_DECOUPLED ? KERN_DECAY_DECOUPLED : KERN_DECAY_L2;
+    o->weight_decay = choice < DECAYS - 1 ? weight_decay : 0;
+}
+
 kern_optimizer random_optimizer(kern_optimizer_kind kind)
 {
-    kern_optimizer o = {.size = sizeof o, .kind = kind, .weight_decay = 0.1, .trust = 0.4};
-    o.decay = (kern_decay)random_in(0, DECAYS - 1);
+    kern_optimizer o = {.size = sizeof o, .kind = kind, .trust = 0.4};
+    set_decay(&o, random_in(0, DECAYS - 1), 0.1);
     o.epsilon = random_in(0, 1) ? 0 : 0.01;
     o.beta1 = random_in(0, 1) ? 0 : 0.6;
     o.max_gradient = random_in(0, 2) ? 0 : 0.7;

@@ -59,8 +59,13 @@ KERN_API kern_status kern_cpu_context_create(const kern_cpu_options *options, ke
  *  docs/cuda.md.
  *
  *  Calls on it check their arguments, enqueue their work on its stream, and return. They leave the thread's
- *  current device as it was, and give the CPU's results. Bad data in an array, which on the CPU is
- *  KERN_OUT_OF_RANGE at once, is reported by the next kern_synchronize(); until then no table is updated.
+ *  current device as it was, and give the CPU's results.
+ *
+ *  Bad data in an array, which on the CPU is KERN_OUT_OF_RANGE at once, is reported late. The call that has
+ * it returns KERN_OK, and if it is an update it changes nothing; no other call is held back. Once the device
+ * has met it, the context's next call that computes does nothing and returns KERN_OUT_OF_RANGE, without a
+ * wait, and may then be made again. kern_synchronize() waits and reports it, so call that before results are
+ * kept. One report stands for all bad data since the last.
  *
  *  With no driver, no usable device, or a build without CUDA, it returns KERN_UNSUPPORTED.
  *
@@ -93,7 +98,8 @@ typedef struct kern_stream_allocator {
     void *allocator; /**< Passed to `allocate` and `deallocate`. */
 } kern_stream_allocator;
 
-/** Makes a CUDA context take its scratch memory from the host, and frees the scratch that it had.
+/** Makes a CUDA context take its scratch memory from the host, and frees the scratch that it had, unless a
+ * graph uses that.
  *
  *  A call then holds one block at a time, and gives it back before it returns. So the context keeps no
  *  scratch, and never waits for one to grow. If the allocator lets a CUDA graph keep what was allocated
@@ -110,8 +116,7 @@ KERN_API kern_status kern_context_set_allocator(kern_context *ctx, const kern_st
  *
  *  - The context keeps about 256 KiB on the device for each stream, which the first switch to it allocates.
  *    Beyond 64 streams, a new one waits for the device and takes over from the least recently used.
- *  - Bad data stops the updates of its own stream. kern_synchronize() waits for the whole device, reports
- *    the bad data of one stream, and clears that of all.
+ *  - Bad data from any stream is reported on all. kern_synchronize() waits for the whole device.
  *  - A stream that is being captured in a graph allocates nothing: it takes over from the most recently used
  *    one. So a capture that forks needs earlier calls on as many streams, or gets KERN_UNSUPPORTED. Graphs
  *    that are captured with no other call between them must not be replayed at the same time.
@@ -152,7 +157,7 @@ KERN_API void kern_free(kern_context *ctx, void *memory);
 KERN_API kern_status kern_copy(kern_context *ctx, const void *src, void *dst, int64_t bytes);
 
 /** Waits for the context's calls to finish. On the CPU they have finished when they return. On CUDA, it
- *  reports the first bad data that they met as KERN_OUT_OF_RANGE, with the CPU's message, and clears it. */
+ *  returns KERN_OUT_OF_RANGE, with the CPU's message, for the first bad data that no call has reported. */
 KERN_API kern_status kern_synchronize(kern_context *ctx);
 
 #ifdef __cplusplus

@@ -5,10 +5,12 @@
  *  and holds the indices at positions [offsets[n], offsets[n + 1]). Positions in no bag are not looked at.
  *  The index -1 names no row: it adds nothing and is not trained, but counts in the length of its bag.
  *
- *  These are KERN_OUT_OF_RANGE, and then no weight or state has changed. The message names the first, offsets
- *  before indices, with its feature and position:
+ *  These are KERN_OUT_OF_RANGE, and then no weight or state has changed. The message names the first of the
+ *  earliest kind, with its feature and position:
  *  - an offset that is negative, above `index_count`, or below the one before it;
- *  - unless they are skipped, a bad index: one that leads to neither a row nor -1.
+ *  - with KERN_COVER_ALL, offsets that leave a position in no bag;
+ *  - unless they are skipped, a bad index: one that leads to neither a row nor -1;
+ *  - in an update, a bad gradient: see kern_embedding_update().
  */
 #ifndef KERN_EMBEDDING_H
 #define KERN_EMBEDDING_H
@@ -30,6 +32,12 @@ typedef enum kern_bad_indices {
     KERN_BAD_INDICES_FAIL = 0,
     KERN_BAD_INDICES_SKIP = 1 /**< Each is taken as -1. A bad offset still fails. */
 } kern_bad_indices;
+
+/** Which positions the offsets must put in a bag. */
+typedef enum kern_coverage {
+    KERN_COVER_ANY = 0, /**< So `index_count` may be the size of a buffer that the batch does not fill. */
+    KERN_COVER_ALL = 1  /**< The first offset is 0, and the last is `index_count`. */
+} kern_coverage;
 
 /** See cache.h. */
 typedef struct kern_cache kern_cache;
@@ -83,6 +91,9 @@ typedef struct kern_bags {
     int64_t *skipped;
 
     int64_t ticket; /**< From kern_cache_prefetch() of this batch, or 0. */
+
+    kern_coverage coverage;
+    int32_t reserved; /**< 0 */
 } kern_bags;
 
 /** Looks up `batch` bags in one table of any format. It is short for kern_embedding_forward(), whose names
@@ -116,6 +127,10 @@ KERN_API kern_status kern_embedding_forward(kern_context *ctx, const kern_table 
  *  rows, and their state, stay as they are. Tables and their states must not overlap each other: features
  *  share a table through `feature_tables`.
  *
+ *  A lookup that names a row is KERN_OUT_OF_RANGE if its sample weight or an element of its gradient is a NaN
+ *  or infinite, whatever `max_gradient` is; or if their product is so large that a sum or a square could
+ *  overflow. docs/training.md gives that limit.
+ *
  *  @param gradient  Of the forward's output, with its shape, as F32, F16 or BF16 rows.
  *  @param optimizer NULL for plain SGD.
  *  @param sample_weight_gradient If not NULL, receives the gradient of each of the `index_count` sample
@@ -140,7 +155,8 @@ typedef struct kern_row_gradients {
     double max_gradient; /**< As in kern_optimizer. */
 } kern_row_gradients;
 
-/** Gives the gradients that kern_embedding_update() would apply, and changes no table.
+/** Gives the gradients that kern_embedding_update() would apply, and changes no table. NaNs and infinities
+ * pass through, clamped or not, so that a loss scaler can see them.
  *
  *  @param row_gradients NULL if only `sample_weight_gradient` is wanted.
  */

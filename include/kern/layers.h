@@ -50,7 +50,7 @@ KERN_API kern_status kern_logistic_loss(kern_context *ctx, const float *logits, 
                                         int64_t n, float *loss, float *gradient, float *probabilities);
 
 /** Applies the optimizer to every row of a matrix, as kern_embedding_update() does to the rows that a batch
- *  names, and with its bits. On CUDA it too is skipped while bad data waits to be reported.
+ *  names, and with its bits. It refuses the same gradients, and then changes nothing.
  *
  *  @param weights   F32, F16 or BF16 rows and their state, with no remapping and no cache. A bias is one row.
  *                   CUDA takes under 2^31 rows.

@@ -21,18 +21,18 @@ typedef enum kern_optimizer_kind {
     KERN_OPTIMIZER_LARS = 6                  /**< A momentum for each weight. */
 } kern_optimizer_kind;
 
+/** How `weight_decay` acts. */
 typedef enum kern_decay {
-    KERN_DECAY_NONE = 0,     /**< `weight_decay` has no effect. */
-    KERN_DECAY_L2 = 1,       /**< It joins the gradient, as in torch.optim.Adam. */
-    KERN_DECAY_DECOUPLED = 2 /**< It shrinks the weights directly, as in torch.optim.AdamW. */
+    KERN_DECAY_L2 = 0,       /**< It joins the gradient, as in torch.optim.Adam. */
+    KERN_DECAY_DECOUPLED = 1 /**< It shrinks the weights directly, as in torch.optim.AdamW. */
 } kern_decay;
 
 /** How a new weight becomes an f16 or a bf16. */
 typedef enum kern_weight_rounding {
-    KERN_WEIGHT_NEAREST = 0, /**< An update below half a step of the type is lost. */
     /** Up or down at random, with the exact value as its mean. The choice depends only on that value, `seed`,
-     *  `step`, the row and the column. */
-    KERN_WEIGHT_STOCHASTIC = 1
+     *  `step`, the table's number in the call, the row and the column. */
+    KERN_WEIGHT_STOCHASTIC = 0,
+    KERN_WEIGHT_NEAREST = 1 /**< An update below half a step of the type is lost. */
 } kern_weight_rounding;
 
 /** For a field of kern_optimizer that must be zero, where 0 would mean its default. It is 0 in f32. */
@@ -49,9 +49,10 @@ typedef struct kern_optimizer {
     double beta1;   /**< The share of the momentum that a step keeps: below 1. 0 is 0.9. */
     double beta2;   /**< The same of the variance, for the Adams and LAMB. 0 is 0.999. */
     double trust;   /**< LARS's coefficient. 0 is 0.001. */
-    double
-        max_gradient; /**< Clamps each element of the output's gradient to +-this. 0 and infinity do not. */
-    /** The number of this step, from 1. The Adams, LAMB and stochastic rounding need it. */
+    /** Clamps each finite element of the output's gradient to +-this. 0 and infinity do not. */
+    double max_gradient;
+    /** The number of this step, from 1, which the Adams and LAMB need. For the others it may be 0. Stochastic
+     *  rounding then takes a count of such calls in the process, so its bits depend on the earlier ones. */
     int64_t step;
     uint64_t seed;
     kern_weight_rounding rounding;

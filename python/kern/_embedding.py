@@ -44,10 +44,12 @@ class Bags(Generic[Kind]):
         indices: int32 or int64. -1 names no row: it adds nothing, but counts in the length of its bag.
         offsets: Where each bag starts, and then where the last ends. Without them, each row of a matrix of
             `indices` is a bag.
-        sample_weights: A float32 factor for each index.
+        sample_weights: A float32 factor for each index, in the shape of `indices`.
         feature_tables: The table that each feature reads. None: feature f reads table f.
         pooling: "none" gives a row for each index.
         bad_indices: "skip" takes each as -1.
+        partial: Whether `offsets` may leave indices out, before the first bag or after the last. Otherwise
+            that is an OutOfRangeError.
     """
 
     indices: Kind
@@ -57,6 +59,7 @@ class Bags(Generic[Kind]):
     feature_tables: Sequence[int] | None = None
     pooling: Pooling = "sum"
     bad_indices: BadIndices = "fail"
+    partial: bool = False
     _ticket: int = field(default=0, init=False, repr=False)  # see _cache.py
 
 
@@ -67,8 +70,8 @@ class Optimizer:
     Args:
         decay: "l2" adds `weight_decay` to the gradient, as Adam does; "decoupled" is as in AdamW.
         trust: LARS's coefficient.
-        max_gradient: Clamps each element of the output's gradient.
-        rounding, seed: How a new weight becomes a float16 or a bfloat16.
+        max_gradient: Clamps each finite element of the output's gradient.
+        rounding, seed: How a new weight becomes a float16 or a bfloat16. "nearest" loses small updates.
     """
 
     kind: Literal["sgd", "adagrad", "rowwise_adagrad", "adam", "partial_rowwise_adam", "lamb", "lars"] = "sgd"
@@ -80,11 +83,11 @@ class Optimizer:
     beta2: float = 0.999
     trust: float = 0.001
     max_gradient: float = math.inf
-    rounding: Literal["nearest", "stochastic"] = "nearest"
+    rounding: Literal["nearest", "stochastic"] = "stochastic"
     seed: int = 0
 
     def __post_init__(self) -> None:
-        self.state_shapes(0, 0)  # refuses an unknown name now, and not at the first update
+        _native.optimizer_check(_optimizer_fields(self))
 
     def state_shapes(self, count: int, dim: int) -> dict[str, tuple[int, ...]]:
         """The shapes of the "momentum" and the "variance", where it keeps them, for a table of this size."""
@@ -132,6 +135,7 @@ def bag_fields(bags: Bags[Any]) -> tuple[Any, ...]:
         bags.feature_tables,
         bags.pooling,
         bags.bad_indices,
+        bags.partial,
         bags._ticket,
     )
 
@@ -145,12 +149,13 @@ def embedding_bag(
     dim: int | None = None,
     sample_weights: Array | None = None,
     pooling: Pooling = "sum",
+    partial: bool = False,
     dtype: DType = "float32",
 ) -> Kind:
     """embedding_forward() for one table. The arguments are those of Table and Bags."""
     table = (rows, format, dim, None, None, None, None)
     return _native.embedding_forward(
-        (table,), (indices, offsets, sample_weights, None, pooling, "fail", 0), dtype
+        (table,), (indices, offsets, sample_weights, None, pooling, "fail", partial, 0), dtype
     )
 
 
@@ -175,9 +180,13 @@ def embedding_update(
 ) -> Kind | None:
     """Applies the optimizer, in place, once to each row that the batch names.
 
+    If a NaN or an infinity would reach a row, or a value so large that the update could overflow, it changes
+    nothing and raises OutOfRangeError.
+
     Args:
         gradient: Of embedding_forward()'s result.
-        step: The number of this step, from 1. The Adams, LAMB and stochastic rounding need it.
+        step: The number of this step, from 1. The Adams and LAMB need it. Without it, the noise of stochastic
+            rounding depends on the process's earlier updates.
         sample_weight_gradient: Whether to return it.
     """
     if not isinstance(optimizer, Optimizer):
@@ -201,7 +210,7 @@ def embedding_backward(
     *,
     sample_weight_gradient: bool = False,
 ) -> Gradients[Kind]:
-    """The gradients that embedding_update() would apply. It changes no table."""
+    """The gradients that embedding_update() would apply, NaNs and infinities too. It changes no table."""
     return Gradients(
         *_native.embedding_backward(
             fields_of(tables), bag_fields(bags), gradient, True, sample_weight_gradient

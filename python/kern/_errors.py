@@ -2,7 +2,11 @@
 
 
 class OutOfRangeError(IndexError, ValueError):
-    """A value in an array is wrong, such as an index past its table. No table or optimizer state changed."""
+    """A value in an array is wrong, such as an index past its table.
+
+    The call that had the value changed no table and no optimizer state. On CUDA a later call raises it,
+    and does nothing else.
+    """
 
 
 def exception_for(status: int) -> type[Exception]:

@@ -31,7 +31,8 @@ def get_num_threads() -> int:
 def synchronize(device: Device = "cuda") -> None:
     """Waits for kern's calls on a device, and raises the first bad data that they met, as OutOfRangeError.
 
-    CUDA calls only enqueue their work. After bad data they update no table until this has reported it.
+    CUDA calls only enqueue their work, so bad data is otherwise raised by a later call. Call this before you
+    keep results, to be sure that none is still to come.
     """
     _native.synchronize(device_number(device))
 

@@ -219,11 +219,16 @@ const array *read_matrix(call *c, PyObject *object, const char *name, int flags)
     return c->failed ? &NO_ARRAY : matrix;
 }
 
+void require_type(call *c, const array *a, kern_dtype type)
+{
+    if (a->object && a->type != type)
+        refuse_type(c, a, DTYPE_NAMES[type]);
+}
+
 void *read_values(call *c, PyObject *object, const char *name, int flags, kern_dtype type, int64_t count)
 {
     const array *values = read_array(c, object, name, flags | ANY_TYPE);
-    if (values->object && values->type != type)
-        refuse_type(c, values, DTYPE_NAMES[type]);
+    require_type(c, values, type);
     REQUIRE(c, !values->object || values->count == count, "%s must have %" PRId64 " elements, not %" PRId64,
             name, count, values->count);
     return values->data;

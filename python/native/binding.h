@@ -127,6 +127,9 @@ enum {
 const array *read_array(call *c, PyObject *object, const char *name, int flags);
 const array *read_matrix(call *c, PyObject *object, const char *name, int flags);
 
+/* An optional array that is absent passes. */
+void require_type(call *c, const array *a, kern_dtype type);
+
 /* The elements of an array that must have `count` of `type`, in any shape. */
 void *read_values(call *c, PyObject *object, const char *name, int flags, kern_dtype type, int64_t count);
 

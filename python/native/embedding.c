@@ -88,11 +88,41 @@ static int64_t count_bags(call *c, const array *indices, const array *offsets, c
     return c->failed ? 0 : indices->shape[0];
 }
 
-/* From (tables, (indices, offsets, sample_weights, feature_tables, pooling, bad_indices, ticket)). */
+static PyObject *shape_of(call *c, const array *a)
+{
+    PyObject *shape = held(c, PyTuple_New(a->ndim));
+    for (int i = 0; i < a->ndim && !c->failed; i++) {
+        PyObject *size = PyLong_FromLongLong(a->shape[i]);
+        c->failed = !size || PyTuple_SetItem(shape, i, size) != 0;
+    }
+    return shape;
+}
+
+static const float *read_sample_weights(call *c, PyObject *object, const array *indices)
+{
+    const array *weights = read_array(c, object, "sample_weights", OPTIONAL | ANY_TYPE);
+    if (!weights->object)
+        return NULL;
+    require_type(c, weights, KERN_F32);
+    bool is_alike = weights->ndim == indices->ndim;
+    for (int i = 0; is_alike && i < indices->ndim; i++)
+        is_alike = weights->shape[i] == indices->shape[i];
+    if (is_alike || c->failed)
+        return weights->data;
+    PyObject *wanted = shape_of(c, indices), *given = shape_of(c, weights);
+    if (!c->failed)
+        PyErr_Format(PyExc_ValueError, "sample_weights must have the shape of indices, %R, not %R", wanted,
+                     given);
+    c->failed = true;
+    return NULL;
+}
+
+/* From (tables, (indices, offsets, sample_weights, feature_tables, pooling, bad_indices, partial, ticket)).
+ */
 static lookup read_lookup(call *c, PyObject *const *args, const state *trained)
 {
     lookup l = {.bags = {.size = sizeof l.bags}};
-    PyObject *const *fields = read_items(c, args[1], "bags", 7).at;
+    PyObject *const *fields = read_items(c, args[1], "bags", 8).at;
     if (!fields)
         return l;
     const array *indices = read_array(c, fields[0], "indices", 0);
@@ -102,10 +132,11 @@ static lookup read_lookup(call *c, PyObject *const *args, const state *trained)
     l.bags.index_type = indices->type;
     l.bags.offsets = offsets->data;
     l.bags.offset_type = offsets->type;
-    l.bags.sample_weights = read_values(c, fields[2], "sample_weights", OPTIONAL, KERN_F32, indices->count);
+    l.bags.sample_weights = read_sample_weights(c, fields[2], indices);
     l.bags.pooling = (kern_pooling)read_choice(c, fields[4], "pooling", CHOICES("sum", "mean", "none"));
     l.bags.bad_indices = (kern_bad_indices)read_choice(c, fields[5], "bad_indices", CHOICES("fail", "skip"));
-    l.bags.ticket = read_i64(c, fields[6], "ticket");
+    l.bags.coverage = offsets->object && !read_flag(c, fields[6]) ? KERN_COVER_ALL : KERN_COVER_ANY;
+    l.bags.ticket = read_i64(c, fields[7], "ticket");
 
     const items tables = read_items(c, args[0], "tables", -1);
     l.tables = scratch(c, tables.count, sizeof *l.tables);
@@ -147,21 +178,30 @@ static kern_optimizer read_optimizer(call *c, PyObject *object)
     if (!fields)
         return o;
     o.kind = (kern_optimizer_kind)read_choice(c, fields[0], "kind", OPTIMIZERS);
-    o.decay = (kern_decay)(KERN_DECAY_L2 + read_choice(c, fields[1], "decay", CHOICES("l2", "decoupled")));
+    o.decay = (kern_decay)read_choice(c, fields[1], "decay", CHOICES("l2", "decoupled"));
     o.weight_decay = read_double(c, fields[2], "weight_decay");
-    o.decay = o.weight_decay == 0 ? KERN_DECAY_NONE : o.decay;
     o.epsilon = read_setting(c, fields[3], "epsilon");
     o.beta1 = read_setting(c, fields[4], "beta1");
     o.beta2 = read_setting(c, fields[5], "beta2");
     o.trust = read_setting(c, fields[6], "trust");
     o.max_gradient = read_setting(c, fields[7], "max_gradient");
     o.rounding =
-        (kern_weight_rounding)read_choice(c, fields[8], "rounding", CHOICES("nearest", "stochastic"));
+        (kern_weight_rounding)read_choice(c, fields[8], "rounding", CHOICES("stochastic", "nearest"));
     if (!PyIndex_Check(fields[9]))
         fail(c, PyExc_TypeError, "seed must be an integer");
     o.seed = c->failed ? 0 : PyLong_AsUnsignedLongLongMask(fields[9]);
     c->failed = PyErr_Occurred();
     return o;
+}
+
+/* An update of no rows applies the library's own rules, and gives its messages. */
+static PyObject *optimizer_check(call *c, PyObject *const *args)
+{
+    kern_optimizer optimizer = read_optimizer(c, args[0]);
+    optimizer.step = 1;
+    const kern_table empty = {.size = sizeof empty, .rows = {.format = KERN_ROW_F32, .dim = 1}};
+    check(c, kern_dense_update(NULL, &empty, &empty.rows, &optimizer, 0));
+    return Py_None;
 }
 
 static PyObject *optimizer_state(call *c, PyObject *const *args)
@@ -282,8 +322,16 @@ static PyObject *cache_invalidate(call *c, PyObject *const *args)
     return Py_None;
 }
 
-const binding embedding_bindings[] = {
-    BINDING(embedding_forward, 3), BINDING(embedding_update, 7), BINDING(embedding_backward, 5),
-    BINDING(optimizer_state, 1),   BINDING(cache_create, 4),     BINDING(cache_prefetch, 2),
-    BINDING(cache_release, 3),     BINDING(cache_describe, 1),   BINDING(cache_flush, 1),
-    BINDING(cache_invalidate, 1),  BINDING(host_alloc, 2),       {0}};
+const binding embedding_bindings[] = {BINDING(embedding_forward, 3),
+                                      BINDING(embedding_update, 7),
+                                      BINDING(embedding_backward, 5),
+                                      BINDING(optimizer_state, 1),
+                                      BINDING(cache_create, 4),
+                                      BINDING(cache_prefetch, 2),
+                                      BINDING(cache_release, 3),
+                                      BINDING(cache_describe, 1),
+                                      BINDING(cache_flush, 1),
+                                      BINDING(cache_invalidate, 1),
+                                      BINDING(host_alloc, 2),
+                                      BINDING(optimizer_check, 1),
+                                      {0}};

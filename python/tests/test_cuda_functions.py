@@ -1,6 +1,5 @@
 """kern's functions on CUDA, against the bits that the CPU's kernels give for NumPy's arrays."""
 
-import dataclasses
 import pickle
 
 import numpy as np
@@ -164,9 +163,7 @@ def test_lookups_and_their_gradients(put, rng, pooling, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 @pytest.mark.parametrize("kind", OPTIMIZERS)
 def test_updates(put, rng, kind, dtype):
-    optimizer = kern.Optimizer(kind, weight_decay=0.01)
-    if dtype == np.float16:
-        optimizer = dataclasses.replace(optimizer, rounding="stochastic", seed=3)
+    optimizer = kern.Optimizer(kind, weight_decay=0.01, seed=3)
     start = [normal(rng, *shape, dtype=dtype) for shape in SHAPES]
     steps = [(*random_bags(rng)[:2], normal(rng, BATCH, 16 + 6 + 16)) for _ in range(2)]
 
@@ -184,16 +181,28 @@ def test_updates(put, rng, kind, dtype):
     assert_same_on_both(put, run)
 
 
-def test_a_bad_index_is_reported_late_and_training_goes_on(put):
+FAULTS = {
+    "index": lambda put, table: kern.embedding_bag(table, put(np.array([[3]]))),
+    "partial": lambda put, table: kern.embedding_bag(table, put(np.arange(3)), put(np.array([0, 2]))),
+    "gradient": lambda put, table: kern.embedding_update(
+        [table], kern.Bags(put(np.array([[1], [2]]))), put(np.float32([[1] * 4, [np.nan] * 4])), 1
+    ),
+}
+
+
+@pytest.mark.parametrize("by_synchronize", [False, True])
+@pytest.mark.parametrize("fault", FAULTS.values(), ids=FAULTS)
+def test_bad_data_is_raised_once_by_a_later_call_and_training_goes_on(put, fault, by_synchronize):
     table, gradient = put(np.ones((3, 4), np.float32)), put(np.ones((1, 4), np.float32))
-    good, bad = (kern.Bags(put(np.array([[index]]))) for index in (0, 3))
+    good = kern.Bags(put(np.array([[0]])))
     with pytest.raises(kern.OutOfRangeError) as on_cpu:
-        kern.embedding_forward([np.ones((3, 4), np.float32)], kern.Bags(np.array([[3]])))
-    kern.embedding_forward([table], bad)
-    kern.embedding_update([table], good, gradient, 0.25)
+        fault(np.asarray, np.ones((3, 4), np.float32))
+    fault(put, table)
+    assert (host(table) == 1).all()  # which waits, so the device has met the bad data
     with pytest.raises(kern.OutOfRangeError) as on_gpu:
-        kern.synchronize()
-    assert str(on_gpu.value) == str(on_cpu.value) and (host(table) == 1).all()
+        kern.synchronize() if by_synchronize else kern.embedding_update([table], good, gradient, 0.25)
+    prefix = "" if by_synchronize else "this call did nothing, since an earlier one met bad data: "
+    assert str(on_gpu.value) == prefix + str(on_cpu.value) and (host(table) == 1).all()
     kern.embedding_update([table], good, gradient, 0.25)
     kern.synchronize()
     assert host(table)[:, 0].tolist() == [0.75, 1, 1]

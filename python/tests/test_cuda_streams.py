@@ -68,11 +68,12 @@ def test_training_moves_between_streams(put, rng, new_stream):
 
 def test_bad_data_is_reported_once_from_any_stream(put, rng, new_stream):
     training, bad = Training(put, rng), put(np.array([[ROWS]]))
-    for _ in range(2):
+    for report in (kern.synchronize, training.step_on_device):
         with new_stream():
-            kern.embedding_bag(training.table, bad)
-    with pytest.raises(kern.OutOfRangeError, match=str(ROWS)):
-        kern.synchronize()
+            pooled = kern.embedding_bag(training.table, bad)
+        assert not pooled.any()  # which waits for the lookup
+        with pytest.raises(kern.OutOfRangeError, match=str(ROWS)):
+            report()
     training.step()
     assert training.agrees()
 
@@ -190,6 +191,33 @@ def test_a_replay_reports_bad_data(put, rng):
     with pytest.raises(kern.OutOfRangeError):
         kern.synchronize()
     assert training.agrees()
+
+
+@hardware
+def test_each_replay_rounds_with_new_noise(put, device):
+    rows, gradient = (
+        torch.ones(1, 1000, dtype=torch.bfloat16, device=device),
+        torch.ones(1, 1000, device=device),
+    )
+    bags = kern.Bags(put(np.array([[0]])))
+    graph, _ = capture(lambda: kern.embedding_update([rows], bags, gradient, 0.001, step=1))
+    for _ in range(299):
+        graph.replay()
+    assert rows.float().mean().item() == pytest.approx(0.7, abs=0.005)
+
+
+@hardware
+def test_adam_cannot_be_captured(put, rng):
+    training, gradient = Training(put, rng), put(np.ones((20, DIM), np.float32))
+    state = {name: torch.zeros_like(training.table) for name in ("momentum", "variance")}
+    table, adam = kern.Table(training.table, **state), kern.Optimizer("adam")
+
+    def step():
+        gradient.mul_(1)  # PyTorch warns of an empty graph
+        kern.embedding_update([table], training.bags, gradient, 0.1, adam, step=1)
+
+    with pytest.raises(NotImplementedError, match="outside the graph"):
+        capture(step)
 
 
 @hardware

@@ -125,6 +125,38 @@ def test_a_bad_index_changes_nothing(tables):
     assert_array_equal(tables[0], before)
 
 
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 1e30])
+def test_a_bad_gradient_changes_nothing(bad):
+    table = kern.Table(np.ones((3, 4), np.float32), variance=np.zeros((3, 4), np.float32))
+    bags, gradient = kern.Bags(np.int64([[0], [2]])), np.float32([[1, 1, 1, 1], [1, 1, bad, 1]])
+    with pytest.raises(kern.OutOfRangeError, match=r"position 1: gradient\[1, 2\]"):
+        kern.embedding_update([table], bags, gradient, 0.1, kern.Optimizer("adagrad"))
+    assert (table.rows == 1).all() and not table.variance.any()
+    assert_array_equal(kern.embedding_backward([table], bags, gradient).values, gradient)
+
+
+def test_small_updates_of_a_16_bit_table_add_up():
+    rows, bags = torch.ones(1, 1000, dtype=torch.bfloat16), kern.Bags(torch.tensor([[0]]))
+    for _ in range(300):
+        kern.embedding_update([rows], bags, torch.ones(1, 1000), 0.001)
+    assert rows.float().mean().item() == pytest.approx(0.7, abs=0.005)
+
+
+@pytest.mark.parametrize(("offsets", "sums"), [([0, 2], [4, 6, 8, 10]), ([1, 3], [12, 14, 16, 18])])
+def test_offsets_leave_indices_out_only_in_a_partial_batch(offsets, sums):
+    rows, batch = np.arange(12, dtype=np.float32).reshape(3, 4), (np.arange(3), np.array(offsets))
+    for refused in (
+        lambda: kern.embedding_bag(rows, *batch),
+        lambda: kern.embedding_forward([rows], kern.Bags(*batch)),
+        lambda: kern.embedding_backward([rows], kern.Bags(*batch), ONE),
+        lambda: kern.embedding_update([rows], kern.Bags(*batch), ONE, 1),
+    ):
+        with pytest.raises(kern.OutOfRangeError, match=r"leaves out some of the 3 indices.*partial"):
+            refused()
+    assert kern.embedding_bag(rows, *batch, partial=True).tolist() == [sums]
+    assert kern.embedding_forward([rows], kern.Bags(*batch, partial=True)).tolist() == [sums]
+
+
 ROWS, PAIR, ONE = np.ones((3, 4), np.float32), np.int64([[0, 1]]), np.ones((1, 4), np.float32)
 
 
@@ -139,7 +171,9 @@ def update(table, gradient=ONE, kind="sgd"):
         (lambda: kern.embedding_bag(ROWS, PAIR[0], np.int64([])), "offsets must have 1 dimension"),
         (lambda: kern.embedding_bag(ROWS, PAIR[0], np.int64([0, 3])), "offsets"),
         (lambda: kern.embedding_bag(ROWS, ONE), "index_type must be i32 or i64"),
-        (lambda: kern.embedding_bag(ROWS, PAIR, sample_weights=ONE), "sample_weights must have 2 elements"),
+        (lambda: kern.embedding_bag(ROWS, PAIR, sample_weights=ONE), r"indices, \(1, 2\), not \(1, 4\)"),
+        (lambda: kern.embedding_bag(ROWS, PAIR, sample_weights=ROWS[:2, :1]), r"\(1, 2\), not \(2, 1\)"),
+        (lambda: kern.embedding_bag(ROWS, PAIR, sample_weights=ONE[0, :2]), r"\(1, 2\), not \(2,\)"),
         (lambda: kern.embedding_bag(kern.pack_rows(ROWS), PAIR), "need their format"),
         (lambda: kern.embedding_bag(ROWS, PAIR, dim=3), "dim must be the 4 columns"),
         (lambda: kern.embedding_forward([], kern.Bags(PAIR)), "at least one table"),
@@ -160,6 +194,12 @@ def update(table, gradient=ONE, kind="sgd"):
             "variance must have 12 elements",
         ),
         (lambda: kern.Optimizer("adadelta"), "kind must be 'sgd', "),
+        (lambda: kern.Optimizer(beta1=2), r"beta1 must be in \[0, 1\), not 2"),
+        (lambda: kern.Optimizer(beta2=1), "beta2 must be in"),
+        (lambda: kern.Optimizer(epsilon=-1), "epsilon must be finite and not negative"),
+        (lambda: kern.Optimizer(weight_decay=np.inf), "weight_decay must be finite"),
+        (lambda: kern.Optimizer(trust=np.nan), "trust must be finite"),
+        (lambda: kern.Optimizer(max_gradient=-1), "max_gradient must not be negative"),
         (lambda: kern.auc(ONE[0], PAIR[0]), "labels must have 4 elements"),
     ],
 )

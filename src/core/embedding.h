@@ -78,6 +78,17 @@ KERNI_SHARED kerni_fault kerni_offset_fault(const kerni_lookup_job *job, int64_t
         {0}};
 }
 
+/* For offsets that are in order and in range. Its kind is KERNI_NO_FAULT if they cover what they must. */
+KERNI_SHARED kerni_fault kerni_coverage_fault(const kerni_lookup_job *job)
+{
+    if (job->bags.coverage == KERN_COVER_ANY)
+        return (kerni_fault){KERNI_NO_FAULT, {0}, {0}};
+    const int64_t first = kerni_offset(job, 0), last = kerni_feature_start(job, job->bags.features);
+    const bool covers = first == 0 && last == job->bags.index_count;
+    return (kerni_fault){
+        covers ? KERNI_NO_FAULT : KERNI_FAULT_UNCOVERED, {first, last, job->bags.index_count}, {0}};
+}
+
 KERNI_SHARED kerni_fault kerni_index_fault(const kerni_lookup_job *job, int64_t feature, int64_t position)
 {
     const int64_t index = kerni_index_at(job->bags.index_type, job->bags.indices, position);

@@ -1,5 +1,6 @@
 #include "core/fault.h"
 
+#include "core/floats.h"
 #include "core/qparams.h"
 #include "core/rows.h"
 #include "core/status.h"
@@ -41,6 +42,25 @@ static void describe_index(kerni_fault_kind kind, const int64_t *n)
     if (kind == KERNI_FAULT_REMAPPED)
         kerni_prefix_error("remapped to " N ", ", n[5]);
     kerni_prefix_error("feature " N ", position " N ": index " N " is ", n[0], n[1], n[2]);
+}
+
+static void describe_gradient(const int64_t *n, float element, float weight)
+{
+    const float limit = kerni_f32_from_bits((uint32_t)n[4]);
+    if (!isfinite(weight))
+        kerni_set_error("sample_weights[" N "] must be finite, not %g", n[1], weight);
+    else if (!isfinite(element))
+        kerni_set_error("gradient[" N ", " N "] must be finite, not %g", n[2], n[3], element);
+    else if (weight == 1)
+        kerni_set_error("gradient[" N ", " N "] is %g, and above %g this update could overflow", n[2], n[3],
+                        element, limit);
+    else
+        kerni_set_error("gradient[" N ", " N
+                        "] is %g with sample weight %g, and with a product above %g this "
+                        "update could overflow",
+                        n[2], n[3], element, weight, limit);
+    if (n[0] >= 0)
+        kerni_prefix_error("feature " N ", position " N ": ", n[0], n[1]);
 }
 
 static void describe_bound(kerni_fault_kind kind, const int64_t *n)
@@ -95,6 +115,13 @@ kern_status kerni_report(kerni_fault fault)
     case KERNI_FAULT_ROW_VALUE:
     case KERNI_FAULT_ROW_SPAN: describe_row(&fault); break;
     case KERNI_FAULT_OFFSET: describe_offset(n); break;
+    case KERNI_FAULT_UNCOVERED:
+        kerni_set_error("offsets run from " N " to " N ", which leaves out some of the " N
+                        " indices: they must "
+                        "start with 0 and end with that number, unless the batch is marked as partial",
+                        n[0], n[1], n[2]);
+        break;
+    case KERNI_FAULT_GRADIENT: describe_gradient(n, x[0], x[1]); break;
     case KERNI_FAULT_INDEX:
     case KERNI_FAULT_REMAP:
     case KERNI_FAULT_UNFETCHED:

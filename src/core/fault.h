@@ -18,10 +18,12 @@ typedef enum kerni_fault_kind {
     KERNI_FAULT_ROW_VALUE,  /* row, column, destination format; value */
     KERNI_FAULT_ROW_SPAN,   /* row, 0, destination format; min, max */
     KERNI_FAULT_OFFSET,     /* its number, offset, the one before, index_count, batch */
+    KERNI_FAULT_UNCOVERED,  /* first offset, last offset, index_count */
     KERNI_FAULT_INDEX,      /* feature, position, index, table, its rows */
     KERNI_FAULT_REMAP,      /* feature, position, index, table, its remap_count */
     KERNI_FAULT_REMAPPED,   /* feature, position, index, table, its rows, the row */
     KERNI_FAULT_UNFETCHED,  /* feature, position, index */
+    KERNI_FAULT_GRADIENT,   /* feature, position, row, column, the limit's f32 bits; element, sample weight */
     KERNI_FAULT_ROOM,       /* room, entries */
     KERNI_FAULT_BOUND,      /* label, position, offset, the least and the most that it may be */
     KERNI_FAULT_LENGTH,     /* label, position, length, the least and the most that it may be, the most sum */

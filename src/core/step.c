@@ -25,9 +25,9 @@ static kern_status check_choices(const kern_optimizer *o)
     KERNI_REQUIRE_UNSET("optimizer", o->reserved);
     KERNI_REQUIRE(kerni_is_optimizer(o->kind), "optimizer->kind is unknown: %d", (int)o->kind);
     KERNI_REQUIRE_ENUM("optimizer->decay", o->decay, KERN_DECAY_DECOUPLED);
-    KERNI_REQUIRE_ENUM("optimizer->rounding", o->rounding, KERN_WEIGHT_STOCHASTIC);
-    bool counts_steps = o->rounding == KERN_WEIGHT_STOCHASTIC || kerni_is_like_adam(o->kind);
-    KERNI_REQUIRE(o->step >= counts_steps, "optimizer->step must count from 1, and is %" PRId64, o->step);
+    KERNI_REQUIRE_ENUM("optimizer->rounding", o->rounding, KERN_WEIGHT_NEAREST);
+    KERNI_REQUIRE(o->step >= kerni_is_like_adam(o->kind),
+                  "optimizer->step must count from 1, and is %" PRId64, o->step);
     return KERN_OK;
 }
 
@@ -43,6 +43,14 @@ static float bias_correction(double beta, int64_t step)
 }
 
 static double or_default(double x, double otherwise) { return x != 0 ? x : otherwise; }
+
+/* Steps without a number must not repeat their noise, even if each has a new context or thread. So the
+ * process counts them, downwards from -1, where no number of a caller lies. */
+static uint64_t noise_key(const kern_optimizer *o)
+{
+    static _Atomic int64_t last_unnumbered;
+    return kerni_random(kerni_random(o->seed, 0), (uint64_t)(o->step > 0 ? o->step : --last_unnumbered));
+}
 
 static kern_status check_room(const char *name, const float *data, int64_t room, int64_t needed,
                               kerni_array *used)
@@ -98,6 +106,6 @@ kern_status kerni_plan_step(const kern_optimizer *optimizer, double learning_rat
                          .direction_decay = is_lamb ? (float)decoupled : 0,
                          .weight_kept = is_lamb ? 1 : (float)(1 - learning_rate * decoupled),
                          .stochastic = o.rounding == KERN_WEIGHT_STOCHASTIC,
-                         .noise_key = kerni_random(kerni_random(o.seed, 0), (uint64_t)o.step)};
+                         .noise_key = noise_key(&o)};
     return KERN_OK;
 }

@@ -19,6 +19,12 @@ typedef struct kerni_step {
     uint64_t noise_key; /* of the seed and the step */
 } kerni_step;
 
+/* The key of a row's noise, for kerni_noise(). */
+KERNI_INLINE uint64_t kerni_row_noise_key(uint64_t noise_key, int64_t table, int64_t row)
+{
+    return kerni_random(noise_key + (uint64_t)table * UINT64_C(0xd1342543de82ef95), (uint64_t)row);
+}
+
 /* Checks the caller's arguments, and works out all that is the same for every row. */
 kern_status kerni_plan_step(const kern_optimizer *optimizer, double learning_rate, kerni_step *step,
                             float *max_gradient);

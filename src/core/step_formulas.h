@@ -92,12 +92,13 @@ VEC_INLINE void kerni_move(kern_optimizer_kind kind, const kerni_step *s, float 
     }
 }
 
-/* A NaN stays one. */
+/* NaNs and infinities stay as they are: they tell of an overflow, which a clamp would hide. */
 VEC_INLINE vf32 kerni_clamp_gradient(vf32 x, float limit)
 {
-    const vint size = vf32_magnitude(x), most = vf32_bits(vf32_splat(limit));
-    const vint change = vint_where_le(vf32_splat(limit), vf32_from_bits(size), vint_xor(size, most));
-    return vf32_from_bits(vint_xor(vf32_bits(x), change));
+    const vint magnitude = vf32_magnitude(x), most = vf32_bits(vf32_splat(limit));
+    const vf32 size = vf32_from_bits(magnitude);
+    const vint if_finite = vint_where_le(size, vf32_splat(FLT_MAX), vint_xor(magnitude, most));
+    return vf32_from_bits(vint_xor(vf32_bits(x), vint_where_le(vf32_splat(limit), size, if_finite)));
 }
 
 /* ---- Stochastic rounding ---- */
@@ -107,10 +108,13 @@ VEC_INLINE vint kerni_fold_high_half(vint x)
     return vint_xor(x, vint_and(vint_shift_right(x, 16), vint_splat(0xffff)));
 }
 
-/* Random bits for some columns of the row whose key is kerni_random(noise_key, row). */
-VEC_INLINE vint kerni_noise(uint64_t row_key, vint columns)
+/* Random bits for some columns of the row that has this kerni_row_noise_key(). The `exact` new weights join
+ * the key, so that tables which are trained in separate calls, with one seed, still round independently. */
+VEC_INLINE vint kerni_noise(uint64_t row_key, vint columns, vf32 exact)
 {
-    vint x = vint_mul(vint_add(columns, vint_splat((int32_t)row_key)), vint_splat(0x2c1b3c6d));
+    vint x =
+        vint_xor(vint_add(columns, vint_splat((int32_t)row_key)), kerni_fold_high_half(vf32_bits(exact)));
+    x = vint_mul(x, vint_splat(0x2c1b3c6d));
     x = vint_xor(kerni_fold_high_half(x), vint_splat((int32_t)(row_key >> 32)));
     return kerni_fold_high_half(vint_mul(x, vint_splat(0x297a2d39)));
 }

@@ -42,6 +42,8 @@ static kern_status read_bags(const kerni_lookup_arguments *a, kerni_lookup_job *
     KERNI_REQUIRE_INDEX(bags->offset_type);
     KERNI_REQUIRE_ENUM("bags->pooling", bags->pooling, KERN_POOL_NONE);
     KERNI_REQUIRE_ENUM("bags->bad_indices", bags->bad_indices, KERN_BAD_INDICES_SKIP);
+    KERNI_REQUIRE_ENUM("bags->coverage", bags->coverage, KERN_COVER_ALL);
+    KERNI_REQUIRE_UNSET("bags", bags->reserved);
 
     const int64_t count = bags->features * bags->batch;
     job->bag_length = bags->offsets || count == 0 ? 0 : bags->index_count / count;

@@ -36,6 +36,12 @@ struct stream_states {
     stream_state *end() { return all + count; }
 };
 
+/* A block of the context's own scratch that a graph uses. It outlives the call that outgrows it. */
+struct graph_scratch {
+    graph_scratch *earlier;
+    void *memory;
+};
+
 kern_status check(cudaError_t error, const char *doing)
 {
     if (error == cudaSuccess)
@@ -49,6 +55,7 @@ kern_status forget_notes_unless(context *ctx, kern_status status)
 {
     if (status != KERN_OK) {
         (void)cudaMemsetAsync(ctx->faults->first_bad, 0xff, sizeof ctx->faults->first_bad, ctx->stream);
+        (void)cudaMemsetAsync(&ctx->faults->first_suspect, 0xff, sizeof(counter), ctx->stream);
         (void)cudaMemsetAsync(&ctx->faults->skipped, 0, sizeof ctx->faults->skipped, ctx->stream);
     }
     return status;
@@ -88,10 +95,10 @@ kern_status fill_bytes(context *ctx, void *memory, int value, int64_t bytes)
 namespace
 {
 
-__global__ void __launch_bounds__(1, 1) clear_kernel(ledger *faults)
+__global__ void __launch_bounds__(1, 1) clear_kernel(ledger *faults, mailbox *reports)
 {
     begin_kernel();
-    *faults = {{NOWHERE, NOWHERE}, 0, {}};
+    *faults = {{NOWHERE, NOWHERE}, NOWHERE, 0, 0, reports};
 }
 
 void return_lent_scratch(context *ctx)
@@ -133,6 +140,59 @@ kern_status on_device(kern_context *base, Arguments... arguments)
     return status;
 }
 
+/* Empties every mailbox, and reports the fault in the first that was full. */
+kern_status take_fault(context *ctx)
+{
+    kerni_fault first = {};
+    for (int i = 0; i < (ctx->streams ? ctx->streams->count : 1); i++) {
+        mailbox &reports = ctx->mailboxes[i];
+        if (!__atomic_load_n(&reports.is_full, __ATOMIC_ACQUIRE))
+            continue;
+        if (first.kind == KERNI_NO_FAULT)
+            first = reports.fault;
+        __atomic_store_n(&reports.is_full, 0, __ATOMIC_RELEASE);
+    }
+    return first.kind == KERNI_NO_FAULT ? KERN_OK : kerni_report(first);
+}
+
+bool is_graph_scratch(const context *ctx, const void *memory)
+{
+    const graph_scratch *kept = ctx->graph_scratches;
+    while (kept && kept->memory != memory)
+        kept = kept->earlier;
+    return kept;
+}
+
+/* The context's own scratch cannot grow during a capture, so a captured call uses the block that is there. */
+kern_status keep_scratch_if_captured(context *ctx)
+{
+    if (!ctx->scratch.data || is_graph_scratch(ctx, ctx->scratch.data) || !is_captured(ctx->stream))
+        return KERN_OK;
+    auto *kept = static_cast<graph_scratch *>(malloc(sizeof(graph_scratch)));
+    if (!kept)
+        return KERNI_FAIL(KERN_OUT_OF_MEMORY, "could not allocate a note of a graph's scratch");
+    *kept = {ctx->graph_scratches, ctx->scratch.data};
+    ctx->graph_scratches = kept;
+    return KERN_OK;
+}
+
+template <auto operation, typename... Arguments> kern_status compute(context *ctx, Arguments... arguments)
+{
+    if (ctx->call_depth == 1) {
+        KERNI_TRY_AS(take_fault(ctx), "this call did nothing, since an earlier one met bad data: ");
+        KERNI_TRY(keep_scratch_if_captured(ctx));
+    }
+    return operation(ctx, arguments...);
+}
+
+/* on_device() for an operation that computes. The others move, release or wait, and a fault must not stop
+ * that. */
+template <auto operation, typename... Arguments>
+kern_status computing(kern_context *base, Arguments... arguments)
+{
+    return on_device<compute<operation, Arguments...>>(base, arguments...);
+}
+
 enum side { ON_DEVICE, ON_HOST };
 
 template <side SIDE> kern_status allocate(context *ctx, int64_t bytes, void **memory)
@@ -154,6 +214,8 @@ template <side SIDE> kern_status allocate(context *ctx, int64_t bytes, void **me
 /* Work on the context's streams may still use the memory. */
 kern_status deallocate(context *ctx, void *memory)
 {
+    if (is_graph_scratch(ctx, memory)) /* stop() frees it */
+        return KERN_OK;
     ignore(ctx->streams ? cudaDeviceSynchronize() : cudaStreamSynchronize(ctx->stream));
     cudaPointerAttributes found = {};
     ignore(cudaPointerGetAttributes(&found, memory));
@@ -171,31 +233,10 @@ kern_status copy(context *ctx, const void *src, void *dst, int64_t bytes)
 
 kern_status wait_for_device() { return check(cudaDeviceSynchronize(), "waiting for the device"); }
 
-/* Clears a ledger's fault, and puts it in `first` unless that holds one already. */
-kern_status take_fault(context *ctx, ledger *faults, kerni_fault *first)
-{
-    kerni_fault fault;
-    KERNI_TRY(copy(ctx, &faults->fault, &fault, sizeof fault));
-    KERNI_TRY(wait(ctx));
-    if (fault.kind == KERNI_NO_FAULT)
-        return KERN_OK;
-    if (first->kind == KERNI_NO_FAULT)
-        *first = fault;
-    KERNI_TRY(launch(ctx, ONE_THREAD, clear_kernel, faults));
-    return wait(ctx); /* the ledger's next user may be on another stream */
-}
-
 kern_status synchronize(context *ctx)
 {
-    kerni_fault first = {};
-    if (ctx->streams) {
-        KERNI_TRY(wait_for_device());
-        for (const stream_state &state : *ctx->streams)
-            KERNI_TRY(take_fault(ctx, state.faults, &first));
-    } else {
-        KERNI_TRY(take_fault(ctx, ctx->faults, &first));
-    }
-    return kerni_report(first);
+    KERNI_TRY(ctx->streams ? wait_for_device() : wait(ctx));
+    return take_fault(ctx);
 }
 
 /* Gives the context a new ledger and a new page of descriptors. After a failure it may have either. */
@@ -207,7 +248,8 @@ kern_status open_state(context *ctx)
     KERNI_TRY(allocate<ON_DEVICE>(ctx, sizeof(ledger), &faults));
     ctx->faults = static_cast<ledger *>(faults);
     KERNI_TRY(open_descriptors(ctx));
-    return launch(ctx, ONE_THREAD, clear_kernel, ctx->faults);
+    return launch(ctx, ONE_THREAD, clear_kernel, ctx->faults,
+                  &ctx->mailboxes[ctx->streams ? ctx->streams->count : 0]);
 }
 
 void close_state(context *ctx)
@@ -357,11 +399,21 @@ kern_status start(context *ctx)
     ctx->launches_early =
         attributes.ptxVersion >= 90 && !getenv("NO_PDL"); /* older code lacks begin_kernel()'s wait */
     KERNI_TRY(check(cudaEventCreateWithFlags(&ctx->handover, cudaEventDisableTiming), "creating an event"));
+    void *mailboxes;
+    KERNI_TRY(allocate<ON_HOST>(ctx, stream_states::MOST * sizeof(mailbox), &mailboxes));
+    ctx->mailboxes = static_cast<mailbox *>(memset(mailboxes, 0, stream_states::MOST * sizeof(mailbox)));
     return open_state(ctx);
 }
 
 kern_status stop(context *ctx)
 {
+    while (graph_scratch *kept = ctx->graph_scratches) {
+        ctx->graph_scratches = kept->earlier;
+        deallocate(ctx, kept->memory);
+        free(kept);
+    }
+    if (ctx->mailboxes)
+        deallocate(ctx, ctx->mailboxes);
     close_state(ctx);
     if (ctx->streams) {
         const stream_state *closed = ctx->streams->current;
@@ -398,38 +450,38 @@ const kerni_kernels kernels = {
     .set_stream = on_device<set_stream>,
     .switch_stream = on_device<switch_stream>,
     .grow_lent_scratch = on_device<grow_lent_scratch>,
-    .min_max = on_device<min_max>,
-    .choose_qparams = on_device<choose_qparams>,
-    .quantize = on_device<quantize>,
-    .dequantize = on_device<dequantize>,
-    .quantize_dynamic = on_device<quantize_dynamic>,
-    .fake_quantize = on_device<fake_quantize>,
-    .fake_quantize_backward = on_device<fake_quantize_backward>,
-    .requantize = on_device<requantize>,
-    .convert = on_device<convert>,
-    .observe = on_device<observe>,
-    .rows_convert = on_device<rows_convert>,
-    .transpose = on_device<transpose>,
-    .embedding_forward = on_device<embedding_forward>,
-    .embedding_backward = on_device<embedding_backward>,
-    .jagged_concat = on_device<jagged_concat>,
-    .jagged_permute = on_device<jagged_permute>,
-    .jagged_bucketize = on_device<jagged_bucketize>,
-    .jagged_dense = on_device<jagged_dense>,
-    .jagged_product = on_device<jagged_product>,
-    .columns = on_device<columns>,
-    .auc = on_device<auc>,
-    .zipf = on_device<zipf>,
-    .gemm = on_device<gemm>,
-    .activate = on_device<activate>,
-    .activate_backward = on_device<activate_backward>,
-    .interact = on_device<interact>,
-    .interact_backward = on_device<interact_backward>,
-    .logistic_loss = on_device<logistic_loss>,
-    .dense_update = on_device<dense_update>,
+    .min_max = computing<min_max>,
+    .choose_qparams = computing<choose_qparams>,
+    .quantize = computing<quantize>,
+    .dequantize = computing<dequantize>,
+    .quantize_dynamic = computing<quantize_dynamic>,
+    .fake_quantize = computing<fake_quantize>,
+    .fake_quantize_backward = computing<fake_quantize_backward>,
+    .requantize = computing<requantize>,
+    .convert = computing<convert>,
+    .observe = computing<observe>,
+    .rows_convert = computing<rows_convert>,
+    .transpose = computing<transpose>,
+    .embedding_forward = computing<embedding_forward>,
+    .embedding_backward = computing<embedding_backward>,
+    .jagged_concat = computing<jagged_concat>,
+    .jagged_permute = computing<jagged_permute>,
+    .jagged_bucketize = computing<jagged_bucketize>,
+    .jagged_dense = computing<jagged_dense>,
+    .jagged_product = computing<jagged_product>,
+    .columns = computing<columns>,
+    .auc = computing<auc>,
+    .zipf = computing<zipf>,
+    .gemm = computing<gemm>,
+    .activate = computing<activate>,
+    .activate_backward = computing<activate_backward>,
+    .interact = computing<interact>,
+    .interact_backward = computing<interact_backward>,
+    .logistic_loss = computing<logistic_loss>,
+    .dense_update = computing<dense_update>,
     .cache_create = on_device<cache_create>,
     .cache_destroy = on_device<cache_destroy>,
-    .cache_prefetch = on_device<cache_prefetch>,
+    .cache_prefetch = computing<cache_prefetch>,
     .cache_release = on_device<cache_release>,
     .cache_flush = on_device<cache_flush>,
     .cache_invalidate = on_device<cache_invalidate>,

@@ -51,11 +51,20 @@ constexpr int BLOCK = 256, BLOCKS_PER_SM = 12;
 using counter = unsigned long long; /* the 64-bit type of CUDA's atomics */
 constexpr counter NOWHERE = ~0ULL;
 
+/* In host memory that the device writes, so that the host learns of a fault without a wait. A fault that
+ * finds it full is dropped: the host has yet to empty it, and so will still fail a call. */
+struct alignas(128) mailbox {
+    kerni_fault fault;
+    volatile int is_full;
+};
+
 /* On the device. A call's kernels note where its data is bad, and conclude() turns that into a fault. */
 struct ledger {
-    counter first_bad[2]; /* of two kinds, of which the first takes precedence */
+    counter first_bad[2];  /* of two kinds, of which the first takes precedence */
+    counter first_suspect; /* row of an update's gradient: see gradient_check.cuh */
     counter skipped;
-    kerni_fault fault; /* the first since kern_synchronize() */
+    counter replayed_updates; /* by graphs, ever */
+    mailbox *reports;
 };
 
 struct context : kern_context {
@@ -65,6 +74,8 @@ struct context : kern_context {
     bool launches_early; /* see begin_kernel() */
     int reads_pageable;  /* whether the device can reach ordinary host memory */
     ledger *faults;
+    mailbox *mailboxes; /* one for each ledger that the context may come to have */
+    struct graph_scratch *graph_scratches;
     void *blas;                          /* cuBLAS's handle, from the first gemm() on */
     struct descriptor_page *descriptors; /* see descriptors.cuh */
     kerni_block draft;
@@ -213,36 +224,42 @@ DEVICE void note_bad(ledger *faults, int kind, int64_t where)
 /* For one thread of a kernel. */
 DEVICE void record(ledger *faults, const kerni_fault &fault)
 {
-    if (faults->fault.kind == KERNI_NO_FAULT)
-        faults->fault = fault;
+    mailbox *reports = faults->reports;
+    if (reports->is_full)
+        return;
+    reports->fault = fault;
+    __threadfence_system();
+    reports->is_full = 1;
 }
 
-/* conclude(), for one thread of a kernel whose other threads leave the ledger alone. */
+/* conclude(), for one thread of a kernel whose other threads leave the ledger alone. Returns whether the
+ * call's data was bad. */
 template <typename Diagnosis>
-DEVICE void conclude_here(ledger *faults, const Diagnosis &diagnosis, int64_t *skipped)
+DEVICE bool conclude_here(ledger *faults, const Diagnosis &diagnosis, int64_t *skipped)
 {
     const int kind = faults->first_bad[0] == NOWHERE;
-    if (faults->first_bad[kind] != NOWHERE)
+    const bool is_bad = faults->first_bad[kind] != NOWHERE;
+    if (is_bad)
         record(faults, diagnosis(kind, (int64_t)faults->first_bad[kind]));
     if (skipped)
         *skipped = (int64_t)faults->skipped;
-    faults->first_bad[0] = faults->first_bad[1] = NOWHERE;
+    faults->first_bad[0] = faults->first_bad[1] = faults->first_suspect = NOWHERE;
     faults->skipped = 0;
+    return is_bad;
 }
 
 template <typename Diagnosis>
 __global__ void __launch_bounds__(1, 1)
-    conclude_kernel(ledger *faults, const __grid_constant__ Diagnosis diagnosis, int64_t *skipped)
+    conclude_kernel(ledger *faults, const __grid_constant__ Diagnosis diagnosis)
 {
     begin_kernel();
-    conclude_here(faults, diagnosis, skipped);
+    conclude_here(faults, diagnosis, nullptr);
 }
 
 /* Follows the kernels that may note_bad(). `diagnosis(kind, where)` describes what they found. */
-template <typename Diagnosis>
-kern_status conclude(context *ctx, const Diagnosis &diagnosis, int64_t *skipped = nullptr)
+template <typename Diagnosis> kern_status conclude(context *ctx, const Diagnosis &diagnosis)
 {
-    return launch(ctx, ONE_THREAD, conclude_kernel<Diagnosis>, ctx->faults, diagnosis, skipped);
+    return launch(ctx, ONE_THREAD, conclude_kernel<Diagnosis>, ctx->faults, diagnosis);
 }
 
 } // namespace kerni

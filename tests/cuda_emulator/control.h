@@ -11,6 +11,7 @@ extern "C" {
 /* Calls since the process began. A copy that waits for its stream counts as a synchronization. */
 typedef struct emulator_counts {
     int64_t allocations, synchronizations, launches;
+    int64_t live_allocations; /* those that succeeded, less the frees */
 } emulator_counts;
 
 emulator_counts emulator_get_counts(void);

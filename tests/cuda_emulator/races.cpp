@@ -219,6 +219,16 @@ DEFINE_HOOKS(16)
 void __tsan_read_range(void *at, size_t bytes) { check(at, bytes, Access::read, true); }
 void __tsan_write_range(void *at, size_t bytes) { check(at, bytes, Access::write, false); }
 void __tsan_vptr_update(void * /* object */, void * /* table */) {}
+/* Only the host has these: kernels use CUDA's atomics. */
+int __tsan_atomic32_load(const volatile int *at, int /* order */)
+{
+    return __atomic_load_n(at, __ATOMIC_SEQ_CST);
+}
+void __tsan_atomic32_store(volatile int *at, int x, int /* order */)
+{
+    __atomic_store_n(at, x, __ATOMIC_SEQ_CST);
+}
+
 void __tsan_init() { enabled = true; }
 }
 // NOLINTEND(bugprone-reserved-identifier)

@@ -23,8 +23,10 @@ cudaError_t allocate_for(int owner, void **pointer, size_t bytes, bool managed =
         if (++counts.allocations == failing_allocation)
             return cudaErrorMemoryAllocation;
         *pointer = bytes ? allocate(owner, bytes) : nullptr;
-        if (*pointer)
+        if (*pointer) {
             allocation_near(*pointer)->managed = managed;
+            counts.live_allocations++;
+        }
         return *pointer || !bytes ? cudaSuccess : cudaErrorMemoryAllocation;
     });
 }
@@ -41,6 +43,7 @@ cudaError_t free_memory(void *pointer, bool is_pinned)
             return cudaErrorInvalidValue;
         finish_device(allocation->owner == pinned ? current_device : allocation->owner);
         release(*allocation);
+        counts.live_allocations--;
         return cudaSuccess;
     });
 }

@@ -19,6 +19,7 @@ void add_device_observer_tests(TCase *tests);
 void add_device_forward_tests(TCase *tests);
 void add_device_training_tests(TCase *tests);
 void add_device_bad_batch_tests(TCase *tests);
+void add_bad_gradient_tests(TCase *tests);
 void add_sparse_tests(TCase *tests);
 void add_jagged_tests(TCase *tests);
 void add_jagged_product_tests(TCase *tests);
@@ -115,6 +116,9 @@ void release_twins(void);
 /* The two halves of that, given the status of each call. */
 void take_fault(kern_status on_device);
 void assert_taken_fault(kern_status on_host);
+
+/* Of kern_last_error(). */
+__attribute__((format(printf, 1, 2))) void assert_message_starts(const char *format, ...);
 
 /* check_twins(), except that outputs may hold any values. */
 void check_twins_after_fault(const char *message);

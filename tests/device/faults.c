@@ -1,4 +1,5 @@
 /* Bad data, which the CPU reports at once and CUDA when it is waited for. */
+#include <stdarg.h>
 #include <stdio.h>
 
 #include "device.h"
@@ -21,4 +22,15 @@ void assert_taken_fault(kern_status on_host)
 {
     ck_assert_int_eq(on_host, KERN_OUT_OF_RANGE);
     ck_assert_str_eq(taken, kern_last_error());
+}
+
+void assert_message_starts(const char *format, ...)
+{
+    char start[sizeof taken];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(start, sizeof start, format, arguments);
+    va_end(arguments);
+    ck_assert_msg(strncmp(kern_last_error(), start, strlen(start)) == 0, "\"%s\" does not start with \"%s\"",
+                  kern_last_error(), start);
 }

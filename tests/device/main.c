@@ -29,6 +29,7 @@ static const named_suite suites[] = {
     {"forward", add_device_forward_tests},
     {"training", add_device_training_tests},
     {"bad_batches", add_device_bad_batch_tests},
+    {"bad_gradients", add_bad_gradient_tests},
     {"sparse", add_sparse_tests},
     {"jagged", add_jagged_tests},
     {"jagged_product", add_jagged_product_tests},

@@ -140,20 +140,34 @@ START_TEST(says_how_much_room_the_gradients_need)
 }
 END_TEST
 
-/* A later fault at an earlier position must not take the first one's place. */
-START_TEST(holds_the_first_fault_and_all_updates_until_it_is_reported)
+START_TEST(offsets_that_must_cover_the_indices_leave_none_out)
 {
-    const ref_batch good = good_batch(6, KERN_POOL_SUM),
-                    first = with_bad_indices(good, good.bags.index_count - 1),
-                    later = with_bad_offsets(with_bad_indices(good, 0), 0);
-    const kern_rows gradient = random_gradient(&good),
-                    out = new_table(KERN_ROW_F32, good.out_count, good.out_dim);
-    ASSERT_OK(forward(device, &first, out));
-    ASSERT_OK(update(device, &good, gradient, &optimizer, NULL));
-    ASSERT_OK(update(device, &later, gradient, &optimizer, NULL));
-    take_fault(update(device, &good, gradient, &optimizer, NULL));
-    assert_taken_fault(forward(NULL, &first, out));
-    assert_trains(&good);
+    kern_bags partial[] = {bags_of(1, I64S(0, 1, 2), I64S(0, 2)), bags_of(1, I64S(0, 9, 2), I64S(1, 3)),
+                           bags_of(1, I64S(0), I64S(0))};
+    for (int i = 0; i < COUNT(partial); i++) {
+        partial[i].coverage = KERN_COVER_ALL;
+        assert_bags_refused(counting_table(KERN_ROW_F32), partial[i]);
+        assert_message_starts("offsets run from %d to", i == 1);
+    }
+    kern_bags disordered = bags_of(1, I64S(0, 1, 2), I64S(1, 0));
+    disordered.coverage = KERN_COVER_ALL;
+    assert_bags_refused(counting_table(KERN_ROW_F32), disordered);
+    assert_message_starts("feature 0, bag 0: offsets[1] is 0");
+
+    ref_batch whole = good_batch(6, KERN_POOL_SUM);
+    whole.bags.coverage = KERN_COVER_ALL;
+    assert_trains(&whole);
+}
+END_TEST
+
+/* On a GPU, later work may read the output before the fault is reported. */
+START_TEST(bad_offsets_give_an_output_of_zeros)
+{
+    static const float zeros[9 * 3 * 8 * 3];
+    const ref_batch bad = with_bad_offsets(good_batch(3, (kern_pooling)_i), 2);
+    ASSERT_OK(forward(device, &bad, table_of(random_float_format(), bad.out_count, bad.out_dim, zeros)));
+    ASSERT_FAILS(KERN_OUT_OF_RANGE, kern_synchronize(device), "offsets[2]");
+    check_twins("the output of bad offsets");
 }
 END_TEST
 
@@ -174,6 +188,7 @@ void add_device_bad_batch_tests(TCase *tests)
     tcase_add_test(tests, names_faults_of_empty_arrays_and_remappings);
     tcase_add_test(tests, says_how_much_room_the_gradients_need);
     tcase_add_test(tests, keeps_the_steps_before_a_fault);
+    tcase_add_test(tests, offsets_that_must_cover_the_indices_leave_none_out);
     if (device_number != CPU)
-        tcase_add_test(tests, holds_the_first_fault_and_all_updates_until_it_is_reported);
+        tcase_add_loop_test(tests, bad_offsets_give_an_output_of_zeros, 0, POOLINGS);
 }

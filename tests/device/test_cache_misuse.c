@@ -368,16 +368,16 @@ START_TEST(an_index_that_changed_after_the_prefetch)
 }
 END_TEST
 
-/* Updates are skipped until a fault is reported, but those made before it must still reach their table. */
+/* Updates from before a fault must still reach their table. On a GPU the prefetch might report the fault, so
+ * only the emulator evicts. */
 START_TEST(a_pending_fault_loses_no_earlier_update)
 {
-    enum { EVICTING, FLUSHING, DESTROYING };
+    enum { FLUSHING, DESTROYING, EVICTING };
     open_trained_rig();
     check_outputs();
     const ref_batch bad = with_index(good, -2), others = batch_of_rows(0, ROWS / 2);
-    cache_call faulty = prepare(UPDATE, &bad), skipped = prepare(UPDATE, &good);
+    cache_call faulty = prepare(UPDATE, &bad);
     ASSERT_OK(launch(rig.trainer, &faulty));
-    ASSERT_OK(launch(rig.trainer, &skipped));
     if (_i == EVICTING)
         prefetch(rig.trainer, &others);
     if (_i == FLUSHING) {
@@ -414,6 +414,6 @@ void add_cache_misuse_tests(TCase *tests)
     tcase_add_loop_test(tests, a_bad_index, 0, CALLS);
     tcase_add_loop_test(tests, a_bad_offset, 0, CALLS);
     tcase_add_loop_test(tests, an_index_that_changed_after_the_prefetch, 0, CALLS);
-    tcase_add_loop_test(tests, a_pending_fault_loses_no_earlier_update, 0, 3);
+    tcase_add_loop_test(tests, a_pending_fault_loses_no_earlier_update, 0, EMULATED ? 3 : 2);
 }
 #endif

@@ -70,7 +70,7 @@ START_TEST(a_repeated_step_takes_few_launches)
         ASSERT_OK(update(device, &b, gradient, &sgd, NULL));
         if (step == 1) {
             ck_assert_int_eq(after_forward - at_start, 2);
-            ck_assert_int_eq(emulator_get_counts().launches - after_forward, 10); /* 6 of them sort 20 bits */
+            ck_assert_int_eq(emulator_get_counts().launches - after_forward, 11); /* 6 of them sort 20 bits */
         }
     }
     ASSERT_OK(kern_synchronize(device));

@@ -105,7 +105,7 @@ static void check_update(kern_optimizer optimizer, kern_row_format format, int64
 {
     kern_table table = {.size = sizeof table, .rows = uniform_table(format, count, dim)};
     add_state(&table, optimizer.kind);
-    const kern_rows gradient = random_matrix(count, dim, dim < 20);
+    const kern_rows gradient = random_matrix(count, dim, false);
     BOTH_WAYS(update_all, &table, gradient, &optimizer);
     check_twins("optimizer %d on %" PRId64 " x %" PRId64 " of format %d", optimizer.kind, count, dim, format);
     release_twins();
@@ -124,7 +124,7 @@ START_TEST(updates_every_row)
 }
 END_TEST
 
-START_TEST(reports_the_first_bad_label_and_skips_updates_until_then)
+START_TEST(reports_the_first_bad_label)
 {
     enum { N = 600 };
     const float *logits = random_logits(N), bad[] = {-0.5F, 1.0000001F, NAN};
@@ -134,13 +134,33 @@ START_TEST(reports_the_first_bad_label_and_skips_updates_until_then)
     const kern_table table = {.size = sizeof table, .rows = uniform_table(KERN_ROW_F32, 2, 3)};
     const kern_rows gradient = random_matrix(2, 3, false);
     const kern_optimizer sgd = {.size = sizeof sgd};
-    const kern_status status = score(device, logits, labels, N, &loss, NULL, NULL);
-    if (device_number != CPU)
-        ASSERT_OK(update_all(device, &table, gradient, &sgd));
-    take_fault(status);
-    assert_taken_fault(score(NULL, logits, labels, N, &loss, NULL, NULL));
+    ASSERT_SAME_FAULT(score, logits, labels, N, &loss, NULL, NULL);
     BOTH_WAYS(update_all, &table, gradient, &sgd);
     check_twins("the update after the report");
+}
+END_TEST
+
+START_TEST(a_bad_gradient_updates_no_row)
+{
+    static const int64_t shapes[][2] = {{1, 1}, {9, 260}, {35, 13}, {700, 256}};
+    const int64_t count = shapes[_i][0], dim = shapes[_i][1];
+    const float bad[] = {NAN, INFINITY, -INFINITY, 3e38F};
+    for (int round = 0; round < COUNT(bad); round++) {
+        align_twins(round % 2 ? 16 : ANY_ALIGNMENT);
+        kern_optimizer o = random_optimizer((kern_optimizer_kind)random_in(0, OPTIMIZERS - 1));
+        o.max_gradient = isfinite(bad[round]) ? 0 : o.max_gradient;
+        kern_table table = {.size = sizeof table, .rows = uniform_table(random_float_format(), count, dim)};
+        add_state(&table, o.kind);
+        const kern_rows gradient = random_matrix(count, dim, false), good = random_matrix(count, dim, false);
+        const int64_t row = random_in(0, count - 1), column = random_in(0, dim - 1);
+        ref_store(KERN_F32, row_of(&gradient, count - 1), dim - 1, bad[round]);
+        ref_store(KERN_F32, row_of(&gradient, row), column, bad[round]);
+        ASSERT_SAME_FAULT(update_all, &table, gradient, &o);
+        assert_message_starts("gradient[%" PRId64 ", %" PRId64 "] ", row, column);
+        BOTH_WAYS(update_all, &table, good, &o);
+        check_twins("the update after the report");
+        release_twins();
+    }
 }
 END_TEST
 
@@ -167,5 +187,6 @@ void add_device_layer_tests(TCase *tests)
     tcase_add_test(tests, interacts_in_both_directions);
     tcase_add_test(tests, scores_logits);
     tcase_add_test(tests, updates_every_row);
-    tcase_add_loop_test(tests, reports_the_first_bad_label_and_skips_updates_until_then, 0, 3);
+    tcase_add_loop_test(tests, a_bad_gradient_updates_no_row, 0, 4);
+    tcase_add_loop_test(tests, reports_the_first_bad_label, 0, 3);
 }

@@ -255,6 +255,58 @@ static void look_up_on(cudaStream_t stream, const tiny_lookup *lookup)
     ASSERT_OK(kern_embedding_forward(device, &lookup->table, 1, &lookup->bags, &lookup->out));
 }
 
+/* A call may report the lookup before it, and is then made again. */
+static void look_up_despite_faults(cudaStream_t stream, const tiny_lookup *lookup)
+{
+    ASSERT_OK(kern_context_switch_stream(device, stream));
+    kern_status status = KERN_OUT_OF_RANGE;
+    while (status == KERN_OUT_OF_RANGE)
+        status = kern_embedding_forward(device, &lookup->table, 1, &lookup->bags, &lookup->out);
+    ASSERT_OK(status);
+}
+
+/* Subtracts the lookup's last output from its row. */
+static kern_status train_on_output(const tiny_lookup *lookup, const kern_optimizer *optimizer)
+{
+    return kern_embedding_update(device, &lookup->table, 1, &lookup->bags, &lookup->out, optimizer, 1, NULL);
+}
+
+static float first_weight(const tiny_lookup *lookup)
+{
+    float weight = NAN;
+    ASSERT_OK(kern_copy(device, lookup->table.rows.data, &weight, sizeof weight));
+    ASSERT_CUDA(cudaDeviceSynchronize());
+    return weight;
+}
+
+START_TEST(the_next_call_reports_bad_data_and_does_nothing_else)
+{
+    const tiny_lookup good = new_tiny_lookup(0), bad = new_tiny_lookup(7);
+    cudaStream_t other = new_stream();
+    open_pool();
+    look_up_on(NULL, &good);
+    look_up_on(_i ? other : NULL, &bad);
+    ASSERT_OK(kern_context_switch_stream(device, NULL));
+    ck_assert_float_eq(first_weight(&good), 1); /* a copy leaves the fault unreported */
+#ifdef KERN_TEST_EMULATOR
+    const emulator_counts before = emulator_get_counts();
+#endif
+    ASSERT_FAILS(KERN_OUT_OF_RANGE, train_on_output(&good, NULL),
+                 "did nothing, since an earlier one met bad data: feature 0, position 0: index 7");
+#ifdef KERN_TEST_EMULATOR
+    ck_assert_int_eq(emulator_get_counts().synchronizations, before.synchronizations);
+#endif
+    ck_assert_float_eq(first_weight(&good), 1);
+    ASSERT_OK(train_on_output(&good, NULL));
+    ck_assert_float_eq(first_weight(&good), 0);
+    ASSERT_OK(kern_synchronize(device));
+    kern_free(device, good.table.rows.data);
+    kern_free(device, bad.table.rows.data);
+    close_pool();
+    ASSERT_CUDA(cudaStreamDestroy(other));
+}
+END_TEST
+
 /* The loop's second turn uses more streams than the context keeps a state for. */
 START_TEST(bad_data_is_reported_from_streams_that_are_gone)
 {
@@ -263,7 +315,7 @@ START_TEST(bad_data_is_reported_from_streams_that_are_gone)
     for (int streams = 2; streams <= 70; streams += 68) {
         for (int i = 0; i < streams; i++) {
             cudaStream_t stream = new_stream();
-            look_up_on(stream, &bad);
+            look_up_despite_faults(stream, &bad);
             ASSERT_CUDA(cudaStreamDestroy(stream));
         }
         ASSERT_OK(kern_context_switch_stream(device, NULL));
@@ -296,6 +348,94 @@ START_TEST(set_stream_follows_every_switched_stream)
 END_TEST
 
 #ifdef KERN_TEST_EMULATOR
+/* The emulator runs nothing before the wait, so no call can have heard of the first fault. */
+START_TEST(bad_data_holds_back_only_its_own_update)
+{
+    const tiny_lookup good = new_tiny_lookup(0), first = new_tiny_lookup(7), later = new_tiny_lookup(8);
+    ASSERT_OK(train_on_output(&good, NULL)); /* with a gradient of zeros, so that the scratch is there */
+    ASSERT_OK(kern_embedding_forward(device, &good.table, 1, &good.bags, &good.out));
+    ASSERT_OK(kern_embedding_forward(device, &first.table, 1, &first.bags, &first.out));
+    ASSERT_OK(train_on_output(&later, NULL));
+    ASSERT_OK(train_on_output(&good, NULL));
+    ASSERT_OK(kern_dense_update(device, &first.table, &good.out, NULL, 2));
+    ASSERT_FAILS(KERN_OUT_OF_RANGE, kern_synchronize(device), "index 7");
+    ASSERT_OK(kern_synchronize(device));
+    ck_assert_float_eq(first_weight(&good), 0);
+    ck_assert_float_eq(first_weight(&first), -1);
+    kern_free(device, good.table.rows.data);
+    kern_free(device, first.table.rows.data);
+    kern_free(device, later.table.rows.data);
+}
+END_TEST
+
+/* The emulator runs captured work at once, so a repeated call stands for a replay. */
+START_TEST(each_replay_rounds_with_new_noise)
+{
+    enum { DIM = 256, REPLAYS = 100 };
+    cudaStream_t stream = reopen_on_new_stream();
+    float ones[DIM];
+    for (int i = 0; i < DIM; i++)
+        ones[i] = 1;
+    const kern_rows weights = table_of(KERN_ROW_BF16, 1, DIM, ones);
+    const kern_table table = {.size = sizeof table, .rows = TWIN_ROWS(device, INPUT, weights)};
+    const kern_rows gradient = {KERN_ROW_F32, TYPED_TWIN(device, INPUT, ones, DIM), 1, DIM, 0};
+    const tiny_lookup row_0 = new_tiny_lookup(0);
+    const kern_optimizer sgd = {.size = sizeof sgd, .step = 1};
+    for (int turn = 0; turn <= REPLAYS; turn++) {
+        emulator_pretend_capture(stream, turn > 0);
+        const double rate = turn > 0 ? 0.001 : 0;
+        ASSERT_OK(_i ? kern_dense_update(device, &table, &gradient, &sgd, rate)
+                     : kern_embedding_update(device, &table, 1, &row_0.bags, &gradient, &sgd, rate, NULL));
+    }
+    emulator_pretend_capture(stream, 0);
+    ASSERT_OK(kern_copy(device, table.rows.data, weights.data, 2 * DIM));
+    ASSERT_OK(kern_synchronize(device));
+    const float *trained = values_of(&weights);
+    double mean = 0;
+    for (int i = 0; i < DIM; i++)
+        mean += trained[i] / DIM;
+    ck_assert_double_eq_tol(mean, 1 - 0.001 * REPLAYS, 0.005);
+    kern_free(device, row_0.table.rows.data);
+    close_with(stream);
+}
+END_TEST
+
+START_TEST(a_capture_refuses_an_optimizer_that_counts_steps)
+{
+    cudaStream_t stream = reopen_on_new_stream();
+    training_step step = random_training_step();
+    take_step(device, &step); /* which makes the twins */
+    take_step(NULL, &step);
+    emulator_pretend_capture(stream, 1);
+    ASSERT_FAILS(KERN_UNSUPPORTED, update(device, &step.batch, step.gradient, &step.optimizer, NULL),
+                 "graph");
+    emulator_pretend_capture(stream, 0);
+    check_step(&step, "a step after the capture");
+    close_with(stream);
+}
+END_TEST
+
+/* Blocks that no graph uses are still freed as the scratch grows. */
+START_TEST(a_graph_keeps_the_scratch_that_a_call_outgrows)
+{
+    cudaStream_t stream = reopen_on_new_stream();
+    const tiny_lookup small = new_tiny_lookup(0);
+    ASSERT_OK(train_on_output(&small, NULL));
+    emulator_pretend_capture(stream, 1);
+    ASSERT_OK(train_on_output(&small, NULL));
+    emulator_pretend_capture(stream, 0);
+    const int64_t blocks = emulator_get_counts().live_allocations;
+    for (int64_t batch = 100; batch <= 1000; batch *= 10) {
+        check_backward(
+            (batch_plan){.tables = 1, .rows = 9, .dim = 4, .batch = batch, .shortest = 1, .longest = 1});
+        ck_assert_int_eq(emulator_get_counts().live_allocations, blocks + 1);
+    }
+    kern_free(device, small.table.rows.data);
+    close_with(stream);
+    ck_assert_int_eq(emulator_get_counts().live_allocations, 0);
+}
+END_TEST
+
 START_TEST(calls_on_switched_streams_overlap)
 {
     const tiny_lookup lookups[] = {new_tiny_lookup(0), new_tiny_lookup(7)};
@@ -364,10 +504,23 @@ static void describe_other_tables(void)
                                      TYPED_TWIN(device, OUTPUT, expected, 1)));
 }
 
+static void outgrow_the_scratch(int64_t rows)
+{
+    float *zeros = GUARDED(float, rows), *more_zeros = GUARDED(float, rows);
+    memset(zeros, 0, (size_t)rows * sizeof *zeros);
+    memset(more_zeros, 0, (size_t)rows * sizeof *zeros);
+    const kern_table table = {.size = sizeof table,
+                              .rows = {KERN_ROW_F32, TYPED_TWIN(device, INPUT, zeros, rows), rows, 1, 0}};
+    const kern_rows gradient = {KERN_ROW_F32, TYPED_TWIN(device, INPUT, more_zeros, rows), rows, 1, 0};
+    ASSERT_OK(kern_dense_update(device, &table, &gradient, NULL, 1));
+}
+
 START_TEST(a_graph_replays_a_training_step)
 {
     cudaStream_t stream = reopen_on_new_stream();
-    const training_step step = random_training_step();
+    training_step step = random_training_step();
+    step.optimizer.kind = KERN_OPTIMIZER_ADAGRAD;
+    step.optimizer.rounding = KERN_WEIGHT_NEAREST;
     take_step(device, &step); /* which makes the twins and the scratch memory */
     take_step(NULL, &step);
 
@@ -381,6 +534,7 @@ START_TEST(a_graph_replays_a_training_step)
         ASSERT_CUDA(cudaGraphLaunch(replay, stream));
         take_step(NULL, &step);
         describe_other_tables();
+        outgrow_the_scratch(10000 << 2 * i);
     }
     check_twins("replayed steps");
     ASSERT_CUDA(cudaGraphExecDestroy(replay));
@@ -401,9 +555,14 @@ void add_runtime_tests(TCase *tests)
     tcase_add_test(tests, scratch_is_lent_for_one_call);
     tcase_add_test(tests, an_exhausted_allocator_fails_only_its_call);
     tcase_add_test(tests, refuses_what_an_allocator_cannot_serve);
+    tcase_add_loop_test(tests, the_next_call_reports_bad_data_and_does_nothing_else, 0, 2);
     tcase_add_test(tests, bad_data_is_reported_from_streams_that_are_gone);
     tcase_add_test(tests, set_stream_follows_every_switched_stream);
 #ifdef KERN_TEST_EMULATOR
+    tcase_add_test(tests, bad_data_holds_back_only_its_own_update);
+    tcase_add_loop_test(tests, each_replay_rounds_with_new_noise, 0, 2);
+    tcase_add_test(tests, a_capture_refuses_an_optimizer_that_counts_steps);
+    tcase_add_test(tests, a_graph_keeps_the_scratch_that_a_call_outgrows);
     tcase_add_test(tests, calls_on_switched_streams_overlap);
     tcase_add_test(tests, a_capture_on_a_new_stream_neither_allocates_nor_waits);
     tcase_add_test(tests, a_switch_without_memory_leaves_the_context_where_it_was);

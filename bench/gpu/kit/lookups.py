@@ -34,7 +34,8 @@ class Lookups:
         self.card, self.case, shape = card, case, case.shape
         self.looks_up, self.trains = case.work != "backward", case.work != "forward"
         self.tables = Tables(case, card.device)
-        self.optimizer = kern.Optimizer(case.optimizer, epsilon=EPSILON)
+        # The peers round to nearest, and expected() renumbers the rows, which would change stochastic noise.
+        self.optimizer = kern.Optimizer(case.optimizer, epsilon=EPSILON, rounding="nearest")
 
         ring = RING_LOOKUPS // (shape.batch * sum(shape.lengths))
         self.ring = 2 if bundle.IS_REHEARSAL else max(SHORTEST_RING, min(ring, LONGEST_RING))

@@ -1,8 +1,9 @@
-/* The backward's passes: collect the lookups, sort each table's by row, and apply the runs. Only the last
- * changes a table, and it cannot fail. */
+/* The backward's passes: collect the lookups, check an update's gradient, sort each table's lookups by row,
+ * and apply the runs. Only the last changes a table, and it cannot fail. */
 #include "core/arena.h"
 #include "core/status.h"
 #include "cpu/embedding/drivers.h"
+#include "cpu/embedding/gradient_check.h"
 #include "cpu/embedding/prefetch.h"
 #include "cpu/embedding/runs.h"
 
@@ -98,6 +99,7 @@ static void lay_out_scratch(kerni_backward_work *work, kerni_arena *a)
         piece_floats = kerni_capped_product(2 * kerni_piece_slots(n), widest);
     work->collect.features = kerni_take(a, job->bags.features, sizeof *work->collect.features);
     work->collect.units = job->bags.sample_weights ? kerni_take(a, n, 8) : NULL;
+    work->collect.largest_staged = kerni_take(a, work->shares, sizeof *work->collect.largest_staged);
     work->tables = kerni_take(a, job->table_count, sizeof *work->tables);
     work->sort_counts = kerni_take(a, work->shares, sizeof *work->sort_counts);
     work->chunks = kerni_take(a, n / KERNI_CHUNK + job->table_count, sizeof *work->chunks);
@@ -178,9 +180,12 @@ static kern_status run_passes(kern_context *ctx, kerni_backward_work *work)
                                         job->lookup.bags.index_count, 1, 4};
     if (job->sample_weight_gradient)
         kerni_clear_unused(&job->lookup, &weight_gradients);
+    memset(work->collect.largest_staged, 0, (size_t)work->shares * sizeof *work->collect.largest_staged);
     KERNI_TRY(kerni_run_parts(ctx, work->shares, &job->lookup, KERNI_BEST(collect), &work->collect));
     if (!job->step && !job->row_gradients)
         return KERN_OK;
+    if (job->step)
+        KERNI_TRY(kerni_check_batch_gradient(ctx, &work->collect, work->shares, stages_gradient(job)));
     sort_tables(ctx, work);
     const int64_t chunks = cut_chunks(work);
     if (job->row_gradients)

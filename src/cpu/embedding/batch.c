@@ -23,7 +23,7 @@ static void check_share(void *state, int32_t index)
         atomic_store(&work->failed, true);
 }
 
-kern_status kerni_check_offsets(kern_context *ctx, const kerni_lookup_job *job)
+static kern_status check_order(kern_context *ctx, const kerni_lookup_job *job)
 {
     const int64_t count = job->bags.features * job->bags.batch;
     if (!job->bags.offsets)
@@ -39,6 +39,13 @@ kern_status kerni_check_offsets(kern_context *ctx, const kerni_lookup_job *job)
         if (kerni_offset(job, number) < previous || kerni_offset(job, number) > job->bags.index_count)
             break;
     return kerni_report(kerni_offset_fault(job, number));
+}
+
+kern_status kerni_check_offsets(kern_context *ctx, const kerni_lookup_job *job)
+{
+    KERNI_TRY(check_order(ctx, job));
+    const kerni_fault uncovered = kerni_coverage_fault(job);
+    return uncovered.kind == KERNI_NO_FAULT ? KERN_OK : kerni_report(uncovered);
 }
 
 /* Grows with the work that comes before a unit: a lookup and a unit each count as one. */

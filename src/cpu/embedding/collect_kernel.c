@@ -1,5 +1,6 @@
 /* The first pass of the backward: notes each lookup's row and gradient, and changes no table. */
 #include "cpu/embedding/kernels.h"
+#include "cpu/embedding/largest.h"
 #include "cpu/embedding/prefetch.h"
 #include "cpu/vec/columns.h"
 #include "cpu/vec/row_sum.h"
@@ -7,21 +8,28 @@
 /* How many lookups early a dot product asks for its row, and how many units early a copy. */
 enum { ROWS_AHEAD = 16, UNITS_AHEAD = 8 };
 
-VEC_INLINE void stage_row(kern_dtype type, const char *from, float *to, int64_t dim, float limit, float scale)
+VEC_INLINE vint stage_columns(kern_dtype type, const char *from, float *to, int64_t col, int64_t count,
+                              float limit, float scale, vint largest)
+{
+    const vf32 x = load_columns(type, from, col, count);
+    store_columns(KERN_F32, to, col, count,
+                  kerni_times(scale, limit < INFINITY ? kerni_clamp_gradient(x, limit) : x));
+    return with_magnitudes(largest, x);
+}
+
+/* Returns `largest` with the row's magnitudes. */
+VEC_INLINE vint stage_row(kern_dtype type, const char *from, float *to, int64_t dim, float limit, float scale,
+                          vint largest)
 {
     int64_t col = 0;
     for (; col + VEC_LANES <= dim; col += VEC_LANES)
-        vf32_store(to + col,
-                   kerni_times(scale, kerni_clamp_gradient(load_columns(type, from, col, VEC_LANES), limit)));
-    if (col < dim)
-        store_columns(
-            KERN_F32, to, col, dim - col,
-            kerni_times(scale, kerni_clamp_gradient(load_columns(type, from, col, dim - col), limit)));
+        largest = stage_columns(type, from, to, col, VEC_LANES, limit, scale, largest);
+    return col < dim ? stage_columns(type, from, to, col, dim - col, limit, scale, largest) : largest;
 }
 
 /* Returns where the unit's gradient is to be read. */
 static const char *stage_unit(const kerni_collect_work *work, int64_t feature, int64_t unit, float *copy,
-                              int64_t length)
+                              int64_t length, vint *largest)
 {
     const kerni_lookup_job *job = &work->job->lookup;
     const char *gradient = kerni_unit_values(job, feature, unit);
@@ -31,8 +39,8 @@ static const char *stage_unit(const kerni_collect_work *work, int64_t feature, i
     const int64_t dim = kerni_table_of(job, feature)->rows.dim;
     kerni_prefetch_row(kerni_address((uintptr_t)gradient + UNITS_AHEAD * (uint64_t)job->matrix.stride_bytes),
                        dim * kerni_dtype_size(type));
-    stage_row(type, gradient, copy, dim, work->job->max_gradient,
-              job->bags.pooling == KERN_POOL_MEAN ? 1 / (float)length : 1);
+    *largest = stage_row(type, gradient, copy, dim, work->job->max_gradient,
+                         job->bags.pooling == KERN_POOL_MEAN ? 1 / (float)length : 1, *largest);
     return (const char *)copy;
 }
 
@@ -67,7 +75,6 @@ static void find_weight_gradients(const kern_rows *rows, const uint64_t *words, 
 
 int64_t VEC_KERNEL(collect)(void *state, kerni_part part, int32_t share)
 {
-    (void)share;
     const kerni_collect_work *work = state;
     const kerni_lookup_job *job = &work->job->lookup;
     const kern_table *table = kerni_table_of(job, part.feature);
@@ -76,6 +83,7 @@ int64_t VEC_KERNEL(collect)(void *state, kerni_part part, int32_t share)
     const int64_t row_bits = kerni_row_bits(table), first_unit = kerni_whole_feature(job, part.feature).begin;
     uint64_t *words = own.words + (positions.begin - kerni_feature_start(job, part.feature));
     int64_t bad = 0, *units = work->units;
+    vint largest = vint_splat((int32_t)work->largest_staged[share]);
     VEC_KERNEL(resolve)
     (&job->bags, table, positions, &(kerni_row_words){0, 1, (uint64_t)table->rows.count}, words, &bad);
     for (int64_t unit = part.begin, position = positions.begin; position < positions.end; unit++) {
@@ -85,7 +93,7 @@ int64_t VEC_KERNEL(collect)(void *state, kerni_part part, int32_t share)
             continue;
         const char *gradient =
             stage_unit(work, part.feature, unit,
-                       own.staged ? own.staged + (unit - first_unit) * table->rows.dim : NULL, n);
+                       own.staged ? own.staged + (unit - first_unit) * table->rows.dim : NULL, n, &largest);
         if (work->job->sample_weight_gradient)
             find_weight_gradients(&table->rows, words, n, positions.end - position, gradient,
                                   work->job->sample_weight_gradient + position);
@@ -96,5 +104,6 @@ int64_t VEC_KERNEL(collect)(void *state, kerni_part part, int32_t share)
         words += n;
         position += n;
     }
+    work->largest_staged[share] = largest_lane(largest);
     return bad;
 }

@@ -85,10 +85,17 @@ typedef struct kerni_collect_work {
     const kerni_backward_job *job;
     kerni_feature_lookups *features;
     int64_t *units; /* of each position, if there are sample weights */
+    /* For each share, the largest magnitude in the gradient that it has staged, as kerni_largest_kernel gives
+     * it. It starts as 0. */
+    uint32_t *largest_staged;
 } kerni_collect_work;
 
 /* Fills in those, and the gradient of the sample weights. */
 KERNI_DECLARE_TIERS(kerni_part_task, collect);
+
+/* The f32 bits of the largest magnitude in some float rows. As integers they sort like it, with NaNs last. */
+typedef uint32_t kerni_largest_kernel(const kern_rows *rows);
+KERNI_DECLARE_TIERS(kerni_largest_kernel, largest_magnitude);
 
 /* The optimizer takes up to this many rows at once, or as many as fill so many floats. */
 enum { KERNI_GROUP_ROWS = 16, KERNI_GROUP_FLOATS = 4096 };
@@ -96,6 +103,7 @@ enum { KERNI_GROUP_ROWS = 16, KERNI_GROUP_FLOATS = 4096 };
 typedef struct kerni_update_job {
     const kerni_step *step;
     const kern_table *table;
+    int64_t table_number;
     const int64_t *rows;       /* `count` to update, within `known` that may be prefetched */
     const uint64_t *gradients; /* the address of each one's; those past `count` may be 0 */
     int64_t count, known;

@@ -175,15 +175,10 @@ static void optimize(const task *t, window *w)
             bags.end += is_bag;
         }
         sum_bags(t, w, bags, t->sums, 4 * padded);
-        const kerni_update_job update = {t->work->collect.job->step,
-                                         t->table,
-                                         w->rows + done,
-                                         w->run_gradients + done,
-                                         count,
-                                         w->runs - done,
-                                         done == 0,
-                                         t->runs->cold_gradients,
-                                         t->directions};
+        const kerni_update_job update = {
+            t->work->collect.job->step, t->table,     t->chunk.table, w->rows + done,
+            w->run_gradients + done,    count,        w->runs - done, done == 0,
+            t->runs->cold_gradients,    t->directions};
         KERNI_BEST(update)(&update);
     }
 }
@@ -234,8 +229,15 @@ void kerni_apply_long_run(void *state, int64_t index, int32_t share)
     }
     const kerni_backward_job *job = t.work->collect.job;
     if (job->step) {
-        const kerni_update_job update = {job->step, t.table, &row,        &(uint64_t){(uintptr_t)total}, 1, 1,
-                                         true,      false,   t.directions};
+        const kerni_update_job update = {.step = job->step,
+                                         .table = t.table,
+                                         .table_number = t.chunk.table,
+                                         .rows = &row,
+                                         .gradients = &(uint64_t){(uintptr_t)total},
+                                         .count = 1,
+                                         .known = 1,
+                                         .is_first = true,
+                                         .directions = t.directions};
         KERNI_BEST(update)(&update);
     } else {
         memcpy(kerni_row(&job->row_gradients->values, t.chunk.entry), total, (size_t)dim * sizeof *total);

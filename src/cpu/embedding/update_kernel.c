@@ -32,7 +32,7 @@ VEC_INLINE void move_columns(form f, const row_task *row, int64_t col, int64_t c
         store_columns(KERN_F32, row->momentum, col, count, w.momentum);
     if (f.type != KERN_F32 && row->step->stochastic) {
         const vint columns = vint_add(vint_splat((int32_t)col), vint_lane_numbers());
-        w.value = kerni_round_stochastically(f.type, w.value, kerni_noise(row->noise_key, columns));
+        w.value = kerni_round_stochastically(f.type, w.value, kerni_noise(row->noise_key, columns, w.value));
     }
     store_columns(f.type, row->weights, col, count, w.value);
 }
@@ -138,7 +138,8 @@ VEC_INLINE row_task begin_task(form f, const kerni_update_job *job, int64_t i)
     row.step = job->step;
     row.gradient = kerni_address(job->gradients[i]);
     row.direction = job->directions + i * kerni_padded(job->table->rows.dim);
-    row.noise_key = f.type != KERN_F32 ? kerni_random(job->step->noise_key, (uint64_t)job->rows[i]) : 0;
+    row.noise_key =
+        f.type != KERN_F32 ? kerni_row_noise_key(job->step->noise_key, job->table_number, job->rows[i]) : 0;
     return row;
 }
 

@@ -1,6 +1,6 @@
 /* Hands all the rows of a matrix to the embeddings' optimizer. */
 #include "core/status.h"
-#include "cpu/embedding/kernels.h"
+#include "cpu/embedding/gradient_check.h"
 #include "cpu/layers/drivers.h"
 #include "cpu/layers/kernels.h"
 
@@ -41,6 +41,8 @@ static void update_share(void *state, int32_t share)
 kern_status kerni_cpu_dense_update(kern_context *ctx, const kerni_dense_update_job *job)
 {
     const int64_t count = job->gradient.count, padded = kerni_padded(job->gradient.dim);
+    KERNI_TRY(kerni_check_dense_gradient(
+        ctx, &job->gradient, kerni_bound_gradients(&job->step, job->max_gradient, 1, job->gradient.dim)));
     update_work work = {job, padded, kerni_max(1, kerni_min(KERNI_GROUP_ROWS, KERNI_GROUP_FLOATS / padded)),
                         NULL,
                         (int32_t)kerni_min(kerni_share_count(ctx, 16 * count * job->gradient.dim), count)};

@@ -56,7 +56,48 @@ DEVICE int64_t describe_lookup(const batch &b, const cache_view &cache, const ba
     return row.address ? first_key_of(b, feature.table) + row.number : no_row_key(b);
 }
 
-/* It also checks the offsets and the indices. */
+/* For the kernels that run before the sort, or without it. */
+DEVICE int64_t key_at(const backward_task &task, int64_t position)
+{
+    return task.sort.sorted.key_in(task.sort.unsorted()[position]);
+}
+
+/* Looks at each term of the lookups that this thread has collected. */
+DEVICE void check_gradients(const backward_task &task)
+{
+    const batch &b = task.b;
+    for (int64_t position = thread_number(); position < b.bags.index_count; position += thread_count()) {
+        const int64_t key = key_at(task, position);
+        const source from = task.by_position[position];
+        int64_t left = key == no_row_key(b) ? 0 : b.tables[table_of_key(b, key)].rows.dim;
+        NO_UNROLL
+        while (left > 0 && kerni_is_good_term(bounds_of(task),
+                                              load_float(kern_dtype(b.matrix.format), from.values, left - 1),
+                                              from.weight))
+            left--;
+        if (left > 0) {
+            note_bad(b.faults, BAD_INDEX, b.bags.index_count + position);
+            return;
+        }
+    }
+}
+
+struct backward_diagnosis {
+    const backward_task &task;
+
+    __device__ kerni_fault operator()(int kind, int64_t where) const
+    {
+        const batch &b = task.b;
+        const int64_t position = where - b.bags.index_count;
+        if (kind == BAD_OFFSET || position < 0)
+            return batch_diagnosis{b}(kind, where);
+        const int64_t bag = last_at_most(b.bags.features * b.bags.batch, position,
+                                         [&](int64_t n) { return offset_of(b, n); });
+        return kerni_lookup_gradient_fault(&b, bounds_of(task), bag, position);
+    }
+};
+
+/* It also checks the offsets, the indices, and a gradient that screen_gradient() suspects. */
 template <bool CACHED>
 __global__ void LAUNCH_BOUNDS(BLOCK, 6)
     collect_kernel(const __grid_constant__ backward_task task, const __grid_constant__ bag_divisors divisors,
@@ -64,6 +105,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 6)
 {
     begin_kernel();
     const batch &b = task.b;
+    const bool is_suspect = b.faults->first_suspect != NOWHERE;
     if (thread_number() == 0)
         *task.counts = {};
     for (int64_t position = thread_number(); position < b.bags.index_count; position += thread_count()) {
@@ -77,12 +119,8 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 6)
         task.by_position[position] = from;
     }
     check_offsets(b);
-}
-
-/* For the kernels that run before the sort, or without it. */
-DEVICE int64_t key_at(const backward_task &task, int64_t position)
-{
-    return task.sort.sorted.key_in(task.sort.unsorted()[position]);
+    if (is_suspect)
+        check_gradients(task);
 }
 
 /* A lane is one of the CPU's partial sums. */
@@ -184,8 +222,11 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 5)
         if (is_listed)
             task.runs[first_run + listed.before] = r;
     }
-    if (thread_number() == 0)
-        conclude_here(task.b.faults, batch_diagnosis{task.b}, task.b.bags.skipped);
+    if (thread_number() != 0)
+        return;
+    const bool has_bad_data = conclude_batch_here(task.b, backward_diagnosis{task});
+    if (task.updates)
+        settle_update(task, has_bad_data);
 }
 
 void take_scratch(const context *ctx, const kerni_backward_job &job, kerni_arena *a, backward_task *task,
@@ -217,7 +258,8 @@ kern_status prepare(context *ctx, const kerni_backward_job &job, backward_task *
     for (int64_t f = 0; f < lookup.bags.features; f++)
         task->widest = kerni_max(task->widest, kerni_round_up(kerni_table_of(&lookup, f)->rows.dim, 4));
     task->max_gradient = job.max_gradient;
-    task->updates = job.step != nullptr;
+    if (job.step)
+        KERNI_TRY(plan_step(ctx, *job.step, kerni_bound_batch(&job), task));
     KERNI_TRY(plan_lookup_sort(ctx, lookup.bags.index_count, rows, &task->sort));
     if (job.row_gradients)
         KERNI_TRY(plan_run_numbering(ctx, lookup.bags.index_count, numbering));
@@ -241,6 +283,9 @@ template <bool CACHED> kern_status run_backward(context *ctx, const void *whole_
     run_numbering numbering = {};
     KERNI_TRY(prepare(ctx, job, &task, &numbering));
 
+    if (job.step)
+        KERNI_TRY(screen_gradient(ctx, job.lookup.matrix, bags.sample_weights, n,
+                                  {task.max_gradient, task.term_limit}));
     const bag_divisors divisors = {divisor(bags.batch),
                                    divisor(n / kerni_max(bags.features * bags.batch, 1))};
     KERNI_TRY(launch(ctx, kerni_max(kerni_max(n, offset_count(bags)), 1), collect_kernel<CACHED>, task,
@@ -249,7 +294,7 @@ template <bool CACHED> kern_status run_backward(context *ctx, const void *whole_
         KERNI_TRY(launch(ctx, n * KERNI_PARTIAL_SUMS, weight_gradient_kernel<CACHED>, task,
                          job.sample_weight_gradient, cache));
     if (!job.step && !job.row_gradients)
-        return conclude_batch(ctx, task.b);
+        return conclude_batch(ctx, task.b, false);
 
     /* An update takes its rows in any order, so the fetch's will do. */
     const bool is_from_fetch = job.step && cache.sorted.words;
@@ -265,6 +310,20 @@ template <bool CACHED> kern_status run_backward(context *ctx, const void *whole_
 }
 
 } // namespace
+
+kern_status plan_step(context *ctx, const kerni_step &step, kerni_gradient_bounds bounds, backward_task *task)
+{
+    task->max_gradient = bounds.clamp;
+    task->term_limit = bounds.limit;
+    task->updates = true;
+    task->is_captured = is_captured(ctx->stream);
+    if (task->is_captured && kerni_is_like_adam(step.kind))
+        return KERNI_FAIL(
+            KERN_UNSUPPORTED,
+            "a CUDA graph would replay one step's bias correction, so an update by the Adams or LAMB "
+            "cannot be captured: make it outside the graph, or use another optimizer");
+    return KERN_OK;
+}
 
 kern_status embedding_backward(context *ctx, const kerni_backward_job *job)
 {

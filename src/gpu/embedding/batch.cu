@@ -18,6 +18,23 @@ struct description_layout {
     }
 };
 
+__global__ void __launch_bounds__(WARP, 1)
+    conclude_batch_kernel(const __grid_constant__ batch b, bool matrix_is_output)
+{
+    begin_kernel();
+    bool is_unwritten = false;
+    if (threadIdx.x == 0) {
+        is_unwritten = matrix_is_output && b.faults->first_bad[BAD_OFFSET] != NOWHERE;
+        conclude_batch_here(b, batch_diagnosis{b});
+    }
+    if (!__any_sync(ALL_LANES, is_unwritten))
+        return;
+    const int64_t row_bytes = b.matrix.dim * kerni_dtype_size(kern_dtype(b.matrix.format));
+    for (int64_t row = 0; row < b.matrix.count; row++)
+        for (int64_t at = 16 * int64_t{threadIdx.x}; at < row_bytes; at += 16 * int64_t{WARP})
+            store(kerni_row(&b.matrix, row) + at, packed<16>{}, up_to(16, row_bytes - at));
+}
+
 } // namespace
 
 void copy_members(const kern_table &from, kern_table *to)
@@ -57,9 +74,9 @@ kern_status keep_batch(context *ctx, const kerni_lookup_job &job, int64_t extra_
     return KERN_OK;
 }
 
-kern_status conclude_batch(context *ctx, const batch &b)
+kern_status conclude_batch(context *ctx, const batch &b, bool matrix_is_output)
 {
-    return conclude(ctx, batch_diagnosis{b}, b.bags.skipped);
+    return launch_grid(ctx, {1, WARP}, conclude_batch_kernel, b, matrix_is_output);
 }
 
 } // namespace kerni

@@ -8,7 +8,9 @@
 namespace kerni
 {
 
-/* The kinds of note_bad(). */
+/* The kinds of note_bad(). Offsets that leave positions out are a BAD_OFFSET at offset_count(), and a lookup
+ * with a bad gradient is a BAD_INDEX at `index_count` plus its position. So each comes after the others of
+ * its kind. */
 constexpr int BAD_OFFSET = 0, BAD_INDEX = 1;
 
 /* A job whose `tables` and `features` are device memory. */
@@ -39,8 +41,10 @@ kern_status describe_batch(context *ctx, const kerni_lookup_job &job, int64_t co
     return keep_batch(ctx, job, bytes, b);
 }
 
-/* Follows the kernels that read indices. It records the first fault, and the number skipped. */
-kern_status conclude_batch(context *ctx, const batch &b);
+/* Follows the kernels that read indices. It records the first fault, and the number skipped. If the matrix is
+ * an output, of which bad offsets leave parts unwritten, it then clears that: later work may read it before
+ * the host hears of the fault. */
+kern_status conclude_batch(context *ctx, const batch &b, bool matrix_is_output);
 
 /* kerni_offset(), in wide loads. */
 DEVICE int64_t offset_of(const batch &b, int64_t bag)
@@ -74,14 +78,23 @@ DEVICE int64_t feature_at(const batch &b, int64_t position)
 }
 
 struct batch_diagnosis {
-    batch b;
+    const batch &b;
 
     __device__ kerni_fault operator()(int kind, int64_t where) const
     {
-        return kind == BAD_OFFSET ? kerni_offset_fault(&b, where)
-                                  : kerni_index_fault(&b, feature_at(b, where), where);
+        if (kind == BAD_OFFSET)
+            return where < offset_count(b.bags) ? kerni_offset_fault(&b, where) : kerni_coverage_fault(&b);
+        return kerni_index_fault(&b, feature_at(b, where), where);
     }
 };
+
+/* conclude_here() for a batch. */
+template <typename Diagnosis> DEVICE bool conclude_batch_here(const batch &b, const Diagnosis &diagnosis)
+{
+    if (kerni_coverage_fault(&b).kind != KERNI_NO_FAULT)
+        note_bad(b.faults, BAD_OFFSET, offset_count(b.bags));
+    return conclude_here(b.faults, diagnosis, b.bags.skipped);
+}
 
 /* The row that a position names, or a negative number. One visit to each position `reports` a bad index. */
 DEVICE int64_t row_at(const batch &b, const kern_table *table, int64_t position, bool reports)

@@ -249,7 +249,7 @@ kern_status look_up(context *ctx, const void *whole_job, const cache_view &cache
     for (const panel_class &c : plan.classes)
         if (c.count > 0)
             KERNI_TRY(launch_class(ctx, b, cache, c));
-    return conclude_batch(ctx, b);
+    return conclude_batch(ctx, b, true);
 }
 
 } // namespace

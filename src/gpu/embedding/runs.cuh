@@ -5,6 +5,7 @@
 #define KERNI_GPU_EMBEDDING_RUNS_CUH
 
 #include "gpu/embedding/batch.cuh"
+#include "gpu/embedding/gradient_check.cuh"
 #include "gpu/embedding/lookup_sort.cuh"
 #include "gpu/formulas.cuh"
 
@@ -35,12 +36,16 @@ struct alignas(16) piece {
 
 struct run_counts {
     int32_t runs, pieces;
+    /* These two are from settle_update(). */
+    bool is_held_back;
+    uint64_t noise_offset;
 };
 
 struct backward_task {
     batch b; /* its extras are the key of each table's first row, and then the key of no row */
     float max_gradient;
-    bool updates; /* the tables, which nothing may do while a fault waits to be reported */
+    float term_limit; /* of an update: see kerni_gradient_bounds */
+    bool updates, is_captured;
     lookup_sort sort;
     source *by_position, *sorted;
     row_run *runs; /* in the order of their keys only if the caller gets their gradients */
@@ -51,10 +56,24 @@ struct backward_task {
     float *directions; /* `widest` for each row that is updated at once, if a row takes several passes */
 };
 
-DEVICE bool is_held_back(const backward_task &task)
+DEVICE bool is_held_back(const backward_task &task) { return task.counts->is_held_back; }
+
+DEVICE kerni_gradient_bounds bounds_of(const backward_task &task)
 {
-    return task.updates && task.b.faults->fault.kind != KERNI_NO_FAULT;
+    return {task.max_gradient, task.term_limit};
 }
+
+/* For the thread that concludes an update's checks. A graph repeats its step number, so each replay gets
+ * other noise from a count on the device. */
+DEVICE void settle_update(const backward_task &task, bool has_bad_data)
+{
+    task.counts->is_held_back = has_bad_data;
+    task.counts->noise_offset = task.is_captured ? kerni_random(task.b.faults->replayed_updates++, 0) : 0;
+}
+
+/* Fills in what an update adds to a task, or refuses one that a graph could not replay. */
+kern_status plan_step(context *ctx, const kerni_step &step, kerni_gradient_bounds bounds,
+                      backward_task *task);
 
 /* Each run that is not short has one piece that may not be full. */
 inline int64_t most_pieces(int64_t lookups)

@@ -140,7 +140,9 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
         if (kerni_has_velocity(KIND))
             load_state(table.momentum, own, velocities);
         const bool is_stochastic = type() != KERN_F32 && step.stochastic;
-        const uint64_t key = is_stochastic ? kerni_random(step.noise_key, (uint64_t)r.row) : 0;
+        const uint64_t key =
+            is_stochastic ? kerni_row_noise_key(step.noise_key + task.counts->noise_offset, r.table, r.row)
+                          : 0;
         UNROLL
         for (int q = 0; q < QUADS; q++) {
             if (!own.has(q))
@@ -158,8 +160,8 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
             if (is_stochastic) {
                 UNROLL
                 for (int i = 0; i < 4; i++)
-                    values.at[i] = kerni_round_stochastically(type(), values.at[i],
-                                                              kerni_noise(key, (uint32_t)(own.start(q) + i)));
+                    values.at[i] = kerni_round_stochastically(
+                        type(), values.at[i], kerni_noise(key, (uint32_t)(own.start(q) + i), values.at[i]));
             }
             store_quad(type(), r.weights, own, q, values);
         }

@@ -6,6 +6,16 @@ namespace kerni
 namespace
 {
 
+struct dense_diagnosis {
+    const backward_task &task;
+
+    __device__ kerni_fault operator()(int /* kind */, int64_t row) const
+    {
+        return kerni_gradient_fault(&task.b.matrix, {row, 0, task.b.matrix.dim}, 1, bounds_of(task), -1, -1);
+    }
+};
+
+/* It also concludes the check of the gradient. */
 __global__ void __launch_bounds__(BLOCK, 4)
     describe_rows_kernel(const __grid_constant__ backward_task task, const __grid_constant__ kern_table table,
                          kern_table *table_on_device)
@@ -14,6 +24,9 @@ __global__ void __launch_bounds__(BLOCK, 4)
     if (thread_number() == 0) {
         *table_on_device = table;
         *task.counts = {(int32_t)table.rows.count, 0};
+        ledger *faults = task.b.faults;
+        faults->first_bad[0] = faults->first_suspect;
+        settle_update(task, conclude_here(faults, dense_diagnosis{task}, nullptr));
     }
     for (int64_t row = thread_number(); row < table.rows.count; row += thread_count()) {
         task.sorted[row] = {kerni_row(&task.b.matrix, row), 1, 1};
@@ -43,8 +56,9 @@ kern_status dense_update(context *ctx, const kerni_dense_update_job *job)
     backward_task task = {};
     task.b.matrix = job->gradient;
     task.b.faults = ctx->faults;
-    task.max_gradient = job->max_gradient;
-    task.updates = true;
+    const kerni_gradient_bounds bounds =
+        kerni_bound_gradients(&job->step, job->max_gradient, 1, job->gradient.dim);
+    KERNI_TRY(plan_step(ctx, job->step, bounds, &task));
     task.widest = kerni_round_up(job->gradient.dim, 4);
     kern_table *table;
     KERNI_TRY(lay_out(ctx, &ctx->scratch, [&](kerni_arena *a) {
@@ -55,6 +69,7 @@ kern_status dense_update(context *ctx, const kerni_dense_update_job *job)
         take_directions(ctx, as_batch, a, &task);
     }));
     task.b.tables = table;
+    KERNI_TRY(screen_gradient(ctx, job->gradient, nullptr, 0, bounds));
     KERNI_TRY(launch(ctx, count, describe_rows_kernel, task, job->table, table));
     return update_rows(ctx, task, as_batch);
 }

@@ -46,6 +46,7 @@ inline int __syncthreads_or(int vote, const char *file = __builtin_FILE(), int l
 
 inline void __syncwarp(unsigned mask = ~0u) { emulator::warp_barrier(mask); }
 inline void __threadfence() { emulator::note_fence(); }
+inline void __threadfence_system() { emulator::note_fence(); }
 
 inline unsigned __ballot_sync(unsigned mask, int vote) { return emulator::ballot(mask, vote); }
 inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
