@@ -1,7 +1,7 @@
 """Checks the headers against the released ABI in packaging/kern.abi, or records them there.
 
 libabigail reads a library of empty functions that is made from the headers. tests/installed/run checks that
-libkern.so exports just those functions.
+libkern.so exports just those functions. Only a new major version, with a new soname, may break the record.
 """
 
 import argparse
@@ -31,11 +31,15 @@ def describe(headers: Path, work: Path) -> str:
         f"{head} {{ __builtin_trap(); }}" for head in re.findall(r"^KERN_API [^;]*", text, re.MULTILINE)
     ]
     (work / "abi.c").write_text("\n".join(['#include "kern/kern.h"', *bodies]))
-    subprocess.run(
-        ["gcc", "-g", "-shared", "-fPIC", "-nostdlib", "abi.c", "-o", "abi.so"], cwd=work, check=True
-    )
+    (major,) = re.findall(r"#define KERN_VERSION_MAJOR (\d+)", text)
+    gcc = ["gcc", "-g", "-shared", "-fPIC", "-nostdlib", f"-Wl,-soname,libkern.so.{major}"]
+    subprocess.run([*gcc, "abi.c", "-o", "abi.so"], cwd=work, check=True)
     abidw = ["abidw", *NOTHING_LOCAL, "--no-parameter-names", "--type-id-style", "hash", "abi.so"]
     return subprocess.check_output(abidw, cwd=work, text=True)
+
+
+def major_version(description: str) -> int:
+    return int(ElementTree.fromstring(description).attrib["soname"].rpartition(".")[2])
 
 
 def twins(old: Element, new: Element, tag: str) -> list[tuple[Element, Element]]:
@@ -88,7 +92,12 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         description = describe(args.headers, Path(work))
-        if RECORDED.exists() and not is_compatible(description, Path(work)):
+        is_new_major = not RECORDED.exists() or major_version(description) > major_version(
+            RECORDED.read_text()
+        )
+        if is_new_major and args.action == "check":
+            sys.exit("This major version has no recorded ABI: run `python3 scripts/abi.py record`.")
+        if not is_new_major and not is_compatible(description, Path(work)):
             sys.exit("This would break programs that were written against the last release.")
     if args.action == "record":
         RECORDED.write_text(description)

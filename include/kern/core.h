@@ -21,7 +21,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define KERN_VERSION_MAJOR 1
+#define KERN_VERSION_MAJOR 2
 #define KERN_VERSION_MINOR 0
 #define KERN_VERSION_PATCH 0
 

@@ -1,7 +1,11 @@
 cmake_minimum_required(VERSION 3.16)
 project(uses_kern CXX)
 
-find_package(kern 1.0 REQUIRED)
+find_package(kern 1.0 QUIET)
+if(kern_FOUND)
+  message(FATAL_ERROR "kern ${kern_VERSION} passes for another major version")
+endif()
+find_package(kern 2.0 REQUIRED)
 
 foreach(library kern cuda shared)
   add_executable(with_${library} program.cpp)
