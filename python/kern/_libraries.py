@@ -10,7 +10,7 @@ import numpy as np
 HOST_DEVICES = (1, 3)  # DLPack's ordinary and pinned memory
 
 
-def find_torch() -> tuple[Any, Any, Any, Any, Any, int] | None:
+def find_torch() -> tuple[Any, ...] | None:
     """PyTorch's fast paths, if the program has imported it, with the entry point of its OpenMP runtime."""
     torch = sys.modules.get("torch")
     if not hasattr(torch, "Tensor") or torch is None:
@@ -25,6 +25,8 @@ def find_torch() -> tuple[Any, Any, Any, Any, Any, int] | None:
         torch.get_num_threads,
         torch.Tensor.is_neg,
         torch.Tensor.is_conj,
+        torch.jit.is_tracing,
+        torch.autograd.graph.increment_version,
         exchange,
         address or 0,
     )
@@ -33,6 +35,14 @@ def find_torch() -> tuple[Any, Any, Any, Any, Any, int] | None:
 def torch_of(x: object) -> Any:
     torch = sys.modules.get("torch")
     return torch if torch and isinstance(x, torch.Tensor) else None
+
+
+def require_unmasked(name: str, x: object) -> None:
+    """The memory of a masked array holds the values that its mask hides."""
+    if isinstance(x, np.ndarray) and hasattr(x, "mask"):
+        raise TypeError(
+            f"{name} is a masked array, and kern reads no masks: use its filled() or compressed()"
+        )
 
 
 def is_on_host(x: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal, SupportsFloat, SupportsIndex
 
 from kern import _native
 from kern._errors import wrong_type
+from kern._libraries import require_unmasked
 from kern._types import Array, DType, Kind
 
 
@@ -77,6 +78,10 @@ def linear(
 
 def _scaling(scale: Any, zero_point: Any) -> tuple[object, object]:
     """Turns what has no dimensions into a plain number."""
+    if scale is None and type(zero_point) is int:
+        return scale, zero_point
+    require_unmasked("scale", scale)
+    require_unmasked("zero_point", zero_point)
     if not getattr(scale, "ndim", 0) and hasattr(scale, "__float__"):
         scale = float(scale)
     if not getattr(zero_point, "ndim", 0):

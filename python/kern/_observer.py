@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sized
 from typing import Any, Literal, Self, TypeAlias
 
@@ -11,17 +10,21 @@ from numpy.typing import DTypeLike
 
 from kern import _native
 from kern._errors import wrong_type
+from kern._libraries import require_unmasked
+from kern._locks import ForkSafeLocks
 from kern._runtime import device_number
 from kern._types import Array, Device, DType, Method, Scheme
 
 Clip: TypeAlias = Literal["default", "none", "l2"] | tuple[float, float]
 
+_LOCKS = ForkSafeLocks()
+
 
 class Observer:
     """Keeps the extremes of what it is shown, their moving average, or a histogram between them.
 
-    Infinities and NaNs are counted, and otherwise skipped. Threads may share an observer. It pickles as
-    to_bytes() does, and comes back on its device.
+    Infinities and NaNs are counted, and otherwise skipped. Threads may share an observer, and a fork waits
+    for their calls. It pickles as to_bytes() does, and comes back on its device.
 
     Args:
         channels: More than 1 keeps a range for each. A histogram has only one.
@@ -40,15 +43,14 @@ class Observer:
     ) -> None:
         if 0 in (channels, bins, averaging_constant):
             raise ValueError("channels, bins and averaging_constant must be positive")
-        self._lock = threading.Lock()
+        self._lock = _LOCKS.new()
         self._device = device_number(device)
-        self._handle = _native.observer_create(
-            self._device, kind, channels, bins or 0, averaging_constant or 0
-        )
+        options = (0 if option is None else option for option in (bins, averaging_constant))
+        self._handle = _native.observer_create(self._device, kind, channels, *options)
 
     def observe(self, x: Array, *, channel_axis: int | None = None) -> None:
         """Shows it a batch of float32, float16 or bfloat16 values."""
-        with self._lock:
+        with self._lock():
             _native.observe(self._handle, x, channel_axis)
 
     def merge(self, other: Observer) -> None:
@@ -56,7 +58,7 @@ class Observer:
         if not isinstance(other, Observer):
             raise wrong_type("other", other, "an Observer")
         snapshot = _native.observer_load(self._device, other.to_bytes())
-        with self._lock:
+        with self._lock():
             _native.observer_merge(self._handle, snapshot)
 
     @property
@@ -79,7 +81,7 @@ class Observer:
         A histogram clips outliers: by default as "l2", PyTorch's search for the least squared error, or at
         a pair of percentiles.
         """
-        with self._lock:
+        with self._lock():
             return _halves(_native.observer_range(self._handle, *_clip_fields(clip)), np.float32)
 
     def qparams(
@@ -92,7 +94,7 @@ class Observer:
         clip: Clip = "default",
     ) -> tuple[Any, Any]:
         """choose_qparams() for range()."""
-        with self._lock:
+        with self._lock():
             both = _native.observer_qparams(
                 self._handle, *_clip_fields(clip), dtype, scheme, method, code_range
             )
@@ -100,11 +102,12 @@ class Observer:
 
     def to_bytes(self) -> bytes:
         """Its options and state, which load on any machine, in C too, and in any later version."""
-        with self._lock:
+        with self._lock():
             return _native.observer_save(self._handle)
 
     @classmethod
     def from_bytes(cls, saved: bytes, *, device: Device = "cpu") -> Self:
+        require_unmasked("saved", saved)
         observer = cls.__new__(cls)
         observer.__setstate__((device_number(device), bytes(memoryview(saved))))
         return observer
@@ -113,7 +116,7 @@ class Observer:
         return self._device, self.to_bytes()
 
     def __setstate__(self, state: tuple[int, bytes]) -> None:
-        self._lock = threading.Lock()
+        self._lock = _LOCKS.new()
         self._device = state[0]
         self._handle = _native.observer_load(*state)
 
@@ -121,7 +124,7 @@ class Observer:
         return "<kern.Observer {!r}: channels={}, count={}, skipped={}>".format(*self._describe())
 
     def _describe(self) -> tuple[str, int, int, int]:
-        with self._lock:
+        with self._lock():
             return _native.observer_describe(self._handle)
 
 

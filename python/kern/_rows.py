@@ -24,5 +24,10 @@ def pack_rows(
 
 
 def unpack_rows(rows: Kind, format: RowFormat, *, dim: int | None = None, dtype: DType = "float32") -> Kind:
-    """The values of packed rows. `dim` is needed if they end in padding, as 5 columns of 4 bits do."""
+    """The values of packed rows.
+
+    Args:
+        dim: The "tbe" formats need it, and their rows may then be padded to any width. For the others, None
+            is as many columns as the bytes hold, which for 5 columns of 4 bits is 6.
+    """
     return _native.unpack_rows(rows, format, dim, dtype)

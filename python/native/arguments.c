@@ -80,8 +80,16 @@ static void refuse(call *c, PyObject *exception, PyObject *object, const char *n
     c->failed = true;
 }
 
+void require_unmasked(call *c, PyObject *object, const char *name)
+{
+    PyTypeObject *plain = (PyTypeObject *)hooks.array_type;
+    if (!c->failed && !Py_IS_TYPE(object, plain) && PyObject_TypeCheck(object, plain))
+        held(c, PyObject_CallFunction(hooks.require_unmasked, "sO", name, object));
+}
+
 static int64_t read_integer(call *c, PyObject *object, const char *name, int64_t most)
 {
+    require_unmasked(c, object, name);
     if (c->failed)
         return 0;
     int overflow;
@@ -105,6 +113,7 @@ int32_t read_i32(call *c, PyObject *object, const char *name)
 
 double read_double(call *c, PyObject *object, const char *name)
 {
+    require_unmasked(c, object, name);
     const double value = c->failed ? 0 : PyFloat_AsDouble(object);
     if (value == -1 && PyErr_Occurred())
         refuse(c, PyExc_TypeError, object, name, "a number");
@@ -113,6 +122,7 @@ double read_double(call *c, PyObject *object, const char *name)
 
 bool read_flag(call *c, PyObject *object)
 {
+    require_unmasked(c, object, "a flag");
     const int truth = c->failed ? 0 : PyObject_IsTrue(object);
     c->failed |= truth < 0;
     return truth > 0;
@@ -144,6 +154,7 @@ kern_dtype read_dtype(call *c, PyObject *object)
 
 items read_items(call *c, PyObject *object, const char *name, int64_t expected)
 {
+    require_unmasked(c, object, name);
     if (c->failed)
         return (items){0};
     PyObject *tuple = held(c, PySequence_Tuple(object));

@@ -122,6 +122,7 @@ static void view_torch(call *c, view *v)
 /* NULL if the call has failed. */
 static view *look_at(call *c, PyObject *object, const char *name)
 {
+    require_unmasked(c, object, name);
     view *v = scratch(c, 1, sizeof *v);
     if (!v)
         return NULL;
@@ -207,8 +208,13 @@ const array *read_array(call *c, PyObject *object, const char *name, int flags)
     if (c->failed || !v)
         return &NO_ARRAY;
     v->array.object = object; /* a copy may be of another kind */
-    if (!c->model && !(flags & ON_HOST))
+    if ((flags & WRITTEN) && is_torch(c, object))
+        note_write(c, object);
+    if (!c->model && !(flags & ON_HOST)) {
         c->model = &v->array;
+        if (is_torch(c, object))
+            require_untraced(c);
+    }
     return &v->array;
 }
 
@@ -232,6 +238,19 @@ void *read_values(call *c, PyObject *object, const char *name, int flags, kern_d
     REQUIRE(c, !values->object || values->count == count, "%s must have %" PRId64 " elements, not %" PRId64,
             name, count, values->count);
     return values->data;
+}
+
+void require_shape(call *c, const array *a, int ndim, const int64_t *shape, const char *shape_owner)
+{
+    bool is_alike = true;
+    for (int i = 0, j = 0; i < a->ndim; i++) {
+        if (a->shape[i] == 1 || a->shape[i] == a->count)
+            continue;
+        while (j < ndim && shape[j] == 1)
+            j++;
+        is_alike = is_alike && j < ndim && shape[j++] == a->shape[i];
+    }
+    REQUIRE(c, is_alike, "%s must have the shape of %s", a->name, shape_owner);
 }
 
 kern_rows float_rows(call *c, const array *matrix)

@@ -35,6 +35,7 @@ typedef struct call {
     int device;         /* the model's, unless a handle has set it */
     bool has_device;
     struct holding *holdings;
+    PyObject *written; /* NULL, or a list of the PyTorch tensors that it writes in place */
     struct lease *lease;
     bool is_advising; /* so it wants the threads of the calls that were logged */
     PyThreadState *thread;
@@ -66,7 +67,8 @@ extern const binding context_bindings[], quantize_bindings[], observer_bindings[
 /* NumPy's types, and what is more easily written in Python: see _libraries.py and _errors.py. */
 extern struct hooks {
     PyObject *array_type, *scalar_type;
-    PyObject *find_torch, *export, *copy, *empty, *adopt, *current_stream, *dtype_name, *error;
+    PyObject *find_torch, *export, *copy, *empty, *adopt, *current_stream, *dtype_name, *require_unmasked,
+        *error;
 } hooks;
 
 bool is_numpy(PyObject *object);
@@ -92,6 +94,9 @@ PyObject *held(call *c, PyObject *object);
 
 /* Zeroed memory that lasts as long as the call. NULL if the call has failed. */
 void *scratch(call *c, int64_t count, size_t size);
+
+/* Fails on a masked NumPy array. Every reader calls it. */
+void require_unmasked(call *c, PyObject *object, const char *name);
 
 int64_t read_i64(call *c, PyObject *object, const char *name);
 int32_t read_i32(call *c, PyObject *object, const char *name);
@@ -133,6 +138,9 @@ void require_type(call *c, const array *a, kern_dtype type);
 /* The elements of an array that must have `count` of `type`, in any shape. */
 void *read_values(call *c, PyObject *object, const char *name, int flags, kern_dtype type, int64_t count);
 
+/* Fails unless `a` is absent, is a list of values, or has this shape. Sizes of 1 do not count. */
+void require_shape(call *c, const array *a, int ndim, const int64_t *shape, const char *shape_owner);
+
 /* A matrix of a float type as kern_rows, as it is stored. */
 kern_rows float_rows(call *c, const array *matrix);
 
@@ -152,12 +160,20 @@ extern const char *const DTYPE_NAMES[];
 /* ---- torch.c ---- */
 
 extern struct torch {
-    PyObject *tensor_type, *thread_count, *is_negated, *is_conjugated;
+    PyObject *tensor_type, *thread_count, *is_negated, *is_conjugated, *is_tracing, *increment_version;
     const dl_exchange *exchange; /* NULL before PyTorch 2.10 */
     void (*parallel)(void (*body)(void *), void *data, unsigned threads, unsigned flags);
 } torch;
 
 bool is_torch(call *c, PyObject *object);
+
+/* Fails while torch.jit.trace records, since its graph would hold the call's result as a constant. */
+void require_untraced(call *c);
+
+/* Autograd refuses a backward that needs a tensor's old values only if it is told of the write. So the
+ * tensors that a call will write are noted, and are reported together once it has succeeded. */
+void note_write(call *c, PyObject *tensor);
+void report_writes(call *c);
 
 /* A kern_cpu_options.parallel_for on PyTorch's OpenMP threads. */
 void run_on_torch_threads(void *pool, int32_t count, kern_task *task, void *work);

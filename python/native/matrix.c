@@ -77,6 +77,10 @@ static PyObject *linear(call *c, PyObject *const *args)
 
     const int64_t rows = x->count / inputs;
     kern_linear_options options = {.size = sizeof options, .src_scaling = read_scaling(c, args + 4, rows)};
+    if (options.src_scaling.scales)
+        require_shape(c, read_array(c, args[4], "scale", 0), x->ndim - 1, x->shape, "the rows of x");
+    if (options.src_scaling.zero_points)
+        require_shape(c, read_array(c, args[5], "zero_point", 0), x->ndim - 1, x->shape, "the rows of x");
     const array *y = new_array(c, read_dtype(c, args[6]), x->ndim, shape);
     if (y->type == KERN_I32)
         options.integer_bias = read_values(c, args[2], "bias", OPTIONAL, KERN_I32, info.outputs);

@@ -16,6 +16,7 @@ static PyObject *invoke(PyObject *self, PyObject *const *args, Py_ssize_t count)
         return PyErr_Format(PyExc_TypeError, "%s takes %zd arguments", b->name, b->argument_count);
     call c = {0};
     PyObject *borrowed = b->function(&c, args);
+    report_writes(&c);
     PyObject *returned = c.failed ? NULL : Py_NewRef(borrowed);
     release_holdings(&c);
     return returned;
@@ -50,6 +51,7 @@ static bool find_hooks(void)
                   {&hooks.adopt, "kern._libraries", "adopt"},
                   {&hooks.current_stream, "kern._libraries", "current_stream"},
                   {&hooks.dtype_name, "kern._libraries", "dtype_name"},
+                  {&hooks.require_unmasked, "kern._libraries", "require_unmasked"},
                   {&hooks.error, "kern._errors", "exception_for"}};
     for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
         PyObject *module = PyImport_ImportModule(places[i].module);

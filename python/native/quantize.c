@@ -68,6 +68,7 @@ static PyObject *choose_qparams_channels(call *c, PyObject *const *args)
     const array *shaped = read_array(c, args[0], "min", 0);
     const float *min = read_values(c, args[0], "min", 0, KERN_F32, shaped->count);
     const float *max = read_values(c, args[1], "max", 0, KERN_F32, shaped->count);
+    require_shape(c, read_array(c, args[1], "max", 0), shaped->ndim, shaped->shape, "min");
     const kern_dtype type = read_dtype(c, args[2]);
     const kern_choose_options options = read_choose_options(c, args + 3);
     const array *scales = new_array(c, KERN_F32, shaped->ndim, shaped->shape);

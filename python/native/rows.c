@@ -1,11 +1,19 @@
 /* Packed rows, which Python holds as matrices of uint8. */
 #include "binding.h"
 
+static const char *const PACKED_FORMATS[] = {"q8",     "q4",        "q2",        "tbe_q8", "tbe_q4",
+                                             "tbe_q2", "hfp8_e4m3", "hfp8_e5m2", NULL};
+
 static kern_row_format read_packed_format(call *c, PyObject *object)
 {
-    const char *const *names =
-        CHOICES("q8", "q4", "q2", "tbe_q8", "tbe_q4", "tbe_q2", "hfp8_e4m3", "hfp8_e5m2");
-    return (kern_row_format)(KERN_ROW_Q8 + read_choice(c, object, "format", names));
+    return (kern_row_format)(KERN_ROW_Q8 + read_choice(c, object, "format", PACKED_FORMATS));
+}
+
+/* FBGEMM pads these rows to an alignment. They start with their scale, so no `dim` that fits can misplace it.
+ */
+static bool is_usually_padded(kern_row_format format)
+{
+    return format == KERN_ROW_TBE_Q8 || format == KERN_ROW_TBE_Q4 || format == KERN_ROW_TBE_Q2;
 }
 
 /* The most columns that fit, or 0. No format has more than 4 to a byte. */
@@ -28,12 +36,18 @@ kern_rows read_rows(call *c, PyObject *const *args, int flags)
         return float_rows(c, matrix);
     }
     kern_rows rows = {read_packed_format(c, args[1]), matrix->data, matrix->shape[0], 0,
-                      matrix->stride_bytes};
+                      matrix->stride_bytes ? matrix->stride_bytes : width};
     if (matrix->type != KERN_U8)
         fail(c, PyExc_TypeError, "rows that have a format must be uint8, not %s", DTYPE_NAMES[matrix->type]);
+    const bool may_be_padded = is_usually_padded(rows.format);
+    REQUIRE(c, args[2] != Py_None || !may_be_padded, "%s rows are usually padded, so they need their dim",
+            PACKED_FORMATS[rows.format - KERN_ROW_Q8]);
     rows.dim = args[2] == Py_None ? widest_row(rows.format, width) : read_i64(c, args[2], "dim");
-    REQUIRE(c, kern_row_bytes(rows.format, rows.dim) == width,
-            "rows of %" PRId64 " bytes do not have a dim of %" PRId64 " in this format", width, rows.dim);
+    const int64_t bytes = kern_row_bytes(rows.format, rows.dim);
+    const bool has_room = bytes > 0 && bytes <= width;
+    REQUIRE(c, has_room && (bytes == width || may_be_padded),
+            "rows of %" PRId64 " bytes do not have a dim of %" PRId64 " in this format%s", width, rows.dim,
+            has_room ? ": if they are padded, slice off what follows row_bytes()" : "");
     return rows;
 }
 

@@ -12,8 +12,9 @@ static void find_torch(call *c)
     unsigned long long parallel;
     if (found == Py_None)
         return;
-    if (!PyArg_ParseTuple(found, "OOOOOK", &tensor_type, &torch.thread_count, &torch.is_negated,
-                          &torch.is_conjugated, &exchange, &parallel)) {
+    if (!PyArg_ParseTuple(found, "OOOOOOOK", &tensor_type, &torch.thread_count, &torch.is_negated,
+                          &torch.is_conjugated, &torch.is_tracing, &torch.increment_version, &exchange,
+                          &parallel)) {
         c->failed = true;
         return;
     }
@@ -31,6 +32,26 @@ bool is_torch(call *c, PyObject *object)
     if (!torch.tensor_type && !is_numpy(object))
         find_torch(c);
     return torch.tensor_type && PyObject_TypeCheck(object, (PyTypeObject *)torch.tensor_type);
+}
+
+void require_untraced(call *c)
+{
+    if (!c->failed && held(c, PyObject_CallNoArgs(torch.is_tracing)) == Py_True)
+        fail(c, PyExc_RuntimeError,
+             "torch.jit.trace cannot record kern's functions: use the modules of kern.torch");
+}
+
+void note_write(call *c, PyObject *tensor)
+{
+    if (!c->failed && !c->written)
+        c->written = held(c, PyList_New(0));
+    c->failed = c->failed || PyList_Append(c->written, tensor) != 0;
+}
+
+void report_writes(call *c)
+{
+    if (c->written)
+        (void)ASK(c, torch.increment_version, c->written);
 }
 
 typedef struct tasks {

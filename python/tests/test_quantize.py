@@ -172,7 +172,8 @@ def test_the_dim_of_packed_rows(format):
         x = np.float32([np.arange(dim) % 2])
         packed = kern.pack_rows(x, format)
         assert packed.shape == (1, kern.row_bytes(format, dim))
-        assert_allclose(kern.unpack_rows(packed, format, dim=dim if dim % 4 else None), x, atol=0.01)
+        needs_dim = dim % 4 or format.startswith("tbe")
+        assert_allclose(kern.unpack_rows(packed, format, dim=dim if needs_dim else None), x, atol=0.01)
 
 
 def test_least_squares_rows_are_closer(rng):
