@@ -1,6 +1,7 @@
 """The Observer module, against PyTorch's observers."""
 
 import copy
+from pathlib import Path
 
 import pytest
 import torch
@@ -77,3 +78,11 @@ def test_misuse():
     for other in (Observer(), Observer("moving_average", channel_axis=0)):
         with pytest.raises(RuntimeError, match="does not suit"):
             other.load_state_dict(observer.state_dict())
+
+
+def test_whole_modules_that_version_1_pickled_go_on():
+    """The observer saw [[0, 255], [510, 0]]. The bag holds 0..11, takes means, and pads with 0."""
+    observer, bag = torch.load(Path(__file__).parent / "fixtures" / "modules-v1.pt", weights_only=False)
+    observer(torch.tensor([[1.0, 765.0]]))
+    assert observer.calculate_qparams()[0].tolist() == [2, 3]
+    assert_close(bag(torch.tensor([[0, 1, 2]])), torch.tensor([[6.0, 7, 8, 9]]))

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from kern._types import Device, Pooling, RowFormat
+from kern.torch._adapter_lookups import embedding, embedding_bag
 from kern.torch._checks import require_type
+from kern.torch._library import is_traced
 from kern.torch._lookup import check_batch
 from kern.torch._quantized import QuantizedEmbeddingBags, Range
 
@@ -33,13 +35,12 @@ class _OneTable(QuantizedEmbeddingBags):
     @property
     def weight(self) -> Tensor:
         """A float copy, for a parent that reads its layer's table."""
-        rows = torch.arange(self.num_embeddings, device=self.weights[0].device)[:, None]
-        return self._look_up(rows).to(self._like.dtype)
+        return self._rows(torch.arange(self.num_embeddings, device=self.weights[0].device))
 
-    def _look_up(
-        self, indices: Tensor, offsets: Tensor | None = None, weights: Tensor | None = None
-    ) -> Tensor:
-        return super().forward(indices, offsets, weights)
+    def _rows(self, input: Tensor) -> Tensor:
+        look_up = torch.ops.kern.embedding if is_traced(input) else embedding
+        rows: Tensor = look_up(self.weights[0], self.format, self.embedding_dim, input)
+        return rows.to(self._like.dtype)
 
 
 class QuantizedEmbedding(_OneTable):
@@ -48,36 +49,32 @@ class QuantizedEmbedding(_OneTable):
 
     def forward(self, input: Tensor) -> Tensor:  # type: ignore[override]
         require_type("input", input, Tensor)
-        rows = self._look_up(input.reshape(-1))
-        return rows.view(*input.shape, self.embedding_dim).to(self._like.dtype)
+        return self._rows(input)
 
 
 class QuantizedEmbeddingBag(_OneTable):
     def __init__(
         self, module: nn.EmbeddingBag, format: RowFormat, range: Range, device: Device | None
     ) -> None:
-        # PyTorch's mean does not count padding and kern's does, so that mean starts as a sum.
-        is_plain_mean = module.mode == "mean" and module.padding_idx is None
-        super().__init__(module, "mean" if is_plain_mean else "sum", format, range, device)
+        super().__init__(module, "mean" if module.mode == "mean" else "sum", format, range, device)
         self.mode = module.mode
         self.include_last_offset = module.include_last_offset
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        check_batch(input, offsets, per_sample_weights)
-        if offsets is not None and not self.include_last_offset:
-            offsets = nn.functional.pad(offsets, (0, 1), value=input.shape[0])
-        if self.padding_idx is None:
-            return self._look_up(input, offsets, per_sample_weights).to(self._like.dtype)
-        is_padding = input == self.padding_idx
-        pooled = self._look_up(input.masked_fill(is_padding, -1), offsets, per_sample_weights)
-        if self.mode == "mean":
-            pooled = pooled / _count_by_bag(~is_padding, offsets).clamp(min=1)[:, None]
-        return pooled.to(self._like.dtype)
-
-
-def _count_by_bag(flags: Tensor, offsets: Tensor | None) -> Tensor:
-    if offsets is None:
-        return flags.sum(1)
-    return nn.functional.pad(flags.cumsum(0), (1, 0))[offsets].diff()
+        check_batch(input, offsets, None)
+        dtype, weights = self._like.dtype, per_sample_weights
+        if weights is not None:
+            require_type("per_sample_weights", weights, Tensor)
+            if weights.dtype != dtype and self.mode == "sum":  # other modes take no weights of any type
+                raise RuntimeError(
+                    f"per_sample_weights must be {dtype}, as the layer is, not {weights.dtype}"
+                )
+            weights = weights.float()
+        look_up = torch.ops.kern.embedding_bag if is_traced(input) else embedding_bag
+        table = self.weights[0], self.format, self.embedding_dim
+        pooled: Tensor = look_up(
+            *table, input, offsets, weights, self.mode, self.include_last_offset, self.padding_idx
+        )
+        return pooled.to(dtype)

@@ -77,7 +77,8 @@ def check_batch(indices: Tensor, offsets: Tensor | None, sample_weights: Tensor 
         require_type("offsets", offsets, Tensor)
     if sample_weights is not None:
         require_type("sample_weights", sample_weights, Tensor)
-        if sample_weights.shape != indices.shape:
+        # A graph would keep only this comparison's outcome. Its operator compares the shapes at each call.
+        if not is_traced(indices) and sample_weights.shape != indices.shape:
             raise ValueError(
                 f"sample_weights must have the shape of indices, {tuple(indices.shape)}, "
                 f"not {tuple(sample_weights.shape)}"
