@@ -145,6 +145,25 @@ START_TEST(percentiles_cut_off_the_tails)
 }
 END_TEST
 
+START_TEST(steadily_rising_data_does_not_stretch_a_histogram)
+{
+    enum { N = 40000, BINS = 256 };
+    static const int batch_sizes[] = {2, 10, 50, 200};
+    static float x[N];
+    for (int i = 0; i < N; i++)
+        x[i] = (_i % 2 ? -1.0F : 1.0F) * (float)i / N;
+    kern_observer *observer =
+        new_observer((kern_observer_options){.kind = KERN_OBSERVER_HISTOGRAM, .bins = BINS});
+    for (int i = 0, n = batch_sizes[_i / 2]; i < N; i += n)
+        ASSERT_OK(kern_observe(NULL, observer, KERN_F32, x + i, n));
+    const kern_clip_options quartiles = {sizeof quartiles, KERN_CLIP_PERCENTILES, 25, 75};
+    float low, high;
+    ASSERT_OK(kern_observer_range(NULL, observer, &quartiles, &low, &high));
+    ck_assert_float_eq_tol(low, _i % 2 ? -0.75F : 0.25F, 2.0F / BINS);
+    ck_assert_float_eq_tol(high, _i % 2 ? -0.25F : 0.75F, 2.0F / BINS);
+}
+END_TEST
+
 static void assert_scale(const kern_observer *observer, double scale)
 {
     kern_qparams params;
@@ -397,6 +416,7 @@ void add_observer_tests(TCase *tests)
     tcase_add_loop_test(tests, ranges_match_the_reference, 0, COUNT(float_types));
     tcase_add_loop_test(tests, histograms_match_the_reference, 0, 12);
     tcase_add_test(tests, percentiles_cut_off_the_tails);
+    tcase_add_loop_test(tests, steadily_rising_data_does_not_stretch_a_histogram, 0, 8);
     tcase_add_loop_test(tests, copes_with_extreme_ranges, 0, 2);
     tcase_add_test(tests, refuses_a_scale_that_overflows);
     tcase_add_test(tests, an_average_never_overflows);

@@ -1,4 +1,5 @@
-/* Which bin holds a value, and how counts move when the range grows. The arithmetic is PyTorch's. */
+/* Which bin holds a value, and how counts move when the range grows. The arithmetic is PyTorch's, but for
+ * growths of under a bin. */
 #ifndef KERNI_CORE_HISTOGRAM_H
 #define KERNI_CORE_HISTOGRAM_H
 
@@ -74,6 +75,24 @@ KERNI_SHARED void kerni_add_in_parts(kerni_histogram from, double *to, float min
     }
 }
 
+/* Shares each old bin between the two new ones that it overlaps, for a range that grew by under a bin. Parts
+ * would round such short moves away, and many of them would then stretch the histogram. */
+KERNI_SHARED void kerni_add_by_overlap(kerni_histogram from, double *to, float min, float max)
+{
+    const double range = (double)max - min;
+    const double width = ((double)from.max - from.min) / range; /* of an old bin, in new bins */
+    const double origin = ((double)from.min - min) / range * from.bins;
+    for (int32_t old = 0; old < from.bins; old++) {
+        const double start = origin + old * width;
+        const int32_t bin = (int32_t)kerni_min((int64_t)start, from.bins - 1);
+        const double beyond = bin < from.bins - 1 ? (start + width - (bin + 1)) / width : 0;
+        const double moved = beyond > 0 ? from.counts[old] * (beyond < 1 ? beyond : 1) : 0;
+        to[bin] += from.counts[old] - moved;
+        if (moved > 0)
+            to[bin + 1] += moved;
+    }
+}
+
 /* Adds the counts of `from` to as many bins over [min, max], which holds its range. */
 KERNI_SHARED void kerni_add_histogram(kerni_histogram from, double *to, float min, float max)
 {
@@ -84,6 +103,8 @@ KERNI_SHARED void kerni_add_histogram(kerni_histogram from, double *to, float mi
         int32_t bin = kerni_bin_of(kerni_binning_of(min, max, from.bins), from.min);
         for (int32_t i = 0; i < from.bins; i++)
             to[bin] += from.counts[i];
+    } else if (((double)from.max - from.min) * from.bins > ((double)max - min) * (from.bins - 1)) {
+        kerni_add_by_overlap(from, to, min, max);
     } else {
         kerni_add_in_parts(from, to, min, max);
     }

@@ -38,8 +38,17 @@ void ref_histogram_observe(ref_histogram *h, const float *x, int64_t n)
             ref_widen(x[i], &h->min, &h->max);
     if (old.min <= old.max && (h->min != old.min || h->max != old.max)) {
         memset(h->counts, 0, sizeof h->counts);
+        const double old_width = ((double)old.max - old.min) / h->bins;
+        const double width = ((double)h->max - h->min) / h->bins;
+        const bool grew_by_under_a_bin = (width - old_width) * h->bins < width;
+        for (int from = 0; grew_by_under_a_bin && from < h->bins; from++)
+            for (int to = 0; to < h->bins; to++) {
+                double low = fmax(old.min + from * old_width, h->min + to * width);
+                double high = fmin(old.min + (from + 1) * old_width, h->min + (to + 1) * width);
+                h->counts[to] += old.counts[from] * fmax(high - low, 0) / old_width;
+            }
         const int parts = 16 * h->bins;
-        for (int part = 0; part < parts; part++) {
+        for (int part = 0; !grew_by_under_a_bin && part < parts; part++) {
             float centre =
                 linspace(old.min, old.max, parts, part) + 0.5F * ((old.max - old.min) / (float)parts);
             h->counts[old.min == old.max ? bin_holding(h, old.min) : bin_between_edges(h, centre)] +=
