@@ -6,8 +6,9 @@ Results are of the kind of the indices.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from operator import attrgetter
 from typing import Any, Generic, Literal
 
@@ -189,9 +190,23 @@ def embedding_update(
             rounding depends on the process's earlier updates.
         sample_weight_gradient: Whether to return it.
     """
+    return bound_update(tables, bags, gradient, learning_rate, optimizer, step, sample_weight_gradient)()
+
+
+def bound_update(
+    tables: Sequence[Table | Array],
+    bags: Bags[Kind],
+    gradient: Array,
+    learning_rate: float,
+    optimizer: Optimizer,
+    step: int,
+    sample_weight_gradient: bool = False,
+) -> Callable[[], Kind | None]:
+    """embedding_update(), as a call that runs no Python code once the rows have changed."""
     if not isinstance(optimizer, Optimizer):
         raise wrong_type("optimizer", optimizer, "a kern.Optimizer")
-    result: Kind | None = _native.embedding_update(
+    return partial(
+        _native.embedding_update,
         fields_of(tables),
         bag_fields(bags),
         gradient,
@@ -200,7 +215,6 @@ def embedding_update(
         step,
         sample_weight_gradient,
     )
-    return result
 
 
 def embedding_backward(

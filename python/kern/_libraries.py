@@ -26,7 +26,8 @@ def find_torch() -> tuple[Any, ...] | None:
         torch.Tensor.is_neg,
         torch.Tensor.is_conj,
         torch.jit.is_tracing,
-        torch.autograd.graph.increment_version,
+        # The public wrapper is Python code, in which an interrupt could land between a write and its report.
+        torch._C._increment_version,
         exchange,
         address or 0,
     )

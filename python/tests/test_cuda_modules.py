@@ -139,13 +139,33 @@ def test_fused_tables(device, options, new_stream):
     pair = Pair(device, **options)
     optimizer = FusedOptimizer(pair.module)
     schedule = torch.optim.lr_scheduler.StepLR(optimizer, step_size=1, gamma=0.5)
-    pair.train()
+    pair.train(Batch(device))
+    assert pair.module.step == 0
     optimizer.step()
     schedule.step()
     pair.module.zero_grad()
     with new_stream():
-        pair.train()
+        pair.train(Batch(device))
+        optimizer.step()
     assert pair.agrees() and pair.module.learning_rate == 0.005
+
+
+@every_placement
+def test_accumulation_under_a_scaler(device, options):
+    pair, batches = Pair(device, **options), [Batch(device) for _ in range(3)]
+    optimizer, scaler = FusedOptimizer(pair.module), torch.GradScaler(device.type)
+    for batch in batches:
+        scaler.scale((pair.forward(batch) * batch.gradient).sum()).backward()
+    scaler.step(optimizer)
+    joined = kern.Bags(
+        np.concatenate([host(batch.indices) for batch in batches]),
+        np.cumsum([0, *(length for batch in batches for length in batch.offsets.diff().tolist())]),
+        feature_tables=FEATURES * len(batches),
+    )
+    gradient = np.hstack([host(batch.gradient) for batch in batches])
+    kern.embedding_update(pair.tables, joined, gradient, pair.module.learning_rate, ADAM, step=1)
+    pair.step = 1
+    assert pair.agrees()
 
 
 def test_sparse_gradients_and_sample_weights(device):
@@ -166,10 +186,10 @@ def test_training_goes_on_after_a_bad_index(device, options):
     pair, bad = Pair(device, **options).train(), Batch(device)
     bad.indices[3] = 300
     pair.module.prefetch(*bad)
-    pair.module(*bad).backward(bad.gradient)
     with pytest.raises(kern.OutOfRangeError, match="300"):
+        pair.module(*bad).backward(bad.gradient)
         kern.synchronize()
-    pair.step += 1  # the module counts the step that the device skipped
+    pair.step = pair.module.step  # which counts the skipped step if the host ran ahead of the fault
     assert pair.train().agrees()
 
 

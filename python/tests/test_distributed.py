@@ -140,12 +140,11 @@ def test_optimizers_schedules_skipping_and_bfloat16(ranks):
 def match_in_other_layouts():
     torch.manual_seed(dist.get_rank())
     bags = torch.randint(2, (5 * (dist.get_rank() + 1), 3))
-    padded = torch.cat([torch.tensor([99, -7]), bags.flatten(), torch.tensor([99])])
-    offsets = torch.arange(len(bags) + 1) * 3 + 2
+    offsets = torch.arange(len(bags) + 1) * 3
     layouts = [
         (bags,),
         (bags, None, torch.rand(bags.shape).double()),
-        (padded, offsets, torch.rand(len(padded))),
+        (bags.flatten(), offsets, torch.rand(bags.numel())),
     ]
     for pooling in "sum", "mean", "none":
         whole, sharded = whole_and_sharded(MIXED, pooling=pooling)
@@ -153,6 +152,8 @@ def match_in_other_layouts():
             close(sharded(*layout), whole(*layout))
             close(torch.compile(sharded, backend="eager")(*layout), whole(*layout))
         assert not sharded.eval()(bags).requires_grad
+        with pytest.raises(kern.OutOfRangeError, match=r"rank 0: .*offsets"):
+            sharded(torch.cat([bags.flatten(), bags[0]]), offsets)
 
 
 def test_bags_without_offsets_positions_in_no_bag_and_compiling(ranks):
@@ -234,6 +235,34 @@ def match_under_ddp():
 @pytest.mark.parametrize("size", [2, 3])
 def test_a_whole_model_under_ddp_matches_one_process(ranks, size):
     ranks.run(size, match_under_ddp)
+
+
+def scale_and_clip():
+    whole, sharded = whole_and_sharded(MIXED)
+    optimizers = FusedOptimizer(whole), FusedOptimizer(sharded)
+    for step in range(3):
+        for seed in range(2):
+            train_both(whole, sharded, Batch(2 * step + seed))
+        close(*(optimizer.clip_grad_norm_(0.5) for optimizer in optimizers))
+        for optimizer in optimizers:
+            optimizer.step()
+    assert sharded.step == 3
+
+    # The gradient of the first feature reaches only rank 1.
+    batch, scaler, gradient = Batch(0), torch.GradScaler("cpu"), torch.ones(12, 28)
+    gradient[:, 0] = torch.inf if dist.get_rank() == 0 else 1
+    scaler.scale((sharded(batch.indices, batch.offsets) * gradient).sum()).backward()
+    scaler.step(optimizers[1])
+    scaler.update()
+    assert scaler.get_scale() == 2**15
+    sharded(batch.indices, batch.offsets).backward(gradient)
+    with pytest.raises(kern.OutOfRangeError, match="no rank has stepped"):
+        optimizers[1].step()
+    assert_same_state(whole, sharded)
+
+
+def test_ranks_accumulate_clip_and_skip_together(ranks):
+    ranks.run(3, scale_and_clip)
 
 
 # ---- Plans ----

@@ -40,7 +40,7 @@ class Everything(nn.Module):
         self.top = QuantizedLinear.from_float(nn.Linear(6, 3))
 
     def forward(self, indices, offsets, factors):
-        x = self.fused(indices, offsets, factors) + self.fused(indices, offsets, factors)  # two equal updates
+        x = self.fused(indices, offsets, factors) + self.fused(indices, offsets, factors)  # two equal lookups
         x = x + self.sparse(indices, offsets) + self.quantized(indices, offsets)
         self.observer(x)  # whose result is unused
         return self.top(x)
@@ -64,7 +64,7 @@ def test_training_equals_eager_and_compiles_once(backend):
             outcomes.append((result, factors.grad))
             factors.grad = None
         assert_close(*outcomes)
-    assert model.fused.step == 6 and addresses == [t.data_ptr() for t in model.fused.weights]
+    assert model.fused.step == 3 and addresses == [t.data_ptr() for t in model.fused.weights]
     assert_close(state(model), state(eager))
 
 
@@ -153,10 +153,10 @@ def test_opcheck():
     packed = list(QuantizedEmbeddingBags.from_float(fused).weights)
     for op, args in [
         (ops.lookup, (packed, "q8", [4, 2], INDICES, OFFSETS, None, [0, 1], "none", "fail")),
-        (ops.module_lookup, (fused._handle, fused.anchor, *bags, [4, 2], "sum")),
+        (ops.module_lookup, (fused._handle, fused.anchor, *bags, [4, 2], "sum", True)),
         (
             ops.module_lookup_backward,
-            (fused._handle, torch.zeros(1), *bags[:2], factors.detach(), torch.rand(2, 6), True, True),
+            (fused._handle, torch.zeros(1), *bags[:2], factors.detach(), torch.rand(2, 6), False, True),
         ),
         (ops.linear, (torch.rand(2, 6, requires_grad=True), layer.quantized_weight, layer.scale, layer.bias)),
         (ops.module_observe, (observer._handle, torch.rand(5))),

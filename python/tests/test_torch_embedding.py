@@ -246,7 +246,7 @@ def test_a_bad_batch(make):
         module(indices.numpy(), offsets)
     with pytest.raises(TypeError, match="offsets must be of type Tensor, not list"):
         module(indices, offsets.tolist())
-    with pytest.raises(ValueError, match=r"shape of indices, \(3, 2\), not \(2, 3\)"):
+    with pytest.raises(ValueError, match=r"shape of (indices|input), \(3, 2\), not \(2, 3\)"):
         module(indices[:6].view(3, 2), None, torch.ones(2, 3))
 
 
@@ -328,8 +328,8 @@ def test_a_wrong_state_is_refused():
         bags(kern.Optimizer("rowwise_adagrad")).load_state_dict(bags(ADAM).state_dict())
     with pytest.raises(RuntimeError, match="step must be a tensor, not int"):
         bags(ADAM).load_state_dict(bags(ADAM).state_dict() | {"step": 3})
-    missing, _ = bags(kern.Optimizer()).load_state_dict(bags().state_dict(), strict=False)
-    assert missing == ["step", "learning_rate"]
+    missing, _ = bags(ADAM).load_state_dict(bags(kern.Optimizer()).state_dict(), strict=False)
+    assert missing == ["momentum.0", "momentum.1", "variance.0", "variance.1"]
 
 
 @pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs huge pages")

@@ -10,8 +10,8 @@ from kern.torch._convert import convert
 from kern.torch._embedding import EmbeddingBags
 from kern.torch._linear import QuantizedLinear
 from kern.torch._observer import Observer
+from kern.torch._optimizer import FusedOptimizer
 from kern.torch._quantized import QuantizedEmbeddingBags
-from kern.torch._schedule import FusedOptimizer
 
 __all__ = [
     "CacheInfo",

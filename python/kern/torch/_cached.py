@@ -107,7 +107,7 @@ class CachedTables(HostTensors):
                 self._prefetches.append(Prefetch(ticket, tensors, _versions(tensors)))
 
     def look_up(self, bags: Bags[Tensor], has_backward: bool) -> tuple[Tensor, Ticket | None]:
-        """Gives the result, and for a backward the ticket to give to last_use(), if one was to be had."""
+        """Gives the result, and for a backward the ticket to give to use(), if one was to be had."""
         ticket = self._claim(_tensors_of(bags))
         self._cache.release_dropped(bags.indices)
         tables = self._attached()
@@ -121,13 +121,14 @@ class CachedTables(HostTensors):
         return result, None
 
     @contextmanager
-    def last_use(self, ticket: Ticket | None, bags: Bags[Tensor]) -> Iterator[list[Table]]:
-        """Gives the tables for calls on `bags`, and then releases the ticket."""
+    def use(self, ticket: Ticket | None, bags: Bags[Tensor], is_last: bool) -> Iterator[list[Table]]:
+        """Gives the tables for calls on `bags`. The last use then releases the ticket."""
         self._cache.present(ticket, bags)
         try:
             yield self._attached()
         finally:
-            self._cache.release(ticket, bags.indices)
+            if is_last:
+                self._cache.release(ticket, bags.indices)
 
     def _attached(self) -> list[Table]:
         self._cache.is_settled = False

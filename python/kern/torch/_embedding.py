@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from kern._cache import CacheInfo, Ticket
-from kern._embedding import (
-    Bags,
-    Optimizer,
-    Table,
-    embedding_backward,
-    embedding_forward,
-    embedding_update,
-    sample_weight_backward,
-)
+from kern._embedding import Bags, Optimizer, Table, bound_update, embedding_forward, sample_weight_backward
 from kern._types import BadIndices, CachePolicy, Device, Pooling
-from kern.torch import _memory
+from kern.torch import _guards, _memory
+from kern.torch._batches import BatchGradient
 from kern.torch._cached import CachedTables, for_kernels
 from kern.torch._checks import require_choice, require_dtype, require_type
 from kern.torch._handles import new_handle
 from kern.torch._library import is_exporting, is_traced
 from kern.torch._lookup import check_batch
+from kern.torch._parameters import SparseTables
 from kern.torch._tables import FloatTables
-from kern.torch._training import EagerLookup
+from kern.torch._training import EagerLookup, Receipt
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -35,9 +32,10 @@ FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 class EmbeddingBags(FloatTables):
     """Looks up bags of rows in many tables at once. `weights[t]` is table t, and starts as N(0, 1).
 
-    With an `optimizer` the tables are fused: in training mode, each backward updates their rows in place.
-    They are then neither parameters nor buffers, so torch.optim and DistributedDataParallel leave them alone.
-    One parameter, `anchor`, stands for them: they are frozen if it needs no gradient.
+    With an `optimizer` the tables are fused, and kern updates their rows in place: in FusedOptimizer.step()
+    if one holds the module, and otherwise at the end of each backward pass. They are then neither parameters
+    nor buffers. One parameter, `anchor`, stands for them: they are frozen if it needs no gradient, and in
+    eval().
 
     Without one they are Parameters, which get sparse gradients.
 
@@ -88,14 +86,14 @@ class EmbeddingBags(FloatTables):
         self._handle = new_handle(self)
         self._allocate(dtype, _memory.resolve(device))
         self.reset_parameters()
+        if optimizer:
+            _guards.guard(self)
 
     def reset_parameters(self) -> None:
         """Draws new tables, and starts the optimizer afresh."""
         for table in self.weights:
             nn.init.normal_(table)
-        for state in (self.anchor, *self.momentum, *self.variance):
-            nn.init.zeros_(state)
-        self.step = 0
+        self._reset_optimizer()
 
     def forward(
         self, indices: Tensor, offsets: Tensor | None = None, sample_weights: Tensor | None = None
@@ -112,16 +110,24 @@ class EmbeddingBags(FloatTables):
         result: Tensor
         if not is_traced(indices):
             if not has_backward:
-                return self._forward(self._bags(indices, offsets, sample_weights), has_backward=False)[0]
-            result = EagerLookup.apply(self, indices, offsets, sample_weights, *trained)  # type: ignore[no-untyped-call]
-        elif has_backward or isinstance(self.weights, CachedTables):
-            anchor = self.anchor.to(indices.device) if trains else self.anchor.detach()
+                return self._forward(self._bags(indices, offsets, sample_weights), False, False)[0]
+            result = EagerLookup.apply(self, trains, indices, offsets, sample_weights, *trained)  # type: ignore[no-untyped-call]
+        elif has_backward or isinstance(self.weights, CachedTables) or self._may_be_recomputed():
+            anchor = self.weights.link if isinstance(self.weights, SparseTables) else self.anchor
             dims = [self.tables[table][1] for table in self.feature_tables]
             result, _ = torch.ops.kern.module_lookup(
-                self._handle, anchor, indices, offsets, sample_weights, dims, self.pooling
+                self._handle,
+                anchor if trains else anchor.detach(),
+                indices,
+                offsets,
+                sample_weights,
+                dims,
+                self.pooling,
+                trains,
             )
         else:
-            result = self._read(list(self.weights), None, indices, offsets, sample_weights)
+            tables = self._plain_tables if self.optimizer else [*self.weights]
+            result = self._read(tables, None, indices, offsets, sample_weights)
         return result
 
     def prefetch(self, indices: Tensor, offsets: Tensor | None = None) -> None:
@@ -151,70 +157,73 @@ class EmbeddingBags(FloatTables):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._handle = new_handle(self)
+        if self.optimizer:
+            _guards.guard(self)
 
-    # ---- What _training.py calls ----
+    def _may_be_recomputed(self) -> bool:
+        """A compiled lookup without a backward may still run within a pass, which Gathered must hear of."""
+        return (
+            self.training
+            and self.optimizer is not None
+            and torch.compiler.is_compiling()
+            and not is_exporting()
+        )
+
+    # ---- What _training.py and _gathered.py call ----
 
     def _trained(self) -> list[Tensor]:
-        return [self.anchor] if self.optimizer else list(self.weights)
+        return [self.anchor] if self.optimizer else [*self.weights]
 
-    def _forward(self, bags: Bags[Tensor], has_backward: bool) -> tuple[Tensor, Ticket | None]:
-        """Gives the result, and a ticket that holds the batch's rows in the cache for _backward()."""
+    def _forward(self, bags: Bags[Tensor], trains: bool, has_backward: bool) -> tuple[Tensor, Receipt]:
+        if self.optimizer:
+            self._gathered.before_lookup(trains)
+            if trains:
+                self._refuse_replicas()
         if isinstance(self.weights, CachedTables):
-            return self.weights.look_up(bags, has_backward)
-        return embedding_forward(list(self.weights), bags), None
+            result, ticket = self.weights.look_up(bags, has_backward)
+            return result, Receipt(self.step, ticket)
+        return embedding_forward([*self.weights], bags), Receipt(self.step, None)
 
-    def _backward(
-        self,
-        bags: Bags[Tensor],
-        ticket: Ticket | None,
-        gradient: Tensor,
-        wants_weights: bool,
-        wanted: Sequence[bool],
-    ) -> list[Tensor | None]:
-        """The gradient of the sample weights, and then those of _trained(), where they are wanted."""
+    def _refuse_replicas(self) -> None:
+        _guards.refuse_replicas(self.anchor)
+        self._require_own_anchor()
+
+    def _tables_for(
+        self, bags: Bags[Tensor], ticket: Ticket | None, is_last_use: bool
+    ) -> AbstractContextManager[list[Table]]:
         if isinstance(self.weights, CachedTables):
-            with self.weights.last_use(ticket, bags) as tables:
-                return self._differentiate(tables, bags, gradient, wants_weights, wanted)
-        return self._differentiate([Table(t) for t in self.weights], bags, gradient, wants_weights, wanted)
+            return self.weights.use(ticket, bags, is_last_use)
+        return nullcontext([Table(table) for table in self.weights])
 
-    def _differentiate(
-        self,
-        tables: list[Table],
-        bags: Bags[Tensor],
-        gradient: Tensor,
-        wants_weights: bool,
-        wanted: Sequence[bool],
-    ) -> list[Tensor | None]:
-        if not any(wanted):
-            of_weights = sample_weight_backward(tables, bags, gradient) if wants_weights else None
-            return [of_weights, *(None for _ in wanted)]
-        if self.optimizer is None:
-            found = embedding_backward(tables, bags, gradient, sample_weight_gradient=wants_weights)
-            ends = found.offsets.tolist()
-            return [found.sample_weight_gradient] + [
-                _sparse(table, found.rows[start:end], found.values[start:end]) if is_wanted else None
-                for table, is_wanted, start, end in zip(self.weights, wanted, ends, ends[1:], strict=False)
-            ]
-        for table, momentum in zip(tables, for_kernels(self.momentum), strict=False):
-            table.momentum = momentum
-        for table, variance in zip(tables, for_kernels(self.variance), strict=False):
-            table.variance = variance
-        of_weights = embedding_update(
-            tables,
-            bags,
-            gradient,
-            self.learning_rate,
-            self.optimizer,
-            step=self.step + 1,
-            sample_weight_gradient=wants_weights,
-        )
-        self.step += 1
-        return [of_weights, torch.zeros_like(self.anchor)]
+    def _sample_weight_gradient(self, batch: BatchGradient, receipt: Receipt, is_last_use: bool) -> Tensor:
+        if receipt.step != self.step:
+            raise RuntimeError(
+                "the gradient of sample_weights needs the rows of its lookup, but the tables have stepped "
+                "since: add up the losses before one backward(), or accumulate under a FusedOptimizer"
+            )
+        with self._tables_for(batch.bags, batch.ticket, is_last_use) as tables:
+            return sample_weight_backward(tables, batch.bags, batch.gradient)
 
+    def _update(self, batch: BatchGradient, done: Callable[[], None]) -> None:
+        assert self.optimizer
+        self._refuse_spent_rate()
+        with self._tables_for(batch.bags, batch.ticket, is_last_use=True) as tables:
+            for table, momentum in zip(tables, for_kernels(self.momentum), strict=False):
+                table.momentum = momentum
+            for table, variance in zip(tables, for_kernels(self.variance), strict=False):
+                table.variance = variance
+            step = self.step + 1
+            update = bound_update(
+                tables, batch.bags, batch.gradient, self.learning_rate, self.optimizer, step
+            )
+            count_step = partial(vars(self).__setitem__, "step", step)
+            calls: list[Callable[[], object]] = [update, count_step, done]
+            # Python runs signal handlers between its own instructions, and these three calls have none
+            # between them. So a KeyboardInterrupt finds all of them done, or none.
+            list(map(operator.call, calls))
 
-def _sparse(table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-    dim = table.shape[1]
-    if values.shape[1] != dim or values.dtype != table.dtype:
-        # contiguous() would keep a lone row's stride, which PyTorch's sparse kernels take for its width.
-        values = table.new_empty((len(rows), dim)).copy_(values[:, :dim])
-    return torch.sparse_coo_tensor(rows[None], values, table.shape, is_coalesced=True, check_invariants=False)
+    def _whole_norm(self, parts: Sequence[Tensor], order: float) -> Tensor:
+        """Joins numbers, each of which is the norm of a part."""
+        nothing = self.anchor.new_zeros((), dtype=torch.float32)
+        norm: Tensor = torch.linalg.vector_norm(torch.stack([*parts] or [nothing]), order)
+        return norm

@@ -15,23 +15,32 @@ from kern._embedding import Optimizer
 from kern._types import CachePolicy
 from kern.torch import _cached, _memory
 from kern.torch._cached import CachedTables, HostTensors
+from kern.torch._fused_table import FusedTable
+from kern.torch._gathered import Gathered
 from kern.torch._lookup import Lookup
+from kern.torch._parameters import SparseTables
 from kern.torch._state import Report, Tensors
 
 _CPU = torch.device("cpu")
+
+# A stored rate under this share of the module's own is taken to be that of a schedule which has ended.
+_SPENT_SHARE = 1e-3
 
 
 class FloatTables(Lookup):
     optimizer: Optimizer | None
     cache: float | None
-    cache_policy: CachePolicy = "lru"  # these two defaults serve modules that were pickled without them
-    host_state: bool = False
+    cache_policy: CachePolicy
+    host_state: bool
     weights: Sequence[Tensor]
     momentum: Sequence[Tensor]
     variance: Sequence[Tensor]
     anchor: Tensor
     step: int
     _group: dict[str, Any]  # FusedOptimizer shows it to schedulers
+    _gathered: Gathered
+    _plain_tables: list[Tensor]  # aliases of fused ones, since torch.export cannot take a FusedTable
+    _spent_rate: float | None = None  # that was loaded, unless the user has chosen a rate since
 
     @property
     def learning_rate(self) -> float:
@@ -39,16 +48,40 @@ class FloatTables(Lookup):
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
-        self._group["lr"] = rate
+        self._group["lr"], self._spent_rate = rate, None
+
+    def _refuse_spent_rate(self) -> None:
+        if self._spent_rate is not None and self.learning_rate <= self._spent_rate:
+            raise RuntimeError(
+                f"the tables' learning rate is {self._spent_rate:g}, from a checkpoint whose schedule had "
+                "ended: to fine-tune, set the module's learning_rate after the load and before making a "
+                "scheduler; to resume, load the FusedOptimizer's state too"
+            )
+        self._spent_rate = None
+
+    def _require_own_anchor(self) -> None:
+        if self.anchor is not self._own_anchor[0]:
+            raise RuntimeError(
+                "fused tables cannot train once their `anchor` is replaced, as by DataParallel, FSDP or "
+                "functional_call(): leave the module out of that, or make it without an optimizer"
+            )
+
+    def _note_anchor(self) -> None:
+        self._own_anchor = (self.anchor,)  # in a tuple, which nn.Module does not register
+
+    def _reset_optimizer(self) -> None:
+        for state in (*self.momentum, *self.variance):
+            state.zero_()
+        self.step = 0
 
     def _allocate(self, dtype: torch.dtype, device: torch.device) -> None:
         if self.optimizer is None:
             tables = [_memory.zeros(shape, dtype, device) for shape in self.tables]
-            self.weights = nn.ParameterList(tables)  # type: ignore[assignment]
+            self.weights = SparseTables(tables)  # type: ignore[assignment]
             self.momentum = self.variance = Tensors()
-            self.anchor = torch.zeros(1, device=_CPU, requires_grad=True)
             return
         self.anchor = nn.Parameter(torch.zeros(1, device=device))
+        self._gathered = Gathered(self)  # type: ignore[arg-type]
         self.weights = [torch.empty(shape, dtype=dtype, device="meta") for shape in self.tables]
         states = [self.optimizer.state_shapes(*shape) for shape in self.tables]
         self.momentum, self.variance = (
@@ -66,20 +99,22 @@ class FloatTables(Lookup):
         Each tensor is let go as soon as it is moved, so that there is never a second copy of all. Cached
         tables do not pass through the device, which may not have room for them.
         """
+        self._note_anchor()
         device = self.anchor.device
         is_cached = self._is_cached_on(device)
         has_host_state = is_cached and self.host_state
         weights, momentum, variance = list(self.weights), list(self.momentum), list(self.variance)
-        self.weights, self.momentum, self.variance = weights, momentum, variance
+        self.weights, self.momentum, self.variance, self._plain_tables = weights, momentum, variance, []
         for t in range(len(weights)):
-            weights[t] = (_memory.pinned if is_cached else _moved)(
-                weights[t], dtype or weights[t].dtype, device
+            weights[t] = FusedTable.of(
+                (_memory.pinned if is_cached else _moved)(weights[t], dtype or weights[t].dtype, device)
             )
         for states in (momentum, variance):
             for t in range(len(states)):
                 states[t] = (_memory.pinned if has_host_state else _moved)(states[t], torch.float32, device)
 
         self.weights, self.momentum, self.variance = Tensors(weights), Tensors(momentum), Tensors(variance)
+        self._plain_tables = [table.data for table in weights]
         if self.cache and is_cached:
             self.weights = cached = CachedTables(weights, device, self.cache, self.cache_policy)
             if has_host_state:
@@ -93,25 +128,38 @@ class FloatTables(Lookup):
             super()._apply(converted, recurse)  # type: ignore[no-untyped-call]
             return self
         old = torch.empty(0, dtype=self.weights[0].dtype, device=self.anchor.device)
-        new, keeps_float32 = fn(old), fn(old.float()).dtype == torch.float32
+        new, probe = fn(old), old.float()
+        keeps_state = fn(probe) is probe
+        if new.device != old.device:
+            self._gathered.move(new.device)
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self._note_anchor()
         if self._is_cached_on(old.device) or self._is_cached_on(new.device):
             self._place(new.dtype)
             return self
-        self.weights = Tensors(converted(table) for table in self.weights)
+        self.weights = Tensors(FusedTable.of(converted(table)) for table in self.weights)
+        self._plain_tables = [table.data for table in self.weights]
+        # The state stays float32, and keeps its values even through to_empty(), which a load need not follow.
         self.momentum, self.variance = (
-            Tensors(converted(s) if keeps_float32 else s.to(new.device) for s in states)
+            Tensors(fn(s) if keeps_state else _moved(s, torch.float32, new.device) for s in states)
             for states in (self.momentum, self.variance)
         )
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no gradient, as a Parameter's has none."""
+        state = super().__getstate__()  # type: ignore[no-untyped-call]
+        return {name: value for name, value in state.items() if name not in ("_gathered", "_plain_tables")}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         if self.optimizer is not None:
+            self._gathered = Gathered(self)  # type: ignore[arg-type]
             self._place()
 
     def _fused_state(self) -> dict[str, Tensor]:
-        lists = {"weights": self.weights, "momentum": self.momentum, "variance": self.variance}
+        weights = [table.data for table in self.weights]  # as plain tensors
+        lists = {"weights": weights, "momentum": self.momentum, "variance": self.variance}
         return {f"{name}.{t}": tensor for name, each in lists.items() for t, tensor in enumerate(each)} | {
             "step": torch.tensor(self.step, device=_CPU),
             "learning_rate": torch.tensor(self.learning_rate, dtype=torch.float64, device=_CPU),
@@ -125,7 +173,13 @@ class FloatTables(Lookup):
         if self.optimizer is None:
             return
         state = self._fused_state()
-        for name, own in state.items():
+        tables = [name for name in state if name.startswith("weights")]
+        has_only_tables = [name for name in state if prefix + name in state_dict] == tables
+        if has_only_tables:
+            self._reset_optimizer()
+            state["step"].zero_()
+        for name in tables if has_only_tables else state:
+            own = state[name]
             saved = report.take(state_dict, prefix + name)
             if saved is None:
                 continue
@@ -135,7 +189,11 @@ class FloatTables(Lookup):
                 state[name] = saved.detach() if name.startswith("weights") else saved.to(own.dtype)
             else:
                 own.copy_(saved.detach())
-        self.step, self.learning_rate = int(state["step"]), float(state["learning_rate"])
+        self.step, rate = int(state["step"]), float(state["learning_rate"])
+        if rate < _SPENT_SHARE * self.learning_rate:
+            self._group["lr"] = self._spent_rate = rate
+        elif rate != self.learning_rate:
+            self.learning_rate = rate
         if assign:
             self._assign(state)
         state_dict[prefix + "anchor"] = self.anchor
@@ -154,4 +212,6 @@ class FloatTables(Lookup):
 
 def _moved(tensor: Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:
     """What has no values yet becomes zeros."""
-    return _memory.zeros(tensor.shape, dtype, device) if tensor.is_meta else tensor.to(device, dtype)
+    if tensor.is_meta:
+        return _memory.zeros(tensor.shape, dtype, device)
+    return _memory.keeping_huge_pages(lambda t: t.to(device, dtype))(tensor)

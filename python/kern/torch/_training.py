@@ -1,27 +1,36 @@
 """The lookup that has a backward: an autograd Function when eager, and two operators when compiled.
 
-The operators take a handle of the module, and not its tables. A compiler that saw tables being written would
-be free to copy them, and it can represent neither a sparse gradient nor a cache. The learning rate and the
-step count stay out of the graph too. What keeps the backward in the graph is that it returns the gradient
-of an `anchor`, a tensor of one element that is otherwise unused.
+The operators take a handle of the module, and not its tables, since a compiler can represent neither a
+gathered gradient, a sparse one nor a cache. What keeps the backward in the graph is that it returns the
+gradient of an `anchor`, a tensor of one element that stands for the tables.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from kern._cache import Ticket
+from kern.torch._batches import BatchGradient
 from kern.torch._handles import module_of
 from kern.torch._library import define
 from kern.torch._lookup import new_result
+from kern.torch._parameters import sparse_gradients
 
 if TYPE_CHECKING:
     from kern.torch._embedding import EmbeddingBags
 
-_TICKET = "_kern_ticket"
+_RECEIPT = "_kern_receipt"
+
+
+class Receipt(NamedTuple):
+    """What a lookup leaves for its backward."""
+
+    step: int  # the module's, at the time
+    ticket: Ticket | None  # holds the batch's rows in a cache
 
 
 class EagerLookup(torch.autograd.Function):
@@ -31,43 +40,48 @@ class EagerLookup(torch.autograd.Function):
     def forward(
         ctx: Any,
         module: EmbeddingBags,
+        trains: bool,
         indices: Tensor,
         offsets: Tensor | None,
         sample_weights: Tensor | None,
         *trained: Tensor,
     ) -> Tensor:
-        ctx.module = module
-        ctx.save_for_backward(indices, offsets, sample_weights)  # which notices if they are modified
-        result, ctx.ticket = module._forward(
-            module._bags(indices, offsets, sample_weights), has_backward=True
-        )
+        ctx.module, ctx.trained = module, trained
+        # Autograd notices if these are modified. The gradient of sample weights reads the tables too.
+        read_again = trained if ctx.needs_input_grad[4] and not module.optimizer else ()
+        ctx.save_for_backward(indices, offsets, sample_weights, *read_again)
+        result, ctx.receipt = module._forward(module._bags(indices, offsets, sample_weights), trains, True)
         return result
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        wants_weights, *trained = ctx.needs_input_grad[3:]
-        bags = ctx.module._bags(*ctx.saved_tensors)
-        # Autograd forgets that a sparse gradient is coalesced if it has the only reference.
-        ctx.gradients = ctx.module._backward(bags, ctx.ticket, gradient, wants_weights, trained)
-        return None, None, None, *ctx.gradients
+        module, (wants_weights, *wanted) = ctx.module, ctx.needs_input_grad[4:]
+        bags = module._bags(*ctx.saved_tensors[:3])
+        batch = BatchGradient(bags, gradient, ctx.receipt.ticket, borrowed_version=gradient._version)
+        of_weights = (
+            module._sample_weight_gradient(batch, ctx.receipt, not any(wanted)) if wants_weights else None
+        )
+        if not module.optimizer:
+            # Autograd forgets that a sparse gradient is coalesced if it has the only reference.
+            ctx.gradients = sparse_gradients(batch, ctx.trained, wanted)
+            return None, None, None, None, of_weights, *ctx.gradients
+        if any(wanted):
+            module._gathered.offer(batch)
+        return None, None, None, None, of_weights, *map(torch.zeros_like, ctx.trained)
 
 
 def _lookup(handle: Tensor, anchor: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
-    """The backward takes its handle from here, so a lookup that is recomputed comes before the update.
-
-    A cache's ticket travels on that handle's storage, which lives until the backward or the graph's end.
-    """
-    module = module_of(handle)
-    result, ticket = module._forward(module._bags(*args[:3]), has_backward=module.training)
+    """The receipt travels on a new handle's storage, which lives until the backward or the graph's end."""
+    module, trains = module_of(handle), args[-1]
+    result, receipt = module._forward(module._bags(*args[:3]), trains, has_backward=trains)
     for_backward = handle.clone()
-    if ticket:
-        vars(for_backward.untyped_storage())[_TICKET] = ticket
+    vars(for_backward.untyped_storage())[_RECEIPT] = receipt
     return result, for_backward
 
 
 def _fake_lookup(*args: Any) -> tuple[Tensor, Tensor]:
-    handle, _, indices, offsets, _, feature_dims, pooling = args
+    handle, _, indices, offsets, _, feature_dims, pooling, _ = args
     return new_result(indices, offsets, feature_dims, pooling), torch.empty_like(handle)
 
 
@@ -82,16 +96,16 @@ def _lookup_backward(
     wants_weights: bool,
 ) -> tuple[Tensor, Tensor]:
     module = module_of(handle)
-    leaves = module._trained() if trains else []
-    bags = module._bags(indices, offsets, sample_weights)
-    ticket = getattr(handle.untyped_storage(), _TICKET, None) if module.cache else None
-    of_weights, *of_leaves = module._backward(
-        bags, ticket, gradient, wants_weights, [t.requires_grad for t in leaves]
+    receipt = getattr(handle.untyped_storage(), _RECEIPT, Receipt(module.step, None))
+    batch = BatchGradient(module._bags(indices, offsets, sample_weights), gradient, receipt.ticket)
+    of_weights = (
+        module._sample_weight_gradient(batch, receipt, not trains) if wants_weights else gradient.new_empty(0)
     )
-    if module.optimizer is None:
-        wanted = [(table, g) for table, g in zip(leaves, of_leaves, strict=True) if g is not None]
-        torch.autograd.backward([table for table, _ in wanted], [g for _, g in wanted])
-    return torch.zeros_like(unique), gradient.new_empty(0) if of_weights is None else of_weights
+    if trains:
+        batch.copy_bags()  # the compiler reuses an operator's arguments as soon as it returns
+        batch.set_gradient(gradient.clone())
+        (module._gathered if module.optimizer else module.weights).offer(batch)
+    return torch.zeros_like(unique), of_weights
 
 
 def _fake_lookup_backward(*args: Any) -> tuple[Tensor, Tensor]:
@@ -100,7 +114,7 @@ def _fake_lookup_backward(*args: Any) -> tuple[Tensor, Tensor]:
 
 
 def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    _, _, indices, offsets, sample_weights, _, _ = inputs
+    _, _, indices, offsets, sample_weights, *_ = inputs
     ctx.save_for_backward(output[1], indices, offsets, sample_weights)
 
 
@@ -112,12 +126,21 @@ def _backward(ctx: Any, gradient: Tensor, _: object) -> tuple[Tensor | None, ...
     of_anchor, of_weights = torch.ops.kern.module_lookup_backward(
         handle, unique, *bags, gradient, trains, wants_weights
     )
-    return None, of_anchor if trains else None, None, None, of_weights if wants_weights else None, None, None
+    return (
+        None,
+        of_anchor if trains else None,
+        None,
+        None,
+        of_weights if wants_weights else None,
+        None,
+        None,
+        None,
+    )
 
 
 _BAGS = "Tensor indices, Tensor? offsets, Tensor? sample_weights"
 define(
-    f"module_lookup(Tensor handle, Tensor anchor, {_BAGS}, int[] feature_dims, str pooling) "
+    f"module_lookup(Tensor handle, Tensor anchor, {_BAGS}, int[] feature_dims, str pooling, bool trains) "
     "-> (Tensor, Tensor)",
     _lookup,
     _fake_lookup,

@@ -22,11 +22,8 @@ class Batch:
     size: int
 
     def at_each_index(self, of_bags: Tensor) -> Tensor:
-        """Repeats each bag's value for its indices. Positions in no bag get 0."""
-        ends = self.offsets.new_tensor([0, len(self.indices)])
-        lengths = self.offsets.diff(prepend=ends[:1], append=ends[1:])
-        padded = torch.nn.functional.pad(of_bags, (1, 1))
-        return padded.repeat_interleave(lengths, output_size=len(self.indices))
+        """Repeats each bag's value for its indices."""
+        return of_bags.repeat_interleave(self.offsets.diff(), output_size=len(self.indices))
 
     def factors(self, pooling: Pooling) -> Tensor | None:
         """What each row is multiplied by. A mean is among them, since no other rank sees the whole bag."""
@@ -53,7 +50,7 @@ def read_batch(
         if given.device != device:
             raise ValueError(f"{name} must be on the module's device, {device}, not on {given.device}")
 
-    weights = None if sample_weights is None else sample_weights.float().flatten()
+    weights = None if sample_weights is None else sample_weights.float()
 
     # A lookup in tables of one weight applies kern's own rules, and gives its messages.
     bags = kern.Bags(indices, offsets, sample_weights=weights, pooling=pooling, bad_indices="skip")
@@ -63,16 +60,16 @@ def read_batch(
     if offsets is None:
         count, length = (indices.numel(), 1) if pooling == "none" else indices.shape
         offsets = torch.arange(count + 1, device=device) * length
+    weights = None if weights is None else weights.flatten()
     return Batch(indices.flatten().long(), offsets.long(), weights, (len(offsets) - 1) // features)
 
 
 def check_indices(batch: Batch, feature_tables: Sequence[int], table_rows: Sequence[int]) -> None:
-    start, end = batch.offsets[[0, -1]].tolist()
     rows = batch.offsets.new_tensor([table_rows[t] for t in feature_tables])
     limits = batch.at_each_index(rows.repeat_interleave(batch.size))
-    bad = ((batch.indices < -1) | (batch.indices >= limits))[start:end]
+    bad = (batch.indices < -1) | (batch.indices >= limits)
     if bad.any():
-        position = start + int(bad.nonzero()[0])
+        position = int(bad.nonzero()[0])
         feature = (int(torch.searchsorted(batch.offsets, position, right=True)) - 1) // batch.size
         table = feature_tables[feature]
         raise kern.OutOfRangeError(

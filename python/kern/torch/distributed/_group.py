@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.distributed.device_mesh import DeviceMesh
 
 from kern import OutOfRangeError
 
@@ -17,6 +19,9 @@ T = TypeVar("T")
 
 # What a failure is raised as on every rank, so that all take the same `except` branch.
 KINDS = (OutOfRangeError, NotImplementedError, MemoryError, TypeError, ValueError)
+
+# For each default group, one that has only this process.
+_SOLITARY: WeakKeyDictionary[Any, dist.ProcessGroup] = WeakKeyDictionary()
 
 
 class Group:
@@ -27,6 +32,40 @@ class Group:
         self.rank, self.size = dist.get_rank(process_group), dist.get_world_size(process_group)
         if self.rank < 0:
             raise ValueError("this process is not a member of process_group")
+
+    def global_rank(self, rank: int) -> int:
+        return rank if self.process_group is None else dist.get_global_rank(self.process_group, rank)
+
+    def mesh(self, device_type: str) -> DeviceMesh:
+        return DeviceMesh.from_group(self.process_group or dist.group.WORLD, device_type)  # type: ignore[arg-type]
+
+    def prepare_meshes_of_one(self) -> None:
+        """Lets mesh_of_one() broadcast, as distribute_tensor() does. Every process must call it."""
+        if self.size == dist.get_world_size() and dist.group.WORLD not in _SOLITARY:
+            _SOLITARY[dist.group.WORLD], _ = dist.new_subgroups(1)  # type: ignore[no-untyped-call]
+
+    def mesh_of_one(self, rank: int, device_type: str) -> DeviceMesh:
+        if rank == self.rank and dist.group.WORLD in _SOLITARY:
+            return DeviceMesh.from_group(_SOLITARY[dist.group.WORLD], device_type)
+        return DeviceMesh(device_type, [self.global_rank(rank)], _init_backend=False)
+
+    def _sendable(self, values: Tensor) -> Tensor:
+        """NCCL cannot send a tensor that is on the host."""
+        is_stranded = values.is_cpu and dist.get_backend(self.process_group) == "nccl"
+        return (values.cuda() if is_stranded else values).contiguous()
+
+    def broadcast(self, values: Tensor, source: int) -> Tensor:
+        """The other ranks give a tensor of the same shape, which may be overwritten."""
+        dist.broadcast(message := self._sendable(values), self.global_rank(source), self.process_group)
+        return message.to(values.device)
+
+    def send(self, values: Tensor, rank: int) -> None:
+        dist.send(self._sendable(values), self.global_rank(rank), self.process_group)
+
+    def receive(self, shape: Sequence[int], dtype: torch.dtype, rank: int) -> Tensor:
+        message = self._sendable(torch.empty(shape, dtype=dtype, device="cpu"))
+        dist.recv(message, self.global_rank(rank), self.process_group)
+        return message
 
     def gather(self, value: T) -> list[T]:
         """Each rank's value. It is slow, and not for use in a step that goes well."""

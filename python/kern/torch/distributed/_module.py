@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.nn.parallel import DistributedDataParallel
 
+from kern import OutOfRangeError
 from kern._embedding import Bags, Optimizer
 from kern._types import BadIndices, CachePolicy, Device, Pooling
+from kern.torch._batches import BatchGradient
 from kern.torch._embedding import EmbeddingBags
+from kern.torch._guards import replicating_wrapper
 from kern.torch._lookup import Lookup
 from kern.torch._state import Report
 from kern.torch.distributed._batch import check_indices, read_batch
 from kern.torch.distributed._group import Group, require_same
-from kern.torch.distributed._plan import Placement, complete_plan, rows_on
+from kern.torch.distributed._layout import Layout
+from kern.torch.distributed._loading import keep_own_rows, layouts_by_key
+from kern.torch.distributed._optimizer_state import watch_optimizers_of
+from kern.torch.distributed._plan import Placement, complete_plan
 from kern.torch.distributed._routes import Parts, Routes
-from kern.torch.distributed._shard import Shard, own_rows
 from kern.torch.distributed._step import Mode, Step
 
 _ROWS_PER_SEED = 4096
@@ -29,11 +34,11 @@ _SHARED_SETTINGS = "tables", "feature_tables", "pooling", "optimizer", "learning
 class ShardedEmbeddingBags(EmbeddingBags):
     """EmbeddingBags of which each rank holds a part: `weights[t]` is the rows `local_rows[t]` of table t.
 
-    All ranks must construct it with the same arguments, and make each forward and backward together. Each
-    gives its own batch, of any size, and gets that batch's rows. The tables' gradient is the mean over the
-    ranks, as in DistributedDataParallel. Bad input on one rank raises on all.
+    All ranks must construct it with the same arguments, and make each forward, backward, step and load
+    together. Each gives its own batch, of any size, and gets that batch's rows. The tables' gradient is the
+    mean over the ranks, as in DistributedDataParallel. Bad input on one rank raises on all.
 
-    The state_dict has the keys and the shapes of the whole tables, for torch.distributed.checkpoint.
+    The state_dict has the keys and the shapes of the whole tables, as DTensors.
 
     Args:
         plan: For any of the tables, the rank in the group that holds all of it, or "rows" for a block of rows
@@ -62,10 +67,8 @@ class ShardedEmbeddingBags(EmbeddingBags):
         with ranks.failing_together():
             whole = Lookup(tables, feature_tables, pooling, bad_indices)
             self.plan = complete_plan({} if plan is None else plan, whole.tables, ranks.size)
-            self.local_rows = tuple(
-                rows_on(ranks.rank, self.plan[t], rows, ranks.size)
-                for t, (rows, _) in enumerate(whole.tables)
-            )
+            self._layouts = [Layout(ranks, self.plan[t], rows) for t, (rows, _) in enumerate(whole.tables)]
+            self.local_rows = tuple(layout.own for layout in self._layouts)
             super().__init__(
                 [(len(rows), dim) for rows, (_, dim) in zip(self.local_rows, whole.tables, strict=True)],
                 feature_tables=whole.feature_tables,
@@ -93,6 +96,14 @@ class ShardedEmbeddingBags(EmbeddingBags):
             self.feature_tables[f] for f in self._routes.served[ranks.rank]
         ] * ranks.size or [0]
         self.register_state_dict_post_hook(_show_whole_tables)  # type: ignore[no-untyped-call]
+        if optimizer is None:
+            ranks.prepare_meshes_of_one()
+            watch_optimizers_of(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self.optimizer is None:
+            watch_optimizers_of(self)
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -104,9 +115,7 @@ class ShardedEmbeddingBags(EmbeddingBags):
             seed = int(torch.randint(2**31, (), device="cpu"))
             if not table.is_meta:
                 _draw_rows(table, rows, seed)
-        for state in (self.anchor, *self.momentum, *self.variance):
-            state.zero_()
-        self.step = 0
+        self._reset_optimizer()
 
     def forward(
         self, indices: Tensor, offsets: Tensor | None = None, sample_weights: Tensor | None = None
@@ -120,7 +129,7 @@ class ShardedEmbeddingBags(EmbeddingBags):
         device = self.anchor.device if self.optimizer else self.weights[0].device
         parts: Parts | Exception
         try:
-            self._refuse_replication()
+            self._refuse_replicated_shards()
             batch = read_batch(
                 indices, offsets, sample_weights, len(self.feature_tables), self.pooling, device
             )
@@ -155,12 +164,13 @@ class ShardedEmbeddingBags(EmbeddingBags):
             sample_weights_require_grad=isinstance(sample_weights, Tensor) and sample_weights.requires_grad,
         )
 
-    def _refuse_replication(self) -> None:
+    def _refuse_replicas(self) -> None:
+        """DistributedDataParallel leaves fused shards alone, as it should."""
+        self._require_own_anchor()
+
+    def _refuse_replicated_shards(self) -> None:
         """DDP takes Parameters of equal shapes for copies, and would silently mix the ranks' rows."""
-        ddp = getattr(DistributedDataParallel, "_active_ddp_module", None)
-        if self.optimizer is None and any(
-            p is self.weights[0] for p in getattr(ddp, "_module_parameters", ())
-        ):
+        if self.optimizer is None and replicating_wrapper(self.weights[0]):
             raise ValueError(
                 "without an optimizer the shards are Parameters, which DistributedDataParallel overwrites: "
                 "wrap only the dense part of the model in it"
@@ -173,24 +183,31 @@ class ShardedEmbeddingBags(EmbeddingBags):
         bags.pooling = "none" if self.pooling == "none" else "sum"
         return bags
 
-    def _sharded_keys(self, state_dict: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, range, int]]:
-        """Each with this rank's rows, and the number of all rows."""
-        for t, (rows, _) in enumerate(self.tables):
-            for name in "weights", "momentum", "variance":
-                if (key := f"{prefix}{name}.{t}") in state_dict:
-                    yield key, self.local_rows[t], rows
+    def _whole_norm(self, parts: Sequence[Tensor], order: float) -> Tensor:
+        one_each = [1] * self._ranks.size
+        own = super()._whole_norm(parts, order).expand(self._ranks.size)
+        return super()._whole_norm(self._ranks.all_to_all(own, one_each, one_each).unbind(), order)
+
+    def _update(self, batch: BatchGradient, done: Callable[[], None]) -> None:
+        """The kernel would refuse a non-finite gradient only on the ranks that it reaches."""
+        largest = self._gathered.largest_magnitude()
+        if math.isnan(largest) or (self.optimizer and largest == self.optimizer.max_gradient == math.inf):
+            raise OutOfRangeError(
+                f"the tables' gradient holds {largest} on some rank, so no rank has stepped"
+            )
+        super()._update(batch, done)
 
     def _load(self, state_dict: dict[str, Any], prefix: str, assign: bool, report: Report) -> None:
-        for key, own, rows in self._sharded_keys(state_dict, prefix):
-            state_dict[key] = own_rows(key, state_dict[key], own, rows, copy=assign)
+        keep_own_rows(self._ranks, self._layouts, state_dict, prefix, copy=assign)
         super()._load(state_dict, prefix, assign, report)
 
 
 def _show_whole_tables(
     module: ShardedEmbeddingBags, state_dict: dict[str, Any], prefix: str, _: object
 ) -> None:
-    for key, own, rows in module._sharded_keys(state_dict, prefix):
-        state_dict[key] = Shard(state_dict[key].detach(), own.start, rows)
+    for key, layout in layouts_by_key(module._layouts, prefix).items():
+        if key in state_dict:
+            state_dict[key] = layout.whole(state_dict[key])
 
 
 def _draw_rows(table: Tensor, rows: range, seed: int) -> None:

@@ -1,0 +1,79 @@
+"""The anchor's `.grad`, through which PyTorch's tools reach a gradient that waits for FusedOptimizer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+import torch
+from torch import Tensor
+
+if TYPE_CHECKING:
+    from kern.torch._gathered import Gathered
+
+_NORMS = {"norm", "linalg_norm", "linalg_vector_norm"}
+_MEASURES = {"abs", "square", "pow", "__pow__", "isfinite", "isinf", "isnan"}
+_CLAMPS = {"clamp_", "clip_", "clamp_min_", "clamp_max_"}
+
+
+class AnchorGradient(Tensor):
+    """One number that stands for the tables' whole gradient. Measuring it gives that gradient's norm, which
+    is computed only then. Scaling, unscaling or zeroing it does the same to that gradient."""
+
+    _gathered: ref[Gathered]
+
+    @staticmethod
+    def of(gathered: Gathered, anchor: Tensor) -> AnchorGradient:
+        gradient = torch.zeros_like(anchor).as_subclass(AnchorGradient)
+        gradient._gathered = ref(gathered)
+        return gradient
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = func.__name__.removeprefix("_foreach_"), kwargs or {}
+        if name == "detach" or func == Tensor.data.__get__:  # type: ignore[attr-defined]
+            return args[0]
+        with torch._C.DisableTorchFunctionSubclass():
+            subjects = args[0] if args and isinstance(args[0], list | tuple) else args[:1]
+            for place, subject in enumerate(subjects):
+                if isinstance(subject, cls) and (gathered := subject._gathered()):
+                    # A list of tensors may come with a list of operands, one for each.
+                    operands = [
+                        x[place] if subjects is args[0] and isinstance(x, list | tuple) else x
+                        for x in args[1:]
+                    ]
+                    subject._forward_to(gathered, name, operands, kwargs)
+            return func(*args, **kwargs)
+
+    def _forward_to(
+        self, gathered: Gathered, name: str, operands: list[Any], options: dict[str, Any]
+    ) -> None:
+        if name in _NORMS:
+            order = operands[0] if operands else options.get("ord", options.get("p"))
+            self.copy_(gathered.norm(2 if order is None or order == "fro" else order))
+        elif name in _MEASURES:
+            self.copy_(gathered.norm(2))
+        elif name in ("mul_", "__imul__"):
+            gathered.scale(operands[0])
+        elif name in ("div_", "__idiv__", "__itruediv__"):
+            gathered.scale(1 / operands[0])
+        elif name == "zero_":
+            gathered.is_zeroed = True
+        elif name == "_amp_foreach_non_finite_check_and_unscale_":
+            gathered.unscale(float(operands[1]))
+            self.fill_(math.inf if gathered.has_overflowed else 0)
+        elif name in _CLAMPS:
+            raise NotImplementedError(
+                "the gradient of fused tables cannot be clipped by value: leave their `anchor` out, and give "
+                "kern.Optimizer a max_gradient; or clip by the norm"
+            )
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.clone().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.clone()

@@ -1,0 +1,208 @@
+"""The gradient of a module's fused tables, from the backward passes that gather it to the step.
+
+It is kept as the batches themselves, with the gradients of their results. So the usual step, of one batch,
+is one call of the fused kernel, and no row's gradient is ever stored.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from functools import partial
+from typing import TYPE_CHECKING
+from weakref import WeakMethod, WeakValueDictionary, ref
+
+import torch
+from torch import Tensor
+
+from kern.torch._anchor_gradient import AnchorGradient
+from kern.torch._batches import BatchGradient, join, sum_by_row
+from kern.torch._cached import for_kernels
+from kern.torch._passes import at_end_of_pass, is_in_pass, running_pass
+
+if TYPE_CHECKING:
+    from kern.torch._embedding import EmbeddingBags
+
+# So many passes without a step get a warning, unless steps have come after about as many.
+LEAST_PATIENCE = 100
+
+# Each Gathered that a FusedOptimizer has held, by the id() of its anchor.
+HELD: WeakValueDictionary[int, Gathered] = WeakValueDictionary()
+
+
+class Gathered:
+    def __init__(self, module: EmbeddingBags) -> None:
+        self._module = ref(module)
+        self._holder: ref[torch.optim.Optimizer] | None = None
+        self._watched: ref[Tensor] | None = None  # the anchor that has our hook
+        self._passes, self._patience = 0, LEAST_PATIENCE  # since the holder's last step
+        self.batches: list[BatchGradient] = []
+        self.drop()
+
+    @property
+    def module(self) -> EmbeddingBags:
+        module = self._module()
+        assert module is not None  # only it and its running calls own this object
+        return module
+
+    def hold(self, optimizer: torch.optim.Optimizer) -> None:
+        """Leaves the steps to an optimizer, for as long as that lives."""
+        self._holder = ref(optimizer)
+
+    def drop(self) -> None:
+        self.batches.clear()
+        self._factor: float | Tensor | None = None  # by which the batches' gradients are yet to be multiplied
+        self._scaler: torch.GradScaler | None = None  # whose scale they still carry
+        self._is_unscaled = False
+        self.has_overflowed: bool | None = None  # known once a GradScaler has asked
+        self.is_zeroed = False
+        self.outlasts_zeroing = False
+
+    # ---- Gathering ----
+
+    def before_lookup(self, trains: bool) -> None:
+        if is_in_pass():
+            running_pass().enclose(self)
+            return
+        # Another batch is coming, which may reuse the buffers of the last, and needs the cache's room.
+        for batch in self.batches[-1:] if trains else ():
+            batch.ticket = None
+            if batch.borrowed_version is not None:
+                batch.set_gradient(batch.gradient.clone())
+
+    def offer(self, batch: BatchGradient) -> None:
+        """For a lookup's backward, which runs before the anchor's gradient is accumulated."""
+        anchor = self.module.anchor
+        if self.batches and self._was_zeroed():
+            if self.outlasts_zeroing and not self.has_overflowed:
+                _warn(
+                    "the gradient of fused tables was zeroed with another optimizer's, and never applied: "
+                    "call FusedOptimizer.step(), or its zero_grad() to drop the gradient on purpose"
+                )
+            self.drop()
+        if self._watched is None or self._watched() is not anchor:
+            anchor.register_post_accumulate_grad_hook(partial(_call_if_alive, WeakMethod(self._take)))  # type: ignore[no-untyped-call]
+            self._watched = ref(anchor)
+        running_pass().offered[self].append(batch)
+
+    def _take(self) -> None:
+        running_pass().take(self)
+
+    def receive(self, batches: list[BatchGradient], scaler: torch.GradScaler | None) -> None:
+        """Ends a pass."""
+        is_held = self._holder is not None and self._holder() is not None
+        if scaler and not is_held:
+            raise RuntimeError(
+                "the loss was scaled by a GradScaler, which cannot reach tables that step in the backward: "
+                "make a kern.torch.FusedOptimizer of the model, and give it to scaler.step()"
+            )
+        if not self.batches:
+            self.drop()
+        self._multiply()
+        self.batches += batches
+        if not is_held:
+            self.step()
+            return
+        self._scaler, self._is_unscaled, self.has_overflowed = scaler, False, None
+        self.is_zeroed = self.outlasts_zeroing = False
+        for batch in batches:
+            if batch.borrowed_version is not None:
+                batch.copy_bags()
+        at_end_of_pass(self._show)  # after DistributedDataParallel, which may replace the anchor's gradient
+        self._passes += 1
+        if self._passes == self._patience:
+            _warn(
+                f"fused tables have had {self._passes} backward passes and no step: they change only in "
+                "FusedOptimizer.step(), and their gradients pile up until then"
+            )
+
+    def _show(self) -> None:
+        anchor = self.module.anchor
+        anchor.grad = AnchorGradient.of(self, anchor)
+        HELD[id(anchor)] = self
+
+    def _was_zeroed(self) -> bool:
+        return self.is_zeroed or self.module.anchor.grad is None
+
+    def move(self, device: torch.device) -> None:
+        self._multiply()
+        for batch in self.batches:
+            batch.copy_bags(lambda tensor: tensor.to(device))
+            batch.set_gradient(batch.gradient.to(device, copy=True))
+
+    # ---- What AnchorGradient forwards ----
+
+    def scale(self, factor: float | Tensor) -> None:
+        self._factor = factor * (1.0 if self._factor is None else self._factor)
+
+    def unscale(self, inverse_scale: float) -> None:
+        """A GradScaler comes here for each optimizer that has the anchor, and with 1 to look for overflow."""
+        if inverse_scale != 1 and not self._is_unscaled:
+            self.scale(inverse_scale)
+            self._is_unscaled = True
+        if self.has_overflowed is None:
+            self.has_overflowed = not math.isfinite(self.largest_magnitude())
+
+    def largest_magnitude(self) -> float:
+        """Among the gradients of the lookups' results; NaN if any is."""
+        gradients = [batch.gradient for batch in self.batches if batch.gradient.numel()]
+        return float(self.module._whole_norm([x for g in gradients for x in g.aminmax()], math.inf))
+
+    def norm(self, order: float) -> Tensor:
+        """Of all the rows' gradients together, as a step would apply them."""
+        self._multiply()
+        tables, norms = for_kernels(self.module.weights), []
+        if self.batches and not self.is_zeroed:
+            batch = self._joined()
+            bound = self.module.optimizer.max_gradient if self.module.optimizer else math.inf
+            if bound < math.inf:
+                batch.set_gradient(batch.gradient.clamp(-bound, bound))
+            sums = sum_by_row(
+                BatchGradient(batch.bags, batch.gradient), tables, [True] * len(tables)
+            ).values()
+            norms = [torch.linalg.vector_norm(values, order) for _, values in sums if len(values)]
+        return self.module._whole_norm(norms, order)
+
+    # ---- Stepping ----
+
+    def begin_step(self) -> None:
+        """For the holder. Another optimizer that has the anchor may step and zero it before ours steps."""
+        self._passes, self._patience = 0, max(self._patience, 2 * self._passes)
+        if self._was_zeroed() and not self.outlasts_zeroing:
+            self.drop()
+
+    def step(self) -> None:
+        """Applies the gradient and drops it. It also drops one that is refused, so training can go on."""
+        if not self.batches:
+            return
+        try:
+            if self._scaler and not self._is_unscaled and self._scaler.get_scale() != 1:
+                raise RuntimeError(
+                    "the gradient of fused tables is still scaled: call scaler.step() on the FusedOptimizer, "
+                    "and not its own step()"
+                )
+            self._multiply()
+            self.module._update(self._joined(), done=self.batches.clear)
+        finally:
+            self.drop()
+
+    def _multiply(self) -> None:
+        if self._factor is not None:
+            for batch in self.batches:
+                batch.set_gradient(batch.gradient * self._factor)
+            self._factor = None
+
+    def _joined(self) -> BatchGradient:
+        for batch in self.batches:
+            batch.require_unmodified()
+        self.batches[:] = [join(self.batches)]
+        return self.batches[0]
+
+
+def _call_if_alive(method: WeakMethod, _: Tensor) -> None:  # type: ignore[type-arg]
+    if bound := method():
+        bound()
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -1,0 +1,95 @@
+"""Hooks on those of PyTorch's tools that would otherwise get fused tables wrong, and in silence.
+
+They are installed when the first fused module is made, and change nothing for other modules.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_module_registration_hook
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.optim.swa_utils import AveragedModel
+
+from kern.torch._anchor_gradient import AnchorGradient
+from kern.torch._gathered import HELD
+from kern.torch._passes import running_pass
+
+_FUSED: WeakSet[nn.Module] = WeakSet()
+
+# The anchors, and their gradients, that are hidden from an optimizer while it steps.
+_HIDDEN: WeakKeyDictionary[Optimizer, list[tuple[Tensor, Tensor, Tensor]]] = WeakKeyDictionary()
+
+
+def guard(fused: nn.Module) -> None:
+    _FUSED.add(fused)
+    _install()
+
+
+@functools.cache
+def _install() -> None:
+    register_module_module_registration_hook(_refuse_averaging)
+    register_optimizer_step_pre_hook(_hide_anchors)
+    register_optimizer_step_post_hook(_show_anchors)
+
+    # A GradScaler has no hook, and a scaled gradient looks like any other.
+    scale = torch.GradScaler.scale
+
+    @functools.wraps(scale)
+    def scale_and_tell_the_pass(self: torch.GradScaler, outputs: Any) -> Any:
+        scaled = scale(self, outputs)
+        if _FUSED and self.is_enabled():
+            for loss in scaled if isinstance(scaled, list | tuple) else [scaled]:
+                if isinstance(loss, Tensor) and loss.requires_grad:
+                    loss.register_hook(lambda _: setattr(running_pass(), "scaler", self))  # type: ignore[no-untyped-call]
+        return scaled
+
+    torch.GradScaler.scale = scale_and_tell_the_pass  # type: ignore[method-assign]
+
+
+def _refuse_averaging(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    if isinstance(parent, AveragedModel) and child is not None and any(m in _FUSED for m in child.modules()):
+        raise ValueError(
+            "AveragedModel cannot average fused tables, which are neither parameters nor buffers: average "
+            "only the rest of the model, or make the EmbeddingBags without an optimizer"
+        )
+
+
+def _hide_anchors(optimizer: Optimizer, *_: object) -> None:
+    """An optimizer of model.parameters() has the anchors too. Its arithmetic must not reach the tables."""
+    if not HELD or getattr(optimizer, "_steps_fused_tables", False):
+        return
+    hidden = _HIDDEN[optimizer] = []
+    held = dict(HELD)
+    for anchor in (p for group in optimizer.param_groups for p in group["params"] if id(p) in held):
+        if isinstance(gradient := anchor.grad, AnchorGradient):
+            held[id(anchor)].outlasts_zeroing |= not held[id(anchor)].is_zeroed
+            anchor.grad = zeros = torch.zeros_like(anchor)
+            hidden.append((anchor, zeros, gradient))
+
+
+def _show_anchors(optimizer: Optimizer, *_: object) -> None:
+    for anchor, zeros, gradient in _HIDDEN.pop(optimizer, ()):
+        if anchor.grad is zeros:
+            anchor.grad = gradient
+
+
+def replicating_wrapper(parameter: Tensor) -> DistributedDataParallel | None:
+    """The DistributedDataParallel whose forward is running, if it has the parameter. No public name tells."""
+    wrapper = DistributedDataParallel._active_ddp_module
+    return wrapper if wrapper and any(p is parameter for p in wrapper._module_parameters) else None
+
+
+def refuse_replicas(anchor: Tensor) -> None:
+    if (wrapper := replicating_wrapper(anchor)) and dist.get_world_size(wrapper.process_group) > 1:
+        raise ValueError(
+            "each rank of DistributedDataParallel would train its own copy of fused tables, and the copies "
+            "would drift apart: use ShardedEmbeddingBags, or an EmbeddingBags without an optimizer"
+        )

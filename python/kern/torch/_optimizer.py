@@ -1,0 +1,81 @@
+"""The torch.optim.Optimizer of fused tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kern.torch._checks import require_type
+from kern.torch._embedding import EmbeddingBags
+
+
+class FusedOptimizer(torch.optim.Optimizer):
+    """Steps a model's fused tables, each by its own kern.Optimizer, with a group for each EmbeddingBags.
+
+    While it lives, backward passes only gather the tables' gradient. step() applies that gradient and drops
+    it, and zero_grad() drops it. Accumulation, GradScaler, clip_grad_norm_() and schedulers work as with any
+    optimizer.
+
+    A group's "lr" is its module's `learning_rate`, until a newer FusedOptimizer takes that module.
+    """
+
+    _steps_fused_tables = True
+
+    # GradScaler then always calls step(), even if another optimizer has already zeroed the anchors.
+    _step_supports_amp_scaling = True
+
+    def __init__(self, model: nn.Module) -> None:
+        require_type("model", model, nn.Module)
+        self._fused = [m for m in model.modules() if isinstance(m, EmbeddingBags) and m.optimizer]
+        if not self._fused:
+            raise ValueError("the model has no EmbeddingBags with an optimizer")
+        super().__init__([{"params": [m.anchor], "lr": m.learning_rate} for m in self._fused], {})
+        self._hold_modules()
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        gradients = [module._gathered for module in self._fused]
+        scale = getattr(self, "grad_scale", None)
+        for gathered in gradients:
+            gathered.begin_step()
+            if scale is not None:
+                gathered.unscale(1 / float(scale))
+        if any(gathered.has_overflowed for gathered in gradients):
+            self.zero_grad()
+        with torch.no_grad():
+            for gathered in gradients:
+                gathered.step()
+        return loss
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for module in self._fused:
+            module._gathered.drop()
+            module.anchor.grad = None
+
+    def clip_grad_norm_(
+        self, max_norm: float, parameters: Iterable[Tensor] = (), norm_type: float = 2.0
+    ) -> Tensor:
+        """Clips the gradients of the tables and of `parameters` by their joint norm, and returns that norm.
+
+        torch.nn.utils.clip_grad_norm_() on model.parameters() does the same: the anchors are among them.
+        """
+        everything = dict.fromkeys([*(module.anchor for module in self._fused), *parameters])
+        return nn.utils.clip_grad_norm_(everything, max_norm, norm_type)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_fused": self._fused}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # load_state_dict() comes here too, with new groups
+        self._hold_modules()
+        for module in self._fused:
+            module._spent_rate = None
+
+    def _hold_modules(self) -> None:
+        for module, group in zip(self._fused, self.param_groups, strict=True):
+            module._group = group
+            module._gathered.hold(self)

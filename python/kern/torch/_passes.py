@@ -1,0 +1,71 @@
+"""Backward passes, in which the gradients of a module's lookups meet.
+
+PyTorch has no public way to name the running pass or to act at its end, so this file uses its private one.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Protocol
+from weakref import WeakValueDictionary
+
+import torch
+
+from kern.torch._batches import BatchGradient
+
+_NO_PASS = -1
+
+# Only autograd's engine keeps a pass alive, so one that fails takes its gradients with it.
+_RUNNING: WeakValueDictionary[int, Pass] = WeakValueDictionary()
+
+
+class Receiver(Protocol):
+    def receive(self, batches: list[BatchGradient], scaler: torch.GradScaler | None) -> None: ...
+
+
+class Pass:
+    def __init__(self, number: int) -> None:
+        self._number = number
+        self.scaler: torch.GradScaler | None = None  # that scaled the loss
+
+        # A lookup's backward cannot tell whether the pass is after the tables' gradient, so it only offers
+        # its batch. The node that stands for the tables runs if the pass is, and takes what was offered.
+        self.offered: defaultdict[object, list[BatchGradient]] = defaultdict(list)
+        self._taken: dict[Receiver, list[BatchGradient]] = {}
+        at_end_of_pass(self._end)
+
+    def take(self, receiver: Receiver) -> None:
+        """Keeps what was offered to the receiver, to be delivered when the pass ends."""
+        self._taken.setdefault(receiver, []).extend(self.offered.pop(receiver, ()))
+
+    def enclose(self, receiver: Receiver) -> None:
+        """Makes the passes that start within this one leave their delivery to it.
+
+        Reentrant checkpointing recomputes a lookup in one pass, and differentiates it in an inner one.
+        """
+        self._taken.setdefault(receiver, [])
+
+    def _end(self) -> None:
+        del _RUNNING[self._number]
+        earlier = [ref() for ref in _RUNNING.valuerefs()]
+        for receiver, batches in self._taken.items():
+            outer = [p for p in earlier if p and p._number < self._number and receiver in p._taken]
+            if outer:
+                outer[0]._taken[receiver].extend(batches)
+            elif batches:
+                receiver.receive(batches, self.scaler)
+
+
+def is_in_pass() -> bool:
+    return torch._C._current_graph_task_id() != _NO_PASS
+
+
+def running_pass() -> Pass:
+    number = torch._C._current_graph_task_id()
+    return _RUNNING.get(number) or _RUNNING.setdefault(number, Pass(number))
+
+
+def at_end_of_pass(action: Callable[[], None]) -> None:
+    """Actions run in the order in which they were given, also those that another action gives."""
+    torch.autograd.Variable._execution_engine.queue_callback(action)
