@@ -62,10 +62,10 @@ KERN_API kern_status kern_cpu_context_create(const kern_cpu_options *options, ke
  *  current device as it was, and give the CPU's results.
  *
  *  Bad data in an array, which on the CPU is KERN_OUT_OF_RANGE at once, is reported late. The call that has
- * it returns KERN_OK, and if it is an update it changes nothing; no other call is held back. Once the device
- * has met it, the context's next call that computes does nothing and returns KERN_OUT_OF_RANGE, without a
- * wait, and may then be made again. kern_synchronize() waits and reports it, so call that before results are
- * kept. One report stands for all bad data since the last.
+ *  it returns KERN_OK, and if it is an update it changes nothing; no other call is held back. Once the device
+ *  has met it, the context's next call that computes does nothing and returns KERN_OUT_OF_RANGE, without a
+ *  wait, and may then be made again. kern_synchronize() waits and reports it, so call that before results
+ *  are kept. One report stands for all bad data since the last.
  *
  *  With no driver, no usable device, or a build without CUDA, it returns KERN_UNSUPPORTED.
  *
@@ -99,7 +99,7 @@ typedef struct kern_stream_allocator {
 } kern_stream_allocator;
 
 /** Makes a CUDA context take its scratch memory from the host, and frees the scratch that it had, unless a
- * graph uses that.
+ *  graph uses that.
  *
  *  A call then holds one block at a time, and gives it back before it returns. So the context keeps no
  *  scratch, and never waits for one to grow. If the allocator lets a CUDA graph keep what was allocated
@@ -140,8 +140,8 @@ KERN_API kern_status kern_alloc(kern_context *ctx, int64_t bytes, void **memory)
 
 /** kern_alloc() for a table or its optimizer state, which lookups read at random. From 2 MiB on it asks
  *  Linux for transparent huge pages, and is ordinary memory where those are off or used up. The size is
- * rounded up to whole huge pages only if that adds at most a 32nd; otherwise what does not fill one lies on
- * small pages. On CUDA it is kern_alloc(). */
+ *  rounded up to whole huge pages only if that adds at most a 32nd; otherwise what does not fill one lies on
+ *  small pages. On CUDA it is kern_alloc(). */
 KERN_API kern_status kern_alloc_table(kern_context *ctx, int64_t bytes, void **memory);
 
 /** Allocates host memory that the context's device can also read and write, at the same address: for tables

@@ -156,7 +156,7 @@ typedef struct kern_row_gradients {
 } kern_row_gradients;
 
 /** Gives the gradients that kern_embedding_update() would apply, and changes no table. NaNs and infinities
- * pass through, clamped or not, so that a loss scaler can see them.
+ *  pass through, clamped or not, so that a loss scaler can see them.
  *
  *  @param row_gradients NULL if only `sample_weight_gradient` is wanted.
  */
