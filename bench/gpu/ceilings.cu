@@ -42,10 +42,6 @@ __device__ void mix(uint4 *sum, uint4 word)
 template <int LOADS, bool REWRITES>
 __global__ void __launch_bounds__(BLOCK, LOADS > 4 ? 3 : 4) move_rows_kernel(const __grid_constant__ job j)
 {
-#if __CUDA_ARCH__ >= 900 /* it is launched early, as kern's kernels are */
-    cudaGridDependencySynchronize();
-    cudaTriggerProgrammaticLaunchCompletion();
-#endif
     int number = 0;
     while (blockIdx.x >= j.groups[number].end_block)
         number++;
@@ -141,12 +137,6 @@ extern "C" __attribute__((visibility("default"))) const char *kit_move_rows(cons
     config.gridDim = dim3(blocks);
     config.blockDim = dim3(BLOCK);
     config.stream = stream;
-    cudaFuncAttributes compiled = {};
-    (void)cudaFuncGetAttributes(&compiled, chosen); /* the launch reports what went wrong */
-    cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
-    early.val.programmaticStreamSerializationAllowed = 1;
-    config.attrs = &early;
-    config.numAttrs = compiled.ptxVersion >= 90;
     const cudaError_t error = cudaLaunchKernelEx(&config, chosen, j);
     return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }

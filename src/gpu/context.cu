@@ -97,7 +97,6 @@ namespace
 
 __global__ void __launch_bounds__(1, 1) clear_kernel(ledger *faults, mailbox *reports)
 {
-    begin_kernel();
     *faults = {{NOWHERE, NOWHERE}, NOWHERE, 0, 0, reports};
 }
 
@@ -396,8 +395,6 @@ kern_status start(context *ctx)
                            ctx->device);
         return KERN_UNSUPPORTED;
     }
-    ctx->launches_early =
-        attributes.ptxVersion >= 90 && !getenv("NO_PDL"); /* older code lacks begin_kernel()'s wait */
     KERNI_TRY(check(cudaEventCreateWithFlags(&ctx->handover, cudaEventDisableTiming), "creating an event"));
     void *mailboxes;
     KERNI_TRY(allocate<ON_HOST>(ctx, stream_states::MOST * sizeof(mailbox), &mailboxes));

@@ -71,8 +71,7 @@ struct context : kern_context {
     cudaStream_t stream;
     cudaEvent_t handover; /* orders a new stream after the old */
     int sm_count;
-    bool launches_early; /* see begin_kernel() */
-    int reads_pageable;  /* whether the device can reach ordinary host memory */
+    int reads_pageable; /* whether the device can reach ordinary host memory */
     ledger *faults;
     mailbox *mailboxes; /* one for each ledger that the context may come to have */
     struct graph_scratch *graph_scratches;
@@ -163,19 +162,6 @@ template <typename Take> kern_status lay_out(context *ctx, kerni_block *block, T
 /* The most threads that a grid has. Kernels stride over larger work. */
 inline int64_t most_threads(const context *ctx) { return int64_t{ctx->sm_count} * BLOCKS_PER_SM * BLOCK; }
 
-/* The first statement of every kernel. From sm_90 on, a kernel is launched while the one before it still
- * runs, which hides most of the gap between them. This call waits until that one is done and its writes can
- * be seen, so no access to global memory may come before it. */
-DEVICE void begin_kernel()
-{
-#if __CUDA_ARCH__ >= 900
-    cudaGridDependencySynchronize();
-#ifndef NO_TRIGGER
-    cudaTriggerProgrammaticLaunchCompletion();
-#endif
-#endif
-}
-
 struct grid {
     int64_t blocks;
     int block_threads;
@@ -191,10 +177,6 @@ kern_status launch_grid(context *ctx, grid g, void (*kernel)(Parameters...), con
     config.gridDim = dim3((unsigned)g.blocks);
     config.blockDim = dim3((unsigned)g.block_threads);
     config.stream = ctx->stream;
-    cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
-    early.val.programmaticStreamSerializationAllowed = 1;
-    config.attrs = &early;
-    config.numAttrs = ctx->launches_early;
     static_assert((sizeof(Parameters) + ...) <= 4096); // NOLINT(bugprone-sizeof-expression)
     return forget_notes_unless(
         ctx, check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel"));
@@ -252,7 +234,6 @@ template <typename Diagnosis>
 __global__ void __launch_bounds__(1, 1)
     conclude_kernel(ledger *faults, const __grid_constant__ Diagnosis diagnosis)
 {
-    begin_kernel();
     conclude_here(faults, diagnosis, nullptr);
 }
 

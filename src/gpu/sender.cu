@@ -5,11 +5,7 @@ namespace kerni
 namespace
 {
 
-__global__ void __launch_bounds__(BLOCK, 4) parcel_kernel(const __grid_constant__ parcel p)
-{
-    begin_kernel();
-    p.store();
-}
+__global__ void __launch_bounds__(BLOCK, 4) parcel_kernel(const __grid_constant__ parcel p) { p.store(); }
 
 } // namespace
 

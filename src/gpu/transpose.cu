@@ -79,7 +79,6 @@ template <int SIZE, typename V>
 __global__ void TUNED_BOUNDS(V) transpose_vectors_kernel(const __grid_constant__ kerni_transpose_job job,
                                                          const __grid_constant__ tile_order order)
 {
-    begin_kernel();
     constexpr tile_shape SHAPE(SIZE, V::IN_FLIGHT);
     constexpr int LOADS = SHAPE.loads, ROWS = SHAPE.rows, COLS = SHAPE.cols, ELEMENTS = VECTOR_BYTES / SIZE,
                   STACKS_DOWN = BLOCK / SHAPE.vectors_across, OUT_VECTORS = ROWS / ELEMENTS,
@@ -155,7 +154,6 @@ __global__ void __launch_bounds__(BLOCK, 4)
     transpose_elements_kernel(const __grid_constant__ kerni_transpose_job job,
                               const __grid_constant__ tile_order order)
 {
-    begin_kernel();
     constexpr int ROWS_AT_ONCE = BLOCK / SIDE, LOADS = SIDE / ROWS_AT_ONCE, WORDS = packed<SIZE>::WORDS;
     __shared__ uint32_t tile[WORDS][SIDE][SIDE + 1]; /* the spare column spreads a column over the banks */
     const int x = (int)(threadIdx.x % SIDE), y = (int)(threadIdx.x / SIDE);

@@ -31,7 +31,6 @@ DEVICE bool is_held(const fetch_task &task, int64_t name)
 __global__ void __launch_bounds__(BLOCK, 4)
     name_kernel(const __grid_constant__ fetch_task task, const __grid_constant__ batch b)
 {
-    begin_kernel();
     const auto *first_keys = static_cast<const int64_t *>(b.extras);
     if (thread_number() == 0)
         *task.batch.inserted_count = 0;
@@ -85,7 +84,6 @@ DEVICE void add_to_total(counter *total, int own)
 /* Each run of one name is an entry, which the thread of its first lookup describes. */
 __global__ void __launch_bounds__(BLOCK, 4) find_kernel(const __grid_constant__ fetch_task task)
 {
-    begin_kernel();
     const fetched_batch &batch = task.batch;
     const sorted_lookups &sorted = task.sort.sorted;
     int hits = 0, misses = 0;
@@ -212,7 +210,6 @@ DEVICE void fill_set(const group &g, const fetch_task &task, int64_t first, inse
 __global__ void __launch_bounds__(BLOCK, 4)
     insert_kernel(const __grid_constant__ fetch_task task, int at_once)
 {
-    begin_kernel();
     const group g(WAYS);
     insert_tally tally = {};
     for (int64_t first = g.number() * at_once; first < *task.batch.count; first += g.count() * at_once)
@@ -226,7 +223,6 @@ __global__ void __launch_bounds__(BLOCK, 4)
 __global__ void __launch_bounds__(BLOCK, 4)
     locate_kernel(const __grid_constant__ directory d, const fetched_batch batch)
 {
-    begin_kernel();
     for (int64_t position = thread_number(); position < batch.n; position += thread_count()) {
         const int32_t slot = batch.slots[batch.entries[position]];
         row_place &place = batch.places[position];
@@ -237,7 +233,6 @@ __global__ void __launch_bounds__(BLOCK, 4)
 __global__ void __launch_bounds__(BLOCK, 4)
     follow_kernel(const fetched_batch older, const fetched_batch newer)
 {
-    begin_kernel();
     for (int64_t entry = thread_number(); entry < *older.count; entry += thread_count())
         if (older.slots[entry] == NO_SLOT)
             if (const int64_t same = newer.find(older.names[entry]); same >= 0)

@@ -30,7 +30,6 @@ __global__ void __launch_bounds__(BLOCK, 4)
     exchange_kernel(const __grid_constant__ directory d, const fetched_batch batch, const int64_t *evicted,
                     entry_state filled)
 {
-    begin_kernel();
     const group g(lanes_for(d));
     for (int64_t i = g.number(); i < *batch.inserted_count; i += g.count()) {
         const int32_t entry = batch.inserted[i], slot = batch.slots[entry];
@@ -45,7 +44,6 @@ __global__ void __launch_bounds__(BLOCK, 4)
 
 __global__ void __launch_bounds__(BLOCK, 4) write_back_kernel(const __grid_constant__ directory d)
 {
-    begin_kernel();
     const group g(lanes_for(d));
     for (int64_t slot = g.number(); slot < d.slot_count(); slot += g.count())
         if (d.dirty[slot])

@@ -103,7 +103,6 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 6)
     collect_kernel(const __grid_constant__ backward_task task, const __grid_constant__ bag_divisors divisors,
                    const __grid_constant__ cache_view cache)
 {
-    begin_kernel();
     const batch &b = task.b;
     const bool is_suspect = b.faults->first_suspect != NOWHERE;
     if (thread_number() == 0)
@@ -129,7 +128,6 @@ __global__ void __launch_bounds__(BLOCK, 4)
     weight_gradient_kernel(const __grid_constant__ backward_task task, float *found,
                            const __grid_constant__ cache_view cache)
 {
-    begin_kernel();
     const batch &b = task.b;
     const group g(KERNI_PARTIAL_SUMS);
     for (int64_t position = g.number(); position < b.bags.index_count; position += g.count()) {
@@ -198,7 +196,6 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 5)
     describe_runs_kernel(const __grid_constant__ backward_task task, const __grid_constant__ run_order order,
                          const __grid_constant__ cache_view cache)
 {
-    begin_kernel();
     __shared__ int32_t first_run;
     const sorted_lookups &sorted = order.sorted;
     for (int64_t i = thread_number(); i - threadIdx.x < sorted.n; i += thread_count()) {

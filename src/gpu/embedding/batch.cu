@@ -21,7 +21,6 @@ struct description_layout {
 __global__ void __launch_bounds__(WARP, 1)
     conclude_batch_kernel(const __grid_constant__ batch b, bool matrix_is_output)
 {
-    begin_kernel();
     bool is_unwritten = false;
     if (threadIdx.x == 0) {
         is_unwritten = matrix_is_output && b.faults->first_bad[BAD_OFFSET] != NOWHERE;

@@ -198,7 +198,6 @@ kern_status launch_class(context *ctx, const batch &b, const cache_view &cache, 
 
 __global__ void __launch_bounds__(BLOCK, 4) check_offsets_kernel(const __grid_constant__ batch b)
 {
-    begin_kernel();
     check_offsets(b);
 }
 
@@ -207,7 +206,6 @@ __global__ void __launch_bounds__(BLOCK, 4) check_offsets_kernel(const __grid_co
 __global__ void __launch_bounds__(BLOCK, 4)
     begin_unpooled_kernel(const __grid_constant__ batch b, bool are_all_as_wide)
 {
-    begin_kernel();
     check_offsets(b);
     const group g(8);
     const int64_t n = b.bags.index_count, bags_begin = kerni_max(0, kerni_min(offset_of(b, 0), n)),

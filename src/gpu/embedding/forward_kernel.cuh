@@ -279,7 +279,6 @@ template <element E, typename Variant, bool ALIGNED, bool CACHED>
 __global__ void TUNED_BOUNDS(Variant)
     forward_kernel(const __grid_constant__ forward_task task, const __grid_constant__ cache_view cache)
 {
-    begin_kernel();
     using worker = panel_worker<row_sums<E, Variant::LANE_BYTES, ALIGNED>, Variant::IN_FLIGHT, CACHED>;
     const batch &b = task.b;
     if (b.bags.pooling == KERN_POOL_NONE && b.faults->first_bad[BAD_OFFSET] != NOWHERE)

@@ -32,7 +32,6 @@ DEVICE float largest_magnitude(const quad &x)
 template <bool ALIGNED>
 __global__ void LAUNCH_BOUNDS(BLOCK, 4) screen_gradient_kernel(const __grid_constant__ screen_task task)
 {
-    begin_kernel();
     const int64_t quads = task.gradient.count * task.quads.value;
     int64_t first_suspect = INT64_MAX; /* among the quads */
     with_float_type(kern_dtype(task.gradient.format), [&](kern_dtype type) {

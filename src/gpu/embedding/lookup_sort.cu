@@ -162,7 +162,6 @@ DEVICE int move_round(const sort_pass &pass, int64_t begin, int count, int next_
 
 __global__ void LAUNCH_BOUNDS(THREADS, 2) count_digits_kernel(const lookup_sort s, const sort_pass pass)
 {
-    begin_kernel();
     const int count = count_digits(pass, own_span(s));
     if ((int)threadIdx.x < pass.digits())
         s.digit_counts[blockIdx.x * pass.digits() + threadIdx.x] = count;
@@ -170,7 +169,6 @@ __global__ void LAUNCH_BOUNDS(THREADS, 2) count_digits_kernel(const lookup_sort 
 
 __global__ void LAUNCH_BOUNDS(THREADS, 2) move_words_kernel(const lookup_sort s, const sort_pass pass)
 {
-    begin_kernel();
     const span words = own_span(s);
     int next_place = first_place_among_spans(s, pass);
     for (int64_t begin = words.begin; begin < words.end; begin += ROUND)
@@ -179,7 +177,6 @@ __global__ void LAUNCH_BOUNDS(THREADS, 2) move_words_kernel(const lookup_sort s,
 
 __global__ void LAUNCH_BOUNDS(THREADS, 1) sort_in_one_block_kernel(const lookup_sort s)
 {
-    begin_kernel();
     for (int number = 0; number < s.passes; number++) {
         const sort_pass pass = pass_of(s, number);
         move_round(pass, 0, s.sorted.n, sum_over_block<THREADS>(count_digits(pass, {0, s.sorted.n})).before);
@@ -189,7 +186,6 @@ __global__ void LAUNCH_BOUNDS(THREADS, 1) sort_in_one_block_kernel(const lookup_
 
 __global__ void __launch_bounds__(BLOCK, 4) count_runs_kernel(const sorted_lookups sorted, int64_t *counts)
 {
-    begin_kernel();
     for (int64_t i = thread_number(); i - threadIdx.x < sorted.n; i += thread_count()) {
         const int runs = sum_over_block<BLOCK>(i < sorted.n && sorted.starts_run(i)).total;
         if (threadIdx.x == 0)

@@ -66,7 +66,6 @@ DEVICE float sum_columns(const backward_task &task, piece_stage<IN_FLIGHT> &stag
 template <typename Variant, bool ALIGNED>
 __global__ void TUNED_BOUNDS(Variant) sum_pieces_kernel(const __grid_constant__ backward_task task)
 {
-    begin_kernel();
     __shared__ piece_stage<Variant::IN_FLIGHT> stage;
     const int32_t count = is_held_back(task) ? 0 : task.counts->pieces;
     for (auto number = (int32_t)blockIdx.x; number < count; number += (int32_t)gridDim.x) {

@@ -12,7 +12,6 @@ __global__ void __launch_bounds__(BLOCK, 3)
     store_gradients_kernel(const __grid_constant__ backward_task task,
                            const __grid_constant__ kern_row_gradients found)
 {
-    begin_kernel();
     const int64_t runs = task.counts->runs;
     for (int64_t t = thread_number(); t <= task.b.table_count; t += thread_count())
         found.offsets[t] = last_at_most(runs + 1, t - 1, [&](int64_t i) { return task.runs[i - 1].table; });

@@ -232,7 +232,7 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
     }
 };
 
-/* Asks for the start of a row that the same lanes will update next, and of its first gradient. */
+/* Brings the start of a row that the same lanes will update next into L2. Each lane covers BYTES of it. */
 template <kern_dtype TYPE, int BYTES> DEVICE void prefetch_row(const started_run &r)
 {
     const int at = (int)threadIdx.x % ROW_LANES * BYTES;
@@ -245,7 +245,6 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, typename Variant>
 __global__ void TUNED_BOUNDS(Variant) update_kernel(const __grid_constant__ backward_task task,
                                                     const __grid_constant__ kerni_step step, int at_once)
 {
-    begin_kernel();
     __shared__ started_run staged[BLOCK];
     const int32_t count = is_held_back(task) ? 0 : task.counts->runs;
     const int lane = (int)(threadIdx.x % WARP);
@@ -272,7 +271,8 @@ __global__ void TUNED_BOUNDS(Variant) update_kernel(const __grid_constant__ back
 
 using update_choice = tuned_kernel<void (*)(backward_task, kerni_step, int)>;
 
-/* The tuning's `in_flight` is the quads that a lane takes in one pass. */
+/* The tuning's `in_flight` is the quads that a lane takes in one pass. Its `lane_bytes` are those that a lane
+ * prefetches of the next row, where under 32 turns the prefetch off. */
 template <kern_optimizer_kind KIND, kern_dtype TYPE> update_choice choose_aligned_kernel()
 {
     constexpr bool IS_LIGHT = KIND == KERN_OPTIMIZER_SGD || KIND == KERN_OPTIMIZER_ROWWISE_ADAGRAD;

@@ -11,7 +11,6 @@ using quad = run<float, 4>;
 __global__ void __launch_bounds__(BLOCK, 4)
     activate_kernel(const __grid_constant__ kerni_activate_job job, const divisor by_quads, int64_t threads)
 {
-    begin_kernel();
     for (int64_t number = thread_number(); number < threads; number += thread_count()) {
         char *row = kerni_row(&job.x, by_quads.quotient(number));
         const int64_t col = 4 * by_quads.remainder(number);
@@ -32,7 +31,6 @@ __global__ void __launch_bounds__(BLOCK, 4)
     activate_backward_kernel(const __grid_constant__ kerni_activate_backward_job job, int64_t band_rows,
                              float *sums, const divisor by_quads, int64_t threads)
 {
-    begin_kernel();
     for (int64_t number = thread_number(); number < threads; number += thread_count()) {
         const int64_t band = by_quads.quotient(number), col = 4 * by_quads.remainder(number),
                       end = kerni_min((band + 1) * band_rows, job.gradient.count);

@@ -41,7 +41,6 @@ __global__ void __launch_bounds__(BLOCK, 3)
     interact_kernel(const __grid_constant__ kerni_interact_job job, const divisor by_rows,
                     const divisor by_cols, int64_t squares)
 {
-    begin_kernel();
     __shared__ float left[SIDE][SIDE],
         right[SIDE][SIDE + 1]; /* the spare column spreads a column over the banks */
     const int x = (int)threadIdx.x % SIDE, y = (int)threadIdx.x / SIDE;

@@ -23,7 +23,6 @@ __device__ double score_logit(const kerni_loss_job &job, int64_t i)
 __global__ void __launch_bounds__(BLOCK, 4)
     score_kernel(const __grid_constant__ kerni_loss_job job, double *group_sums, ledger *faults)
 {
-    begin_kernel();
     __shared__ double losses[BLOCK];
     for (int64_t group = blockIdx.x; group * BLOCK < job.n; group += gridDim.x) {
         const int64_t i = group * BLOCK + threadIdx.x;
@@ -43,7 +42,6 @@ __global__ void __launch_bounds__(BLOCK, 4)
 
 __global__ void __launch_bounds__(1, 1) mean_loss_kernel(const double *group_sums, int64_t n, float *loss)
 {
-    begin_kernel();
     *loss = kerni_mean_loss(group_sums, n);
 }
 

@@ -20,7 +20,6 @@ __global__ void __launch_bounds__(BLOCK, 4)
     describe_rows_kernel(const __grid_constant__ backward_task task, const __grid_constant__ kern_table table,
                          kern_table *table_on_device)
 {
-    begin_kernel();
     if (thread_number() == 0) {
         *table_on_device = table;
         *task.counts = {(int32_t)table.rows.count, 0};

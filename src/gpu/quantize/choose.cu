@@ -12,7 +12,6 @@ namespace
 __global__ void __launch_bounds__(BLOCK, 2)
     choose_kernel(const __grid_constant__ kerni_choose_job job, ledger *faults)
 {
-    begin_kernel();
     for (int64_t i = thread_number(); i < job.channels; i += thread_count()) {
         float scale = 1;
         int32_t zero_point = 0;

@@ -120,7 +120,6 @@ DEVICE float requantized(const kern_requantize_params &terms, const cursor &at, 
 template <operation OP, bool GENERAL>
 __global__ void __launch_bounds__(BLOCK, GENERAL ? 2 : 4) map_kernel(const __grid_constant__ map_task task)
 {
-    begin_kernel();
     const kerni_map_job &job = task.job;
     const kern_qparams &params = job.params;
     const int64_t n = kerni_elements(job.shape);
@@ -180,7 +179,6 @@ struct channel_check {
 
 __global__ void __launch_bounds__(BLOCK, 4) check_channels_kernel(const channel_check c, ledger *faults)
 {
-    begin_kernel();
     for (int64_t i = thread_number(); i < c.count; i += thread_count()) {
         if (!kerni_scale_is_valid(c.scales[i]))
             note_bad(faults, 0, i);

@@ -78,7 +78,6 @@ DEVICE packed<N * size_of(TO)> map_run(const kerni_map_job &job, const affine &q
 template <operation OP, kern_dtype FROM, kern_dtype TO, bool CHANNELS, typename V>
 __global__ void TUNED_BOUNDS(V) map_aligned_kernel(const __grid_constant__ aligned_task task)
 {
-    begin_kernel();
     static_assert(V::LANE_BYTES == VECTOR_BYTES);
     constexpr int IN_BYTES = run_length(FROM, TO) * size_of(FROM),
                   OUT_BYTES = run_length(FROM, TO) * size_of(TO);

@@ -22,7 +22,6 @@ struct row_plan {
 
 __global__ void __launch_bounds__(BLOCK, 4) clear_ranges_kernel(const range_task task)
 {
-    begin_kernel();
     for (int64_t i = thread_number(); i < task.shape.channels; i += thread_count())
         extremes::none().write(task, i);
 }
@@ -97,7 +96,6 @@ template <int SIZE, typename V>
 __global__ void TUNED_BOUNDS(V)
     scan_rows_kernel(const __grid_constant__ range_task task, const __grid_constant__ row_plan plan)
 {
-    begin_kernel();
     static_assert(V::LANE_BYTES == VECTOR_BYTES);
     const kerni_shape &shape = task.shape;
     const int team = (int)kerni_min(plan.per_channel.value, BLOCK);

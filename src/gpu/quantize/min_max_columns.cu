@@ -38,7 +38,6 @@ template <int SIZE, typename V>
 __global__ void TUNED_BOUNDS(V)
     scan_strips_kernel(const __grid_constant__ range_task task, const __grid_constant__ strip_plan plan)
 {
-    begin_kernel();
     constexpr int ELEMENTS = VECTOR_BYTES / SIZE, COLUMNS = STRIP * ELEMENTS;
     __shared__ extremes slots[COLUMNS];
     const int64_t n = kerni_elements(task.shape), whole = n - n % ELEMENTS,
@@ -110,7 +109,6 @@ __global__ void __launch_bounds__(BLOCK, 4)
     scan_columns_kernel(const __grid_constant__ range_task task, const divisor by_columns,
                         const divisor by_inner, int64_t slices)
 {
-    begin_kernel();
     const int64_t step = slices * by_columns.value;
     for (int64_t first = thread_number(); first < step; first += thread_count())
         scan_column(task, first, step, kerni_elements(task.shape))

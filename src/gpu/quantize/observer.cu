@@ -21,14 +21,12 @@ DEVICE float joint_max(const kern_observer *o) { return fmaxf(o->seen.max[0], o-
 /* One thread, since the counts must be added in the CPU's order. It has work only when the range grows. */
 __global__ void __launch_bounds__(1, 1) widen_kernel(kern_observer *observer)
 {
-    begin_kernel();
     kerni_widen_histogram(observer, joint_min(observer), joint_max(observer));
 }
 
 __global__ void __launch_bounds__(BLOCK, 4)
     tally_kernel(const kern_observer *observer, kern_dtype type, const void *x, int64_t n, unsigned *totals)
 {
-    begin_kernel();
     __shared__ unsigned tallies[SHARED_BINS];
     const int32_t bins = observer->options.bins, shared_bins = bins <= SHARED_BINS ? bins : 0;
     const float min = joint_min(observer), max = joint_max(observer);
@@ -58,7 +56,6 @@ __global__ void __launch_bounds__(BLOCK, 4)
 
 __global__ void __launch_bounds__(BLOCK, 4) add_totals_kernel(kern_observer *observer, const unsigned *totals)
 {
-    begin_kernel();
     for (int64_t bin = thread_number(); bin < observer->options.bins; bin += thread_count())
         observer->bins[bin] += totals[bin];
 }
@@ -66,7 +63,6 @@ __global__ void __launch_bounds__(BLOCK, 4) add_totals_kernel(kern_observer *obs
 /* `batch.counts` hold what each channel skipped. */
 __global__ void __launch_bounds__(BLOCK, 2) take_ranges_kernel(kern_observer *observer, int64_t per_channel)
 {
-    begin_kernel();
     const kerni_ranges batch = observer->batch;
     int64_t taken = 0, skipped = 0;
     for (int64_t channel = thread_number(); channel < observer->options.channels; channel += thread_count()) {

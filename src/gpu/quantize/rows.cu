@@ -73,7 +73,6 @@ DEVICE uint32_t encode(const kerni_row_traits &to, const row_lanes &fit, float x
 template <bool SEARCHES>
 __global__ void __launch_bounds__(BLOCK, 2) pack_kernel(const __grid_constant__ rows_task task)
 {
-    begin_kernel();
     const group g(task.group_size);
     const side &src = task.src, &dst = task.dst;
     for (int64_t row = g.number(); row < src.count; row += g.count()) {
@@ -129,7 +128,6 @@ DEVICE run<float, RUN> decode(const side &src, int64_t row, int64_t col, const r
 
 __global__ void __launch_bounds__(BLOCK, 3) unpack_kernel(const __grid_constant__ rows_task task)
 {
-    begin_kernel();
     const group g(task.group_size);
     const side &src = task.src, &dst = task.dst;
     const bool is_plain = src.traits.coding == KERNI_PLAIN;
@@ -153,7 +151,6 @@ __global__ void __launch_bounds__(BLOCK, 3) unpack_kernel(const __grid_constant_
 /* Keeps the elements, and at most moves the header and changes its type. */
 __global__ void __launch_bounds__(BLOCK, 4) move_kernel(const __grid_constant__ rows_task task)
 {
-    begin_kernel();
     const group g(task.group_size);
     const side &src = task.src, &dst = task.dst;
     const bool copies = src.format == dst.format;

@@ -61,7 +61,6 @@ template <kern_dtype TYPE>
 __global__ void __launch_bounds__(BLOCK, 4)
     pack_aligned_kernel(const __grid_constant__ aligned_rows_task task)
 {
-    begin_kernel();
     constexpr int N = run_length(TYPE, KERN_U8);
     const group g(task.group_size);
     const side &src = task.src, &dst = task.dst;
@@ -111,7 +110,6 @@ template <kern_dtype TYPE>
 __global__ void __launch_bounds__(BLOCK, 4)
     unpack_aligned_kernel(const __grid_constant__ aligned_rows_task task)
 {
-    begin_kernel();
     constexpr int N = run_length(KERN_U8, TYPE);
     const side &src = task.src, &dst = task.dst;
     const int bits = src.traits.bits;

@@ -25,7 +25,6 @@ struct auc_task {
 
 __global__ void __launch_bounds__(BLOCK, 4) sample_keys_kernel(const __grid_constant__ auc_task task)
 {
-    begin_kernel();
     for (int64_t i = thread_number(); i < task.job.n; i += thread_count()) {
         const kerni_sample s = kerni_sample_at(&task.job, task.first + i);
         if (!kerni_is_good_sample(s))
@@ -38,7 +37,6 @@ __global__ void __launch_bounds__(BLOCK, 4) sample_keys_kernel(const __grid_cons
 __global__ void __launch_bounds__(BLOCK, 2)
     leaves_kernel(const __grid_constant__ auc_task task, kerni_ranking *leaves)
 {
-    begin_kernel();
     for (int64_t number = thread_number(); number * KERNI_AUC_FAN < task.job.n; number += thread_count()) {
         const int64_t first = number * KERNI_AUC_FAN;
         kerni_ranking node = task.rank(first);
@@ -51,14 +49,12 @@ __global__ void __launch_bounds__(BLOCK, 2)
 __global__ void __launch_bounds__(BLOCK, 2)
     level_kernel(const kerni_ranking *level, int64_t count, kerni_ranking *above)
 {
-    begin_kernel();
     for (int64_t number = thread_number(); number * KERNI_AUC_FAN < count; number += thread_count())
         above[number] = kerni_join_node(level, count, number);
 }
 
 __global__ void __launch_bounds__(1, 1) root_kernel(const kerni_ranking *level, int64_t count, double *auc)
 {
-    begin_kernel();
     *auc = kerni_area_share(count > 0 ? kerni_join_node(level, count, 0) : kerni_ranking{});
 }
 

@@ -34,7 +34,6 @@ struct bucketize_task {
 
 __global__ void __launch_bounds__(BLOCK, 4) rank_kernel(const __grid_constant__ bucketize_task task)
 {
-    begin_kernel();
     for (int64_t position = thread_number(); position < task.by_rank.n; position += thread_count()) {
         const int64_t segment = task.out.in.has_bad_input() ? -1 : task.out.in.place_of(position).segment;
         task.by_rank.keys[position] =
@@ -46,7 +45,6 @@ __global__ void __launch_bounds__(BLOCK, 4) rank_kernel(const __grid_constant__ 
 /* A segment of the output starts after all the indices of those before it. */
 __global__ void __launch_bounds__(BLOCK, 4) rank_offsets_kernel(const __grid_constant__ bucketize_task task)
 {
-    begin_kernel();
     for (int64_t i = thread_number(); i <= kerni_segment_count(&task.out.dst); i += thread_count())
         task.out.offsets[i] = last_at_most(int64_t{task.by_rank.n} + 1, i - 1, [&](int64_t count) {
             return task.rank_at(count - 1) * kerni_max(task.out.in.n, 1) + task.segment_at(count - 1);
@@ -55,7 +53,6 @@ __global__ void __launch_bounds__(BLOCK, 4) rank_offsets_kernel(const __grid_con
 
 __global__ void __launch_bounds__(BLOCK, 4) scatter_kernel(const __grid_constant__ bucketize_task task)
 {
-    begin_kernel();
     if (!task.out.can_be_written())
         return;
     const segments &in = task.out.in;

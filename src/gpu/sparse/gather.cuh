@@ -41,7 +41,6 @@ template <typename Map>
 __global__ void LAUNCH_BOUNDS(BLOCK, 6)
     gather_vectors_kernel(const __grid_constant__ Map map, uint64_t padding)
 {
-    begin_kernel();
     const int64_t total = map.bytes();
     for (int64_t first = VECTOR_BYTES * thread_number(); first < total;
          first += VECTOR_BYTES * thread_count()) {
@@ -173,7 +172,6 @@ template <typename Map, typename V>
 __global__ void TUNED_BOUNDS(V)
     gather_lines_kernel(const __grid_constant__ Map map, uint64_t padding, int tile_bytes)
 {
-    begin_kernel();
     static_assert(V::LANE_BYTES == VECTOR_BYTES);
     const group warp(WARP);
     const int64_t total = map.bytes();

@@ -84,7 +84,6 @@ kern_status copy_pieces(context *ctx, const Output &out, int64_t pieces, bool of
 __global__ void __launch_bounds__(BLOCK, 4)
     resize_kernel(const __grid_constant__ concatenation out, const divisor by_dim)
 {
-    begin_kernel();
     const int64_t elements = out.can_be_written() ? out.total() * by_dim.value : 0;
     for (int64_t i = thread_number(); i < elements; i += thread_count()) {
         const piece p = out.piece_at(by_dim.quotient(i));
@@ -100,7 +99,6 @@ __global__ void __launch_bounds__(BLOCK, 4)
 __global__ void __launch_bounds__(BLOCK, 4)
     permute_lengths_kernel(const __grid_constant__ permutation out, const divisor by_batch)
 {
-    begin_kernel();
     const auto is_feature = [&](int64_t f) { return f >= 0 && f < out.in.only.array.features; };
     for (int64_t f = thread_number(); f < out.dst.features; f += thread_count())
         if (!is_feature(out.source_feature(f)))

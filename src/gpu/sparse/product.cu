@@ -30,7 +30,6 @@ struct product_task {
 /* A thread takes an element of the output. */
 __global__ void __launch_bounds__(BLOCK, 4) product_kernel(const __grid_constant__ product_task t)
 {
-    begin_kernel();
     if (t.in.has_bad_input())
         return;
     for (int64_t i = thread_number(); i < t.in.n * t.dim.value; i += thread_count()) {
@@ -48,7 +47,6 @@ __global__ void __launch_bounds__(BLOCK, 4) product_kernel(const __grid_constant
 /* A group takes an element of the vectors, and a lane is one of the CPU's partial sums. */
 __global__ void __launch_bounds__(BLOCK, 4) vector_gradient_kernel(const __grid_constant__ product_task t)
 {
-    begin_kernel();
     const group g(KERNI_PARTIAL_SUMS);
     if (t.in.has_bad_input())
         return;
@@ -71,7 +69,6 @@ __global__ void __launch_bounds__(BLOCK, 4) vector_gradient_kernel(const __grid_
 /* A group takes a value. */
 __global__ void __launch_bounds__(BLOCK, 4) value_gradient_kernel(const __grid_constant__ product_task t)
 {
-    begin_kernel();
     const group g(group_size_for(t.dim.value));
     if (t.in.has_bad_input())
         return;

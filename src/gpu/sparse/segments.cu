@@ -36,7 +36,6 @@ DEVICE int64_t checked_length(const segments &s, int64_t number)
 
 __global__ void __launch_bounds__(BLOCK, 4) lengths_kernel(const __grid_constant__ segments s)
 {
-    begin_kernel();
     for (int64_t number = thread_number(); number <= s.n; number += thread_count())
         s.offsets[number] = number < s.n ? checked_length(s, number) : 0;
 }
@@ -44,7 +43,6 @@ __global__ void __launch_bounds__(BLOCK, 4) lengths_kernel(const __grid_constant
 /* Sums may have wrapped, but only after the first that is too large. */
 __global__ void __launch_bounds__(BLOCK, 4) check_sums_kernel(const __grid_constant__ segments s)
 {
-    begin_kernel();
     for (int64_t number = thread_number(); number < s.n; number += thread_count())
         if (const kerni_source &src = s.source_of(number);
             src.array.form == KERN_BOUNDS_LENGTHS &&
@@ -56,7 +54,6 @@ __global__ void __launch_bounds__(BLOCK, 4) check_sums_kernel(const __grid_const
 __global__ void __launch_bounds__(BLOCK, 4)
     bounds_kernel(const __grid_constant__ jagged_output out, int64_t *total)
 {
-    begin_kernel();
     if (out.in.has_bad_input())
         return;
     if (thread_number() == 0 && total)

@@ -7,7 +7,6 @@ namespace
 
 __global__ void __launch_bounds__(BLOCK, 4) zipf_kernel(const __grid_constant__ kerni_zipf_job job)
 {
-    begin_kernel();
     for (int64_t i = thread_number(); i < job.n; i += thread_count()) {
         const uint64_t key = kerni_zipf_key(&job, i);
         int64_t k = -1;
