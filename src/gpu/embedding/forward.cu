@@ -171,7 +171,7 @@ class forward_plan
         p->lanes = (int)kerni_min(cut.lanes_per_panel, cut.lanes - first_lane);
         p->bags_at_once = BLOCK / p->lanes;
         p->columns = (int)kerni_min(p->lanes * cut.lane_columns, rows.dim - first_column);
-        p->mantissa_bits = traits.mantissa_bits;
+        p->mantissa_bits = element_of(rows.format) == element::FP8 ? traits.mantissa_bits : F32_MANTISSA_BITS;
         p->reports = first_lane == 0;
     }
 };

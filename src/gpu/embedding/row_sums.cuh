@@ -33,7 +33,7 @@ struct alignas(16) staged_lookup {
 struct lane_place {
     int64_t codes;      /* bytes from the start of a row */
     int bytes, columns; /* of its codes: fewer than usual at the end of a row that is not ALIGNED */
-    int mantissa_bits;  /* of FP8 */
+    int mantissa_bits;  /* of FP8; or of the f32 that an integer code is decoded in */
 };
 
 /* For ALIGNED rows the host has checked that every access is whole, and at a multiple of its size. */
@@ -69,16 +69,18 @@ template <element E, int BYTES, bool ALIGNED> struct row_sums {
     }
 
     /* Converting an integer is slow. So the code's byte, with the other codes masked out, is put under the
-     * exponent that makes the code's lowest bit worth 1. One mask serves the four bytes of a word. */
-    DEVICE float code_as_float(const codes &c, int i)
+     * exponent that makes the lowest bit worth 1. One mask serves the four bytes of a word.
+     *
+     * The permutation has room for one constant, which must be its selector: nvcc would otherwise load a
+     * selector for every code. So the exponent comes from `p`, whose value nvcc cannot know. */
+    DEVICE float code_as_float(const codes &c, int i, const lane_place &p)
     {
-        constexpr uint32_t EACH_BYTE = 0x01010101, UPPER_BYTES_OF_SECOND = 0x7650;
-        const int shift = i * BITS % 8;
-        const uint32_t masked = c.words[i * BITS / 32] & (kerni_top_code(BITS % 16) << shift) * EACH_BYTE;
-        const auto power_of_two = (float)(1 << (F32_MANTISSA_BITS - shift));
-        const uint32_t bits =
-            __byte_perm(masked, __float_as_uint(power_of_two), UPPER_BYTES_OF_SECOND + i * BITS / 8 % 4);
-        return __fsub_rn(__uint_as_float(bits), power_of_two);
+        constexpr uint32_t EACH_BYTE = 0x01010101, UPPER_BYTES_OF_SECOND = 0x7650, EXPONENT_BIAS = 127;
+        const uint32_t masked =
+            c.words[i * BITS / 32] >> i * BITS % 8 & kerni_top_code(BITS % 16) * EACH_BYTE;
+        const uint32_t exponent = (EXPONENT_BIAS + p.mantissa_bits) << F32_MANTISSA_BITS;
+        const uint32_t bits = __byte_perm(masked, exponent, UPPER_BYTES_OF_SECOND + i * BITS / 8 % 4);
+        return __fsub_rn(__uint_as_float(bits), 1 << F32_MANTISSA_BITS);
     }
 
     __device__ void add_to_all(float x)
@@ -104,7 +106,7 @@ template <element E, int BYTES, bool ALIGNED> struct row_sums {
         for (int i = 0; i < COLUMNS; i++) {
             float x;
             if constexpr (IS_AFFINE)
-                x = code_as_float(c, i);
+                x = code_as_float(c, i, p);
             else if constexpr (IS_PLAIN)
                 x = widen(kern_dtype(KERN_F32 + int(E)), c.field(BITS, i));
             else
