@@ -11,6 +11,7 @@ extern "C" {
 /* Calls since the process began. A copy that waits for its stream counts as a synchronization. */
 typedef struct emulator_counts {
     int64_t allocations, synchronizations, launches;
+    int64_t copies_and_fills; /* that were enqueued */
     int64_t live_allocations; /* those that succeeded, less the frees */
 } emulator_counts;
 

@@ -175,6 +175,7 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpy
             return cudaSuccess;
         if (!is_valid(dst, count) || !is_valid(src, count) || !is_kind_of(kind, dst, src))
             return cudaErrorInvalidValue;
+        counts.copies_and_fills++;
         enqueue_copy(dst, src, count, stream);
         return cudaSuccess;
     });
@@ -209,6 +210,7 @@ cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t 
             return cudaSuccess;
         if ((is_pageable(devPtr) && !shares_host_memory) || !is_valid(devPtr, count))
             return cudaErrorInvalidValue;
+        counts.copies_and_fills++;
         enqueue(stream, [=] {
             will_write(devPtr, count);
             memset(devPtr, value, count);

@@ -2,6 +2,7 @@
 #include "device.h"
 
 #ifdef KERN_TEST_EMULATOR
+#include "cache_rig.h"
 #include "cuda_emulator/control.h"
 
 /* Calls of every family. Only the first use of an array makes its twin. */
@@ -48,32 +49,63 @@ START_TEST(a_steady_loop_neither_allocates_nor_waits)
 }
 END_TEST
 
+static int64_t stream_operations(void)
+{
+    const emulator_counts counts = emulator_get_counts();
+    return counts.launches + counts.copies_and_fills;
+}
+
+/* Its rows take 20 bits, and its lookups are too many for the sort of one launch. */
+static ref_batch batch_of_many_tables(void)
+{
+    return random_batch((batch_plan){.tables = 40,
+                                     .rows = 20000,
+                                     .format = KERN_ROW_F32,
+                                     .dim = 4,
+                                     .batch = 128,
+                                     .shortest = 1,
+                                     .longest = 1,
+                                     .plain = true,
+                                     .trainable = true});
+}
+
 /* The first step also sends the descriptions of the tables. */
-START_TEST(a_repeated_step_takes_few_launches)
+START_TEST(a_repeated_step_takes_few_stream_operations)
 {
     align_twins(16);
-    const ref_batch b = random_batch((batch_plan){.tables = 40,
-                                                  .rows = 20000,
-                                                  .format = KERN_ROW_F32,
-                                                  .dim = 4,
-                                                  .batch = 128,
-                                                  .shortest = 1,
-                                                  .longest = 1,
-                                                  .plain = true,
-                                                  .trainable = true});
+    const ref_batch b = batch_of_many_tables();
     const kern_rows out = new_table(KERN_ROW_F32, b.out_count, b.out_dim), gradient = random_gradient(&b);
     const kern_optimizer sgd = {.size = sizeof sgd};
     for (int step = 0; step < 2; step++) {
-        const int64_t at_start = emulator_get_counts().launches;
+        const int64_t at_start = stream_operations();
         ASSERT_OK(forward(device, &b, out));
-        const int64_t after_forward = emulator_get_counts().launches;
+        const int64_t after_forward = stream_operations();
         ASSERT_OK(update(device, &b, gradient, &sgd, NULL));
         if (step == 1) {
             ck_assert_int_eq(after_forward - at_start, 2);
-            ck_assert_int_eq(emulator_get_counts().launches - after_forward, 11); /* 6 of them sort 20 bits */
+            ck_assert_int_eq(stream_operations() - after_forward, 11); /* 6 of them sort 20 bits */
         }
     }
     ASSERT_OK(kern_synchronize(device));
+}
+END_TEST
+
+START_TEST(a_cached_step_takes_few_stream_operations)
+{
+    const ref_batch tables = batch_of_many_tables();
+    place_tables(&tables, NULL, 16, (kern_optimizer){.size = sizeof(kern_optimizer)});
+    create_cache(with_sets(256, KERN_CACHE_LRU));
+    for (int step = 0; step < 2; step++) {
+        const int64_t at_start = stream_operations();
+        const ref_batch held = prefetch(rig.trainer, &rig.uncached);
+        train(&held);
+        release(rig.trainer, &held);
+        if (step == 1)
+            ck_assert_int_eq(stream_operations() - at_start, 27);
+        check_outputs();
+    }
+    check_flush(rig.trainer);
+    close_rig();
 }
 END_TEST
 
@@ -132,7 +164,8 @@ void add_emulator_tests(TCase *tests)
     if (device_number == CPU)
         return;
     tcase_add_test(tests, a_steady_loop_neither_allocates_nor_waits);
-    tcase_add_test(tests, a_repeated_step_takes_few_launches);
+    tcase_add_test(tests, a_repeated_step_takes_few_stream_operations);
+    tcase_add_test(tests, a_cached_step_takes_few_stream_operations);
     tcase_add_test(tests, each_allocation_may_fail);
     tcase_add_test(tests, says_what_is_missing);
 }
