@@ -7,6 +7,7 @@ import copy
 import gc
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -103,6 +104,17 @@ def test_a_non_finite_gradient_changes_nothing(is_held):
     module(ROW_0).sum().backward()
     step()
     assert rows(module) == [0.9, 1]
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_passes_on_threads_count_once_each(is_held):
+    module = EmbeddingBags([(1, 64)], optimizer=kern.Optimizer(), learning_rate=1)
+    nn.init.zeros_(module.weights[0])
+    step = FusedOptimizer(module).step if is_held else lambda: None
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: module(ROW_0.expand(256, 4)).sum().backward(), range(90)))
+    step()
+    assert module.weights[0].unique().tolist() == [-90 * 1024] and module.step == (1 if is_held else 90)
 
 
 def test_sixteen_bit_tables_take_small_steps():

@@ -7,6 +7,7 @@ is one call of the fused kernel, and no row's gradient is ever stored.
 from __future__ import annotations
 
 import math
+import threading
 import warnings
 from functools import partial
 from typing import TYPE_CHECKING
@@ -33,6 +34,7 @@ HELD: WeakValueDictionary[int, Gathered] = WeakValueDictionary()
 class Gathered:
     def __init__(self, module: EmbeddingBags) -> None:
         self._module = ref(module)
+        self._lock = threading.RLock()  # threads may run passes at once, and kernels release the GIL
         self._holder: ref[torch.optim.Optimizer] | None = None
         self._watched: ref[Tensor] | None = None  # the anchor that has our hook
         self._passes, self._patience = 0, LEAST_PATIENCE  # since the holder's last step
@@ -73,13 +75,14 @@ class Gathered:
     def offer(self, batch: BatchGradient) -> None:
         """For a lookup's backward, which runs before the anchor's gradient is accumulated."""
         anchor = self.module.anchor
-        if self.batches and self._was_zeroed():
-            if self.outlasts_zeroing and not self.has_overflowed:
-                _warn(
-                    "the gradient of fused tables was zeroed with another optimizer's, and never applied: "
-                    "call FusedOptimizer.step(), or its zero_grad() to drop the gradient on purpose"
-                )
-            self.drop()
+        with self._lock:
+            if self.batches and self._was_zeroed():
+                if self.outlasts_zeroing and not self.has_overflowed:
+                    _warn(
+                        "the gradient of fused tables was zeroed with another optimizer's, and never "
+                        "applied: call FusedOptimizer.step(), or its zero_grad() to drop it on purpose"
+                    )
+                self.drop()
         if self._watched is None or self._watched() is not anchor:
             anchor.register_post_accumulate_grad_hook(partial(_call_if_alive, WeakMethod(self._take)))  # type: ignore[no-untyped-call]
             self._watched = ref(anchor)
@@ -90,6 +93,10 @@ class Gathered:
 
     def receive(self, batches: list[BatchGradient], scaler: torch.GradScaler | None) -> None:
         """Ends a pass."""
+        with self._lock:
+            self._receive(batches, scaler)
+
+    def _receive(self, batches: list[BatchGradient], scaler: torch.GradScaler | None) -> None:
         is_held = self._holder is not None and self._holder() is not None
         if scaler and not is_held:
             raise RuntimeError(
@@ -173,18 +180,22 @@ class Gathered:
 
     def step(self) -> None:
         """Applies the gradient and drops it. It also drops one that is refused, so training can go on."""
-        if not self.batches:
-            return
-        try:
-            if self._scaler and not self._is_unscaled and self._scaler.get_scale() != 1:
-                raise RuntimeError(
-                    "the gradient of fused tables is still scaled: call scaler.step() on the FusedOptimizer, "
-                    "and not its own step()"
-                )
-            self._multiply()
-            self.module._update(self._joined(), done=self.batches.clear)
-        finally:
-            self.drop()
+        with self._lock:
+            if not self.batches:
+                return
+            try:
+                self.module._update(self._ready(), done=self.batches.clear)
+            finally:
+                self.drop()
+
+    def _ready(self) -> BatchGradient:
+        if self._scaler and not self._is_unscaled and self._scaler.get_scale() != 1:
+            raise RuntimeError(
+                "the gradient of fused tables is still scaled: call scaler.step() on the FusedOptimizer, "
+                "and not its own step()"
+            )
+        self._multiply()
+        return self._joined()
 
     def _multiply(self) -> None:
         if self._factor is not None:

@@ -5,6 +5,7 @@ PyTorch has no public way to name the running pass or to act at its end, so this
 
 from __future__ import annotations
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Protocol
@@ -18,6 +19,7 @@ _NO_PASS = -1
 
 # Only autograd's engine keeps a pass alive, so one that fails takes its gradients with it.
 _RUNNING: WeakValueDictionary[int, Pass] = WeakValueDictionary()
+_ENDING = threading.RLock()  # or a pass could leave its batches to another thread's that has just ended
 
 
 class Receiver(Protocol):
@@ -33,6 +35,7 @@ class Pass:
         # its batch. The node that stands for the tables runs if the pass is, and takes what was offered.
         self.offered: defaultdict[object, list[BatchGradient]] = defaultdict(list)
         self._taken: dict[Receiver, list[BatchGradient]] = {}
+        self._enclosed: set[Receiver] = set()
         at_end_of_pass(self._end)
 
     def take(self, receiver: Receiver) -> None:
@@ -45,15 +48,17 @@ class Pass:
         Reentrant checkpointing recomputes a lookup in one pass, and differentiates it in an inner one.
         """
         self._taken.setdefault(receiver, [])
+        self._enclosed.add(receiver)
 
     def _end(self) -> None:
-        del _RUNNING[self._number]
-        earlier = [ref() for ref in _RUNNING.valuerefs()]
+        with _ENDING:
+            del _RUNNING[self._number]
+            earlier = [p for ref in _RUNNING.valuerefs() if (p := ref()) and p._number < self._number]
+            for receiver in list(self._taken):
+                if outer := [p for p in earlier if receiver in p._enclosed]:
+                    outer[0]._taken[receiver].extend(self._taken.pop(receiver))
         for receiver, batches in self._taken.items():
-            outer = [p for p in earlier if p and p._number < self._number and receiver in p._taken]
-            if outer:
-                outer[0]._taken[receiver].extend(batches)
-            elif batches:
+            if batches:
                 receiver.receive(batches, self.scaler)
 
 
