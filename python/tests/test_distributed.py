@@ -256,13 +256,29 @@ def scale_and_clip():
     scaler.update()
     assert scaler.get_scale() == 2**15
     sharded(batch.indices, batch.offsets).backward(gradient)
-    with pytest.raises(kern.OutOfRangeError, match="no rank has stepped"):
+    with pytest.raises(kern.OutOfRangeError, match=r"rank 1: .* must be finite"):
         optimizers[1].step()
     assert_same_state(whole, sharded)
 
 
 def test_ranks_accumulate_clip_and_skip_together(ranks):
     ranks.run(3, scale_and_clip)
+
+
+def refuse_what_reaches_one_rank():
+    adam = kern.Optimizer("adam", max_gradient=1e35)
+    bags = ShardedEmbeddingBags([(1, 1), (1, 1)], plan={0: 0, 1: 1}, optimizer=adam)
+    indices = torch.zeros(2, 1, dtype=torch.int64)
+    for gradient, weight in (torch.inf, 1), (1e30, 1), (1, torch.nan), (1, 1e30):
+        with pytest.raises(kern.OutOfRangeError, match="rank 1"):
+            bags(indices, None, torch.tensor([[1.0], [weight]])).backward(torch.tensor([[1.0, gradient]]))
+        assert bags.step == 0
+    bags(indices[0], torch.tensor([0, 1, 1])).backward(torch.tensor([[1, torch.nan]]))  # of an empty bag
+    assert bags.step == 1
+
+
+def test_all_ranks_refuse_the_gradients_that_the_kernel_does(ranks):
+    ranks.run(2, refuse_what_reaches_one_rank)
 
 
 # ---- Plans ----

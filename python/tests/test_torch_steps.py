@@ -242,6 +242,27 @@ def test_loss_scaling():
     assert scaler.get_scale() == 2**15 and module.step == 2
 
 
+def test_a_scaler_ignores_the_gradient_of_an_empty_bag():
+    fused, scaler = FusedOptimizer(module := ones()), torch.GradScaler("cpu")
+    offsets = torch.tensor([0, 1, 1])
+    lengths = offsets.diff()[:, None]
+    means = torch.where(lengths > 0, module(ROW_0[0], offsets) / lengths, 0)  # whose gradient has 0 / 0
+    scaler.scale(means.sum()).backward()
+    scaler.step(fused)
+    assert rows(module) == [0.9, 1]
+
+
+@pytest.mark.parametrize("bad", [torch.nan, 1e30])
+@pytest.mark.parametrize("culprit", range(3))
+def test_a_bad_gradient_of_one_module_changes_none(culprit, bad):
+    fused = FusedOptimizer(modules := nn.ModuleList(ones("adam") for _ in range(3)))
+    sum(module(ROW_0) * (bad if m == culprit else 1) for m, module in enumerate(modules)).backward()
+    with pytest.raises(kern.OutOfRangeError, match="gradient"):
+        fused.step()
+    fused.step()
+    assert all(rows(module) == [1, 1] for module in modules)
+
+
 def test_max_gradient_clamps_the_unscaled_gradient():
     fused, scaler = FusedOptimizer(module := ones(kern.Optimizer(max_gradient=2))), torch.GradScaler("cpu")
     scaler.scale(module(torch.tensor([[0], [1]])).flatten() @ torch.tensor([1.0, 5])).backward()

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 
 from kern._cache import CacheInfo, Ticket
 from kern._embedding import Bags, Optimizer, Table, bound_update, embedding_forward, sample_weight_backward
+from kern._runtime import synchronize
 from kern._types import BadIndices, CachePolicy, Device, Pooling
 from kern.torch import _guards, _memory
 from kern.torch._batches import BatchGradient
@@ -221,6 +223,18 @@ class EmbeddingBags(FloatTables):
             # Python runs signal handlers between its own instructions, and these three calls have none
             # between them. So a KeyboardInterrupt finds all of them done, or none.
             list(map(operator.call, calls))
+
+    def _rehearse(self, batch: BatchGradient) -> None:
+        """Lets the kernel judge a gradient, by an update of spare tables that have one row each."""
+        assert self.optimizer
+        zeros = batch.gradient.new_zeros
+        tables = []
+        for _, dim in self.tables:
+            state: dict[str, Any] = {k: zeros(v) for k, v in self.optimizer.state_shapes(1, dim).items()}
+            tables.append(Table(zeros(1, dim), **state))
+        bags = replace(batch.bags, indices=batch.bags.indices.clamp(max=0))
+        bound_update(tables, bags, batch.gradient, self.learning_rate, self.optimizer, 1)()
+        synchronize(batch.gradient.device)
 
     def _whole_norm(self, parts: Sequence[Tensor], order: float) -> Tensor:
         """Joins numbers, each of which is the norm of a part."""

@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 # So many passes without a step get a warning, unless steps have come after about as many.
 LEAST_PATIENCE = 100
 
+# The kernel's limit on a gradient depends on the batch, but is above this for any that fits in memory.
+_SURELY_ACCEPTED = 2.0**20
+
 # Each Gathered that a FusedOptimizer has held, by the id() of its anchor.
 HELD: WeakValueDictionary[int, Gathered] = WeakValueDictionary()
 
@@ -148,20 +151,32 @@ class Gathered:
             self.scale(inverse_scale)
             self._is_unscaled = True
         if self.has_overflowed is None:
-            self.has_overflowed = not math.isfinite(self.largest_magnitude())
+            # The first test is the fast one, but also sees the gradients of empty bags, which reach no row.
+            self.has_overflowed = not (
+                math.isfinite(self._largest_magnitude()) or math.isfinite(self._norm(math.inf, math.inf))
+            )
 
-    def largest_magnitude(self) -> float:
-        """Among the gradients of the lookups' results; NaN if any is."""
-        gradients = [batch.gradient for batch in self.batches if batch.gradient.numel()]
-        return float(self.module._whole_norm([x for g in gradients for x in g.aminmax()], math.inf))
+    def _largest_magnitude(self) -> float:
+        """A bound on the gradients of the lookups' results, times their sample weights; NaN if any is."""
+        extremes: list[Tensor] = []
+        for batch in self.batches:
+            if batch.gradient.numel():
+                weights, own = batch.bags.sample_weights, batch.gradient.aminmax()
+                if isinstance(weights, Tensor) and weights.numel():
+                    extremes += [x * weights.abs().max().clamp(min=1) for x in own]
+                else:
+                    extremes += own
+        return float(self.module._whole_norm(extremes, math.inf))
 
     def norm(self, order: float) -> Tensor:
         """Of all the rows' gradients together, as a step would apply them."""
+        return self._norm(order, self.module.optimizer.max_gradient if self.module.optimizer else math.inf)
+
+    def _norm(self, order: float, bound: float) -> Tensor:
         self._multiply()
         tables, norms = for_kernels(self.module.weights), []
         if self.batches and not self.is_zeroed:
             batch = self._joined()
-            bound = self.module.optimizer.max_gradient if self.module.optimizer else math.inf
             if bound < math.inf:
                 batch.set_gradient(batch.gradient.clamp(-bound, bound))
             sums = sum_by_row(
@@ -177,6 +192,15 @@ class Gathered:
         self._passes, self._patience = 0, max(self._patience, 2 * self._passes)
         if self._was_zeroed() and not self.outlasts_zeroing:
             self.drop()
+
+    def check(self) -> None:
+        """Raises if step() would refuse the gradient, and changes no row. On a GPU it waits."""
+        with self._lock:
+            if self.batches:
+                batch = self._ready()
+                self.module._refuse_spent_rate()
+                if not self._largest_magnitude() < _SURELY_ACCEPTED:
+                    self.module._rehearse(batch)
 
     def step(self) -> None:
         """Applies the gradient and drops it. It also drops one that is refused, so training can go on."""

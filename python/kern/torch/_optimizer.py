@@ -46,9 +46,16 @@ class FusedOptimizer(torch.optim.Optimizer):
                 gathered.unscale(1 / float(scale))
         if any(gathered.has_overflowed for gathered in gradients):
             self.zero_grad()
-        with torch.no_grad():
-            for gathered in gradients:
-                gathered.step()
+        try:
+            with torch.no_grad():
+                for gathered in gradients[1:]:
+                    if gathered.module.anchor.is_cpu:  # a GPU reports bad data late, to spare the wait
+                        gathered.check()
+                for gathered in gradients:
+                    gathered.step()
+        except BaseException:
+            self.zero_grad()
+            raise
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:

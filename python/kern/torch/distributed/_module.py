@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from kern import OutOfRangeError
 from kern._embedding import Bags, Optimizer
 from kern._types import BadIndices, CachePolicy, Device, Pooling
 from kern.torch._batches import BatchGradient
@@ -189,13 +187,13 @@ class ShardedEmbeddingBags(EmbeddingBags):
         return super()._whole_norm(self._ranks.all_to_all(own, one_each, one_each).unbind(), order)
 
     def _update(self, batch: BatchGradient, done: Callable[[], None]) -> None:
-        """The kernel would refuse a non-finite gradient only on the ranks that it reaches."""
-        largest = self._gathered.largest_magnitude()
-        if math.isnan(largest) or (self.optimizer and largest == self.optimizer.max_gradient == math.inf):
-            raise OutOfRangeError(
-                f"the tables' gradient holds {largest} on some rank, so no rank has stepped"
-            )
+        """The kernel would refuse a bad gradient only on the ranks that it reaches."""
+        self._gathered.check()
         super()._update(batch, done)
+
+    def _rehearse(self, batch: BatchGradient) -> None:
+        with self._ranks.failing_together():
+            super()._rehearse(batch)
 
     def _load(self, state_dict: dict[str, Any], prefix: str, assign: bool, report: Report) -> None:
         keep_own_rows(self._ranks, self._layouts, state_dict, prefix, copy=assign)
