@@ -195,6 +195,25 @@ def test_a_forgotten_step_is_reported():
         module(ROW_0).sum().backward()
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("by_name", [False, True])
+@pytest.mark.parametrize("kind", ["sgd", "lbfgs"])
+def test_a_backward_in_the_closure_of_another_optimizer(kind, by_name):
+    def closure():
+        dense.zero_grad()
+        loss = module(ROW_0).sum() + other.square().sum()
+        loss.backward()
+        return loss
+
+    fused, other = FusedOptimizer(module := ones()), nn.Parameter(torch.ones(1))
+    both = [module.anchor, other]
+    dense = optim.LBFGS(both) if kind == "lbfgs" else optim.SGD(both, 1, 0.9, nesterov=True, foreach=True)
+    dense.step(closure=closure) if by_name else dense.step(closure)
+    dense.zero_grad()
+    fused.step()
+    assert rows(module) == [0.9, 1]
+
+
 def test_a_reused_gradient_buffer():
     fused, buffer = FusedOptimizer(module := ones()), torch.empty(1, 1)
     for value in 1, 2:

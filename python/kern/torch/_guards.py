@@ -36,7 +36,7 @@ def guard(fused: nn.Module) -> None:
 @functools.cache
 def _install() -> None:
     register_module_module_registration_hook(_refuse_averaging)
-    register_optimizer_step_pre_hook(_hide_anchors)
+    register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_show_anchors)
 
     # A GradScaler has no hook, and a scaled gradient looks like any other.
@@ -62,9 +62,35 @@ def _refuse_averaging(parent: nn.Module, name: str, child: nn.Module | None) -> 
         )
 
 
-def _hide_anchors(optimizer: Optimizer, *_: object) -> None:
+def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """An optimizer of model.parameters() has the anchors too. Its arithmetic must not reach the tables."""
-    if not HELD or getattr(optimizer, "_steps_fused_tables", False):
+    if getattr(optimizer, "_steps_fused_tables", False):
+        return None
+    closure: Any = args[1] if len(args) > 1 else kwargs.get("closure")
+    if not callable(closure) or not _has_anchor(optimizer):
+        _hide_anchors(optimizer)
+        return None
+
+    def run_and_hide() -> Any:
+        for anchor, _, _ in _HIDDEN.get(optimizer, ()):  # LBFGS runs it again, and means to drop the last
+            HELD[id(anchor)].outlasts_zeroing = False
+        _show_anchors(optimizer)
+        loss = closure()
+        _hide_anchors(optimizer)
+        return loss
+
+    if len(args) > 1:
+        return (args[0], run_and_hide, *args[2:]), kwargs
+    return args, kwargs | {"closure": run_and_hide}
+
+
+def _has_anchor(optimizer: Optimizer) -> bool:
+    anchors = {id(module.anchor) for module in _FUSED}
+    return any(id(p) in anchors for group in optimizer.param_groups for p in group["params"])
+
+
+def _hide_anchors(optimizer: Optimizer) -> None:
+    if not HELD:
         return
     hidden = _HIDDEN[optimizer] = []
     held = dict(HELD)
