@@ -8,6 +8,7 @@ import gc
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -338,6 +339,31 @@ def test_clipping_by_value_is_refused():
         nn.utils.clip_grad_value_(fused.param_groups[0]["params"], 0.5)
 
 
+def test_other_changes_to_the_anchors_gradient_are_refused():
+    fused = FusedOptimizer(module := ones())
+    module(ROW_0).sum().backward()
+    gradient = module.anchor.grad
+    for change in gradient.fill_, gradient.add_, gradient.data.copy_, partial(gradient.__setitem__, 0):
+        with pytest.raises(NotImplementedError, match="can only be multiplied"):
+            change(torch.tensor(0.0))
+    module.anchor.grad = gradient / 4
+    with pytest.raises(RuntimeError, match="in place"):
+        fused.step()
+    assert rows(module) == [1, 1]
+
+
+def test_a_step_within_a_pass_is_refused():
+    fused = FusedOptimizer(module := ones())
+    module.anchor.register_post_accumulate_grad_hook(lambda _: fused.step())
+    with pytest.raises(RuntimeError, match="within a backward pass"):
+        module(ROW_0).sum().backward()
+
+
+def test_other_parameters_are_refused():
+    with pytest.raises(ValueError, match="another optimizer"):
+        FusedOptimizer(ones()).add_param_group({"params": nn.Linear(1, 1).parameters()})
+
+
 def test_the_usual_step_sums_no_rows(monkeypatch):
     monkeypatch.setattr(_batches, "embedding_backward", None)
     fused, scaler = FusedOptimizer(module := ones()), torch.GradScaler("cpu")
@@ -413,6 +439,11 @@ def test_a_fused_table_serves_as_a_tensor(tmp_path):
     assert as_called(module.eval(), True)(ROW_0).item() == 3
 
 
+def test_tying_is_refused():
+    with pytest.raises(ValueError, match="to tie weights"):
+        nn.Linear(1, 2).weight = ones().weights[0]
+
+
 def test_averaging_is_refused():
     with pytest.raises(ValueError, match="AveragedModel cannot average fused tables"):
         AveragedModel(nn.Sequential(ones()), use_buffers=True)
@@ -444,6 +475,17 @@ def train_replicas(is_compiled):
 @eager_and_compiled
 def test_replicas(ranks, is_compiled):  # noqa: F811
     ranks.run(2, train_replicas, is_compiled)
+
+
+def average_by_hand():
+    fused = FusedOptimizer(module := ones())
+    module(ROW_0).sum().backward()
+    with pytest.raises(NotImplementedError, match="all_reduce"):
+        torch.distributed.all_reduce(fused.param_groups[0]["params"][0].grad)
+
+
+def test_replicas_that_are_averaged_by_hand_are_refused(ranks):  # noqa: F811
+    ranks.run(2, average_by_hand)
 
 
 def train_fully_sharded():

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 _NORMS = {"norm", "linalg_norm", "linalg_vector_norm"}
 _MEASURES = {"abs", "square", "pow", "__pow__", "isfinite", "isinf", "isnan"}
 _CLAMPS = {"clamp_", "clip_", "clamp_min_", "clamp_max_"}
+_WRITES = {"__setitem__", "__iadd__", "__isub__", "__ipow__"}  # besides the names that end with one "_"
+_HARMLESS = {"detach_", "requires_grad_", "share_memory_", "nan_to_num_"}  # a step refuses a NaN anyway
 
 
 class AnchorGradient(Tensor):
@@ -71,9 +73,20 @@ class AnchorGradient(Tensor):
                 "the gradient of fused tables cannot be clipped by value: leave their `anchor` out, and give "
                 "kern.Optimizer a max_gradient; or clip by the norm"
             )
+        elif gathered.batches and _changes_values(name, options):
+            raise NotImplementedError(
+                f"{name}() cannot reach the gradient of fused tables, which can only be multiplied, divided "
+                "or zeroed: leave their `anchor` out, or make the EmbeddingBags without an optimizer"
+            )
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.clone().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
     def __deepcopy__(self, memo: object) -> Tensor:
         return self.clone()
+
+
+def _changes_values(name: str, options: dict[str, Any]) -> bool:
+    if name == "all_reduce":
+        return torch.distributed.get_world_size(options.get("group")) > 1
+    return name in _WRITES or (name.endswith("_") and not name.endswith("__") and name not in _HARMLESS)

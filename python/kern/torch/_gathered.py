@@ -190,8 +190,15 @@ class Gathered:
     def begin_step(self) -> None:
         """For the holder. Another optimizer that has the anchor may step and zero it before ours steps."""
         self._passes, self._patience = 0, max(self._patience, 2 * self._passes)
-        if self._was_zeroed() and not self.outlasts_zeroing:
+        if self.outlasts_zeroing:
+            return
+        if self._was_zeroed():
             self.drop()
+        elif self.batches and not isinstance(self.module.anchor.grad, AnchorGradient):
+            raise RuntimeError(
+                "the `.grad` of fused tables' `anchor` was replaced, which cannot reach their gradient: "
+                "change it in place, with mul_(), div_() or zero_()"
+            )
 
     def check(self) -> None:
         """Raises if step() would refuse the gradient, and changes no row. On a GPU it waits."""

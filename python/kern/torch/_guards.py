@@ -12,13 +12,17 @@ from weakref import WeakKeyDictionary, WeakSet
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.nn.modules.module import register_module_module_registration_hook
+from torch.nn.modules.module import (
+    register_module_module_registration_hook,
+    register_module_parameter_registration_hook,
+)
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.optim.swa_utils import AveragedModel
 
 from kern.torch._anchor_gradient import AnchorGradient
+from kern.torch._fused_table import FusedTable
 from kern.torch._gathered import HELD
 from kern.torch._passes import running_pass
 
@@ -36,6 +40,7 @@ def guard(fused: nn.Module) -> None:
 @functools.cache
 def _install() -> None:
     register_module_module_registration_hook(_refuse_averaging)
+    register_module_parameter_registration_hook(_refuse_tying)
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_show_anchors)
 
@@ -59,6 +64,14 @@ def _refuse_averaging(parent: nn.Module, name: str, child: nn.Module | None) -> 
         raise ValueError(
             "AveragedModel cannot average fused tables, which are neither parameters nor buffers: average "
             "only the rest of the model, or make the EmbeddingBags without an optimizer"
+        )
+
+
+def _refuse_tying(module: nn.Module, name: str, parameter: nn.Parameter | None) -> None:
+    if isinstance(parameter, FusedTable) and parameter._is_in_a_module:
+        raise ValueError(
+            f"a fused table cannot be the {name!r} of a {type(module).__name__}, since only its lookups "
+            "train it: to tie weights, make the EmbeddingBags without an optimizer"
         )
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from kern.torch._checks import require_type
 from kern.torch._embedding import EmbeddingBags
+from kern.torch._passes import is_in_pass
 
 
 class FusedOptimizer(torch.optim.Optimizer):
@@ -36,6 +37,11 @@ class FusedOptimizer(torch.optim.Optimizer):
         self._hold_modules()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        if is_in_pass():
+            raise RuntimeError(
+                "FusedOptimizer.step() cannot run within a backward pass, whose gradient is not yet "
+                "gathered: without a FusedOptimizer, the tables step by themselves as each pass ends"
+            )
         with torch.enable_grad():
             loss = closure() if closure else None
         gradients = [module._gathered for module in self._fused]
@@ -57,6 +63,12 @@ class FusedOptimizer(torch.optim.Optimizer):
             self.zero_grad()
             raise
         return loss
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Refused, since it would never step the new parameters."""
+        if len(self.param_groups) == len(self._fused):
+            raise ValueError("a FusedOptimizer steps only fused tables: give parameters to another optimizer")
+        super().add_param_group(param_group)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for module in self._fused:
