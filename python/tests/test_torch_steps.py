@@ -316,6 +316,19 @@ def test_a_scaled_gradient_is_never_applied():
     assert rows(module) == [0.9, 1]
 
 
+def test_scaling_is_noticed_by_any_route():
+    class OwnScaler(torch.GradScaler):
+        def scale(self, outputs):
+            return [loss * 8 for loss in outputs]
+
+    from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+
+    module = ones()
+    for kind in torch.GradScaler, ShardedGradScaler, OwnScaler:
+        with pytest.raises(RuntimeError, match="scaled by a GradScaler"):
+            torch.autograd.backward(list(kind("cpu").scale(iter([module(ROW_0).sum()]))))
+
+
 @pytest.mark.parametrize("foreach", [None, True])
 @pytest.mark.parametrize(("order", "norm"), [(2, 13), (1, 19), (torch.inf, 12)])
 def test_clipping_by_the_global_norm(order, norm, foreach):

@@ -6,6 +6,7 @@ They are installed when the first fused module is made, and change nothing for o
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -45,18 +46,38 @@ def _install() -> None:
     register_optimizer_step_post_hook(_show_anchors)
 
     # A GradScaler has no hook, and a scaled gradient looks like any other.
-    scale = torch.GradScaler.scale
+    for kind in torch.GradScaler, *torch.GradScaler.__subclasses__():
+        _watch_scaler(kind)
+    torch.GradScaler.__init_subclass__ = classmethod(_watch_new_scaler)  # type: ignore[assignment]
+
+
+def _watch_new_scaler(kind: type[torch.GradScaler], /, **options: Any) -> None:
+    super(torch.GradScaler, kind).__init_subclass__(**options)
+    _watch_scaler(kind)
+
+
+def _watch_scaler(kind: type[torch.GradScaler]) -> None:
+    """A subclass may have a scale() of its own, as ShardedGradScaler does."""
+    if "scale" not in vars(kind):
+        return
+    scale = kind.scale
 
     @functools.wraps(scale)
-    def scale_and_tell_the_pass(self: torch.GradScaler, outputs: Any) -> Any:
-        scaled = scale(self, outputs)
-        if _FUSED and self.is_enabled():
-            for loss in scaled if isinstance(scaled, list | tuple) else [scaled]:
-                if isinstance(loss, Tensor) and loss.requires_grad:
-                    loss.register_hook(lambda _: setattr(running_pass(), "scaler", self))  # type: ignore[no-untyped-call]
-        return scaled
+    def scale_and_tell_the_pass(self: torch.GradScaler, *args: Any, **kwargs: Any) -> Any:
+        scaled = scale(self, *args, **kwargs)
+        return _marked(self, scaled) if _FUSED and self.is_enabled() else scaled
 
-    torch.GradScaler.scale = scale_and_tell_the_pass  # type: ignore[method-assign]
+    kind.scale = scale_and_tell_the_pass  # type: ignore[method-assign]
+
+
+def _marked(scaler: torch.GradScaler, scaled: Any) -> Any:
+    if isinstance(scaled, Iterator):
+        return (_marked(scaler, each) for each in scaled)
+    if isinstance(scaled, list | tuple):
+        return type(scaled)(_marked(scaler, each) for each in scaled)
+    if isinstance(scaled, Tensor) and scaled.requires_grad:
+        scaled.register_hook(lambda _: setattr(running_pass(), "scaler", scaler))  # type: ignore[no-untyped-call]
+    return scaled
 
 
 def _refuse_averaging(parent: nn.Module, name: str, child: nn.Module | None) -> None:
