@@ -411,6 +411,14 @@ def test_fine_tuning_after_a_schedule_has_ended(last_rate):
         assert module.step == 1 and module.learning_rate == last_rate
 
 
+def test_tables_that_do_not_fit_leave_the_optimizer_as_it_was():
+    module = ones("adam")
+    module(ROW_0).sum().backward()
+    with pytest.raises(RuntimeError, match="must have the shape"):
+        module.load_state_dict({"weights.0": torch.zeros(3, 1)})
+    assert module.step == 1 and module.momentum[0].any()
+
+
 def test_tables_alone_load_and_start_the_optimizer_afresh():
     module = ones("adam")
     module(ROW_0).sum().mul(-7).backward()

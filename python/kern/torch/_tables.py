@@ -175,7 +175,9 @@ class FloatTables(Lookup):
         state = self._fused_state()
         tables = [name for name in state if name.startswith("weights")]
         has_only_tables = [name for name in state if prefix + name in state_dict] == tables
-        if has_only_tables:
+        if has_only_tables and all(
+            getattr(state_dict[prefix + name], "shape", None) == state[name].shape for name in tables
+        ):
             self._reset_optimizer()
             state["step"].zero_()
         for name in tables if has_only_tables else state:
