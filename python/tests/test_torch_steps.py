@@ -66,6 +66,12 @@ def test_a_pass_after_other_gradients_leaves_the_tables_alone(kind, is_compiled)
     assert rows(module) == [0.9, 1]
 
 
+def test_compiled_sparse_gradients_can_be_asked_for():
+    module = ones(None)
+    (gradient,) = torch.autograd.grad(as_called(module, True)(ROW_0).sum(), module.weights[0])
+    assert gradient.to_dense().tolist() == [[1], [0]] and module.weights[0].grad is None
+
+
 def test_compiled_sparse_gradients_follow_the_parameters():
     module = EmbeddingBags([(2, 1), (2, 1)]).requires_grad_(False).double().float()
     call, both = as_called(module, True), torch.tensor([[0], [1]])
