@@ -39,7 +39,7 @@ class AnchorGradient(Tensor):
         name, kwargs = func.__name__.removeprefix("_foreach_"), kwargs or {}
         if name == "detach" or func == Tensor.data.__get__:  # type: ignore[attr-defined]
             return args[0]
-        with torch._C.DisableTorchFunctionSubclass():
+        with torch.DisableTorchFunctionSubclass():
             subjects = args[0] if args and isinstance(args[0], list | tuple) else args[:1]
             for place, subject in enumerate(subjects):
                 if isinstance(subject, cls) and (gathered := subject._gathered()):

@@ -63,8 +63,8 @@ class SparseTables(nn.EmbeddingBag, nn.ParameterList):
 
     def _relink(self) -> None:
         """Frozen tables are linked too, since they may be thawed."""
-        tables = list(self._parameters.values())
-        frozen = [t for t in tables if t is not None and not t.requires_grad and not t.is_inference()]
+        tables = [table for _, table in self.named_parameters(recurse=False, remove_duplicate=False)]
+        frozen = [t for t in tables if not t.requires_grad and not t.is_inference()]
         with torch.inference_mode(False), torch.enable_grad():
             for table in frozen:
                 table.requires_grad = True
