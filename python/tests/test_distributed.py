@@ -281,6 +281,26 @@ def test_all_ranks_refuse_the_gradients_that_the_kernel_does(ranks):
     ranks.run(2, refuse_what_reaches_one_rank)
 
 
+def scale_parameters():
+    from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+
+    bags, own_row = ShardedEmbeddingBags([(2, 1)]), torch.tensor([[dist.get_rank()]])
+    with pytest.raises(RuntimeError, match="ShardedGradScaler"):
+        torch.GradScaler("cpu").scale(bags(own_row).sum()).backward()
+    nn.init.ones_(bags.weights[0])
+    optimizer, scaler = torch.optim.SGD(bags.parameters(), 0.5), ShardedGradScaler("cpu")
+    for factor in 1e38 if dist.get_rank() else 1, 1:
+        optimizer.zero_grad()
+        scaler.scale(bags(own_row).sum() * factor).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert scaler.get_scale() == 2**15 and bags.weights[0].item() == 0.75
+
+
+def test_shards_without_an_optimizer_need_a_scaler_that_spans_the_ranks(ranks):
+    ranks.run(2, scale_parameters)
+
+
 # ---- Plans ----
 
 

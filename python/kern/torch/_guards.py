@@ -44,8 +44,12 @@ def _install() -> None:
     register_module_parameter_registration_hook(_refuse_tying)
     register_optimizer_step_pre_hook(_before_step)
     register_optimizer_step_post_hook(_show_anchors)
+    watch_scalers()
 
-    # A GradScaler has no hook, and a scaled gradient looks like any other.
+
+@functools.cache
+def watch_scalers() -> None:
+    """Makes a pass know its GradScaler. That has no hook, and a scaled gradient looks like any other."""
     for kind in torch.GradScaler, *torch.GradScaler.__subclasses__():
         _watch_scaler(kind)
     torch.GradScaler.__init_subclass__ = classmethod(_watch_new_scaler)  # type: ignore[assignment]
@@ -65,7 +69,7 @@ def _watch_scaler(kind: type[torch.GradScaler]) -> None:
     @functools.wraps(scale)
     def scale_and_tell_the_pass(self: torch.GradScaler, *args: Any, **kwargs: Any) -> Any:
         scaled = scale(self, *args, **kwargs)
-        return _marked(self, scaled) if _FUSED and self.is_enabled() else scaled
+        return _marked(self, scaled) if self.is_enabled() else scaled
 
     kind.scale = scale_and_tell_the_pass  # type: ignore[method-assign]
 

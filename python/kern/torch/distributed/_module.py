@@ -13,8 +13,9 @@ from kern._embedding import Bags, Optimizer
 from kern._types import BadIndices, CachePolicy, Device, Pooling
 from kern.torch._batches import BatchGradient
 from kern.torch._embedding import EmbeddingBags
-from kern.torch._guards import replicating_wrapper
+from kern.torch._guards import replicating_wrapper, watch_scalers
 from kern.torch._lookup import Lookup
+from kern.torch._passes import running_pass
 from kern.torch._state import Report
 from kern.torch.distributed._batch import check_indices, read_batch
 from kern.torch.distributed._group import Group, require_same
@@ -97,11 +98,13 @@ class ShardedEmbeddingBags(EmbeddingBags):
         if optimizer is None:
             ranks.prepare_meshes_of_one()
             watch_optimizers_of(self)
+            watch_scalers()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if self.optimizer is None:
             watch_optimizers_of(self)
+            watch_scalers()
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -140,6 +143,9 @@ class ShardedEmbeddingBags(EmbeddingBags):
 
         step = Step(self._ranks, self._routes, parts, self._mode(sample_weights), device)
         rows = super().forward(*step.send_bags(), None if factors is None else step.send_factors(factors))
+        trains_parameters = self.optimizer is None and any(table.requires_grad for table in self.weights)
+        if trains_parameters and rows.requires_grad and self._ranks.size > 1:
+            rows.register_hook(_refuse_local_scaler)  # type: ignore[no-untyped-call]
         return (
             step.return_unpooled(rows, indices.numel())
             if self.pooling == "none"
@@ -198,6 +204,15 @@ class ShardedEmbeddingBags(EmbeddingBags):
     def _load(self, state_dict: dict[str, Any], prefix: str, assign: bool, report: Report) -> None:
         keep_own_rows(self._ranks, self._layouts, state_dict, prefix, copy=assign)
         super()._load(state_dict, prefix, assign, report)
+
+
+def _refuse_local_scaler(_: Tensor) -> None:
+    scaler = running_pass().scaler
+    if scaler and type(scaler).unscale_ is torch.GradScaler.unscale_:
+        raise RuntimeError(
+            "a GradScaler sees an overflow only in this rank's shards, so the ranks' scales would part: use "
+            "torch.distributed.fsdp.sharded_grad_scaler.ShardedGradScaler, or give the tables an optimizer"
+        )
 
 
 def _show_whole_tables(
