@@ -34,6 +34,9 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 
 all: lib examples
 
+# The files at any depth of the folders $1 whose names match the pattern $2.
+files_in = $(sort $(shell find $(wildcard $1) /dev/null -name '$2'))
+
 # ---- Compiling ----
 
 WARNINGS = -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wstrict-prototypes -Wmissing-prototypes -Wvla
@@ -82,8 +85,8 @@ BLAS_LIBS := $(BLAS_DEPS:%.cflags=@%.libs)
 # ---- The library ----
 
 # A file named *_kernel.c is compiled once for each tier, and only those objects get ISA flags.
-KERNELS := $(wildcard src/cpu/*/*_kernel.c)
-SOURCES := $(filter-out $(KERNELS),$(wildcard src/*/*.c src/cpu/*/*.c))
+KERNELS := $(call files_in,src/cpu,*_kernel.c)
+SOURCES := $(filter-out $(KERNELS),$(call files_in,src,*.c))
 include src/gpu/rules.mk
 
 ALL_TIERS      := scalar neon avx2 avx512

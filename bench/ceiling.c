@@ -1,7 +1,7 @@
 /* The ceiling: loops that read and write as many bytes as a case, aligned, and compute next to nothing. This
  * file is compiled for the machine that it runs on, and borrows the context's threads. */
-#include "core/context.h"
 #include "harness.h"
+#include "runtime/context.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>

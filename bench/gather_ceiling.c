@@ -1,9 +1,9 @@
 /* The ceiling of a lookup: loops that touch each line of each row, write an output of the same size, and
  * neither check nor add. For training they read the gradient and write the rows, with no state. This file is
  * compiled for the machine that it runs on, and borrows the context's threads. */
-#include "core/context.h"
-#include "core/embedding.h"
+#include "jobs/embedding.h"
 #include "lookups.h"
+#include "runtime/context.h"
 
 typedef struct probe {
     const bench_args *args;

@@ -7,8 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "core/cpus.h"
-#include "core/kernels.h"
+#include "jobs/kernels.h"
+#include "runtime/cpus.h"
 #include "support.h"
 
 enum { LONG = 1 << 19 };

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/cpus.h"
+#include "runtime/cpus.h"
 #include "support.h"
 
 #define NONE INT64_MAX

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "advice.h"
-#include "log/text.h"
+#include "profile/log/text.h"
 
 static ledger allocations;
 static kern_context *ctx;

@@ -1,6 +1,6 @@
 /** @file
  *  Linear layers for serving on the CPU: weights are packed once, and each call multiplies, adds the bias and
- *  applies the activation. A CUDA context gets KERN_UNSUPPORTED. docs/gemm.md has the formulas.
+ *  applies the activation. A CUDA context gets KERN_UNSUPPORTED. docs/linear.md has the formulas.
  */
 #ifndef KERN_LINEAR_H
 #define KERN_LINEAR_H

@@ -2,7 +2,7 @@
 #ifndef KERNI_CPU_SORT_H
 #define KERNI_CPU_SORT_H
 
-#include "core/context.h"
+#include "runtime/context.h"
 
 enum { KERNI_SORT_DIGIT_BITS = 12 };
 

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "core/base.h"
+#include "runtime/base.h"
 
 typedef enum kerni_tier { KERNI_UNDETECTED, KERNI_SCALAR, KERNI_NEON, KERNI_AVX2, KERNI_AVX512 } kerni_tier;
 

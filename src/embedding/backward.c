@@ -1,6 +1,6 @@
-#include "core/log.h"
 #include "cpu/embedding/drivers.h"
 #include "embedding/plan.h"
+#include "profile/logged_call.h"
 
 static kern_status note_state(const kerni_backward_job *job, kerni_plan *plan)
 {

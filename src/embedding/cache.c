@@ -1,8 +1,8 @@
 #include <stdlib.h>
 
-#include "core/kernels.h"
-#include "core/log.h"
 #include "embedding/plan.h"
+#include "jobs/kernels.h"
+#include "profile/logged_call.h"
 
 static kern_status read_options(const kern_cache_options *theirs, kern_cache_options *options)
 {

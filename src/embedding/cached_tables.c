@@ -1,8 +1,8 @@
 /* Checks that a call and a cache agree. It is apart from cache.c, which a program without caches need not
  * link. */
-#include "core/cache.h"
-#include "core/context.h"
 #include "embedding/plan.h"
+#include "jobs/cache.h"
+#include "runtime/context.h"
 
 kern_status kerni_check_cache(const kern_context *ctx, const kern_cache *cache)
 {

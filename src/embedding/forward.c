@@ -1,6 +1,6 @@
-#include "core/log.h"
 #include "cpu/embedding/drivers.h"
 #include "embedding/plan.h"
+#include "profile/logged_call.h"
 
 static kern_status look_up(kern_context *ctx, const kerni_lookup_arguments *arguments, kerni_lookup_job *job,
                            kerni_plan *plan)

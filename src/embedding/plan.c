@@ -1,6 +1,6 @@
 #include "embedding/plan.h"
 
-#include "core/context.h"
+#include "runtime/context.h"
 
 enum { OUTPUTS_PER_TABLE = 3, INPUTS_PER_TABLE = 2, OTHER_REGIONS = 6 };
 

@@ -2,8 +2,8 @@
 #ifndef KERNI_EMBEDDING_PLAN_H
 #define KERNI_EMBEDDING_PLAN_H
 
-#include "core/arguments.h"
-#include "core/embedding.h"
+#include "entry/arguments.h"
+#include "jobs/embedding.h"
 
 /* An array of the call. */
 typedef struct kerni_region {

@@ -10,9 +10,9 @@
 #include <cuda_runtime.h>
 
 extern "C" {
-#include "core/arena.h"
-#include "core/kernels.h"
-#include "core/status.h"
+#include "jobs/kernels.h"
+#include "runtime/arena.h"
+#include "runtime/status.h"
 }
 
 #define DEVICE static __device__ __forceinline__

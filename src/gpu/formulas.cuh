@@ -1,4 +1,4 @@
-/* core/formulas.h for one thread. Each operation says how it rounds, so that none can be fused. */
+/* formulas/vector_formulas.h for one thread. Each operation says how it rounds, so that none can be fused. */
 #ifndef KERNI_GPU_FORMULAS_CUH
 #define KERNI_GPU_FORMULAS_CUH
 
@@ -39,6 +39,6 @@ DEVICE vint vint_shift_right(vint v, int bits) { return (vint)((int32_t)v >> bit
 DEVICE vint vint_max_signed(int64_t /* size: 4 */, vint a, vint b) { return (int32_t)a > (int32_t)b ? a : b; }
 DEVICE vint vint_where_le(vf32 a, vf32 b, vint v) { return a <= b ? v : 0; }
 
-#include "core/formulas.h"
+#include "formulas/vector_formulas.h"
 
 #endif

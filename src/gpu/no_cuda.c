@@ -1,6 +1,6 @@
 /* What a library without a CUDA back end answers. */
-#include "core/status.h"
 #include "kern/context.h"
+#include "runtime/status.h"
 
 kern_status kern_cuda_context_create(int device, void *stream, kern_context **ctx)
 {

@@ -8,7 +8,7 @@ ifeq ($(HAS_NVCC),)
 $(error CUDA=1 needs nvcc: put it on the PATH, or name it with NVCC=/path/to/nvcc)
 endif
 CUDA_HOME    ?= $(abspath $(dir $(realpath $(HAS_NVCC)))..)
-CUDA_SOURCES := $(wildcard src/gpu/*.cu src/gpu/*/*.cu)
+CUDA_SOURCES := $(call files_in,src/gpu,*.cu)
 GPU_OBJECTS  := $(CUDA_SOURCES:%.cu=$(BUILD)/obj/%.o)
 CUDA_LIBS    := -L$(firstword $(wildcard $(CUDA_HOME)/lib64) $(CUDA_HOME)/lib) -lcudart_static -lstdc++ -ldl -lrt -lpthread
 
@@ -19,7 +19,7 @@ GPU_ARCHES   := $(CUDA_ARCH:sm_%=%)
 PTX_ARCH     := compute_$(lastword $(GPU_ARCHES))
 NVCC_TARGETS := $(foreach arch,$(GPU_ARCHES),-gencode arch=compute_$(arch),code=sm_$(arch)) \
 	-gencode arch=$(PTX_ARCH),code=$(PTX_ARCH)
-# The formulas in src/core are plain C, which gives the CPU's bits only if nothing is fused.
+# The formulas in src/formulas are plain C, which gives the CPU's bits only if nothing is fused.
 NVCC_OPTIONS = -std=c++17 -O2 -fmad=false -Xfatbin -compress-all -Iinclude -Isrc -Xcompiler -fPIC,-fvisibility=hidden,-ffp-contract=off,-Wall \
 	$(if $(WERROR),-Werror all-warnings) $(NVCCFLAGS)
 NVCC_COMPILE = $(call step,NVCC) $(NVCC) $(NVCC_OPTIONS) $(NVCC_TARGETS) $(PTXAS_CHECKS) -MMD -MP -c $< -o $@

@@ -1,6 +1,6 @@
-#include "core/arguments.h"
-#include "core/log.h"
 #include "cpu/layers/drivers.h"
+#include "entry/arguments.h"
+#include "profile/logged_call.h"
 
 kern_status kern_activate(kern_context *ctx, const kern_rows *x, const float *bias,
                           kern_activation activation)

@@ -1,6 +1,6 @@
-#include "core/arguments.h"
-#include "core/log.h"
 #include "cpu/layers/drivers.h"
+#include "entry/arguments.h"
+#include "profile/logged_call.h"
 
 /* Fills in all of the job but `src_gradient`. */
 static kern_status read_job(const kern_rows *src, int64_t features, const kern_rows *dst, kerni_array *srcs,

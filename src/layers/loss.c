@@ -1,6 +1,6 @@
-#include "core/arguments.h"
-#include "core/log.h"
 #include "cpu/layers/drivers.h"
+#include "entry/arguments.h"
+#include "profile/logged_call.h"
 
 kern_status kern_logistic_loss(kern_context *ctx, const float *logits, const float *labels, int64_t n,
                                float *loss, float *gradient, float *probabilities)

@@ -1,6 +1,6 @@
-#include "core/arguments.h"
-#include "core/log.h"
 #include "cpu/layers/drivers.h"
+#include "entry/arguments.h"
+#include "profile/logged_call.h"
 
 kern_status kern_dense_update(kern_context *ctx, const kern_table *weights, const kern_rows *gradient,
                               const kern_optimizer *optimizer, double learning_rate)

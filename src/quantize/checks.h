@@ -2,8 +2,8 @@
 #ifndef KERNI_QUANTIZE_CHECKS_H
 #define KERNI_QUANTIZE_CHECKS_H
 
-#include "core/arguments.h"
-#include "core/kernels.h"
+#include "entry/arguments.h"
+#include "jobs/kernels.h"
 
 static inline kern_status kerni_check_flat(int64_t n, kerni_shape *shape)
 {

@@ -1,5 +1,5 @@
-#include "core/log.h"
 #include "cpu/quantize/drivers.h"
+#include "profile/logged_call.h"
 #include "quantize/checks.h"
 
 kern_status kern_choose_qparams(float min, float max, kern_dtype code_type,

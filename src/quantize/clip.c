@@ -1,6 +1,6 @@
 #include "quantize/clip.h"
 
-#include "core/qparams.h"
+#include "formulas/qparams.h"
 
 /* PyTorch assumes so many codes, even for a reduced range. */
 enum { LEVELS = 256 };

@@ -2,7 +2,7 @@
 #ifndef KERNI_QUANTIZE_CLIP_H
 #define KERNI_QUANTIZE_CLIP_H
 
-#include "core/histogram.h"
+#include "formulas/histogram.h"
 
 /* PyTorch's search for the range with the least squared error. */
 void kerni_clip_l2(kerni_histogram h, float *min, float *max);

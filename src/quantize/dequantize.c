@@ -1,5 +1,5 @@
-#include "core/log.h"
 #include "cpu/quantize/drivers.h"
+#include "profile/logged_call.h"
 #include "quantize/checks.h"
 
 kern_status kern_dequantize(kern_context *ctx, kern_dtype src_type, const void *src, kern_dtype dst_type,

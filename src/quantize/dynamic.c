@@ -1,5 +1,5 @@
-#include "core/log.h"
 #include "cpu/quantize/drivers.h"
+#include "profile/logged_call.h"
 #include "quantize/checks.h"
 
 static kern_status quantize_dynamic(kern_context *ctx, kern_dtype src_type, const void *src,

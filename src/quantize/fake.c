@@ -1,5 +1,5 @@
-#include "core/log.h"
 #include "cpu/quantize/drivers.h"
+#include "profile/logged_call.h"
 #include "quantize/checks.h"
 
 KERNI_INLINE kern_status start_job(kern_dtype type, const void *src, void *dst, kern_dtype code_type,

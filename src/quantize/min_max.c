@@ -1,5 +1,5 @@
-#include "core/log.h"
 #include "cpu/quantize/drivers.h"
+#include "profile/logged_call.h"
 #include "quantize/checks.h"
 
 KERNI_INLINE kern_status min_max(kern_context *ctx, kern_dtype type, const void *x, kerni_shape shape,

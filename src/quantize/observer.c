@@ -1,7 +1,7 @@
 /* Creating, feeding and merging observers. */
-#include "core/histogram.h"
-#include "core/log.h"
-#include "cpu/observer/drivers.h"
+#include "cpu/quantize/observer/drivers.h"
+#include "formulas/histogram.h"
+#include "profile/logged_call.h"
 #include "quantize/checks.h"
 #include "quantize/observer_memory.h"
 

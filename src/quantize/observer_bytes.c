@@ -1,6 +1,6 @@
 /* Saving and loading observers. docs/observers.md gives the format. */
-#include "core/arguments.h"
-#include "core/observer.h"
+#include "entry/arguments.h"
+#include "jobs/observer.h"
 #include "quantize/observer_memory.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are saved as they lie in memory");

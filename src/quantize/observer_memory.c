@@ -1,7 +1,7 @@
 #include "quantize/observer_memory.h"
 
-#include "core/kernels.h"
-#include "core/status.h"
+#include "jobs/kernels.h"
+#include "runtime/status.h"
 
 static int64_t state_bytes(const kern_observer_options *o)
 {

@@ -3,8 +3,8 @@
 #ifndef KERNI_QUANTIZE_OBSERVER_MEMORY_H
 #define KERNI_QUANTIZE_OBSERVER_MEMORY_H
 
-#include "core/context.h"
-#include "core/observer.h"
+#include "jobs/observer.h"
+#include "runtime/context.h"
 
 /* In host memory, with its arrays unset. */
 kern_status kerni_observer_alloc(kern_context *ctx, const kern_observer_options *options,

@@ -1,5 +1,5 @@
 /* The range that an observer has found, and the parameters for it. */
-#include "core/log.h"
+#include "profile/logged_call.h"
 #include "quantize/checks.h"
 #include "quantize/clip.h"
 #include "quantize/observer_memory.h"

@@ -1,5 +1,5 @@
-#include "core/log.h"
 #include "cpu/quantize/drivers.h"
+#include "profile/logged_call.h"
 #include "quantize/checks.h"
 
 static kern_status check_terms(const kern_requantize_params *p, kerni_array dst, int64_t rows, int64_t cols)

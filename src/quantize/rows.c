@@ -1,6 +1,6 @@
-#include "core/arguments.h"
-#include "core/log.h"
-#include "cpu/rows/drivers.h"
+#include "cpu/quantize/rows/drivers.h"
+#include "entry/arguments.h"
+#include "profile/logged_call.h"
 
 int64_t kern_row_bytes(kern_row_format format, int64_t dim)
 {

@@ -1,7 +1,7 @@
-#include "core/arguments.h"
-#include "core/log.h"
 #include "cpu/sparse/drivers.h"
+#include "entry/arguments.h"
 #include "kern/statistics.h"
+#include "profile/logged_call.h"
 
 kern_status kern_auc(kern_context *ctx, kern_dtype type, const void *predictions, kern_dtype label_type,
                      const void *labels, const float *weights, int64_t tasks, int64_t n, double *auc)

@@ -1,5 +1,5 @@
-#include "core/log.h"
 #include "cpu/sparse/drivers.h"
+#include "profile/logged_call.h"
 #include "sparse/checks.h"
 
 static kern_status check_blocks(int64_t ranks, const int64_t *block_sizes, int64_t features)

@@ -2,8 +2,8 @@
 #ifndef KERNI_SPARSE_CHECKS_H
 #define KERNI_SPARSE_CHECKS_H
 
-#include "core/arguments.h"
-#include "core/sparse.h"
+#include "entry/arguments.h"
+#include "jobs/sparse.h"
 
 typedef enum kerni_jagged_role { KERNI_INPUT, KERNI_OUTPUT } kerni_jagged_role;
 

@@ -1,6 +1,6 @@
 /* Concatenating and permuting blocks of columns. Both become a list of blocks to set side by side. */
-#include "core/log.h"
 #include "cpu/sparse/drivers.h"
+#include "profile/logged_call.h"
 #include "sparse/checks.h"
 
 static int64_t element_bytes(const kern_rows *rows) { return kerni_traits(rows->format)->bits / 8; }

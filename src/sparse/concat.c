@@ -1,5 +1,5 @@
-#include "core/log.h"
 #include "cpu/sparse/drivers.h"
+#include "profile/logged_call.h"
 #include "sparse/checks.h"
 
 /* Its messages call the source `src`. */

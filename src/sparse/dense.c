@@ -1,5 +1,5 @@
-#include "core/log.h"
 #include "cpu/sparse/drivers.h"
+#include "profile/logged_call.h"
 #include "sparse/checks.h"
 
 /* To the nearest f32 whose last bit is set unless it is exact, so that rounding again to 16 bits does no

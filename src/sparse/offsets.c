@@ -1,6 +1,6 @@
 /* Between lengths and offsets. Each is a concatenation of one array without values. */
-#include "core/log.h"
 #include "cpu/sparse/drivers.h"
+#include "profile/logged_call.h"
 #include "sparse/checks.h"
 
 static kern_status recode(kern_context *ctx, kern_dtype type, kern_bounds_form from_form, const void *from,

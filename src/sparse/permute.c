@@ -1,5 +1,5 @@
-#include "core/log.h"
 #include "cpu/sparse/drivers.h"
+#include "profile/logged_call.h"
 #include "sparse/checks.h"
 
 kern_status kern_jagged_permute(kern_context *ctx, const kern_jagged *src, kern_dtype permutation_type,

@@ -1,5 +1,5 @@
-#include "core/log.h"
 #include "cpu/sparse/drivers.h"
+#include "profile/logged_call.h"
 #include "sparse/checks.h"
 
 static kern_status run(kern_context *ctx, const kern_jagged *jagged, bool is_backward, kerni_product_job *job)

@@ -1,7 +1,7 @@
-#include "core/arguments.h"
-#include "core/log.h"
 #include "cpu/sparse/drivers.h"
+#include "entry/arguments.h"
 #include "kern/statistics.h"
+#include "profile/logged_call.h"
 
 kern_status kern_zipf(kern_context *ctx, double exponent, kern_dtype type, void *dst, int64_t n,
                       const kern_zipf_options *options)

@@ -15,7 +15,7 @@ $(FUZZ_OBJECTS): | $(DEPS)/jansson.cflags
 
 # Coverage guides the search through what checks and parses. In the kernels it would cost much and tell little.
 GUIDED_OBJECTS := $(READER_OBJECTS) \
-	$(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out src/cpu/% src/gpu/% src/log/% src/advisor/%,$(SOURCES)))
+	$(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out src/cpu/% src/gpu/% src/profile/%,$(SOURCES)))
 # Optimizing so many instrumented checks takes longer than running them.
 $(GUIDED_OBJECTS): private COMPILE += -fsanitize=fuzzer-no-link -O0
 

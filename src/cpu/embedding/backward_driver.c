@@ -1,11 +1,11 @@
 /* The backward's passes: collect the lookups, check an update's gradient, sort each table's lookups by row,
  * and apply the runs. Only the last changes a table, and it cannot fail. */
-#include "core/arena.h"
-#include "core/status.h"
 #include "cpu/embedding/drivers.h"
 #include "cpu/embedding/gradient_check.h"
 #include "cpu/embedding/prefetch.h"
 #include "cpu/embedding/runs.h"
+#include "runtime/arena.h"
+#include "runtime/status.h"
 
 /* The gradient is copied if its units have this many lookups. In the matrix a feature's are far apart, and
  * often compete for a few sets of the cache. */

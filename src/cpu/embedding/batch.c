@@ -1,7 +1,7 @@
 #include "cpu/embedding/batch.h"
 
-#include "core/status.h"
 #include "cpu/embedding/kernels.h"
+#include "runtime/status.h"
 
 const char kerni_no_row[KERNI_LINE];
 

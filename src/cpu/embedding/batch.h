@@ -2,8 +2,8 @@
 #ifndef KERNI_CPU_EMBEDDING_BATCH_H
 #define KERNI_CPU_EMBEDDING_BATCH_H
 
-#include "core/context.h"
-#include "core/embedding.h"
+#include "jobs/embedding.h"
+#include "runtime/context.h"
 
 /* A unit is what one row of the matrix holds for one feature. Pooled, it is a bag, and has the bag's number;
  * unpooled, it is a position. This gives the position at which it starts. */

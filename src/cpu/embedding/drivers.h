@@ -2,7 +2,7 @@
 #ifndef KERNI_CPU_EMBEDDING_DRIVERS_H
 #define KERNI_CPU_EMBEDDING_DRIVERS_H
 
-#include "core/kernels.h"
+#include "jobs/kernels.h"
 
 kern_status kerni_cpu_embedding_forward(kern_context *ctx, const kerni_lookup_job *job);
 kern_status kerni_cpu_embedding_backward(kern_context *ctx, const kerni_backward_job *job);

@@ -1,7 +1,7 @@
-#include "core/status.h"
 #include "cpu/embedding/drivers.h"
 #include "cpu/embedding/kernels.h"
 #include "cpu/embedding/prefetch.h"
+#include "runtime/status.h"
 
 enum { STAGE_FLOATS = 4096, FEW_PER_FEATURE = 32, FEW_IN_ALL = 2048 };
 

@@ -2,7 +2,7 @@
 #ifndef KERNI_CPU_EMBEDDING_PREFETCH_H
 #define KERNI_CPU_EMBEDDING_PREFETCH_H
 
-#include "core/base.h"
+#include "runtime/base.h"
 
 /* A usual L2. Rows of more than this are cold, and had better be prefetched. */
 enum { KERNI_NEAR_BYTES = 1 << 20 };

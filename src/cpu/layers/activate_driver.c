@@ -1,6 +1,6 @@
-#include "core/status.h"
 #include "cpu/layers/drivers.h"
 #include "cpu/layers/kernels.h"
+#include "runtime/status.h"
 
 typedef struct activate_work {
     const kerni_activate_job *job;

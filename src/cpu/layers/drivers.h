@@ -2,7 +2,7 @@
 #ifndef KERNI_CPU_LAYERS_DRIVERS_H
 #define KERNI_CPU_LAYERS_DRIVERS_H
 
-#include "core/kernels.h"
+#include "jobs/kernels.h"
 
 kern_status kerni_cpu_activate(kern_context *ctx, const kerni_activate_job *job);
 kern_status kerni_cpu_activate_backward(kern_context *ctx, const kerni_activate_backward_job *job);

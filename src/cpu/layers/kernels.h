@@ -2,9 +2,9 @@
 #ifndef KERNI_CPU_LAYERS_KERNELS_H
 #define KERNI_CPU_LAYERS_KERNELS_H
 
-#include "core/context.h"
-#include "core/layers.h"
 #include "cpu/tier.h"
+#include "jobs/layers.h"
+#include "runtime/context.h"
 
 typedef void kerni_activate_kernel(const kerni_activate_job *job, kerni_span rows);
 KERNI_DECLARE_TIERS(kerni_activate_kernel, activate);

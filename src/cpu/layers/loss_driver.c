@@ -1,6 +1,6 @@
-#include "core/status.h"
 #include "cpu/layers/drivers.h"
 #include "cpu/layers/kernels.h"
+#include "runtime/status.h"
 
 enum { LOGIT_BYTES = 64 }; /* what a logit costs, in traffic */
 

@@ -1,8 +1,8 @@
 /* Hands all the rows of a matrix to the embeddings' optimizer. */
-#include "core/status.h"
 #include "cpu/embedding/gradient_check.h"
 #include "cpu/layers/drivers.h"
 #include "cpu/layers/kernels.h"
+#include "runtime/status.h"
 
 typedef struct update_work {
     const kerni_dense_update_job *job;

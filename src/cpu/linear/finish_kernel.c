@@ -1,4 +1,5 @@
-/* The output stage, whose formulas docs/gemm.md gives. Float weights take the same path, with scales of 1. */
+/* The output stage, whose formulas docs/linear.md gives. Float weights take the same path, with scales of 1.
+ */
 #include <float.h>
 #include <math.h>
 

@@ -2,8 +2,8 @@
 #ifndef KERNI_CPU_LINEAR_KERNELS_H
 #define KERNI_CPU_LINEAR_KERNELS_H
 
-#include "cpu/linear/linear.h"
 #include "cpu/tier.h"
+#include "jobs/linear.h"
 
 /* A tile has up to so many rows, and a panel of strips. One of a single row takes several panels. */
 enum { KERNI_TILE_ROWS = 6, KERNI_PANEL_STRIPS = 4 };

@@ -1,8 +1,8 @@
 /* The loops around the tiles. A block of rows stays in the cache while each panel of weights passes over it,
  * so a panel comes from memory once for each block. */
-#include "core/arena.h"
-#include "core/status.h"
 #include "cpu/linear/kernels.h"
+#include "runtime/arena.h"
+#include "runtime/status.h"
 
 enum {
     CODE_BLOCK_BYTES = 256 << 10,

@@ -1,8 +1,8 @@
-#include "core/arena.h"
-#include "core/rows.h"
-#include "core/status.h"
 #include "cpu/linear/kernels.h"
 #include "cpu/transpose/kernels.h"
+#include "jobs/rows.h"
+#include "runtime/arena.h"
+#include "runtime/status.h"
 
 /* A strip is filled by so many bytes of weights at a time, which stay in L1. */
 enum { PIECE_BYTES = 8192 };

@@ -1,8 +1,8 @@
 /* Bringing the factors into the form that the tiles read. */
-#include "core/qparams.h"
-#include "core/rows.h"
 #include "cpu/linear/kernels.h"
 #include "cpu/vec/blocks.h"
+#include "formulas/qparams.h"
+#include "jobs/rows.h"
 
 /* Raw bits give the range: the largest as signed is the max, and as unsigned the min. NaNs exceed both. */
 VEC_INLINE void find_range(const char *row, int64_t n, float *min, float *max)

@@ -3,8 +3,8 @@
 #ifndef KERNI_CPU_QUANTIZE_DRIVERS_H
 #define KERNI_CPU_QUANTIZE_DRIVERS_H
 
-#include "core/kernels.h"
 #include "cpu/quantize/kernels.h"
+#include "jobs/kernels.h"
 
 kern_status kerni_cpu_min_max(kern_context *ctx, const kerni_min_max_job *job);
 kern_status kerni_cpu_choose_qparams(kern_context *ctx, const kerni_choose_job *job);

@@ -1,6 +1,6 @@
 /* Dynamic quantization: min/max, a choice of parameters, and quantization, from the other drivers' parts. */
-#include "core/status.h"
 #include "cpu/quantize/drivers.h"
+#include "runtime/status.h"
 
 /* Rows are done in groups, which are still in L1 when they are read again. */
 enum { GROUP_BYTES = 24 << 10, GROUP_ROWS = 64 };

@@ -2,9 +2,9 @@
 #ifndef KERNI_CPU_QUANTIZE_KERNELS_H
 #define KERNI_CPU_QUANTIZE_KERNELS_H
 
-#include "core/floats.h"
 #include "cpu/quantize/tiles.h"
 #include "cpu/tier.h"
+#include "formulas/floats.h"
 
 /* ---- Min/max ---- */
 

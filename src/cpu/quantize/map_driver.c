@@ -1,6 +1,6 @@
 /* Drives every operation that works element by element. */
-#include "core/status.h"
 #include "cpu/quantize/drivers.h"
+#include "runtime/status.h"
 
 typedef struct map_work {
     const kerni_map_job *job;

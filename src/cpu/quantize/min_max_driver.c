@@ -1,5 +1,5 @@
-#include "core/status.h"
 #include "cpu/quantize/drivers.h"
+#include "runtime/status.h"
 
 /* The keys of +inf and -inf. */
 enum { TOP = 0x7f800000, BOTTOM = -TOP - 1 };

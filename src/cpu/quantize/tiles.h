@@ -3,8 +3,8 @@
 #ifndef KERNI_CPU_QUANTIZE_TILES_H
 #define KERNI_CPU_QUANTIZE_TILES_H
 
-#include "core/context.h"
-#include "core/quantize.h"
+#include "jobs/quantize.h"
+#include "runtime/context.h"
 
 typedef struct kerni_box {
     kerni_span outer, channels, inner;

@@ -3,10 +3,10 @@
  * later. */
 #include <stdatomic.h>
 
-#include "core/arena.h"
-#include "core/status.h"
 #include "cpu/sort.h"
 #include "cpu/sparse/drivers.h"
+#include "runtime/arena.h"
+#include "runtime/status.h"
 
 typedef struct auc_work {
     const kerni_auc_job *job;

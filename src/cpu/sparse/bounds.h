@@ -2,8 +2,8 @@
 #ifndef KERNI_CPU_SPARSE_BOUNDS_H
 #define KERNI_CPU_SPARSE_BOUNDS_H
 
-#include "core/status.h"
 #include "cpu/sparse/kernels.h"
+#include "runtime/status.h"
 
 /* `j` has bounds. */
 static inline kerni_bounds kerni_bounds_at(const kern_jagged *j, int64_t segment)

@@ -2,7 +2,7 @@
 #ifndef KERNI_CPU_SPARSE_DRIVERS_H
 #define KERNI_CPU_SPARSE_DRIVERS_H
 
-#include "core/kernels.h"
+#include "jobs/kernels.h"
 
 kern_status kerni_cpu_jagged_concat(kern_context *ctx, const kerni_concat_job *job);
 kern_status kerni_cpu_jagged_permute(kern_context *ctx, const kerni_permute_job *job);

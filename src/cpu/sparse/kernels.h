@@ -2,10 +2,10 @@
 #ifndef KERNI_CPU_SPARSE_KERNELS_H
 #define KERNI_CPU_SPARSE_KERNELS_H
 
-#include "core/context.h"
-#include "core/sparse.h"
-#include "core/zipf.h"
 #include "cpu/tier.h"
+#include "formulas/zipf.h"
+#include "jobs/sparse.h"
+#include "runtime/context.h"
 
 /* The bounds of some segments, from the first of them on. */
 typedef struct kerni_bounds {

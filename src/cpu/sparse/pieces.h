@@ -2,8 +2,8 @@
 #ifndef KERNI_CPU_SPARSE_PIECES_H
 #define KERNI_CPU_SPARSE_PIECES_H
 
-#include "core/context.h"
-#include "core/sparse.h"
+#include "jobs/sparse.h"
+#include "runtime/context.h"
 
 /* Piece k is the values of `srcs[k * src_step]` from `firsts[k]` on. They go from `starts[k]` of the output
  * up to `starts[k + 1]`. */

@@ -2,7 +2,7 @@
 #ifndef KERNI_CPU_TRANSPOSE_DRIVERS_H
 #define KERNI_CPU_TRANSPOSE_DRIVERS_H
 
-#include "core/kernels.h"
+#include "jobs/kernels.h"
 
 kern_status kerni_cpu_transpose(kern_context *ctx, const kerni_transpose_job *job);
 

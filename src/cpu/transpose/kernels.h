@@ -2,8 +2,8 @@
 #ifndef KERNI_CPU_TRANSPOSE_KERNELS_H
 #define KERNI_CPU_TRANSPOSE_KERNELS_H
 
-#include "core/matrix.h"
 #include "cpu/tier.h"
+#include "jobs/matrix.h"
 
 typedef void kerni_transpose_kernel(const kerni_transpose_job *job);
 

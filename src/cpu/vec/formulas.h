@@ -1,9 +1,9 @@
-/* core/formulas.h on the vectors of the tier that is being compiled. */
+/* formulas/vector_formulas.h on the vectors of the tier that is being compiled. */
 #ifndef KERNI_CPU_VEC_FORMULAS_H
 #define KERNI_CPU_VEC_FORMULAS_H
 
 #include "cpu/vec/vec.h"
 /* after the vectors, which it needs */
-#include "core/formulas.h"
+#include "formulas/vector_formulas.h"
 
 #endif

@@ -3,7 +3,7 @@
 #ifndef KERNI_CPU_VEC_VEC_H
 #define KERNI_CPU_VEC_VEC_H
 
-#include "core/floats.h"
+#include "formulas/floats.h"
 
 /* For operations that are too long to repeat at each use. */
 #define VEC_OUTLINE static __attribute__((noinline, unused))

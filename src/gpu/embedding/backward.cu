@@ -1,5 +1,5 @@
 /* The backward up to the sums: it collects the lookups, sorts them by row, and describes each row's run. */
-#include "gpu/cache/view.cuh"
+#include "gpu/embedding/cache/view.cuh"
 #include "gpu/embedding/runs.cuh"
 
 namespace kerni

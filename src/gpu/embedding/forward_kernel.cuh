@@ -6,7 +6,7 @@
 #ifndef KERNI_GPU_EMBEDDING_FORWARD_KERNEL_CUH
 #define KERNI_GPU_EMBEDDING_FORWARD_KERNEL_CUH
 
-#include "gpu/cache/view.cuh"
+#include "gpu/embedding/cache/view.cuh"
 #include "gpu/embedding/row_sums.cuh"
 #include "gpu/tuning.cuh"
 

@@ -1,11 +1,11 @@
-/* The GPU's side of core/gradient_check.h. */
+/* The GPU's side of formulas/gradient_check.h. */
 #ifndef KERNI_GPU_EMBEDDING_GRADIENT_CHECK_CUH
 #define KERNI_GPU_EMBEDDING_GRADIENT_CHECK_CUH
 
 #include "gpu/context.cuh"
 
 extern "C" {
-#include "core/gradient_check.h"
+#include "formulas/gradient_check.h"
 }
 
 namespace kerni

@@ -2,7 +2,7 @@
 #include "gpu/access.cuh"
 #include "gpu/quantize/parts.cuh"
 
-#include "core/histogram.h"
+#include "formulas/histogram.h"
 
 namespace kerni
 {

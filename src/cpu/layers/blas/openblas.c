@@ -1,0 +1,120 @@
+/* The host may use the same OpenBLAS, whose number of threads is a setting of the whole process. So that is 1
+ * only while some call of kern's is inside. */
+#include "cpu/layers/blas/openblas.h"
+
+#include <pthread.h>
+
+#include "runtime/loader.h"
+#include "runtime/status.h"
+
+enum { ROW_MAJOR = 101, AS_IS = 111, TRANSPOSED = 112 }; /* CBLAS's values */
+enum { SERIAL_BUILD, PTHREADS_BUILD, OPENMP_BUILD };     /* those of openblas_get_parallel() */
+
+/* Each caller takes one of its buffers, of which a build may have as few as 50. */
+enum { MOST_THREADS = 32 };
+
+static struct {
+    void (*sgemm)(int order, int a_form, int b_form, int m, int n, int k, float alpha, const float *a,
+                  int a_stride, const float *b, int b_stride, float beta, float *c, int c_stride);
+    int (*get_parallel)(void);
+    const char *(*get_config)(void);
+    int (*get_threads)(void);
+    void (*set_threads)(int);
+} blas;
+
+static kerni_library library = {
+    .variable = "KERN_OPENBLAS",
+    .files = (const char *const[]){"libopenblas.so.0", "libopenblasp.so.0", "libopenblaso.so.0",
+                                   "libopenblas.so", NULL},
+    .symbols = (const char *const[]){"cblas_sgemm", "openblas_get_parallel", "openblas_get_config",
+                                     "openblas_get_num_threads", "openblas_set_num_threads", NULL}};
+
+static const char *failure;
+static int build;
+
+/* An OpenMP build follows these instead, which are settings of the calling thread. */
+static int (*get_own_threads)(void);
+static void (*set_own_threads)(int);
+
+/* Calls share the gate and fork() takes it alone, so a child inherits no lock that is held, here or in
+ * OpenBLAS. */
+static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+
+/* A host's pool may run another call on a thread that waits for its shares. That one must not queue behind a
+ * fork(). */
+static _Thread_local int depth;
+
+static pthread_mutex_t counting = PTHREAD_MUTEX_INITIALIZER;
+static int calls_inside, hosts_threads;
+
+static void close_gate(void) { pthread_rwlock_wrlock(&gate); }
+static void open_gate(void) { pthread_rwlock_unlock(&gate); }
+
+/* The child's thread has a new id, so it does not own the lock that it took. */
+static void renew_gate(void) { gate = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP; }
+
+static void load(void)
+{
+    void *handle = kerni_load(&library, &blas);
+    if (!handle || strstr(blas.get_config(), "USE64BITINT")) {
+        failure = handle ? "this build of it takes 64-bit integers" : library.failure;
+        return;
+    }
+    build = blas.get_parallel();
+    if (build == OPENMP_BUILD) {
+        get_own_threads = (int (*)(void))kerni_find_symbol(handle, "omp_get_max_threads");
+        set_own_threads = (void (*)(int))kerni_find_symbol(handle, "omp_set_num_threads");
+    }
+    /* Being registered after OpenBLAS's own handler, which stops its threads, this one runs before it. */
+    if (pthread_atfork(close_gate, open_gate, renew_gate) != 0)
+        failure = "there is no memory for a fork handler";
+}
+
+static void count_call(int change)
+{
+    pthread_mutex_lock(&counting);
+    const bool is_first = calls_inside == 0;
+    if (is_first)
+        hosts_threads = blas.get_threads();
+    calls_inside += change;
+    /* A number that the host has set meanwhile stays, unless it is 1. */
+    if (hosts_threads > 1 && (is_first || (calls_inside == 0 && blas.get_threads() == 1)))
+        blas.set_threads(is_first ? 1 : hosts_threads);
+    pthread_mutex_unlock(&counting);
+}
+
+kern_status kerni_openblas_enter(int32_t *most_threads)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    if (failure)
+        return KERNI_FAIL(KERN_UNSUPPORTED, "kern_gemm cannot use OpenBLAS: %s", failure);
+    *most_threads = build == SERIAL_BUILD ? 1 : MOST_THREADS;
+    if (build == SERIAL_BUILD) /* which may have no locks of its own */
+        close_gate();
+    else if (depth++ == 0)
+        pthread_rwlock_rdlock(&gate);
+    if (build == PTHREADS_BUILD)
+        count_call(1);
+    return KERN_OK;
+}
+
+void kerni_openblas_leave(void)
+{
+    if (build == PTHREADS_BUILD)
+        count_call(-1);
+    if (build == SERIAL_BUILD || --depth == 0)
+        open_gate();
+}
+
+void kerni_openblas_multiply(const kerni_gemm_job *job)
+{
+    const int own_threads = get_own_threads && set_own_threads ? get_own_threads() : 1;
+    if (own_threads > 1)
+        set_own_threads(1);
+    blas.sgemm(ROW_MAJOR, job->a.is_transposed ? TRANSPOSED : AS_IS,
+               job->b.is_transposed ? TRANSPOSED : AS_IS, job->m, job->n, job->k, job->alpha, job->a.data,
+               job->a.stride, job->b.data, job->b.stride, job->beta, job->c.data, job->c.stride);
+    if (own_threads > 1)
+        set_own_threads(own_threads);
+}

@@ -1,9 +1,0 @@
-/* The CPU's side of kerni_kernels for rows. */
-#ifndef KERNI_CPU_ROWS_DRIVERS_H
-#define KERNI_CPU_ROWS_DRIVERS_H
-
-#include "core/kernels.h"
-
-kern_status kerni_cpu_rows_convert(kern_context *ctx, const kerni_rows_job *job);
-
-#endif

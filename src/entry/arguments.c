@@ -1,0 +1,83 @@
+#include "entry/arguments.h"
+
+enum { LARGEST_STRUCT = 1024 };
+
+kern_status kerni_check_rows(kern_rows *table, kerni_array *extent)
+{
+    KERNI_REQUIRE(kerni_is_row_format(table->format), "format is unknown: %d", (int)table->format);
+    KERNI_REQUIRE(table->count >= 0, "count must not be negative: %" PRId64, table->count);
+    KERNI_REQUIRE(table->dim > 0 && table->dim <= KERNI_MAX_LENGTH, "dim must be in [1, 2^56], not %" PRId64,
+                  table->dim);
+    const int64_t bytes = kerni_layout(table->format, table->dim).bytes;
+    KERNI_REQUIRE(table->stride_bytes == 0 || table->stride_bytes >= bytes,
+                  "stride_bytes must be 0 or at least a row's %" PRId64 " bytes, not %" PRId64, bytes,
+                  table->stride_bytes);
+    table->stride_bytes = table->stride_bytes ? table->stride_bytes : bytes;
+    KERNI_REQUIRE(kerni_product_fits(table->count, table->stride_bytes),
+                  "count is too large: %" PRId64 " rows of %" PRId64 " bytes exceed 2^56 bytes", table->count,
+                  table->stride_bytes);
+    KERNI_REQUIRE(table->data || table->count == 0, "data must not be NULL");
+    extent->data = table->data;
+    extent->bytes = table->count ? (table->count - 1) * table->stride_bytes + bytes : 0;
+    return KERN_OK;
+}
+
+kern_status kerni_check_matrix(kern_rows *matrix, bool takes_halves, kerni_array *extent)
+{
+    KERNI_TRY(kerni_check_rows(matrix, extent));
+    if (matrix->format > (takes_halves ? KERN_ROW_BF16 : KERN_ROW_F32))
+        return KERNI_FAIL(KERN_UNSUPPORTED, "format must be %s, not %s",
+                          takes_halves ? "f32, f16 or bf16" : "f32", kerni_traits(matrix->format)->name);
+    return KERN_OK;
+}
+
+kern_status kerni_read_matrix(const kern_rows *theirs, bool takes_halves, kern_rows *ours,
+                              kerni_array *extent)
+{
+    KERNI_REQUIRE(theirs, "%s must not be NULL", extent->name);
+    *ours = *theirs;
+    KERNI_TRY_AS(kerni_check_matrix(ours, takes_halves, extent), "%s->", extent->name);
+    return KERN_OK;
+}
+
+kern_status kerni_check_size(const char *name, const kern_rows *matrix, int64_t count, int64_t dim)
+{
+    KERNI_REQUIRE(matrix->count == count && matrix->dim == dim,
+                  "%s must be %" PRId64 " x %" PRId64 ", not %" PRId64 " x %" PRId64, name, count, dim,
+                  matrix->count, matrix->dim);
+    return KERN_OK;
+}
+
+static kern_status read_size(const char *name, const void *theirs, size_t size, size_t *their_size)
+{
+    memcpy(their_size, theirs, sizeof *their_size);
+    KERNI_REQUIRE(*their_size > sizeof(size_t) && *their_size <= LARGEST_STRUCT &&
+                      *their_size % sizeof(size_t) == 0,
+                  "%s->size must be the sizeof its struct (%zu), not %zu", name, size, *their_size);
+    return KERN_OK;
+}
+
+kern_status kerni_read_sized(const char *name, const void *theirs, void *ours, size_t size)
+{
+    size_t their_size = 0;
+    if (theirs) {
+        KERNI_TRY(read_size(name, theirs, size, &their_size));
+        for (size_t i = size; i < their_size; i++)
+            if (((const char *)theirs)[i] != 0)
+                return KERNI_FAIL(KERN_UNSUPPORTED, "%s sets a field at byte %zu that kern %s does not have",
+                                  name, i, kern_version());
+        memcpy(ours, theirs, their_size < size ? their_size : size);
+    }
+    if (their_size < size)
+        memset((char *)ours + their_size, 0, size - their_size);
+    return KERN_OK;
+}
+
+kern_status kerni_write_sized(const char *name, const void *ours, size_t size, void *theirs)
+{
+    size_t their_size;
+    KERNI_TRY(read_size(name, theirs, size, &their_size));
+    for (size_t i = sizeof their_size; i < their_size; i++)
+        ((unsigned char *)theirs)[i] = i < size ? ((const unsigned char *)ours)[i] : 0;
+    return KERN_OK;
+}

@@ -1,0 +1,113 @@
+/* Checks that entry points of every family make. */
+#ifndef KERNI_ENTRY_ARGUMENTS_H
+#define KERNI_ENTRY_ARGUMENTS_H
+
+#include "jobs/rows.h"
+#include "runtime/status.h"
+
+#define KERNI_REQUIRE_FLOAT(type)                                                                            \
+    KERNI_REQUIRE(kerni_is_float(type), "%s must be f32, f16 or bf16, not %s", #type, kerni_dtype_name(type))
+
+#define KERNI_REQUIRE_CODE(type)                                                                             \
+    KERNI_REQUIRE(kerni_is_code(type), "%s must be u8, i8 or i32, not %s", #type, kerni_dtype_name(type))
+
+#define KERNI_REQUIRE_INDEX(type)                                                                            \
+    KERNI_REQUIRE(kerni_is_index(type), "%s must be i32 or i64, not %s", #type, kerni_dtype_name(type))
+
+#define KERNI_REQUIRE_LENGTH(n)                                                                              \
+    KERNI_REQUIRE((n) >= 0 && (n) <= KERNI_MAX_LENGTH, "%s must be in [0, 2^56], not %" PRId64, #n, (n))
+
+enum { KERNI_MAX_PARTS = 1 << 24 }; /* tables, features, sources or blocks */
+
+#define KERNI_REQUIRE_PARTS(n)                                                                               \
+    KERNI_REQUIRE((n) >= 1 && (n) <= KERNI_MAX_PARTS, "%s must be in [1, 2^24], not %" PRId64, #n, (n))
+
+/* For an enum whose values run from 0 to `last`. */
+#define KERNI_REQUIRE_ENUM(name, value, last)                                                                \
+    KERNI_REQUIRE((unsigned)(value) <= (last), "%s is unknown: %d", name, (int)(value))
+
+/* Whether two valid lengths multiply to a valid length. */
+static inline bool kerni_product_fits(int64_t a, int64_t b)
+{
+    int64_t product;
+    return !__builtin_mul_overflow(a, b, &product) && product <= KERNI_MAX_LENGTH;
+}
+
+/* An array argument, under the name that the header gives it. */
+typedef struct kerni_array {
+    const char *name;
+    const void *data;
+    int64_t bytes;
+} kerni_array;
+
+/* An array that the caller may leave out by passing NULL. */
+static inline kerni_array kerni_optional(const char *name, const void *data, int64_t bytes)
+{
+    return (kerni_array){name, data, data ? bytes : 0};
+}
+
+static inline bool kerni_overlap(kerni_array a, kerni_array b)
+{
+    uintptr_t distance = (uintptr_t)a.data - (uintptr_t)b.data;
+    return (distance < (uintptr_t)b.bytes || -distance < (uintptr_t)a.bytes) && a.bytes > 0 && b.bytes > 0;
+}
+
+/* Checks that the arrays are there, and that none of the first `outputs` overlaps another. */
+KERNI_INLINE kern_status kerni_check_arrays(const kerni_array *arrays, int count, int outputs)
+{
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        KERNI_REQUIRE(arrays[i].data || arrays[i].bytes == 0, "%s must not be NULL", arrays[i].name);
+        UNROLL
+        for (int j = 0; j < outputs; j++)
+            KERNI_REQUIRE(j >= i || !kerni_overlap(arrays[i], arrays[j]), "%s overlaps %s", arrays[j].name,
+                          arrays[i].name);
+    }
+    return KERN_OK;
+}
+
+#define KERNI_REQUIRE_ARRAYS(arrays, outputs)                                                                \
+    KERNI_TRY(kerni_check_arrays(arrays, KERNI_COUNT(arrays), outputs))
+
+/* Checks a table and spells out its stride. `extent` gets the bytes from its first row to its last. Messages
+ * start with the name of a field. */
+kern_status kerni_check_rows(kern_rows *table, kerni_array *extent);
+
+/* The same for rows that must be f32; or f16 or bf16 too, if the call `takes_halves`. */
+kern_status kerni_check_matrix(kern_rows *matrix, bool takes_halves, kerni_array *extent);
+
+/* Copies and checks such an argument, which `extent` names. */
+kern_status kerni_read_matrix(const kern_rows *theirs, bool takes_halves, kern_rows *ours,
+                              kerni_array *extent);
+
+kern_status kerni_check_size(const char *name, const kern_rows *matrix, int64_t count, int64_t dim);
+
+/* Copies a caller's struct that starts with its size into `ours`, of `size` bytes. Fields that the caller's
+ * version lacks become 0, as do all if `theirs` is NULL. Fields that ours lacks must be 0. */
+kern_status kerni_read_sized(const char *name, const void *theirs, void *ours, size_t size);
+
+/* The reverse, for a result. The caller's size stays, and fields that ours lacks become 0. */
+kern_status kerni_write_sized(const char *name, const void *ours, size_t size, void *theirs);
+
+/* Finds element `i` of a caller's array of such structs. The first one's size gives the stride, so that one
+ * must have been read before any other is found. */
+static inline kern_status kerni_find_sized(const char *name, const void *array, int64_t i,
+                                           const void **element)
+{
+    const size_t size = *(const size_t *)array;
+    *element = (const char *)array + (size_t)i * size;
+    const size_t own_size = *(const size_t *)*element;
+    KERNI_REQUIRE(own_size == size, "%s[%" PRId64 "].size is %zu, but that of %s[0] is %zu", name, i,
+                  own_size, name, size);
+    return KERN_OK;
+}
+
+/* A sized struct never ends in padding, where a later field would escape notice. It has `reserved`
+ * instead. */
+#define KERNI_REQUIRE_UNSET(name, reserved)                                                                  \
+    do {                                                                                                     \
+        if ((reserved) != 0)                                                                                 \
+            return KERNI_FAIL(KERN_UNSUPPORTED, "%s->reserved must be 0 for kern %s", name, kern_version()); \
+    } while (0)
+
+#endif

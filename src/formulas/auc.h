@@ -1,0 +1,120 @@
+/* The area under an ROC curve. Samples are sorted by prediction, and their rankings are joined in a tree of
+ * one shape on every device. */
+#ifndef KERNI_FORMULAS_AUC_H
+#define KERNI_FORMULAS_AUC_H
+
+#include <float.h>
+
+#include "formulas/floats.h"
+#include "jobs/fault.h"
+
+typedef struct kerni_auc_job {
+    kern_dtype type, label_type;
+    const void *predictions, *labels;
+    const float *weights;
+    int64_t tasks, n;
+    double *auc;
+} kerni_auc_job;
+
+/* Each node of the tree joins up to this many, from left to right. Results depend on it. */
+enum { KERNI_AUC_FAN = 256 };
+
+typedef struct kerni_sample {
+    float prediction, label, weight;
+} kerni_sample;
+
+KERNI_INLINE float kerni_label_at(kern_dtype type, const void *labels, int64_t i)
+{
+    return kerni_is_float(type) ? kerni_float_at(type, labels, i)
+           : type == KERN_U8    ? (float)((const uint8_t *)labels)[i]
+           : type == KERN_I8    ? (float)((const int8_t *)labels)[i]
+                                : (float)kerni_index_at(type, labels, i);
+}
+
+/* `i` counts through all tasks. */
+KERNI_INLINE kerni_sample kerni_sample_at(const kerni_auc_job *job, int64_t i)
+{
+    return (kerni_sample){kerni_float_at(job->type, job->predictions, i),
+                          kerni_label_at(job->label_type, job->labels, i),
+                          job->weights ? job->weights[i] : 1};
+}
+
+KERNI_INLINE bool kerni_is_good_sample(kerni_sample s)
+{
+    return s.prediction == s.prediction && s.label >= 0 && s.label <= 1 && s.weight >= 0 &&
+           s.weight <= FLT_MAX;
+}
+
+KERNI_SHARED kerni_fault kerni_sample_fault(const kerni_auc_job *job, int64_t i)
+{
+    const kerni_sample s = kerni_sample_at(job, i);
+    const int field = s.prediction != s.prediction ? 0 : s.label >= 0 && s.label <= 1 ? 2 : 1;
+    return (kerni_fault){KERNI_FAULT_SAMPLE,
+                         {i / job->n, i % job->n, field},
+                         {field == 0   ? s.prediction
+                          : field == 1 ? s.label
+                                       : s.weight}};
+}
+
+/* Sorts as the predictions do, with the two zeros equal. */
+KERNI_INLINE uint32_t kerni_prediction_key(float prediction)
+{
+    const uint32_t bits = kerni_f32_bits(prediction + 0.0F);
+    return bits ^ ((uint32_t)((int32_t)bits >> 31) | 1U << 31);
+}
+
+typedef struct kerni_mass {
+    double positive, negative;
+} kerni_mass;
+
+/* Of some neighbours in the sorted order. */
+typedef struct kerni_ranking {
+    double area; /* the weight of the pairs that are in the right order, and half that of ties */
+    kerni_mass all, first, last; /* the last two are of the samples that have these keys: */
+    uint32_t first_key, last_key;
+} kerni_ranking;
+
+KERNI_INLINE kerni_ranking kerni_rank_one(uint32_t key, float label, float weight)
+{
+    const kerni_mass m = {(double)weight * label, weight * (1 - (double)label)};
+    return (kerni_ranking){0.5 * m.positive * m.negative, m, m, m, key, key};
+}
+
+KERNI_INLINE kerni_mass kerni_add_mass(kerni_mass a, kerni_mass b)
+{
+    return (kerni_mass){a.positive + b.positive, a.negative + b.negative};
+}
+
+/* `b` follows `a`. */
+KERNI_INLINE kerni_ranking kerni_join(kerni_ranking a, kerni_ranking b)
+{
+    const double tie = a.last_key == b.first_key; /* a factor, since a branch would be mispredicted */
+    const kerni_mass tied = {tie * a.last.positive, tie * a.last.negative};
+    const double across = (a.all.negative - 0.5 * tied.negative) * b.first.positive +
+                          a.all.negative * (b.all.positive - b.first.positive) +
+                          0.5 * tied.positive * b.first.negative;
+    return (kerni_ranking){a.area + (b.area + across),
+                           kerni_add_mass(a.all, b.all),
+                           a.first_key == b.first_key ? kerni_add_mass(a.first, b.first) : a.first,
+                           b.first_key == b.last_key ? kerni_add_mass(tied, b.last) : b.last,
+                           a.first_key,
+                           b.last_key};
+}
+
+/* Node `number` of the level above `count` rankings. */
+KERNI_SHARED kerni_ranking kerni_join_node(const kerni_ranking *level, int64_t count, int64_t number)
+{
+    const int64_t first = number * KERNI_AUC_FAN;
+    kerni_ranking node = level[first];
+    for (int64_t i = first + 1; i < kerni_min(count, first + KERNI_AUC_FAN); i++)
+        node = kerni_join(node, level[i]);
+    return node;
+}
+
+KERNI_SHARED double kerni_area_share(kerni_ranking root)
+{
+    const double pairs = root.all.positive * root.all.negative;
+    return pairs == 0 ? 0.5 : root.area < pairs ? root.area / pairs : 1;
+}
+
+#endif

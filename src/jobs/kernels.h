@@ -1,0 +1,74 @@
+/* What a device implements. Entry points check their arguments, describe the call as a job, and hand it
+ * over. A device checks only what lies in its memory. */
+#ifndef KERNI_JOBS_KERNELS_H
+#define KERNI_JOBS_KERNELS_H
+
+#include "formulas/auc.h"
+#include "formulas/zipf.h"
+#include "jobs/cache.h"
+#include "jobs/embedding.h"
+#include "jobs/layers.h"
+#include "jobs/matrix.h"
+#include "jobs/quantize.h"
+#include "jobs/rows.h"
+#include "jobs/sparse.h"
+#include "runtime/context.h"
+
+typedef struct kerni_kernels {
+    void (*destroy)(kern_context *); /* after its scratch is freed */
+    kern_status (*allocate)(kern_context *, int64_t bytes, void **memory);
+    kern_status (*allocate_host)(kern_context *, int64_t bytes, void **memory);
+    void (*deallocate)(kern_context *, void *memory);
+    kern_status (*copy)(kern_context *, const void *src, void *dst, int64_t bytes);
+    kern_status (*wait)(kern_context *); /* synchronize() that leaves bad data unreported */
+    kern_status (*synchronize)(kern_context *);
+    kern_status (*set_stream)(kern_context *, void *stream);
+    kern_status (*switch_stream)(kern_context *, void *stream);
+    kern_status (*grow_lent_scratch)(kern_context *, int64_t bytes); /* from its `scratch_allocator` */
+
+    kern_status (*min_max)(kern_context *, const kerni_min_max_job *);
+    kern_status (*choose_qparams)(kern_context *, const kerni_choose_job *);
+    kern_status (*quantize)(kern_context *, const kerni_map_job *);
+    kern_status (*dequantize)(kern_context *, const kerni_map_job *);
+    kern_status (*quantize_dynamic)(kern_context *, const kerni_dynamic_job *);
+    kern_status (*fake_quantize)(kern_context *, const kerni_map_job *);
+    kern_status (*fake_quantize_backward)(kern_context *, const kerni_map_job *);
+    kern_status (*requantize)(kern_context *, const kerni_map_job *);
+    kern_status (*convert)(kern_context *, const kerni_map_job *);
+    kern_status (*observe)(kern_context *, const kerni_observe_job *);
+    kern_status (*rows_convert)(kern_context *, const kerni_rows_job *);
+    kern_status (*transpose)(kern_context *, const kerni_transpose_job *);
+    kern_status (*embedding_forward)(kern_context *, const kerni_lookup_job *);
+    kern_status (*embedding_backward)(kern_context *, const kerni_backward_job *);
+    kern_status (*jagged_concat)(kern_context *, const kerni_concat_job *);
+    kern_status (*jagged_permute)(kern_context *, const kerni_permute_job *);
+    kern_status (*jagged_bucketize)(kern_context *, const kerni_bucketize_job *);
+    kern_status (*jagged_dense)(kern_context *, const kerni_dense_job *);
+    kern_status (*jagged_product)(kern_context *, const kerni_product_job *);
+    kern_status (*columns)(kern_context *, const kerni_columns_job *);
+    kern_status (*auc)(kern_context *, const kerni_auc_job *);
+    kern_status (*zipf)(kern_context *, const kerni_zipf_job *);
+    kern_status (*gemm)(kern_context *, const kerni_gemm_job *);
+    kern_status (*activate)(kern_context *, const kerni_activate_job *);
+    kern_status (*activate_backward)(kern_context *, const kerni_activate_backward_job *);
+    kern_status (*interact)(kern_context *, const kerni_interact_job *);
+    kern_status (*interact_backward)(kern_context *, const kerni_interact_job *);
+    kern_status (*logistic_loss)(kern_context *, const kerni_loss_job *);
+    kern_status (*dense_update)(kern_context *, const kerni_dense_update_job *);
+
+    /* Only a GPU has these. A cache starts as a copy of `draft`, whose lists stay the entry point's. */
+    kern_status (*cache_create)(kern_context *, const kern_cache *draft, const kern_cache_options *,
+                                kern_cache **);
+    kern_status (*cache_destroy)(kern_context *, kern_cache *);
+    kern_status (*cache_prefetch)(kern_context *, const kerni_lookup_job *, int64_t *ticket);
+    kern_status (*cache_release)(kern_context *, kern_cache *, int64_t ticket);
+    kern_status (*cache_flush)(kern_context *, kern_cache *);
+    kern_status (*cache_invalidate)(kern_context *, kern_cache *);
+    kern_status (*cache_describe)(kern_context *, kern_cache *, kern_cache_info *);
+} kerni_kernels;
+
+/* The context's implementation of `name`. The CPU's is named directly and not through a table, so that a
+ * program links only the kernels that it calls. */
+#define KERNI_KERNEL(ctx, name) (!kerni_on_cpu(ctx) ? (ctx)->kernels->name : kerni_cpu_##name)
+
+#endif

@@ -1,0 +1,34 @@
+/* The jobs of packing weights and of applying them, which only the CPU does. */
+#ifndef KERNI_JOBS_LINEAR_H
+#define KERNI_JOBS_LINEAR_H
+
+#include "jobs/weights.h"
+#include "runtime/context.h"
+#include "runtime/dtype.h"
+
+/* Then no sum of products of two differences of codes can wrap. */
+enum { KERNI_MOST_CODE_INPUTS = 32768 };
+
+/* Strides are in bytes. */
+typedef struct kerni_pack_job {
+    kern_dtype type, packed_type;
+    const char *src;
+    int64_t outputs, inputs, output_stride, input_stride;
+    kern_scaling scaling;
+} kerni_pack_job;
+
+typedef struct kerni_linear_job {
+    const kern_weights *weights;
+    int64_t rows;
+    kern_dtype src_type, dst_type;
+    const char *src;
+    char *dst;
+    int64_t src_stride, dst_stride;
+    kern_linear_options options;
+    kern_qparams dst_codes; /* spelled out; ReLU has raised `qmin` */
+} kerni_linear_job;
+
+kern_status kerni_cpu_pack_weights(kern_context *ctx, const kerni_pack_job *job, kern_weights **weights);
+kern_status kerni_cpu_linear(kern_context *ctx, const kerni_linear_job *job);
+
+#endif

@@ -1,0 +1,102 @@
+/* One step of an optimizer, as kernels take it. step_formulas.h applies it. */
+#ifndef KERNI_JOBS_OPTIMIZER_H
+#define KERNI_JOBS_OPTIMIZER_H
+
+#include "formulas/random.h"
+#include "kern/embedding.h"
+
+typedef struct kerni_step {
+    kern_optimizer_kind kind;
+    float rate, epsilon, trust;
+
+    float beta1, beta2;             /* what the momentum and the variance keep, */
+    float rest1, rest2;             /* and one minus that */
+    float correction1, correction2; /* 1 / (1 - beta^t) */
+    /* The weight decay, in the one place where it acts. */
+    float gradient_decay, direction_decay; /* otherwise 0 */
+    float weight_kept;                     /* otherwise 1 */
+    bool stochastic;
+    uint64_t noise_key; /* of the seed and the step */
+} kerni_step;
+
+/* The key of a row's noise, for kerni_noise(). */
+KERNI_INLINE uint64_t kerni_row_noise_key(uint64_t noise_key, int64_t table, int64_t row)
+{
+    return kerni_random(noise_key + (uint64_t)table * UINT64_C(0xd1342543de82ef95), (uint64_t)row);
+}
+
+/* Checks the caller's arguments, and works out all that is the same for every row. */
+kern_status kerni_plan_step(const kern_optimizer *optimizer, double learning_rate, kerni_step *step,
+                            float *max_gradient);
+
+/* Checks that a table has room for the state that `kind` keeps, and fills in two arrays, the momentum and the
+ * variance, as far as they are used. Its messages start with the name of a field. */
+struct kerni_array;
+kern_status kerni_check_state(kern_optimizer_kind kind, const kern_table *table, struct kerni_array *state);
+
+/* Spells out a `max_gradient`, which is infinite if nothing is clamped. Its message starts with that name. */
+kern_status kerni_plan_clamp(double theirs, float *max_gradient);
+
+/* ---- The kinds. Kernels know of them only what follows, and the formulas. ---- */
+
+/* Each gets a loop of its own on each device. The compiler warns if one is missing. */
+/* clang-format off */
+#define KERNI_EACH_OPTIMIZER(CASE) \
+    CASE(KERN_OPTIMIZER_SGD) \
+    CASE(KERN_OPTIMIZER_ADAGRAD) \
+    CASE(KERN_OPTIMIZER_ROWWISE_ADAGRAD) \
+    CASE(KERN_OPTIMIZER_ADAM) \
+    CASE(KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM) \
+    CASE(KERN_OPTIMIZER_LAMB) \
+    CASE(KERN_OPTIMIZER_LARS)
+/* clang-format on */
+
+static inline bool kerni_is_optimizer(kern_optimizer_kind kind)
+{
+#define LABEL(KIND) case KIND:
+    switch (kind) {
+        KERNI_EACH_OPTIMIZER(LABEL)
+        return true;
+    }
+#undef LABEL
+    return false;
+}
+
+KERNI_INLINE bool kerni_has_momentum(kern_optimizer_kind kind)
+{
+    return kind == KERN_OPTIMIZER_ADAM || kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM ||
+           kind == KERN_OPTIMIZER_LAMB || kind == KERN_OPTIMIZER_LARS;
+}
+
+/* Whether its momentum is a sum of steps, and so changes only when the weight moves. */
+KERNI_INLINE bool kerni_has_velocity(kern_optimizer_kind kind) { return kind == KERN_OPTIMIZER_LARS; }
+
+/* Whether its momentum is an average of gradients, which is corrected by the number of the step. */
+KERNI_INLINE bool kerni_is_like_adam(kern_optimizer_kind kind)
+{
+    return kerni_has_momentum(kind) && !kerni_has_velocity(kind);
+}
+
+KERNI_INLINE bool kerni_has_weight_variance(kern_optimizer_kind kind)
+{
+    return kind == KERN_OPTIMIZER_ADAGRAD || kind == KERN_OPTIMIZER_ADAM || kind == KERN_OPTIMIZER_LAMB;
+}
+
+KERNI_INLINE bool kerni_has_row_variance(kern_optimizer_kind kind)
+{
+    return kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD || kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM;
+}
+
+/* Whether the size of its step follows the norm of the row. */
+KERNI_INLINE bool kerni_has_trust_ratio(kern_optimizer_kind kind)
+{
+    return kind == KERN_OPTIMIZER_LAMB || kind == KERN_OPTIMIZER_LARS;
+}
+
+/* The others can move each column as soon as they know its direction. */
+KERNI_INLINE bool kerni_needs_row_sums(kern_optimizer_kind kind)
+{
+    return kerni_has_row_variance(kind) || kerni_has_trust_ratio(kind);
+}
+
+#endif

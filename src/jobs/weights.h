@@ -1,0 +1,31 @@
+/* What packed weights hold.
+ *
+ * The outputs are cut into strips as wide as a vector. A strip is a sequence of steps, each with `depth`
+ * inputs' weights for every lane. The activations of a step take 4 bytes: an f32, two i16 or four bytes. */
+#ifndef KERNI_JOBS_WEIGHTS_H
+#define KERNI_JOBS_WEIGHTS_H
+
+#include "kern/linear.h"
+#include "runtime/base.h"
+
+/* What this process's kernels ask for. */
+typedef struct kerni_linear_tier {
+    int lanes, depth;
+    bool is_signed;       /* the activations */
+    bool converts_freely; /* whether widening f16 takes nothing from the multiply-adds */
+} kerni_linear_tier;
+
+/* One allocation. The arrays for each output are padded to whole strips, and are there only for I8. */
+struct kern_weights {
+    kern_dtype type;
+    int64_t outputs, inputs, bytes;
+    kerni_linear_tier tier;
+    int64_t steps, strip_bytes;
+    char *strips;
+    float *scales;
+    int32_t *zero_points;
+    int32_t *sums; /* of the codes less their zero point */
+    bool has_scales, has_zero_points, is_per_output;
+};
+
+#endif

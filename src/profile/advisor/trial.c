@@ -1,0 +1,65 @@
+#include "profile/advisor/trial.h"
+
+#include <sys/mman.h>
+
+bool kerni_is_live(kerni_trial *trial)
+{
+    trial->is_late |= kerni_nanoseconds() > trial->deadline;
+    return !trial->only_counts && !trial->is_late && trial->status == KERN_OK;
+}
+
+void kerni_charge(kerni_trial *trial, int64_t bytes)
+{
+    trial->bytes = kerni_min(trial->bytes + bytes, 2 * KERNI_MAX_LENGTH);
+}
+
+static kern_status map_small_pages(int64_t bytes, void **memory)
+{
+    void *pages = mmap(NULL, (size_t)bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED)
+        return KERNI_FAIL(KERN_OUT_OF_MEMORY, "could not allocate %" PRId64 " bytes", bytes);
+    (void)madvise(pages, (size_t)bytes, MADV_NOHUGEPAGE); /* it fails where there are none anyway */
+    *memory = pages;
+    return KERN_OK;
+}
+
+/* Bytes from 0x30 to 0x3f make normal numbers below 2 in every float type. */
+static void fill(kerni_trial *trial, char *memory, int64_t bytes)
+{
+    enum { LARGEST_STEP = 4 << 20 };
+    uint64_t words[512];
+    for (int i = 0; i < KERNI_COUNT(words); i++)
+        words[i] = (kerni_random(0, (uint64_t)i) & UINT64_MAX / 0xff * 0x0f) | UINT64_MAX / 0xff * 0x30;
+    for (int64_t done = 0, step; done < bytes && kerni_is_live(trial); done += step) {
+        step = kerni_min(bytes - done, done ? kerni_min(done, LARGEST_STEP) : (int64_t)sizeof words);
+        trial->status = kern_copy(trial->ctx, done ? memory : (char *)words, memory + done, step);
+    }
+}
+
+void *kerni_scratch(kerni_trial *trial, kerni_place place, int64_t bytes)
+{
+    kerni_charge(trial, bytes < KERNI_HUGE_PAGE ? bytes : kerni_round_up(bytes, KERNI_HUGE_PAGE));
+    if (!kerni_is_live(trial))
+        return NULL;
+    void *memory = NULL;
+    trial->status = place == KERNI_ON_DEVICE ? kern_alloc_table(trial->ctx, bytes, &memory)
+                    : place == KERNI_ON_HOST ? kern_alloc_host(trial->ctx, bytes, &memory)
+                                             : map_small_pages(bytes, &memory);
+    if (memory)
+        trial->blocks[trial->block_count++] = (struct kerni_trial_block){memory, bytes, place};
+    fill(trial, memory, bytes);
+    return memory;
+}
+
+void kerni_end_trial(kerni_trial *trial)
+{
+    (void)kern_cache_destroy(trial->ctx, trial->cache);
+    kern_weights_destroy(trial->ctx, trial->weights[0]);
+    kern_weights_destroy(trial->ctx, trial->weights[1]);
+    for (const struct kerni_trial_block *b = trial->blocks; b < trial->blocks + trial->block_count; b++) {
+        if (b->place == KERNI_ON_SMALL_PAGES)
+            munmap(b->data, (size_t)b->bytes);
+        else
+            kern_free(trial->ctx, b->data);
+    }
+}

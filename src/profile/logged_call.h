@@ -1,0 +1,108 @@
+/* How an entry point gets into its context's log. The log itself is in profile/log, which is reached only
+ * through pointers, so a program without one links none of it. */
+#ifndef KERNI_PROFILE_LOGGED_CALL_H
+#define KERNI_PROFILE_LOGGED_CALL_H
+
+#include "kern/cache.h"
+#include "kern/linear.h"
+#include "kern/sparse.h"
+#include "runtime/context.h"
+
+/* What the log makes of an argument. */
+typedef enum kerni_kind {
+    KERNI_IS_ABSENT,
+    KERNI_IS_INTEGER,
+    KERNI_IS_ENUM,
+    KERNI_IS_TYPE,
+    KERNI_IS_FORMAT,
+    KERNI_IS_REAL,
+    KERNI_IS_ADDRESS,
+    /* These point to structs, which it copies from. */
+    KERNI_IS_ROWS,
+    KERNI_IS_TABLES, /* one, unless the next argument is their count */
+    KERNI_IS_BAGS,
+    KERNI_IS_JAGGED,
+    KERNI_IS_QPARAMS,
+    KERNI_IS_CHANNEL_QPARAMS,
+    KERNI_IS_WEIGHTS,
+    KERNI_IS_WEIGHTS_OPTIONS,
+    KERNI_IS_CACHE
+} kerni_kind;
+
+/* No entry point takes a long double, so those fill up a short list. Whatever is as small as an int is
+ * logged as an enum is. */
+/* clang-format off */
+#define KERNI_KIND_OF(x) _Generic((x),                                                                       \
+    long double: KERNI_IS_ABSENT,                                                                            \
+    int64_t: KERNI_IS_INTEGER,                                                                               \
+    size_t: KERNI_IS_INTEGER,                                                                                \
+    kern_dtype: KERNI_IS_TYPE,                                                                               \
+    float: KERNI_IS_REAL,                                                                                    \
+    double: KERNI_IS_REAL,                                                                                   \
+    const kern_rows *: KERNI_IS_ROWS,                                                                        \
+    const kern_table *: KERNI_IS_TABLES,                                                                     \
+    const kern_bags *: KERNI_IS_BAGS,                                                                        \
+    const kern_jagged *: KERNI_IS_JAGGED,                                                                    \
+    const kern_qparams *: KERNI_IS_QPARAMS,                                                                  \
+    const kern_channel_qparams *: KERNI_IS_CHANNEL_QPARAMS,                                                  \
+    const kern_weights *: KERNI_IS_WEIGHTS,                                                                  \
+    const kern_weights_options *: KERNI_IS_WEIGHTS_OPTIONS,                                                  \
+    kern_cache *: KERNI_IS_CACHE,                                                                            \
+    default: sizeof(__typeof__(x)) == sizeof(int) ? KERNI_IS_ENUM : KERNI_IS_ADDRESS)
+/* clang-format on */
+
+enum { KERNI_MOST_ARGUMENTS = 10 };
+#define KERNI_FIRST(first, ...) (first)
+
+/* What a pattern needs of a call's data, which may be gone by the time that it looks. */
+typedef enum kerni_glimpse {
+    KERNI_NO_GLIMPSE,
+    KERNI_GLIMPSE_RANGE,  /* the results of kern_min_max() */
+    KERNI_GLIMPSE_WEIGHTS /* a hash of what kern_weights_pack() read */
+} kerni_glimpse;
+
+typedef struct kerni_signature {
+    const char *name, *arguments;                     /* the second as in "ctx, type, x, n" */
+    uint8_t glimpse, kinds[KERNI_MOST_ARGUMENTS + 1]; /* of those after the context */
+} kerni_signature;
+
+/* Defines `signature`. The list, from `ctx` on, ends in more padding than it has names for. */
+#define KERNI_SIGNATURE(name, arguments, glimpse, ctx, a, b, c, d, e, f, g, h, i, j, k, ...)                 \
+    _Static_assert(KERNI_KIND_OF(k) == KERNI_IS_ABSENT,                                                      \
+                   name " has more than KERNI_MOST_ARGUMENTS arguments");                                    \
+    static const kerni_signature signature = {                                                               \
+        name,                                                                                                \
+        arguments,                                                                                           \
+        glimpse,                                                                                             \
+        {KERNI_KIND_OF(a), KERNI_KIND_OF(b), KERNI_KIND_OF(c), KERNI_KIND_OF(d), KERNI_KIND_OF(e),           \
+         KERNI_KIND_OF(f), KERNI_KIND_OF(g), KERNI_KIND_OF(h), KERNI_KIND_OF(i), KERNI_KIND_OF(j)}}
+
+/* The first member of a log. */
+typedef struct kerni_recorder {
+    /* Moves the context's `log` to its `open_log`. */
+    void (*begin)(kern_context *);
+    /* Takes the call's arguments, moves the log back, and returns `status`. */
+    kern_status (*end)(const kerni_signature *, kern_status status, kern_context *, ...);
+} kerni_recorder;
+
+/* The first line of an entry point, with its name and its arguments in their order. With a log, the function
+ * calls itself without the log, and records that call. So every way out is seen, and a call that kern makes
+ * on the way is not. The recursion is one deep, and goes through a pointer for the linter's sake.
+ * With a log or without, the call counts towards the expiry of the context's scratch. */
+#define KERNI_LOG(function, ...) KERNI_LOG_WITH(KERNI_NO_GLIMPSE, function, __VA_ARGS__)
+
+#define KERNI_LOG_WITH(glimpse, function, ...)                                                               \
+    do {                                                                                                     \
+        kern_context *const logging = KERNI_FIRST(__VA_ARGS__, 0);                                           \
+        if (__builtin_expect(logging && logging->log, 0)) {                                                  \
+            KERNI_SIGNATURE(#function, #__VA_ARGS__, glimpse, __VA_ARGS__, 0.L, 0.L, 0.L, 0.L, 0.L, 0.L,     \
+                            0.L, 0.L, 0.L, 0.L, 0.L, 0.L);                                                   \
+            __typeof__(function) *const itself = function;                                                   \
+            logging->log->begin(logging);                                                                    \
+            const kern_status logged = itself(__VA_ARGS__);                                                  \
+            return logging->open_log->end(&signature, logged, __VA_ARGS__);                                  \
+        }                                                                                                    \
+        kerni_count_call(logging);                                                                           \
+    } while (0)
+
+#endif

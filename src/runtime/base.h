@@ -1,0 +1,76 @@
+/* Small things that all of kern uses. */
+#ifndef KERNI_RUNTIME_BASE_H
+#define KERNI_RUNTIME_BASE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+/* KERNI_SHARED is for a function that every device compiles. KERNI_INLINE is for one that must also be
+ * inlined, so that constant arguments fold away. */
+#ifdef __CUDACC__
+#define KERNI_SHARED static inline __host__ __device__
+#else
+#define KERNI_SHARED static inline
+#endif
+#define KERNI_INLINE KERNI_SHARED __attribute__((always_inline))
+#define KERNI_NOINLINE static __attribute__((noinline))
+
+/* Goes before a loop whose count is a small constant once inlined. */
+#if defined(__CUDA_ARCH__)
+#define UNROLL _Pragma("unroll")
+#elif defined(__cplusplus)
+#define UNROLL
+#elif defined(__clang__)
+#pragma clang diagnostic ignored "-Wpass-failed" /* it stays a loop where nothing is inlined */
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+
+/* Goes before a loop whose iterations are independent. It needs no OpenMP runtime. */
+#define VECTORIZE _Pragma("omp simd")
+
+#define KERNI_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+
+/* Bytes in a cache line, and in a huge page. */
+enum { KERNI_LINE = 64, KERNI_HUGE_PAGE = 2 << 20 };
+
+/* No array is this long, and the bytes of any shorter one fit int64_t. */
+#define KERNI_MAX_LENGTH (INT64_C(1) << 56)
+
+KERNI_SHARED int64_t kerni_min(int64_t a, int64_t b) { return a < b ? a : b; }
+KERNI_SHARED int64_t kerni_max(int64_t a, int64_t b) { return a > b ? a : b; }
+
+/* The largest power of two that is at most `n`, or 1. */
+static inline int64_t kerni_power_of_two_up_to(int64_t n)
+{
+    return INT64_C(1) << (63 - __builtin_clzll((uint64_t)kerni_max(n, 1)));
+}
+
+/* The bits that `n`, which is not negative, needs. */
+static inline int kerni_bit_width(int64_t n) { return n ? 64 - __builtin_clzll((uint64_t)n) : 0; }
+
+/* `n` / `unit` rounded up, for positive units. */
+KERNI_SHARED int64_t kerni_divide_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
+
+/* `n` rounded up to a multiple of a positive `unit`. */
+KERNI_SHARED int64_t kerni_round_up(int64_t n, int64_t unit) { return kerni_divide_up(n, unit) * unit; }
+
+/* So many elements of 4 bytes, rounded up to whole cache lines. */
+static inline int64_t kerni_padded(int64_t n) { return kerni_round_up(n, KERNI_LINE / 4); }
+
+/* For sizes of memory: one that would overflow becomes one that cannot be allocated. */
+static inline int64_t kerni_capped_product(int64_t a, int64_t b)
+{
+    int64_t product;
+    return __builtin_mul_overflow(a, b, &product) ? KERNI_MAX_LENGTH : kerni_min(product, KERNI_MAX_LENGTH);
+}
+
+/* Bytes from `address` up to the next multiple of `alignment`, a power of two. */
+static inline int64_t kerni_bytes_to_align(const void *address, int64_t alignment)
+{
+    return (int64_t)(-(uintptr_t)address & (uintptr_t)(alignment - 1));
+}
+
+#endif

@@ -1,0 +1,70 @@
+/* Facts about the element types. */
+#ifndef KERNI_RUNTIME_DTYPE_H
+#define KERNI_RUNTIME_DTYPE_H
+
+#include "kern/core.h"
+#include "runtime/base.h"
+
+KERNI_SHARED bool kerni_is_dtype(kern_dtype type) { return type >= KERN_F32 && type <= KERN_I64; }
+KERNI_SHARED bool kerni_is_index(kern_dtype type) { return type == KERN_I32 || type == KERN_I64; }
+KERNI_SHARED bool kerni_is_float(kern_dtype type)
+{
+    return type == KERN_F32 || type == KERN_F16 || type == KERN_BF16;
+}
+KERNI_SHARED bool kerni_is_code(kern_dtype type)
+{
+    return type == KERN_I8 || type == KERN_U8 || type == KERN_I32;
+}
+
+/* `type` must be valid. */
+KERNI_INLINE int64_t kerni_dtype_size(kern_dtype type)
+{
+    return 0x84112240 >> 4 * type & 0xf; /* a digit for each, from the right */
+}
+
+KERNI_SHARED int32_t kerni_lowest_code(kern_dtype type)
+{
+    return type == KERN_U8 ? 0 : type == KERN_I8 ? INT8_MIN : INT32_MIN;
+}
+KERNI_SHARED int32_t kerni_highest_code(kern_dtype type)
+{
+    return type == KERN_U8 ? UINT8_MAX : type == KERN_I8 ? INT8_MAX : INT32_MAX;
+}
+
+/* Element `i` of an array of i32 or i64, at any alignment. */
+KERNI_INLINE int64_t kerni_index_at(kern_dtype type, const void *array, int64_t i)
+{
+    if (type == KERN_I32) {
+        int32_t narrow;
+        memcpy(&narrow, (const char *)array + 4 * i, sizeof narrow);
+        return narrow;
+    }
+    int64_t wide;
+    memcpy(&wide, (const char *)array + 8 * i, sizeof wide);
+    return wide;
+}
+
+KERNI_INLINE void kerni_set_index(kern_dtype type, void *array, int64_t i, int64_t value)
+{
+    const int32_t narrow = (int32_t)value;
+    if (type == KERN_I32)
+        memcpy((char *)array + 4 * i, &narrow, sizeof narrow);
+    else
+        memcpy((char *)array + 8 * i, &value, sizeof value);
+}
+
+KERNI_SHARED const char *kerni_dtype_name(kern_dtype type)
+{
+    switch (type) {
+    case KERN_F32: return "f32";
+    case KERN_F16: return "f16";
+    case KERN_BF16: return "bf16";
+    case KERN_I8: return "i8";
+    case KERN_U8: return "u8";
+    case KERN_I32: return "i32";
+    case KERN_I64: return "i64";
+    }
+    return "an unknown type";
+}
+
+#endif

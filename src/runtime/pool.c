@@ -1,0 +1,171 @@
+/* Task i is offered to worker i - 1, so that repeated calls find their data in the same core's cache. The
+ * caller runs task 0, then takes back each offer that is still open. So it waits only for tasks that are
+ * under way, never for a thread to wake up, and in the child of a fork() it simply does all the work. There
+ * is no lock that a fork() could leave held. */
+#include "runtime/pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "runtime/base.h"
+#include "runtime/status.h"
+
+/* Waking a thread costs tens of microseconds, so one that has just worked polls this long for more. */
+enum { POLL_NS = 100000, POLLS_PER_CLOCK_READ = 64 };
+
+enum state { STARTING, IDLE, ASLEEP, OFFERED, RUNNING, STOPPING };
+
+typedef struct worker {
+    _Alignas(KERNI_LINE) atomic_int state;
+    int32_t index;
+    kern_task *task;
+    void *work;
+    sem_t wake;
+    pthread_t thread;
+} worker;
+
+struct kerni_pool {
+    pid_t process;
+    int32_t worker_count;
+    worker workers[];
+};
+
+static int64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static void relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+/* Polls briefly. Returns whether the worker left `state`. */
+static bool leaves(worker *w, int state)
+{
+    for (int i = 0; i < POLLS_PER_CLOCK_READ; i++) {
+        if (atomic_load_explicit(&w->state, memory_order_acquire) != state)
+            return true;
+        relax();
+    }
+    return false;
+}
+
+static void wait_to_leave(worker *w, int state)
+{
+    while (!leaves(w, state))
+        sched_yield();
+}
+
+static bool move(worker *w, int from, int to) { return atomic_compare_exchange_strong(&w->state, &from, to); }
+
+static void tell(worker *w, int state)
+{
+    if (atomic_exchange(&w->state, state) == ASLEEP)
+        sem_post(&w->wake);
+}
+
+static void wait_while_idle(worker *w)
+{
+    int64_t deadline = now_ns() + POLL_NS;
+    while (!leaves(w, IDLE)) {
+        if (now_ns() > deadline && move(w, IDLE, ASLEEP)) {
+            while (sem_wait(&w->wake) != 0) /* interrupted */
+                continue;
+            return;
+        }
+    }
+}
+
+static void *work_until_stopped(void *argument)
+{
+    worker *w = argument;
+    atomic_store(&w->state, IDLE);
+    while (atomic_load(&w->state) != STOPPING) {
+        wait_while_idle(w);
+        if (move(w, OFFERED, RUNNING)) {
+            w->task(w->work, w->index);
+            atomic_store_explicit(&w->state, IDLE, memory_order_release);
+        }
+    }
+    return NULL;
+}
+
+void kerni_pool_run(void *pool, int32_t count, kern_task *task, void *work)
+{
+    worker *first = ((kerni_pool *)pool)->workers, *end = first + count - 1;
+    for (worker *w = first; w < end; w++) {
+        w->task = task;
+        w->work = work;
+        tell(w, OFFERED);
+    }
+    task(work, 0);
+    for (worker *w = first; w < end; w++)
+        if (atomic_load_explicit(&w->state, memory_order_relaxed) == OFFERED && move(w, OFFERED, IDLE))
+            task(work, w->index);
+    for (worker *w = first; w < end; w++)
+        wait_to_leave(w, RUNNING);
+}
+
+size_t kerni_pool_bytes(int32_t threads)
+{
+    return sizeof(kerni_pool) + (size_t)(threads - 1) * sizeof(worker);
+}
+
+kern_status kerni_pool_start(kerni_pool *pool, int32_t threads)
+{
+    pool->process = getpid();
+    pool->worker_count = 0;
+
+    /* Workers inherit this mask, which leaves the host's signals to the host's threads. Faults stay
+     * unblocked, so that its crash handler still sees them. */
+    sigset_t blocked, previous;
+    sigfillset(&blocked);
+    const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS};
+    for (int i = 0; i < KERNI_COUNT(faults); i++)
+        sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    int error = 0;
+    while (pool->worker_count < threads - 1 && error == 0) {
+        worker *w = &pool->workers[pool->worker_count];
+        atomic_init(&w->state, STARTING);
+        w->index = pool->worker_count + 1;
+        sem_init(&w->wake, 0, 0);
+        error = pthread_create(&w->thread, NULL, work_until_stopped, w);
+        pool->worker_count += error == 0;
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+
+    /* A thread may allocate as it starts, under a lock that some allocators leave held across a fork(). */
+    for (int32_t i = 0; i < pool->worker_count; i++)
+        wait_to_leave(&pool->workers[i], STARTING);
+
+    if (error == 0)
+        return KERN_OK;
+    kerni_pool_stop(pool);
+    return KERNI_FAIL(KERN_OUT_OF_MEMORY, "could start only %d of %d threads (errno %d)",
+                      pool->worker_count + 1, threads, error);
+}
+
+void kerni_pool_stop(kerni_pool *pool)
+{
+    if (getpid() != pool->process) /* the threads stayed with the parent */
+        return;
+    for (int32_t i = 0; i < pool->worker_count; i++)
+        tell(&pool->workers[i], STOPPING);
+    for (int32_t i = 0; i < pool->worker_count; i++) {
+        pthread_join(pool->workers[i].thread, NULL);
+        sem_destroy(&pool->workers[i].wake);
+    }
+}

@@ -1,0 +1,45 @@
+/* Lending a context's scratch, and giving a CPU's back once its calls have become small.
+ *
+ * A call needs a scratch block if it borrows over half of it. A large block that no call has needed for a
+ * while is freed. If such a block is soon needed again, the calls are a loop of large and small ones, and
+ * from then on the context waits for twice that loop's gap. A GPU's scratch never shrinks, since a captured
+ * graph may use it. */
+#include "runtime/context.h"
+#include "runtime/status.h"
+
+enum {
+    ALWAYS_KEPT_BYTES = 1 << 20,
+    LEAST_PATIENCE = 64, /* in calls */
+    LONGEST_GAP = 16384  /* allocating once in so many calls costs less than holding the memory */
+};
+
+static void note_use(kerni_scratch_use *use, int64_t bytes, int64_t block_bytes)
+{
+    if (use->freed_bytes > 0 && bytes > use->freed_bytes / 2) {
+        const int64_t gap = use->calls - use->freed_needed_at;
+        use->patience = gap > LONGEST_GAP ? 0 : kerni_max(use->patience, 2 * gap);
+        use->freed_bytes = 0;
+    }
+    if (block_bytes > ALWAYS_KEPT_BYTES && bytes > block_bytes / 2) {
+        use->needed_at = use->calls;
+        use->expiry = use->calls + kerni_max(LEAST_PATIENCE, use->patience);
+    }
+}
+
+void kerni_free_idle_scratch(kern_context *ctx)
+{
+    ctx->scratch_use.freed_bytes = ctx->scratch.bytes;
+    ctx->scratch_use.freed_needed_at = ctx->scratch_use.needed_at;
+    kern_free(ctx, ctx->scratch.data);
+    ctx->scratch = (kerni_block){0};
+}
+
+kern_status kerni_scratch_borrow(kern_context *ctx, int64_t bytes, void **scratch)
+{
+    if (!ctx)
+        return kern_alloc(NULL, bytes, scratch);
+    KERNI_TRY(kerni_borrow(ctx, &ctx->scratch, bytes, scratch));
+    if (kerni_on_cpu(ctx))
+        note_use(&ctx->scratch_use, bytes, ctx->scratch.bytes);
+    return KERN_OK;
+}

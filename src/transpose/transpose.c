@@ -1,0 +1,46 @@
+#include "cpu/transpose/drivers.h"
+#include "entry/strides.h"
+#include "kern/matrix.h"
+#include "profile/logged_call.h"
+
+/* A matrix argument, in bytes. */
+typedef struct matrix {
+    kerni_array extent; /* from its first element to its last */
+    int64_t rows, width, stride;
+} matrix;
+
+/* Exact, since blocks of one larger matrix can interleave without touching. */
+static bool share_an_element(const matrix *a, const matrix *b)
+{
+    int64_t begin = (int64_t)((uintptr_t)a->extent.data - (uintptr_t)b->extent.data);
+    for (int64_t row = 0; row < a->rows; row++, begin += a->stride) {
+        /* The first row of b that ends after this row of a begins. */
+        int64_t next = begin < b->width ? 0 : (begin - b->width) / b->stride + 1;
+        if (next < b->rows && next * b->stride < begin + a->width)
+            return true;
+    }
+    return false;
+}
+
+kern_status kern_transpose(kern_context *ctx, size_t element_size, int64_t rows, int64_t cols,
+                           const void *src, int64_t src_stride, void *dst, int64_t dst_stride)
+{
+    KERNI_LOG(kern_transpose, ctx, element_size, rows, cols, src, src_stride, dst, dst_stride);
+    KERNI_REQUIRE(element_size == 1 || element_size == 2 || element_size == 4 || element_size == 8,
+                  "element_size must be 1, 2, 4 or 8, not %zu", element_size);
+    KERNI_REQUIRE_LENGTH(rows);
+    KERNI_REQUIRE_LENGTH(cols);
+    const int64_t size = (int64_t)element_size;
+    matrix from = {{"src", src, 0}, rows, cols * size, src_stride};
+    matrix to = {{"dst", dst, 0}, cols, rows * size, dst_stride};
+    KERNI_TRY(kerni_check_stride("src_stride", size, rows, cols, &from.stride, &from.extent));
+    KERNI_TRY(kerni_check_stride("dst_stride", size, cols, rows, &to.stride, &to.extent));
+    if (rows == 0 || cols == 0)
+        return KERN_OK;
+    KERNI_REQUIRE(src && dst, "%s must not be NULL", src ? "dst" : "src");
+    KERNI_REQUIRE(!kerni_overlap(from.extent, to.extent) ||
+                      !(rows < cols ? share_an_element(&from, &to) : share_an_element(&to, &from)),
+                  "dst overlaps src");
+    return KERNI_KERNEL(ctx, transpose)(
+        ctx, &(kerni_transpose_job){size, rows, cols, src, dst, from.stride, to.stride});
+}
