@@ -42,7 +42,7 @@ files_in = $(sort $(shell find $(wildcard $1) /dev/null -name '$2'))
 WARNINGS = -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wstrict-prototypes -Wmissing-prototypes -Wvla
 # CI sets WERROR=1, which applies to everything but the tests.
 WARNINGS += $(if $(WERROR),-Werror)
-LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude
+LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude -iquote .
 # Results are the same everywhere only if the compiler does the arithmetic as written, so these come last.
 EXACT    := -fno-fast-math -ffp-contract=off -fno-math-errno
 # Linking with these would switch the whole host process to flushing subnormals.
@@ -148,7 +148,7 @@ clean:
 
 # ---- Everything else ----
 
--include examples/rules.mk tests/rules.mk tests/device/rules.mk tests/fuzz/fuzz.mk bench/rules.mk \
+-include examples/rules.mk tests/rules.mk tests/support/device/rules.mk tests/fuzz/fuzz.mk bench/rules.mk \
 	bench/report/report.mk python/python.mk scripts/lint.mk
 ifeq ($(CUDA),1)
 -include tests/cuda_emulator/rules.mk

@@ -1,11 +1,11 @@
 C_FILES := $(shell find include src tests bench examples python/native python/tests -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
-SCRIPTS := .ci/run $(wildcard scripts/provide* scripts/gpu-bundle-*) tests/run tests/test_dlrm tests/installed/run \
+SCRIPTS := .ci/run $(wildcard scripts/provide* scripts/gpu-bundle-*) tests/run tests/examples/test_dlrm tests/installed/run \
 	tests/installed/abi tests/fuzz/run scripts/check-includes tests/cuda_emulator/run tests/cuda_emulator/static-checks \
 	$(wildcard tests/gpu_kit/tools/*)
 
 # The FBGEMM adapter is formatted but not analysed, since its headers come only with PEERS=1. CUDA code is
 # analysed as the emulator compiles it, if there is a toolkit.
-NEEDS_CUDA := %.cu tests/cuda_emulator/% bench/gpu/runtime.c tests/device/test_emulator.c \
+NEEDS_CUDA := %.cu tests/cuda_emulator/% bench/gpu/runtime.c tests/runtime/device/test_emulator.c \
 	python/tests/emulated/%
 TIDY := $(addprefix tidy/,$(filter-out $(KERNELS) bench/peers/%.cpp $(if $(filter 1,$(CUDA)),,$(NEEDS_CUDA)), \
 	$(filter %.c %.cpp %.cu,$(C_FILES))))
@@ -15,7 +15,7 @@ TIDY_KERNELS := $(sort $(KERNELS:%=tidy/%.$(lastword $(NATIVE_TIERS))) \
 	$(foreach tier,$(NATIVE_TIERS),$(ONE_OF_EACH:%=tidy/%.$(tier))))
 TIDY_DEPS := $(patsubst %,$(DEPS)/%.cflags,simde check jansson openblas)
 TIDY_OPTIONS = $(LANGUAGE) $(LIB_OPTIONS) $(shell cat $(TIDY_DEPS)) \
-	$(if $(filter 1,$(CUDA)),-Itests -isystem $(CUDA_HOME)/include -DKERN_TEST_CUDA -DKERN_TEST_EMULATOR)
+	$(if $(filter 1,$(CUDA)),-isystem $(CUDA_HOME)/include -DKERN_TEST_CUDA -DKERN_TEST_EMULATOR)
 TIDY_OPTIONS_.c   = $(TIDY_OPTIONS) $(if $(filter python/%,$*),$(PYTHON_OPTIONS))
 TIDY_OPTIONS_.cpp = -Iinclude $(EMULATOR_LANGUAGE)
 TIDY_OPTIONS_.cu  = $(EMULATOR_LANGUAGE) -x c++ -include cuda_language.h -Iinclude -Isrc $(ANALYSER) mode=shallow

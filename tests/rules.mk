@@ -1,11 +1,15 @@
 .PHONY: test
 
-TEST_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/*.c tests/reference/*.c))
+# Each tests/FOLDER/test_*.c holds suites for the CPU, and the other C files there help them. The folders below
+# have programs of their own.
+OWN_PROGRAMS := tests/cuda_emulator/% tests/fuzz/% tests/installed/%
+TEST_SOURCES := $(filter-out $(OWN_PROGRAMS),$(sort $(wildcard tests/*/*.c)))
+TEST_OBJECTS := $(TEST_SOURCES:%.c=$(BUILD)/obj/%.o)
 TEST_OPTIONS  = -Isrc -Wno-error @$(DEPS)/check.cflags
 $(TEST_OBJECTS): OPTIONS = $(TEST_OPTIONS)
 $(TEST_OBJECTS): | $(DEPS)/check.cflags
 
-JSON_TEST_OBJECTS := $(BUILD)/obj/tests/test_log.o $(BUILD)/obj/tests/test_report.o
+JSON_TEST_OBJECTS := $(BUILD)/obj/tests/profile/test_log.o $(BUILD)/obj/tests/profile/test_report.o
 $(JSON_TEST_OBJECTS): OPTIONS = $(TEST_OPTIONS) @$(DEPS)/jansson.cflags
 $(JSON_TEST_OBJECTS): | $(DEPS)/jansson.cflags
 

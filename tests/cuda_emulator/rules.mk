@@ -30,10 +30,10 @@ CHECK_asan := $(LINK_asan) -fno-sanitize-recover=all -fno-sanitize=vptr --param 
 CHECK_race := -fsanitize=thread --param tsan-distinguish-volatile=1 --param tsan-instrument-func-entry-exit=0 \
 	-fno-tree-loop-im
 
-# The helpers outside tests/device do not ask what they run on, so their usual objects serve.
-EMULATOR_TEST_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(DEVICE_TEST_SOURCES:tests/device/%.c=tests/device/%.emulator.c))
+# The shared helpers do not ask what they run on, so their usual objects serve.
+EMULATOR_TEST_OBJECTS := $(DEVICE_SOURCES:%.c=$(BUILD)/obj/%.emulator.o) $(SHARED_TEST_SOURCES:%.c=$(BUILD)/obj/%.o)
 $(BUILD)/obj/%.emulator.o: %.c $(SETTINGS) | $(DEPS)/check.cflags
-	$(COMPILE) -Itests -DKERN_TEST_CUDA -DKERN_TEST_EMULATOR -isystem $(CUDA_HOME)/include
+	$(COMPILE) -DKERN_TEST_CUDA -DKERN_TEST_EMULATOR -isystem $(CUDA_HOME)/include
 
 PLANTED_SOURCES := $(EMULATOR)/self_test/planted.cu $(wildcard $(EMULATOR)/self_test/*_bugs.cu)
 
@@ -77,7 +77,7 @@ EMULATED_LIBRARY_plain := $(CUDA_SOURCES:%.cu=$(EMULATOR_OBJ)/plain/%.o) $(CPU_O
 .PHONY: python-emulated
 EMULATED_PACKAGE := $(BUILD)/python/emulated/kern
 EMULATED_SEAM    := $(BUILD)/obj/python/tests/emulated/seam.o
-$(EMULATED_SEAM): OPTIONS = $(PYTHON_OPTIONS) -fPIC -Ipython/native -Itests -isystem $(CUDA_HOME)/include
+$(EMULATED_SEAM): OPTIONS = $(PYTHON_OPTIONS) -fPIC -Ipython/native -isystem $(CUDA_HOME)/include
 
 # With -Bsymbolic the extension calls its own runtime, even in a process that has loaded the real one. The
 # race checker, which is idle here, names two symbols that only a program has.

@@ -1,9 +1,9 @@
 /* The argument checks: a scene, whose draws and twists the input decides. */
 #include <stdlib.h>
 
-#include "../float_mode.h"
-#include "../scene.h"
 #include "fuzz.h"
+#include "tests/properties/generators.h"
+#include "tests/support/float_mode.h"
 
 /* ---- Scenes that have no digest ---- */
 

@@ -8,7 +8,7 @@ fuzz:
 	$(error fuzzing needs CC=clang, and -fsanitize=address in CFLAGS)
 else
 FUZZ_OBJECTS   := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/fuzz/*.c))
-SCENE_OBJECTS  := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/scene*.c))
+SCENE_OBJECTS  := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/properties/generators*.c))
 READER_OBJECTS := $(call objects_of,dlrm/file.c dlrm/log.c dlrm/schema.c safetensors/*.c common/draft.c)
 $(FUZZ_OBJECTS): OPTIONS = @$(DEPS)/jansson.cflags
 $(FUZZ_OBJECTS): | $(DEPS)/jansson.cflags

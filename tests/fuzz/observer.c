@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../float_mode.h"
 #include "fuzz.h"
+#include "tests/support/float_mode.h"
 
 enum { CHECKSUM_BYTES = 4 };
 

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "../../examples/dlrm/file.h"
+#include "examples/dlrm/file.h"
 #include "fuzz.h"
 
 static jmp_buf refused;

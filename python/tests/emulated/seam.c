@@ -7,7 +7,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "cuda_emulator/control.h"
+#include "tests/cuda_emulator/control.h"
 
 static const dl_exchange *pytorchs;
 static dl_exchange emulated;

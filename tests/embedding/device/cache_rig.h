@@ -1,0 +1,106 @@
+/* Tables behind a cache, beside what they must equal: a copy that a NULL context uses, and the policy's
+ * model.
+ *
+ * Calls go to two contexts, each with a stream of its own, and nothing waits for those until a check does.
+ * `device` only makes the twins. */
+#ifndef TESTS_EMBEDDING_DEVICE_CACHE_RIG_H
+#define TESTS_EMBEDDING_DEVICE_CACHE_RIG_H
+
+#include "tests/reference/cache.h"
+#include "tests/support/device/with_cuda.h"
+
+enum { POLICIES = 2, MOST_HELD = 8 };
+
+/* Of a table's rows. Its state is on the device or the host, at random. */
+typedef enum placement { ON_DEVICE, ON_HOST, CACHED, CACHED_MANAGED } placement;
+
+typedef struct cache_rig {
+    kern_context *trainer, *fetcher;
+    kern_cache *cache;
+    kern_table *tables;
+    kern_optimizer optimizer;
+
+    ref_batch uncached; /* the NULL context's tables. A batch is a copy of this, with other bags. */
+    ref_cache model;
+    int64_t *first_keys; /* of each table; -1 if it is not cached */
+} cache_rig;
+
+extern cache_rig rig;
+
+/* Copies the tables of `b` to their places, at a multiple of `alignment` as align_twins() has it. A NULL
+ * `places` caches them all. */
+void place_tables(const ref_batch *b, const placement *places, int64_t alignment, kern_optimizer optimizer);
+
+/* What to create the cache for: in another order than the calls have, and with dense strides spelled out. */
+const kern_rows *cached_rows(int64_t *count);
+
+/* Gives the tables a cache that was created for cached_rows(), and starts its model. */
+void attach_cache(kern_cache *cache, kern_cache_options options);
+void create_cache(kern_cache_options options);
+
+/* The options for a cache of so many sets, if the tables can fill them. */
+kern_cache_options with_sets(int64_t sets, kern_cache_policy policy);
+
+/* All of the above for one table of f32 rows, and plain SGD. */
+void open_simple_rig(int64_t rows, int64_t sets, kern_cache_policy policy);
+
+/* Destroys the cache, if there is one, checks all tables and outputs, and frees everything. */
+void close_rig(void);
+
+/* ---- Calls ---- */
+
+/* A bag for each of `count` rows of the first table, which is the only one that its calls name. */
+ref_batch batch_of_rows(int64_t first, int64_t count);
+
+enum { PREFETCH = CALLS, CACHE_CALLS };
+
+typedef struct call_arguments {
+    kern_table *tables;
+    kern_bags bags;
+    kern_rows rows; /* the output or its gradient */
+    float *weight_gradient;
+    kern_row_gradients found;
+} call_arguments;
+
+typedef struct cache_call {
+    int kind;
+    ref_batch batch;
+    kern_optimizer optimizer;
+    call_arguments on_host, on_device;
+    int64_t ticket; /* that a prefetch gave */
+} cache_call;
+
+/* A call uses the ticket in its batch's bags. It can be made until the next check, which holds its outputs to
+ * those of mirror(), or else to UNTOUCHED. */
+cache_call prepare(int kind, const ref_batch *b);
+kern_status launch(kern_context *ctx, cache_call *call);
+kern_status mirror(const cache_call *call);
+
+/* These take all three steps. A prefetch gives the batch with its ticket. */
+void run(kern_context *ctx, int kind, const ref_batch *b);
+ref_batch prefetch(kern_context *ctx, const ref_batch *b);
+void release(kern_context *ctx, const ref_batch *held);
+
+/* A forward and an update on the trainer. */
+void train(const ref_batch *b);
+
+void invalidate(kern_context *ctx);
+
+/* Gives a cached table's row new values on the host, and in the copy. */
+void overwrite_row(int64_t table, int64_t row);
+
+/* -1 if the position names no row of a cached table. */
+int64_t key_at(const ref_batch *b, int64_t position);
+
+/* ---- Checks ---- */
+
+/* Waits for both contexts, and checks the twins. */
+void check_outputs(void);
+
+/* The counters must be the model's. */
+kern_cache_info check_stats(kern_context *ctx);
+
+/* Flushes, waits for that context alone, and checks the cached tables. */
+void check_flush(kern_context *ctx);
+
+#endif

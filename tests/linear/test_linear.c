@@ -1,0 +1,273 @@
+/* Packed linear layers. A test's number says whether the tier may use its dot-product instructions. */
+#include "cpu/tier.h"
+#include "tests/reference/linear.h"
+#include "tests/support/support.h"
+
+static kern_context *use_variant(int number)
+{
+    kern_context *ctx = use_setup(number / 2);
+    if (number % 2 == 1)
+        atomic_store(&kerni_detected_dot_products, false);
+    return ctx;
+}
+
+static bool one_in(int n) { return random_in(1, n) == 1; }
+
+static int32_t random_code(kern_dtype type)
+{
+    return (int32_t)(one_in(4) ? 255 * random_in(0, 1) : random_in(0, 255)) - (type == KERN_I8 ? 128 : 0);
+}
+
+static int64_t extent_of(kern_dtype type, int64_t rows, int64_t cols, int64_t stride)
+{
+    return ((rows - 1) * stride + cols) * ref_size(type);
+}
+
+static void *random_matrix(kern_dtype type, int64_t rows, int64_t cols, int64_t stride)
+{
+    void *x = guarded(extent_of(type, rows, cols, stride));
+    for (int64_t r = 0; r < rows; r++) {
+        const double least = one_in(3) ? 0 : -random_real(0, 2), most = one_in(9) ? 0 : random_real(0, 2);
+        for (int64_t c = 0; c < cols; c++)
+            ref_store(type, x, r * stride + c,
+                      ref_size(type) == 1 ? random_code(type) : random_real(least, most));
+    }
+    make_read_only(x);
+    return x;
+}
+
+static float *random_floats(int64_t n, double least, double most)
+{
+    float *x = GUARDED(float, n);
+    for (int64_t i = 0; i < n; i++)
+        x[i] = (float)random_real(least, most);
+    make_read_only(x);
+    return x;
+}
+
+static kern_scaling random_scaling(kern_dtype type, int64_t n)
+{
+    kern_scaling s = {(float)random_real(0.001, 0.02), one_in(2) ? 0 : random_code(type),
+                      one_in(2) ? NULL : random_floats(n, 0.001, 0.02), NULL};
+    if (one_in(3)) {
+        int32_t *zero_points = GUARDED(int32_t, n);
+        for (int64_t i = 0; i < n; i++)
+            zero_points[i] = random_code(type);
+        s.zero_points = zero_points;
+    }
+    return s;
+}
+
+static ref_layer random_layer(kern_dtype type, int64_t outputs, int64_t inputs)
+{
+    ref_layer l = {type,   NULL, outputs,
+                   inputs, 0,    {.size = sizeof l.options, .layout = (kern_weights_layout)one_in(2)}};
+    const int64_t cols = l.options.layout == KERN_LAYOUT_ROW_PER_OUTPUT ? inputs : outputs;
+    l.stride = cols + (one_in(2) ? 0 : random_in(1, 9));
+    l.weights = random_matrix(type, outputs * inputs / cols, cols, l.stride);
+    if (type == KERN_I8)
+        l.options.scaling = random_scaling(type, outputs);
+    else if (one_in(2))
+        l.options.packed_type = RANDOM_OF(float_types);
+    return l;
+}
+
+static kern_linear_options random_options(const ref_layer *l, int64_t rows, kern_dtype src_type,
+                                          kern_dtype dst_type)
+{
+    kern_linear_options o = {.size = sizeof o, .activation = (kern_activation)one_in(2)};
+    if (dst_type != KERN_I32 && !one_in(3))
+        o.bias = random_floats(l->outputs, -2, 2);
+    if (src_type != KERN_F32)
+        o.src_scaling = random_scaling(src_type, rows);
+    if (src_type != KERN_F32 && one_in(3)) {
+        int32_t *bias = GUARDED(int32_t, l->outputs);
+        for (int64_t j = 0; j < l->outputs; j++)
+            bias[j] = one_in(20) ? INT32_MAX : (int32_t)random_in(-9999, 9999);
+        o.integer_bias = bias;
+    }
+    if (ref_size(dst_type) == 1) {
+        static kern_qparams codes;
+        codes = random_qparams(dst_type);
+        codes.scale = one_in(9) ? 1e-9F : (float)(random_real(0.005, 0.05) * sqrt((double)l->inputs));
+        codes.rounding = KERN_ROUND_THEN_ADD;
+        o.dst_qparams = &codes;
+    }
+    return o;
+}
+
+static kern_weights *pack(kern_context *ctx, const ref_layer *l)
+{
+    kern_weights *w = NULL;
+    ASSERT_OK(kern_weights_pack(ctx, l->type, l->weights, l->outputs, l->inputs, l->stride, &l->options, &w));
+    return w;
+}
+
+/* Of a tall product, only some rows are compared. */
+static void check_product(kern_context *ctx, kern_dtype type, int64_t rows, int64_t outputs, int64_t inputs)
+{
+    static const kern_dtype types[] = {KERN_F32, KERN_U8, KERN_I8, KERN_I32};
+    const ref_layer l = random_layer(type, outputs, inputs);
+    const kern_dtype src_type = types[random_in(0, type == KERN_I8 ? 2 : 0)],
+                     dst_type = types[random_in(0, src_type == KERN_F32 ? 2 : 3)];
+    const int64_t src_stride = inputs + (one_in(2) ? 0 : random_in(1, 9)),
+                  dst_stride = outputs + (one_in(2) ? 0 : random_in(1, 9));
+    const kern_linear_options o = random_options(&l, rows, src_type, dst_type);
+    const char *src = random_matrix(src_type, rows, inputs, src_stride);
+    char *dst = guarded(extent_of(dst_type, rows, outputs, dst_stride)),
+         *expected = guarded(outputs * ref_size(dst_type));
+    kern_weights *w = pack(ctx, &l);
+    ASSERT_OK(kern_linear(ctx, w, rows, src_type, src, src_stride, dst_type, dst, dst_stride, &o));
+    kern_weights_destroy(ctx, w);
+    for (int64_t r = 0; r < rows; r += r < rows - 20 && rows > 100 ? random_in(1, 13) : 1) {
+        const char *found = dst + r * dst_stride * ref_size(dst_type);
+        ref_linear_row(&l, r, src_type, src + r * src_stride * ref_size(src_type), dst_type, expected, &o);
+        assert_same_array(dst_type, found, expected, outputs, "a row of the product");
+        if (r + 1 < rows &&
+            !is_untouched(found + outputs * ref_size(dst_type), (dst_stride - outputs) * ref_size(dst_type)))
+            ck_abort_msg("the gap after row %" PRId64 " was written", r);
+    }
+    release_guarded();
+}
+
+static const kern_dtype weight_types[] = {KERN_I8, KERN_I8, KERN_I8, KERN_F32, KERN_F16, KERN_BF16};
+
+START_TEST(every_tile_matches_the_reference)
+{
+    static const int64_t outputs[] = {1, 3, 16, 17, 33, 64, 65, 130, 530},
+                         inputs[] = {1, 2, 3, 4, 13, 31, 64, 67, 130};
+    kern_context *ctx = use_variant(_i);
+    for (int round = 0; round < 36 * 4; round++)
+        check_product(ctx, weight_types[round % 6], round < 72 ? 1 + round / 6 % 6 : random_in(1, 50),
+                      outputs[random_in(0, round < 72 ? 8 : 6)], RANDOM_OF(inputs));
+}
+END_TEST
+
+START_TEST(blocks_and_threads_match_the_reference)
+{
+    static const int64_t shapes[][3] = {
+        {1, 1100, 520}, {13, 330, 700}, {1600, 9, 40}, {150, 17, 4200}, {310, 70, 100}};
+    kern_context *ctx = use_variant(_i);
+    for (int i = 0; i < COUNT(shapes); i++)
+        check_product(ctx, (i + _i / 2) % 2 ? KERN_I8 : float_types[(i + _i) % 3], shapes[i][0], shapes[i][1],
+                      shapes[i][2]);
+}
+END_TEST
+
+START_TEST(extreme_scales_keep_the_bias)
+{
+    static const struct {
+        float src_scale, weight_scale, bias;
+        int code;
+    } cases[] = {
+        {1e-20F, 1e-20F, 0, 10}, {1e-25F, 1e-25F, -0.5F, 5}, {0.02F, 1e-37F, 1, 20}, {1e20F, 1e20F, 0, 10}};
+    for (int i = 0; i < 2 * COUNT(cases); i++) {
+        const float *scale = &cases[i / 2].weight_scale, *bias = &cases[i / 2].bias;
+        const ref_layer l = {
+            KERN_I8,
+            (int8_t[]){3, -3},
+            1,
+            2,
+            0,
+            {.size = sizeof l.options, .scaling = {.scale = *scale, .scales = i % 2 ? scale : NULL}}};
+        kern_linear_options o = {.size = sizeof o, .bias = bias, .src_scaling.scale = cases[i / 2].src_scale};
+        kern_weights *w = pack(NULL, &l);
+        float value;
+        uint8_t code;
+        ASSERT_OK(kern_linear(NULL, w, 1, KERN_U8, (uint8_t[]){7, 7}, 0, KERN_F32, &value, 0, &o));
+        ck_assert_float_eq(value, *bias);
+        o.dst_qparams = &(kern_qparams){.scale = 0.1F, .zero_point = 10};
+        ASSERT_OK(kern_linear(NULL, w, 1, KERN_U8, (uint8_t[]){7, 7}, 0, KERN_U8, &code, 0, &o));
+        ck_assert_int_eq(code, cases[i / 2].code);
+        kern_weights_destroy(NULL, w);
+    }
+}
+END_TEST
+
+static kern_weights *pack_codes(const int8_t *codes, int64_t outputs, int64_t inputs, int32_t zero_point)
+{
+    const ref_layer l = {KERN_I8,
+                         codes,
+                         outputs,
+                         inputs,
+                         0,
+                         {.size = sizeof l.options,
+                          .layout = KERN_LAYOUT_ROW_PER_INPUT,
+                          .scaling = {.scale = 1, .zero_point = zero_point}}};
+    return pack(NULL, &l);
+}
+
+START_TEST(integer_sums_are_exact)
+{
+    use_variant(_i);
+    int32_t sums[4];
+    kern_weights *w = pack_codes((int8_t[]){127, 71, 127, 107}, 2, 2, 0);
+    ASSERT_OK(kern_linear(NULL, w, 2, KERN_U8, (uint8_t[]){255, 255, 211, 171}, 0, KERN_I32, sums, 0, NULL));
+    ck_assert_int_eq(sums[0], 64770);
+    ck_assert_int_eq(sums[3], 33278);
+    const kern_linear_options by_row = {.size = sizeof by_row,
+                                        .src_scaling.zero_points = (int32_t[]){10, 20}};
+    ASSERT_OK(kern_linear(NULL, w, 2, KERN_U8, (uint8_t[]){10, 10, 20, 20}, 0, KERN_I32, sums, 0, &by_row));
+    assert_same_array(KERN_I32, sums, (int32_t[4]){0}, 4, "the sums");
+    kern_weights_destroy(NULL, w);
+
+    enum { MOST = 32768 };
+    const uint8_t *highest = memset(guarded(MOST), 255, MOST);
+    const int8_t *lowest = memset(guarded(70000), -128, 70000);
+    w = pack_codes(lowest, 1, MOST, 127);
+    ASSERT_OK(kern_linear(NULL, w, 1, KERN_U8, highest, 0, KERN_I32, sums, 0, NULL));
+    ck_assert_int_eq(sums[0], -255 * 255 * MOST);
+    kern_weights_destroy(NULL, w);
+    ASSERT_FAILS(KERN_INVALID_ARGUMENT, kern_weights_pack(NULL, KERN_I8, lowest, 1, 70000, 0, NULL, &w),
+                 "at most 32768");
+}
+END_TEST
+
+START_TEST(a_row_does_not_change_its_neighbours)
+{
+    use_variant(_i);
+    kern_weights *w = pack_codes((int8_t[]){1, 1}, 1, 2, 0);
+    const kern_linear_options relu = {.size = sizeof relu, .activation = KERN_ACTIVATION_RELU};
+    const kern_linear_options to_codes = {.size = sizeof to_codes,
+                                          .dst_qparams = &(kern_qparams){.scale = 1}};
+    const float others[] = {1000, INFINITY, -INFINITY, NAN, -NAN};
+    float alone, both[2];
+    uint8_t codes[2];
+    ASSERT_OK(kern_linear(NULL, w, 1, KERN_F32, (float[]){0.3F, 0.4F}, 0, KERN_F32, &alone, 0, &relu));
+    ck_assert_float_eq_tol(alone, 0.7F, 0.002F);
+    for (int i = 0; i < COUNT(others); i++) {
+        const float rows[] = {0.3F, 0.4F, others[i], 0};
+        ASSERT_OK(kern_linear(NULL, w, 2, KERN_F32, rows, 0, KERN_F32, both, 0, &relu));
+        ck_assert_float_eq(both[0], alone);
+        ck_assert(i == 0 ? fabsf(both[1] - 1000) < 0.01F : isnan(both[1]));
+        ASSERT_OK(kern_linear(NULL, w, 2, KERN_F32, rows, 0, KERN_U8, codes, 0, &to_codes));
+        ck_assert_int_eq(codes[0] * 1000 + codes[1], 1255);
+    }
+    kern_weights_destroy(NULL, w);
+}
+END_TEST
+
+START_TEST(rows_may_be_far_apart)
+{
+    const int64_t stride = (INT64_C(1) << 32) + 5;
+    uint8_t *src = sparse_zeros(stride + 2), *dst = sparse_zeros(stride + 1);
+    src[0] = 1, src[stride] = 2, src[stride + 1] = 3;
+    kern_weights *w = pack_codes((int8_t[]){5, 7}, 1, 2, 0);
+    const kern_linear_options unscaled = {
+        .size = sizeof unscaled, .src_scaling.scale = 1, .dst_qparams = &(kern_qparams){.scale = 1}};
+    ASSERT_OK(kern_linear(NULL, w, 2, KERN_U8, src, stride, KERN_U8, dst, stride, &unscaled));
+    ck_assert_int_eq(dst[0], 5);
+    ck_assert_int_eq(dst[stride], 31);
+    kern_weights_destroy(NULL, w);
+}
+END_TEST
+
+void add_linear_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, every_tile_matches_the_reference, 0, 2);
+    tcase_add_loop_test(tests, blocks_and_threads_match_the_reference, 4, 2 * SETUPS);
+    tcase_add_test(tests, extreme_scales_keep_the_bias);
+    tcase_add_loop_test(tests, integer_sums_are_exact, 0, 2);
+    tcase_add_loop_test(tests, a_row_does_not_change_its_neighbours, 0, 2);
+    tcase_add_test(tests, rows_may_be_far_apart);
+}

@@ -1,0 +1,188 @@
+/* The scenes of embedding.h, and the dense update that shares their optimizers. */
+#include "generators.h"
+
+static kern_optimizer any_optimizer(void)
+{
+    kern_optimizer o = SIZED(kern_optimizer);
+    o.kind = (kern_optimizer_kind)any(0, KERN_OPTIMIZER_LARS);
+    o.decay = (kern_decay)any(0, KERN_DECAY_DECOUPLED);
+    o.weight_decay = any_scale();
+    o.epsilon = twist_real(0), o.beta1 = twist_real(0), o.beta2 = twist_real(0.95), o.trust = twist_real(0);
+    o.max_gradient = twist_real(draw(0, 2) ? 0 : 1.5);
+    o.step = any(1, 200);
+    o.seed = (uint64_t)any(0, 99);
+    o.rounding = (kern_weight_rounding)any(0, KERN_WEIGHT_NEAREST);
+    o.reserved = (int32_t)twist(0);
+    return o;
+}
+
+/* A call may claim any amount of spare room, and must not use it. */
+static float *state_of(int64_t needed, value_kind kind, int64_t *room)
+{
+    *room = twist(needed);
+    return *room ? floats_of(*room < needed ? *room : needed, kind) : NULL;
+}
+
+static void add_state(kern_table *t, kern_optimizer_kind kind)
+{
+    const bool by_row = kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD || kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM;
+    const int64_t weights = times(t->rows.count, t->rows.dim);
+    if (kind >= KERN_OPTIMIZER_ADAM)
+        t->momentum = state_of(weights, FINITE, &t->momentum_count);
+    if (kind != KERN_OPTIMIZER_SGD && kind != KERN_OPTIMIZER_LARS)
+        t->variance = state_of(by_row ? t->rows.count : weights, FRACTION, &t->variance_count);
+    will_update(t->rows.data);
+    will_update(t->momentum);
+    will_update(t->variance);
+}
+
+static int64_t any_dim(void)
+{
+    static const int64_t usual[] = {4, 16, 32, 64, 128};
+    return is_large() ? any(40, 70) : draw(0, 2) ? any(1, draw(0, 7) ? 70 : 300) : usual[draw(0, 4)];
+}
+
+typedef struct lookup {
+    kern_table tables[MOST_LISTED];
+    int32_t feature_tables[MOST_LISTED];
+    int64_t table_count, widest, out_count, out_dim;
+    kern_bags bags;
+} lookup;
+
+static kern_table any_table(kern_row_format last_format, int64_t rows)
+{
+    kern_table t = {.size = sizeof t, .reserved = (int32_t)twist(0)};
+    const kern_row_format format = (kern_row_format)any(KERN_ROW_F32, last_format);
+    t.rows = rows_of(format, twist(rows), any_dim(), ODD);
+    if (draw(0, 4) == 0) {
+        t.remap_type = any_index_type();
+        t.remap_count = twist(rows);
+        t.remap = integers_of(t.remap_type, t.remap_count, -1, rows - 1);
+    }
+    return t;
+}
+
+static void draw_bags(kern_bags *b, int64_t features, int64_t rows)
+{
+    b->pooling = (kern_pooling)any(0, KERN_POOL_NONE);
+    b->bad_indices = (kern_bad_indices)any(0, KERN_BAD_INDICES_SKIP);
+    b->index_type = any_index_type();
+    b->offset_type = any_index_type();
+    b->batch = any_length(9, 200 / features);
+    const int64_t bags = times(b->features ? b->features : features, b->batch);
+    const int64_t usual = is_large() ? 25 : draw(0, 6);
+    const bool has_a_long_bag = b->pooling != KERN_POOL_NONE && bags > 0 && bags < 4;
+    b->index_count = twist(times(bags, has_a_long_bag ? 120 * usual : usual));
+    if (draw(0, 3))
+        b->offsets = bounds_of(b->offset_type ? b->offset_type : b->index_type, KERN_BOUNDS_OFFSETS, bags,
+                               b->index_count);
+    b->indices = integers_of(b->index_type, b->index_count, -1, b->bad_indices ? rows + 1 : rows - 1);
+    b->sample_weights = draw(0, 2) ? NULL : floats_of(b->index_count, FINITE);
+    b->skipped = draw(0, 1) ? NULL : aligned_array_of(KERN_I64, 1, BLANK);
+    b->ticket = twist(0);
+    b->coverage = (kern_coverage)twist(KERN_COVER_ANY);
+    b->reserved = (int32_t)twist(0);
+}
+
+static void draw_lookup(lookup *l, kern_row_format last_format)
+{
+    const int64_t rows = is_large() ? 300 : draw(1, 24), tables = draw(1, 3);
+    *l = (lookup){.table_count = tables, .bags = SIZED(kern_bags)};
+    for (int64_t t = 0; t < tables; t++)
+        l->tables[t] = any_table(last_format, rows);
+    if (tables == 1) /* in a longer list, a wrong size would misplace the next table */
+        l->tables[0].size = twist_size(sizeof(kern_table));
+
+    const bool shares_tables = draw(0, 1);
+    const int64_t features = shares_tables ? draw(1, MOST_LISTED) : tables;
+    for (int64_t f = 0; f < features; f++) {
+        const int64_t t = shares_tables ? draw(0, tables - 1) : f, dim = l->tables[t].rows.dim;
+        l->feature_tables[f] = (int32_t)twist(t);
+        l->widest = dim > l->widest ? dim : l->widest;
+        l->out_dim = plus(l->out_dim, dim);
+    }
+    l->bags.features = twist(features);
+    l->bags.feature_tables = shares_tables ? listed(l->feature_tables, l->bags.features) : NULL;
+    draw_bags(&l->bags, features, rows);
+    const bool pools = l->bags.pooling != KERN_POOL_NONE;
+    l->out_count = twist(pools ? l->bags.batch : l->bags.index_count);
+    l->out_dim = twist(pools ? l->out_dim : l->widest);
+    l->table_count = twist(tables);
+}
+
+static kern_rows output_of(const lookup *l, value_kind kind)
+{
+    return rows_of((kern_row_format)any_float_type(), l->out_count, l->out_dim, kind);
+}
+
+static void bag(kern_context *ctx)
+{
+    const kern_row_format format = (kern_row_format)any(KERN_ROW_F32, KERN_ROW_HFP8_E5M2);
+    const kern_rows table = rows_of(format, 17, any_dim(), ODD);
+    const kern_pooling pooling = (kern_pooling)any(0, KERN_POOL_NONE);
+    const kern_dtype type = any_index_type();
+    const int64_t batch = any_length(9, 0), count = twist(times(batch, 3));
+    const void *offsets = draw(0, 1) ? bounds_of(type, KERN_BOUNDS_OFFSETS, batch, count) : NULL;
+    const void *indices = integers_of(type, count, -1, 16);
+    float *out = floats_of(times(pooling == KERN_POOL_NONE ? count : batch, table.dim), BLANK);
+    CALL(kern_embedding_bag, ctx, twist_pointer(&table), pooling, type, indices, count, offsets, batch, out);
+}
+
+static void forward(kern_context *ctx)
+{
+    lookup l;
+    draw_lookup(&l, KERN_ROW_HFP8_E5M2);
+    const kern_rows out = output_of(&l, BLANK);
+    CALL(kern_embedding_forward, ctx, listed(l.tables, l.table_count), l.table_count, twist_pointer(&l.bags),
+         twist_pointer(&out));
+}
+
+static void update(kern_context *ctx)
+{
+    lookup l;
+    draw_lookup(&l, KERN_ROW_BF16);
+    const kern_optimizer optimizer = any_optimizer();
+    for (kern_table *t = l.tables; t->rows.format; t++)
+        add_state(t, optimizer.kind);
+    const kern_rows gradient = output_of(&l, FINITE);
+    const double rate = any_scale();
+    float *weight_gradient = draw(0, 2) ? NULL : floats_of(l.bags.index_count, BLANK);
+    CALL(kern_embedding_update, ctx, listed(l.tables, l.table_count), l.table_count, twist_pointer(&l.bags),
+         twist_pointer(&gradient), twist_pointer(&optimizer), rate, weight_gradient);
+}
+
+static void backward(kern_context *ctx)
+{
+    lookup l;
+    draw_lookup(&l, KERN_ROW_BF16);
+    int64_t widest = 0;
+    for (const kern_table *t = l.tables; t->rows.format; t++)
+        widest = t->rows.dim > widest ? t->rows.dim : widest;
+    kern_row_gradients room = SIZED(kern_row_gradients);
+    room.values = rows_of(KERN_ROW_F32, twist(is_large() ? 900 : 72), twist(widest), BLANK);
+    room.rows = aligned_array_of(KERN_I64, room.values.count, BLANK);
+    room.offsets = aligned_array_of(KERN_I64, plus(l.table_count, 1), BLANK);
+    room.max_gradient = twist_real(draw(0, 2) ? 0 : 1.5);
+    const kern_rows gradient = output_of(&l, ODD);
+    float *weight_gradient = draw(0, 1) ? NULL : floats_of(l.bags.index_count, BLANK);
+    CALL(kern_embedding_backward, ctx, listed(l.tables, l.table_count), l.table_count, twist_pointer(&l.bags),
+         twist_pointer(&gradient), twist_pointer(&room), weight_gradient);
+}
+
+static void dense_update(kern_context *ctx)
+{
+    const kern_optimizer optimizer = any_optimizer();
+    const int64_t count = any_length(9, 1200), dim = any_dim();
+    kern_table t = SIZED(kern_table);
+    t.rows = rows_of((kern_row_format)any_float_type(), count, dim, ODD);
+    add_state(&t, optimizer.kind);
+    const kern_rows gradient =
+        rows_of((kern_row_format)twist(KERN_ROW_F32), twist(count), twist(dim), FINITE);
+    const double rate = any_scale();
+    CALL(kern_dense_update, ctx, twist_pointer(&t), twist_pointer(&gradient), twist_pointer(&optimizer),
+         rate);
+}
+
+const scene embedding_scenes[] = {
+    {"bag", bag, 20, 0},           {"forward", forward, 80, 2},           {"update", update, 60, 2},
+    {"backward", backward, 20, 1}, {"dense_update", dense_update, 50, 1}, {0}};

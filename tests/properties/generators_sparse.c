@@ -1,0 +1,176 @@
+/* The scenes of sparse.h and statistics.h. */
+#include "generators.h"
+
+static kern_dtype any_type(void) { return (kern_dtype)any(KERN_F32, KERN_I64); }
+static int64_t dim_of(const kern_jagged *j) { return j->dim ? j->dim : 1; }
+static int64_t segments_of(const kern_jagged *j) { return times(j->features, j->batch); }
+
+static kern_jagged any_jagged(kern_dtype type, int64_t dim, value_kind kind)
+{
+    kern_jagged j = SIZED(kern_jagged);
+    j.type = type, j.dim = dim, j.reserved = (int32_t)twist(0);
+    j.features = any(1, MOST_LISTED);
+    j.batch =
+        any_length(12, 30000 / (j.features > 0 && dim > 0 && dim < 99 ? (j.features % 99 + 1) * dim : 1));
+    j.count = twist(times(segments_of(&j), draw(is_large() ? 6 : 0, 9)));
+    j.form = (kern_bounds_form)any(0, KERN_BOUNDS_STARTS);
+    j.bounds_type = any_index_type();
+    j.bounds = bounds_of(j.bounds_type, j.form, segments_of(&j), j.count);
+    j.values = array_of(type, times(j.count, dim_of(&j)), kind);
+    j.weights = draw(0, 1) ? floats_of(j.count, ODD) : NULL;
+    return j;
+}
+
+static kern_jagged room_like(const kern_jagged *src, int64_t features, int64_t batch, int64_t count)
+{
+    kern_jagged j = SIZED(kern_jagged);
+    j.type = (kern_dtype)twist(src->type), j.dim = twist(src->dim);
+    j.features = twist(features), j.batch = twist(batch), j.count = twist(count);
+    j.form = (kern_bounds_form)any(0, KERN_BOUNDS_LENGTHS);
+    j.bounds_type = any_index_type();
+    j.bounds = array_of(j.bounds_type, plus(segments_of(&j), j.form == KERN_BOUNDS_OFFSETS), BLANK);
+    j.values = array_of(j.type, times(j.count, dim_of(&j)), BLANK);
+    j.weights = src->weights ? floats_of(j.count, BLANK) : NULL;
+    return j;
+}
+
+static void offsets(kern_context *ctx)
+{
+    const kern_dtype type = any_index_type();
+    const int64_t n = any_length(300, 200000);
+    const void *lengths = integers_of(type, n, 0, 99);
+    void *sums = array_of(type, plus(n, 1), BLANK);
+    CALL(kern_lengths_to_offsets, ctx, type, lengths, n, sums);
+    void *again = array_of(type, n, BLANK);
+    CALL(kern_offsets_to_lengths, ctx, type, sums, n, again);
+}
+
+static void concat(kern_context *ctx)
+{
+    const kern_dtype type = any_type();
+    const int64_t dim = any(1, 3), sources = draw(1, is_large() ? 1 : 3);
+    const int64_t padded_batch = twist(is_large() || draw(0, 1) ? 0 : 12), count = twist(sources);
+    kern_jagged srcs[MOST_LISTED] = {{0}};
+    int64_t segments = 0, values = 0;
+    for (kern_jagged *j = srcs; j < srcs + sources; j++) {
+        *j = any_jagged(type, dim, ODD);
+        j->size = sources > 1 ? sizeof *j : j->size;
+        segments = plus(segments, times(j->features, padded_batch ? padded_batch : j->batch));
+        values = plus(values, j->count);
+    }
+    const kern_jagged dst = room_like(srcs, 1, segments, values);
+    CALL(kern_jagged_concat, ctx, listed(srcs, count), count, padded_batch, twist_pointer(&dst));
+}
+
+static void permute(kern_context *ctx)
+{
+    const kern_dtype type = any_type(), entry_type = any_index_type();
+    const kern_jagged src = any_jagged(type, any(1, 3), ODD);
+    const int64_t features = draw(2, 3);
+    const kern_jagged dst = room_like(&src, features, src.batch, times(features, src.count));
+    const void *permutation = integers_of(entry_type, dst.features, 0, plus(src.features, 0) - 1);
+    int64_t *needed = aligned_array_of(KERN_I64, 1, BLANK);
+    CALL(kern_jagged_permute, ctx, twist_pointer(&src), entry_type, permutation, twist_pointer(&dst), needed);
+}
+
+static void bucketize(kern_context *ctx)
+{
+    kern_jagged src = any_jagged(any_index_type(), twist(1), FINITE);
+    src.values = draw(0, 3) ? integers_of(src.type, times(src.count, dim_of(&src)), -1, 999) : src.values;
+    const int64_t ranks = any(1, is_large() ? 4 : 19);
+    int64_t block_sizes[MOST_LISTED];
+    for (int f = 0; f < MOST_LISTED; f++)
+        block_sizes[f] = any(1, 300);
+    const kern_jagged dst = room_like(&src, times(ranks, src.features), src.batch, src.count);
+    kern_bucketize_options options = SIZED(kern_bucketize_options);
+    options.destinations = draw(0, 1) ? array_of(src.type, src.count, BLANK) : NULL;
+    options.positions = draw(0, 1) ? array_of(src.type, dst.count, BLANK) : NULL;
+    CALL(kern_jagged_bucketize, ctx, twist_pointer(&src), ranks, listed(block_sizes, src.features),
+         twist_pointer(&dst), twist_pointer(&options));
+}
+
+static void dense(kern_context *ctx)
+{
+    const kern_dtype type = any_type();
+    kern_jagged j = any_jagged(type, any(1, 9), ODD);
+    int64_t widths[MOST_LISTED], width = 0;
+    for (int f = 0; f < MOST_LISTED; f++) {
+        widths[f] = any(0, 12);
+        width = f < j.features ? plus(width, widths[f]) : width;
+    }
+    const int64_t count = twist(times(times(j.batch, dim_of(&j)), width));
+    const double padding = twist_real(type <= KERN_BF16 ? 0.1 : 7);
+    void *padded = array_of(type, count, BLANK);
+    CALL(kern_jagged_to_dense, ctx, twist_pointer(&j), listed(widths, j.features), padding, padded, count);
+    j.values = array_of(type, times(j.count, dim_of(&j)), BLANK);
+    CALL(kern_dense_to_jagged, ctx, padded, count, listed(widths, j.features), twist_pointer(&j));
+}
+
+static void product(kern_context *ctx)
+{
+    const kern_dtype type = any_float_type();
+    const int64_t heads = any(1, 2), width = any(0, 12);
+    const kern_jagged j = any_jagged(type, twist(times(heads, draw(1, 37))), ODD);
+    const int64_t vector_count = times(times(segments_of(&j), heads), width);
+    const int64_t out_count = times(segments_of(&j), dim_of(&j));
+    const void *vectors = array_of(type, vector_count, ODD);
+    void *out = array_of(type, out_count, BLANK);
+    CALL(kern_jagged_product, ctx, twist_pointer(&j), heads, vectors, width, out);
+
+    const void *gradient = array_of(type, out_count, ODD);
+    void *of_vectors = array_of(type, vector_count, BLANK);
+    void *of_values = array_of(type, times(j.count, dim_of(&j)), BLANK);
+    CALL(kern_jagged_product_backward, ctx, twist_pointer(&j), heads, vectors, width, gradient, of_vectors,
+         of_values);
+}
+
+static void columns(kern_context *ctx)
+{
+    const kern_row_format format = (kern_row_format)any_float_type();
+    const int64_t rows = any_length(20, 1200), blocks = draw(is_large() ? 4 : 1, MOST_LISTED);
+    const int64_t turn = draw(0, blocks - 1), count = twist(blocks);
+    kern_rows srcs[MOST_LISTED] = {{0}};
+    int64_t widths[MOST_LISTED] = {0}, order[MOST_LISTED] = {0}, dim = 0;
+    for (int64_t i = 0; i < blocks; i++) {
+        srcs[i] = rows_of((kern_row_format)twist(format), twist(rows), any(1, 70), ODD);
+        widths[i] = twist(srcs[i].dim), order[i] = twist((i + turn) % blocks);
+        dim = plus(dim, srcs[i].dim);
+    }
+    const kern_rows joined = rows_of(format, twist(rows), twist(dim), BLANK);
+    CALL(kern_columns_concat, ctx, listed(srcs, count), count, twist_pointer(&joined));
+
+    const kern_permute_direction direction = (kern_permute_direction)any(0, KERN_PERMUTE_INVERSE);
+    const kern_rows dst = rows_of((kern_row_format)twist(format), twist(rows), twist(dim), BLANK);
+    CALL(kern_columns_permute, ctx, twist_pointer(&joined), listed(widths, count), listed(order, count),
+         count, direction, twist_pointer(&dst));
+}
+
+static void auc(kern_context *ctx)
+{
+    const kern_dtype type = any_float_type(), label_type = any_type();
+    const int64_t tasks = any(1, is_large() ? 1 : 3), n = any_length(300, 50000);
+    const void *predictions = array_of(type, times(tasks, n), FINITE);
+    const void *labels = array_of(label_type, times(tasks, n), FRACTION);
+    const float *weights = draw(0, 1) ? floats_of(times(tasks, n), FRACTION) : NULL;
+    double *areas = aligned_array_of(KERN_I64, tasks, BLANK);
+    CALL(kern_auc, ctx, type, predictions, label_type, labels, weights, tasks, n, areas);
+}
+
+static void zipf(kern_context *ctx)
+{
+    const kern_dtype type = any_index_type();
+    const int64_t n = any_length(100, 4000);
+    const double exponent = twist_real(1 + (double)draw(1, 99) / 64);
+    kern_zipf_options options = SIZED(kern_zipf_options);
+    options.seed = (uint64_t)any(0, 99);
+    options.first = any(0, 99);
+    options.rows = twist(type == KERN_I32 || draw(0, 1) ? 1000003 : 0);
+    void *dst = array_of(type, n, BLANK);
+    CALL(kern_zipf, ctx, exponent, type, dst, n, twist_pointer(&options));
+}
+
+const scene sparse_scenes[] = {{"offsets", offsets, 12, 1}, {"concat", concat, 20, 1},
+                               {"permute", permute, 20, 1}, {"bucketize", bucketize, 20, 1},
+                               {"dense", dense, 20, 1},     {"product", product, 16, 1},
+                               {"columns", columns, 12, 1}, {"auc", auc, 20, 1},
+                               {"zipf", zipf, 12, 1},       {0}};

@@ -1,0 +1,68 @@
+/* Every scene under other rounding modes, and with subnormals flushed. See docs/numerics.md. */
+#include "generators.h"
+#include "tests/support/float_mode.h"
+#include "tests/support/support.h"
+
+static const unsigned modes[] = {USUAL | UP, USUAL | DOWN | FLUSH_INPUTS, USUAL | UP | DOWN | FLUSH_RESULTS,
+                                 USUAL | FLUSH_RESULTS | FLUSH_INPUTS, USUAL};
+
+/* Only calls run in it, so that their inputs are the same in all modes. */
+static unsigned mode_of_calls;
+
+static void enter_mode(void) { set_mode(mode_of_calls); }
+
+static bool leave_mode(const char *function, kern_status status)
+{
+    const unsigned left = get_mode();
+    set_mode(USUAL);
+    if (left != mode_of_calls || status != KERN_OK)
+        ck_abort_msg("%s gave status %d, and left mode %#x as %#x: %s", function, status, mode_of_calls, left,
+                     kern_last_error());
+    return false;
+}
+
+/* A host's pool whose threads have a mode of their own, which they must get back. */
+static void run_in_mode(void *mode, int32_t count, kern_task *task, void *work)
+{
+    set_mode(*(const unsigned *)mode);
+    for (int32_t i = 0; i < count; i++) {
+        task(work, i);
+        ck_assert_uint_eq(get_mode(), *(const unsigned *)mode);
+    }
+    set_mode(mode_of_calls);
+}
+
+static uint64_t play_in_mode(const scene *s, int round, kern_context *ctx)
+{
+    return play(s, round, (stage){.ctx = ctx, .before = enter_mode, .after = leave_mode});
+}
+
+/* The pool is the host's or kern's by turns, and has the next mode of the list. */
+START_TEST(results_follow_the_caller_and_not_the_pool)
+{
+    unsigned other = modes[(_i + 1) % COUNT(modes)];
+    const kern_cpu_options options = {
+        .size = sizeof options, .threads = 3, .parallel_for = _i % 2 ? run_in_mode : NULL, .pool = &other};
+    kern_context *ctx = NULL;
+    set_mode(other);
+    const kern_status status = kern_cpu_context_create(&options, &ctx);
+    set_mode(USUAL);
+    ASSERT_OK(status);
+
+    mode_of_calls = modes[_i];
+    for (int i = 0; scene_at(i); i++) {
+        const scene *s = scene_at(i);
+        for (int round = 0; round < s->rounds; round = next_sampled_round(s, round)) {
+            const uint64_t alone = play_in_mode(s, round, NULL);
+            if (round == s->rounds - 1 && s->large_rounds > 0)
+                ck_assert_msg(play_in_mode(s, round, ctx) == alone, "%s depends on its threads", s->name);
+        }
+    }
+    kern_context_destroy(ctx);
+}
+END_TEST
+
+void add_float_mode_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, results_follow_the_caller_and_not_the_pool, 0, COUNT(modes));
+}

@@ -1,0 +1,85 @@
+/* Every scene from many threads at once, and in the child of a fork(). */
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "generators.h"
+#include "tests/support/support.h"
+
+typedef struct player {
+    pthread_t thread;
+    kern_context *ctx;
+    uint64_t digest;
+} player;
+
+static void *perform(void *argument)
+{
+    player *p = argument;
+    p->digest = play_sample((stage){.ctx = p->ctx});
+    return NULL;
+}
+
+/* They also race to make the process's first call. */
+START_TEST(threads_do_not_disturb_each_other)
+{
+    const kern_cpu_options options = {.size = sizeof options, .threads = 3};
+    player players[4] = {0};
+    for (int i = 0; i < COUNT(players); i++) {
+        if (i % 2 == 1)
+            ASSERT_OK(kern_cpu_context_create(&options, &players[i].ctx));
+        ck_assert_int_eq(pthread_create(&players[i].thread, NULL, perform, &players[i]), 0);
+    }
+    for (int i = 0; i < COUNT(players); i++) {
+        ck_assert_int_eq(pthread_join(players[i].thread, NULL), 0);
+        ck_assert_uint_eq(players[i].digest, players[0].digest);
+        kern_context_destroy(players[i].ctx);
+    }
+}
+END_TEST
+
+static atomic_bool has_made_a_call, stop;
+
+static void *keep_busy(void *ctx)
+{
+    static float x[1 << 18];
+    float min, max;
+    for (; !stop; has_made_a_call = true)
+        if (kern_min_max(ctx, KERN_F32, x, COUNT(x), &min, &max) != KERN_OK)
+            abort();
+    return NULL;
+}
+
+/* Another thread is inside kern when the child is made. It allocates nothing then, since a sanitizer's
+ * allocator may not survive that. */
+START_TEST(the_child_of_a_fork_gets_the_same_results)
+{
+    const kern_cpu_options options = {.size = sizeof options, .threads = 2};
+    kern_context *ctx = use_setup(2), *other = NULL;
+    const uint64_t expected = play_sample((stage){.ctx = ctx});
+    ASSERT_OK(kern_cpu_context_create(&options, &other));
+    pthread_t thread;
+    ck_assert_int_eq(pthread_create(&thread, NULL, keep_busy, other), 0);
+    while (!has_made_a_call)
+        sched_yield();
+
+    const pid_t child = fork();
+    if (child == 0) {
+        const bool is_same = play_sample((stage){.ctx = ctx}) == expected;
+        kern_context_destroy(ctx);
+        _exit(is_same ? 0 : 1);
+    }
+    stop = true;
+    int status = -1;
+    ck_assert(pthread_join(thread, NULL) == 0 && waitpid(child, &status, 0) == child);
+    ck_assert_int_eq(status, 0);
+    kern_context_destroy(other);
+}
+END_TEST
+
+void add_thread_tests(TCase *tests)
+{
+    tcase_add_test(tests, threads_do_not_disturb_each_other);
+    tcase_add_test(tests, the_child_of_a_fork_gets_the_same_results);
+}

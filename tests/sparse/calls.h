@@ -1,0 +1,103 @@
+/* A call of any operator of sparse.h or statistics.h as data, so that one test can serve them all. */
+#ifndef TESTS_SPARSE_CALLS_H
+#define TESTS_SPARSE_CALLS_H
+
+#include "tests/reference/sparse.h"
+#include "tests/support/support.h"
+
+typedef enum sparse_operator {
+    TO_OFFSETS,
+    TO_LENGTHS,
+    CONCAT, /* from here to PRODUCT_BACKWARD, they read jagged bounds */
+    PERMUTE,
+    BUCKETIZE,
+    TO_DENSE,
+    TO_JAGGED,
+    PRODUCT,
+    PRODUCT_BACKWARD,
+    COLUMNS_CONCAT,
+    COLUMNS_PERMUTE,
+    AUC,
+    ZIPF,
+    OPERATORS
+} sparse_operator;
+
+enum { MOST_SOURCES = 130 };
+
+/* The arguments have their names in the headers, unless a comment gives that. */
+typedef struct sparse_call {
+    sparse_operator op;
+    kern_dtype type, permutation_type, label_type;
+    kern_permute_direction direction;
+    int64_t n, src_count, padded_batch, ranks, dense_count, heads, width, blocks, tasks;
+    double padding, exponent;
+
+    union {
+        kern_jagged src, jagged, srcs[MOST_SOURCES];
+        kern_rows src_rows, srcs_rows[MOST_SOURCES]; /* `src` and `srcs` */
+    };
+    kern_jagged dst;
+    kern_rows dst_rows; /* `dst` */
+    kern_zipf_options options;
+
+    int64_t *block_sizes, *widths, *block_order; /* the last is `permutation` */
+
+    void *lengths, *offsets, *permutation, *destinations, *positions, *dense;
+    void *vectors, *out, *gradient, *vector_gradient, *value_gradient;
+    void *predictions, *labels, *draws; /* the last is `dst` */
+    int64_t *needed;
+    float *weights;
+    double *auc;
+} sparse_call;
+
+kern_status run_call(kern_context *ctx, const sparse_call *c);
+
+/* Fills the outputs with what they should hold. The bits of an AUC and of Zipf's draws have no definition
+ * outside kern, so those come from a NULL context. */
+void expect_outputs(const sparse_call *c);
+
+/* ---- The arrays of a call that live on its device ---- */
+
+typedef struct call_array {
+    const char *name;
+    void *data, *field; /* `field` is where the call keeps `data` */
+    int64_t count, alignment;
+    kern_dtype type;
+    bool is_output, is_optional;
+} call_array;
+
+enum { MOST_ARRAYS = 3 * MOST_SOURCES + 3 };
+
+/* Returns how many there are, leaving out those that are NULL. */
+int list_arrays(sparse_call *c, call_array arrays[MOST_ARRAYS]);
+
+/* Changes the call that the array was listed from. */
+void move_array(const call_array *array, const void *to);
+
+/* ---- Random calls, in guarded memory. Their outputs are UNTOUCHED. ---- */
+
+/* For the operators on columns, these are the blocks, the rows, and two factors of the widest block. */
+typedef struct sparse_plan {
+    int64_t features, batch, longest, dim;
+    /* Picks the types and forms. Each LAYOUTS in a row give an input every form and type of bounds, and each
+     * LAYOUTS^2 do so for every pair of an input and an output. */
+    int variant;
+    /* No array is empty or left out, has values in no segment, or has spare room. A permutation is one, and
+     * no segment is cut. */
+    bool plain;
+} sparse_plan;
+
+enum { LAYOUTS = 6 };
+
+#define PLAN_FORMAT "operator %d, %" PRId64 " x %" PRId64 " x %" PRId64 " x %" PRId64 ", variant %d"
+#define PLAN_FIELDS(op, p) (op), (p).features, (p).batch, (p).longest, (p).dim, (p).variant
+
+sparse_plan small_sparse_plan(int variant);
+sparse_call random_call(sparse_operator op, sparse_plan plan);
+
+void *new_array(kern_dtype type, int64_t n);
+
+/* An output with the shape and types of `like`. */
+kern_jagged new_jagged(kern_jagged like, int64_t room, bool weighted);
+
+#endif

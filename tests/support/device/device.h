@@ -1,0 +1,169 @@
+/* What the suites for any device share.
+ *
+ * A test keeps its arrays on the host, and gives a call their twins on the device. It then checks that every
+ * twin equals its host array, which holds what a reference or a call with a NULL context gave. */
+#ifndef TESTS_SUPPORT_DEVICE_DEVICE_H
+#define TESTS_SUPPORT_DEVICE_DEVICE_H
+
+#include "tests/embedding/batches.h"
+#include "tests/support/random_cases.h"
+
+/* ---- Suites ---- */
+
+void add_device_memory_tests(TCase *tests);
+void add_device_range_tests(TCase *tests);
+void add_device_quantize_tests(TCase *tests);
+void add_device_transpose_tests(TCase *tests);
+void add_device_rows_tests(TCase *tests);
+void add_device_observer_tests(TCase *tests);
+void add_device_forward_tests(TCase *tests);
+void add_device_training_tests(TCase *tests);
+void add_device_bad_batch_tests(TCase *tests);
+void add_bad_gradient_tests(TCase *tests);
+void add_sparse_tests(TCase *tests);
+void add_jagged_tests(TCase *tests);
+void add_jagged_product_tests(TCase *tests);
+void add_jagged_fault_tests(TCase *tests);
+void add_columns_tests(TCase *tests);
+void add_statistics_tests(TCase *tests);
+void add_device_layer_tests(TCase *tests);
+void add_device_gemm_tests(TCase *tests);
+void add_large_tests(TCase *tests);
+void add_runtime_tests(TCase *tests);
+void add_emulator_tests(TCase *tests);
+void add_cache_tests(TCase *tests);
+void add_cache_sequence_tests(TCase *tests);
+void add_cache_misuse_tests(TCase *tests);
+void add_cache_stream_tests(TCase *tests);
+void add_cache_allocation_tests(TCase *tests);
+void add_large_cache_tests(TCase *tests);
+void add_advisor_tests(TCase *tests);
+
+/* ---- The device ---- */
+
+#ifdef KERN_TEST_EMULATOR
+enum { EMULATED = 1 };
+#else
+enum { EMULATED = 0 };
+#endif
+
+/* Multiplies the rounds of random tests. */
+enum { EFFORT = EMULATED ? 1 : 4 };
+
+/* The device's number, or CPU. */
+enum { CPU = -1 };
+extern int device_number;
+
+/* Each test has a context of its own. */
+extern kern_context *device;
+
+/* Frees the twins and the context. A test may call it early. */
+void close_device(void);
+
+/* One for each way of cutting up a tensor, just large enough that the emulator's grids wrap around. */
+enum { WRAPPING_SHAPES = 11 };
+extern const shape wrapping_shapes[WRAPPING_SHAPES];
+
+#define SHAPE_FORMAT "%" PRId64 " x %" PRId64 " x %" PRId64
+#define SHAPE_FIELDS(s) (s).outer, (s).channels, (s).inner
+
+/* ---- Twins ---- */
+
+/* An input's twin starts as a copy, and lasts until release_twins(); so does an array that is updated in
+ * place. An output's starts as UNTOUCHED, and lasts until the next check. */
+typedef enum role { INPUT, OUTPUT } role;
+
+/* These give the twin, and make it if there is none. For a NULL context they give the host's array, so one
+ * function can make a call both ways. An empty array is NULL. */
+#define TWIN(ctx, role, type, host, n) twin_array(ctx, role, #host, type, host, n, 1)
+#define TWIN_ROWS(ctx, role, host) twin_rows(ctx, role, #host, host)
+
+/* For a pointer to float, int32_t or int64_t, which has to be aligned. */
+#define TYPED_TWIN(ctx, role, host, n)                                                                       \
+    twin_array(ctx, role, #host,                                                                             \
+               _Generic(+*(host), float                                                                      \
+                        : KERN_F32, int32_t                                                                  \
+                        : KERN_I32, int64_t                                                                  \
+                        : KERN_I64),                                                                         \
+               host, n, sizeof *(host))
+
+void *twin_array(kern_context *ctx, role r, const char *name, kern_dtype type, const void *host, int64_t n,
+                 int64_t least_alignment);
+kern_rows twin_rows(kern_context *ctx, role r, const char *name, kern_rows host);
+
+/* Later twins start at a multiple of this many bytes and, below 16, of no more. Strides are multiples of it.
+ * At first each twin draws its own. */
+enum { ANY_ALIGNMENT = 0 };
+void align_twins(int64_t alignment);
+
+/* Waits for the device. Each twin must equal its host array, and the bytes around it and between its rows
+ * must be untouched. The arguments describe the case. */
+__attribute__((format(printf, 1, 2))) void check_twins(const char *format, ...);
+
+/* Releases guarded memory too. */
+void release_twins(void);
+
+/* ---- Faults ---- */
+
+/* `call(ctx, ...)` must be KERN_OUT_OF_RANGE on the device, with the message that a NULL context gives, and
+ * may have written only its outputs. */
+#define ASSERT_SAME_FAULT(call, ...)                                                                         \
+    do {                                                                                                     \
+        take_fault(call(device, __VA_ARGS__));                                                               \
+        assert_taken_fault(call(NULL, __VA_ARGS__));                                                         \
+    } while (0)
+
+/* The two halves of that, given the status of each call. */
+void take_fault(kern_status on_device);
+void assert_taken_fault(kern_status on_host);
+
+/* Of kern_last_error(). */
+__attribute__((format(printf, 1, 2))) void assert_message_starts(const char *format, ...);
+
+/* check_twins(), except that outputs may hold any values. */
+void check_twins_after_fault(const char *message);
+
+/* ---- Embedding calls on twins. Each array is the host's. ---- */
+
+kern_bags twin_bags(kern_context *ctx, kern_bags bags, int64_t bag_count);
+kern_row_gradients twin_row_gradients(kern_context *ctx, kern_row_gradients found, int64_t table_count);
+
+kern_status forward(kern_context *ctx, const ref_batch *b, kern_rows out);
+kern_status backward(kern_context *ctx, const ref_batch *b, kern_rows gradient,
+                     const kern_row_gradients *found, float *weight_gradient);
+kern_status update(kern_context *ctx, const ref_batch *b, kern_rows gradient, const kern_optimizer *optimizer,
+                   float *weight_gradient);
+
+#define BATCH_FORMAT                                                                                         \
+    "%" PRId64 " tables, the first of format %d and dim %" PRId64 ", %" PRId64 " indices, pooling %d"
+#define BATCH_FIELDS(b)                                                                                      \
+    (b)->table_count, (b)->tables->rows.format, (b)->tables->rows.dim, (b)->bags.index_count,                \
+        (b)->bags.pooling
+
+/* A forward and an update, with short, long and very long runs of one row. */
+typedef struct training_step {
+    ref_batch batch;
+    kern_rows out, gradient;
+    kern_optimizer optimizer;
+    float *weight_gradient;
+} training_step;
+
+training_step random_training_step(void);
+void take_step(kern_context *ctx, const training_step *step);
+
+/* ---- Checks of one random case, which the large suite shares. They release the twins. ---- */
+
+void check_min_max(kern_dtype type, shape s);
+void check_quantize(quantize_problem p);
+void check_dynamic(kern_dtype type, kern_dtype code_type, shape s);
+void check_transpose(int64_t size, int64_t rows, int64_t cols);
+void check_rows(kern_row_format from, kern_row_format to, int64_t count, int64_t dim);
+void check_observer(kern_observer_options options, kern_dtype type, shape s);
+void check_forward(batch_plan plan);
+void check_backward(batch_plan plan);
+void check_training(batch_plan plan, kern_optimizer optimizer, int steps);
+
+/* The smallest call of kern_gemm(), on values that are never set. */
+kern_status try_gemm(void);
+
+#endif

@@ -1,0 +1,66 @@
+/* Random inputs, with what the references give for them. All of it lives in guarded memory. */
+#ifndef TESTS_SUPPORT_RANDOM_CASES_H
+#define TESTS_SUPPORT_RANDOM_CASES_H
+
+#include "support.h"
+
+/* Each channel gets values of one sign or of both, and few channels get an oddity. It is read-only. */
+void *random_tensor(kern_dtype type, shape s);
+
+typedef struct ranges {
+    float *min, *max; /* of each channel */
+} ranges;
+
+ranges ranges_of(kern_dtype type, const void *x, shape s);
+
+/* One end of a range to choose parameters for. */
+float random_bound(void);
+
+/* For quantize, dequantize, and fake quantization with its gradient. */
+typedef struct quantize_problem {
+    kern_dtype type, code_type;
+    shape s;
+    bool per_tensor;
+    kern_qparams params;
+    kern_channel_qparams channel_params;
+    void *x, *gradient, *codes, *values, *passed_gradient;
+} quantize_problem;
+
+/* `params` are those of the first channel. The others share its codes and rounding. */
+quantize_problem random_quantize_problem(kern_dtype type, kern_dtype code_type, shape s, kern_qparams params);
+
+typedef struct dynamic_problem {
+    kern_dtype type, code_type;
+    shape s;
+    kern_choose_options options;
+    void *x, *codes;
+    float *scales;
+    int32_t *zero_points;
+} dynamic_problem;
+
+dynamic_problem random_dynamic_problem(kern_dtype type, kern_dtype code_type, shape s);
+
+typedef struct requantize_problem {
+    kern_dtype code_type;
+    int64_t rows, cols;
+    kern_requantize_params params;
+    void *sums, *codes;
+} requantize_problem;
+
+/* Each of the four bits of `terms` adds one of the optional ones. */
+requantize_problem random_requantize_problem(kern_dtype code_type, int64_t rows, int64_t cols, int64_t terms);
+
+/* Each matrix from its first element to its last, with UNTOUCHED between the rows. */
+typedef struct transpose_problem {
+    void *src, *dst;
+    int64_t src_bytes, dst_bytes;
+} transpose_problem;
+
+transpose_problem random_transpose_problem(int64_t size, int64_t rows, int64_t cols, int64_t src_stride,
+                                           int64_t dst_stride);
+int64_t random_stride(int64_t length);
+
+/* The dense rows that converting `src` gives. */
+unsigned char *expected_rows(const kern_rows *src, kern_row_format to);
+
+#endif

@@ -1,0 +1,102 @@
+#include "tests/support/random_cases.h"
+
+static const int64_t sizes[] = {1, 2, 4, 8};
+
+/* Comparing whole extents also shows that nothing between the rows was written. */
+static void check_matrix(int64_t size, int64_t rows, int64_t cols, int64_t src_stride, int64_t dst_stride,
+                         int setups)
+{
+    const transpose_problem p = random_transpose_problem(size, rows, cols, src_stride, dst_stride);
+    for (int setup = 0; setup < setups; setup++) {
+        void *dst = guarded(p.dst_bytes);
+        if (kern_transpose(use_setup(setup), (size_t)size, rows, cols, p.src, src_stride, dst, dst_stride) !=
+                KERN_OK ||
+            memcmp(dst, p.dst, (size_t)p.dst_bytes) != 0)
+            ck_abort_msg("%" PRId64 " x %" PRId64 " at strides %" PRId64 " and %" PRId64
+                         " is wrong in setup %d",
+                         rows, cols, src_stride, dst_stride, setup);
+    }
+    release_guarded();
+}
+
+static void check_at_random_strides(int64_t size, int64_t rows, int64_t cols, int setups)
+{
+    int64_t src_stride = random_stride(cols);
+    check_matrix(size, rows, cols, src_stride, random_stride(rows), setups);
+}
+
+START_TEST(transposes_small_matrices)
+{
+    const int64_t size = sizes[_i];
+    for (int64_t rows = 0; rows <= 20; rows++)
+        for (int64_t cols = 0; cols <= 20; cols++)
+            check_at_random_strides(size, rows, cols, 1);
+    for (int trial = 0; trial < 500; trial++) {
+        int64_t rows = random_in(1, 290 / size);
+        check_at_random_strides(size, rows, random_in(1, 290 / size), 1);
+    }
+    check_matrix(size, 300 / size, 300 / size, 4096, 1024, 1);
+}
+END_TEST
+
+START_TEST(transposes_thin_matrices)
+{
+    const int64_t size = sizes[_i];
+    for (int64_t thin = 1; thin <= 17; thin++) {
+        for (int64_t length = 1; length <= 200 / size + 17; length += thin <= 4 ? 1 : 7) {
+            check_matrix(size, length, thin, 0, random_stride(length), 1);
+            check_matrix(size, thin, length, random_stride(length), 0, 1);
+        }
+    }
+}
+END_TEST
+
+START_TEST(transposes_large_matrices)
+{
+    const int64_t size = sizes[_i], elements = 420000 / size;
+    const int64_t sides[] = {1, 2, 2, 2, 3, 4, 4, 4, 7, 64 / size, 24, 100, 256 / size, 256 / size + 1, 512};
+    for (int i = 0; i < COUNT(sides); i++) {
+        int64_t side = sides[i], length = elements / side + random_in(0, 70);
+        check_matrix(size, length, side, 0, random_stride(length), SETUPS);
+        check_matrix(size, side, length, random_stride(length), 0, SETUPS);
+        check_at_random_strides(size, i % 2 ? side : length, i % 2 ? length : side, SETUPS);
+    }
+    check_matrix(size, 400, 1024 / size, 0, 1024, SETUPS);
+    check_matrix(size, 300, 700 / size, 8192 / size, 0, SETUPS);
+}
+END_TEST
+
+/* Two blocks of one matrix: refused exactly when they share an element. */
+START_TEST(allows_blocks_that_interleave)
+{
+    enum { AREA = 400 };
+    for (int trial = 0; trial < 3000; trial++) {
+        int64_t rows = random_in(1, 5), cols = random_in(1, 5);
+        int64_t src_stride = cols + random_in(0, 12), dst_stride = rows + random_in(0, 12);
+        int64_t src_at = random_in(0, 60), dst_at = random_in(0, 60);
+        uint16_t area[AREA], expected[AREA];
+        bool read[AREA] = {false}, shared = false;
+        for (int i = 0; i < AREA; i++)
+            area[i] = expected[i] = (uint16_t)i;
+        for (int64_t i = 0; i < rows * cols; i++)
+            read[src_at + i / cols * src_stride + i % cols] = true;
+        for (int64_t i = 0; i < rows * cols; i++)
+            shared |= read[dst_at + i % cols * dst_stride + i / cols];
+        for (int64_t i = 0; i < rows * cols && !shared; i++)
+            expected[dst_at + i % cols * dst_stride + i / cols] =
+                area[src_at + i / cols * src_stride + i % cols];
+        ck_assert_int_eq(
+            kern_transpose(NULL, 2, rows, cols, area + src_at, src_stride, area + dst_at, dst_stride),
+            shared ? KERN_INVALID_ARGUMENT : KERN_OK);
+        ck_assert(memcmp(area, expected, sizeof area) == 0);
+    }
+}
+END_TEST
+
+void add_transpose_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, transposes_small_matrices, 0, COUNT(sizes));
+    tcase_add_loop_test(tests, transposes_thin_matrices, 0, COUNT(sizes));
+    tcase_add_loop_test(tests, transposes_large_matrices, 0, COUNT(sizes));
+    tcase_add_test(tests, allows_blocks_that_interleave);
+}
