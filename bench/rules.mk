@@ -1,13 +1,14 @@
 .PHONY: bench hit-rates
 
-BENCH_SOURCES := $(wildcard bench/*.c bench/peers/*.c) bench/gpu/compare.c bench/gpu/measure.c \
-	bench/gpu/$(if $(filter 1,$(CUDA)),,no_)runtime.c
+# bench/gpu is the kit, which has rules of its own.
+BENCH_SOURCES := $(filter-out bench/gpu/% bench/harness/gpu/$(if $(filter 1,$(CUDA)),no_)runtime.c, \
+	$(sort $(wildcard bench/*/*.c bench/harness/gpu/*.c)))
 BENCH_OBJECTS := $(BENCH_SOURCES:%.c=$(BUILD)/obj/%.o) $(DLRM_MODEL_OBJECTS) $(call objects_of,common/draft.c)
 
-$(BUILD)/obj/bench/ceiling.o $(BUILD)/obj/bench/gather_ceiling.o: OPTIONS = -Isrc -march=native
-$(BUILD)/obj/bench/gemm_ceiling.o: OPTIONS = -Isrc -march=native @$(DEPS)/simde.cflags
-$(BUILD)/obj/bench/gemm_ceiling.o: | $(DEPS)/simde.cflags
-$(BUILD)/obj/bench/gpu/runtime.o: OPTIONS = -isystem $(CUDA_HOME)/include
+$(BUILD)/obj/bench/harness/ceiling.o $(BUILD)/obj/bench/embedding/gather_ceiling.o: OPTIONS = -Isrc -march=native
+$(BUILD)/obj/bench/linear/gemm_ceiling.o: OPTIONS = -Isrc -march=native @$(DEPS)/simde.cflags
+$(BUILD)/obj/bench/linear/gemm_ceiling.o: | $(DEPS)/simde.cflags
+$(BUILD)/obj/bench/harness/gpu/runtime.o: OPTIONS = -isystem $(CUDA_HOME)/include
 $(BUILD)/obj/bench/peers/openblas.o: OPTIONS = @$(DEPS)/openblas.cflags
 $(BUILD)/obj/bench/peers/openblas.o: | $(DEPS)/openblas.cflags
 
@@ -26,8 +27,8 @@ $(DEPS)/torch/lib/libtorch_cpu.so:
 # Its header templates get every flag that could help them, within the instruction set under test.
 PEER_ISA_native := -march=native -mprefer-vector-width=512
 PEER_ISA_avx2   := -march=haswell -mtune=native
-$(BUILD)/peers/fbgemm-%.so: $(wildcard bench/peers/*.cpp bench/*.h) | $(TORCH_LIB)
-	$(call step,CXX) $(CXX) -std=c++17 -O3 $(PEER_ISA_$*) -DNDEBUG -Wall -Wextra -fPIC -shared -Iinclude -Ibench/peers \
+$(BUILD)/peers/fbgemm-%.so: $(wildcard bench/peers/*.cpp bench/*/*.h) | $(TORCH_LIB)
+	$(call step,CXX) $(CXX) -std=c++17 -O3 $(PEER_ISA_$*) -DNDEBUG -Wall -Wextra -fPIC -shared -Iinclude -iquote . -Ibench/peers \
 		-isystem $$(ls -d $(TORCH_ENV)/lib/python3*/site-packages/torch/include | head -1) -isystem $(TORCH_ENV)/include \
 		$(filter %.cpp,$^) -o $@ $(TORCH_LIB) $(TORCH_ENV)/lib/libdnnl.so -Wl,-rpath,$(abspath $(TORCH_ENV))/lib
 
@@ -44,7 +45,7 @@ bench: $(BUILD)/kern-bench $(if $(filter 1,$(PEERS)),$(ADAPTERS_$(ARCH)))
 include bench/gpu/bundle.mk
 
 # The cache's hit rates under each policy; with LOG=clicks.tsv, on that log's ids too.
-$(BUILD)/hit-rates: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard bench/hit_rates/*.c) tests/reference/cache.c) $(CPU_LIBRARY)
+$(BUILD)/hit-rates: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard bench/embedding/hit_rates/*.c) tests/reference/cache.c) $(CPU_LIBRARY)
 	$(LINK) $(LDLIBS)
 
 hit-rates: $(BUILD)/hit-rates

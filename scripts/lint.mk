@@ -5,7 +5,7 @@ SCRIPTS := .ci/run $(wildcard scripts/provide* scripts/gpu-bundle-*) tests/run t
 
 # The FBGEMM adapter is formatted but not analysed, since its headers come only with PEERS=1. CUDA code is
 # analysed as the emulator compiles it, if there is a toolkit.
-NEEDS_CUDA := %.cu tests/cuda_emulator/% bench/gpu/runtime.c tests/runtime/device/test_emulator.c \
+NEEDS_CUDA := %.cu tests/cuda_emulator/% bench/harness/gpu/runtime.c tests/runtime/device/test_emulator.c \
 	python/tests/emulated/%
 TIDY := $(addprefix tidy/,$(filter-out $(KERNELS) bench/peers/%.cpp $(if $(filter 1,$(CUDA)),,$(NEEDS_CUDA)), \
 	$(filter %.c %.cpp %.cu,$(C_FILES))))

@@ -1,8 +1,8 @@
 /* Stands in for OpenBLAS and the CPU's ceilings in the GPU bundle, since they suit only the machine that
  * built them. */
-#include "../gemm.h"
-#include "../harness.h"
-#include "../lookups.h"
+#include "bench/embedding/lookups.h"
+#include "bench/harness/harness.h"
+#include "bench/linear/gemm.h"
 
 __attribute__((noreturn)) static void refuse(void)
 {

@@ -8,7 +8,7 @@
 #include <fbgemm/Utils.h>
 #include <torch/headeronly/version.h>
 
-#include "../bench.h"
+#include "bench/harness/bench.h"
 
 // FBGEMM's conversions and 4-bit bags ignore FBGEMM_ENABLE_INSTRUCTIONS and ask this. The AVX2 adapter loads
 // before the library, so it can answer as an AVX2 CPU would.

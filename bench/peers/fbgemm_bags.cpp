@@ -3,7 +3,7 @@
 
 #include <fbgemm/FbgemmEmbedding.h>
 
-#include "../lookups.h"
+#include "bench/embedding/lookups.h"
 
 namespace
 {

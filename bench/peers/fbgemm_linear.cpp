@@ -9,7 +9,7 @@
 #include <fbgemm/FbgemmFP16.h>
 #include <fbgemm/QuantUtils.h>
 
-#include "../gemm.h"
+#include "bench/linear/gemm.h"
 
 namespace
 {

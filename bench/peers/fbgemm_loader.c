@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../harness.h"
+#include "bench/harness/harness.h"
 
 typedef bench_fn *finder(const char *operation, const bench_args *args);
 static finder *find, *find_bags, *find_linear;

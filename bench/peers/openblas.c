@@ -1,6 +1,6 @@
 #include <cblas.h>
 
-#include "../harness.h"
+#include "bench/harness/harness.h"
 
 static void transpose_f32(const bench_args *a)
 {

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../harness.h"
-#include "../lookups.h"
+#include "bench/embedding/lookups.h"
+#include "bench/harness/harness.h"
 
 static int (*run_text)(const char *text);
 

@@ -1,0 +1,172 @@
+/* kern-bench: the command line, and the run of all cases. */
+#include <getopt.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "bench/harness/gpu/gpu.h"
+#include "examples/common/draft.h"
+
+static const char usage[] =
+    "Usage: kern-bench [OPTION]...\n"
+    "Times kern beside its peers and the machine's ceiling.\n\n"
+    "  --filter GLOB   only the cases whose family/case matches, such as 'quantize/*'\n"
+    "  --device NAME   cpu (the default), cuda or cuda:N\n"
+    "  --threads N     CPU threads (default 1); with more, the peer is kern on one thread\n"
+    "  --json FILE     also write the results there\n"
+    "  --smoke         a few tiny cases with one sample each, only to see that they run\n"
+    "  --list          name the cases and stop\n"
+    "  --calls         name the functions of kern that each case times, and stop; needs no GPU\n"
+    "  --help          show this\n\n"
+    "KERN_ISA=avx2 in the environment holds both kern and FBGEMM to AVX2.\n";
+
+void bench_die(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("kern-bench: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    exit(EXIT_FAILURE);
+}
+
+static int32_t parse_number(const char *what, const char *text, long least)
+{
+    char *end;
+    long number = strtol(text, &end, 10);
+    if (end == text || *end || number < least || number > INT32_MAX)
+        bench_die("%s must be a whole number of at least %ld, not '%s'", what, least, text);
+    return (int32_t)number;
+}
+
+enum { CPU = -1 };
+
+/* CPU, or the number of a CUDA device. */
+static int parse_device(const char *name)
+{
+    if (strcmp(name, "cpu") == 0)
+        return CPU;
+    if (strcmp(name, "cuda") == 0)
+        return 0;
+    if (strncmp(name, "cuda:", 5) != 0)
+        bench_die("--device must be cpu, cuda or cuda:N, not '%s'", name);
+    return parse_number("the N of cuda:N", name + 5, 0);
+}
+
+static kern_context *open_device(int device, bench_setup *setup)
+{
+    kern_context *ctx = NULL;
+    if (device == CPU) {
+        bench_check(kern_cpu_context_create(
+            &(kern_cpu_options){.size = sizeof(kern_cpu_options), .threads = setup->threads}, &ctx));
+    } else {
+        bench_check(kern_cuda_context_create(device, NULL, &ctx));
+        setup->gpu = bench_open_gpu(ctx, device);
+        setup->copy_bandwidth = bench_copy_bandwidth(ctx, setup->gpu);
+    }
+    return ctx;
+}
+
+static bench_result time_case(kern_context *ctx, const bench_setup *setup, bench_case *c)
+{
+    bench_provide_data(ctx, c);
+    const bench_result result =
+        setup->gpu ? bench_measure_on_gpu(c, setup) : bench_measure(c, setup->threads);
+    if (c->finish)
+        c->finish(&c->args);
+    return result;
+}
+
+static void write_json(const char *path, const bench_setup *setup, const bench_result *results, int count)
+{
+    FILE *json = draft_open(path);
+    bench_write_json(json, setup, results, count);
+    draft_finish(json, path);
+}
+
+static void run_cases(int device, bench_setup *setup, bench_case *cases, int count, const char *json_path)
+{
+    static bench_result results[BENCH_MAX_CASES];
+    if (device != CPU)
+        bench_start_reference(cases, count);
+    kern_context *ctx = open_device(device, setup);
+    if (json_path)
+        check_output(json_path);
+    /* A run on a GPU that is cut off leaves its results so far. A pipe or a device gets only the final ones.
+     */
+    const bool saves_progress = json_path && setup->gpu && is_replaced_whole(json_path);
+
+    bench_print_heading(setup);
+    int timed = 0;
+    for (int i = 0; i < count; i++) {
+        if (setup->gpu && !bench_equals_reference(ctx, &cases[i]))
+            continue;
+        results[timed++] = time_case(ctx, setup, &cases[i]);
+        if (saves_progress)
+            write_json(json_path, setup, results, timed);
+        bench_print_result(&results[timed - 1], i + 1, count);
+    }
+    bench_release_data(ctx);
+    bench_print_summary(results, timed);
+    kern_context_destroy(ctx);
+    if (setup->gpu) {
+        bench_end_reference();
+        setup->gpu->close();
+    }
+
+    if (json_path)
+        write_json(json_path, setup, results, timed);
+    if (timed < count)
+        bench_die("%d of %d cases differ from the CPU's, and were not timed", count - timed, count);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct option options[] = {{"filter", required_argument, NULL, 'f'},
+                                            {"device", required_argument, NULL, 'd'},
+                                            {"threads", required_argument, NULL, 't'},
+                                            {"json", required_argument, NULL, 'j'},
+                                            {"smoke", no_argument, NULL, 's'},
+                                            {"list", no_argument, NULL, 'l'},
+                                            {"calls", no_argument, NULL, 'c'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    bench_setup setup = {.device = "cpu", .threads = 1};
+    const char *filter = "*", *json_path = NULL;
+    bool list = false, calls = false;
+    for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+        switch (option) {
+        case 'f': filter = optarg; break;
+        case 'd': setup.device = optarg; break;
+        case 't': setup.threads = parse_number("--threads", optarg, 1); break;
+        case 'j': json_path = optarg; break;
+        case 's': setup.smoke = true; break;
+        case 'l': list = true; break;
+        case 'c': calls = true; break;
+        case 'h': fputs(usage, stdout); return EXIT_SUCCESS;
+        default: bench_die("see --help");
+        }
+    }
+    if (optind < argc)
+        bench_die("unexpected argument '%s'; see --help", argv[optind]);
+
+    const int device = parse_device(setup.device);
+    if (device == CPU) {
+        setup.openblas = bench_start_openblas();
+        setup.fbgemm = list || calls ? NULL : bench_load_fbgemm();
+    } else if (setup.threads > 1) {
+        bench_die("--threads is only for --device cpu");
+    }
+    int count;
+    bench_case *cases =
+        bench_select(&(bench_selection){filter, device != CPU, setup.smoke || calls, setup.smoke}, &count);
+    for (int i = 0; list && i < count; i++)
+        printf("%s/%s\n", cases[i].family, cases[i].name);
+    if (calls)
+        bench_list_calls(cases, count);
+    else if (!list)
+        run_cases(device, &setup, cases, count, json_path);
+    return EXIT_SUCCESS;
+}

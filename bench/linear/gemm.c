@@ -1,0 +1,166 @@
+/* The family gemm, on the CPU: packed linear layers, packing them, and the product through BLAS. */
+#include "gemm.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "bench/harness/harness.h"
+#include "bench/harness/random.h"
+
+static bench_layer layer;
+static kern_weights *packed;
+
+static void apply(const bench_args *a)
+{
+    const kern_qparams codes = {.scale = layer.dst_scale};
+    kern_linear_options options = {.size = sizeof options};
+    if (layer.type == KERN_I8) {
+        options.bias = layer.bias;
+        options.activation = KERN_ACTIVATION_RELU;
+    }
+    if (a->src_type == KERN_U8) {
+        options.src_scaling = (kern_scaling){.scale = layer.src_scale, .zero_point = layer.src_zero_point};
+        options.dst_qparams = &codes;
+    }
+    bench_check(
+        kern_linear(a->ctx, packed, a->outer, a->src_type, a->src, 0, a->dst_type, a->dst, 0, &options));
+}
+
+static void multiply(const bench_args *a)
+{
+    const kern_rows src = {KERN_ROW_F32, (void *)a->src, a->outer, a->inner, 0},
+                    weights = {KERN_ROW_F32, (void *)layer.weights, a->channels, a->inner, 0},
+                    dst = {KERN_ROW_F32, a->dst, a->outer, a->channels, 0};
+    bench_check(kern_gemm(a->ctx, KERN_TRANSPOSED_B, 1, &src, &weights, 0, &dst));
+}
+
+static void pack(const bench_args *a)
+{
+    const kern_weights_options options = {
+        .size = sizeof options, .packed_type = a->dst_type, .scaling.scale = a->src_type == KERN_I8 ? 1 : 0};
+    bench_check(kern_weights_pack(a->ctx, a->src_type, a->src, a->channels, a->inner, 0, &options, &packed));
+    kern_weights_destroy(a->ctx, packed);
+}
+
+/* Codes have 7 bits, which the peers multiply without saturating on AVX2 too. */
+static void *random_array(kern_context *ctx, bench_array *to, kern_dtype type, int64_t n)
+{
+    bench_reserve(ctx, to, 4 * n, kern_alloc);
+    uint64_t seed = (uint64_t)n;
+    for (int64_t i = 0; i < n; i++) {
+        const uint32_t bits = bench_random(&seed);
+        if (type == KERN_F32)
+            ((float *)to->data)[i] = (float)(bits >> 24) / 128 - 1;
+        else
+            ((uint8_t *)to->data)[i] = (uint8_t)(type == KERN_I8 ? (bits >> 25) - 64 : bits >> 24);
+    }
+    return to->data;
+}
+
+static void provide(bench_case *c)
+{
+    static bench_array weights, scales, bias, src, dst;
+    bench_args *a = &c->args;
+    const int64_t outputs = a->channels, inputs = a->inner;
+    const kern_dtype given = a->weight_type == KERN_I8 ? KERN_I8 : KERN_F32;
+    float *each_scale = random_array(a->ctx, &scales, KERN_F32, outputs);
+    for (int64_t j = 0; j < outputs; j++)
+        each_scale[j] = (2 + each_scale[j]) / 128 / sqrtf((float)inputs);
+    layer = (bench_layer){a->weight_type,
+                          random_array(a->ctx, &weights, given, outputs * inputs),
+                          each_scale,
+                          random_array(a->ctx, &bias, KERN_F32, outputs),
+                          0.02F,
+                          0.02F,
+                          120};
+    const kern_weights_options options = {.size = sizeof options,
+                                          .packed_type = layer.type,
+                                          .scaling.scales = given == KERN_I8 ? each_scale : NULL};
+    bench_check(kern_weights_pack(a->ctx, given, layer.weights, outputs, inputs, 0, &options, &packed));
+    a->layer = &layer;
+    a->src = random_array(a->ctx, &src, a->src_type, a->outer * inputs);
+    a->dst = random_array(a->ctx, &dst, a->dst_type, a->outer * outputs);
+    c->dst_bytes = c->written_bytes;
+}
+
+static void finish(const bench_args *a) { kern_weights_destroy(a->ctx, packed); }
+
+typedef struct kind {
+    const char *name, *groups[3]; /* for one row, for more, and for DLRM's layers */
+    kern_dtype src_type, weight_type, dst_type;
+} kind;
+
+static void add(const kind *k, int group, int64_t rows, int64_t outputs, int64_t inputs)
+{
+    rows = bench_cap(rows, 7);
+    bench_case c = {
+        .family = "gemm",
+        .group = k->groups[group],
+        .level = "warm",
+        .args = {.src_type = k->src_type,
+                 .dst_type = k->dst_type,
+                 .weight_type = k->weight_type,
+                 .outer = rows,
+                 .channels = outputs,
+                 .inner = inputs},
+        .read_bytes = inputs * (outputs * bench_size_of(k->weight_type) + rows * bench_size_of(k->src_type)),
+        .written_bytes = rows * outputs * bench_size_of(k->dst_type),
+        .operations = 2 * rows * outputs * inputs,
+        .kern = k->weight_type == KERN_F32 ? multiply : apply,
+        .provide = provide,
+        .finish = finish,
+        .ceiling = bench_gemm_ceiling,
+        .tolerance = k->dst_type == KERN_U8      ? 0
+                     : k->weight_type == KERN_I8 ? 0.02
+                                                 : 1e-3};
+    snprintf(c.name, sizeof c.name, "%s/M=%" PRId64 ",N=%" PRId64 ",K=%" PRId64, k->name, rows, outputs,
+             inputs);
+    if (c.kern == apply) {
+        c.peers[0] = bench_fbgemm("linear", &c.args);
+        c.peers[1] = bench_fbgemm("linear_onednn", &c.args);
+        c.peers[1].name = "onednn";
+        c.peers[0].may_differ = c.peers[1].may_differ = 0.02; /* they round in other places */
+    }
+    bench_add(&c);
+}
+
+static void add_linear(void)
+{
+    static const kind kinds[] = {
+        {"int8", {"int8, M=1", "int8, M=16 to 1024", "int8, DLRM's layers"}, KERN_U8, KERN_I8, KERN_U8},
+        {"dynamic",
+         {"dynamic, M=1", "dynamic, M=16 to 1024", "dynamic, DLRM's layers"},
+         KERN_F32,
+         KERN_I8,
+         KERN_F32},
+        {"f16", {"f16, M=1", "f16, M=16 to 1024", "f16, DLRM's layers"}, KERN_F32, KERN_F16, KERN_F32}};
+    static const int64_t squares[][2] = {{512, 512}, {1024, 1024}, {2048, 512}, {512, 2048}, {2048, 2048}},
+                         dlrm[][2] = {{512, 13}, {256, 512}, {64, 256}, {512, 415}, {1, 256}};
+    for (const kind *k = kinds; k < kinds + 3; k++) {
+        for (int i = 0; i < 5; i++) {
+            for (int64_t rows = 1; rows <= 1024; rows *= rows == 1 ? 16 : 8)
+                if (rows * squares[i][0] * squares[i][1] <= (k->weight_type == KERN_I8 ? 1 << 30 : 1 << 28) &&
+                    (k->src_type == KERN_U8 || k->weight_type != KERN_I8 || i < 2))
+                    add(k, rows > 1, rows, squares[i][0], squares[i][1]);
+            for (int64_t rows = 1; rows <= 256; rows *= 256)
+                add(k, 2, rows, dlrm[i][0], dlrm[i][1]);
+        }
+    }
+}
+
+void bench_gemm(void)
+{
+    if (bench_on_gpu())
+        return;
+    add_linear();
+    for (int64_t side = 256; side <= 2048; side *= 8) {
+        bench_add_shape(bench_model("gemm", "pack weights", "pack_", KERN_I8, KERN_I8, pack), 1, side, side);
+        bench_add_shape(bench_model("gemm", "pack weights", "pack_", KERN_F32, KERN_F16, pack), 1, side,
+                        side);
+    }
+#ifndef KERNI_NO_BLAS
+    static const kind blas = {"blas_f32", {"f32 through BLAS"}, KERN_F32, KERN_F32, KERN_F32};
+    add(&blas, 0, 16, 512, 512);
+    add(&blas, 0, 256, 512, 512);
+#endif
+}
