@@ -147,7 +147,7 @@ static void add_steps(bool trains, kern_cache_policy policy, int percent)
     add(c, prefix, step_on_device, trains ? 3 : 1);
 }
 
-void bench_cache(void)
+BENCH_CASES(add_cache_cases)
 {
     static const int percents[] = {1, 5, 10, 20, 50};
     if (!bench_on_gpu())

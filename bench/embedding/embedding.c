@@ -166,7 +166,7 @@ static void add_row_gradients(void)
     bench_add(&c);
 }
 
-void bench_embedding(void)
+BENCH_CASES(add_embedding_cases)
 {
     static const struct {
         const char *group;

@@ -226,7 +226,7 @@ static void add(const char *group, int64_t batch, bool trains)
     bench_add(&c);
 }
 
-void bench_dlrm(void)
+BENCH_CASES(add_dlrm_cases)
 {
     if (bench_on_gpu())
         return;

@@ -93,6 +93,25 @@ typedef struct bench_case {
     void (*ceiling)(const struct bench_case *c, const bench_args *args, int variant);
 } bench_case;
 
+typedef struct bench_source {
+    const char *name;
+    void (*add_cases)(void);
+    struct bench_source *next;
+} bench_source;
+
+void bench_register(bench_source *source);
+
+/* Stands before the body of a function that calls bench_add(). So no list names the cases' files, which are
+ * taken in the order of their paths. */
+#define BENCH_CASES(function)                                                                                \
+    static void function(void);                                                                              \
+    __attribute__((constructor)) static void register_##function(void)                                       \
+    {                                                                                                        \
+        static bench_source source = {.name = __FILE__, .add_cases = (function)};                            \
+        bench_register(&source);                                                                             \
+    }                                                                                                        \
+    static void function(void)
+
 /* Adds the case to the run, if it passes the filter. A smoke run takes only the first of each group. A GPU
  * takes only its own peers, and of the short cases only the first of each group and level. */
 void bench_add(const bench_case *c);
@@ -129,22 +148,6 @@ bench_peer bench_openblas_transpose(const bench_args *args);
 bench_peer bench_pytorch_observer(bool chooses);
 void bench_pytorch_trainers(const bench_args *args, bench_peer peers[BENCH_PEERS]);
 bench_peer bench_pytorch_sparse(const char *package);
-
-/* The families. */
-void bench_min_max(void);
-void bench_quantize(void);
-void bench_dequantize(void);
-void bench_convert(void);
-void bench_transpose(void);
-void bench_gemm(void);
-void bench_layers(void);
-void bench_observer(void);
-void bench_rows(void);
-void bench_embedding(void);
-void bench_cache(void);
-void bench_sparse_operators(void);
-void bench_dlrm(void);
-void bench_log(void);
 
 #ifdef __cplusplus
 }

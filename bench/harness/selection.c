@@ -7,6 +7,16 @@
 static bench_selection selection;
 static bench_case cases[BENCH_MAX_CASES];
 static int case_count;
+static bench_source *sources;
+
+void bench_register(bench_source *source)
+{
+    bench_source **place = &sources;
+    while (*place && strcmp((*place)->name, source->name) <= 0)
+        place = &(*place)->next;
+    source->next = *place;
+    *place = source;
+}
 
 bool bench_on_gpu(void) { return selection.on_gpu; }
 
@@ -60,20 +70,8 @@ void bench_add(const bench_case *c)
 bench_case *bench_select(const bench_selection *wanted, int *count)
 {
     selection = *wanted;
-    bench_min_max();
-    bench_quantize();
-    bench_dequantize();
-    bench_convert();
-    bench_transpose();
-    bench_gemm();
-    bench_layers();
-    bench_observer();
-    bench_rows();
-    bench_embedding();
-    bench_cache();
-    bench_sparse_operators();
-    bench_dlrm();
-    bench_log();
+    for (const bench_source *source = sources; source; source = source->next)
+        source->add_cases();
     if (case_count == 0)
         bench_die("no case matches '%s'; --list names them all", selection.filter);
     *count = case_count;

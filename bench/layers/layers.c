@@ -114,7 +114,7 @@ static void add_interaction(bool backward, int64_t samples)
     bench_add(&c);
 }
 
-void bench_layers(void)
+BENCH_CASES(add_layers_cases)
 {
     add_in_place("bias and ReLU", "activate_", activate);
     add_in_place("bias and ReLU, backward", "activate_backward_", activate_backward);

@@ -148,7 +148,7 @@ static void add_linear(void)
     }
 }
 
-void bench_gemm(void)
+BENCH_CASES(add_gemm_cases)
 {
     if (bench_on_gpu())
         return;

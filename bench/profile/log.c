@@ -86,7 +86,7 @@ static bench_case model(const char *group, const char *prefix, int operation, ke
     return c;
 }
 
-void bench_log(void)
+BENCH_CASES(add_log_cases)
 {
     if (bench_on_gpu())
         return;

@@ -5,7 +5,7 @@ static void convert(const bench_args *a)
     bench_check(kern_convert(a->ctx, a->src_type, a->src, a->dst_type, a->dst, a->inner));
 }
 
-void bench_convert(void)
+BENCH_CASES(add_convert_cases)
 {
     static const kern_dtype pairs[][2] = {
         {KERN_F32, KERN_F16}, {KERN_F32, KERN_BF16}, {KERN_F16, KERN_F32}, {KERN_BF16, KERN_F32}};

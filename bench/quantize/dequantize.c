@@ -18,7 +18,7 @@ static bench_case model(const char *group, kern_dtype src_type, kern_dtype dst_t
     return c;
 }
 
-void bench_dequantize(void)
+BENCH_CASES(add_dequantize_cases)
 {
     bench_add_lengths(model("dequantize", KERN_U8, KERN_F32), true);
     bench_add_lengths(model("dequantize", KERN_I8, KERN_F32), false);

@@ -28,7 +28,7 @@ static bench_case model(const char *group, const char *prefix, kern_dtype type, 
     return c;
 }
 
-void bench_min_max(void)
+BENCH_CASES(add_min_max_cases)
 {
     bench_case c = model("min/max", "", KERN_F32, whole);
     c.peers[0] = bench_fbgemm("min_max", &c.args);

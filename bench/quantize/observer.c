@@ -70,7 +70,7 @@ static bench_case model(const char *group, const char *prefix, kern_observer_kin
     return c;
 }
 
-void bench_observer(void)
+BENCH_CASES(add_observer_cases)
 {
     enum { N = 1 << 20 };
     const kern_observer_kind histogram = KERN_OBSERVER_HISTOGRAM;

@@ -154,7 +154,7 @@ static void add_fake(void)
     bench_add_shape(c, 1, 128, 384);
 }
 
-void bench_quantize(void)
+BENCH_CASES(add_quantize_cases)
 {
     const bench_case plain = model("quantize", "", KERN_F32, KERN_U8, whole, "quantize");
     bench_add_lengths(plain, true);

@@ -70,7 +70,7 @@ static void add_sizes(const char *group, const char *odd_group, kern_row_format 
     add(model(odd_group, from, to), IN_DRAM, 100);
 }
 
-void bench_rows(void)
+BENCH_CASES(add_rows_cases)
 {
     add_sizes("pack 8-bit", "pack, odd columns", KERN_ROW_F32, KERN_ROW_Q8);
     add_sizes("pack 4-, 2-bit", "pack, odd columns", KERN_ROW_F32, KERN_ROW_Q4);

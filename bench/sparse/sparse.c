@@ -339,7 +339,7 @@ static void add_statistics(void)
     add("Zipf", draw, SHAPE(1, 20000, .type = KERN_I32));
 }
 
-void bench_sparse_operators(void)
+BENCH_CASES(add_sparse_operators_cases)
 {
     add_feeding();
     add_sharding();

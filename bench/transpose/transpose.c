@@ -72,7 +72,7 @@ static void add_thin(kern_dtype type)
     }
 }
 
-void bench_transpose(void)
+BENCH_CASES(add_transpose_cases)
 {
     add_general("transpose f32", "transpose f32", KERN_F32);
     add_narrow(KERN_F32);

@@ -152,7 +152,7 @@ START_TEST(names_the_first_of_several_bad_offsets_even_when_skipping)
 }
 END_TEST
 
-void add_bad_batch_tests(TCase *tests)
+SUITE(bad_batches, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, names_a_bad_offset, 0, CALLS);
     tcase_add_loop_test(tests, names_a_bad_index, 0, CALLS);

@@ -218,7 +218,7 @@ START_TEST(a_plain_gather_needs_no_bags)
 }
 END_TEST
 
-void add_embedding_tests(TCase *tests)
+SUITE(embedding, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, takes_rows_of_any_width, 1, FORMATS + 1);
     tcase_add_test(tests, takes_any_mix_of_tables_and_features);

@@ -317,7 +317,7 @@ START_TEST(calls_that_need_a_cache)
 }
 END_TEST
 
-void add_embedding_argument_tests(TCase *tests)
+SUITE(embedding_arguments, RUN_ONCE)
 {
     tcase_add_loop_test(tests, bad_tables, 0, CALLS);
     tcase_add_loop_test(tests, bad_bags, 0, CALLS);

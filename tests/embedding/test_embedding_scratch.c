@@ -92,7 +92,7 @@ START_TEST(each_allocation_may_fail)
 }
 END_TEST
 
-void add_embedding_scratch_tests(TCase *tests)
+SUITE(embedding_scratch, RUN_ONCE)
 {
     tcase_add_loop_test(tests, does_not_grow_with_the_tables, 0, CALLS);
     tcase_add_loop_test(tests, grows_with_the_batch_as_documented, 0, CALLS);

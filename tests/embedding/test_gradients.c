@@ -223,7 +223,7 @@ START_TEST(matches_finite_differences_of_the_forward)
 }
 END_TEST
 
-void add_gradient_tests(TCase *tests)
+SUITE(gradients, RUN_ON_EACH_TIER)
 {
     tcase_add_test(tests, takes_any_mix_of_tables_and_features);
     tcase_add_test(tests, accumulates_clamped_gradients);

@@ -253,7 +253,7 @@ START_TEST(without_decay_an_infinite_weight_spoils_no_other)
 }
 END_TEST
 
-void add_training_tests(TCase *tests)
+SUITE(training, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, follows_the_formulas, 0, OPTIMIZERS * DECAYS);
     tcase_add_loop_test(tests, takes_rows_of_any_width, 0, OPTIMIZERS);

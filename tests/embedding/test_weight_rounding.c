@@ -242,7 +242,7 @@ START_TEST(nothing_else_changes_the_draw)
 }
 END_TEST
 
-void add_weight_rounding_tests(TCase *tests)
+SUITE(weight_rounding, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, gives_a_neighbour_and_keeps_exact_values, KERN_F16, KERN_BF16 + 1);
     tcase_add_loop_test(tests, keeps_what_is_not_finite, KERN_F16, KERN_BF16 + 1);

@@ -144,7 +144,7 @@ START_TEST(a_step_goes_down_every_gradient)
 }
 END_TEST
 
-void add_dlrm_step_tests(TCase *tests)
+SUITE(dlrm_steps, RUN_ONCE)
 {
     tcase_add_loop_test(tests, logits_match_plain_loops, 0, COUNT(shapes));
     tcase_add_loop_test(tests, a_step_goes_down_every_gradient, 0, COUNT(shapes));

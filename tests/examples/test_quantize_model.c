@@ -417,7 +417,7 @@ END_TEST
 static void make_folder(void) { ck_assert_ptr_nonnull(mkdtemp(folder)); }
 static void remove_folder(void) { ck_assert_int_eq(rmdir(folder), 0); }
 
-void add_quantize_model_tests(TCase *tests)
+SUITE(quantize_model, RUN_ONCE)
 {
     tcase_add_checked_fixture(tests, make_folder, remove_folder);
     tcase_add_loop_test(tests, writes_format_version_1, 0, 4);

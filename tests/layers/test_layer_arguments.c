@@ -152,7 +152,7 @@ START_TEST(scratch_may_fail_and_is_then_reused)
 }
 END_TEST
 
-void add_layer_argument_tests(TCase *tests)
+SUITE(layer_arguments, RUN_ONCE)
 {
     tcase_add_test(tests, refuses_bad_activations);
     tcase_add_test(tests, refuses_bad_interactions);

@@ -237,7 +237,7 @@ START_TEST(updates_with_the_bits_of_an_embedding)
 }
 END_TEST
 
-void add_layer_tests(TCase *tests)
+SUITE(layers, RUN_ON_EACH_TIER)
 {
     tcase_add_test(tests, activates_and_passes_gradients_back);
     tcase_add_test(tests, interacts_in_both_directions);

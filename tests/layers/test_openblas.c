@@ -151,7 +151,7 @@ START_TEST(takes_the_longest_stride)
 END_TEST
 #endif
 
-void add_openblas_tests(TCase *tests)
+SUITE(openblas, RUN_ONCE)
 {
 #ifndef KERNI_NO_BLAS
     tcase_add_loop_test(tests, says_why_it_cannot_load_the_named_file, 0, 2);

@@ -262,7 +262,7 @@ START_TEST(rows_may_be_far_apart)
 }
 END_TEST
 
-void add_linear_tests(TCase *tests)
+SUITE(linear, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, every_tile_matches_the_reference, 0, 2);
     tcase_add_loop_test(tests, blocks_and_threads_match_the_reference, 4, 2 * SETUPS);

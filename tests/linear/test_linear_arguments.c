@@ -152,7 +152,7 @@ START_TEST(the_environment_can_rule_out_dot_products)
 }
 END_TEST
 
-void add_linear_argument_tests(TCase *tests)
+SUITE(linear_arguments, RUN_ONCE)
 {
     tcase_add_test(tests, packing_refuses_bad_arguments);
     tcase_add_test(tests, applying_refuses_bad_arguments);

@@ -440,7 +440,7 @@ START_TEST(bad_arguments_and_failures_get_a_status)
 }
 END_TEST
 
-void add_log_tests(TCase *tests)
+SUITE(log, RUN_ONCE)
 {
     tcase_add_checked_fixture(tests, open_context, close_context);
     tcase_add_test(tests, a_call_keeps_its_name_arguments_and_time);

@@ -353,7 +353,7 @@ START_TEST(passes_rows_that_need_their_lines)
 }
 END_TEST
 
-void add_pattern_tests(TCase *tests)
+SUITE(patterns, RUN_ONCE)
 {
     tcase_add_checked_fixture(tests, begin, end);
     tcase_add_loop_test(tests, finds_an_unaligned_layer, 0, 3);

@@ -261,7 +261,7 @@ START_TEST(the_example_finds_its_mistakes)
 }
 END_TEST
 
-void add_report_tests(TCase *tests)
+SUITE(report, RUN_ONCE)
 {
     tcase_add_checked_fixture(tests, make_mistakes, clean_up);
     tcase_add_test(tests, measuring_is_on_request_and_unlogged);

@@ -124,7 +124,7 @@ START_TEST(a_context_fails_cleanly_without_its_threads)
 }
 END_TEST
 
-void add_allocation_tests(TCase *tests)
+SUITE(allocations, RUN_ONCE)
 {
     tcase_add_loop_test(tests, a_call_fails_cleanly_and_then_works, 0, 2);
     tcase_add_loop_test(tests, a_context_fails_cleanly_without_its_threads, 0, 2);

@@ -126,7 +126,7 @@ START_TEST(every_public_operation_has_a_digest)
 }
 END_TEST
 
-void add_digest_tests(TCase *tests)
+SUITE(digests, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, results_have_the_committed_bits, 0, SETUPS);
     tcase_add_test(tests, every_public_operation_has_a_digest);

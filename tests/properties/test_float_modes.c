@@ -62,7 +62,7 @@ START_TEST(results_follow_the_caller_and_not_the_pool)
 }
 END_TEST
 
-void add_float_mode_tests(TCase *tests)
+SUITE(float_modes, RUN_ONCE)
 {
     tcase_add_loop_test(tests, results_follow_the_caller_and_not_the_pool, 0, COUNT(modes));
 }

@@ -165,7 +165,7 @@ START_TEST(looks_up_many_rows_past_32_bits)
 }
 END_TEST
 
-void add_huge_tests(TCase *tests)
+SUITE(huge, RUN_IF_NATIVE)
 {
     tcase_add_loop_test(tests, min_max_and_quantize_reach_the_last_element, 0, 2);
     tcase_add_test(tests, transposes_at_strides_past_32_bits);
@@ -176,4 +176,4 @@ void add_huge_tests(TCase *tests)
 }
 
 /* Totals are kept outside the kernels, so the best tier stands for all. */
-void add_huge_total_tests(TCase *tests) { tcase_add_test(tests, a_histogram_counts_past_32_bits); }
+SUITE(huge_totals, RUN_ONCE) { tcase_add_test(tests, a_histogram_counts_past_32_bits); }

@@ -78,7 +78,7 @@ START_TEST(the_child_of_a_fork_gets_the_same_results)
 }
 END_TEST
 
-void add_thread_tests(TCase *tests)
+SUITE(threads, RUN_ONCE)
 {
     tcase_add_test(tests, threads_do_not_disturb_each_other);
     tcase_add_test(tests, the_child_of_a_fork_gets_the_same_results);

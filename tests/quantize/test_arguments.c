@@ -303,7 +303,7 @@ START_TEST(transpose)
 }
 END_TEST
 
-void add_argument_tests(TCase *tests)
+SUITE(arguments, RUN_ONCE)
 {
     tcase_add_loop_test(tests, per_tensor_calls, 0, OPERATIONS);
     tcase_add_loop_test(tests, per_channel_calls, 0, OPERATIONS);

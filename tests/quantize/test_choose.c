@@ -84,7 +84,7 @@ START_TEST(the_widest_ranges_do_not_overflow)
 }
 END_TEST
 
-void add_choose_tests(TCase *tests)
+SUITE(choose, RUN_ON_EACH_TIER)
 {
     tcase_add_test(tests, matches_the_reference);
     tcase_add_test(tests, gives_the_known_answers);

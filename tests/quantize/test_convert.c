@@ -63,7 +63,7 @@ START_TEST(gives_the_known_bits)
 }
 END_TEST
 
-void add_convert_tests(TCase *tests)
+SUITE(convert, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, converts_every_16_bit_value, 0, 6);
     tcase_add_loop_test(tests, rounds_f32_at_every_tie, 0, 2);

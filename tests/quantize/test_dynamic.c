@@ -98,7 +98,7 @@ START_TEST(names_the_first_value_that_is_not_finite)
 }
 END_TEST
 
-void add_dynamic_tests(TCase *tests)
+SUITE(dynamic, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, matches_the_reference, 0, COUNT(float_types));
     tcase_add_loop_test(tests, matches_the_reference_on_threads, 0, LARGE_SHAPES);

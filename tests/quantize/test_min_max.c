@@ -82,7 +82,7 @@ START_TEST(orders_zeros_and_knows_no_values)
 }
 END_TEST
 
-void add_min_max_tests(TCase *tests)
+SUITE(min_max, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, matches_the_reference, 0, COUNT(float_types));
     tcase_add_loop_test(tests, matches_the_reference_on_threads, 0, LARGE_SHAPES);

@@ -411,7 +411,7 @@ START_TEST(running_out_of_memory_changes_nothing)
 }
 END_TEST
 
-void add_observer_tests(TCase *tests)
+SUITE(observer, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, ranges_match_the_reference, 0, COUNT(float_types));
     tcase_add_loop_test(tests, histograms_match_the_reference, 0, 12);

@@ -118,7 +118,7 @@ START_TEST(infinities_saturate_and_nan_is_the_top_code)
 }
 END_TEST
 
-void add_quantize_tests(TCase *tests)
+SUITE(quantize, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, matches_the_reference, 0, 9);
     tcase_add_loop_test(tests, matches_the_reference_on_threads, 0, LARGE_SHAPES);

@@ -56,7 +56,7 @@ START_TEST(follows_the_recipe_for_zero_points)
 }
 END_TEST
 
-void add_requantize_tests(TCase *tests)
+SUITE(requantize, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, matches_the_reference, 0, COUNT(code_types));
     tcase_add_loop_test(tests, matches_the_reference_on_threads, 0, COUNT(code_types));

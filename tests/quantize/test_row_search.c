@@ -90,7 +90,7 @@ START_TEST(refuses_what_min_max_refuses)
 }
 END_TEST
 
-void add_row_search_tests(TCase *tests)
+SUITE(row_search, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, is_never_worse_than_min_max, 0, COUNT(searched));
     tcase_add_loop_test(tests, cuts_the_error_alike_everywhere, 0, 2 * SETUPS);

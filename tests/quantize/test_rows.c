@@ -245,7 +245,7 @@ START_TEST(refuses_bad_arguments)
 }
 END_TEST
 
-void add_rows_tests(TCase *tests)
+SUITE(rows, RUN_ON_EACH_TIER)
 {
     const int packed = FORMATS - COUNT(plain);
     tcase_add_loop_test(tests, packs_as_the_reference, 0, 3 * FORMATS);

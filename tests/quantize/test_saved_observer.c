@@ -141,7 +141,7 @@ START_TEST(totals_never_wrap)
 }
 END_TEST
 
-void add_saved_observer_tests(TCase *tests)
+SUITE(saved_observer, RUN_ONCE)
 {
     tcase_add_loop_test(tests, opens_format_version_1, 0, COUNT(fixtures));
     tcase_add_loop_test(tests, goes_on_after_loading, 0, COUNT(fixtures));

@@ -353,7 +353,7 @@ START_TEST(picks_the_best_tier_of_this_cpu)
 }
 END_TEST
 
-void add_context_tests(TCase *tests)
+SUITE(context, RUN_ONCE)
 {
     tcase_add_test(tests, the_pool_runs_each_task_once);
     tcase_add_test(tests, by_default_there_is_a_thread_for_each_usable_cpu);

@@ -104,4 +104,4 @@ START_TEST(finds_the_quota)
 }
 END_TEST
 
-void add_cpu_quota_tests(TCase *tests) { tcase_add_loop_test(tests, finds_the_quota, 0, COUNT(systems)); }
+SUITE(cpu_quota, RUN_ONCE) { tcase_add_loop_test(tests, finds_the_quota, 0, COUNT(systems)); }

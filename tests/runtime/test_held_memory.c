@@ -143,7 +143,7 @@ START_TEST(a_loop_of_several_sizes_stops_allocating)
 }
 END_TEST
 
-void add_held_memory_tests(TCase *tests)
+SUITE(held_memory, RUN_ONCE)
 {
     tcase_add_loop_test(tests, a_table_has_huge_pages_where_it_fills_them, 0, COUNT(tables));
     tcase_add_loop_test(tests, a_table_takes_little_more_than_its_size_from_the_host, 0, COUNT(tables));

@@ -122,7 +122,7 @@ START_TEST(threads_name_the_first_value_that_does_not_fit)
 }
 END_TEST
 
-void add_sparse_cpu_tests(TCase *tests)
+SUITE(sparse, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, stays_within_its_arrays, 0, OPERATORS);
     tcase_add_loop_test(tests, threads_and_streaming_change_nothing, 0, OPERATORS);
@@ -193,7 +193,7 @@ START_TEST(moves_columns_at_strides_past_32_bits)
 }
 END_TEST
 
-void add_huge_sparse_tests(TCase *tests)
+SUITE(huge_sparse, RUN_IF_NATIVE)
 {
     tcase_add_loop_test(tests, writes_more_than_the_cache_holds, 0, COUNT(copiers));
     tcase_add_loop_test(tests, reads_segments_past_32_bits, 0, COUNT(readers));

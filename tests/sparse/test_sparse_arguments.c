@@ -315,7 +315,7 @@ END_TEST
 
 #define ADD_FOR(test, first, last) tcase_add_loop_test(tests, test, first, (last) + 1)
 
-void add_sparse_argument_tests(TCase *tests)
+SUITE(sparse_arguments, RUN_ONCE)
 {
     ADD_FOR(missing_arrays, TO_OFFSETS, ZIPF);
     ADD_FOR(outputs_that_overlap, TO_OFFSETS, AUC);

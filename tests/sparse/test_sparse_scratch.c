@@ -60,7 +60,7 @@ START_TEST(each_allocation_may_fail)
 }
 END_TEST
 
-void add_sparse_scratch_tests(TCase *tests)
+SUITE(sparse_scratch, RUN_ONCE)
 {
     tcase_add_loop_test(tests, grows_no_faster_than_the_input, 0, OPERATORS);
     tcase_add_test(tests, a_steady_loop_allocates_nothing);

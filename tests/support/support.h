@@ -9,64 +9,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "suites.h"
 #include "tests/reference/reference.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
-
-/* ---- Suites ---- */
-
-typedef struct named_suite {
-    const char *name;
-    void (*add)(TCase *tests);
-} named_suite;
-
-/* Runs the suites that have these names, each test between `set_up` and `clean_up`. It prints the failures
- * and the totals, and returns the program's exit status. */
-int run_suites(const named_suite *suites, int suite_count, const char *const *names, int name_count,
-               SFun set_up, SFun clean_up);
-
-void add_context_tests(TCase *tests);
-void add_cpu_quota_tests(TCase *tests);
-void add_held_memory_tests(TCase *tests);
-void add_argument_tests(TCase *tests);
-void add_min_max_tests(TCase *tests);
-void add_choose_tests(TCase *tests);
-void add_quantize_tests(TCase *tests);
-void add_dynamic_tests(TCase *tests);
-void add_requantize_tests(TCase *tests);
-void add_convert_tests(TCase *tests);
-void add_transpose_tests(TCase *tests);
-void add_linear_tests(TCase *tests);
-void add_linear_argument_tests(TCase *tests);
-void add_rows_tests(TCase *tests);
-void add_row_search_tests(TCase *tests);
-void add_observer_tests(TCase *tests);
-void add_saved_observer_tests(TCase *tests);
-void add_embedding_tests(TCase *tests);
-void add_bad_batch_tests(TCase *tests);
-void add_training_tests(TCase *tests);
-void add_gradient_tests(TCase *tests);
-void add_weight_rounding_tests(TCase *tests);
-void add_embedding_argument_tests(TCase *tests);
-void add_embedding_scratch_tests(TCase *tests);
-void add_sparse_cpu_tests(TCase *tests);
-void add_sparse_argument_tests(TCase *tests);
-void add_sparse_scratch_tests(TCase *tests);
-void add_huge_sparse_tests(TCase *tests);
-void add_layer_tests(TCase *tests);
-void add_layer_argument_tests(TCase *tests);
-void add_digest_tests(TCase *tests);
-void add_allocation_tests(TCase *tests);
-void add_thread_tests(TCase *tests);
-void add_float_mode_tests(TCase *tests);
-void add_openblas_tests(TCase *tests);
-void add_huge_tests(TCase *tests);
-void add_huge_total_tests(TCase *tests);
-void add_quantize_model_tests(TCase *tests);
-void add_dlrm_step_tests(TCase *tests);
-void add_log_tests(TCase *tests);
-void add_pattern_tests(TCase *tests);
-void add_report_tests(TCase *tests);
 
 /* ---- Assertions ---- */
 

@@ -93,7 +93,7 @@ START_TEST(allows_blocks_that_interleave)
 }
 END_TEST
 
-void add_transpose_tests(TCase *tests)
+SUITE(transpose, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, transposes_small_matrices, 0, COUNT(sizes));
     tcase_add_loop_test(tests, transposes_thin_matrices, 0, COUNT(sizes));

@@ -181,7 +181,7 @@ START_TEST(keeps_the_steps_before_a_fault)
 }
 END_TEST
 
-void add_device_bad_batch_tests(TCase *tests)
+SUITE(bad_batches, RUN_ONCE)
 {
     tcase_add_test(tests, names_the_first_bad_index);
     tcase_add_test(tests, names_the_first_bad_offset_before_any_index_and_even_when_skipping);

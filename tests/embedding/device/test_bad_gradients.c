@@ -204,7 +204,7 @@ START_TEST(the_backward_passes_on_what_is_not_finite_even_if_it_clamps)
 }
 END_TEST
 
-void add_bad_gradient_tests(TCase *tests)
+SUITE(bad_gradients, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, names_an_element_that_is_not_finite_if_it_reaches_a_row, KERN_ROW_F32,
                         KERN_ROW_BF16 + 1);

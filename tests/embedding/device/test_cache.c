@@ -332,7 +332,7 @@ START_TEST(a_prefetch_without_a_cache_does_nothing)
 }
 END_TEST
 
-void add_cache_tests(TCase *tests)
+SUITE(cache, RUN_ONCE)
 {
     if (device_number == CPU)
         return;

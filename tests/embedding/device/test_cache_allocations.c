@@ -139,7 +139,7 @@ START_TEST(each_allocation_of_a_cache_may_fail)
 }
 END_TEST
 
-void add_cache_allocation_tests(TCase *tests)
+SUITE(cache_allocations, RUN_ONCE)
 {
     if (device_number == CPU)
         return;

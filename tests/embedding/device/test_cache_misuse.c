@@ -396,7 +396,7 @@ START_TEST(a_pending_fault_loses_no_earlier_update)
 }
 END_TEST
 
-void add_cache_misuse_tests(TCase *tests)
+SUITE(cache_misuse, RUN_ONCE)
 {
     if (device_number == CPU)
         return;

@@ -288,7 +288,7 @@ START_TEST(takes_crowded_and_empty_batches)
 }
 END_TEST
 
-void add_cache_sequence_tests(TCase *tests)
+SUITE(cache_sequences, RUN_ONCE)
 {
     if (device_number == CPU)
         return;
@@ -320,7 +320,7 @@ START_TEST(large_batches_keep_their_bits)
 }
 END_TEST
 
-void add_large_cache_tests(TCase *tests)
+SUITE(large_cache, RUN_IF_NATIVE)
 {
     if (device_number != CPU)
         tcase_add_loop_test(tests, large_batches_keep_their_bits, 0, POLICIES + 1);

@@ -219,7 +219,7 @@ START_TEST(loaded_rows_are_seen_by_batches_prefetched_before_and_after)
 }
 END_TEST
 
-void add_cache_stream_tests(TCase *tests)
+SUITE(cache_streams, RUN_ONCE)
 {
     if (device_number == CPU)
         return;

@@ -164,7 +164,7 @@ START_TEST(the_short_call_looks_up_one_table)
 }
 END_TEST
 
-void add_device_forward_tests(TCase *tests)
+SUITE(forward, RUN_ONCE)
 {
     tcase_add_loop_test(tests, takes_rows_of_any_width_and_alignment, 1, FORMATS + 1);
     tcase_add_test(tests, takes_any_mix_of_tables_and_features);

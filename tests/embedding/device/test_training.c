@@ -223,7 +223,7 @@ START_TEST(sorts_any_number_of_lookups_and_rows)
 }
 END_TEST
 
-void add_device_training_tests(TCase *tests)
+SUITE(training, RUN_ONCE)
 {
     tcase_add_loop_test(tests, updates_with_every_decay_and_type, 0, OPTIMIZERS);
     tcase_add_loop_test(tests, updates_rows_of_any_width, 0, OPTIMIZERS);

@@ -75,7 +75,7 @@ START_TEST(says_that_it_was_left_out)
 }
 END_TEST
 
-void add_device_gemm_tests(TCase *tests) { tcase_add_test(tests, says_that_it_was_left_out); }
+SUITE(gemm, RUN_ONCE) { tcase_add_test(tests, says_that_it_was_left_out); }
 #else
 static void check_product(kern_transposed transposed, kern_row_format in, kern_row_format out,
                           const int64_t *sides)
@@ -190,7 +190,7 @@ START_TEST(says_that_cublas_is_missing)
 END_TEST
 #endif
 
-void add_device_gemm_tests(TCase *tests)
+SUITE(gemm, RUN_ONCE)
 {
     tcase_add_loop_test(tests, multiplies_in_every_layout, 0, KERN_TRANSPOSED_BOTH + 1);
     tcase_add_test(tests, takes_an_empty_batch);

@@ -179,7 +179,7 @@ START_TEST(packed_weights_are_for_the_cpu_alone)
 }
 END_TEST
 
-void add_device_layer_tests(TCase *tests)
+SUITE(layers, RUN_ONCE)
 {
     if (device_number != CPU)
         tcase_add_test(tests, packed_weights_are_for_the_cpu_alone);

@@ -173,7 +173,7 @@ START_TEST(logging_never_waits_and_passes_tables_that_do_not_fit)
 END_TEST
 #endif
 
-void add_advisor_tests(TCase *tests)
+SUITE(advisor, RUN_ONCE)
 {
     if (device_number == CPU)
         return;

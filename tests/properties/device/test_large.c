@@ -124,7 +124,7 @@ START_TEST(trains_and_looks_up_the_last_row_of_a_table_over_4_gib)
 }
 END_TEST
 
-void add_large_tests(TCase *tests)
+SUITE(large, RUN_IF_NATIVE)
 {
     tcase_add_test(tests, finds_ranges_and_quantizes);
     tcase_add_test(tests, observes);

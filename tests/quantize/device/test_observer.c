@@ -261,7 +261,7 @@ START_TEST(works_only_on_its_own_device)
 }
 END_TEST
 
-void add_device_observer_tests(TCase *tests)
+SUITE(observer, RUN_ONCE)
 {
     tcase_add_loop_test(tests, keeps_ranges, KERN_OBSERVER_MIN_MAX, KERN_OBSERVER_HISTOGRAM);
     tcase_add_test(tests, keeps_histograms);

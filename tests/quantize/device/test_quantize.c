@@ -316,7 +316,7 @@ START_TEST(converts_between_float_types)
 }
 END_TEST
 
-void add_device_quantize_tests(TCase *tests)
+SUITE(quantize, RUN_ONCE)
 {
     tcase_add_loop_test(tests, takes_every_type_and_rounding, 0, COUNT(float_types));
     tcase_add_test(tests, takes_every_shape);

@@ -204,7 +204,7 @@ START_TEST(names_the_first_value_that_is_not_finite)
 }
 END_TEST
 
-void add_device_range_tests(TCase *tests)
+SUITE(ranges, RUN_ONCE)
 {
     tcase_add_loop_test(tests, finds_ranges, 0, COUNT(float_types));
     tcase_add_loop_test(tests, shares_channels_in_every_way, 0, COUNT(float_types));

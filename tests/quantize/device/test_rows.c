@@ -185,7 +185,7 @@ START_TEST(names_the_first_row_that_overflows_or_is_damaged)
 }
 END_TEST
 
-void add_device_rows_tests(TCase *tests)
+SUITE(rows, RUN_ONCE)
 {
     tcase_add_loop_test(tests, packs_and_unpacks_every_format, 1, FLOAT_FORMATS + 1);
     tcase_add_loop_test(tests, packs_and_unpacks_aligned_rows, 1, FLOAT_FORMATS + 1);

@@ -159,7 +159,7 @@ START_TEST(says_what_is_missing)
 }
 END_TEST
 
-void add_emulator_tests(TCase *tests)
+SUITE(emulator, RUN_ONCE)
 {
     if (device_number == CPU)
         return;

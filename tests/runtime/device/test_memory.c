@@ -57,7 +57,7 @@ START_TEST(refuses_bad_arguments_at_once)
 }
 END_TEST
 
-void add_device_memory_tests(TCase *tests)
+SUITE(memory, RUN_ONCE)
 {
     tcase_add_test(tests, copies_in_every_direction);
     tcase_add_test(tests, the_host_and_the_device_share_host_memory);

@@ -544,7 +544,7 @@ START_TEST(a_graph_replays_a_training_step)
 END_TEST
 #endif
 
-void add_runtime_tests(TCase *tests)
+SUITE(runtime, RUN_ONCE)
 {
     if (device_number == CPU)
         return;

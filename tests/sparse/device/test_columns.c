@@ -76,7 +76,7 @@ START_TEST(joins_sources_from_anywhere)
 }
 END_TEST
 
-void add_columns_tests(TCase *tests)
+SUITE(columns, RUN_ON_EACH_TIER)
 {
     tcase_add_test(tests, moves_the_examples);
     tcase_add_test(tests, each_direction_undoes_the_other);

@@ -318,7 +318,7 @@ START_TEST(copies_long_segments_at_every_alignment)
 }
 END_TEST
 
-void add_jagged_tests(TCase *tests)
+SUITE(jagged, RUN_ON_EACH_TIER)
 {
     tcase_add_test(tests, lengths_and_offsets_of_the_example);
     tcase_add_loop_test(tests, offsets_give_back_the_lengths, 0, 2);

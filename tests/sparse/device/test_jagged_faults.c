@@ -221,7 +221,7 @@ START_TEST(reports_the_kinds_in_order)
 }
 END_TEST
 
-void add_jagged_fault_tests(TCase *tests)
+SUITE(jagged_faults, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, names_the_first_bad_bound, CONCAT, PRODUCT_BACKWARD + 1);
     tcase_add_loop_test(tests, checks_the_very_first_bound, 0, 2);

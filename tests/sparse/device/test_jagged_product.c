@@ -92,7 +92,7 @@ START_TEST(takes_heads_of_any_width)
 }
 END_TEST
 
-void add_jagged_product_tests(TCase *tests)
+SUITE(jagged_product, RUN_ON_EACH_TIER)
 {
     tcase_add_test(tests, multiplies_an_example);
     tcase_add_loop_test(tests, is_near_the_product_in_double, 0, COUNT(float_types));

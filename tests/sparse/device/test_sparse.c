@@ -26,7 +26,7 @@ START_TEST(takes_every_shape)
 }
 END_TEST
 
-void add_sparse_tests(TCase *tests)
+SUITE(sparse, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, takes_every_form_and_type, 0, OPERATORS);
     tcase_add_loop_test(tests, takes_every_shape, 0, OPERATORS);

@@ -278,7 +278,7 @@ START_TEST(zipf_keeps_its_sequence)
 }
 END_TEST
 
-void add_statistics_tests(TCase *tests)
+SUITE(statistics, RUN_ON_EACH_TIER)
 {
     tcase_add_test(tests, auc_of_examples);
     tcase_add_test(tests, a_tie_counts_as_half_in_any_order);

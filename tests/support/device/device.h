@@ -8,37 +8,6 @@
 #include "tests/embedding/batches.h"
 #include "tests/support/random_cases.h"
 
-/* ---- Suites ---- */
-
-void add_device_memory_tests(TCase *tests);
-void add_device_range_tests(TCase *tests);
-void add_device_quantize_tests(TCase *tests);
-void add_device_transpose_tests(TCase *tests);
-void add_device_rows_tests(TCase *tests);
-void add_device_observer_tests(TCase *tests);
-void add_device_forward_tests(TCase *tests);
-void add_device_training_tests(TCase *tests);
-void add_device_bad_batch_tests(TCase *tests);
-void add_bad_gradient_tests(TCase *tests);
-void add_sparse_tests(TCase *tests);
-void add_jagged_tests(TCase *tests);
-void add_jagged_product_tests(TCase *tests);
-void add_jagged_fault_tests(TCase *tests);
-void add_columns_tests(TCase *tests);
-void add_statistics_tests(TCase *tests);
-void add_device_layer_tests(TCase *tests);
-void add_device_gemm_tests(TCase *tests);
-void add_large_tests(TCase *tests);
-void add_runtime_tests(TCase *tests);
-void add_emulator_tests(TCase *tests);
-void add_cache_tests(TCase *tests);
-void add_cache_sequence_tests(TCase *tests);
-void add_cache_misuse_tests(TCase *tests);
-void add_cache_stream_tests(TCase *tests);
-void add_cache_allocation_tests(TCase *tests);
-void add_large_cache_tests(TCase *tests);
-void add_advisor_tests(TCase *tests);
-
 /* ---- The device ---- */
 
 #ifdef KERN_TEST_EMULATOR

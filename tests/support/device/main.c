@@ -1,5 +1,6 @@
 /* Usage: kern-device-tests --device cpu|cuda[:N] [SUITE...]
  *        kern-device-tests --device cpu|cuda[:N] --list
+ *        kern-device-tests --schedules
  *
  * By default it runs every suite that is meant for the device, and --list names those. It exits with 77 if
  * there is no such GPU. With CK_FORK=no in the environment it starts CUDA once, and not for each test. */
@@ -10,6 +11,7 @@
 #include "device.h"
 
 enum { USAGE = 2, NO_GPU = 77 };
+enum { MOST_SUITES = 256 };
 
 int device_number = CPU;
 kern_context *device;
@@ -17,41 +19,6 @@ kern_context *device;
 const shape wrapping_shapes[] = {
     {1, 1, 70001}, {1, 3, 9001}, {1, 300, 64}, {1, 150, 131}, {1, 4200, 4}, {40, 3, 260},
     {5000, 3, 1},  {70, 256, 1}, {3, 4501, 1}, {2, 4300, 3},  {12, 40, 49},
-};
-
-static const named_suite suites[] = {
-    {"memory", add_device_memory_tests},
-    {"ranges", add_device_range_tests},
-    {"quantize", add_device_quantize_tests},
-    {"transpose", add_device_transpose_tests},
-    {"rows", add_device_rows_tests},
-    {"observer", add_device_observer_tests},
-    {"forward", add_device_forward_tests},
-    {"training", add_device_training_tests},
-    {"bad_batches", add_device_bad_batch_tests},
-    {"bad_gradients", add_bad_gradient_tests},
-    {"sparse", add_sparse_tests},
-    {"jagged", add_jagged_tests},
-    {"jagged_product", add_jagged_product_tests},
-    {"jagged_faults", add_jagged_fault_tests},
-    {"columns", add_columns_tests},
-    {"statistics", add_statistics_tests},
-    {"layers", add_device_layer_tests},
-    {"gemm", add_device_gemm_tests},
-    {"large", add_large_tests},
-#ifdef KERN_TEST_CUDA
-    {"runtime", add_runtime_tests},
-    {"cache", add_cache_tests},
-    {"cache_sequences", add_cache_sequence_tests},
-    {"cache_misuse", add_cache_misuse_tests},
-    {"cache_streams", add_cache_stream_tests},
-    {"large_cache", add_large_cache_tests},
-    {"advisor", add_advisor_tests},
-#endif
-#ifdef KERN_TEST_EMULATOR
-    {"emulator", add_emulator_tests},
-    {"cache_allocations", add_cache_allocation_tests},
-#endif
 };
 
 static kern_status create_context(void)
@@ -103,7 +70,7 @@ static int probe_device(void)
 static bool runs_by_default(const named_suite *suite)
 {
     const bool on_gpu = device_number != CPU && !EMULATED;
-    return on_gpu || !strstr(suite->name, "large");
+    return on_gpu || suite->schedule != RUN_IF_NATIVE;
 }
 
 static bool read_device(const char *name)
@@ -120,15 +87,22 @@ static bool read_device(const char *name)
 
 int main(int argc, char **argv)
 {
+    if (argc == 2 && strcmp(argv[1], "--schedules") == 0) {
+        print_schedules();
+        return 0;
+    }
     if (argc < 3 || strcmp(argv[1], "--device") != 0 || !read_device(argv[2])) {
         fprintf(stderr, "usage: %s --device cpu|cuda[:N] [--list | SUITE...]\n", argv[0]);
         return USAGE;
     }
-    const char *defaults[COUNT(suites)];
+    const char *defaults[MOST_SUITES];
     int default_count = 0;
-    for (int i = 0; i < COUNT(suites); i++)
-        if (runs_by_default(&suites[i]))
-            defaults[default_count++] = suites[i].name;
+    for (const named_suite *suite = first_suite(); suite; suite = suite->next) {
+        if (default_count == MOST_SUITES)
+            abort();
+        if (runs_by_default(suite))
+            defaults[default_count++] = suite->name;
+    }
     if (argc == 4 && strcmp(argv[3], "--list") == 0) {
         for (int i = 0; i < default_count; i++)
             puts(defaults[i]);
@@ -138,6 +112,6 @@ int main(int argc, char **argv)
     const int status = probe_device();
     if (status != 0)
         return status;
-    return run_suites(suites, COUNT(suites), argc > 3 ? (const char *const *)argv + 3 : defaults,
+    return run_suites(argc > 3 ? (const char *const *)argv + 3 : defaults,
                       argc > 3 ? argc - 3 : default_count, open_device, close_device);
 }

@@ -57,7 +57,7 @@ START_TEST(transposes_at_odd_strides)
 }
 END_TEST
 
-void add_device_transpose_tests(TCase *tests)
+SUITE(transpose, RUN_ONCE)
 {
     tcase_add_loop_test(tests, transposes_any_matrix, 0, 4);
     tcase_add_loop_test(tests, transposes_aligned_rows, 0, 4);
