@@ -18,8 +18,12 @@ void die(const char *format, ...)
     exit(EXIT_FAILURE);
 }
 
+const char *meaning_of_bad_data;
+
 void must(kern_status status)
 {
+    if (status == KERN_OUT_OF_RANGE && meaning_of_bad_data)
+        die("%s (%s)", meaning_of_bad_data, kern_last_error());
     if (status != KERN_OK)
         die("%s", kern_last_error());
 }

@@ -11,6 +11,9 @@ __attribute__((noreturn, format(printf, 1, 2))) void die(const char *format, ...
 /* Ends the program with kern's message unless the call succeeded. */
 void must(kern_status status);
 
+/* If it is not NULL, must() says this of KERN_OUT_OF_RANGE. On a GPU any later call may report bad data. */
+extern const char *meaning_of_bad_data;
+
 /* Returns `memory`, unless it is NULL. */
 void *allocated(void *memory);
 

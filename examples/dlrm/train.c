@@ -24,17 +24,20 @@ static void train_batches(dlrm_trainer *t, feeder *f, int64_t first, int64_t end
     device *d = f->device;
     float *losses = host_alloc(d, 4 * (end - first));
     const double start = seconds();
+    const char *const diverged = "training diverged; try a lower --rate";
+    meaning_of_bad_data = diverged; /* the indices are known to be good, which leaves the gradients */
     for (int64_t i = first; i < end; i++) {
         dlrm_train_step(t, feed(f, i * f->capacity, rows));
         must(kern_copy(d->ctx, t->loss, &losses[i - first], sizeof *losses));
     }
     must(kern_synchronize(d->ctx));
+    meaning_of_bad_data = NULL;
 
     double loss = 0;
     for (int64_t i = 0; i < end - first; i++)
         loss += losses[i] / (double)(end - first);
     if (!isfinite(loss))
-        die("training diverged; try a lower --rate");
+        die("%s", diverged);
     const int64_t done = (end - 1) * f->capacity + f->batch.count;
     printf("epoch %" PRId64 ", %3" PRId64 "%%: loss %.4f, %.0f samples/s\n", epoch, 100 * done / rows, loss,
            (double)(done - first * f->capacity) / (seconds() - start));
