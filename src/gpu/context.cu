@@ -21,7 +21,7 @@ struct stream_name {
 struct stream_state {
     stream_name owner;
     int64_t last_switch;
-    ledger *faults;
+    fault_record *faults;
     descriptor_page *descriptors; /* out of date while the context has them */
 };
 
@@ -95,7 +95,7 @@ kern_status fill_bytes(context *ctx, void *memory, int value, int64_t bytes)
 namespace
 {
 
-__global__ void __launch_bounds__(1, 1) clear_kernel(ledger *faults, mailbox *reports)
+__global__ void __launch_bounds__(1, 1) clear_kernel(fault_record *faults, mailbox *reports)
 {
     *faults = {{NOWHERE, NOWHERE}, NOWHERE, 0, 0, reports};
 }
@@ -238,14 +238,14 @@ kern_status synchronize(context *ctx)
     return take_fault(ctx);
 }
 
-/* Gives the context a new ledger and a new page of descriptors. After a failure it may have either. */
+/* Gives the context a new fault record and a new page of descriptors. After a failure it may have either. */
 kern_status open_state(context *ctx)
 {
     ctx->faults = nullptr;
     ctx->descriptors = nullptr;
     void *faults;
-    KERNI_TRY(allocate<ON_DEVICE>(ctx, sizeof(ledger), &faults));
-    ctx->faults = static_cast<ledger *>(faults);
+    KERNI_TRY(allocate<ON_DEVICE>(ctx, sizeof(fault_record), &faults));
+    ctx->faults = static_cast<fault_record *>(faults);
     KERNI_TRY(open_descriptors(ctx));
     return launch(ctx, ONE_THREAD, clear_kernel, ctx->faults,
                   &ctx->mailboxes[ctx->streams ? ctx->streams->count : 0]);

@@ -59,7 +59,7 @@ struct alignas(128) mailbox {
 };
 
 /* On the device. A call's kernels note where its data is bad, and conclude() turns that into a fault. */
-struct ledger {
+struct fault_record {
     counter first_bad[2];  /* of two kinds, of which the first takes precedence */
     counter first_suspect; /* row of an update's gradient: see gradient_check.cuh */
     counter skipped;
@@ -72,8 +72,8 @@ struct context : kern_context {
     cudaEvent_t handover; /* orders a new stream after the old */
     int sm_count;
     int reads_pageable; /* whether the device can reach ordinary host memory */
-    ledger *faults;
-    mailbox *mailboxes; /* one for each ledger that the context may come to have */
+    fault_record *faults;
+    mailbox *mailboxes; /* one for each fault record that the context may come to have */
     struct graph_scratch *graph_scratches;
     void *blas;                          /* cuBLAS's handle, from the first gemm() on */
     struct descriptor_page *descriptors; /* see descriptors.cuh */
@@ -198,13 +198,13 @@ kern_status launch(context *ctx, int64_t threads, void (*kernel)(Parameters...),
 DEVICE int64_t thread_number() { return int64_t{blockIdx.x} * BLOCK + threadIdx.x; }
 DEVICE int64_t thread_count() { return int64_t{gridDim.x} * BLOCK; }
 
-DEVICE void note_bad(ledger *faults, int kind, int64_t where)
+DEVICE void note_bad(fault_record *faults, int kind, int64_t where)
 {
     atomicMin(&faults->first_bad[kind], (counter)where);
 }
 
 /* For one thread of a kernel. */
-DEVICE void record(ledger *faults, const kerni_fault &fault)
+DEVICE void record(fault_record *faults, const kerni_fault &fault)
 {
     mailbox *reports = faults->reports;
     if (reports->is_full)
@@ -214,10 +214,10 @@ DEVICE void record(ledger *faults, const kerni_fault &fault)
     reports->is_full = 1;
 }
 
-/* conclude(), for one thread of a kernel whose other threads leave the ledger alone. Returns whether the
- * call's data was bad. */
+/* conclude(), for one thread of a kernel whose other threads leave the fault record alone. Returns whether
+ * the call's data was bad. */
 template <typename Diagnosis>
-DEVICE bool conclude_here(ledger *faults, const Diagnosis &diagnosis, int64_t *skipped)
+DEVICE bool conclude_here(fault_record *faults, const Diagnosis &diagnosis, int64_t *skipped)
 {
     const int kind = faults->first_bad[0] == NOWHERE;
     const bool is_bad = faults->first_bad[kind] != NOWHERE;
@@ -232,7 +232,7 @@ DEVICE bool conclude_here(ledger *faults, const Diagnosis &diagnosis, int64_t *s
 
 template <typename Diagnosis>
 __global__ void __launch_bounds__(1, 1)
-    conclude_kernel(ledger *faults, const __grid_constant__ Diagnosis diagnosis)
+    conclude_kernel(fault_record *faults, const __grid_constant__ Diagnosis diagnosis)
 {
     conclude_here(faults, diagnosis, nullptr);
 }

@@ -33,7 +33,7 @@ CHECK_race := -fsanitize=thread --param tsan-distinguish-volatile=1 --param tsan
 # The shared helpers do not ask what they run on, so their usual objects serve.
 EMULATOR_TEST_OBJECTS := $(DEVICE_SOURCES:%.c=$(BUILD)/obj/%.emulator.o) $(SHARED_TEST_SOURCES:%.c=$(BUILD)/obj/%.o)
 $(BUILD)/obj/%.emulator.o: %.c $(SETTINGS) | $(DEPS)/check.cflags
-	$(COMPILE) -DKERN_TEST_CUDA -DKERN_TEST_EMULATOR -isystem $(CUDA_HOME)/include
+	$(COMPILE) $(TEST_OPTIONS) -DKERN_TEST_CUDA -DKERN_TEST_EMULATOR -isystem $(CUDA_HOME)/include
 
 PLANTED_SOURCES := $(EMULATOR)/self_test/planted.cu $(wildcard $(EMULATOR)/self_test/*_bugs.cu)
 

@@ -11,17 +11,17 @@ static kern_rows look_up(kern_context *ctx, const ref_batch *b, kern_row_format 
     return out;
 }
 
-static void check_forward(batch_plan plan, int setups)
+static void check_forward(batch_plan plan, int context_kinds)
 {
     const ref_batch b = random_batch(plan);
     const kern_rows expected = table_of(random_float_format(), b.out_count, b.out_dim, expected_sums(&b));
-    const int first = (int)random_in(0, SETUPS - 1);
-    for (int i = 0; i < setups; i++) {
+    const int first = (int)random_in(0, CONTEXT_KINDS - 1);
+    for (int i = 0; i < context_kinds; i++) {
         char what[100];
-        const int setup = (first + i) % SETUPS;
-        snprintf(what, sizeof what, "setup %d, format %d, pooling %d, %s", setup, plan.format, plan.pooling,
-                 b.bags.sample_weights ? "weighted" : "unweighted");
-        const kern_rows out = look_up(use_setup(setup), &b, expected.format);
+        const int context_kind = (first + i) % CONTEXT_KINDS;
+        snprintf(what, sizeof what, "context kind %d, format %d, pooling %d, %s", context_kind, plan.format,
+                 plan.pooling, b.bags.sample_weights ? "weighted" : "unweighted");
+        const kern_rows out = look_up(use_context_kind(context_kind), &b, expected.format);
         assert_same_rows(&out, &expected, what);
     }
     release_guarded();
@@ -47,7 +47,7 @@ START_TEST(takes_any_mix_of_tables_and_features)
         check_forward(small_plan(false), 1);
     for (int64_t features = 0; features <= 300; features += 300)
         check_forward((batch_plan){.tables = 130, .features = features, .rows = 3, .batch = 9, .longest = 4},
-                      SETUPS);
+                      CONTEXT_KINDS);
 }
 END_TEST
 
@@ -91,7 +91,7 @@ START_TEST(works_on_threads)
     batch_plan plan = large_plans[_i / POOLINGS];
     plan.rows = 60;
     plan.pooling = (kern_pooling)(_i % POOLINGS);
-    check_forward(plan, SETUPS);
+    check_forward(plan, CONTEXT_KINDS);
 }
 END_TEST
 
@@ -132,7 +132,7 @@ START_TEST(the_short_call_looks_up_one_table)
         }
         ref_resolve(&b);
         float *out = GUARDED(float, b.out_count *b.out_dim);
-        ASSERT_OK(kern_embedding_bag(use_setup(round % SETUPS), &b.tables->rows, bags->pooling,
+        ASSERT_OK(kern_embedding_bag(use_context_kind(round % CONTEXT_KINDS), &b.tables->rows, bags->pooling,
                                      bags->index_type, bags->indices, bags->index_count, bags->offsets,
                                      bags->batch, out));
         assert_same_array(KERN_F32, out, expected_sums(&b), b.out_count * b.out_dim, "out");

@@ -294,14 +294,15 @@ START_TEST(the_cpu_has_no_cache)
 {
     reset();
     kern_cache *cache = NULL;
-    ASSERT_FAILS(KERN_UNSUPPORTED, kern_cache_create(use_setup(_i), &tables->rows, 1, NULL, &cache), "CPU");
+    ASSERT_FAILS(KERN_UNSUPPORTED, kern_cache_create(use_context_kind(_i), &tables->rows, 1, NULL, &cache),
+                 "CPU");
     ck_assert_ptr_null(cache);
 
     int64_t ticket = 5;
-    ASSERT_OK(kern_cache_prefetch(use_setup(_i), tables, table_count, &bags, &ticket));
+    ASSERT_OK(kern_cache_prefetch(use_context_kind(_i), tables, table_count, &bags, &ticket));
     ck_assert_int_eq(ticket, 0);
-    ASSERT_OK(kern_cache_release(use_setup(_i), cache, ticket));
-    ASSERT_OK(kern_cache_destroy(use_setup(_i), cache));
+    ASSERT_OK(kern_cache_release(use_context_kind(_i), cache, ticket));
+    ASSERT_OK(kern_cache_destroy(use_context_kind(_i), cache));
     ck_assert(is_untouched(&memory, sizeof memory));
 }
 END_TEST
@@ -329,6 +330,6 @@ SUITE(embedding_arguments, RUN_ONCE)
     tcase_add_test(tests, too_many_indices_and_rows_to_train);
     tcase_add_loop_test(tests, tables_of_a_later_version, 0, CALLS);
     tcase_add_test(tests, the_short_call);
-    tcase_add_loop_test(tests, the_cpu_has_no_cache, 0, SETUPS);
+    tcase_add_loop_test(tests, the_cpu_has_no_cache, 0, CONTEXT_KINDS);
     tcase_add_test(tests, calls_that_need_a_cache);
 }

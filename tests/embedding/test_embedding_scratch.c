@@ -18,10 +18,10 @@ static batch_plan plan_of(int64_t batch)
                         .kind = ANY_CALL_KIND};
 }
 
-/* The ledger leaves out what the context itself took. */
-static ledger cost_of(int call, const ref_batch *b)
+/* The allocation counts leaves out what the context itself took. */
+static allocation_counts cost_of(int call, const ref_batch *b)
 {
-    ledger l = {0};
+    allocation_counts l = {0};
     kern_context *ctx = context_with(&l);
     ASSERT_OK(any_call(ctx, call, b));
     kern_context_destroy(ctx);
@@ -56,7 +56,7 @@ END_TEST
 
 START_TEST(a_steady_loop_allocates_nothing)
 {
-    ledger l = {0};
+    allocation_counts l = {0};
     kern_context *ctx = context_with(&l);
     ref_batch b = random_batch(plan_of(1000));
     int after_first_step = 0;
@@ -78,7 +78,7 @@ START_TEST(each_allocation_may_fail)
     const int calls = cost_of(_i, &done).calls;
     ck_assert(calls > 0 || _i == FORWARD);
     for (int fail_at = 1; fail_at <= calls; fail_at++) {
-        ledger l = {0};
+        allocation_counts l = {0};
         kern_context *ctx = context_with(&l);
         l.fail_at = fail_at;
         const ref_batch b = copy_tables(&start, ANY_CALL_KIND);

@@ -19,7 +19,7 @@ static void assert_same_entries(const ref_batch *b, const kern_row_gradients *fo
     ck_assert(spare == 0 || is_untouched(row_of(&found->values, entries), 4 * b->widest));
 }
 
-static void check_backward(batch_plan plan, int setups)
+static void check_backward(batch_plan plan, int context_kinds)
 {
     plan.trainable = true;
     const ref_batch b = random_batch(plan);
@@ -34,8 +34,8 @@ static void check_backward(batch_plan plan, int setups)
     ASSERT_OK(backward(NULL, &b, &gradient, NULL, alone));
     check_skipped(&b);
     assert_weight_gradients(&b, upstream, INFINITY, alone);
-    for (int i = 0, first = (int)random_in(0, SETUPS - 1); i < setups; i++) {
-        kern_context *ctx = use_setup((first + i) % SETUPS);
+    for (int i = 0, first = (int)random_in(0, CONTEXT_KINDS - 1); i < context_kinds; i++) {
+        kern_context *ctx = use_context_kind((first + i) % CONTEXT_KINDS);
         if (entries > 0) {
             const kern_row_gradients cramped = room_for_gradients(&b, entries - 1);
             ASSERT_FAILS(KERN_OUT_OF_RANGE, backward(ctx, &b, &gradient, &cramped, NULL), "row_gradients");
@@ -91,7 +91,7 @@ START_TEST(works_on_threads)
 {
     batch_plan plan = large_plans[_i / POOLINGS];
     plan.pooling = (kern_pooling)(_i % POOLINGS);
-    check_backward(plan, SETUPS);
+    check_backward(plan, CONTEXT_KINDS);
 }
 END_TEST
 
@@ -112,7 +112,7 @@ START_TEST(applying_the_entries_equals_the_fused_update)
         const ref_batch fused = random_batch(plan), later = copy_tables(&fused, o.kind);
         const kern_rows gradient = random_gradient(&fused);
         const kern_row_gradients found = room_for_gradients(&fused, fused.bags.index_count);
-        kern_context *ctx = use_setup(round % SETUPS);
+        kern_context *ctx = use_context_kind(round % CONTEXT_KINDS);
         ASSERT_OK(backward(ctx, &fused, &gradient, &found, NULL));
         ASSERT_OK(
             kern_embedding_update(ctx, fused.tables, plan.tables, &fused.bags, &gradient, &o, 0.1, NULL));

@@ -73,7 +73,7 @@ static void check_steps(batch_plan plan, kern_optimizer o, int steps)
     plan.kind = o.kind;
     ref_batch b = random_batch(plan);
     for (int step = 0; step < steps; step++, o.step++) {
-        kern_context *ctx = use_setup((int)random_in(0, SETUPS - 1));
+        kern_context *ctx = use_context_kind((int)random_in(0, CONTEXT_KINDS - 1));
         const double rate = random_real(0.05, 0.5);
         check_step(ctx, &b, random_gradient(&b), &o, rate);
         draw_bags(&b, plan);
@@ -168,8 +168,9 @@ START_TEST(gives_the_same_bits_on_any_tier_and_threads)
         for (o.step = 1; o.step <= 2; o.step++)
             update(NULL, &scalar, &gradient, &o, 0.1, expected);
 
-        for (int setup = 0; setup < SETUPS; setup += round == 0 ? 1 : SETUPS) {
-            kern_context *ctx = use_setup(setup); /* which detects the tier anew */
+        for (int context_kind = 0; context_kind < CONTEXT_KINDS;
+             context_kind += round == 0 ? 1 : CONTEXT_KINDS) {
+            kern_context *ctx = use_context_kind(context_kind); /* which detects the tier anew */
             const ref_batch b = copy_tables(&start, o.kind);
             float *weight_gradient = GUARDED(float, n);
             for (o.step = 1; o.step <= 2; o.step++)

@@ -226,7 +226,7 @@ START_TEST(nothing_else_changes_the_draw)
     const kern_dtype type = (kern_dtype)_i;
     const kern_optimizer o = stochastic(5, 9);
     fill_with_ties(type);
-    const float *whole = round_all(use_setup(2), type, o);
+    const float *whole = round_all(use_context_kind(2), type, o);
 
     const kern_table tables[] = {{.size = sizeof *tables,
                                   .rows = table_of((kern_row_format)type, ROW + 1, DIM, zeros),

@@ -1,11 +1,11 @@
-/* The argument checks: a scene, whose draws and twists the input decides. */
+/* The argument checks: a generator, whose draws and fuzzed values the input decides. */
 #include <stdlib.h>
 
 #include "fuzz.h"
 #include "tests/properties/generators.h"
 #include "tests/support/float_mode.h"
 
-/* ---- Scenes that have no digest ---- */
+/* ---- Generators that have no digest ---- */
 
 static void gemm(kern_context *ctx)
 {
@@ -15,12 +15,12 @@ static void gemm(kern_context *ctx)
     const int64_t sizes[3][2] = {{m, k}, {k, n}, {m, n}};
     for (int i = 0; i < 3; i++) {
         const bool turned = i < 2 && transposed >> i & 1;
-        matrices[i] = rows_of((kern_row_format)twist(KERN_ROW_F32), twist(sizes[i][turned]),
-                              twist(sizes[i][!turned]), ODD);
+        matrices[i] = rows_of((kern_row_format)fuzzed_int(KERN_ROW_F32), fuzzed_int(sizes[i][turned]),
+                              fuzzed_int(sizes[i][!turned]), ODD);
     }
     will_update(matrices[2].data);
-    CALL(kern_gemm, ctx, transposed, any_scale(), twist_pointer(&matrices[0]), twist_pointer(&matrices[1]),
-         any_scale(), twist_pointer(&matrices[2]));
+    CALL(kern_gemm, ctx, transposed, any_scale(), fuzzed_pointer(&matrices[0]), fuzzed_pointer(&matrices[1]),
+         any_scale(), fuzzed_pointer(&matrices[2]));
 }
 
 /* Large enough for a report to ask what pages it is on. */
@@ -46,17 +46,17 @@ static void memory(kern_context *ctx)
     options.threads = (int32_t)(options.size == sizeof options ? any(0, 3) : 1);
     options.parallel_for = in_turn;
     kern_context *made = NULL;
-    CALL(kern_cpu_context_create, &options, twist_pointer(&made));
+    CALL(kern_cpu_context_create, &options, fuzzed_pointer(&made));
     kern_context_destroy(made);
 
     kern_status (*const allocators[])(kern_context *, int64_t, void **) = {kern_alloc, kern_alloc_table,
                                                                            kern_alloc_host};
     void *block = NULL;
-    CALL(allocators[draw(0, 2)], ctx, any(0, 99), twist_pointer(&block));
+    CALL(allocators[draw(0, 2)], ctx, any(0, 99), fuzzed_pointer(&block));
     kern_free(ctx, block);
 }
 
-/* ---- The stage ---- */
+/* ---- The runner ---- */
 
 static unsigned mode;
 
@@ -70,28 +70,28 @@ static bool leave_mode(const char *function, kern_status status)
     return false;
 }
 
-static const scene *scene_of(uint8_t byte)
+static const generator *generator_of(uint8_t byte)
 {
-    static const scene others[] = {
+    static const generator others[] = {
         {"gemm", gemm, 1, 0}, {"large_table", large_table, 1, 0}, {"memory", memory, 1, 0}};
     int count = 0;
-    while (scene_at(count))
+    while (generator_at(count))
         count++;
     const int index = byte % (count + (int)(sizeof others / sizeof *others));
-    return index < count ? scene_at(index) : &others[index - count];
+    return index < count ? generator_at(index) : &others[index - count];
 }
 
 void fuzz_arguments(const uint8_t *data, size_t bytes)
 {
-    enum { SCENE, MODE, SKEW, CONTEXT, SCRIPT };
-    if (bytes < SCRIPT)
+    enum { GENERATOR, MODE, SKEW, CONTEXT, FUZZ_INPUT };
+    if (bytes < FUZZ_INPUT)
         return;
-    stage on = {.skew = data[SKEW] % 2 ? data[SKEW] / 4 : 0,
-                .before = enter_mode,
-                .after = leave_mode,
-                .calls_may_fail = true,
-                .script = data + SCRIPT,
-                .script_bytes = bytes - SCRIPT};
+    run_options on = {.skew = data[SKEW] % 2 ? data[SKEW] / 4 : 0,
+                      .before = enter_mode,
+                      .after = leave_mode,
+                      .calls_may_fail = true,
+                      .fuzz_input = data + FUZZ_INPUT,
+                      .fuzz_input_bytes = bytes - FUZZ_INPUT};
     const kern_cpu_options options = {.size = sizeof options, .threads = 3, .parallel_for = in_turn};
     kern_log *log = NULL;
     if (data[CONTEXT] % 2 == 1)
@@ -102,7 +102,7 @@ void fuzz_arguments(const uint8_t *data, size_t bytes)
     }
     mode = mode_of(data[MODE]);
     for (int i = 0; i < (log ? 3 : 1); i++) /* the advisor looks for what is repeated */
-        play(scene_of(data[SCENE]), 0, on);
+        run_round(generator_of(data[GENERATOR]), 0, on);
     kern_context_destroy(on.ctx);
     if (log)
         read_back(log);

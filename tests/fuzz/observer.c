@@ -48,21 +48,21 @@ static void show_a_batch(kern_observer *observer, int64_t channels, const uint8_
 static void use(kern_observer *observer, const uint8_t *saved, size_t bytes, const uint8_t *values)
 {
     kern_observer_info info = {.size = sizeof info};
-    kern_observer *twin = NULL;
+    kern_observer *device_copy = NULL;
     uint8_t *again = malloc(bytes);
     EXPECT(kern_observer_describe(NULL, observer, &info) == KERN_OK);
     EXPECT(kern_observer_save(NULL, observer, again, (int64_t)bytes) == KERN_OK &&
            !memcmp(again, saved, bytes));
-    EXPECT(kern_observer_load(NULL, again, (int64_t)bytes, &twin) == KERN_OK);
+    EXPECT(kern_observer_load(NULL, again, (int64_t)bytes, &device_copy) == KERN_OK);
     check_ranges(observer, info.channels);
 
     show_a_batch(observer, info.channels, values, bytes);
-    EXPECT(took(kern_observer_merge(NULL, observer, twin)));
-    kern_observer_destroy(NULL, twin);
+    EXPECT(took(kern_observer_merge(NULL, observer, device_copy)));
+    kern_observer_destroy(NULL, device_copy);
     check_ranges(observer, info.channels);
     EXPECT(kern_observer_save(NULL, observer, again, (int64_t)bytes) == KERN_OK);
-    EXPECT(kern_observer_load(NULL, again, (int64_t)bytes, &twin) == KERN_OK);
-    kern_observer_destroy(NULL, twin);
+    EXPECT(kern_observer_load(NULL, again, (int64_t)bytes, &device_copy) == KERN_OK);
+    kern_observer_destroy(NULL, device_copy);
     free(again);
 }
 

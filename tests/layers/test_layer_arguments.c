@@ -139,7 +139,7 @@ static kern_status call_layer(kern_context *ctx, int call)
 
 START_TEST(scratch_may_fail_and_is_then_reused)
 {
-    ledger l = {0};
+    allocation_counts l = {0};
     const kern_cpu_options options = options_with(&l);
     kern_context *ctx = NULL;
     ASSERT_OK(kern_cpu_context_create(&options, &ctx));

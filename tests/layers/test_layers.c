@@ -44,10 +44,10 @@ START_TEST(activates_and_passes_gradients_back)
 {
     static const int64_t counts[] = {0, 1, 5, 32, 33, 100};
     for (int round = 0; round < 4 * COUNT(sizes); round++)
-        check_activation(use_setup(0), RANDOM_OF(counts), sizes[round / 4], (kern_activation)(round % 2),
-                         round & 2);
-    for (int setup = 2; setup < SETUPS; setup++)
-        check_activation(use_setup(setup), 1000, 101, KERN_ACTIVATION_RELU, true);
+        check_activation(use_context_kind(0), RANDOM_OF(counts), sizes[round / 4],
+                         (kern_activation)(round % 2), round & 2);
+    for (int context_kind = 2; context_kind < CONTEXT_KINDS; context_kind++)
+        check_activation(use_context_kind(context_kind), 1000, 101, KERN_ACTIVATION_RELU, true);
 }
 END_TEST
 
@@ -83,13 +83,13 @@ static void check_interaction(kern_context *ctx, int64_t count, int64_t features
 START_TEST(interacts_in_both_directions)
 {
     for (int i = 0; i < COUNT(sizes); i++) {
-        check_interaction(use_setup(i % SETUPS), 2, sizes[i], RANDOM_OF(sizes), false);
-        check_interaction(use_setup(i % SETUPS), 2, RANDOM_OF(sizes), sizes[i], false);
-        check_interaction(use_setup(i % SETUPS), 3, sizes[i], random_in(1, 5), true);
+        check_interaction(use_context_kind(i % CONTEXT_KINDS), 2, sizes[i], RANDOM_OF(sizes), false);
+        check_interaction(use_context_kind(i % CONTEXT_KINDS), 2, RANDOM_OF(sizes), sizes[i], false);
+        check_interaction(use_context_kind(i % CONTEXT_KINDS), 3, sizes[i], random_in(1, 5), true);
     }
     check_interaction(NULL, 0, 3, 4, false);
-    check_interaction(use_setup(2), 43, 27, 64, false);
-    check_interaction(use_setup(3), 101, 3, 300, false);
+    check_interaction(use_context_kind(2), 43, 27, 64, false);
+    check_interaction(use_context_kind(3), 101, 3, 300, false);
 }
 END_TEST
 
@@ -135,7 +135,7 @@ START_TEST(the_loss_and_its_gradient_are_rounded_once)
 {
     static const int64_t lengths[] = {1, 1, 1, 2, 129, 255, 256, 257, 4000};
     for (int i = 0; i < 2 * COUNT(lengths); i++)
-        check_loss(use_setup(i % SETUPS), lengths[i / 2]);
+        check_loss(use_context_kind(i % CONTEXT_KINDS), lengths[i / 2]);
 }
 END_TEST
 
@@ -232,8 +232,8 @@ START_TEST(updates_with_the_bits_of_an_embedding)
                      (kern_row_format)(1 + round % FLOAT_FORMATS), RANDOM_OF(counts), RANDOM_OF(sizes));
     const kern_optimizer clamping = {
         .size = sizeof clamping, .kind = KERN_OPTIMIZER_ROWWISE_ADAGRAD, .max_gradient = 0.5};
-    check_update(use_setup(2), clamping, KERN_ROW_F32, 110, 300);
-    check_update(use_setup(3), clamping, KERN_ROW_BF16, 11, 4500);
+    check_update(use_context_kind(2), clamping, KERN_ROW_F32, 110, 300);
+    check_update(use_context_kind(3), clamping, KERN_ROW_BF16, 11, 4500);
 }
 END_TEST
 

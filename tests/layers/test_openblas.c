@@ -112,7 +112,7 @@ START_TEST(forks_while_other_threads_multiply)
 {
     load_as_host();
     const int before = get_threads();
-    kern_context *contexts[] = {NULL, use_setup(2)}, *childs = use_setup(3);
+    kern_context *contexts[] = {NULL, use_context_kind(2)}, *childs = use_context_kind(3);
     ck_assert(multiplies(NULL));
     pthread_t threads[2];
     for (int i = 0; i < COUNT(threads); i++)

@@ -5,7 +5,7 @@
 
 static kern_context *use_variant(int number)
 {
-    kern_context *ctx = use_setup(number / 2);
+    kern_context *ctx = use_context_kind(number / 2);
     if (number % 2 == 1)
         atomic_store(&kerni_detected_dot_products, false);
     return ctx;
@@ -265,7 +265,7 @@ END_TEST
 SUITE(linear, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, every_tile_matches_the_reference, 0, 2);
-    tcase_add_loop_test(tests, blocks_and_threads_match_the_reference, 4, 2 * SETUPS);
+    tcase_add_loop_test(tests, blocks_and_threads_match_the_reference, 4, 2 * CONTEXT_KINDS);
     tcase_add_test(tests, extreme_scales_keep_the_bias);
     tcase_add_loop_test(tests, integer_sums_are_exact, 0, 2);
     tcase_add_loop_test(tests, a_row_does_not_change_its_neighbours, 0, 2);

@@ -103,7 +103,7 @@ END_TEST
 START_TEST(scratch_may_fail_and_is_kept)
 {
     enum { ROWS = 100, N = 300 };
-    ledger l = {0};
+    allocation_counts l = {0};
     const kern_cpu_options options = options_with(&l);
     kern_context *ctx;
     kern_weights *w;

@@ -12,7 +12,7 @@ static float values[4096], out[4096];
 
 static void begin(void)
 {
-    ctx = use_setup(2);
+    ctx = use_context_kind(2);
     calls = start_log(ctx, 0);
     for (int i = 0; i < COUNT(values); i++)
         values[i] = (float)random_real(-1, 3);

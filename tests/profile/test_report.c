@@ -5,7 +5,7 @@
 #include "advice.h"
 #include "profile/log/text.h"
 
-static ledger allocations;
+static allocation_counts allocations;
 static kern_context *ctx;
 static kern_report *report;
 static float values[4096], out[4096];

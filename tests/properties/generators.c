@@ -25,8 +25,8 @@ typedef struct array {
 } array;
 
 static _Thread_local struct {
-    stage on;
-    const char *scene, *function;
+    run_options on;
+    const char *generator, *function;
     int round;
     bool is_large;
     uint64_t random, digest;
@@ -38,8 +38,8 @@ static void require(bool condition, const char *complaint)
 {
     if (condition)
         return;
-    fprintf(stderr, "scene %s, round %d: %s %s (last error: %s)\n", now.scene, now.round, now.function,
-            complaint, kern_last_error());
+    fprintf(stderr, "generator %s, round %d: %s %s (last error: %s)\n", now.generator, now.round,
+            now.function, complaint, kern_last_error());
     abort();
 }
 
@@ -49,41 +49,43 @@ static uint64_t mix(uint64_t digest, uint64_t word)
     return digest ^ digest >> 29;
 }
 
-const scene *scene_at(int index)
+const generator *generator_at(int index)
 {
-    const scene *const lists[] = {quantize_scenes, embedding_scenes, sparse_scenes, layer_scenes, NULL};
-    for (const scene *const *list = lists; *list; list++)
-        for (const scene *s = *list; s->name; s++)
+    const generator *const lists[] = {quantize_generators, embedding_generators, sparse_generators,
+                                      layer_generators, NULL};
+    for (const generator *const *list = lists; *list; list++)
+        for (const generator *s = *list; s->name; s++)
             if (index-- == 0)
                 return s;
     return NULL;
 }
 
-uint64_t play(const scene *s, int round, stage on)
+uint64_t run_round(const generator *s, int round, run_options on)
 {
     now.on = on;
-    now.scene = now.function = s->name;
+    now.generator = now.function = s->name;
     now.round = round;
     now.is_large = round >= s->rounds - s->large_rounds;
     now.random = mix(2026, (uint64_t)round);
     now.digest = 0;
-    s->act(on.ctx);
+    s->generate(on.ctx);
     while (now.array_count > 0)
         free(now.arrays[--now.array_count].memory);
     return now.digest;
 }
 
-int next_sampled_round(const scene *s, int round)
+int next_sampled_round(const generator *s, int round)
 {
     return round + 1 < FIRST_ROUNDS || round + 1 == s->rounds ? round + 1 : s->rounds - 1;
 }
 
-uint64_t play_sample(stage on)
+uint64_t run_sampled_rounds(run_options on)
 {
     uint64_t digest = 0;
-    for (int i = 0; scene_at(i); i++)
-        for (int round = 0; round < scene_at(i)->rounds; round = next_sampled_round(scene_at(i), round))
-            digest = mix(digest, play(scene_at(i), round, on));
+    for (int i = 0; generator_at(i); i++)
+        for (int round = 0; round < generator_at(i)->rounds;
+             round = next_sampled_round(generator_at(i), round))
+            digest = mix(digest, run_round(generator_at(i), round, on));
     return digest;
 }
 
@@ -97,17 +99,17 @@ static uint32_t next_bits(void)
 
 static int64_t next_in(int64_t least, int64_t most) { return least + next_bits() % (most - least + 1); }
 
-static bool has_script(void) { return now.on.script && now.on.script_bytes > 0; }
+static bool has_fuzz_input(void) { return now.on.fuzz_input && now.on.fuzz_input_bytes > 0; }
 
 static uint8_t next_scripted(void)
 {
-    now.on.script_bytes--;
-    return *now.on.script++;
+    now.on.fuzz_input_bytes--;
+    return *now.on.fuzz_input++;
 }
 
 int64_t draw(int64_t least, int64_t most)
 {
-    if (!has_script())
+    if (!has_fuzz_input())
         return next_in(least, most);
     const uint8_t byte = next_scripted();
     return least + (most - least < 256 ? byte : (int64_t)(mix(1, byte) >> 1)) % (most - least + 1);
@@ -115,7 +117,7 @@ int64_t draw(int64_t least, int64_t most)
 
 bool is_large(void) { return now.is_large; }
 
-static bool goes_wild(void) { return has_script() && next_scripted() >= 248; }
+static bool goes_wild(void) { return has_fuzz_input() && next_scripted() >= 248; }
 
 static int64_t wild(int64_t value)
 {
@@ -125,9 +127,9 @@ static int64_t wild(int64_t value)
     return (int64_t)(base + (uint64_t)draw(-1, 1));
 }
 
-int64_t twist(int64_t value) { return goes_wild() ? wild(value) : value; }
+int64_t fuzzed_int(int64_t value) { return goes_wild() ? wild(value) : value; }
 
-double twist_real(double value)
+double fuzzed_real(double value)
 {
     static const double reals[] = {0,       -0.0,      -1,   1,        100,   1e-45, 1e-300,   3e-39,
                                    FLT_MAX, 1 + 1e-15, 1e19, -FLT_MAX, 1e300, NAN,   INFINITY, -INFINITY};
@@ -135,15 +137,15 @@ double twist_real(double value)
 }
 
 /* That of an older version, or one that no version has. */
-size_t twist_size(size_t size)
+size_t fuzzed_size(size_t size)
 {
     const size_t sizes[] = {0, 8, 16, size - 16, size - 8, size - 4, size + 1, 1032, SIZE_MAX - 7};
     return goes_wild() ? PICK(sizes) : size;
 }
 
-void *twist_pointer(const void *pointer) { return goes_wild() ? NULL : (void *)pointer; }
+void *fuzzed_pointer(const void *pointer) { return goes_wild() ? NULL : (void *)pointer; }
 
-int64_t any(int64_t least, int64_t most) { return twist(draw(least, most)); }
+int64_t any(int64_t least, int64_t most) { return fuzzed_int(draw(least, most)); }
 
 int64_t any_length(int64_t most, int64_t large)
 {
@@ -155,7 +157,7 @@ float any_scale(void)
 {
     const int64_t steps = draw(0, 2) ? draw(1, 4095) : 1024;
     const int64_t rest = steps != 1024 && draw(0, 3) ? draw(0, 4095) : 0;
-    return (float)twist_real((double)(4096 * steps + rest) / 0x1p27);
+    return (float)fuzzed_real((double)(4096 * steps + rest) / 0x1p27);
 }
 
 kern_dtype any_float_type(void) { return (kern_dtype)any(KERN_F32, KERN_BF16); }
@@ -180,7 +182,7 @@ int64_t strided(int64_t rows, int64_t length, int64_t stride)
 
 void *listed(const void *list, int64_t count)
 {
-    return count > MOST_LISTED && count <= 1 << 24 ? NULL : twist_pointer(list);
+    return count > MOST_LISTED && count <= 1 << 24 ? NULL : fuzzed_pointer(list);
 }
 
 /* ---- Arrays ---- */
@@ -214,7 +216,7 @@ static array *new_array(kern_dtype type, int64_t count, int64_t alignment, value
     array *a = &now.arrays[now.array_count++];
     *a = (array){.bytes = is_length(count) ? count * size_of(type) : 8, .type = type};
     a->role = kind == BLANK ? OUTPUT : INPUT;
-    if (now.on.script && a->bytes > MOST_FUZZED_BYTES) {
+    if (now.on.fuzz_input && a->bytes > MOST_FUZZED_BYTES) {
         a->bytes = 0;
     } else if (goes_wild()) {
         array *other = &now.arrays[draw(0, now.array_count - 1)];
@@ -328,13 +330,14 @@ kern_rows rows_of(kern_row_format format, int64_t count, int64_t dim, value_kind
 {
     const kern_dtype type = is_float((kern_dtype)format) ? (kern_dtype)format : KERN_U8;
     const int64_t bytes = kern_row_bytes(format, dim), gap = draw(-4, 3) * size_of(type);
-    kern_rows rows = {format, NULL, count, dim, twist(gap > 0 ? bytes + gap : 0)};
+    kern_rows rows = {format, NULL, count, dim, fuzzed_int(gap > 0 ? bytes + gap : 0)};
     const int64_t extent = strided(count, bytes, rows.stride_bytes);
     const array *a = new_array(type, extent < 0 ? -1 : (extent + size_of(type) - 1) / size_of(type), 1, kind);
     rows.data = filled(a, kind);
     if (type == KERN_U8 && kind != BLANK && a->memory && extent > 0) {
         const kern_rows values = {KERN_ROW_F32, array_of(KERN_F32, times(count, dim), FINITE), count, dim, 0};
-        require(kern_rows_convert(NULL, &values, &rows, NULL) == KERN_OK || now.on.script, "has no table");
+        require(kern_rows_convert(NULL, &values, &rows, NULL) == KERN_OK || now.on.fuzz_input,
+                "has no table");
     }
     return rows;
 }
@@ -358,7 +361,7 @@ static void spoil_a_value(void)
 void begin_call(const char *function)
 {
     now.function = function;
-    while (now.array_count > 0 && has_script() && next_scripted() >= 192)
+    while (now.array_count > 0 && has_fuzz_input() && next_scripted() >= 192)
         spoil_a_value();
     for (array *a = now.arrays; now.on.calls_may_fail && a < now.arrays + now.array_count; a++) {
         if (a->memory) {

@@ -1,11 +1,13 @@
-/* Scenes: every CPU operation, called with seeded arguments, and a digest of what it wrote.
+/* Generators: every CPU operation, called with seeded arguments, and a digest of what it wrote.
  *
- * A scene draws its arguments, asks for arrays of the sizes that they imply, and makes its calls. The stage
- * decides the rest: the context, what happens around each call, and whether a fuzzer twists the arguments. So
- * one list of scenes serves the digests, the fuzzer, and the tests of allocations, threads and modes.
+ * A generator draws its arguments, asks for arrays of the sizes that they imply, and makes its calls. The
+ * runner decides the rest: the context, what happens around each call, and whether a fuzzer replaces the
+ * arguments. So one list of generators serves the digests, the fuzzer, and the tests of allocations, threads
+ * and modes.
  *
  * Inputs are made of bits, without libm. C leaves the order of arguments and initializers open, so a
- * statement may draw only once; arrays draw too. Twists do not count, since only a fuzzer makes them. */
+ * statement may draw only once; arrays draw too. Fuzzed values do not count, since only a fuzzer makes them.
+ */
 #ifndef TESTS_PROPERTIES_GENERATORS_H
 #define TESTS_PROPERTIES_GENERATORS_H
 
@@ -13,18 +15,18 @@
 
 #include "kern/kern.h"
 
-/* ---- Playing ---- */
+/* ---- Running ---- */
 
-typedef struct scene {
+typedef struct generator {
     const char *name;
-    void (*act)(kern_context *ctx);
+    void (*generate)(kern_context *ctx);
     int rounds, large_rounds; /* the large ones come last, and have work for three threads */
-} scene;
+} generator;
 
 /* NULL past the last. */
-const scene *scene_at(int index);
+const generator *generator_at(int index);
 
-typedef struct stage {
+typedef struct run_options {
     kern_context *ctx;
     int skew; /* bytes from a cache line to each array, as far as its type allows */
 
@@ -36,17 +38,17 @@ typedef struct stage {
     /* If not, a failure ends the program. If so, it must leave alone what its status promises. */
     bool calls_may_fail;
 
-    /* A fuzzer's bytes, which decide the draws and the twists for as long as they last. */
-    const uint8_t *script;
-    size_t script_bytes;
-} stage;
+    /* A fuzzer's bytes, which decide the draws and the fuzzed values for as long as they last. */
+    const uint8_t *fuzz_input;
+    size_t fuzz_input_bytes;
+} run_options;
 
-/* Returns the digest of all the round's calls. Any number of threads may play at once. */
-uint64_t play(const scene *s, int round, stage on);
+/* Returns the digest of all the round's calls. Any number of threads may run rounds at once. */
+uint64_t run_round(const generator *s, int round, run_options on);
 
-/* A sample is the first few rounds of each scene, and its last. */
-int next_sampled_round(const scene *s, int round);
-uint64_t play_sample(stage on);
+/* A sample is the first few rounds of each generator, and its last. */
+int next_sampled_round(const generator *s, int round);
+uint64_t run_sampled_rounds(run_options on);
 
 /* ---- Arguments ---- */
 
@@ -54,26 +56,26 @@ int64_t draw(int64_t least, int64_t most);
 bool is_large(void);
 
 /* These return what they are given, unless a fuzzer prefers something wild. */
-int64_t twist(int64_t value);
-double twist_real(double value);
-size_t twist_size(size_t size);
-void *twist_pointer(const void *pointer);
+int64_t fuzzed_int(int64_t value);
+double fuzzed_real(double value);
+size_t fuzzed_size(size_t size);
+void *fuzzed_pointer(const void *pointer);
 
-#define SIZED(type) ((type){.size = twist_size(sizeof(type))})
+#define SIZED(type) ((type){.size = fuzzed_size(sizeof(type))})
 
-/* Twisted draws. A large round gets a length of a little over `large`. */
+/* Draws that a fuzzer may replace. A large round gets a length of a little over `large`. */
 int64_t any(int64_t least, int64_t most);
 int64_t any_length(int64_t most, int64_t large);
 float any_scale(void);
 kern_dtype any_float_type(void);
 kern_dtype any_index_type(void);
 
-/* Lengths from twisted ones. -1 stands for any that is negative or above 2^56. */
+/* Lengths from fuzzed ones. -1 stands for any that is negative or above 2^56. */
 int64_t plus(int64_t a, int64_t b);
 int64_t times(int64_t a, int64_t b);
 int64_t strided(int64_t rows, int64_t length, int64_t stride);
 
-/* A list of the scene's own, with room for MOST_LISTED; or NULL if `count` is more, and yet allowed. */
+/* A list of the generator's own, with room for MOST_LISTED; or NULL if `count` is more, and yet allowed. */
 enum { MOST_LISTED = 5 };
 void *listed(const void *list, int64_t count);
 
@@ -120,6 +122,6 @@ bool end_call(kern_status status);
 /* Adds a result of the last call that is in no array. */
 void digest_bytes(const void *result, size_t bytes);
 
-extern const scene quantize_scenes[], embedding_scenes[], sparse_scenes[], layer_scenes[];
+extern const generator quantize_generators[], embedding_generators[], sparse_generators[], layer_generators[];
 
 #endif

@@ -1,4 +1,4 @@
-/* The scenes of embedding.h, and the dense update that shares their optimizers. */
+/* The generators of embedding.h, and the dense update that shares their optimizers. */
 #include "generators.h"
 
 static kern_optimizer any_optimizer(void)
@@ -7,19 +7,20 @@ static kern_optimizer any_optimizer(void)
     o.kind = (kern_optimizer_kind)any(0, KERN_OPTIMIZER_LARS);
     o.decay = (kern_decay)any(0, KERN_DECAY_DECOUPLED);
     o.weight_decay = any_scale();
-    o.epsilon = twist_real(0), o.beta1 = twist_real(0), o.beta2 = twist_real(0.95), o.trust = twist_real(0);
-    o.max_gradient = twist_real(draw(0, 2) ? 0 : 1.5);
+    o.epsilon = fuzzed_real(0), o.beta1 = fuzzed_real(0), o.beta2 = fuzzed_real(0.95),
+    o.trust = fuzzed_real(0);
+    o.max_gradient = fuzzed_real(draw(0, 2) ? 0 : 1.5);
     o.step = any(1, 200);
     o.seed = (uint64_t)any(0, 99);
     o.rounding = (kern_weight_rounding)any(0, KERN_WEIGHT_NEAREST);
-    o.reserved = (int32_t)twist(0);
+    o.reserved = (int32_t)fuzzed_int(0);
     return o;
 }
 
 /* A call may claim any amount of spare room, and must not use it. */
 static float *state_of(int64_t needed, value_kind kind, int64_t *room)
 {
-    *room = twist(needed);
+    *room = fuzzed_int(needed);
     return *room ? floats_of(*room < needed ? *room : needed, kind) : NULL;
 }
 
@@ -51,12 +52,12 @@ typedef struct lookup {
 
 static kern_table any_table(kern_row_format last_format, int64_t rows)
 {
-    kern_table t = {.size = sizeof t, .reserved = (int32_t)twist(0)};
+    kern_table t = {.size = sizeof t, .reserved = (int32_t)fuzzed_int(0)};
     const kern_row_format format = (kern_row_format)any(KERN_ROW_F32, last_format);
-    t.rows = rows_of(format, twist(rows), any_dim(), ODD);
+    t.rows = rows_of(format, fuzzed_int(rows), any_dim(), ODD);
     if (draw(0, 4) == 0) {
         t.remap_type = any_index_type();
-        t.remap_count = twist(rows);
+        t.remap_count = fuzzed_int(rows);
         t.remap = integers_of(t.remap_type, t.remap_count, -1, rows - 1);
     }
     return t;
@@ -72,16 +73,16 @@ static void draw_bags(kern_bags *b, int64_t features, int64_t rows)
     const int64_t bags = times(b->features ? b->features : features, b->batch);
     const int64_t usual = is_large() ? 25 : draw(0, 6);
     const bool has_a_long_bag = b->pooling != KERN_POOL_NONE && bags > 0 && bags < 4;
-    b->index_count = twist(times(bags, has_a_long_bag ? 120 * usual : usual));
+    b->index_count = fuzzed_int(times(bags, has_a_long_bag ? 120 * usual : usual));
     if (draw(0, 3))
         b->offsets = bounds_of(b->offset_type ? b->offset_type : b->index_type, KERN_BOUNDS_OFFSETS, bags,
                                b->index_count);
     b->indices = integers_of(b->index_type, b->index_count, -1, b->bad_indices ? rows + 1 : rows - 1);
     b->sample_weights = draw(0, 2) ? NULL : floats_of(b->index_count, FINITE);
     b->skipped = draw(0, 1) ? NULL : aligned_array_of(KERN_I64, 1, BLANK);
-    b->ticket = twist(0);
-    b->coverage = (kern_coverage)twist(KERN_COVER_ANY);
-    b->reserved = (int32_t)twist(0);
+    b->ticket = fuzzed_int(0);
+    b->coverage = (kern_coverage)fuzzed_int(KERN_COVER_ANY);
+    b->reserved = (int32_t)fuzzed_int(0);
 }
 
 static void draw_lookup(lookup *l, kern_row_format last_format)
@@ -91,23 +92,23 @@ static void draw_lookup(lookup *l, kern_row_format last_format)
     for (int64_t t = 0; t < tables; t++)
         l->tables[t] = any_table(last_format, rows);
     if (tables == 1) /* in a longer list, a wrong size would misplace the next table */
-        l->tables[0].size = twist_size(sizeof(kern_table));
+        l->tables[0].size = fuzzed_size(sizeof(kern_table));
 
     const bool shares_tables = draw(0, 1);
     const int64_t features = shares_tables ? draw(1, MOST_LISTED) : tables;
     for (int64_t f = 0; f < features; f++) {
         const int64_t t = shares_tables ? draw(0, tables - 1) : f, dim = l->tables[t].rows.dim;
-        l->feature_tables[f] = (int32_t)twist(t);
+        l->feature_tables[f] = (int32_t)fuzzed_int(t);
         l->widest = dim > l->widest ? dim : l->widest;
         l->out_dim = plus(l->out_dim, dim);
     }
-    l->bags.features = twist(features);
+    l->bags.features = fuzzed_int(features);
     l->bags.feature_tables = shares_tables ? listed(l->feature_tables, l->bags.features) : NULL;
     draw_bags(&l->bags, features, rows);
     const bool pools = l->bags.pooling != KERN_POOL_NONE;
-    l->out_count = twist(pools ? l->bags.batch : l->bags.index_count);
-    l->out_dim = twist(pools ? l->out_dim : l->widest);
-    l->table_count = twist(tables);
+    l->out_count = fuzzed_int(pools ? l->bags.batch : l->bags.index_count);
+    l->out_dim = fuzzed_int(pools ? l->out_dim : l->widest);
+    l->table_count = fuzzed_int(tables);
 }
 
 static kern_rows output_of(const lookup *l, value_kind kind)
@@ -121,11 +122,11 @@ static void bag(kern_context *ctx)
     const kern_rows table = rows_of(format, 17, any_dim(), ODD);
     const kern_pooling pooling = (kern_pooling)any(0, KERN_POOL_NONE);
     const kern_dtype type = any_index_type();
-    const int64_t batch = any_length(9, 0), count = twist(times(batch, 3));
+    const int64_t batch = any_length(9, 0), count = fuzzed_int(times(batch, 3));
     const void *offsets = draw(0, 1) ? bounds_of(type, KERN_BOUNDS_OFFSETS, batch, count) : NULL;
     const void *indices = integers_of(type, count, -1, 16);
     float *out = floats_of(times(pooling == KERN_POOL_NONE ? count : batch, table.dim), BLANK);
-    CALL(kern_embedding_bag, ctx, twist_pointer(&table), pooling, type, indices, count, offsets, batch, out);
+    CALL(kern_embedding_bag, ctx, fuzzed_pointer(&table), pooling, type, indices, count, offsets, batch, out);
 }
 
 static void forward(kern_context *ctx)
@@ -133,8 +134,8 @@ static void forward(kern_context *ctx)
     lookup l;
     draw_lookup(&l, KERN_ROW_HFP8_E5M2);
     const kern_rows out = output_of(&l, BLANK);
-    CALL(kern_embedding_forward, ctx, listed(l.tables, l.table_count), l.table_count, twist_pointer(&l.bags),
-         twist_pointer(&out));
+    CALL(kern_embedding_forward, ctx, listed(l.tables, l.table_count), l.table_count, fuzzed_pointer(&l.bags),
+         fuzzed_pointer(&out));
 }
 
 static void update(kern_context *ctx)
@@ -147,8 +148,8 @@ static void update(kern_context *ctx)
     const kern_rows gradient = output_of(&l, FINITE);
     const double rate = any_scale();
     float *weight_gradient = draw(0, 2) ? NULL : floats_of(l.bags.index_count, BLANK);
-    CALL(kern_embedding_update, ctx, listed(l.tables, l.table_count), l.table_count, twist_pointer(&l.bags),
-         twist_pointer(&gradient), twist_pointer(&optimizer), rate, weight_gradient);
+    CALL(kern_embedding_update, ctx, listed(l.tables, l.table_count), l.table_count, fuzzed_pointer(&l.bags),
+         fuzzed_pointer(&gradient), fuzzed_pointer(&optimizer), rate, weight_gradient);
 }
 
 static void backward(kern_context *ctx)
@@ -159,14 +160,14 @@ static void backward(kern_context *ctx)
     for (const kern_table *t = l.tables; t->rows.format; t++)
         widest = t->rows.dim > widest ? t->rows.dim : widest;
     kern_row_gradients room = SIZED(kern_row_gradients);
-    room.values = rows_of(KERN_ROW_F32, twist(is_large() ? 900 : 72), twist(widest), BLANK);
+    room.values = rows_of(KERN_ROW_F32, fuzzed_int(is_large() ? 900 : 72), fuzzed_int(widest), BLANK);
     room.rows = aligned_array_of(KERN_I64, room.values.count, BLANK);
     room.offsets = aligned_array_of(KERN_I64, plus(l.table_count, 1), BLANK);
-    room.max_gradient = twist_real(draw(0, 2) ? 0 : 1.5);
+    room.max_gradient = fuzzed_real(draw(0, 2) ? 0 : 1.5);
     const kern_rows gradient = output_of(&l, ODD);
     float *weight_gradient = draw(0, 1) ? NULL : floats_of(l.bags.index_count, BLANK);
-    CALL(kern_embedding_backward, ctx, listed(l.tables, l.table_count), l.table_count, twist_pointer(&l.bags),
-         twist_pointer(&gradient), twist_pointer(&room), weight_gradient);
+    CALL(kern_embedding_backward, ctx, listed(l.tables, l.table_count), l.table_count,
+         fuzzed_pointer(&l.bags), fuzzed_pointer(&gradient), fuzzed_pointer(&room), weight_gradient);
 }
 
 static void dense_update(kern_context *ctx)
@@ -177,12 +178,12 @@ static void dense_update(kern_context *ctx)
     t.rows = rows_of((kern_row_format)any_float_type(), count, dim, ODD);
     add_state(&t, optimizer.kind);
     const kern_rows gradient =
-        rows_of((kern_row_format)twist(KERN_ROW_F32), twist(count), twist(dim), FINITE);
+        rows_of((kern_row_format)fuzzed_int(KERN_ROW_F32), fuzzed_int(count), fuzzed_int(dim), FINITE);
     const double rate = any_scale();
-    CALL(kern_dense_update, ctx, twist_pointer(&t), twist_pointer(&gradient), twist_pointer(&optimizer),
+    CALL(kern_dense_update, ctx, fuzzed_pointer(&t), fuzzed_pointer(&gradient), fuzzed_pointer(&optimizer),
          rate);
 }
 
-const scene embedding_scenes[] = {
+const generator embedding_generators[] = {
     {"bag", bag, 20, 0},           {"forward", forward, 80, 2},           {"update", update, 60, 2},
     {"backward", backward, 20, 1}, {"dense_update", dense_update, 50, 1}, {0}};

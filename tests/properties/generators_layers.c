@@ -1,17 +1,17 @@
-/* The scenes of matrix.h, linear.h and layers.h. */
+/* The generators of matrix.h, linear.h and layers.h. */
 #include "generators.h"
 
-static int64_t any_stride(int64_t length) { return twist(draw(0, 1) ? 0 : plus(length, draw(0, 5))); }
+static int64_t any_stride(int64_t length) { return fuzzed_int(draw(0, 1) ? 0 : plus(length, draw(0, 5))); }
 static kern_activation any_activation(void) { return (kern_activation)any(0, KERN_ACTIVATION_RELU); }
 
 static kern_rows matrix_of(int64_t count, int64_t dim, value_kind kind)
 {
-    return rows_of((kern_row_format)twist(KERN_ROW_F32), twist(count), twist(dim), kind);
+    return rows_of((kern_row_format)fuzzed_int(KERN_ROW_F32), fuzzed_int(count), fuzzed_int(dim), kind);
 }
 
 static void transpose(kern_context *ctx)
 {
-    const int64_t size = twist(1 << draw(0, 3));
+    const int64_t size = fuzzed_int(1 << draw(0, 3));
     const int64_t rows = any_length(90, 1300 / (size > 0 ? size : 1)), cols = any_length(90, 310);
     const int64_t src_stride = any_stride(cols), dst_stride = any_stride(rows);
     const void *src = array_of(KERN_U8, times(strided(rows, cols, src_stride), size), FINITE);
@@ -23,7 +23,7 @@ static void transpose(kern_context *ctx)
 static kern_scaling any_scaling(int64_t count)
 {
     kern_scaling s = {.scale = any_scale()};
-    s.zero_point = (int32_t)twist(draw(0, 1) ? 0 : 9);
+    s.zero_point = (int32_t)fuzzed_int(draw(0, 1) ? 0 : 9);
     s.scales = draw(0, 1) ? floats_of(count, FRACTION) : NULL;
     s.zero_points = draw(0, 2) ? NULL : int32s_of(count, 0, 20);
     return s;
@@ -33,15 +33,15 @@ static kern_weights *packed(kern_context *ctx, kern_dtype type, int64_t outputs,
 {
     kern_weights_options options = SIZED(kern_weights_options);
     options.layout = (kern_weights_layout)any(0, KERN_LAYOUT_ROW_PER_INPUT);
-    options.packed_type = (kern_dtype)twist(type == KERN_I8 ? 0 : draw(0, KERN_BF16));
-    if (twist(type == KERN_I8))
+    options.packed_type = (kern_dtype)fuzzed_int(type == KERN_I8 ? 0 : draw(0, KERN_BF16));
+    if (fuzzed_int(type == KERN_I8))
         options.scaling = any_scaling(outputs);
     const bool is_turned = options.layout == KERN_LAYOUT_ROW_PER_INPUT && options.size >= 16;
     const int64_t rows = is_turned ? inputs : outputs, cols = is_turned ? outputs : inputs;
     const int64_t stride = any_stride(cols);
     const void *src = array_of(type, strided(rows, cols, stride), FINITE);
     kern_weights *weights = NULL;
-    CALL(kern_weights_pack, ctx, type, src, outputs, inputs, stride, &options, twist_pointer(&weights));
+    CALL(kern_weights_pack, ctx, type, src, outputs, inputs, stride, &options, fuzzed_pointer(&weights));
     return weights;
 }
 
@@ -53,25 +53,25 @@ static void linear(kern_context *ctx)
     kern_weights *weights = packed(ctx, type, outputs, inputs);
 
     const bool takes_codes = type == KERN_I8 && draw(0, 2);
-    const kern_dtype src_type = (kern_dtype)twist(takes_codes ? draw(KERN_I8, KERN_U8) : KERN_F32);
+    const kern_dtype src_type = (kern_dtype)fuzzed_int(takes_codes ? draw(KERN_I8, KERN_U8) : KERN_F32);
     const kern_dtype dst_type =
-        (kern_dtype)twist(draw(0, 1) ? KERN_F32 : draw(KERN_I8, takes_codes ? KERN_I32 : KERN_U8));
-    const kern_qparams codes = {.scale = 64 * any_scale(), .zero_point = (int32_t)twist(50)};
+        (kern_dtype)fuzzed_int(draw(0, 1) ? KERN_F32 : draw(KERN_I8, takes_codes ? KERN_I32 : KERN_U8));
+    const kern_qparams codes = {.scale = 64 * any_scale(), .zero_point = (int32_t)fuzzed_int(50)};
     kern_linear_options options = SIZED(kern_linear_options);
-    if (twist(takes_codes)) {
+    if (fuzzed_int(takes_codes)) {
         options.src_scaling = any_scaling(rows);
         options.integer_bias = draw(0, 1) ? int32s_of(outputs, -999, 999) : NULL;
     }
-    if (twist(dst_type != KERN_I32)) {
+    if (fuzzed_int(dst_type != KERN_I32)) {
         options.bias = draw(0, 1) ? floats_of(outputs, ODD) : NULL;
         options.activation = any_activation();
-        options.dst_qparams = twist(dst_type != KERN_F32) ? &codes : NULL;
+        options.dst_qparams = fuzzed_int(dst_type != KERN_F32) ? &codes : NULL;
     }
     const int64_t src_stride = any_stride(inputs), dst_stride = any_stride(outputs);
     const void *src = array_of(src_type, strided(rows, inputs, src_stride), ODD);
     void *dst = array_of(dst_type, strided(rows, outputs, dst_stride), BLANK);
     CALL(kern_linear, ctx, weights, rows, src_type, src, src_stride, dst_type, dst, dst_stride,
-         twist_pointer(&options));
+         fuzzed_pointer(&options));
     kern_weights_destroy(ctx, weights);
 }
 
@@ -82,12 +82,13 @@ static void activate(kern_context *ctx)
     const kern_rows x = matrix_of(count, dim, ODD);
     const float *bias = draw(0, 3) ? floats_of(x.dim, ODD) : NULL;
     will_update(x.data);
-    CALL(kern_activate, ctx, twist_pointer(&x), bias, activation);
+    CALL(kern_activate, ctx, fuzzed_pointer(&x), bias, activation);
 
     const kern_rows gradient = matrix_of(count, dim, ODD);
     float *bias_gradient = draw(0, 3) ? floats_of(gradient.dim, BLANK) : NULL;
     will_update(gradient.data);
-    CALL(kern_activate_backward, ctx, twist_pointer(&x), activation, twist_pointer(&gradient), bias_gradient);
+    CALL(kern_activate_backward, ctx, fuzzed_pointer(&x), activation, fuzzed_pointer(&gradient),
+         bias_gradient);
 }
 
 static void interact(kern_context *ctx)
@@ -96,11 +97,11 @@ static void interact(kern_context *ctx)
     const int64_t dim = any(is_large() ? 32 : 1, 40), pairs = times(features, plus(features, 0) - 1) / 2;
     const kern_rows src = matrix_of(count, times(features, dim), ODD);
     const kern_rows dst = matrix_of(count, plus(dim, pairs), BLANK);
-    CALL(kern_interact, ctx, twist_pointer(&src), features, twist_pointer(&dst));
+    CALL(kern_interact, ctx, fuzzed_pointer(&src), features, fuzzed_pointer(&dst));
 
     const kern_rows of_dst = matrix_of(count, dst.dim, ODD), of_src = matrix_of(count, src.dim, BLANK);
-    CALL(kern_interact_backward, ctx, twist_pointer(&src), features, twist_pointer(&of_dst),
-         twist_pointer(&of_src));
+    CALL(kern_interact_backward, ctx, fuzzed_pointer(&src), features, fuzzed_pointer(&of_dst),
+         fuzzed_pointer(&of_src));
 }
 
 static void logistic_loss(kern_context *ctx)
@@ -111,6 +112,6 @@ static void logistic_loss(kern_context *ctx)
     CALL(kern_logistic_loss, ctx, logits, labels, n, loss, gradient, probabilities);
 }
 
-const scene layer_scenes[] = {{"transpose", transpose, 30, 2},         {"linear", linear, 70, 3},
-                              {"activate", activate, 16, 1},           {"interact", interact, 16, 1},
-                              {"logistic_loss", logistic_loss, 16, 1}, {0}};
+const generator layer_generators[] = {{"transpose", transpose, 30, 2},         {"linear", linear, 70, 3},
+                                      {"activate", activate, 16, 1},           {"interact", interact, 16, 1},
+                                      {"logistic_loss", logistic_loss, 16, 1}, {0}};

@@ -1,4 +1,4 @@
-/* The scenes of quantize.h, observer.h and rows.h. */
+/* The generators of quantize.h, observer.h and rows.h. */
 #include "generators.h"
 
 enum { LARGE = 200000 };
@@ -72,10 +72,10 @@ static kern_choose_options any_choice(void)
     kern_choose_options o = SIZED(kern_choose_options);
     o.method = (kern_choose_method)any(0, KERN_CHOOSE_OBSERVER);
     o.scheme = (kern_scheme)any(0, KERN_SYMMETRIC);
-    o.scale_form = (kern_scale_form)twist(draw(0, 3) == 0);
+    o.scale_form = (kern_scale_form)fuzzed_int(draw(0, 3) == 0);
     o.rounding = (kern_rounding)any(0, KERN_DIVIDE_THEN_ROUND);
-    o.qmin = (int32_t)twist(0);
-    o.qmax = (int32_t)twist(o.scheme == KERN_SYMMETRIC || draw(0, 3) ? 0 : 127);
+    o.qmin = (int32_t)fuzzed_int(0);
+    o.qmax = (int32_t)fuzzed_int(o.scheme == KERN_SYMMETRIC || draw(0, 3) ? 0 : 127);
     return o;
 }
 
@@ -99,12 +99,12 @@ static void choose(kern_context *ctx)
     CALL(kern_min_max_channels, ctx, t.type, t.data, t.outer, channels, t.inner, min, max);
     float *scales = floats_of(channels, BLANK);
     int32_t *zero_points = aligned_array_of(KERN_I32, channels, BLANK);
-    CALL(kern_choose_qparams_channels, ctx, min, max, channels, code, twist_pointer(&options), scales,
+    CALL(kern_choose_qparams_channels, ctx, min, max, channels, code, fuzzed_pointer(&options), scales,
          zero_points);
 
     const float least = -any_scale(), most = 64 * any_scale();
     kern_qparams params = {0};
-    CALL(kern_choose_qparams, least, most, code, twist_pointer(&options), twist_pointer(&params));
+    CALL(kern_choose_qparams, least, most, code, fuzzed_pointer(&options), fuzzed_pointer(&params));
     digest_bytes(&params, sizeof params);
 }
 
@@ -117,9 +117,9 @@ static void quantize(kern_context *ctx)
     void *dst = array_of(code, t.n, BLANK);
     if (t.has_channels)
         CALL(kern_quantize_channels, ctx, t.type, t.data, code, dst, t.outer, t.channels, t.inner,
-             twist_pointer(&each));
+             fuzzed_pointer(&each));
     else
-        CALL(kern_quantize, ctx, t.type, t.data, code, dst, t.n, twist_pointer(&p));
+        CALL(kern_quantize, ctx, t.type, t.data, code, dst, t.n, fuzzed_pointer(&p));
 }
 
 static void dequantize(kern_context *ctx)
@@ -131,9 +131,9 @@ static void dequantize(kern_context *ctx)
     void *dst = array_of(type, t.n, BLANK);
     if (t.has_channels)
         CALL(kern_dequantize_channels, ctx, code, t.data, type, dst, t.outer, t.channels, t.inner,
-             twist_pointer(&each));
+             fuzzed_pointer(&each));
     else
-        CALL(kern_dequantize, ctx, code, t.data, type, dst, t.n, twist_pointer(&p));
+        CALL(kern_dequantize, ctx, code, t.data, type, dst, t.n, fuzzed_pointer(&p));
 }
 
 static void quantize_dynamic(kern_context *ctx)
@@ -146,9 +146,9 @@ static void quantize_dynamic(kern_context *ctx)
     int32_t *zero_points = aligned_array_of(KERN_I32, t.channels, BLANK);
     if (t.has_channels)
         CALL(kern_quantize_dynamic_channels, ctx, t.type, t.data, code, dst, t.outer, t.channels, t.inner,
-             twist_pointer(&options), scales, zero_points);
+             fuzzed_pointer(&options), scales, zero_points);
     else
-        CALL(kern_quantize_dynamic, ctx, t.type, t.data, code, dst, t.n, twist_pointer(&options), scales,
+        CALL(kern_quantize_dynamic, ctx, t.type, t.data, code, dst, t.n, fuzzed_pointer(&options), scales,
              zero_points);
 }
 
@@ -161,18 +161,18 @@ static void fake_quantize(kern_context *ctx)
     void *dst = array_of(t.type, t.n, BLANK);
     if (t.has_channels)
         CALL(kern_fake_quantize_channels, ctx, t.type, t.data, dst, t.outer, t.channels, t.inner, code,
-             twist_pointer(&each));
+             fuzzed_pointer(&each));
     else
-        CALL(kern_fake_quantize, ctx, t.type, t.data, dst, t.n, code, twist_pointer(&p));
+        CALL(kern_fake_quantize, ctx, t.type, t.data, dst, t.n, code, fuzzed_pointer(&p));
 
     const void *dst_grad = array_of(t.type, t.n, ODD);
     void *src_grad = array_of(t.type, t.n, BLANK);
     if (t.has_channels)
         CALL(kern_fake_quantize_backward_channels, ctx, t.type, t.data, dst_grad, src_grad, t.outer,
-             t.channels, t.inner, code, twist_pointer(&each));
+             t.channels, t.inner, code, fuzzed_pointer(&each));
     else
         CALL(kern_fake_quantize_backward, ctx, t.type, t.data, dst_grad, src_grad, t.n, code,
-             twist_pointer(&p));
+             fuzzed_pointer(&p));
 }
 
 static void requantize(kern_context *ctx)
@@ -193,7 +193,7 @@ static void requantize(kern_context *ctx)
     }
     const void *src = array_of(KERN_I32, times(rows, cols), FINITE);
     void *dst = array_of(code, times(rows, cols), BLANK);
-    CALL(kern_requantize, ctx, src, code, dst, rows, cols, twist_pointer(&p));
+    CALL(kern_requantize, ctx, src, code, dst, rows, cols, fuzzed_pointer(&p));
 }
 
 static void convert(kern_context *ctx)
@@ -227,11 +227,11 @@ static void show_a_batch(kern_context *ctx, kern_observer *observer, int64_t cha
 
 static kern_observer *saved_and_loaded(kern_context *ctx, const kern_observer *observer)
 {
-    const int64_t bytes = twist(kern_observer_saved_bytes(observer));
+    const int64_t bytes = fuzzed_int(kern_observer_saved_bytes(observer));
     void *saved = array_of(KERN_U8, bytes, BLANK);
     kern_observer *loaded = NULL;
     CALL(kern_observer_save, ctx, observer, saved, bytes < 0 || bytes > INT32_MAX ? -1 : bytes);
-    CALL(kern_observer_load, ctx, saved, bytes, twist_pointer(&loaded));
+    CALL(kern_observer_load, ctx, saved, bytes, fuzzed_pointer(&loaded));
     return loaded;
 }
 
@@ -242,14 +242,14 @@ static void ask(kern_context *ctx, const kern_observer *observer, const kern_obs
     const kern_dtype code = any_code_type();
     kern_clip_options clip = SIZED(kern_clip_options);
     clip.method = (kern_clip_method)any(0, o->bins ? KERN_CLIP_PERCENTILES : KERN_CLIP_NONE);
-    clip.lower_percentile = twist_real(clip.method == KERN_CLIP_PERCENTILES ? 1.5 : 0);
-    clip.upper_percentile = twist_real(clip.method == KERN_CLIP_PERCENTILES ? 97 : 0);
+    clip.lower_percentile = fuzzed_real(clip.method == KERN_CLIP_PERCENTILES ? 1.5 : 0);
+    clip.upper_percentile = fuzzed_real(clip.method == KERN_CLIP_PERCENTILES ? 97 : 0);
 
     float *min = floats_of(channels, BLANK), *max = floats_of(channels, BLANK);
-    CALL(kern_observer_range, ctx, observer, twist_pointer(&clip), min, max);
+    CALL(kern_observer_range, ctx, observer, fuzzed_pointer(&clip), min, max);
     if (channels == 1) {
         kern_qparams params = {0};
-        CALL(kern_observer_qparams, ctx, observer, &clip, code, &options, twist_pointer(&params));
+        CALL(kern_observer_qparams, ctx, observer, &clip, code, &options, fuzzed_pointer(&params));
         digest_bytes(&params, sizeof params);
     } else {
         float *scales = floats_of(channels, BLANK);
@@ -257,23 +257,23 @@ static void ask(kern_context *ctx, const kern_observer *observer, const kern_obs
         CALL(kern_observer_qparams_channels, ctx, observer, &clip, code, &options, scales, zero_points);
     }
     kern_observer_info info = SIZED(kern_observer_info);
-    CALL(kern_observer_describe, ctx, observer, twist_pointer(&info));
+    CALL(kern_observer_describe, ctx, observer, fuzzed_pointer(&info));
     digest_bytes((int64_t[]){info.count, info.skipped}, 2 * sizeof(int64_t));
 }
 
 static void observe(kern_context *ctx)
 {
     kern_observer_options o = SIZED(kern_observer_options);
-    o.kind = (kern_observer_kind)twist(draw(0, 1) ? KERN_OBSERVER_HISTOGRAM : draw(0, 1));
-    o.bins = (int32_t)twist(o.kind == KERN_OBSERVER_HISTOGRAM ? draw(1, 200) : 0);
-    o.channels = twist(o.bins == 0 && draw(0, 2) ? draw(2, 20) : 1);
-    o.averaging_constant = (float)twist_real(o.kind == KERN_OBSERVER_MOVING_AVERAGE ? 0.3 : 0);
+    o.kind = (kern_observer_kind)fuzzed_int(draw(0, 1) ? KERN_OBSERVER_HISTOGRAM : draw(0, 1));
+    o.bins = (int32_t)fuzzed_int(o.kind == KERN_OBSERVER_HISTOGRAM ? draw(1, 200) : 0);
+    o.channels = fuzzed_int(o.bins == 0 && draw(0, 2) ? draw(2, 20) : 1);
+    o.averaging_constant = (float)fuzzed_real(o.kind == KERN_OBSERVER_MOVING_AVERAGE ? 0.3 : 0);
     kern_observer *first = NULL;
-    CALL(kern_observer_create, ctx, &o, twist_pointer(&first));
+    CALL(kern_observer_create, ctx, &o, fuzzed_pointer(&first));
     show_a_batch(ctx, first, o.channels, FINITE);
     kern_observer *second = saved_and_loaded(ctx, first);
     show_a_batch(ctx, second, o.channels, ODD);
-    CALL(kern_observer_merge, ctx, first, twist(0) ? first : second);
+    CALL(kern_observer_merge, ctx, first, fuzzed_int(0) ? first : second);
     kern_observer_destroy(ctx, second);
     second = saved_and_loaded(ctx, first);
     ask(ctx, second, &o);
@@ -293,30 +293,31 @@ static void convert_rows(kern_context *ctx)
 {
     const kern_row_format format = (kern_row_format)any(KERN_ROW_F32, KERN_ROW_HFP8_E5M2);
     kern_rows_options options = SIZED(kern_rows_options);
-    options.range = (kern_row_range)twist(has_few_bits(format) && draw(0, 3) == 0);
+    options.range = (kern_row_range)fuzzed_int(has_few_bits(format) && draw(0, 3) == 0);
     const int64_t dim = any(1, draw(0, 5) ? 70 : 300);
     const int64_t count =
         any_length(options.range ? 4 : 40, (options.range ? 2000 : LARGE) / (dim > 0 ? dim : 1));
     const kern_rows src = rows_of((kern_row_format)any_float_type(), count, dim, FINITE);
-    const kern_rows packed = rows_of(format, twist(count), twist(dim), BLANK);
-    CALL(kern_rows_convert, ctx, twist_pointer(&src), twist_pointer(&packed), twist_pointer(&options));
+    const kern_rows packed = rows_of(format, fuzzed_int(count), fuzzed_int(dim), BLANK);
+    CALL(kern_rows_convert, ctx, fuzzed_pointer(&src), fuzzed_pointer(&packed), fuzzed_pointer(&options));
 
-    const bool has_twin = format >= KERN_ROW_Q8 && format <= KERN_ROW_TBE_Q2;
-    const int to_twin = (format < KERN_ROW_TBE_Q8 ? 1 : -1) * (KERN_ROW_TBE_Q8 - KERN_ROW_Q8);
-    const int64_t to = has_twin && draw(0, 3) == 0 ? twist((int)format + to_twin) : any_float_type();
+    const bool has_device_copy = format >= KERN_ROW_Q8 && format <= KERN_ROW_TBE_Q2;
+    const int to_device_copy = (format < KERN_ROW_TBE_Q8 ? 1 : -1) * (KERN_ROW_TBE_Q8 - KERN_ROW_Q8);
+    const int64_t to =
+        has_device_copy && draw(0, 3) == 0 ? fuzzed_int((int)format + to_device_copy) : any_float_type();
     const kern_rows dst = rows_of((kern_row_format)to, count, dim, BLANK);
     CALL(kern_rows_convert, ctx, &packed, &dst, NULL);
 }
 
-const scene quantize_scenes[] = {{"min_max", min_max, 40, 3},
-                                 {"choose", choose, 20, 0},
-                                 {"quantize", quantize, 60, 2},
-                                 {"dequantize", dequantize, 40, 2},
-                                 {"quantize_dynamic", quantize_dynamic, 40, 3},
-                                 {"fake_quantize", fake_quantize, 40, 1},
-                                 {"requantize", requantize, 30, 1},
-                                 {"convert", convert, 40, 1},
-                                 {"copy", copy, 4, 0},
-                                 {"observe", observe, 30, 3},
-                                 {"convert_rows", convert_rows, 100, 3},
-                                 {0}};
+const generator quantize_generators[] = {{"min_max", min_max, 40, 3},
+                                         {"choose", choose, 20, 0},
+                                         {"quantize", quantize, 60, 2},
+                                         {"dequantize", dequantize, 40, 2},
+                                         {"quantize_dynamic", quantize_dynamic, 40, 3},
+                                         {"fake_quantize", fake_quantize, 40, 1},
+                                         {"requantize", requantize, 30, 1},
+                                         {"convert", convert, 40, 1},
+                                         {"copy", copy, 4, 0},
+                                         {"observe", observe, 30, 3},
+                                         {"convert_rows", convert_rows, 100, 3},
+                                         {0}};

@@ -1,4 +1,4 @@
-/* The scenes of sparse.h and statistics.h. */
+/* The generators of sparse.h and statistics.h. */
 #include "generators.h"
 
 static kern_dtype any_type(void) { return (kern_dtype)any(KERN_F32, KERN_I64); }
@@ -8,11 +8,11 @@ static int64_t segments_of(const kern_jagged *j) { return times(j->features, j->
 static kern_jagged any_jagged(kern_dtype type, int64_t dim, value_kind kind)
 {
     kern_jagged j = SIZED(kern_jagged);
-    j.type = type, j.dim = dim, j.reserved = (int32_t)twist(0);
+    j.type = type, j.dim = dim, j.reserved = (int32_t)fuzzed_int(0);
     j.features = any(1, MOST_LISTED);
     j.batch =
         any_length(12, 30000 / (j.features > 0 && dim > 0 && dim < 99 ? (j.features % 99 + 1) * dim : 1));
-    j.count = twist(times(segments_of(&j), draw(is_large() ? 6 : 0, 9)));
+    j.count = fuzzed_int(times(segments_of(&j), draw(is_large() ? 6 : 0, 9)));
     j.form = (kern_bounds_form)any(0, KERN_BOUNDS_STARTS);
     j.bounds_type = any_index_type();
     j.bounds = bounds_of(j.bounds_type, j.form, segments_of(&j), j.count);
@@ -24,8 +24,8 @@ static kern_jagged any_jagged(kern_dtype type, int64_t dim, value_kind kind)
 static kern_jagged room_like(const kern_jagged *src, int64_t features, int64_t batch, int64_t count)
 {
     kern_jagged j = SIZED(kern_jagged);
-    j.type = (kern_dtype)twist(src->type), j.dim = twist(src->dim);
-    j.features = twist(features), j.batch = twist(batch), j.count = twist(count);
+    j.type = (kern_dtype)fuzzed_int(src->type), j.dim = fuzzed_int(src->dim);
+    j.features = fuzzed_int(features), j.batch = fuzzed_int(batch), j.count = fuzzed_int(count);
     j.form = (kern_bounds_form)any(0, KERN_BOUNDS_LENGTHS);
     j.bounds_type = any_index_type();
     j.bounds = array_of(j.bounds_type, plus(segments_of(&j), j.form == KERN_BOUNDS_OFFSETS), BLANK);
@@ -49,7 +49,7 @@ static void concat(kern_context *ctx)
 {
     const kern_dtype type = any_type();
     const int64_t dim = any(1, 3), sources = draw(1, is_large() ? 1 : 3);
-    const int64_t padded_batch = twist(is_large() || draw(0, 1) ? 0 : 12), count = twist(sources);
+    const int64_t padded_batch = fuzzed_int(is_large() || draw(0, 1) ? 0 : 12), count = fuzzed_int(sources);
     kern_jagged srcs[MOST_LISTED] = {{0}};
     int64_t segments = 0, values = 0;
     for (kern_jagged *j = srcs; j < srcs + sources; j++) {
@@ -59,7 +59,7 @@ static void concat(kern_context *ctx)
         values = plus(values, j->count);
     }
     const kern_jagged dst = room_like(srcs, 1, segments, values);
-    CALL(kern_jagged_concat, ctx, listed(srcs, count), count, padded_batch, twist_pointer(&dst));
+    CALL(kern_jagged_concat, ctx, listed(srcs, count), count, padded_batch, fuzzed_pointer(&dst));
 }
 
 static void permute(kern_context *ctx)
@@ -70,12 +70,13 @@ static void permute(kern_context *ctx)
     const kern_jagged dst = room_like(&src, features, src.batch, times(features, src.count));
     const void *permutation = integers_of(entry_type, dst.features, 0, plus(src.features, 0) - 1);
     int64_t *needed = aligned_array_of(KERN_I64, 1, BLANK);
-    CALL(kern_jagged_permute, ctx, twist_pointer(&src), entry_type, permutation, twist_pointer(&dst), needed);
+    CALL(kern_jagged_permute, ctx, fuzzed_pointer(&src), entry_type, permutation, fuzzed_pointer(&dst),
+         needed);
 }
 
 static void bucketize(kern_context *ctx)
 {
-    kern_jagged src = any_jagged(any_index_type(), twist(1), FINITE);
+    kern_jagged src = any_jagged(any_index_type(), fuzzed_int(1), FINITE);
     src.values = draw(0, 3) ? integers_of(src.type, times(src.count, dim_of(&src)), -1, 999) : src.values;
     const int64_t ranks = any(1, is_large() ? 4 : 19);
     int64_t block_sizes[MOST_LISTED];
@@ -85,8 +86,8 @@ static void bucketize(kern_context *ctx)
     kern_bucketize_options options = SIZED(kern_bucketize_options);
     options.destinations = draw(0, 1) ? array_of(src.type, src.count, BLANK) : NULL;
     options.positions = draw(0, 1) ? array_of(src.type, dst.count, BLANK) : NULL;
-    CALL(kern_jagged_bucketize, ctx, twist_pointer(&src), ranks, listed(block_sizes, src.features),
-         twist_pointer(&dst), twist_pointer(&options));
+    CALL(kern_jagged_bucketize, ctx, fuzzed_pointer(&src), ranks, listed(block_sizes, src.features),
+         fuzzed_pointer(&dst), fuzzed_pointer(&options));
 }
 
 static void dense(kern_context *ctx)
@@ -98,29 +99,29 @@ static void dense(kern_context *ctx)
         widths[f] = any(0, 12);
         width = f < j.features ? plus(width, widths[f]) : width;
     }
-    const int64_t count = twist(times(times(j.batch, dim_of(&j)), width));
-    const double padding = twist_real(type <= KERN_BF16 ? 0.1 : 7);
+    const int64_t count = fuzzed_int(times(times(j.batch, dim_of(&j)), width));
+    const double padding = fuzzed_real(type <= KERN_BF16 ? 0.1 : 7);
     void *padded = array_of(type, count, BLANK);
-    CALL(kern_jagged_to_dense, ctx, twist_pointer(&j), listed(widths, j.features), padding, padded, count);
+    CALL(kern_jagged_to_dense, ctx, fuzzed_pointer(&j), listed(widths, j.features), padding, padded, count);
     j.values = array_of(type, times(j.count, dim_of(&j)), BLANK);
-    CALL(kern_dense_to_jagged, ctx, padded, count, listed(widths, j.features), twist_pointer(&j));
+    CALL(kern_dense_to_jagged, ctx, padded, count, listed(widths, j.features), fuzzed_pointer(&j));
 }
 
 static void product(kern_context *ctx)
 {
     const kern_dtype type = any_float_type();
     const int64_t heads = any(1, 2), width = any(0, 12);
-    const kern_jagged j = any_jagged(type, twist(times(heads, draw(1, 37))), ODD);
+    const kern_jagged j = any_jagged(type, fuzzed_int(times(heads, draw(1, 37))), ODD);
     const int64_t vector_count = times(times(segments_of(&j), heads), width);
     const int64_t out_count = times(segments_of(&j), dim_of(&j));
     const void *vectors = array_of(type, vector_count, ODD);
     void *out = array_of(type, out_count, BLANK);
-    CALL(kern_jagged_product, ctx, twist_pointer(&j), heads, vectors, width, out);
+    CALL(kern_jagged_product, ctx, fuzzed_pointer(&j), heads, vectors, width, out);
 
     const void *gradient = array_of(type, out_count, ODD);
     void *of_vectors = array_of(type, vector_count, BLANK);
     void *of_values = array_of(type, times(j.count, dim_of(&j)), BLANK);
-    CALL(kern_jagged_product_backward, ctx, twist_pointer(&j), heads, vectors, width, gradient, of_vectors,
+    CALL(kern_jagged_product_backward, ctx, fuzzed_pointer(&j), heads, vectors, width, gradient, of_vectors,
          of_values);
 }
 
@@ -128,21 +129,22 @@ static void columns(kern_context *ctx)
 {
     const kern_row_format format = (kern_row_format)any_float_type();
     const int64_t rows = any_length(20, 1200), blocks = draw(is_large() ? 4 : 1, MOST_LISTED);
-    const int64_t turn = draw(0, blocks - 1), count = twist(blocks);
+    const int64_t turn = draw(0, blocks - 1), count = fuzzed_int(blocks);
     kern_rows srcs[MOST_LISTED] = {{0}};
     int64_t widths[MOST_LISTED] = {0}, order[MOST_LISTED] = {0}, dim = 0;
     for (int64_t i = 0; i < blocks; i++) {
-        srcs[i] = rows_of((kern_row_format)twist(format), twist(rows), any(1, 70), ODD);
-        widths[i] = twist(srcs[i].dim), order[i] = twist((i + turn) % blocks);
+        srcs[i] = rows_of((kern_row_format)fuzzed_int(format), fuzzed_int(rows), any(1, 70), ODD);
+        widths[i] = fuzzed_int(srcs[i].dim), order[i] = fuzzed_int((i + turn) % blocks);
         dim = plus(dim, srcs[i].dim);
     }
-    const kern_rows joined = rows_of(format, twist(rows), twist(dim), BLANK);
-    CALL(kern_columns_concat, ctx, listed(srcs, count), count, twist_pointer(&joined));
+    const kern_rows joined = rows_of(format, fuzzed_int(rows), fuzzed_int(dim), BLANK);
+    CALL(kern_columns_concat, ctx, listed(srcs, count), count, fuzzed_pointer(&joined));
 
     const kern_permute_direction direction = (kern_permute_direction)any(0, KERN_PERMUTE_INVERSE);
-    const kern_rows dst = rows_of((kern_row_format)twist(format), twist(rows), twist(dim), BLANK);
-    CALL(kern_columns_permute, ctx, twist_pointer(&joined), listed(widths, count), listed(order, count),
-         count, direction, twist_pointer(&dst));
+    const kern_rows dst =
+        rows_of((kern_row_format)fuzzed_int(format), fuzzed_int(rows), fuzzed_int(dim), BLANK);
+    CALL(kern_columns_permute, ctx, fuzzed_pointer(&joined), listed(widths, count), listed(order, count),
+         count, direction, fuzzed_pointer(&dst));
 }
 
 static void auc(kern_context *ctx)
@@ -160,17 +162,17 @@ static void zipf(kern_context *ctx)
 {
     const kern_dtype type = any_index_type();
     const int64_t n = any_length(100, 4000);
-    const double exponent = twist_real(1 + (double)draw(1, 99) / 64);
+    const double exponent = fuzzed_real(1 + (double)draw(1, 99) / 64);
     kern_zipf_options options = SIZED(kern_zipf_options);
     options.seed = (uint64_t)any(0, 99);
     options.first = any(0, 99);
-    options.rows = twist(type == KERN_I32 || draw(0, 1) ? 1000003 : 0);
+    options.rows = fuzzed_int(type == KERN_I32 || draw(0, 1) ? 1000003 : 0);
     void *dst = array_of(type, n, BLANK);
-    CALL(kern_zipf, ctx, exponent, type, dst, n, twist_pointer(&options));
+    CALL(kern_zipf, ctx, exponent, type, dst, n, fuzzed_pointer(&options));
 }
 
-const scene sparse_scenes[] = {{"offsets", offsets, 12, 1}, {"concat", concat, 20, 1},
-                               {"permute", permute, 20, 1}, {"bucketize", bucketize, 20, 1},
-                               {"dense", dense, 20, 1},     {"product", product, 16, 1},
-                               {"columns", columns, 12, 1}, {"auc", auc, 20, 1},
-                               {"zipf", zipf, 12, 1},       {0}};
+const generator sparse_generators[] = {{"offsets", offsets, 12, 1}, {"concat", concat, 20, 1},
+                                       {"permute", permute, 20, 1}, {"bucketize", bucketize, 20, 1},
+                                       {"dense", dense, 20, 1},     {"product", product, 16, 1},
+                                       {"columns", columns, 12, 1}, {"auc", auc, 20, 1},
+                                       {"zipf", zipf, 12, 1},       {0}};

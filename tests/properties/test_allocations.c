@@ -1,4 +1,4 @@
-/* Each allocation of each scene fails in turn, as does each thread of a new context. */
+/* Each allocation of each generator fails in turn, as does each thread of a new context. */
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -8,7 +8,7 @@
 #include "tests/support/support.h"
 
 /* The allocations of calls, which fail only while one is under way. */
-static ledger books;
+static allocation_counts books;
 static bool is_in_call;
 static int calls_before;
 
@@ -49,28 +49,28 @@ static void in_turn(void *pool, int32_t count, kern_task *task, void *work)
         task(work, i);
 }
 
-static uint64_t play_starved(const scene *s, int round, bool has_context, int fail_at)
+static uint64_t play_starved(const generator *s, int round, bool has_context, int fail_at)
 {
-    stage on = {.before = begin, .after = retry_if_starved, .calls_may_fail = true};
+    run_options on = {.before = begin, .after = retry_if_starved, .calls_may_fail = true};
     kern_cpu_options options = options_with(&books);
     options.parallel_for = in_turn;
-    books = (ledger){0};
+    books = (allocation_counts){0};
     if (has_context)
         ASSERT_OK(kern_cpu_context_create(&options, &on.ctx));
-    books = (ledger){.live = books.live, .fail_at = fail_at};
-    const uint64_t digest = play(s, round, on);
+    books = (allocation_counts){.live = books.live, .fail_at = fail_at};
+    const uint64_t digest = run_round(s, round, on);
     kern_context_destroy(on.ctx);
     ck_assert_msg(books.live == 0, "%s leaks after allocation %d fails", s->name, fail_at);
     return digest;
 }
 
-/* The stage checks that the failed call left tables and their state alone. An observer that had changed would
- * show in the digest. */
+/* The runner checks that the failed call left tables and their state alone. An observer that had changed
+ * would show in the digest. */
 START_TEST(a_call_fails_cleanly_and_then_works)
 {
     int failures = 0;
-    for (int i = 0; scene_at(i); i++) {
-        const scene *s = scene_at(i);
+    for (int i = 0; generator_at(i); i++) {
+        const generator *s = generator_at(i);
         for (int round = 0; round < s->rounds; round = next_sampled_round(s, round)) {
             const uint64_t expected = play_starved(s, round, _i, 0);
             for (int nth = books.calls; nth > 0; nth--, failures++)

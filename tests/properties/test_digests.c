@@ -1,6 +1,6 @@
 /* Every build must give the committed digests, on every tier and number of threads. So all builds agree.
  *
- * After a change to the scenes, or one that is meant to change results, write the file anew:
+ * After a change to the generators, or one that is meant to change results, write the file anew:
  *     KERN_WRITE_DIGESTS=1 build/tests/kern-tests digests */
 #include <glob.h>
 #include <stdio.h>
@@ -55,12 +55,13 @@ static void write_digests(void)
     ck_assert_int_eq(fclose(file), 0);
 }
 
-static void play_all(int setup)
+static void play_all(int context_kind)
 {
-    const stage on = {.ctx = use_setup(setup), .skew = 21 * setup, .record = record};
-    for (int i = 0; scene_at(i); i++)
-        for (int round = 0; round < scene_at(i)->rounds; round++)
-            play(scene_at(i), round, on);
+    const run_options on = {
+        .ctx = use_context_kind(context_kind), .skew = 21 * context_kind, .record = record};
+    for (int i = 0; generator_at(i); i++)
+        for (int round = 0; round < generator_at(i)->rounds; round++)
+            run_round(generator_at(i), round, on);
 }
 
 static void compare_digests(void)
@@ -72,13 +73,13 @@ static void compare_digests(void)
             snprintf(strchr(differing, 0), sizeof(entry), " %.63s", e->function);
     ck_assert_msg(!*differing, "these differ from " DIGEST_FILE ":%s", differing);
     for (const entry *e = committed; *e->function; e++)
-        ck_assert_msg(*entry_of(computed, e->function)->function, "no scene calls %s", e->function);
+        ck_assert_msg(*entry_of(computed, e->function)->function, "no generator calls %s", e->function);
 }
 
 START_TEST(results_have_the_committed_bits)
 {
-    /* The tier is chosen at the first call, so the last setup can still do without dot products. */
-    if (_i == SETUPS - 1) {
+    /* The tier is chosen at the first call, so the last context kind can still do without dot products. */
+    if (_i == CONTEXT_KINDS - 1) {
         char tier[32];
         snprintf(tier, sizeof tier, "%s-nodot", getenv("KERN_ISA") ? getenv("KERN_ISA") : "avx512");
         setenv("KERN_ISA", tier, 1);
@@ -116,7 +117,8 @@ START_TEST(every_public_operation_has_a_digest)
             if (strcmp(word, "KERN_API") != 0 || fscanf(header, " kern_status %63[a-z0-9_]", function) != 1)
                 continue;
             const bool has_digest = *entry_of(committed, function)->function;
-            ck_assert_msg(has_digest || needs_no_digest(function), "%s needs a scene and a digest", function);
+            ck_assert_msg(has_digest || needs_no_digest(function), "%s needs a generator and a digest",
+                          function);
             found += has_digest;
         }
         fclose(header);
@@ -128,6 +130,6 @@ END_TEST
 
 SUITE(digests, RUN_ON_EACH_TIER)
 {
-    tcase_add_loop_test(tests, results_have_the_committed_bits, 0, SETUPS);
+    tcase_add_loop_test(tests, results_have_the_committed_bits, 0, CONTEXT_KINDS);
     tcase_add_test(tests, every_public_operation_has_a_digest);
 }

@@ -1,4 +1,4 @@
-/* Every scene under other rounding modes, and with subnormals flushed. See docs/numerics.md. */
+/* Every generator under other rounding modes, and with subnormals flushed. See docs/numerics.md. */
 #include "generators.h"
 #include "tests/support/float_mode.h"
 #include "tests/support/support.h"
@@ -32,9 +32,9 @@ static void run_in_mode(void *mode, int32_t count, kern_task *task, void *work)
     set_mode(mode_of_calls);
 }
 
-static uint64_t play_in_mode(const scene *s, int round, kern_context *ctx)
+static uint64_t play_in_mode(const generator *s, int round, kern_context *ctx)
 {
-    return play(s, round, (stage){.ctx = ctx, .before = enter_mode, .after = leave_mode});
+    return run_round(s, round, (run_options){.ctx = ctx, .before = enter_mode, .after = leave_mode});
 }
 
 /* The pool is the host's or kern's by turns, and has the next mode of the list. */
@@ -50,8 +50,8 @@ START_TEST(results_follow_the_caller_and_not_the_pool)
     ASSERT_OK(status);
 
     mode_of_calls = modes[_i];
-    for (int i = 0; scene_at(i); i++) {
-        const scene *s = scene_at(i);
+    for (int i = 0; generator_at(i); i++) {
+        const generator *s = generator_at(i);
         for (int round = 0; round < s->rounds; round = next_sampled_round(s, round)) {
             const uint64_t alone = play_in_mode(s, round, NULL);
             if (round == s->rounds - 1 && s->large_rounds > 0)

@@ -1,4 +1,4 @@
-/* Every scene from many threads at once, and in the child of a fork(). */
+/* Every generator from many threads at once, and in the child of a fork(). */
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -17,7 +17,7 @@ typedef struct player {
 static void *perform(void *argument)
 {
     player *p = argument;
-    p->digest = play_sample((stage){.ctx = p->ctx});
+    p->digest = run_sampled_rounds((run_options){.ctx = p->ctx});
     return NULL;
 }
 
@@ -56,8 +56,8 @@ static void *keep_busy(void *ctx)
 START_TEST(the_child_of_a_fork_gets_the_same_results)
 {
     const kern_cpu_options options = {.size = sizeof options, .threads = 2};
-    kern_context *ctx = use_setup(2), *other = NULL;
-    const uint64_t expected = play_sample((stage){.ctx = ctx});
+    kern_context *ctx = use_context_kind(2), *other = NULL;
+    const uint64_t expected = run_sampled_rounds((run_options){.ctx = ctx});
     ASSERT_OK(kern_cpu_context_create(&options, &other));
     pthread_t thread;
     ck_assert_int_eq(pthread_create(&thread, NULL, keep_busy, other), 0);
@@ -66,7 +66,7 @@ START_TEST(the_child_of_a_fork_gets_the_same_results)
 
     const pid_t child = fork();
     if (child == 0) {
-        const bool is_same = play_sample((stage){.ctx = ctx}) == expected;
+        const bool is_same = run_sampled_rounds((run_options){.ctx = ctx}) == expected;
         kern_context_destroy(ctx);
         _exit(is_same ? 0 : 1);
     }

@@ -1,14 +1,15 @@
 #include "tests/support/support.h"
 
-static void check_conversion(kern_dtype src_type, const void *src, kern_dtype dst_type, int64_t n, int setups)
+static void check_conversion(kern_dtype src_type, const void *src, kern_dtype dst_type, int64_t n,
+                             int context_kinds)
 {
     void *expected = guarded(n * ref_size(dst_type));
     for (int64_t i = 0; i < n; i++)
         ref_store(dst_type, expected, i, ref_load(src_type, src, i));
     make_read_only(src);
-    for (int setup = 0; setup < setups; setup++) {
+    for (int context_kind = 0; context_kind < context_kinds; context_kind++) {
         void *actual = guarded(n * ref_size(dst_type));
-        ASSERT_OK(kern_convert(use_setup(setup), src_type, src, dst_type, actual, n));
+        ASSERT_OK(kern_convert(use_context_kind(context_kind), src_type, src, dst_type, actual, n));
         assert_same_array(dst_type, actual, expected, n, "convert");
     }
     release_guarded();
@@ -33,7 +34,7 @@ START_TEST(rounds_f32_at_every_tie)
     uint32_t *bits = guarded_aligned(4 * n, 4);
     for (int64_t i = 0; i < n; i++)
         bits[i] = (uint32_t)(i / COUNT(lows)) << 16 | lows[i % COUNT(lows)];
-    check_conversion(KERN_F32, bits, float_types[1 + _i], n, SETUPS);
+    check_conversion(KERN_F32, bits, float_types[1 + _i], n, CONTEXT_KINDS);
 }
 END_TEST
 

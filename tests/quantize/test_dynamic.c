@@ -1,19 +1,20 @@
 #include "tests/support/random_cases.h"
 
-static void check_shape(kern_dtype type, kern_dtype code_type, shape s, int setups)
+static void check_shape(kern_dtype type, kern_dtype code_type, shape s, int context_kinds)
 {
     const int64_t n = elements_of(s);
-    const dynamic_problem p = random_dynamic_problem(type, code_type, s);
-    for (int setup = 0; setup < setups; setup++) {
+    const dynamic_case p = random_dynamic_case(type, code_type, s);
+    for (int context_kind = 0; context_kind < context_kinds; context_kind++) {
         void *codes = guarded(n * ref_size(code_type));
         float *scales = guarded_aligned(4 * s.channels, 4);
         int32_t *zero_points = guarded_aligned(4 * s.channels, 4);
         if (s.channels == 1)
-            ASSERT_OK(kern_quantize_dynamic(use_setup(setup), type, p.x, code_type, codes, n, &p.options,
-                                            scales, zero_points));
+            ASSERT_OK(kern_quantize_dynamic(use_context_kind(context_kind), type, p.x, code_type, codes, n,
+                                            &p.options, scales, zero_points));
         else
-            ASSERT_OK(kern_quantize_dynamic_channels(use_setup(setup), type, p.x, code_type, codes, s.outer,
-                                                     s.channels, s.inner, &p.options, scales, zero_points));
+            ASSERT_OK(kern_quantize_dynamic_channels(use_context_kind(context_kind), type, p.x, code_type,
+                                                     codes, s.outer, s.channels, s.inner, &p.options, scales,
+                                                     zero_points));
         assert_same_array(KERN_F32, scales, p.scales, s.channels, "scales");
         assert_same_array(KERN_I32, zero_points, p.zero_points, s.channels, "zero points");
         assert_same_array(code_type, codes, p.codes, n, "codes");
@@ -30,7 +31,7 @@ END_TEST
 
 START_TEST(matches_the_reference_on_threads)
 {
-    check_shape(_i % 3 == 1 ? KERN_BF16 : KERN_F32, code_types[_i % 2], large_shapes[_i], SETUPS);
+    check_shape(_i % 3 == 1 ? KERN_BF16 : KERN_F32, code_types[_i % 2], large_shapes[_i], CONTEXT_KINDS);
 }
 END_TEST
 
@@ -76,7 +77,7 @@ START_TEST(names_the_first_value_that_is_not_finite)
     static uint8_t codes[N];
     x[400 * COLS + 7] = _i % 2 ? NAN : -INFINITY;
     x[N - 1] = NAN;
-    kern_context *ctx = use_setup(_i);
+    kern_context *ctx = use_context_kind(_i);
     ASSERT_FAILS(KERN_OUT_OF_RANGE,
                  kern_quantize_dynamic(ctx, KERN_F32, x, KERN_U8, codes, N, NULL, scales, zero_points),
                  "src[120007]");
@@ -104,5 +105,5 @@ SUITE(dynamic, RUN_ON_EACH_TIER)
     tcase_add_loop_test(tests, matches_the_reference_on_threads, 0, LARGE_SHAPES);
     tcase_add_loop_test(tests, zeros_come_back_exactly, 0, 3);
     tcase_add_loop_test(tests, values_come_back_within_a_step, 0, COUNT(code_types));
-    tcase_add_loop_test(tests, names_the_first_value_that_is_not_finite, 0, SETUPS);
+    tcase_add_loop_test(tests, names_the_first_value_that_is_not_finite, 0, CONTEXT_KINDS);
 }

@@ -1,17 +1,17 @@
 #include "tests/support/random_cases.h"
 
-static void check_shape(kern_dtype type, shape s, int setups)
+static void check_shape(kern_dtype type, shape s, int context_kinds)
 {
     const void *x = random_tensor(type, s);
     const ranges expected = ranges_of(type, x, s);
 
-    for (int setup = 0; setup < setups; setup++) {
+    for (int context_kind = 0; context_kind < context_kinds; context_kind++) {
         float *min = guarded_aligned(4 * s.channels, 4), *max = guarded_aligned(4 * s.channels, 4);
         if (s.channels == 1)
-            ASSERT_OK(kern_min_max(use_setup(setup), type, x, elements_of(s), min, max));
+            ASSERT_OK(kern_min_max(use_context_kind(context_kind), type, x, elements_of(s), min, max));
         else
-            ASSERT_OK(
-                kern_min_max_channels(use_setup(setup), type, x, s.outer, s.channels, s.inner, min, max));
+            ASSERT_OK(kern_min_max_channels(use_context_kind(context_kind), type, x, s.outer, s.channels,
+                                            s.inner, min, max));
         assert_same_array(KERN_F32, min, expected.min, s.channels, "min");
         assert_same_array(KERN_F32, max, expected.max, s.channels, "max");
     }
@@ -29,8 +29,8 @@ END_TEST
 
 START_TEST(matches_the_reference_on_threads)
 {
-    check_shape(KERN_F32, large_shapes[_i], SETUPS);
-    check_shape(float_types[1 + _i % 2], large_shapes[_i], SETUPS);
+    check_shape(KERN_F32, large_shapes[_i], CONTEXT_KINDS);
+    check_shape(float_types[1 + _i % 2], large_shapes[_i], CONTEXT_KINDS);
 }
 END_TEST
 

@@ -92,7 +92,7 @@ START_TEST(ranges_match_the_reference)
         if (elements_of(s) > 0)
             check_ranges(NULL, float_types[_i], s, trial % 2 ? 0 : trial % 4 ? 0.01F : 0.5F);
     }
-    check_ranges(use_setup(2), float_types[_i], (shape){30, 3, 3000}, 0);
+    check_ranges(use_context_kind(2), float_types[_i], (shape){30, 3, 3000}, 0);
 }
 END_TEST
 
@@ -105,10 +105,10 @@ START_TEST(histograms_match_the_reference)
         new_observer((kern_observer_options){.kind = KERN_OBSERVER_HISTOGRAM, .bins = expected.bins});
     for (int turn = 0; turn < 5; turn++) {
         kern_dtype type = float_types[(_i + turn) % 3];
-        int64_t n = turn == 0 && _i % 2 ? 1 : turn == 3 && _i < SETUPS ? 270001 : random_in(1, 3000);
+        int64_t n = turn == 0 && _i % 2 ? 1 : turn == 3 && _i < CONTEXT_KINDS ? 270001 : random_in(1, 3000);
         void *stored;
         ref_histogram_observe(&expected, random_batch(type, n, turn % 2 * 30, &stored), n);
-        ASSERT_OK(kern_observe(use_setup(_i % SETUPS), observer, type, stored, n));
+        ASSERT_OK(kern_observe(use_context_kind(_i % CONTEXT_KINDS), observer, type, stored, n));
 
         const saved_observer saved = save_observer(observer);
         for (int bin = 0; bin < expected.bins; bin++)

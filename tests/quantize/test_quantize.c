@@ -1,7 +1,7 @@
 /* Quantize, dequantize, and fake quantization with its gradient. */
 #include "tests/support/random_cases.h"
 
-static void check_problem(kern_context *ctx, const quantize_problem *p)
+static void check_case(kern_context *ctx, const quantize_case *p)
 {
     const int64_t n = elements_of(p->s), outer = p->s.outer, channels = p->s.channels, inner = p->s.inner;
     const kern_dtype type = p->type, code_type = p->code_type;
@@ -29,11 +29,11 @@ static void check_problem(kern_context *ctx, const quantize_problem *p)
     assert_same_array(type, gradient, p->passed_gradient, n, "its gradient");
 }
 
-static void check_shape(kern_dtype type, kern_dtype code_type, shape s, int setups)
+static void check_shape(kern_dtype type, kern_dtype code_type, shape s, int context_kinds)
 {
-    const quantize_problem p = random_quantize_problem(type, code_type, s, random_qparams(code_type));
-    for (int setup = 0; setup < setups; setup++)
-        check_problem(use_setup(setup), &p);
+    const quantize_case p = random_quantize_case(type, code_type, s, random_qparams(code_type));
+    for (int context_kind = 0; context_kind < context_kinds; context_kind++)
+        check_case(use_context_kind(context_kind), &p);
     release_guarded();
 }
 
@@ -52,7 +52,7 @@ START_TEST(matches_the_reference_on_threads)
     for (int i = 0; i < _i; i++) /* other parameters for each shape */
         random_bits();
     check_shape(_i % 4 == 3 ? float_types[1 + _i / 4 % 2] : KERN_F32, code_types[_i % 3], large_shapes[_i],
-                SETUPS);
+                CONTEXT_KINDS);
 }
 END_TEST
 

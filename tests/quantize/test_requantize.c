@@ -1,12 +1,13 @@
 #include "tests/support/random_cases.h"
 
-static void check_matrix(kern_dtype code_type, int64_t rows, int64_t cols, int64_t terms, int setups)
+static void check_matrix(kern_dtype code_type, int64_t rows, int64_t cols, int64_t terms, int context_kinds)
 {
     const int64_t n = rows * cols;
-    const requantize_problem p = random_requantize_problem(code_type, rows, cols, terms);
-    for (int setup = 0; setup < setups; setup++) {
+    const requantize_case p = random_requantize_case(code_type, rows, cols, terms);
+    for (int context_kind = 0; context_kind < context_kinds; context_kind++) {
         void *actual = guarded(n * ref_size(code_type));
-        ASSERT_OK(kern_requantize(use_setup(setup), p.sums, code_type, actual, rows, cols, &p.params));
+        ASSERT_OK(kern_requantize(use_context_kind(context_kind), p.sums, code_type, actual, rows, cols,
+                                  &p.params));
         assert_same_array(code_type, actual, p.codes, n, "requantize");
     }
     release_guarded();
@@ -22,9 +23,9 @@ END_TEST
 
 START_TEST(matches_the_reference_on_threads)
 {
-    check_matrix(code_types[_i], 500, 601, 0, SETUPS);
-    check_matrix(code_types[_i], 500, 601, 15, SETUPS);
-    check_matrix(code_types[_i], 3, 70001, 15, SETUPS);
+    check_matrix(code_types[_i], 500, 601, 0, CONTEXT_KINDS);
+    check_matrix(code_types[_i], 500, 601, 15, CONTEXT_KINDS);
+    check_matrix(code_types[_i], 3, 70001, 15, CONTEXT_KINDS);
 }
 END_TEST
 

@@ -40,14 +40,14 @@ START_TEST(is_never_worse_than_min_max)
         int64_t count = random_in(1, 20), dim = trial < 10 ? trial + 1 : random_in(1, 90);
         const kern_rows src = random_table((kern_row_format)(1 + trial % 3), count, dim),
                         dst = new_table(searched[_i], count, dim);
-        share_of_error(use_setup(trial % SETUPS), &src, &dst);
+        share_of_error(use_context_kind(trial % CONTEXT_KINDS), &src, &dst);
         release_guarded();
     }
 }
 END_TEST
 
 /* The inputs are whole numbers over a power of two, and so the same on any machine. The hash is of what the
- * scalar tier gives, and holds every other tier and setup to it. */
+ * scalar tier gives, and holds every other tier and context kind to it. */
 START_TEST(cuts_the_error_alike_everywhere)
 {
     enum { ROWS = 100, DIM = 50 };
@@ -57,10 +57,11 @@ START_TEST(cuts_the_error_alike_everywhere)
         int64_t spread = random_in(1, 1000), side = random_in(-1000, 1000);
         x[i] = (float)(spread * side) * 0x1p-18F;
     }
-    const bool four_bits = _i < SETUPS;
+    const bool four_bits = _i < CONTEXT_KINDS;
     const kern_rows src = {KERN_ROW_F32, x, ROWS, DIM, 0},
                     dst = {four_bits ? KERN_ROW_Q4 : KERN_ROW_Q2, packed, ROWS, DIM, 0};
-    ck_assert_double_lt(share_of_error(use_setup(_i % SETUPS), &src, &dst), four_bits ? 0.8 : 0.55);
+    ck_assert_double_lt(share_of_error(use_context_kind(_i % CONTEXT_KINDS), &src, &dst),
+                        four_bits ? 0.8 : 0.55);
     uint32_t hash = 0;
     for (size_t i = 0; i < sizeof packed; i++)
         hash = hash * 31 + packed[i];
@@ -93,7 +94,7 @@ END_TEST
 SUITE(row_search, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, is_never_worse_than_min_max, 0, COUNT(searched));
-    tcase_add_loop_test(tests, cuts_the_error_alike_everywhere, 0, 2 * SETUPS);
+    tcase_add_loop_test(tests, cuts_the_error_alike_everywhere, 0, 2 * CONTEXT_KINDS);
     tcase_add_test(tests, keeps_rows_within_f16);
     tcase_add_test(tests, refuses_what_min_max_refuses);
 }

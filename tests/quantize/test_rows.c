@@ -6,22 +6,23 @@ enum { FORMATS = KERN_ROW_HFP8_E5M2, MAX_DIM = 5000 };
 
 static const kern_row_format plain[] = {KERN_ROW_F32, KERN_ROW_F16, KERN_ROW_BF16};
 
-static void check_conversion(kern_row_format from, kern_row_format to, int64_t count, int64_t dim, int setups)
+static void check_conversion(kern_row_format from, kern_row_format to, int64_t count, int64_t dim,
+                             int context_kinds)
 {
     const kern_rows src = random_table(from, count, dim);
     const unsigned char *expected = expected_rows(&src, to);
     const int64_t bytes = ref_row_bytes(to, dim);
     ck_assert_int_eq(kern_row_bytes(to, dim), bytes);
-    for (int setup = 0; setup < setups; setup++) {
+    for (int context_kind = 0; context_kind < context_kinds; context_kind++) {
         const kern_rows dst = new_table(to, count, dim);
-        ASSERT_OK(kern_rows_convert(use_setup(setup), &src, &dst, NULL));
+        ASSERT_OK(kern_rows_convert(use_context_kind(context_kind), &src, &dst, NULL));
         for (int64_t r = 0; r < count; r++) {
             const unsigned char *row = row_of(&dst, r);
             bool gap_is_kept = r + 1 == count || is_untouched(row + bytes, row_of(&dst, r + 1) - row - bytes);
             if (memcmp(row, expected + r * bytes, (size_t)bytes) != 0 || !gap_is_kept)
-                ck_abort_msg("format %d to %d, setup %d: row %" PRId64 " of %" PRId64 " x %" PRId64
+                ck_abort_msg("format %d to %d, context kind %d: row %" PRId64 " of %" PRId64 " x %" PRId64
                              " is wrong%s",
-                             from, to, setup, r, count, dim, gap_is_kept ? "" : " after its end");
+                             from, to, context_kind, r, count, dim, gap_is_kept ? "" : " after its end");
         }
     }
     release_guarded();
@@ -57,8 +58,8 @@ START_TEST(works_on_threads)
     static const int64_t dims[] = {3, 32, 100, 384, 2500};
     kern_row_format packed = (kern_row_format)(KERN_ROW_Q8 + _i);
     int64_t dim = dims[_i % COUNT(dims)];
-    check_conversion(KERN_ROW_F32, packed, 150000 / dim, dim, SETUPS);
-    check_conversion(packed, KERN_ROW_F32, 150000 / dim, dim, SETUPS);
+    check_conversion(KERN_ROW_F32, packed, 150000 / dim, dim, CONTEXT_KINDS);
+    check_conversion(packed, KERN_ROW_F32, 150000 / dim, dim, CONTEXT_KINDS);
 }
 END_TEST
 
@@ -131,8 +132,9 @@ END_TEST
 static void assert_row_refused(kern_row_format from, const void *row, kern_row_format to, int64_t dim,
                                const char *words)
 {
-    for (int setup = 0; setup < SETUPS; setup++) {
-        const int64_t count = setup < 2 ? random_in(1, 200) : 200000 / dim, bad = random_in(0, count - 1);
+    for (int context_kind = 0; context_kind < CONTEXT_KINDS; context_kind++) {
+        const int64_t count = context_kind < 2 ? random_in(1, 200) : 200000 / dim,
+                      bad = random_in(0, count - 1);
         const kern_rows src = new_table(from, count, dim), dst = new_table(to, count, dim);
         static const float zeros[MAX_DIM];
         static unsigned char blank[4 * MAX_DIM];
@@ -142,7 +144,8 @@ static void assert_row_refused(kern_row_format from, const void *row, kern_row_f
                    (size_t)ref_row_bytes(from, dim));
         char name[32];
         snprintf(name, sizeof name, "row %" PRId64 " of src", bad);
-        ASSERT_FAILS(KERN_OUT_OF_RANGE, kern_rows_convert(use_setup(setup), &src, &dst, NULL), name);
+        ASSERT_FAILS(KERN_OUT_OF_RANGE, kern_rows_convert(use_context_kind(context_kind), &src, &dst, NULL),
+                     name);
         ck_assert_msg(strstr(kern_last_error(), words), "'%s' lacks '%s'", kern_last_error(), words);
         release_guarded();
     }

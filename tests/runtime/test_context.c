@@ -126,7 +126,7 @@ END_TEST
 
 START_TEST(a_steady_loop_allocates_nothing)
 {
-    ledger l = {0};
+    allocation_counts l = {0};
     kern_context *ctx = create(options_with(&l));
     ck_assert(finds_the_range(ctx));
     int calls = l.calls;
@@ -141,7 +141,7 @@ END_TEST
 /* The context, its pool and its scratch. */
 START_TEST(each_allocation_may_fail)
 {
-    ledger l = {.fail_at = _i};
+    allocation_counts l = {.fail_at = _i};
     kern_cpu_options options = options_with(&l);
     kern_context *ctx = NULL;
     float min = 7, max = 7;
@@ -157,7 +157,7 @@ END_TEST
 
 START_TEST(allocates_and_copies)
 {
-    ledger l = {0};
+    allocation_counts l = {0};
     kern_context *ctx = _i ? create(options_with(&l)) : NULL;
     int live = l.live;
     void *memory = &l;
@@ -186,7 +186,7 @@ START_TEST(allocates_tables)
 {
     enum { HUGE_PAGE = 2 << 20 };
     static const int64_t sizes[] = {1, HUGE_PAGE - 64, HUGE_PAGE, HUGE_PAGE + 1};
-    ledger l = {0};
+    allocation_counts l = {0};
     kern_context *ctx = _i ? create(options_with(&l)) : NULL;
     const int live = l.live;
     void *memory = &l;

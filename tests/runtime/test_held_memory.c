@@ -56,7 +56,7 @@ END_TEST
 START_TEST(a_table_takes_little_more_than_its_size_from_the_host)
 {
     const int64_t bytes = tables[_i].bytes;
-    ledger l = {0};
+    allocation_counts l = {0};
     kern_context *ctx = context_with(&l);
     void *memory;
     ASSERT_OK(kern_alloc_table(ctx, bytes, &memory));
@@ -92,7 +92,7 @@ static void call_without_scratch(kern_context *ctx, int times)
 
 START_TEST(small_calls_give_a_large_scratch_back)
 {
-    ledger l = {0};
+    allocation_counts l = {0};
     kern_context *ctx = context_with(&l);
     const int without_scratch = l.live;
     sort_scores(ctx, LARGE);
@@ -107,7 +107,7 @@ END_TEST
 /* As when a model is served after training. A large call that comes rarely does not make a loop. */
 START_TEST(calls_without_scratch_give_it_back_too)
 {
-    ledger l = {0};
+    allocation_counts l = {0};
     kern_context *ctx = context_with(&l);
     const int without_scratch = l.live;
     for (int round = 0; round < 3; round++) {
@@ -124,7 +124,7 @@ END_TEST
 START_TEST(a_loop_of_several_sizes_stops_allocating)
 {
     static const int gaps[] = {0, 1, 31, 32, 63, 64, 65, 500, 5000};
-    ledger l = {0};
+    allocation_counts l = {0};
     kern_context *ctx = context_with(&l);
     const int without_scratch = l.live;
     int settled = 0;

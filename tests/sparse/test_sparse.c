@@ -4,16 +4,16 @@
 
 #include "calls.h"
 
-enum { ALL_SETUPS = (1 << SETUPS) - 1 };
+enum { ALL_CONTEXT_KINDS = (1 << CONTEXT_KINDS) - 1 };
 
-/* Each setup that has its bit in `setups` writes to outputs of its own. */
-static void check_on_setups(sparse_call c, int setups, const char *what)
+/* Each context kind that has its bit in `context kinds` writes to outputs of its own. */
+static void check_on_context_kinds(sparse_call c, int context_kinds, const char *what)
 {
     call_array arrays[MOST_ARRAYS];
     const int count = list_arrays(&c, arrays);
     expect_outputs(&c);
-    for (int setup = 0; setup < SETUPS; setup++) {
-        if (!(setups >> setup & 1))
+    for (int context_kind = 0; context_kind < CONTEXT_KINDS; context_kind++) {
+        if (!(context_kinds >> context_kind & 1))
             continue;
         char *found[MOST_ARRAYS];
         for (int i = 0; i < count; i++) {
@@ -21,12 +21,13 @@ static void check_on_setups(sparse_call c, int setups, const char *what)
             found[i] = a->is_output ? guarded_aligned(a->count * ref_size(a->type), a->alignment) : a->data;
             move_array(a, found[i]);
         }
-        ck_assert_msg(run_call(use_setup(setup), &c) == KERN_OK, "%s: %s", what, kern_last_error());
+        ck_assert_msg(run_call(use_context_kind(context_kind), &c) == KERN_OK, "%s: %s", what,
+                      kern_last_error());
         for (int i = 0; i < count; i++) {
             const call_array *a = &arrays[i];
             const bool is_wide = a->type == KERN_I64;
             char where[200];
-            snprintf(where, sizeof where, "%s, setup %d: %s", what, setup, a->name);
+            snprintf(where, sizeof where, "%s, context kind %d: %s", what, context_kind, a->name);
             if (a->is_output)
                 assert_same_array(is_wide ? KERN_I32 : a->type, found[i], a->data, a->count << is_wide,
                                   where);
@@ -35,7 +36,7 @@ static void check_on_setups(sparse_call c, int setups, const char *what)
     release_guarded();
 }
 
-static void check_random(sparse_operator op, sparse_plan plan, int setups)
+static void check_random(sparse_operator op, sparse_plan plan, int context_kinds)
 {
     sparse_call c = random_call(op, plan);
     call_array arrays[MOST_ARRAYS];
@@ -44,7 +45,7 @@ static void check_random(sparse_operator op, sparse_plan plan, int setups)
             make_read_only(arrays[i].data);
     char what[100];
     snprintf(what, sizeof what, PLAN_FORMAT, PLAN_FIELDS(op, plan));
-    check_on_setups(c, setups, what);
+    check_on_context_kinds(c, context_kinds, what);
 }
 
 START_TEST(stays_within_its_arrays)
@@ -71,7 +72,7 @@ static sparse_plan shared_plan(sparse_operator op, int kind)
 START_TEST(threads_and_streaming_change_nothing)
 {
     for (int kind = 0; kind < 3; kind++)
-        check_random(_i, shared_plan(_i, kind), ALL_SETUPS);
+        check_random(_i, shared_plan(_i, kind), ALL_CONTEXT_KINDS);
 }
 END_TEST
 
@@ -93,8 +94,8 @@ START_TEST(threads_name_the_first_fault)
     }
     char position[30];
     snprintf(position, sizeof position, "[%" PRId64 "]", n / 3);
-    for (int setup = 0; setup < SETUPS; setup++)
-        ASSERT_FAILS(KERN_OUT_OF_RANGE, run_call(use_setup(setup), &c), position);
+    for (int context_kind = 0; context_kind < CONTEXT_KINDS; context_kind++)
+        ASSERT_FAILS(KERN_OUT_OF_RANGE, run_call(use_context_kind(context_kind), &c), position);
 }
 END_TEST
 
@@ -116,8 +117,8 @@ START_TEST(threads_name_the_first_value_that_does_not_fit)
                 dst = src;
     dst.type = KERN_I32;
     dst = new_jagged(dst, N, false);
-    for (int setup = 0; setup < SETUPS; setup++)
-        ASSERT_FAILS(KERN_OUT_OF_RANGE, kern_jagged_concat(use_setup(setup), &src, 1, 0, &dst),
+    for (int context_kind = 0; context_kind < CONTEXT_KINDS; context_kind++)
+        ASSERT_FAILS(KERN_OUT_OF_RANGE, kern_jagged_concat(use_context_kind(context_kind), &src, 1, 0, &dst),
                      "values[70001]");
 }
 END_TEST
@@ -148,7 +149,7 @@ START_TEST(writes_more_than_the_cache_holds)
     for (int i = list_arrays(&c, arrays) - 1; i >= 0; i--)
         written += arrays[i].is_output ? arrays[i].count * ref_size(arrays[i].type) : 0;
     ck_assert_int_gt(written, 32 << 20);
-    check_on_setups(c, 1 << 2, "over 32 MB");
+    check_on_context_kinds(c, 1 << 2, "over 32 MB");
 }
 END_TEST
 
@@ -173,7 +174,7 @@ START_TEST(reads_segments_past_32_bits)
     sparse_call c = random_call(readers[_i], (sparse_plan){2, 5, 9, 1, OF_I64_OFFSETS, true});
     move_far(&c.src);
     c.destinations = NULL;
-    check_on_setups(c, ALL_SETUPS, "far segments");
+    check_on_context_kinds(c, ALL_CONTEXT_KINDS, "far segments");
 }
 END_TEST
 

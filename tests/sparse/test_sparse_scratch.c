@@ -8,10 +8,10 @@ static sparse_call call_of(sparse_operator op, int64_t batch)
         (sparse_plan){.features = 2, .batch = batch, .longest = 2, .dim = 1, .variant = 7, .plain = true});
 }
 
-/* The context's own memory is left out of the ledger. */
-static ledger cost_of(const sparse_call *c)
+/* The context's own memory is left out of the allocation counts. */
+static allocation_counts cost_of(const sparse_call *c)
 {
-    ledger l = {0};
+    allocation_counts l = {0};
     kern_context *ctx = context_with(&l);
     ASSERT_OK(run_call(ctx, c));
     kern_context_destroy(ctx);
@@ -29,7 +29,7 @@ END_TEST
 
 START_TEST(a_steady_loop_allocates_nothing)
 {
-    ledger l = {0};
+    allocation_counts l = {0};
     kern_context *ctx = context_with(&l);
     int after_first_step = 0;
     for (int step = 0; step < 3; step++) {
@@ -49,7 +49,7 @@ START_TEST(each_allocation_may_fail)
     const sparse_call c = call_of(_i, 2000);
     const int calls = cost_of(&c).calls;
     for (int fail_at = 1; fail_at <= calls; fail_at++) {
-        ledger l = {0};
+        allocation_counts l = {0};
         kern_context *ctx = context_with(&l);
         l.fail_at = fail_at;
         ASSERT_FAILS(KERN_OUT_OF_MEMORY, run_call(ctx, &c), "could not allocate");

@@ -2,7 +2,7 @@
 #include "cpu/tier.h"
 #include "support.h"
 
-static kern_context *contexts[SETUPS];
+static kern_context *contexts[CONTEXT_KINDS];
 
 /* A host may run tasks in any order, and need not use threads at all. */
 static void run_backward(void *pool, int32_t count, kern_task *task, void *work)
@@ -27,26 +27,26 @@ static void restore_cpu(void)
     kerni_detected_dot_products = dot_products;
 }
 
-kern_context *use_setup(int setup)
+kern_context *use_context_kind(int context_kind)
 {
     restore_cpu();
     /* Pretending to have no cache takes the streaming paths without tens of megabytes of data. */
-    if (setup % 2 == 1)
+    if (context_kind % 2 == 1)
         atomic_store(&kerni_detected_cache_bytes, 0);
-    atomic_store(&kerni_detected_intel, setup == 1 || setup == 2);
+    atomic_store(&kerni_detected_intel, context_kind == 1 || context_kind == 2);
 
     kern_cpu_options options = {.size = sizeof options, .threads = 3};
-    if (setup == 3)
+    if (context_kind == 3)
         options = (kern_cpu_options){.size = sizeof options, .threads = 7, .parallel_for = run_backward};
-    if (setup >= 2 && !contexts[setup])
-        ASSERT_OK(kern_cpu_context_create(&options, &contexts[setup]));
-    return contexts[setup];
+    if (context_kind >= 2 && !contexts[context_kind])
+        ASSERT_OK(kern_cpu_context_create(&options, &contexts[context_kind]));
+    return contexts[context_kind];
 }
 
-void release_setups(void)
+void release_context_kinds(void)
 {
-    for (int setup = 0; setup < SETUPS; setup++) {
-        kern_context_destroy(contexts[setup]);
-        contexts[setup] = NULL;
+    for (int context_kind = 0; context_kind < CONTEXT_KINDS; context_kind++) {
+        kern_context_destroy(contexts[context_kind]);
+        contexts[context_kind] = NULL;
     }
 }

@@ -3,7 +3,7 @@
 
 static void *allocate(void *allocator, size_t bytes, size_t alignment)
 {
-    ledger *l = allocator;
+    allocation_counts *l = allocator;
     ck_assert(bytes > 0 && bytes % alignment == 0);
     if (++l->calls == l->fail_at)
         return NULL;
@@ -14,11 +14,11 @@ static void *allocate(void *allocator, size_t bytes, size_t alignment)
 
 static void deallocate(void *allocator, void *memory)
 {
-    ((ledger *)allocator)->live--;
+    ((allocation_counts *)allocator)->live--;
     free(memory);
 }
 
-kern_cpu_options options_with(ledger *l)
+kern_cpu_options options_with(allocation_counts *l)
 {
     return (kern_cpu_options){.size = sizeof(kern_cpu_options),
                               .threads = 3,
@@ -27,11 +27,11 @@ kern_cpu_options options_with(ledger *l)
                               .allocator = l};
 }
 
-kern_context *context_with(ledger *l)
+kern_context *context_with(allocation_counts *l)
 {
     const kern_cpu_options options = options_with(l);
     kern_context *ctx = NULL;
     ASSERT_OK(kern_cpu_context_create(&options, &ctx));
-    *l = (ledger){.live = l->live};
+    *l = (allocation_counts){.live = l->live};
     return ctx;
 }

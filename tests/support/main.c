@@ -9,7 +9,7 @@ static void clean_up(void)
 {
     release_guarded();
     release_observers();
-    release_setups();
+    release_context_kinds();
 }
 
 int main(int argc, char **argv)

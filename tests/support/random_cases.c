@@ -34,7 +34,7 @@ float random_bound(void)
                            : 0;
 }
 
-static void draw_channel_params(quantize_problem *p)
+static void draw_channel_params(quantize_case *p)
 {
     kern_qparams range = ref_spell_out(p->code_type, p->params);
     float *scales = guarded_aligned(4 * p->s.channels, 4);
@@ -47,14 +47,14 @@ static void draw_channel_params(quantize_problem *p)
                                                p->params.qmin, p->params.qmax, range.rounding};
 }
 
-quantize_problem random_quantize_problem(kern_dtype type, kern_dtype code_type, shape s, kern_qparams params)
+quantize_case random_quantize_case(kern_dtype type, kern_dtype code_type, shape s, kern_qparams params)
 {
     int64_t n = elements_of(s), bytes = n * ref_size(type);
-    quantize_problem p = {.type = type,
-                          .code_type = code_type,
-                          .s = s,
-                          .per_tensor = s.channels == 1 && random_in(0, 3) > 0,
-                          .params = params};
+    quantize_case p = {.type = type,
+                       .code_type = code_type,
+                       .s = s,
+                       .per_tensor = s.channels == 1 && random_in(0, 3) > 0,
+                       .params = params};
     draw_channel_params(&p);
     p.x = guarded(bytes);
     p.gradient = guarded(bytes);
@@ -80,10 +80,10 @@ quantize_problem random_quantize_problem(kern_dtype type, kern_dtype code_type, 
     return p;
 }
 
-dynamic_problem random_dynamic_problem(kern_dtype type, kern_dtype code_type, shape s)
+dynamic_case random_dynamic_case(kern_dtype type, kern_dtype code_type, shape s)
 {
     const int64_t n = elements_of(s);
-    dynamic_problem p = {
+    dynamic_case p = {
         .type = type, .code_type = code_type, .s = s, .options = random_choose_options(code_type)};
     p.x = guarded(n * ref_size(type));
     for (int64_t i = 0; i < n; i++) {
@@ -126,7 +126,7 @@ static const float *random_floats(int64_t n, double least, double most)
     return values;
 }
 
-requantize_problem random_requantize_problem(kern_dtype code_type, int64_t rows, int64_t cols, int64_t terms)
+requantize_case random_requantize_case(kern_dtype code_type, int64_t rows, int64_t cols, int64_t terms)
 {
     static const float multipliers[] = {0.5F, 0.0123F, 0.0123F, 0x1.fffffep-1F, 1, 4, 1e30F};
     kern_qparams codes = random_qparams(code_type);
@@ -153,7 +153,7 @@ requantize_problem random_requantize_problem(kern_dtype code_type, int64_t rows,
         ref_store(code_type, expected, i, ref_requantize(sum, i / cols, i % cols, code_type, &params));
     }
     make_read_only(sums);
-    return (requantize_problem){code_type, rows, cols, params, sums, expected};
+    return (requantize_case){code_type, rows, cols, params, sums, expected};
 }
 
 static int64_t extent(int64_t rows, int64_t cols, int64_t stride)
@@ -161,8 +161,8 @@ static int64_t extent(int64_t rows, int64_t cols, int64_t stride)
     return rows && cols ? (rows - 1) * (stride ? stride : cols) + cols : 0;
 }
 
-transpose_problem random_transpose_problem(int64_t size, int64_t rows, int64_t cols, int64_t src_stride,
-                                           int64_t dst_stride)
+transpose_case random_transpose_case(int64_t size, int64_t rows, int64_t cols, int64_t src_stride,
+                                     int64_t dst_stride)
 {
     int64_t src_bytes = extent(rows, cols, src_stride) * size,
             dst_bytes = extent(cols, rows, dst_stride) * size;
@@ -175,7 +175,7 @@ transpose_problem random_transpose_problem(int64_t size, int64_t rows, int64_t c
         }
     }
     make_read_only(src);
-    return (transpose_problem){src, expected, src_bytes, dst_bytes};
+    return (transpose_case){src, expected, src_bytes, dst_bytes};
 }
 
 int64_t random_stride(int64_t length)

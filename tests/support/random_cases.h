@@ -17,47 +17,47 @@ ranges ranges_of(kern_dtype type, const void *x, shape s);
 float random_bound(void);
 
 /* For quantize, dequantize, and fake quantization with its gradient. */
-typedef struct quantize_problem {
+typedef struct quantize_case {
     kern_dtype type, code_type;
     shape s;
     bool per_tensor;
     kern_qparams params;
     kern_channel_qparams channel_params;
     void *x, *gradient, *codes, *values, *passed_gradient;
-} quantize_problem;
+} quantize_case;
 
 /* `params` are those of the first channel. The others share its codes and rounding. */
-quantize_problem random_quantize_problem(kern_dtype type, kern_dtype code_type, shape s, kern_qparams params);
+quantize_case random_quantize_case(kern_dtype type, kern_dtype code_type, shape s, kern_qparams params);
 
-typedef struct dynamic_problem {
+typedef struct dynamic_case {
     kern_dtype type, code_type;
     shape s;
     kern_choose_options options;
     void *x, *codes;
     float *scales;
     int32_t *zero_points;
-} dynamic_problem;
+} dynamic_case;
 
-dynamic_problem random_dynamic_problem(kern_dtype type, kern_dtype code_type, shape s);
+dynamic_case random_dynamic_case(kern_dtype type, kern_dtype code_type, shape s);
 
-typedef struct requantize_problem {
+typedef struct requantize_case {
     kern_dtype code_type;
     int64_t rows, cols;
     kern_requantize_params params;
     void *sums, *codes;
-} requantize_problem;
+} requantize_case;
 
 /* Each of the four bits of `terms` adds one of the optional ones. */
-requantize_problem random_requantize_problem(kern_dtype code_type, int64_t rows, int64_t cols, int64_t terms);
+requantize_case random_requantize_case(kern_dtype code_type, int64_t rows, int64_t cols, int64_t terms);
 
 /* Each matrix from its first element to its last, with UNTOUCHED between the rows. */
-typedef struct transpose_problem {
+typedef struct transpose_case {
     void *src, *dst;
     int64_t src_bytes, dst_bytes;
-} transpose_problem;
+} transpose_case;
 
-transpose_problem random_transpose_problem(int64_t size, int64_t rows, int64_t cols, int64_t src_stride,
-                                           int64_t dst_stride);
+transpose_case random_transpose_case(int64_t size, int64_t rows, int64_t cols, int64_t src_stride,
+                                     int64_t dst_stride);
 int64_t random_stride(int64_t length);
 
 /* The dense rows that converting `src` gives. */

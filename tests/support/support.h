@@ -122,20 +122,20 @@ double saved_bin(saved_observer saved, int bin);
 
 /* Ways to run a call: on the calling thread, on kern's pool or on a host's, and as if the data did or did not
  * fit in the cache. The context lasts until the test ends. */
-enum { SETUPS = 4 };
-kern_context *use_setup(int setup);
-void release_setups(void);
+enum { CONTEXT_KINDS = 4 };
+kern_context *use_context_kind(int context_kind);
+void release_context_kinds(void);
 
 /* What a context has asked of its allocator. Call number `fail_at`, counted from 1, fails. */
-typedef struct ledger {
+typedef struct allocation_counts {
     int calls, live, fail_at;
     int64_t bytes;
-} ledger;
+} allocation_counts;
 
 /* For a context with three threads that allocates through `l`. */
-kern_cpu_options options_with(ledger *l);
+kern_cpu_options options_with(allocation_counts *l);
 
-/* Such a context. The ledger counts calls and bytes from after its creation. */
-kern_context *context_with(ledger *l);
+/* Such a context. The allocation counts counts calls and bytes from after its creation. */
+kern_context *context_with(allocation_counts *l);
 
 #endif

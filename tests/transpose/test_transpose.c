@@ -4,25 +4,25 @@ static const int64_t sizes[] = {1, 2, 4, 8};
 
 /* Comparing whole extents also shows that nothing between the rows was written. */
 static void check_matrix(int64_t size, int64_t rows, int64_t cols, int64_t src_stride, int64_t dst_stride,
-                         int setups)
+                         int context_kinds)
 {
-    const transpose_problem p = random_transpose_problem(size, rows, cols, src_stride, dst_stride);
-    for (int setup = 0; setup < setups; setup++) {
+    const transpose_case p = random_transpose_case(size, rows, cols, src_stride, dst_stride);
+    for (int context_kind = 0; context_kind < context_kinds; context_kind++) {
         void *dst = guarded(p.dst_bytes);
-        if (kern_transpose(use_setup(setup), (size_t)size, rows, cols, p.src, src_stride, dst, dst_stride) !=
-                KERN_OK ||
+        if (kern_transpose(use_context_kind(context_kind), (size_t)size, rows, cols, p.src, src_stride, dst,
+                           dst_stride) != KERN_OK ||
             memcmp(dst, p.dst, (size_t)p.dst_bytes) != 0)
             ck_abort_msg("%" PRId64 " x %" PRId64 " at strides %" PRId64 " and %" PRId64
-                         " is wrong in setup %d",
-                         rows, cols, src_stride, dst_stride, setup);
+                         " is wrong in context kind %d",
+                         rows, cols, src_stride, dst_stride, context_kind);
     }
     release_guarded();
 }
 
-static void check_at_random_strides(int64_t size, int64_t rows, int64_t cols, int setups)
+static void check_at_random_strides(int64_t size, int64_t rows, int64_t cols, int context_kinds)
 {
     int64_t src_stride = random_stride(cols);
-    check_matrix(size, rows, cols, src_stride, random_stride(rows), setups);
+    check_matrix(size, rows, cols, src_stride, random_stride(rows), context_kinds);
 }
 
 START_TEST(transposes_small_matrices)
@@ -57,12 +57,12 @@ START_TEST(transposes_large_matrices)
     const int64_t sides[] = {1, 2, 2, 2, 3, 4, 4, 4, 7, 64 / size, 24, 100, 256 / size, 256 / size + 1, 512};
     for (int i = 0; i < COUNT(sides); i++) {
         int64_t side = sides[i], length = elements / side + random_in(0, 70);
-        check_matrix(size, length, side, 0, random_stride(length), SETUPS);
-        check_matrix(size, side, length, random_stride(length), 0, SETUPS);
-        check_at_random_strides(size, i % 2 ? side : length, i % 2 ? length : side, SETUPS);
+        check_matrix(size, length, side, 0, random_stride(length), CONTEXT_KINDS);
+        check_matrix(size, side, length, random_stride(length), 0, CONTEXT_KINDS);
+        check_at_random_strides(size, i % 2 ? side : length, i % 2 ? length : side, CONTEXT_KINDS);
     }
-    check_matrix(size, 400, 1024 / size, 0, 1024, SETUPS);
-    check_matrix(size, 300, 700 / size, 8192 / size, 0, SETUPS);
+    check_matrix(size, 400, 1024 / size, 0, 1024, CONTEXT_KINDS);
+    check_matrix(size, 300, 700 / size, 8192 / size, 0, CONTEXT_KINDS);
 }
 END_TEST
 

@@ -16,7 +16,7 @@ constexpr int BAD_OFFSET = 0, BAD_INDEX = 1;
 /* A job whose `tables` and `features` are device memory. */
 struct batch : kerni_lookup_job {
     const void *extras; /* what the operation added to them */
-    ledger *faults;
+    fault_record *faults;
 };
 
 /* Copies the members that kernels read, and none of the padding between them. */

@@ -16,7 +16,7 @@ struct screen_task {
     int64_t weight_count;
     kerni_gradient_bounds bounds;
     float usual_weight; /* a larger one is suspect, and so is an element that would be bad with this one */
-    ledger *faults;
+    fault_record *faults;
 };
 
 /* A NaN if there is one. */

@@ -12,8 +12,8 @@ namespace kerni
 {
 
 /* Reads an update's whole gradient, and its `weight_count` sample weights unless they are NULL. If the
- * ledger's `first_suspect` stays NOWHERE, every term is good. Without weights, it becomes the first row with
- * a bad one. */
+ * fault record's `first_suspect` stays NOWHERE, every term is good. Without weights, it becomes the first row
+ * with a bad one. */
 kern_status screen_gradient(context *ctx, const kern_rows &gradient, const float *weights,
                             int64_t weight_count, kerni_gradient_bounds bounds);
 

@@ -21,7 +21,7 @@ __device__ double score_logit(const kerni_loss_job &job, int64_t i)
 }
 
 __global__ void __launch_bounds__(BLOCK, 4)
-    score_kernel(const __grid_constant__ kerni_loss_job job, double *group_sums, ledger *faults)
+    score_kernel(const __grid_constant__ kerni_loss_job job, double *group_sums, fault_record *faults)
 {
     __shared__ double losses[BLOCK];
     for (int64_t group = blockIdx.x; group * BLOCK < job.n; group += gridDim.x) {

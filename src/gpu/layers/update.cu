@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(BLOCK, 4)
     if (thread_number() == 0) {
         *table_on_device = table;
         *task.counts = {(int32_t)table.rows.count, 0};
-        ledger *faults = task.b.faults;
+        fault_record *faults = task.b.faults;
         faults->first_bad[0] = faults->first_suspect;
         settle_update(task, conclude_here(faults, dense_diagnosis{task}, nullptr));
     }

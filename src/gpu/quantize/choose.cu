@@ -10,7 +10,7 @@ namespace
 /* The outputs may lie where the ranges do. A range without parameters is bad data of kind 1, and gets some
  * that are harmless. */
 __global__ void __launch_bounds__(BLOCK, 2)
-    choose_kernel(const __grid_constant__ kerni_choose_job job, ledger *faults)
+    choose_kernel(const __grid_constant__ kerni_choose_job job, fault_record *faults)
 {
     for (int64_t i = thread_number(); i < job.channels; i += thread_count()) {
         float scale = 1;

@@ -15,7 +15,7 @@ constexpr uint32_t SIGN_BIT = 0x80000000U;
 struct range_task : kerni_min_max_job {
     specials treatment;
     counter *skipped;
-    ledger *faults;
+    fault_record *faults;
 };
 
 /* The extremes of floats of any one type, as their bits. Signed comparison orders the positive floats and

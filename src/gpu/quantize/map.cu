@@ -177,7 +177,7 @@ struct channel_check {
     }
 };
 
-__global__ void __launch_bounds__(BLOCK, 4) check_channels_kernel(const channel_check c, ledger *faults)
+__global__ void __launch_bounds__(BLOCK, 4) check_channels_kernel(const channel_check c, fault_record *faults)
 {
     for (int64_t i = thread_number(); i < c.count; i += thread_count()) {
         if (!kerni_scale_is_valid(c.scales[i]))

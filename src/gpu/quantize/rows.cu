@@ -12,7 +12,7 @@ namespace
 struct rows_task {
     side src, dst;
     int group_size;
-    ledger *faults;
+    fault_record *faults;
 };
 
 DEVICE void find_extremes(const group &g, const side &src, int64_t row, float *min, float *max)

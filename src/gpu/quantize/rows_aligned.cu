@@ -20,7 +20,7 @@ struct aligned_rows_task {
     side src, dst;
     short_divisor row_runs;
     int group_size;
-    ledger *faults;
+    fault_record *faults;
 };
 
 /* Gives the codes of four elements of a run, from `first` on, in the low bits. */

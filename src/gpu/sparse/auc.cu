@@ -10,7 +10,7 @@ struct auc_task {
     kerni_auc_job job;
     int64_t first; /* sample */
     sorting order;
-    ledger *faults;
+    fault_record *faults;
 
     __device__ kerni_ranking rank(int64_t place) const
     {

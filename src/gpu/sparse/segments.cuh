@@ -20,7 +20,7 @@ struct segments {
     int64_t source_count, n;
     int64_t *offsets; /* n + 1, which start at 0 */
     workspace work;   /* for a scan */
-    ledger *faults;
+    fault_record *faults;
 
     __device__ const kerni_source &source(int64_t k) const { return source_count == 1 ? only : several[k]; }
     __device__ const kerni_source &source_of(int64_t segment) const

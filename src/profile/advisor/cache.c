@@ -90,6 +90,6 @@ static void prepare_device(kerni_trial *trial, const kerni_finding *f, void *sta
 }
 
 const kerni_pattern kerni_cache_misses = {"cache_misses",        match,        advise_on_misses,
-                                          sizeof(kerni_lookups), prepare_host, kerni_run_twins};
+                                          sizeof(kerni_lookups), prepare_host, kerni_run_either_tables};
 const kerni_pattern kerni_needless_cache = {"needless_cache",      match,          advise_on_fit,
-                                            sizeof(kerni_lookups), prepare_device, kerni_run_twins};
+                                            sizeof(kerni_lookups), prepare_device, kerni_run_either_tables};

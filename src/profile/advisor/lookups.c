@@ -127,7 +127,7 @@ kern_status kerni_look_up(kerni_trial *trial, const kerni_lookups *l, int64_t fi
 }
 
 /* Each table is taken to have an equal share of the call's lookups. */
-void kerni_prepare_twins(kerni_trial *trial, const kerni_finding *f, kerni_lookups *l)
+void kerni_prepare_both_tables(kerni_trial *trial, const kerni_finding *f, kerni_lookups *l)
 {
     kerni_lookup like;
     if (!kerni_read_lookup(f->example.calls[0], &like))
@@ -143,7 +143,7 @@ void kerni_prepare_twins(kerni_trial *trial, const kerni_finding *f, kerni_looku
     kerni_prepare_lookups(trial, &like, l);
 }
 
-kern_status kerni_run_twins(kerni_trial *trial, void *lookups, bool as_advised)
+kern_status kerni_run_either_tables(kerni_trial *trial, void *lookups, bool as_advised)
 {
     return kerni_look_up(trial, lookups, as_advised, 1);
 }

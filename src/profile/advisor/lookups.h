@@ -50,7 +50,8 @@ kern_status kerni_look_up(kerni_trial *trial, const kerni_lookups *lookups, int6
 
 /* For a benchmark of two tables, the first as it is and the second as advised. This gives both the shape of
  * the finding's `table`, and the rows of all that it stands for as far as the budget goes, but no data. */
-KERNI_COLD void kerni_prepare_twins(kerni_trial *trial, const kerni_finding *finding, kerni_lookups *lookups);
-kern_status kerni_run_twins(kerni_trial *trial, void *lookups, bool as_advised);
+KERNI_COLD void kerni_prepare_both_tables(kerni_trial *trial, const kerni_finding *finding,
+                                          kerni_lookups *lookups);
+kern_status kerni_run_either_tables(kerni_trial *trial, void *lookups, bool as_advised);
 
 #endif

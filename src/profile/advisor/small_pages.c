@@ -39,10 +39,10 @@ static bool advise(kerni_finding *f, kern_report *report)
 static void prepare(kerni_trial *trial, const kerni_finding *f, void *state)
 {
     kerni_lookups *l = state;
-    kerni_prepare_twins(trial, f, l);
+    kerni_prepare_both_tables(trial, f, l);
     l->tables[0].rows.data = kerni_scratch(trial, KERNI_ON_SMALL_PAGES, kerni_bytes_of(&l->tables[0].rows));
     l->tables[1].rows.data = kerni_scratch(trial, KERNI_ON_DEVICE, kerni_bytes_of(&l->tables[1].rows));
 }
 
 const kerni_pattern kerni_small_pages = {"small_pages",         match,   advise,
-                                         sizeof(kerni_lookups), prepare, kerni_run_twins};
+                                         sizeof(kerni_lookups), prepare, kerni_run_either_tables};

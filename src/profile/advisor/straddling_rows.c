@@ -66,7 +66,7 @@ static void prepare(kerni_trial *trial, const kerni_finding *f, void *state)
 {
     kerni_lookups *l = state;
     kern_rows *as_is = &l->tables[0].rows, *as_advised = &l->tables[1].rows;
-    kerni_prepare_twins(trial, f, l);
+    kerni_prepare_both_tables(trial, f, l);
     char *data = kerni_scratch(trial, KERNI_ON_DEVICE, kerni_bytes_of(as_is) + KERNI_LINE);
     as_is->data = data ? data + (uintptr_t)f->table.data % KERNI_LINE : NULL;
     as_advised->stride_bytes = better_stride(&f->table, line_on(f->facts.device));
@@ -74,4 +74,4 @@ static void prepare(kerni_trial *trial, const kerni_finding *f, void *state)
 }
 
 const kerni_pattern kerni_straddling_rows = {"straddling_rows",     match,   advise,
-                                             sizeof(kerni_lookups), prepare, kerni_run_twins};
+                                             sizeof(kerni_lookups), prepare, kerni_run_either_tables};

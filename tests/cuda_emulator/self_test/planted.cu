@@ -1,4 +1,4 @@
-/* Runs each planted bug and its corrected twin in a process of its own. */
+/* Runs each planted bug and its corrected version in a process of its own. */
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -83,7 +83,7 @@ int main()
             std::string report;
             bool good = run_apart(planted, false, report);
             if (!good)
-                printf("%s: the corrected twin was rejected\n%s", planted.name, report.c_str());
+                printf("%s: the corrected version was rejected\n%s", planted.name, report.c_str());
             if (good && words &&
                 (run_apart(planted, true, report) || report.find(words) == std::string::npos)) {
                 printf("%s: the bug was not rejected with '%s'\n%s", planted.name, words, report.c_str());

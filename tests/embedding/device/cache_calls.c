@@ -49,15 +49,15 @@ static call_arguments draw_arguments(int kind, const ref_batch *b)
     return a;
 }
 
-static call_arguments twin_arguments(int kind, const ref_batch *b, call_arguments a)
+static call_arguments arguments_on_device(int kind, const ref_batch *b, call_arguments a)
 {
     const size_t table_bytes = (size_t)b->table_count * sizeof *a.tables;
     a.tables = memcpy(GUARDED(kern_table, b->table_count), rig.tables, table_bytes);
-    a.bags = twin_bags(device, a.bags, ref_bag_count(b));
+    a.bags = bags_on_device(device, a.bags, ref_bag_count(b));
     a.bags.ticket = b->bags.ticket;
-    a.rows = TWIN_ROWS(device, kind == FORWARD ? OUTPUT : INPUT, a.rows);
-    a.weight_gradient = TYPED_TWIN(device, OUTPUT, a.weight_gradient, a.bags.index_count);
-    a.found = twin_row_gradients(device, a.found, b->table_count);
+    a.rows = ROWS_ON_DEVICE(device, kind == FORWARD ? OUTPUT : INPUT, a.rows);
+    a.weight_gradient = TYPED_ON_DEVICE(device, OUTPUT, a.weight_gradient, a.bags.index_count);
+    a.found = row_gradients_on_device(device, a.found, b->table_count);
     return a;
 }
 
@@ -65,7 +65,7 @@ cache_call prepare(int kind, const ref_batch *b)
 {
     rig.optimizer.step += kind == UPDATE;
     cache_call call = {kind, *b, rig.optimizer, .on_host = draw_arguments(kind, b)};
-    call.on_device = twin_arguments(kind, b, call.on_host);
+    call.on_device = arguments_on_device(kind, b, call.on_host);
     ASSERT_OK(kern_synchronize(device));
     return call;
 }

@@ -43,8 +43,8 @@ static kern_rows copy_to_host(kern_rows rows, placement place, int64_t start, in
 static kern_rows place_rows(kern_rows rows, placement place, int64_t alignment)
 {
     static const int64_t alignments[] = {16, 16, 8, 4, 2, 1};
-    if (place == ON_DEVICE || rows.count == 0)
-        return TWIN_ROWS(device, INPUT, rows);
+    if (place == IN_DEVICE_MEMORY || rows.count == 0)
+        return ROWS_ON_DEVICE(device, INPUT, rows);
     const int64_t unit = alignment == ANY_ALIGNMENT ? RANDOM_OF(alignments) : alignment;
     const int64_t least_stride = bytes_of_a_row(&rows) + random_in(0, 1) * random_in(1, 20);
     return copy_to_host(rows, place, unit * (2 * random_in(0, 3) + 1),
@@ -55,8 +55,8 @@ static float *place_state(kern_rows state)
 {
     float *values = state.data;
     if (state.count == 0 || random_in(0, 1))
-        return TYPED_TWIN(device, INPUT, values, state.count * state.dim);
-    return copy_to_host(state, ON_HOST, 0, bytes_of_a_row(&state)).data;
+        return TYPED_ON_DEVICE(device, INPUT, values, state.count * state.dim);
+    return copy_to_host(state, IN_HOST_MEMORY, 0, bytes_of_a_row(&state)).data;
 }
 
 /* The cache's list of tables is the calls' in reverse. */
@@ -89,14 +89,14 @@ void place_tables(const ref_batch *b, const placement *places, int64_t alignment
     rig = (cache_rig){.optimizer = optimizer, .uncached = copy_tables(b, KERN_OPTIMIZER_SGD)};
     ASSERT_OK(kern_cuda_context_create(device_number, streams[0] = new_stream(), &rig.trainer));
     ASSERT_OK(kern_cuda_context_create(device_number, streams[1] = new_stream(), &rig.fetcher));
-    align_twins(alignment);
+    align_device_copies(alignment);
     rig.tables = GUARDED(kern_table, b->table_count);
     for (int64_t t = 0; t < b->table_count; t++) {
         kern_table *copy = &rig.uncached.tables[t], *table = &rig.tables[t];
         add_state(copy, optimizer.kind);
         *table = *copy;
         table->rows = place_rows(copy->rows, places ? places[t] : CACHED, alignment);
-        table->remap = TWIN(device, INPUT, copy->remap_type, copy->remap, copy->remap_count);
+        table->remap = ON_DEVICE(device, INPUT, copy->remap_type, copy->remap, copy->remap_count);
         table->momentum = place_state(part_of(copy, optimizer.kind, MOMENTUM));
         table->variance = place_state(part_of(copy, optimizer.kind, VARIANCE));
     }
@@ -201,8 +201,8 @@ void check_outputs(void)
     const bool trainer_first = random_in(0, 1);
     ASSERT_OK(kern_synchronize(trainer_first ? rig.trainer : rig.fetcher));
     ASSERT_OK(kern_synchronize(trainer_first ? rig.fetcher : rig.trainer));
-    check_twins("%" PRId64 " sets, policy %d, optimizer %d, " BATCH_FORMAT, rig.model.sets, rig.model.policy,
-                rig.optimizer.kind, BATCH_FIELDS(&rig.uncached));
+    check_device_copies("%" PRId64 " sets, policy %d, optimizer %d, " BATCH_FORMAT, rig.model.sets,
+                        rig.model.policy, rig.optimizer.kind, BATCH_FIELDS(&rig.uncached));
     check_on_host(false);
 }
 
@@ -242,6 +242,6 @@ void close_rig(void)
     ASSERT_CUDA(cudaStreamDestroy(streams[0]));
     ASSERT_CUDA(cudaStreamDestroy(streams[1]));
     ref_cache_destroy(&rig.model);
-    release_twins();
+    release_device_copies();
 }
 #endif

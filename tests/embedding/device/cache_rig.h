@@ -2,7 +2,7 @@
  * model.
  *
  * Calls go to two contexts, each with a stream of its own, and nothing waits for those until a check does.
- * `device` only makes the twins. */
+ * `device` only makes the device copies. */
 #ifndef TESTS_EMBEDDING_DEVICE_CACHE_RIG_H
 #define TESTS_EMBEDDING_DEVICE_CACHE_RIG_H
 
@@ -12,7 +12,7 @@
 enum { POLICIES = 2, MOST_HELD = 8 };
 
 /* Of a table's rows. Its state is on the device or the host, at random. */
-typedef enum placement { ON_DEVICE, ON_HOST, CACHED, CACHED_MANAGED } placement;
+typedef enum placement { IN_DEVICE_MEMORY, IN_HOST_MEMORY, CACHED, CACHED_MANAGED } placement;
 
 typedef struct cache_rig {
     kern_context *trainer, *fetcher;
@@ -27,8 +27,8 @@ typedef struct cache_rig {
 
 extern cache_rig rig;
 
-/* Copies the tables of `b` to their places, at a multiple of `alignment` as align_twins() has it. A NULL
- * `places` caches them all. */
+/* Copies the tables of `b` to their places, at a multiple of `alignment` as align_device_copies() has it. A
+ * NULL `places` caches them all. */
 void place_tables(const ref_batch *b, const placement *places, int64_t alignment, kern_optimizer optimizer);
 
 /* What to create the cache for: in another order than the calls have, and with dense strides spelled out. */
@@ -94,7 +94,7 @@ int64_t key_at(const ref_batch *b, int64_t position);
 
 /* ---- Checks ---- */
 
-/* Waits for both contexts, and checks the twins. */
+/* Waits for both contexts, and checks the device copies. */
 void check_outputs(void);
 
 /* The counters must be the model's. */

@@ -1,10 +1,10 @@
-/* The embedding calls, on twins. */
+/* The embedding calls, on device copies. */
 #include "tests/support/device/device.h"
 
 static const double learning_rate = 0.3;
 
 /* The caller frees them right after its call, which must have read them by then. */
-static kern_table *twin_tables(kern_context *ctx, const ref_batch *b, kern_optimizer_kind kind)
+static kern_table *tables_on_device(kern_context *ctx, const ref_batch *b, kern_optimizer_kind kind)
 {
     kern_table *tables = calloc((size_t)b->table_count, sizeof *tables);
     ck_assert_ptr_nonnull(tables);
@@ -12,45 +12,47 @@ static kern_table *twin_tables(kern_context *ctx, const ref_batch *b, kern_optim
         const kern_table *table = &b->tables[t];
         const int64_t count = table->rows.count, dim = table->rows.dim;
         tables[t] = *table;
-        tables[t].rows = TWIN_ROWS(ctx, INPUT, table->rows);
-        tables[t].remap = TWIN(ctx, INPUT, table->remap_type, table->remap, table->remap_count);
-        tables[t].momentum = TYPED_TWIN(ctx, INPUT, table->momentum, count * ref_momentum_dim(kind, dim));
-        tables[t].variance = TYPED_TWIN(ctx, INPUT, table->variance, count * ref_variance_dim(kind, dim));
+        tables[t].rows = ROWS_ON_DEVICE(ctx, INPUT, table->rows);
+        tables[t].remap = ON_DEVICE(ctx, INPUT, table->remap_type, table->remap, table->remap_count);
+        tables[t].momentum =
+            TYPED_ON_DEVICE(ctx, INPUT, table->momentum, count * ref_momentum_dim(kind, dim));
+        tables[t].variance =
+            TYPED_ON_DEVICE(ctx, INPUT, table->variance, count * ref_variance_dim(kind, dim));
     }
     return tables;
 }
 
-kern_bags twin_bags(kern_context *ctx, kern_bags bags, int64_t bag_count)
+kern_bags bags_on_device(kern_context *ctx, kern_bags bags, int64_t bag_count)
 {
     const kern_dtype offset_type = bags.offset_type ? bags.offset_type : bags.index_type;
-    bags.indices = TWIN(ctx, INPUT, bags.index_type, bags.indices, bags.index_count);
-    bags.offsets = TWIN(ctx, INPUT, offset_type, bags.offsets, bag_count + 1);
-    bags.sample_weights = TYPED_TWIN(ctx, INPUT, bags.sample_weights, bags.index_count);
-    bags.skipped = TYPED_TWIN(ctx, OUTPUT, bags.skipped, 1);
+    bags.indices = ON_DEVICE(ctx, INPUT, bags.index_type, bags.indices, bags.index_count);
+    bags.offsets = ON_DEVICE(ctx, INPUT, offset_type, bags.offsets, bag_count + 1);
+    bags.sample_weights = TYPED_ON_DEVICE(ctx, INPUT, bags.sample_weights, bags.index_count);
+    bags.skipped = TYPED_ON_DEVICE(ctx, OUTPUT, bags.skipped, 1);
     return bags;
 }
 
-kern_row_gradients twin_row_gradients(kern_context *ctx, kern_row_gradients found, int64_t table_count)
+kern_row_gradients row_gradients_on_device(kern_context *ctx, kern_row_gradients found, int64_t table_count)
 {
-    found.offsets = TYPED_TWIN(ctx, OUTPUT, found.offsets, table_count + 1);
-    found.rows = TYPED_TWIN(ctx, OUTPUT, found.rows, found.values.count);
-    found.values = TWIN_ROWS(ctx, OUTPUT, found.values);
+    found.offsets = TYPED_ON_DEVICE(ctx, OUTPUT, found.offsets, table_count + 1);
+    found.rows = TYPED_ON_DEVICE(ctx, OUTPUT, found.rows, found.values.count);
+    found.values = ROWS_ON_DEVICE(ctx, OUTPUT, found.values);
     return found;
 }
 
 /* The host's count of skipped indices is what the device's must be. */
-static kern_bags twin_batch(kern_context *ctx, const ref_batch *b)
+static kern_bags batch_on_device(kern_context *ctx, const ref_batch *b)
 {
     if (b->bags.skipped)
         *b->bags.skipped = b->bad_indices;
-    return twin_bags(ctx, b->bags, ref_bag_count(b));
+    return bags_on_device(ctx, b->bags, ref_bag_count(b));
 }
 
 kern_status forward(kern_context *ctx, const ref_batch *b, kern_rows out)
 {
-    const kern_bags bags = twin_batch(ctx, b);
-    out = TWIN_ROWS(ctx, OUTPUT, out);
-    kern_table *tables = twin_tables(ctx, b, KERN_OPTIMIZER_SGD);
+    const kern_bags bags = batch_on_device(ctx, b);
+    out = ROWS_ON_DEVICE(ctx, OUTPUT, out);
+    kern_table *tables = tables_on_device(ctx, b, KERN_OPTIMIZER_SGD);
     const kern_status status = kern_embedding_forward(ctx, tables, b->table_count, &bags, &out);
     free(tables);
     return status;
@@ -59,12 +61,12 @@ kern_status forward(kern_context *ctx, const ref_batch *b, kern_rows out)
 kern_status backward(kern_context *ctx, const ref_batch *b, kern_rows gradient,
                      const kern_row_gradients *found, float *weight_gradient)
 {
-    const kern_bags bags = twin_batch(ctx, b);
-    gradient = TWIN_ROWS(ctx, INPUT, gradient);
-    weight_gradient = TYPED_TWIN(ctx, OUTPUT, weight_gradient, bags.index_count);
+    const kern_bags bags = batch_on_device(ctx, b);
+    gradient = ROWS_ON_DEVICE(ctx, INPUT, gradient);
+    weight_gradient = TYPED_ON_DEVICE(ctx, OUTPUT, weight_gradient, bags.index_count);
     const kern_row_gradients room =
-        found ? twin_row_gradients(ctx, *found, b->table_count) : (kern_row_gradients){0};
-    kern_table *tables = twin_tables(ctx, b, KERN_OPTIMIZER_SGD);
+        found ? row_gradients_on_device(ctx, *found, b->table_count) : (kern_row_gradients){0};
+    kern_table *tables = tables_on_device(ctx, b, KERN_OPTIMIZER_SGD);
     const kern_status status = kern_embedding_backward(ctx, tables, b->table_count, &bags, &gradient,
                                                        found ? &room : NULL, weight_gradient);
     free(tables);
@@ -74,10 +76,10 @@ kern_status backward(kern_context *ctx, const ref_batch *b, kern_rows gradient,
 kern_status update(kern_context *ctx, const ref_batch *b, kern_rows gradient, const kern_optimizer *optimizer,
                    float *weight_gradient)
 {
-    const kern_bags bags = twin_batch(ctx, b);
-    gradient = TWIN_ROWS(ctx, INPUT, gradient);
-    weight_gradient = TYPED_TWIN(ctx, OUTPUT, weight_gradient, bags.index_count);
-    kern_table *tables = twin_tables(ctx, b, optimizer->kind);
+    const kern_bags bags = batch_on_device(ctx, b);
+    gradient = ROWS_ON_DEVICE(ctx, INPUT, gradient);
+    weight_gradient = TYPED_ON_DEVICE(ctx, OUTPUT, weight_gradient, bags.index_count);
+    kern_table *tables = tables_on_device(ctx, b, optimizer->kind);
     const kern_status status = kern_embedding_update(ctx, tables, b->table_count, &bags, &gradient, optimizer,
                                                      learning_rate, weight_gradient);
     free(tables);

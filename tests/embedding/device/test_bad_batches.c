@@ -59,8 +59,8 @@ static void assert_trains(const ref_batch *b)
     const kern_rows gradient = random_gradient(b);
     ASSERT_OK(update(device, b, gradient, &optimizer, NULL));
     ASSERT_OK(update(NULL, b, gradient, &optimizer, NULL));
-    check_twins("a good step after a fault");
-    release_twins();
+    check_device_copies("a good step after a fault");
+    release_device_copies();
 }
 
 /* The first three rounds spoil the last place, the next three the first, and round 6 is large. */
@@ -106,7 +106,7 @@ static void assert_bags_refused(kern_table table, kern_bags bags)
         const int64_t out_count = bags.pooling == KERN_POOL_NONE ? bags.index_count : bags.batch;
         assert_refused(&(ref_batch){&table, 1, bags, .out_count = out_count, .out_dim = 4, .widest = 4});
     }
-    release_twins();
+    release_device_copies();
 }
 
 START_TEST(names_faults_of_empty_arrays_and_remappings)
@@ -167,7 +167,7 @@ START_TEST(bad_offsets_give_an_output_of_zeros)
     const ref_batch bad = with_bad_offsets(good_batch(3, (kern_pooling)_i), 2);
     ASSERT_OK(forward(device, &bad, table_of(random_float_format(), bad.out_count, bad.out_dim, zeros)));
     ASSERT_FAILS(KERN_OUT_OF_RANGE, kern_synchronize(device), "offsets[2]");
-    check_twins("the output of bad offsets");
+    check_device_copies("the output of bad offsets");
 }
 END_TEST
 

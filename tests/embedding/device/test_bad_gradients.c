@@ -44,7 +44,7 @@ static void assert_trains(const ref_batch *b, kern_rows gradient, const kern_opt
 {
     ASSERT_OK(update(device, b, gradient, o, NULL));
     ASSERT_OK(update(NULL, b, gradient, o, NULL));
-    check_twins("a gradient that is good where it reaches a row, " BATCH_FORMAT, BATCH_FIELDS(b));
+    check_device_copies("a gradient that is good where it reaches a row, " BATCH_FORMAT, BATCH_FIELDS(b));
 }
 
 /* Round 0 is large enough for several threads, and for the emulator's grids to wrap around. */
@@ -61,7 +61,7 @@ static ref_batch batch_for(int round, kern_optimizer_kind kind)
                             .plain = true,
                             .trainable = true};
     plan.kind = kind;
-    align_twins(round % 2 ? ANY_ALIGNMENT : 16);
+    align_device_copies(round % 2 ? ANY_ALIGNMENT : 16);
     return random_batch(plan);
 }
 
@@ -91,7 +91,7 @@ START_TEST(names_an_element_that_is_not_finite_if_it_reaches_a_row)
             refused += position >= 0;
             harmless += position < 0;
         }
-        release_twins();
+        release_device_copies();
     }
     ck_assert(refused > 0 && harmless > 0);
 }
@@ -121,7 +121,7 @@ START_TEST(names_a_sample_weight_that_is_not_finite_if_it_has_a_row)
                 refused++;
             }
         }
-        release_twins();
+        release_device_copies();
     }
     ck_assert(refused > 0 && harmless > 0);
 }
@@ -167,7 +167,7 @@ START_TEST(what_passes_stays_finite_and_more_is_refused)
         for (int64_t i = 0; i < rows.count * rows.dim; i++)
             ck_assert(isfinite(values_of(&rows)[i]));
     }
-    release_twins();
+    release_device_copies();
 }
 END_TEST
 
@@ -200,7 +200,7 @@ START_TEST(the_backward_passes_on_what_is_not_finite_even_if_it_clamps)
     const kern_row_gradients expected = {sizeof expected, (int64_t[]){0, 1}, (int64_t[]){1},
                                          table_of(KERN_ROW_F32, 1, 4, passed), _i ? 2 : 0};
     ASSERT_OK(backward(device, &b, gradient, &expected, NULL));
-    check_twins("a gradient that is not finite");
+    check_device_copies("a gradient that is not finite");
 }
 END_TEST
 

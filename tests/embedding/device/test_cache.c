@@ -93,7 +93,7 @@ static void assert_all(const float *x, float value)
 static kern_bags the_single_row(void)
 {
     static const int64_t index = 0;
-    return bags_of(1, TYPED_TWIN(device, INPUT, &index, 1), 1, NULL, 2);
+    return bags_of(1, TYPED_ON_DEVICE(device, INPUT, &index, 1), 1, NULL, 2);
 }
 
 static void assert_looked_up(float value)
@@ -101,9 +101,9 @@ static void assert_looked_up(float value)
     float expected[DIM];
     fill(expected, value);
     const kern_bags bags = the_single_row();
-    const kern_rows out = {KERN_ROW_F32, TYPED_TWIN(device, OUTPUT, expected, DIM), 1, DIM, 0};
+    const kern_rows out = {KERN_ROW_F32, TYPED_ON_DEVICE(device, OUTPUT, expected, DIM), 1, DIM, 0};
     ASSERT_OK(kern_embedding_forward(device, &single.table, 1, &bags, &out));
-    check_twins("the row");
+    check_device_copies("the row");
 }
 
 /* Caches the row, and halves it there. */
@@ -118,7 +118,7 @@ static void train_the_single_row(void)
     assert_looked_up(1);
 
     const kern_bags bags = the_single_row();
-    const kern_rows gradient = {KERN_ROW_F32, TYPED_TWIN(device, INPUT, ones, DIM), 1, DIM, 0};
+    const kern_rows gradient = {KERN_ROW_F32, TYPED_ON_DEVICE(device, INPUT, ones, DIM), 1, DIM, 0};
     ASSERT_OK(kern_embedding_update(device, &single.table, 1, &bags, &gradient, NULL, 0.5, NULL));
     assert_looked_up(0.5F);
     assert_all(single.weights, 1);

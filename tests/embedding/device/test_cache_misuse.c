@@ -15,7 +15,7 @@ static void open_trained_rig(void)
     for (int t = 0; t < COUNT(tables); t++)
         tables[t] = (kern_table){.size = sizeof *tables, .rows = uniform_table(KERN_ROW_F32, ROWS, 4)};
     place_tables(&(ref_batch){.tables = tables, .table_count = COUNT(tables)},
-                 (placement[]){CACHED, CACHED, ON_HOST}, 16, random_optimizer(KERN_OPTIMIZER_ADAGRAD));
+                 (placement[]){CACHED, CACHED, IN_HOST_MEMORY}, 16, random_optimizer(KERN_OPTIMIZER_ADAGRAD));
     create_cache(with_sets(1, KERN_CACHE_LRU));
     good = rig.uncached;
     draw_bags(&good, (batch_plan){.tables = 3, .batch = 4, .shortest = 5, .longest = 6, .plain = true});
@@ -359,7 +359,7 @@ START_TEST(an_index_that_changed_after_the_prefetch)
         cache_call call = prepare(_i, &after);
         ASSERT_OK(launch(device, &call));
         ASSERT_FAILS(KERN_OUT_OF_RANGE, kern_synchronize(device), "position 7");
-        check_twins_after_fault("a changed index");
+        check_device_copies_after_fault("a changed index");
         check_flush(rig.trainer);
         train(&held);
         release(rig.trainer, &held);
@@ -389,7 +389,7 @@ START_TEST(a_pending_fault_loses_no_earlier_update)
         rig.cache = NULL;
     }
     ASSERT_FAILS(KERN_OUT_OF_RANGE, kern_synchronize(rig.trainer), "index -2");
-    check_twins_after_fault("a pending fault");
+    check_device_copies_after_fault("a pending fault");
     if (rig.cache)
         train(&others);
     close_rig();

@@ -146,7 +146,7 @@ static void check_sequence(batch_plan plan, int actions)
 /* One table at least is cached. */
 static void place_at_random(batch_plan plan, kern_optimizer_kind kind, int64_t alignment)
 {
-    static const placement choices[] = {ON_DEVICE, ON_HOST, CACHED, CACHED, CACHED_MANAGED};
+    static const placement choices[] = {IN_DEVICE_MEMORY, IN_HOST_MEMORY, CACHED, CACHED, CACHED_MANAGED};
     const ref_batch b = random_batch(plan);
     placement *places = GUARDED(placement, plan.tables);
     for (int64_t t = 0; t < plan.tables; t++)

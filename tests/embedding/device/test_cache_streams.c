@@ -195,9 +195,9 @@ static void load_row(int64_t row)
 {
     const kern_rows loaded = uniform_table(KERN_ROW_F32, 1, rig.tables->rows.dim);
     const int64_t bytes = ref_row_bytes(loaded.format, loaded.dim);
-    const void *twin = TWIN_ROWS(device, INPUT, loaded).data;
+    const void *device_copy = ROWS_ON_DEVICE(device, INPUT, loaded).data;
     ASSERT_OK(kern_synchronize(device));
-    ASSERT_OK(kern_copy(rig.trainer, twin, row_of(&rig.tables->rows, row), bytes));
+    ASSERT_OK(kern_copy(rig.trainer, device_copy, row_of(&rig.tables->rows, row), bytes));
     memcpy(row_of(&rig.uncached.tables->rows, row), loaded.data, (size_t)bytes);
 }
 

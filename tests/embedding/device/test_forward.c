@@ -4,8 +4,8 @@
 static void check_batch(const ref_batch *b, kern_row_format out_format)
 {
     ASSERT_OK(forward(device, b, table_of(out_format, b->out_count, b->out_dim, expected_sums(b))));
-    check_twins("forward, " BATCH_FORMAT, BATCH_FIELDS(b));
-    release_twins();
+    check_device_copies("forward, " BATCH_FORMAT, BATCH_FIELDS(b));
+    release_device_copies();
 }
 
 void check_forward(batch_plan plan)
@@ -25,7 +25,7 @@ START_TEST(takes_rows_of_any_width_and_alignment)
             .tables = 1, .rows = 5, .format = (kern_row_format)_i, .batch = 3, .pooling = random_pooling()};
         plan.dim = dims[round / COUNT(alignments) % COUNT(dims)];
         plan.longest = plan.dim > 200 ? 5 : 11;
-        align_twins(alignments[round % COUNT(alignments)]);
+        align_device_copies(alignments[round % COUNT(alignments)]);
         check_forward(plan);
     }
 }
@@ -34,7 +34,7 @@ END_TEST
 START_TEST(takes_any_mix_of_tables_and_features)
 {
     for (int round = 0; round < 80 * EFFORT; round++) {
-        align_twins(round % 2 ? 16 : ANY_ALIGNMENT);
+        align_device_copies(round % 2 ? 16 : ANY_ALIGNMENT);
         check_forward(small_plan(false));
     }
 }
@@ -93,7 +93,7 @@ START_TEST(takes_tiles_of_every_kind)
         plan.dim = dims[(round + _i) % COUNT(dims)];
         plan.pooling = (kern_pooling)random_in(0, _i < 2 ? POOLINGS - 1 : 1);
         plan.plain = round % 2;
-        align_twins(16);
+        align_device_copies(16);
         check_forward(plan);
     }
 }
@@ -108,15 +108,15 @@ START_TEST(notices_that_a_table_has_changed)
     const int32_t first = 0;
     for (int call = 0; call < 2 * ROWS; call++) {
         const int row = call % 3 ? call * 7 % ROWS : 0;
-        kern_rows table = TWIN_ROWS(device, INPUT, all);
+        kern_rows table = ROWS_ON_DEVICE(device, INPUT, all);
         table.data = (char *)table.data + row * (table.stride_bytes ? table.stride_bytes : 16);
         table.count = 1;
         ASSERT_OK(kern_embedding_bag(device, &table, KERN_POOL_SUM, KERN_I32,
-                                     TYPED_TWIN(device, INPUT, &first, 1), 1, NULL, 1,
-                                     TYPED_TWIN(device, OUTPUT, values + 4 * row, 4)));
-        check_twins("row %d", row);
+                                     TYPED_ON_DEVICE(device, INPUT, &first, 1), 1, NULL, 1,
+                                     TYPED_ON_DEVICE(device, OUTPUT, values + 4 * row, 4)));
+        check_device_copies("row %d", row);
     }
-    release_twins();
+    release_device_copies();
     /* This description alone is larger than the room for all of those. */
     check_forward((batch_plan){.tables = 2, .features = 800, .rows = 3, .dim = 4, .batch = 1, .longest = 2});
 }
@@ -150,17 +150,17 @@ START_TEST(the_short_call_looks_up_one_table)
 {
     const int32_t indices[] = {0, 1, 2}, offsets[] = {0, 2, 2, 3};
     const float means[] = {2, 3, 4, 5, 0, 0, 0, 0, 8, 9, 10, 11};
-    const kern_rows table = TWIN_ROWS(device, INPUT, counting_table(KERN_ROW_F32).rows);
-    ASSERT_OK(
-        kern_embedding_bag(device, &table, KERN_POOL_MEAN, KERN_I32, TYPED_TWIN(device, INPUT, indices, 3), 3,
-                           TYPED_TWIN(device, INPUT, offsets, 4), 3, TYPED_TWIN(device, OUTPUT, means, 12)));
-    check_twins("the short call");
+    const kern_rows table = ROWS_ON_DEVICE(device, INPUT, counting_table(KERN_ROW_F32).rows);
+    ASSERT_OK(kern_embedding_bag(
+        device, &table, KERN_POOL_MEAN, KERN_I32, TYPED_ON_DEVICE(device, INPUT, indices, 3), 3,
+        TYPED_ON_DEVICE(device, INPUT, offsets, 4), 3, TYPED_ON_DEVICE(device, OUTPUT, means, 12)));
+    check_device_copies("the short call");
 
     const float gathered[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
     ASSERT_OK(kern_embedding_bag(device, &table, KERN_POOL_NONE, KERN_I32,
-                                 TYPED_TWIN(device, INPUT, indices, 3), 3, NULL, 0,
-                                 TYPED_TWIN(device, OUTPUT, gathered, 12)));
-    check_twins("a gather without bags");
+                                 TYPED_ON_DEVICE(device, INPUT, indices, 3), 3, NULL, 0,
+                                 TYPED_ON_DEVICE(device, OUTPUT, gathered, 12)));
+    check_device_copies("a gather without bags");
 }
 END_TEST
 

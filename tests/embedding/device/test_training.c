@@ -22,8 +22,8 @@ void check_backward(batch_plan plan)
     if (weight_gradient)
         ASSERT_OK(backward(NULL, &b, gradient, wants_rows ? &discarded : NULL, weight_gradient));
     ASSERT_OK(backward(device, &b, gradient, wants_rows ? &expected : NULL, weight_gradient));
-    check_twins("backward, " BATCH_FORMAT, BATCH_FIELDS(&b));
-    release_twins();
+    check_device_copies("backward, " BATCH_FORMAT, BATCH_FIELDS(&b));
+    release_device_copies();
 }
 
 static void check_update(const ref_batch *b, kern_rows gradient, const kern_optimizer *o)
@@ -31,8 +31,8 @@ static void check_update(const ref_batch *b, kern_rows gradient, const kern_opti
     float *weight_gradient = perhaps_weight_gradient(b);
     ASSERT_OK(update(device, b, gradient, o, weight_gradient));
     ASSERT_OK(update(NULL, b, gradient, o, weight_gradient));
-    check_twins("optimizer %d, decay %d, rounding %d, step %" PRId64 ", " BATCH_FORMAT, o->kind, o->decay,
-                o->rounding, o->step, BATCH_FIELDS(b));
+    check_device_copies("optimizer %d, decay %d, rounding %d, step %" PRId64 ", " BATCH_FORMAT, o->kind,
+                        o->decay, o->rounding, o->step, BATCH_FIELDS(b));
 }
 
 void check_training(batch_plan plan, kern_optimizer optimizer, int steps)
@@ -45,7 +45,7 @@ void check_training(batch_plan plan, kern_optimizer optimizer, int steps)
             draw_bags(&b, plan);
         check_update(&b, random_gradient(&b), &optimizer);
     }
-    release_twins();
+    release_device_copies();
 }
 
 START_TEST(updates_with_every_decay_and_type)
@@ -56,7 +56,7 @@ START_TEST(updates_with_every_decay_and_type)
         batch_plan plan = small_plan(true);
         plan.format = (kern_row_format)(1 + round / DECAYS % FLOAT_FORMATS);
         plan.batch = random_in(1, 4);
-        align_twins((round + _i) % 2 ? 16 : ANY_ALIGNMENT);
+        align_device_copies((round + _i) % 2 ? 16 : ANY_ALIGNMENT);
         check_training(plan, o, 2);
     }
 }
@@ -74,7 +74,7 @@ START_TEST(updates_rows_of_any_width)
                                  .shortest = 1,
                                  .longest = 3,
                                  .pooling = random_pooling()};
-        align_twins((round + _i) % 4 ? 16 : 1);
+        align_device_copies((round + _i) % 4 ? 16 : 1);
         check_training(plan, random_optimizer((kern_optimizer_kind)_i), 1);
     }
 }
@@ -96,7 +96,7 @@ START_TEST(updates_hot_rows_once)
                                  .pooling = (kern_pooling)random_in(0, 1),
                                  .hot = true,
                                  .plain = true};
-        align_twins(round % 5 ? 16 : 1);
+        align_device_copies(round % 5 ? 16 : 1);
         check_training(plan, random_optimizer((kern_optimizer_kind)(round % OPTIMIZERS)), 1);
     }
 }
@@ -159,7 +159,7 @@ END_TEST
 START_TEST(takes_any_mix_of_tables_and_features)
 {
     for (int round = 0; round < 40 * EFFORT; round++) {
-        align_twins(round % 2 ? 16 : ANY_ALIGNMENT);
+        align_device_copies(round % 2 ? 16 : ANY_ALIGNMENT);
         check_backward(small_plan(true));
         if (round % 2 == 0)
             check_training(small_plan(true), random_optimizer((kern_optimizer_kind)(round % OPTIMIZERS)), 1);
@@ -181,7 +181,7 @@ START_TEST(updates_with_special_values)
         const ref_batch b = {&table, 1,
                              .bags = bags_of(1, I64S(0, 1, 2, 3, 4, 5, 6), I64S(0, 1, 2, 3, 4, 5, 6, 7))};
         check_update(&b, table_of(KERN_ROW_F32, 7, 2, gradient), &o);
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST
@@ -190,7 +190,7 @@ END_TEST
 START_TEST(updates_aligned_rows_of_each_type)
 {
     static const int64_t dims[] = {4, 36, 128, 132, 264};
-    align_twins(16);
+    align_device_copies(16);
     for (kern_row_format format = KERN_ROW_F32; format <= KERN_ROW_BF16; format++) {
         const batch_plan plan = {.tables = COUNT(dims), .batch = 12, .longest = 12, .hot = true};
         ref_batch b = {.tables = GUARDED(kern_table, COUNT(dims)), .table_count = COUNT(dims)};
@@ -201,7 +201,7 @@ START_TEST(updates_aligned_rows_of_each_type)
         }
         draw_bags(&b, plan);
         check_update(&b, random_gradient(&b), &o);
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST

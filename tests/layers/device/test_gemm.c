@@ -34,15 +34,15 @@ static product random_product(kern_transposed transposed, kern_row_format in, ke
     p.c = small_integers(out, m, n, false);
     for (int64_t r = 0; p.beta == 0 && r < m; r++) /* which must not be read */
         ref_store((kern_dtype)out, row_of(&p.c, r), n - 1, NAN);
-    align_twins(random_in(0, 1) ? 16 : in == out ? ref_size((kern_dtype)in) : 4);
+    align_device_copies(random_in(0, 1) ? 16 : in == out ? ref_size((kern_dtype)in) : 4);
     return p;
 }
 
 /* On the device, and if that works on the host too. */
 static kern_status multiply(const product *p)
 {
-    const kern_rows a = TWIN_ROWS(device, INPUT, p->a), b = TWIN_ROWS(device, INPUT, p->b),
-                    c = TWIN_ROWS(device, INPUT, p->c);
+    const kern_rows a = ROWS_ON_DEVICE(device, INPUT, p->a), b = ROWS_ON_DEVICE(device, INPUT, p->b),
+                    c = ROWS_ON_DEVICE(device, INPUT, p->c);
     const kern_status status = kern_gemm(device, p->transposed, p->alpha, &a, &b, p->beta, &c);
     if (status == KERN_OK)
         ref_gemm(p->transposed, p->alpha, &p->a, &p->b, p->beta, &p->c);
@@ -71,7 +71,7 @@ START_TEST(says_that_it_was_left_out)
 {
     const product p = small_product();
     ASSERT_FAILS(KERN_UNSUPPORTED, multiply(&p), "BLAS=0");
-    check_twins("a refused product");
+    check_device_copies("a refused product");
 }
 END_TEST
 
@@ -82,10 +82,10 @@ static void check_product(kern_transposed transposed, kern_row_format in, kern_r
 {
     const product p = random_product(transposed, in, out, sides[0], sides[1], sides[2]);
     ASSERT_OK(multiply(&p));
-    check_twins("%" PRId64 " x %" PRId64 " x %" PRId64
-                " of formats %d and %d, transposed %d, alpha %g, beta %g",
-                sides[0], sides[1], sides[2], in, out, transposed, p.alpha, p.beta);
-    release_twins();
+    check_device_copies("%" PRId64 " x %" PRId64 " x %" PRId64
+                        " of formats %d and %d, transposed %d, alpha %g, beta %g",
+                        sides[0], sides[1], sides[2], in, out, transposed, p.alpha, p.beta);
+    release_device_copies();
 }
 
 START_TEST(multiplies_in_every_layout)
@@ -125,16 +125,16 @@ START_TEST(keeps_the_precision_of_f32)
     for (int64_t r = 0; r < p.a.count; r++)
         ref_store(KERN_F32, row_of(&p.a, r), r, 1 + 0x1p-11);
     ASSERT_OK(multiply(&p));
-    check_twins("a product of 12-bit values");
+    check_device_copies("a product of 12-bit values");
 }
 END_TEST
 
 START_TEST(refuses_odd_addresses)
 {
     const product p = small_product();
-    align_twins(1);
+    align_device_copies(1);
     ASSERT_FAILS(KERN_UNSUPPORTED, multiply(&p), "multiples of 4");
-    check_twins("a refused product");
+    check_device_copies("a refused product");
 }
 END_TEST
 
@@ -146,7 +146,7 @@ START_TEST(refuses_mixed_formats)
     p.b.format = KERN_ROW_BF16;
     p.c.format = KERN_ROW_F16;
     ASSERT_FAILS(KERN_UNSUPPORTED, multiply(&p), "not f16, bf16 and f16");
-    check_twins("refused products");
+    check_device_copies("refused products");
 }
 END_TEST
 
@@ -158,7 +158,7 @@ START_TEST(follows_the_contexts_stream_and_device)
     for (int i = 0; i < 2; i++) {
         ASSERT_OK(kern_context_set_stream(device, streams[i]));
         ASSERT_OK(multiply(&p));
-        check_twins("a product on stream %d", i);
+        check_device_copies("a product on stream %d", i);
     }
     close_device();
     for (int i = 0; i < 2; i++)
@@ -178,7 +178,7 @@ START_TEST(makes_one_handle_which_may_fail)
     ASSERT_OK(multiply(&p));
     ck_assert_int_eq(emulator_get_counts().allocations, before.allocations);
     ck_assert_int_eq(emulator_get_counts().synchronizations, before.synchronizations);
-    check_twins("two products");
+    check_device_copies("two products");
 }
 END_TEST
 

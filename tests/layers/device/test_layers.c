@@ -11,11 +11,11 @@
 static kern_status activate(kern_context *ctx, kern_rows x, const float *bias, kern_activation activation,
                             kern_rows gradient, float *bias_gradient)
 {
-    x = TWIN_ROWS(ctx, INPUT, x);
-    gradient = TWIN_ROWS(ctx, INPUT, gradient);
-    ASSERT_OK(kern_activate(ctx, &x, TYPED_TWIN(ctx, INPUT, bias, x.dim), activation));
+    x = ROWS_ON_DEVICE(ctx, INPUT, x);
+    gradient = ROWS_ON_DEVICE(ctx, INPUT, gradient);
+    ASSERT_OK(kern_activate(ctx, &x, TYPED_ON_DEVICE(ctx, INPUT, bias, x.dim), activation));
     return kern_activate_backward(ctx, &x, activation, &gradient,
-                                  TYPED_TWIN(ctx, OUTPUT, bias_gradient, x.dim));
+                                  TYPED_ON_DEVICE(ctx, OUTPUT, bias_gradient, x.dim));
 }
 
 static void check_activation(int64_t count, int64_t dim, kern_activation activation, bool has_bias)
@@ -24,8 +24,8 @@ static void check_activation(int64_t count, int64_t dim, kern_activation activat
     const float *bias = has_bias ? random_vector(dim, true) : NULL;
     float *bias_gradient = has_bias ? GUARDED(float, dim) : NULL;
     BOTH_WAYS(activate, x, bias, activation, gradient, bias_gradient);
-    check_twins("activation %d of %" PRId64 " x %" PRId64, activation, count, dim);
-    release_twins();
+    check_device_copies("activation %d of %" PRId64 " x %" PRId64, activation, count, dim);
+    release_device_copies();
 }
 
 START_TEST(activates_and_passes_gradients_back)
@@ -40,10 +40,10 @@ END_TEST
 static kern_status interact(kern_context *ctx, kern_rows src, int64_t features, kern_rows dst,
                             kern_rows dst_gradient, kern_rows src_gradient)
 {
-    src = TWIN_ROWS(ctx, INPUT, src);
-    dst = TWIN_ROWS(ctx, OUTPUT, dst);
-    dst_gradient = TWIN_ROWS(ctx, INPUT, dst_gradient);
-    src_gradient = TWIN_ROWS(ctx, OUTPUT, src_gradient);
+    src = ROWS_ON_DEVICE(ctx, INPUT, src);
+    dst = ROWS_ON_DEVICE(ctx, OUTPUT, dst);
+    dst_gradient = ROWS_ON_DEVICE(ctx, INPUT, dst_gradient);
+    src_gradient = ROWS_ON_DEVICE(ctx, OUTPUT, src_gradient);
     ASSERT_OK(kern_interact(ctx, &src, features, &dst));
     return kern_interact_backward(ctx, &src, features, &dst_gradient, &src_gradient);
 }
@@ -60,8 +60,8 @@ START_TEST(interacts_in_both_directions)
                         dst = new_table(KERN_ROW_F32, count, out),
                         src_gradient = new_table(KERN_ROW_F32, count, in);
         BOTH_WAYS(interact, src, features, dst, dst_gradient, src_gradient);
-        check_twins("%" PRId64 " samples of %" PRId64 " features of %" PRId64, count, features, s[2]);
-        release_twins();
+        check_device_copies("%" PRId64 " samples of %" PRId64 " features of %" PRId64, count, features, s[2]);
+        release_device_copies();
     }
 }
 END_TEST
@@ -69,9 +69,10 @@ END_TEST
 static kern_status score(kern_context *ctx, const float *logits, const float *labels, int64_t n, float *loss,
                          float *gradient, float *probabilities)
 {
-    return kern_logistic_loss(ctx, TYPED_TWIN(ctx, INPUT, logits, n), TYPED_TWIN(ctx, INPUT, labels, n), n,
-                              TYPED_TWIN(ctx, OUTPUT, loss, 1), TYPED_TWIN(ctx, OUTPUT, gradient, n),
-                              TYPED_TWIN(ctx, OUTPUT, probabilities, n));
+    return kern_logistic_loss(
+        ctx, TYPED_ON_DEVICE(ctx, INPUT, logits, n), TYPED_ON_DEVICE(ctx, INPUT, labels, n), n,
+        TYPED_ON_DEVICE(ctx, OUTPUT, loss, 1), TYPED_ON_DEVICE(ctx, OUTPUT, gradient, n),
+        TYPED_ON_DEVICE(ctx, OUTPUT, probabilities, n));
 }
 
 START_TEST(scores_logits)
@@ -84,8 +85,8 @@ START_TEST(scores_logits)
         float loss, *gradient = GUARDED(float, n), *probabilities = GUARDED(float, n);
         BOTH_WAYS(score, logits, labels, n, &loss, gradient, NULL);
         BOTH_WAYS(score, logits, NULL, n, NULL, NULL, probabilities);
-        check_twins("%" PRId64 " logits", n);
-        release_twins();
+        check_device_copies("%" PRId64 " logits", n);
+        release_device_copies();
     }
 }
 END_TEST
@@ -94,10 +95,10 @@ static kern_status update_all(kern_context *ctx, const kern_table *table, kern_r
                               const kern_optimizer *o)
 {
     kern_table weights = *table;
-    weights.rows = TWIN_ROWS(ctx, INPUT, table->rows);
-    weights.momentum = TYPED_TWIN(ctx, INPUT, table->momentum, table->momentum_count);
-    weights.variance = TYPED_TWIN(ctx, INPUT, table->variance, table->variance_count);
-    gradient = TWIN_ROWS(ctx, INPUT, gradient);
+    weights.rows = ROWS_ON_DEVICE(ctx, INPUT, table->rows);
+    weights.momentum = TYPED_ON_DEVICE(ctx, INPUT, table->momentum, table->momentum_count);
+    weights.variance = TYPED_ON_DEVICE(ctx, INPUT, table->variance, table->variance_count);
+    gradient = ROWS_ON_DEVICE(ctx, INPUT, gradient);
     return kern_dense_update(ctx, &weights, &gradient, o, 0.1);
 }
 
@@ -107,16 +108,17 @@ static void check_update(kern_optimizer optimizer, kern_row_format format, int64
     add_state(&table, optimizer.kind);
     const kern_rows gradient = random_matrix(count, dim, false);
     BOTH_WAYS(update_all, &table, gradient, &optimizer);
-    check_twins("optimizer %d on %" PRId64 " x %" PRId64 " of format %d", optimizer.kind, count, dim, format);
-    release_twins();
+    check_device_copies("optimizer %d on %" PRId64 " x %" PRId64 " of format %d", optimizer.kind, count, dim,
+                        format);
+    release_device_copies();
 }
 
 START_TEST(updates_every_row)
 {
     for (kern_optimizer_kind kind = KERN_OPTIMIZER_SGD; kind <= KERN_OPTIMIZER_LARS; kind++) {
-        align_twins(16);
+        align_device_copies(16);
         check_update(random_optimizer(kind), KERN_ROW_F32, 9, 260);
-        align_twins(ANY_ALIGNMENT);
+        align_device_copies(ANY_ALIGNMENT);
         check_update(random_optimizer(kind), random_float_format(), 35, 13);
     }
     check_update(random_optimizer(KERN_OPTIMIZER_SGD), KERN_ROW_F32, 0, 1);
@@ -136,7 +138,7 @@ START_TEST(reports_the_first_bad_label)
     const kern_optimizer sgd = {.size = sizeof sgd};
     ASSERT_SAME_FAULT(score, logits, labels, N, &loss, NULL, NULL);
     BOTH_WAYS(update_all, &table, gradient, &sgd);
-    check_twins("the update after the report");
+    check_device_copies("the update after the report");
 }
 END_TEST
 
@@ -146,7 +148,7 @@ START_TEST(a_bad_gradient_updates_no_row)
     const int64_t count = shapes[_i][0], dim = shapes[_i][1];
     const float bad[] = {NAN, INFINITY, -INFINITY, 3e38F};
     for (int round = 0; round < COUNT(bad); round++) {
-        align_twins(round % 2 ? 16 : ANY_ALIGNMENT);
+        align_device_copies(round % 2 ? 16 : ANY_ALIGNMENT);
         kern_optimizer o = random_optimizer((kern_optimizer_kind)random_in(0, OPTIMIZERS - 1));
         o.max_gradient = isfinite(bad[round]) ? 0 : o.max_gradient;
         kern_table table = {.size = sizeof table, .rows = uniform_table(random_float_format(), count, dim)};
@@ -158,8 +160,8 @@ START_TEST(a_bad_gradient_updates_no_row)
         ASSERT_SAME_FAULT(update_all, &table, gradient, &o);
         assert_message_starts("gradient[%" PRId64 ", %" PRId64 "] ", row, column);
         BOTH_WAYS(update_all, &table, good, &o);
-        check_twins("the update after the report");
-        release_twins();
+        check_device_copies("the update after the report");
+        release_device_copies();
     }
 }
 END_TEST

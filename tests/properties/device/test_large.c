@@ -7,10 +7,10 @@ START_TEST(finds_ranges_and_quantizes)
 {
     for (int i = 0; i < COUNT(shapes); i++) {
         const kern_dtype type = float_types[i % 3], code_type = code_types[i % 3];
-        align_twins(i < 3 ? 16 : 1);
+        align_device_copies(i < 3 ? 16 : 1);
         check_min_max(type, shapes[i]);
         check_dynamic(type, code_type, shapes[i]);
-        check_quantize(random_quantize_problem(type, code_type, shapes[i], random_qparams(code_type)));
+        check_quantize(random_quantize_case(type, code_type, shapes[i], random_qparams(code_type)));
     }
 }
 END_TEST
@@ -26,7 +26,7 @@ END_TEST
 
 START_TEST(transposes_and_converts_rows)
 {
-    align_twins(16);
+    align_device_copies(16);
     check_transpose(4, 2001, 3000);
     check_transpose(1, 2200001, 3); /* more tiles than a grid's second dimension can count */
     check_transpose(2, 2, 2200001);
@@ -49,7 +49,7 @@ static const batch_plan plans[] = {
 
 START_TEST(looks_up_and_trains)
 {
-    align_twins(_i == 1 ? ANY_ALIGNMENT : 16);
+    align_device_copies(_i == 1 ? ANY_ALIGNMENT : 16);
     check_forward(plans[_i]);
     check_backward(plans[_i]);
     check_training(plans[_i], random_optimizer((kern_optimizer_kind)(KERN_OPTIMIZER_ROWWISE_ADAGRAD + _i)),
@@ -85,9 +85,9 @@ START_TEST(reaches_elements_past_31_bits)
     uint16_t *x = device_zeros(2 * n);
     uint8_t *codes = device_zeros(n);
     ASSERT_OK(kern_copy(device, &bf16_one, x + n - 1, sizeof bf16_one));
-    ASSERT_OK(kern_min_max(device, KERN_BF16, x, n, TYPED_TWIN(device, OUTPUT, &min, 1),
-                           TYPED_TWIN(device, OUTPUT, &max, 1)));
-    check_twins("min/max");
+    ASSERT_OK(kern_min_max(device, KERN_BF16, x, n, TYPED_ON_DEVICE(device, OUTPUT, &min, 1),
+                           TYPED_ON_DEVICE(device, OUTPUT, &max, 1)));
+    check_device_copies("min/max");
     ASSERT_OK(kern_quantize(device, KERN_BF16, x, KERN_U8, codes, n,
                             &(kern_qparams){.scale = 0.01F, .zero_point = 3}));
     assert_holds(KERN_U8, codes + n - 2, 3);
@@ -110,14 +110,14 @@ START_TEST(trains_and_looks_up_the_last_row_of_a_table_over_4_gib)
     }
     const kern_bags bags = {.size = sizeof bags,
                             .batch = 1,
-                            .indices = TYPED_TWIN(device, INPUT, &last, 1),
+                            .indices = TYPED_ON_DEVICE(device, INPUT, &last, 1),
                             .index_count = 1,
                             .index_type = KERN_I32};
-    const kern_rows in = {KERN_ROW_F32, TYPED_TWIN(device, INPUT, gradient, DIM), 1, DIM, 0};
-    const kern_rows out = {KERN_ROW_F32, TYPED_TWIN(device, OUTPUT, trained, DIM), 1, DIM, 0};
+    const kern_rows in = {KERN_ROW_F32, TYPED_ON_DEVICE(device, INPUT, gradient, DIM), 1, DIM, 0};
+    const kern_rows out = {KERN_ROW_F32, TYPED_ON_DEVICE(device, OUTPUT, trained, DIM), 1, DIM, 0};
     ASSERT_OK(kern_embedding_update(device, &table, 1, &bags, &in, NULL, 1, NULL));
     ASSERT_OK(kern_embedding_forward(device, &table, 1, &bags, &out));
-    check_twins("the last row");
+    check_device_copies("the last row");
     assert_holds(KERN_F16, weights[last], 1);
     assert_holds(KERN_F16, weights[last - ROWS_IN_4_GIB], 0);
     kern_free(device, weights);

@@ -17,11 +17,12 @@ static pair new_pair(kern_observer_options options)
 
 static void observe(const pair *p, kern_dtype type, const void *x, shape s)
 {
-    const void *twin = TWIN(device, INPUT, type, x, elements_of(s));
+    const void *device_copy = ON_DEVICE(device, INPUT, type, x, elements_of(s));
     if (s.channels == 1)
-        ASSERT_OK(kern_observe(device, p->on_device, type, twin, elements_of(s)));
+        ASSERT_OK(kern_observe(device, p->on_device, type, device_copy, elements_of(s)));
     else
-        ASSERT_OK(kern_observe_channels(device, p->on_device, type, twin, s.outer, s.channels, s.inner));
+        ASSERT_OK(
+            kern_observe_channels(device, p->on_device, type, device_copy, s.outer, s.channels, s.inner));
     ASSERT_OK(kern_observe_channels(NULL, p->on_host, type, x, s.outer, s.channels, s.inner));
 }
 
@@ -69,13 +70,13 @@ static void assert_same_results(const pair *p, kern_clip_method method)
     for (int side = 0; side < 2; side++) {
         kern_context *ctx = side ? device : NULL;
         const kern_observer *observer = side ? p->on_device : p->on_host;
-        ASSERT_OK(kern_observer_range(ctx, observer, &clip, TYPED_TWIN(ctx, OUTPUT, min, channels),
-                                      TYPED_TWIN(ctx, OUTPUT, max, channels)));
+        ASSERT_OK(kern_observer_range(ctx, observer, &clip, TYPED_ON_DEVICE(ctx, OUTPUT, min, channels),
+                                      TYPED_ON_DEVICE(ctx, OUTPUT, max, channels)));
         ASSERT_OK(kern_observer_qparams_channels(ctx, observer, &clip, code_type, &options,
-                                                 TYPED_TWIN(ctx, OUTPUT, scales, channels),
-                                                 TYPED_TWIN(ctx, OUTPUT, zero_points, channels)));
+                                                 TYPED_ON_DEVICE(ctx, OUTPUT, scales, channels),
+                                                 TYPED_ON_DEVICE(ctx, OUTPUT, zero_points, channels)));
     }
-    check_twins("observer of kind %d, clip method %d", p->options.kind, method);
+    check_device_copies("observer of kind %d, clip method %d", p->options.kind, method);
     if (channels == 1) {
         kern_qparams params;
         ASSERT_OK(kern_observer_qparams(device, p->on_device, &clip, code_type, &options, &params));
@@ -91,7 +92,7 @@ static void finish(const pair *p)
     for (kern_clip_method method = KERN_CLIP_NONE; method <= last; method++)
         assert_same_results(p, method);
     kern_observer_destroy(device, p->on_device);
-    release_twins();
+    release_device_copies();
 }
 
 /* The second batch widens the range, and the third lies within it. */
@@ -122,7 +123,7 @@ START_TEST(keeps_histograms)
     for (int round = 0; round < 2 * COUNT(bins); round++) {
         const kern_observer_options options = {.kind = KERN_OBSERVER_HISTOGRAM,
                                                .bins = bins[round % COUNT(bins)]};
-        align_twins(round < COUNT(bins) ? 16 : 1);
+        align_device_copies(round < COUNT(bins) ? 16 : 1);
         check_observer(options, float_types[round % 3],
                        (shape){1, 1, round == 3 ? 20001 : random_in(1, 1500)});
     }
@@ -221,10 +222,10 @@ START_TEST(names_a_channel_without_values)
     const float x[] = {1, NAN, 2}, min[3] = {0}, max[3] = {0};
     observe(&p, KERN_F32, x, (shape){1, 3, 1});
     ASSERT_FAILS(KERN_INVALID_ARGUMENT,
-                 kern_observer_range(device, p.on_device, NULL, TYPED_TWIN(device, INPUT, min, 3),
-                                     TYPED_TWIN(device, INPUT, max, 3)),
+                 kern_observer_range(device, p.on_device, NULL, TYPED_ON_DEVICE(device, INPUT, min, 3),
+                                     TYPED_ON_DEVICE(device, INPUT, max, 3)),
                  "channel 1");
-    check_twins("a refused range");
+    check_device_copies("a refused range");
     kern_observer_destroy(device, p.on_device);
 }
 END_TEST

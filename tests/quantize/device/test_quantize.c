@@ -1,80 +1,80 @@
 /* The operations on single elements: quantizing and its relatives, requantizing, and converting. */
 #include "tests/support/device/device.h"
 
-static kern_channel_qparams twin_params(kern_context *ctx, const quantize_problem *p)
+static kern_channel_qparams params_on_device(kern_context *ctx, const quantize_case *p)
 {
     kern_channel_qparams params = p->channel_params;
-    params.scales = TYPED_TWIN(ctx, INPUT, params.scales, p->s.channels);
-    params.zero_points = TYPED_TWIN(ctx, INPUT, params.zero_points, p->s.channels);
+    params.scales = TYPED_ON_DEVICE(ctx, INPUT, params.scales, p->s.channels);
+    params.zero_points = TYPED_ON_DEVICE(ctx, INPUT, params.zero_points, p->s.channels);
     return params;
 }
 
-static kern_status quantize(kern_context *ctx, const quantize_problem *p)
+static kern_status quantize(kern_context *ctx, const quantize_case *p)
 {
     const shape s = p->s;
-    const void *x = TWIN(ctx, INPUT, p->type, p->x, elements_of(s));
-    void *codes = TWIN(ctx, OUTPUT, p->code_type, p->codes, elements_of(s));
+    const void *x = ON_DEVICE(ctx, INPUT, p->type, p->x, elements_of(s));
+    void *codes = ON_DEVICE(ctx, OUTPUT, p->code_type, p->codes, elements_of(s));
     if (p->per_tensor)
         return kern_quantize(ctx, p->type, x, p->code_type, codes, elements_of(s), &p->params);
-    const kern_channel_qparams params = twin_params(ctx, p);
+    const kern_channel_qparams params = params_on_device(ctx, p);
     return kern_quantize_channels(ctx, p->type, x, p->code_type, codes, s.outer, s.channels, s.inner,
                                   &params);
 }
 
-static kern_status dequantize(kern_context *ctx, const quantize_problem *p)
+static kern_status dequantize(kern_context *ctx, const quantize_case *p)
 {
     const shape s = p->s;
-    const void *codes = TWIN(ctx, INPUT, p->code_type, p->codes, elements_of(s));
-    void *values = TWIN(ctx, OUTPUT, p->type, p->values, elements_of(s));
+    const void *codes = ON_DEVICE(ctx, INPUT, p->code_type, p->codes, elements_of(s));
+    void *values = ON_DEVICE(ctx, OUTPUT, p->type, p->values, elements_of(s));
     if (p->per_tensor)
         return kern_dequantize(ctx, p->code_type, codes, p->type, values, elements_of(s), &p->params);
-    const kern_channel_qparams params = twin_params(ctx, p);
+    const kern_channel_qparams params = params_on_device(ctx, p);
     return kern_dequantize_channels(ctx, p->code_type, codes, p->type, values, s.outer, s.channels, s.inner,
                                     &params);
 }
 
-static kern_status fake_quantize(kern_context *ctx, const quantize_problem *p)
+static kern_status fake_quantize(kern_context *ctx, const quantize_case *p)
 {
     const shape s = p->s;
-    const void *x = TWIN(ctx, INPUT, p->type, p->x, elements_of(s));
-    void *values = TWIN(ctx, OUTPUT, p->type, p->values, elements_of(s));
+    const void *x = ON_DEVICE(ctx, INPUT, p->type, p->x, elements_of(s));
+    void *values = ON_DEVICE(ctx, OUTPUT, p->type, p->values, elements_of(s));
     if (p->per_tensor)
         return kern_fake_quantize(ctx, p->type, x, values, elements_of(s), p->code_type, &p->params);
-    const kern_channel_qparams params = twin_params(ctx, p);
+    const kern_channel_qparams params = params_on_device(ctx, p);
     return kern_fake_quantize_channels(ctx, p->type, x, values, s.outer, s.channels, s.inner, p->code_type,
                                        &params);
 }
 
-static kern_status fake_backward(kern_context *ctx, const quantize_problem *p)
+static kern_status fake_backward(kern_context *ctx, const quantize_case *p)
 {
     const shape s = p->s;
-    const void *x = TWIN(ctx, INPUT, p->type, p->x, elements_of(s));
-    const void *gradient = TWIN(ctx, INPUT, p->type, p->gradient, elements_of(s));
-    void *passed = TWIN(ctx, OUTPUT, p->type, p->passed_gradient, elements_of(s));
+    const void *x = ON_DEVICE(ctx, INPUT, p->type, p->x, elements_of(s));
+    const void *gradient = ON_DEVICE(ctx, INPUT, p->type, p->gradient, elements_of(s));
+    void *passed = ON_DEVICE(ctx, OUTPUT, p->type, p->passed_gradient, elements_of(s));
     if (p->per_tensor)
         return kern_fake_quantize_backward(ctx, p->type, x, gradient, passed, elements_of(s), p->code_type,
                                            &p->params);
-    const kern_channel_qparams params = twin_params(ctx, p);
+    const kern_channel_qparams params = params_on_device(ctx, p);
     return kern_fake_quantize_backward_channels(ctx, p->type, x, gradient, passed, s.outer, s.channels,
                                                 s.inner, p->code_type, &params);
 }
 
 static const struct {
     const char *name;
-    kern_status (*call)(kern_context *ctx, const quantize_problem *p);
+    kern_status (*call)(kern_context *ctx, const quantize_case *p);
 } operations[] = {{"quantize", quantize},
                   {"dequantize", dequantize},
                   {"fake quantize", fake_quantize},
                   {"fake backward", fake_backward}};
 
-void check_quantize(quantize_problem p)
+void check_quantize(quantize_case p)
 {
     for (int i = 0; i < COUNT(operations); i++) {
         ASSERT_OK(operations[i].call(device, &p));
-        check_twins("%s, types %d and %d, rounding %d, " SHAPE_FORMAT, operations[i].name, p.type,
-                    p.code_type, p.params.rounding, SHAPE_FIELDS(p.s));
+        check_device_copies("%s, types %d and %d, rounding %d, " SHAPE_FORMAT, operations[i].name, p.type,
+                            p.code_type, p.params.rounding, SHAPE_FIELDS(p.s));
     }
-    release_twins();
+    release_device_copies();
 }
 
 START_TEST(takes_every_type_and_rounding)
@@ -89,9 +89,9 @@ START_TEST(takes_every_type_and_rounding)
         const shape s = per_tensor ? (shape){1, 1, random_in(1, 700)} : RANDOM_OF(per_channel);
         kern_qparams params = random_qparams(code_type);
         params.rounding = (kern_rounding)(round % 4);
-        quantize_problem p = random_quantize_problem(float_types[_i], code_type, s, params);
+        quantize_case p = random_quantize_case(float_types[_i], code_type, s, params);
         p.per_tensor = per_tensor;
-        align_twins(round / 24 % 2 ? ANY_ALIGNMENT : 16);
+        align_device_copies(round / 24 % 2 ? ANY_ALIGNMENT : 16);
         check_quantize(p);
     }
 }
@@ -102,10 +102,9 @@ START_TEST(takes_every_shape)
     static const shape empty[] = {{1, 1, 0}, {0, 3, 5}, {2, 3, 0}, {2, 0, 5}};
     for (int i = -COUNT(empty); i < WRAPPING_SHAPES; i++) {
         const kern_dtype type = RANDOM_OF(float_types), code_type = RANDOM_OF(code_types);
-        align_twins(i % 2 == 0 ? 16 : ANY_ALIGNMENT);
-        check_quantize(
-            random_quantize_problem(type, code_type, i < 0 ? empty[-1 - i] : wrapping_shapes[i],
-                                    i < 0 ? (kern_qparams){.scale = 1} : random_qparams(code_type)));
+        align_device_copies(i % 2 == 0 ? 16 : ANY_ALIGNMENT);
+        check_quantize(random_quantize_case(type, code_type, i < 0 ? empty[-1 - i] : wrapping_shapes[i],
+                                            i < 0 ? (kern_qparams){.scale = 1} : random_qparams(code_type)));
     }
 }
 END_TEST
@@ -114,16 +113,16 @@ END_TEST
 START_TEST(takes_aligned_arrays)
 {
     static const shape shapes[] = {{1, 1, 3}, {1, 1, 8197}, {3, 43, 8}, {2, 5, 1000}};
-    align_twins(16);
+    align_device_copies(16);
     for (int round = 0; round < 6 * COUNT(shapes); round++) {
         const kern_dtype code_type = round % 2 ? KERN_I8 : KERN_U8;
         kern_qparams params = random_qparams(code_type);
         params.rounding = (kern_rounding)(round / 2 % 3);
-        check_quantize(random_quantize_problem(float_types[_i], code_type, shapes[round / 6], params));
+        check_quantize(random_quantize_case(float_types[_i], code_type, shapes[round / 6], params));
     }
     if (float_types[_i] == KERN_F32)
         check_quantize(
-            random_quantize_problem(KERN_F32, KERN_U8, (shape){1, 1, 270001}, (kern_qparams){.scale = 0.1F}));
+            random_quantize_case(KERN_F32, KERN_U8, (shape){1, 1, 270001}, (kern_qparams){.scale = 0.1F}));
 }
 END_TEST
 
@@ -135,21 +134,21 @@ START_TEST(rounds_ties_and_saturates)
                                      0x1p22F, -0x1.8p23F, 0x1p31F,  -3e38F};
     enum { N = 1200 };
     const kern_dtype type = float_types[_i];
-    align_twins(16);
+    align_device_copies(16);
     for (int round = 0; round < 12; round++) {
         const kern_dtype code_type = round % 2 ? KERN_I8 : KERN_U8;
         const kern_qparams params = {.scale = 1,
                                      .zero_point = 6 + round / 2 % 2,
                                      .rounding = (kern_rounding)(round / 4)},
                            range = ref_spell_out(code_type, params);
-        const quantize_problem p = {type,
-                                    code_type,
-                                    {1, 1, N},
-                                    .per_tensor = true,
-                                    .params = params,
-                                    .x = guarded(N * ref_size(type)),
-                                    .codes = guarded(N),
-                                    .values = guarded(N * ref_size(type))};
+        const quantize_case p = {type,
+                                 code_type,
+                                 {1, 1, N},
+                                 .per_tensor = true,
+                                 .params = params,
+                                 .x = guarded(N * ref_size(type)),
+                                 .codes = guarded(N),
+                                 .values = guarded(N * ref_size(type))};
         for (int i = 0; i < N; i++) {
             ref_store(type, p.x, i, i < COUNT(specials) ? specials[i] : 0.5 * i - 300);
             const double code =
@@ -159,8 +158,8 @@ START_TEST(rounds_ties_and_saturates)
         }
         ASSERT_OK(quantize(device, &p));
         ASSERT_OK(fake_quantize(device, &p));
-        check_twins("type %d, round %d", type, round);
-        release_twins();
+        check_device_copies("type %d, round %d", type, round);
+        release_device_copies();
     }
 }
 END_TEST
@@ -173,20 +172,20 @@ START_TEST(dequantizes_any_i32_without_wrapping)
     float values[N];
     const int32_t zero_points[] = {0, 1, INT32_MIN, INT32_MAX, 0x1234abcd};
     for (int round = 0; round < COUNT(zero_points); round++) {
-        const quantize_problem p = {KERN_F32,
-                                    KERN_I32,
-                                    {1, 1, N},
-                                    .per_tensor = true,
-                                    .params = {.scale = 0.3F, .zero_point = zero_points[round]},
-                                    .codes = codes,
-                                    .values = values};
+        const quantize_case p = {KERN_F32,
+                                 KERN_I32,
+                                 {1, 1, N},
+                                 .per_tensor = true,
+                                 .params = {.scale = 0.3F, .zero_point = zero_points[round]},
+                                 .codes = codes,
+                                 .values = values};
         for (int i = 0; i < N; i++) {
             codes[i] = i < 5 ? codes[i] : (int32_t)random_bits();
             values[i] = ref_dequantize(codes[i], &p.params);
         }
         ASSERT_OK(dequantize(device, &p));
-        check_twins("zero point %d", zero_points[round]);
-        release_twins();
+        check_device_copies("zero point %d", zero_points[round]);
+        release_device_copies();
     }
 }
 END_TEST
@@ -210,8 +209,8 @@ START_TEST(names_the_first_bad_parameter)
     static const shape shapes[] = {{2, 5, 70}, {3, 300, 1}, {1, 1, 9}, {0, 4, 3}};
     for (int round = 0; round < 16; round++) {
         const shape s = round == 15 ? (shape){1, 4500, 1} : shapes[round % COUNT(shapes)];
-        quantize_problem p =
-            random_quantize_problem(RANDOM_OF(float_types), KERN_U8, s, (kern_qparams){.scale = 1});
+        quantize_case p =
+            random_quantize_case(RANDOM_OF(float_types), KERN_U8, s, (kern_qparams){.scale = 1});
         int32_t *zero_points = memset(GUARDED(int32_t, s.channels), 0, (size_t)s.channels * sizeof(int32_t));
         for (int64_t at = random_in(0, s.channels - 1); round % 3 != 0 && at < s.channels; at += 100)
             zero_points[at] = round % 2 ? -1 : 256;
@@ -221,31 +220,32 @@ START_TEST(names_the_first_bad_parameter)
         p.channel_params.zero_points = zero_points;
         for (int i = 0; i < COUNT(operations); i++)
             ASSERT_SAME_FAULT(operations[i].call, &p);
-        release_twins();
+        release_device_copies();
     }
-    check_quantize(random_quantize_problem(KERN_F32, KERN_U8, shapes[0], random_qparams(KERN_U8)));
+    check_quantize(random_quantize_case(KERN_F32, KERN_U8, shapes[0], random_qparams(KERN_U8)));
 }
 END_TEST
 
-static kern_status requantize(kern_context *ctx, const requantize_problem *p)
+static kern_status requantize(kern_context *ctx, const requantize_case *p)
 {
     kern_requantize_params params = p->params;
-    params.multipliers = TYPED_TWIN(ctx, INPUT, params.multipliers, p->cols);
-    params.weight_zero_points = TYPED_TWIN(ctx, INPUT, params.weight_zero_points, p->cols);
-    params.row_sums = TYPED_TWIN(ctx, INPUT, params.row_sums, p->rows);
-    params.bias = TYPED_TWIN(ctx, INPUT, params.bias, p->cols);
-    params.float_bias = TYPED_TWIN(ctx, INPUT, params.float_bias, p->cols);
-    const void *sums = TWIN(ctx, INPUT, KERN_I32, p->sums, p->rows * p->cols);
-    void *codes = TWIN(ctx, OUTPUT, p->code_type, p->codes, p->rows * p->cols);
+    params.multipliers = TYPED_ON_DEVICE(ctx, INPUT, params.multipliers, p->cols);
+    params.weight_zero_points = TYPED_ON_DEVICE(ctx, INPUT, params.weight_zero_points, p->cols);
+    params.row_sums = TYPED_ON_DEVICE(ctx, INPUT, params.row_sums, p->rows);
+    params.bias = TYPED_ON_DEVICE(ctx, INPUT, params.bias, p->cols);
+    params.float_bias = TYPED_ON_DEVICE(ctx, INPUT, params.float_bias, p->cols);
+    const void *sums = ON_DEVICE(ctx, INPUT, KERN_I32, p->sums, p->rows * p->cols);
+    void *codes = ON_DEVICE(ctx, OUTPUT, p->code_type, p->codes, p->rows * p->cols);
     return kern_requantize(ctx, sums, p->code_type, codes, p->rows, p->cols, &params);
 }
 
 static void check_requantize(kern_dtype code_type, int64_t rows, int64_t cols, int terms)
 {
-    const requantize_problem p = random_requantize_problem(code_type, rows, cols, terms);
+    const requantize_case p = random_requantize_case(code_type, rows, cols, terms);
     ASSERT_OK(requantize(device, &p));
-    check_twins("requantize to type %d, %" PRId64 " x %" PRId64 ", terms %d", code_type, rows, cols, terms);
-    release_twins();
+    check_device_copies("requantize to type %d, %" PRId64 " x %" PRId64 ", terms %d", code_type, rows, cols,
+                        terms);
+    release_device_copies();
 }
 
 START_TEST(requantizes_with_any_terms)
@@ -258,7 +258,7 @@ START_TEST(requantizes_with_any_terms)
     }
     check_requantize(KERN_U8, 0, 5, 0);
     check_requantize(KERN_I32, 4500, 3, ALL_TERMS);
-    align_twins(16);
+    align_device_copies(16);
     check_requantize(KERN_U8, 1, 70001, 0);
     check_requantize(KERN_I8, 130, 256, ALL_TERMS);
 }
@@ -267,10 +267,10 @@ END_TEST
 START_TEST(names_the_first_bad_multiplier)
 {
     for (int i = 0; i < COUNT(bad_scales); i++) {
-        requantize_problem p = random_requantize_problem(KERN_I8, 2, 1 + 100 * i, 0);
+        requantize_case p = random_requantize_case(KERN_I8, 2, 1 + 100 * i, 0);
         p.params.multipliers = scales_with(p.cols, bad_scales[i]);
         ASSERT_SAME_FAULT(requantize, &p);
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST
@@ -280,10 +280,10 @@ static void check_conversion(kern_dtype from, const void *src, kern_dtype to, in
     void *expected = guarded(n * ref_size(to));
     for (int64_t i = 0; i < n; i++)
         ref_store(to, expected, i, ref_load(from, src, i));
-    const void *x = TWIN(device, INPUT, from, src, n);
-    ASSERT_OK(kern_convert(device, from, x, to, TWIN(device, OUTPUT, to, expected, n), n));
-    check_twins("%" PRId64 " of type %d to %d", n, from, to);
-    release_twins();
+    const void *x = ON_DEVICE(device, INPUT, from, src, n);
+    ASSERT_OK(kern_convert(device, from, x, to, ON_DEVICE(device, OUTPUT, to, expected, n), n));
+    check_device_copies("%" PRId64 " of type %d to %d", n, from, to);
+    release_device_copies();
 }
 
 /* Every 16-bit value, and every upper half of an f32 with a lower half at or beside a tie. */
@@ -307,10 +307,10 @@ START_TEST(converts_between_float_types)
     for (int pair = 0; pair < 9; pair++) {
         const kern_dtype from = float_types[pair / 3], to = float_types[pair % 3];
         for (int i = 0; i < COUNT(lengths); i++) {
-            align_twins(INT64_C(16) >> (i + pair) % 5);
+            align_device_copies(INT64_C(16) >> (i + pair) % 5);
             check_conversion(from, every_value(from, lengths[i]), to, lengths[i]);
         }
-        align_twins(16);
+        align_device_copies(16);
         check_conversion(from, every_value(from, 65536 + 3), to, 65536 + 3);
     }
 }

@@ -4,15 +4,15 @@
 static void check_tensor(kern_dtype type, const void *tensor, shape s)
 {
     const ranges expected = ranges_of(type, tensor, s);
-    const void *x = TWIN(device, INPUT, type, tensor, elements_of(s));
-    float *min = TYPED_TWIN(device, OUTPUT, expected.min, s.channels);
-    float *max = TYPED_TWIN(device, OUTPUT, expected.max, s.channels);
+    const void *x = ON_DEVICE(device, INPUT, type, tensor, elements_of(s));
+    float *min = TYPED_ON_DEVICE(device, OUTPUT, expected.min, s.channels);
+    float *max = TYPED_ON_DEVICE(device, OUTPUT, expected.max, s.channels);
     if (s.channels == 1)
         ASSERT_OK(kern_min_max(device, type, x, elements_of(s), min, max));
     else
         ASSERT_OK(kern_min_max_channels(device, type, x, s.outer, s.channels, s.inner, min, max));
-    check_twins("min/max of type %d, " SHAPE_FORMAT, type, SHAPE_FIELDS(s));
-    release_twins();
+    check_device_copies("min/max of type %d, " SHAPE_FORMAT, type, SHAPE_FIELDS(s));
+    release_device_copies();
 }
 
 void check_min_max(kern_dtype type, shape s) { check_tensor(type, random_tensor(type, s), s); }
@@ -26,7 +26,7 @@ START_TEST(finds_ranges)
     for (int round = 0; round < 10 * EFFORT; round++)
         check_min_max(float_types[_i], random_shape());
     for (int i = 0; i < WRAPPING_SHAPES; i++) {
-        align_twins((i + _i) % 3 ? 16 : 1);
+        align_device_copies((i + _i) % 3 ? 16 : 1);
         check_min_max(float_types[_i], wrapping_shapes[i]);
     }
 }
@@ -40,7 +40,7 @@ static const shape team_shapes[] = {{1, 37, 1},   {1, 70, 24},  {3, 5, 64},    {
 START_TEST(shares_channels_in_every_way)
 {
     for (int i = 0; i < 2 * COUNT(team_shapes); i++) {
-        align_twins(i % 2 ? ref_size(float_types[_i]) : 16);
+        align_device_copies(i % 2 ? ref_size(float_types[_i]) : 16);
         check_min_max(float_types[_i], team_shapes[i / 2]);
     }
 }
@@ -72,7 +72,7 @@ START_TEST(sees_a_nan_of_either_sign)
     static const shape shapes[] = {{1, 1, 512}, {1, 1, 40000}, {64, 8, 1}};
     const kern_dtype type = float_types[_i];
     const int64_t size = ref_size(type);
-    align_twins(16);
+    align_device_copies(16);
     for (int round = 0; round < 2 * COUNT(shapes); round++) {
         const shape s = shapes[round / 2];
         const int64_t at = random_in(0, elements_of(s) - 1);
@@ -114,10 +114,10 @@ static choice random_choice(int64_t channels)
 
 static kern_status choose(kern_context *ctx, const choice *c)
 {
-    const float *min = TYPED_TWIN(ctx, INPUT, c->min, c->channels);
-    const float *max = TYPED_TWIN(ctx, INPUT, c->max, c->channels);
-    float *scales = TYPED_TWIN(ctx, OUTPUT, c->scales, c->channels);
-    int32_t *zero_points = TYPED_TWIN(ctx, OUTPUT, c->zero_points, c->channels);
+    const float *min = TYPED_ON_DEVICE(ctx, INPUT, c->min, c->channels);
+    const float *max = TYPED_ON_DEVICE(ctx, INPUT, c->max, c->channels);
+    float *scales = TYPED_ON_DEVICE(ctx, OUTPUT, c->scales, c->channels);
+    int32_t *zero_points = TYPED_ON_DEVICE(ctx, OUTPUT, c->zero_points, c->channels);
     return kern_choose_qparams_channels(ctx, min, max, c->channels, c->code_type, &c->options, scales,
                                         zero_points);
 }
@@ -127,8 +127,8 @@ START_TEST(chooses_parameters)
     for (int round = 0; round < 40 * EFFORT; round++) {
         const choice c = random_choice(round == 1 ? 5000 : 5 * round);
         ASSERT_OK(choose(device, &c));
-        check_twins("choice %d", round);
-        release_twins();
+        check_device_copies("choice %d", round);
+        release_device_copies();
     }
 }
 END_TEST
@@ -143,18 +143,18 @@ START_TEST(names_the_first_bad_range)
             c.max[at] = bad[i][1];
         }
         ASSERT_SAME_FAULT(choose, &c);
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST
 
-static kern_status quantize_dynamic(kern_context *ctx, const dynamic_problem *p)
+static kern_status quantize_dynamic(kern_context *ctx, const dynamic_case *p)
 {
     const shape s = p->s;
-    const void *x = TWIN(ctx, INPUT, p->type, p->x, elements_of(s));
-    void *codes = TWIN(ctx, OUTPUT, p->code_type, p->codes, elements_of(s));
-    float *scales = TYPED_TWIN(ctx, OUTPUT, p->scales, s.channels);
-    int32_t *zero_points = TYPED_TWIN(ctx, OUTPUT, p->zero_points, s.channels);
+    const void *x = ON_DEVICE(ctx, INPUT, p->type, p->x, elements_of(s));
+    void *codes = ON_DEVICE(ctx, OUTPUT, p->code_type, p->codes, elements_of(s));
+    float *scales = TYPED_ON_DEVICE(ctx, OUTPUT, p->scales, s.channels);
+    int32_t *zero_points = TYPED_ON_DEVICE(ctx, OUTPUT, p->zero_points, s.channels);
     if (s.channels == 1)
         return kern_quantize_dynamic(ctx, p->type, x, p->code_type, codes, elements_of(s), &p->options,
                                      scales, zero_points);
@@ -164,10 +164,10 @@ static kern_status quantize_dynamic(kern_context *ctx, const dynamic_problem *p)
 
 void check_dynamic(kern_dtype type, kern_dtype code_type, shape s)
 {
-    const dynamic_problem p = random_dynamic_problem(type, code_type, s);
+    const dynamic_case p = random_dynamic_case(type, code_type, s);
     ASSERT_OK(quantize_dynamic(device, &p));
-    check_twins("dynamic, type %d to %d, " SHAPE_FORMAT, type, code_type, SHAPE_FIELDS(s));
-    release_twins();
+    check_device_copies("dynamic, type %d to %d, " SHAPE_FORMAT, type, code_type, SHAPE_FIELDS(s));
+    release_device_copies();
 }
 
 START_TEST(quantizes_dynamically)
@@ -188,15 +188,15 @@ START_TEST(names_the_first_value_that_is_not_finite)
     for (int round = 0; round < COUNT(shapes) * COUNT(bad); round++) {
         const shape s = shapes[round / COUNT(bad)];
         const int64_t n = elements_of(s);
-        dynamic_problem p = random_dynamic_problem(RANDOM_OF(float_types), KERN_U8, s);
+        dynamic_case p = random_dynamic_case(RANDOM_OF(float_types), KERN_U8, s);
         p.x = writable_copy(p.type, p.x, n);
         for (int64_t at = round == 0 ? n - 1 : random_in(0, n - 1); at < n; at += random_in(1, n / 8))
             ref_store(p.type, p.x, at, bad[round % COUNT(bad)]);
         ASSERT_SAME_FAULT(quantize_dynamic, &p);
-        release_twins();
+        release_device_copies();
     }
 
-    dynamic_problem wide = random_dynamic_problem(KERN_F32, KERN_U8, (shape){1, 2, 2});
+    dynamic_case wide = random_dynamic_case(KERN_F32, KERN_U8, (shape){1, 2, 2});
     wide.x = (float[]){0, 1, -3e38F, 3e38F};
     wide.options = (kern_choose_options){.size = sizeof wide.options, .qmax = 1};
     ASSERT_SAME_FAULT(quantize_dynamic, &wide);

@@ -4,17 +4,17 @@
 static kern_status convert(kern_context *ctx, kern_rows src, kern_rows dst, kern_row_range range)
 {
     const kern_rows_options options = {.size = sizeof options, .range = range};
-    src = TWIN_ROWS(ctx, INPUT, src);
-    dst = TWIN_ROWS(ctx, OUTPUT, dst);
+    src = ROWS_ON_DEVICE(ctx, INPUT, src);
+    dst = ROWS_ON_DEVICE(ctx, OUTPUT, dst);
     return kern_rows_convert(ctx, &src, &dst, &options);
 }
 
 static void check_conversion(kern_rows src, kern_rows expected, kern_row_range range)
 {
     ASSERT_OK(convert(device, src, expected, range));
-    check_twins("format %d to %d, range %d, %" PRId64 " x %" PRId64, src.format, expected.format, range,
-                src.count, src.dim);
-    release_twins();
+    check_device_copies("format %d to %d, range %d, %" PRId64 " x %" PRId64, src.format, expected.format,
+                        range, src.count, src.dim);
+    release_device_copies();
 }
 
 static void check_table(kern_rows src, kern_row_format to)
@@ -33,7 +33,7 @@ static void check_widths(kern_row_format from, kern_row_format to)
     static const int64_t widths[][2] = {{1, 7}, {32, 32}, {33, 127}, {128, 128}, {257, 1100}};
     for (int round = 0; round < EFFORT * COUNT(widths); round++) {
         const int64_t *width = widths[round % COUNT(widths)], dim = random_in(width[0], width[1]);
-        align_twins(width[0] == width[1] && round < COUNT(widths) ? 16 : ANY_ALIGNMENT);
+        align_device_copies(width[0] == width[1] && round < COUNT(widths) ? 16 : ANY_ALIGNMENT);
         check_rows(from, to, random_in(1, dim > 200 ? 3 : 12), dim);
     }
 }
@@ -54,7 +54,7 @@ START_TEST(packs_and_unpacks_aligned_rows)
 {
     static const int64_t dims[] = {4, 8, 16, 48, 80, 256, 272, 512, 1024, 1040};
     const kern_row_format plain = (kern_row_format)_i;
-    align_twins(16);
+    align_device_copies(16);
     for (kern_row_format coded = KERN_ROW_Q8; coded <= KERN_ROW_TBE_Q2; coded++) {
         for (int i = 0; i < COUNT(dims); i++) {
             check_rows(plain, coded, dims[i] > 100 ? 5 : 21, dims[i]);
@@ -132,7 +132,7 @@ static void assert_row_refused(kern_row_format from, const void *row, int64_t di
     for (int64_t r = random_in(0, count - 1); r < count; r += random_in(1, 20))
         memcpy(row_of(&src, r), row, (size_t)ref_row_bytes(from, dim));
     ASSERT_SAME_FAULT(convert, src, new_table(to, count, dim), range);
-    release_twins();
+    release_device_copies();
 }
 
 START_TEST(names_the_first_value_that_cannot_be_packed)
@@ -141,7 +141,7 @@ START_TEST(names_the_first_value_that_cannot_be_packed)
     for (int round = 0; round < 48; round++) {
         const kern_row_format from = random_float_format(), to = (kern_row_format)(KERN_ROW_Q8 + round % 8);
         const int64_t dim = round < 24 ? random_in(1, 150) : 16 * random_in(1, 9);
-        align_twins(round < 24 ? ANY_ALIGNMENT : 16);
+        align_device_copies(round < 24 ? ANY_ALIGNMENT : 16);
         float x[150], row[150];
         random_row(x, dim);
         for (int64_t col = random_in(0, dim - 1); col < dim; col += random_in(1, 50))
@@ -178,7 +178,7 @@ START_TEST(names_the_first_row_that_overflows_or_is_damaged)
     };
     for (int i = 0; i < COUNT(cases); i++) {
         for (int64_t alignment = 1; alignment <= 16; alignment *= 16) {
-            align_twins(alignment);
+            align_device_copies(alignment);
             assert_row_refused(cases[i].from, cases[i].row, 4, cases[i].to, KERN_RANGE_MIN_MAX);
         }
     }

@@ -5,19 +5,20 @@
 #include "tests/cuda_emulator/control.h"
 #include "tests/embedding/device/cache_rig.h"
 
-/* Calls of every family. Only the first use of an array makes its twin. */
+/* Calls of every family. Only the first use of an array makes its device copy. */
 static void make_calls(const training_step *step, const kern_row_gradients *room, kern_observer *observer)
 {
     enum { ROWS = 8, DIM = 32, N = ROWS * DIM };
     static float values[N], transposed[N], min[ROWS], max[ROWS], scales[ROWS];
     static int32_t zero_points[ROWS];
     static uint8_t codes[N];
-    float *x = TYPED_TWIN(device, INPUT, values, N), *y = TYPED_TWIN(device, OUTPUT, transposed, N);
-    float *s = TYPED_TWIN(device, OUTPUT, scales, ROWS);
-    int32_t *z = TYPED_TWIN(device, OUTPUT, zero_points, ROWS);
-    void *q = TWIN(device, OUTPUT, KERN_U8, codes, N);
-    ASSERT_OK(kern_min_max_channels(device, KERN_F32, x, 1, ROWS, DIM, TYPED_TWIN(device, OUTPUT, min, ROWS),
-                                    TYPED_TWIN(device, OUTPUT, max, ROWS)));
+    float *x = TYPED_ON_DEVICE(device, INPUT, values, N), *y = TYPED_ON_DEVICE(device, OUTPUT, transposed, N);
+    float *s = TYPED_ON_DEVICE(device, OUTPUT, scales, ROWS);
+    int32_t *z = TYPED_ON_DEVICE(device, OUTPUT, zero_points, ROWS);
+    void *q = ON_DEVICE(device, OUTPUT, KERN_U8, codes, N);
+    ASSERT_OK(kern_min_max_channels(device, KERN_F32, x, 1, ROWS, DIM,
+                                    TYPED_ON_DEVICE(device, OUTPUT, min, ROWS),
+                                    TYPED_ON_DEVICE(device, OUTPUT, max, ROWS)));
     ASSERT_OK(kern_quantize_dynamic_channels(device, KERN_F32, x, KERN_U8, q, 1, ROWS, DIM, NULL, s, z));
     ASSERT_OK(kern_dequantize_channels(device, KERN_U8, q, KERN_F32, y, 1, ROWS, DIM,
                                        &(kern_channel_qparams){.scales = s, .zero_points = z}));
@@ -72,7 +73,7 @@ static ref_batch batch_of_many_tables(void)
 /* The first step also sends the descriptions of the tables. */
 START_TEST(a_repeated_step_takes_few_stream_operations)
 {
-    align_twins(16);
+    align_device_copies(16);
     const ref_batch b = batch_of_many_tables();
     const kern_rows out = new_table(KERN_ROW_F32, b.out_count, b.out_dim), gradient = random_gradient(&b);
     const kern_optimizer sgd = {.size = sizeof sgd};
@@ -135,7 +136,7 @@ START_TEST(each_allocation_may_fail)
     take_step(NULL, &step);
     ASSERT_OK(kern_synchronize(device));
 
-    /* Another context has no scratch memory yet, and can use the same twins. */
+    /* Another context has no scratch memory yet, and can use the same device copies. */
     kern_context *fresh = NULL;
     ASSERT_OK(kern_cuda_context_create(device_number, NULL, &fresh));
     FAIL_EACH_ALLOCATION(update(fresh, b, step.gradient, &step.optimizer, step.weight_gradient),
@@ -143,7 +144,7 @@ START_TEST(each_allocation_may_fail)
     ASSERT_OK(update(NULL, b, step.gradient, &step.optimizer, step.weight_gradient));
     ASSERT_OK(kern_synchronize(fresh));
     kern_context_destroy(fresh);
-    check_twins("the one update that did not fail");
+    check_device_copies("the one update that did not fail");
 }
 END_TEST
 

@@ -34,7 +34,8 @@ START_TEST(works_on_the_callers_stream)
     cudaStream_t stream = reopen_on_new_stream();
     const float x[] = {3, -1, 7}, expected[] = {-1, 7};
     float found[2] = {0};
-    float *values = TYPED_TWIN(device, OUTPUT, x, 3), *range = TYPED_TWIN(device, OUTPUT, expected, 2);
+    float *values = TYPED_ON_DEVICE(device, OUTPUT, x, 3),
+          *range = TYPED_ON_DEVICE(device, OUTPUT, expected, 2);
     ASSERT_CUDA(cudaMemcpyAsync(values, x, sizeof x, cudaMemcpyHostToDevice, stream));
     ASSERT_OK(kern_min_max(device, KERN_F32, values, 3, range, range + 1));
     ASSERT_CUDA(cudaMemcpyAsync(found, range, sizeof found, cudaMemcpyDeviceToHost, stream));
@@ -44,7 +45,7 @@ START_TEST(works_on_the_callers_stream)
     const training_step step = random_training_step();
     take_step(device, &step);
     take_step(NULL, &step);
-    check_twins("a step on the caller's stream");
+    check_device_copies("a step on the caller's stream");
     close_with(stream);
 }
 END_TEST
@@ -58,7 +59,7 @@ START_TEST(changing_streams_keeps_the_order)
         take_step(NULL, &step);
         ASSERT_OK(kern_context_set_stream(device, streams[i % 3]));
     }
-    check_twins("steps on several streams");
+    check_device_copies("steps on several streams");
     ASSERT_CUDA(cudaStreamDestroy(streams[0]));
     check_min_max(KERN_F32, (shape){1, 1, 100});
     close_with(streams[1]);
@@ -173,7 +174,7 @@ static void check_step(training_step *step, const char *description)
     take_step(device, step);
     take_step(NULL, step);
     step->optimizer.step++;
-    check_twins("%s", description);
+    check_device_copies("%s", description);
 }
 
 START_TEST(scratch_is_lent_for_one_call)
@@ -201,7 +202,7 @@ START_TEST(an_exhausted_allocator_fails_only_its_call)
     ASSERT_FAILS(KERN_OUT_OF_MEMORY, update(device, &step.batch, step.gradient, &step.optimizer, NULL),
                  "bytes of scratch");
     ASSERT_OK(kern_synchronize(device));
-    check_twins_after_fault("an update without scratch");
+    check_device_copies_after_fault("an update without scratch");
     pool.is_exhausted = false;
     check_step(&step, "the next step");
     close_pool();
@@ -340,7 +341,7 @@ START_TEST(set_stream_follows_every_switched_stream)
         take_step(device, &step);
         take_step(NULL, &step);
     }
-    check_twins("steps on two streams");
+    check_device_copies("steps on two streams");
     close_pool();
     ASSERT_CUDA(cudaStreamDestroy(streams[0]));
     ASSERT_CUDA(cudaStreamDestroy(streams[1]));
@@ -377,8 +378,8 @@ START_TEST(each_replay_rounds_with_new_noise)
     for (int i = 0; i < DIM; i++)
         ones[i] = 1;
     const kern_rows weights = table_of(KERN_ROW_BF16, 1, DIM, ones);
-    const kern_table table = {.size = sizeof table, .rows = TWIN_ROWS(device, INPUT, weights)};
-    const kern_rows gradient = {KERN_ROW_F32, TYPED_TWIN(device, INPUT, ones, DIM), 1, DIM, 0};
+    const kern_table table = {.size = sizeof table, .rows = ROWS_ON_DEVICE(device, INPUT, weights)};
+    const kern_rows gradient = {KERN_ROW_F32, TYPED_ON_DEVICE(device, INPUT, ones, DIM), 1, DIM, 0};
     const tiny_lookup row_0 = new_tiny_lookup(0);
     const kern_optimizer sgd = {.size = sizeof sgd, .step = 1};
     for (int turn = 0; turn <= REPLAYS; turn++) {
@@ -404,7 +405,7 @@ START_TEST(a_capture_refuses_an_optimizer_that_counts_steps)
 {
     cudaStream_t stream = reopen_on_new_stream();
     training_step step = random_training_step();
-    take_step(device, &step); /* which makes the twins */
+    take_step(device, &step); /* which makes the device copies */
     take_step(NULL, &step);
     emulator_pretend_capture(stream, 1);
     ASSERT_FAILS(KERN_UNSUPPORTED, update(device, &step.batch, step.gradient, &step.optimizer, NULL),
@@ -481,7 +482,7 @@ START_TEST(a_switch_without_memory_leaves_the_context_where_it_was)
     training_step step = random_training_step();
     open_pool();
     ASSERT_OK(kern_context_switch_stream(device, NULL));
-    for (int nth = 1; nth <= 2; nth++) { /* the ledger, and the page of descriptors */
+    for (int nth = 1; nth <= 2; nth++) { /* the allocation counts, and the page of descriptors */
         emulator_fail_allocation(nth);
         ck_assert_int_eq(kern_context_switch_stream(device, stream), KERN_OUT_OF_MEMORY);
         check_step(&step, "a step after a failed switch");
@@ -497,11 +498,11 @@ static void describe_other_tables(void)
     enum { TABLES = 300 };
     static const float rows[TABLES] = {5}, expected[] = {5};
     static const int32_t index[] = {0};
-    kern_rows table = {KERN_ROW_F32, TYPED_TWIN(device, INPUT, rows, TABLES), .dim = 1};
+    kern_rows table = {KERN_ROW_F32, TYPED_ON_DEVICE(device, INPUT, rows, TABLES), .dim = 1};
     for (table.count = 1; table.count <= TABLES; table.count++)
         ASSERT_OK(kern_embedding_bag(device, &table, KERN_POOL_SUM, KERN_I32,
-                                     TYPED_TWIN(device, INPUT, index, 1), 1, NULL, 1,
-                                     TYPED_TWIN(device, OUTPUT, expected, 1)));
+                                     TYPED_ON_DEVICE(device, INPUT, index, 1), 1, NULL, 1,
+                                     TYPED_ON_DEVICE(device, OUTPUT, expected, 1)));
 }
 
 static void outgrow_the_scratch(int64_t rows)
@@ -509,9 +510,10 @@ static void outgrow_the_scratch(int64_t rows)
     float *zeros = GUARDED(float, rows), *more_zeros = GUARDED(float, rows);
     memset(zeros, 0, (size_t)rows * sizeof *zeros);
     memset(more_zeros, 0, (size_t)rows * sizeof *zeros);
-    const kern_table table = {.size = sizeof table,
-                              .rows = {KERN_ROW_F32, TYPED_TWIN(device, INPUT, zeros, rows), rows, 1, 0}};
-    const kern_rows gradient = {KERN_ROW_F32, TYPED_TWIN(device, INPUT, more_zeros, rows), rows, 1, 0};
+    const kern_table table = {
+        .size = sizeof table,
+        .rows = {KERN_ROW_F32, TYPED_ON_DEVICE(device, INPUT, zeros, rows), rows, 1, 0}};
+    const kern_rows gradient = {KERN_ROW_F32, TYPED_ON_DEVICE(device, INPUT, more_zeros, rows), rows, 1, 0};
     ASSERT_OK(kern_dense_update(device, &table, &gradient, NULL, 1));
 }
 
@@ -521,7 +523,7 @@ START_TEST(a_graph_replays_a_training_step)
     training_step step = random_training_step();
     step.optimizer.kind = KERN_OPTIMIZER_ADAGRAD;
     step.optimizer.rounding = KERN_WEIGHT_NEAREST;
-    take_step(device, &step); /* which makes the twins and the scratch memory */
+    take_step(device, &step); /* which makes the device copies and the scratch memory */
     take_step(NULL, &step);
 
     cudaGraph_t graph = NULL;
@@ -536,7 +538,7 @@ START_TEST(a_graph_replays_a_training_step)
         describe_other_tables();
         outgrow_the_scratch(10000 << 2 * i);
     }
-    check_twins("replayed steps");
+    check_device_copies("replayed steps");
     ASSERT_CUDA(cudaGraphExecDestroy(replay));
     ASSERT_CUDA(cudaGraphDestroy(graph));
     close_with(stream);

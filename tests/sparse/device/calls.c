@@ -3,27 +3,27 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-sparse_call twin_call(kern_context *ctx, const sparse_call *c)
+sparse_call call_on_device(kern_context *ctx, const sparse_call *c)
 {
-    sparse_call twin = *c;
+    sparse_call device_copy = *c;
     call_array arrays[MOST_ARRAYS];
-    const int count = list_arrays(&twin, arrays);
+    const int count = list_arrays(&device_copy, arrays);
     for (const call_array *a = arrays; a < arrays + count; a++)
-        move_array(a, twin_array(ctx, a->is_output ? OUTPUT : INPUT, a->name, a->type, a->data, a->count,
-                                 a->alignment));
-    return twin;
+        move_array(a, array_on_device(ctx, a->is_output ? OUTPUT : INPUT, a->name, a->type, a->data, a->count,
+                                      a->alignment));
+    return device_copy;
 }
 
-kern_status run_on_twins(kern_context *ctx, const sparse_call *c)
+kern_status run_on_device_copies(kern_context *ctx, const sparse_call *c)
 {
-    const sparse_call twin = twin_call(ctx, c);
-    return run_call(ctx, &twin);
+    const sparse_call device_copy = call_on_device(ctx, c);
+    return run_call(ctx, &device_copy);
 }
 
 void check_call(const sparse_call *c, const char *what)
 {
-    ck_assert_msg(run_on_twins(device, c) == KERN_OK, "%s: %s", what, kern_last_error());
-    check_twins("%s", what);
+    ck_assert_msg(run_on_device_copies(device, c) == KERN_OK, "%s: %s", what, kern_last_error());
+    check_device_copies("%s", what);
 }
 
 void check_against_reference(const sparse_call *c, const char *what)
@@ -48,7 +48,7 @@ void check_fault(const sparse_call *c, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(words, sizeof words, format, arguments);
     va_end(arguments);
-    ASSERT_SAME_FAULT(run_on_twins, c);
+    ASSERT_SAME_FAULT(run_on_device_copies, c);
     ck_assert_msg(strstr(kern_last_error(), words), "'%s' lacks '%s'", kern_last_error(), words);
 }
 

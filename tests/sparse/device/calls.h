@@ -1,13 +1,13 @@
-/* Calls of the sparse operators on twins. Each array of a call is the host's. */
+/* Calls of the sparse operators on device copies. Each array of a call is the host's. */
 #ifndef TESTS_SPARSE_DEVICE_CALLS_H
 #define TESTS_SPARSE_DEVICE_CALLS_H
 
 #include "tests/sparse/calls.h"
 #include "tests/support/device/device.h"
 
-/* The call with twins in place of its arrays, unless the context is NULL. */
-sparse_call twin_call(kern_context *ctx, const sparse_call *c);
-kern_status run_on_twins(kern_context *ctx, const sparse_call *c);
+/* The call with device copies in place of its arrays, unless the context is NULL. */
+sparse_call call_on_device(kern_context *ctx, const sparse_call *c);
+kern_status run_on_device_copies(kern_context *ctx, const sparse_call *c);
 
 /* The device must give what the outputs hold. */
 void check_call(const sparse_call *c, const char *what);
@@ -23,11 +23,11 @@ __attribute__((format(printf, 2, 3))) void check_fault(const sparse_call *c, con
 
 /* ---- For examples ---- */
 
-/* Takes the fields of a call, whose outputs hold what it should give. It releases the twins. */
+/* Takes the fields of a call, whose outputs hold what it should give. It releases the device copies. */
 #define EXAMPLE(what, ...)                                                                                   \
     do {                                                                                                     \
         check_call(&(sparse_call){__VA_ARGS__}, what);                                                       \
-        release_twins();                                                                                     \
+        release_device_copies();                                                                             \
     } while (0)
 
 #define I32(...) ((int32_t[]){__VA_ARGS__})

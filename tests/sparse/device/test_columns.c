@@ -32,10 +32,10 @@ END_TEST
 START_TEST(moves_wide_blocks)
 {
     for (int variant = 0; variant < 12; variant++) {
-        align_twins(variant / 6 ? ANY_ALIGNMENT : 16);
+        align_device_copies(variant / 6 ? ANY_ALIGNMENT : 16);
         check_random_call(_i ? COLUMNS_CONCAT : COLUMNS_PERMUTE,
                           (sparse_plan){4, 7, 300, 300, .variant = variant});
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST
@@ -56,7 +56,7 @@ START_TEST(joins_sources_from_anywhere)
     sparse_call c =
         random_call(COLUMNS_CONCAT, (sparse_plan){SOURCES, _i == 0 ? 1 : 11, 8, 3, .variant = _i});
     expect_outputs(&c);
-    sparse_call placed = twin_call(device, &c);
+    sparse_call placed = call_on_device(device, &c);
     call_array arrays[MOST_ARRAYS];
     list_arrays(&c, arrays);
     for (int i = 0; i < SOURCES; i++) {
@@ -69,7 +69,7 @@ START_TEST(joins_sources_from_anywhere)
     ASSERT_OK(run_call(device, &placed));
     for (int i = PAGEABLE; i < SOURCES; i += PLACES) /* it may be reused at once */
         memset(placed.srcs_rows[i].data, 0, (size_t)arrays[i].count);
-    check_twins("sources from anywhere");
+    check_device_copies("sources from anywhere");
     for (int i = 0; i < SOURCES; i++)
         kern_free(owners[i % PLACES], placed.srcs_rows[i].data);
     kern_context_destroy(neighbour);

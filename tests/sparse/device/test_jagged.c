@@ -217,14 +217,14 @@ START_TEST(the_shards_lookups_add_up_to_the_plain_one)
     c.dst = new_jagged(c.dst, c.src.count, true);
     int64_t *destinations = c.destinations = GUARDED(int64_t, c.src.count);
     expect_outputs(&c);
-    const sparse_call on_device = twin_call(device, &c);
+    const sparse_call on_device = call_on_device(device, &c);
     ASSERT_OK(run_call(device, &on_device));
 
     kern_rows whole[FEATURES], shards[RANKS][FEATURES];
     for (int t = 0; t < FEATURES; t++) {
         const int64_t n = blocks[t] * DIM;
         const float *x = whole_numbers(RANKS * n);
-        float *rows = TYPED_TWIN(device, INPUT, x, RANKS * n);
+        float *rows = TYPED_ON_DEVICE(device, INPUT, x, RANKS * n);
         whole[t] = (kern_rows){KERN_ROW_F32, rows, RANKS * blocks[t], DIM, 0};
         for (int rank = 0; rank < RANKS; rank++)
             shards[rank][t] = (kern_rows){KERN_ROW_F32, rows + rank * n, blocks[t], DIM, 0};
@@ -237,7 +237,7 @@ START_TEST(the_shards_lookups_add_up_to_the_plain_one)
             sums[i] += part[pooling == KERN_POOL_NONE ? destinations[i / DIM] * DIM + i % DIM : i];
     }
     assert_same_array(KERN_F32, sums, look_up(whole, &on_device.src, 0, pooling), n, "the shards' sum");
-    check_twins("the bucketized indices");
+    check_device_copies("the bucketized indices");
 }
 END_TEST
 
@@ -267,7 +267,7 @@ START_TEST(a_wide_enough_dense_array_gives_back_the_values)
         sparse_call c = check_random_call(TO_DENSE, plain_plan(variant));
         c.op = TO_JAGGED;
         check_call(&c, "the round trip");
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST
@@ -310,10 +310,10 @@ START_TEST(copies_long_segments_at_every_alignment)
         const int64_t *p = plans[round % COUNT(plans)];
         if (p[2] > 1000 && round >= 2 * COUNT(plans))
             continue;
-        align_twins(round / COUNT(plans) % 2 ? ANY_ALIGNMENT : 16);
+        align_device_copies(round / COUNT(plans) % 2 ? ANY_ALIGNMENT : 16);
         check_random_call(operators[_i],
                           (sparse_plan){p[0], p[1], p[2], p[3], .variant = (int)random_in(0, 1000)});
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST

@@ -37,7 +37,7 @@ START_TEST(names_the_first_bad_bound)
             spoil_bound(j, random_in(position + 1, last), (int)random_in(0, JUST_TOO_HIGH));
         spoil_bound(j, position, (round + _i) % WAYS);
         check_fault(&c, "bounds" AT, position);
-        release_twins();
+        release_device_copies();
     }
     check_random_call(_i, small_sparse_plan(0)); /* the context has recovered */
 }
@@ -49,7 +49,7 @@ START_TEST(checks_the_very_first_bound)
         const sparse_call c = good_call(TO_DENSE, layout);
         ref_store_integer(c.jagged.bounds_type, c.jagged.bounds, 0, _i ? -1 : c.jagged.count + 1);
         check_fault(&c, "bounds[0]");
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST
@@ -77,7 +77,7 @@ static void check_scan_fault(sparse_operator op, kern_dtype type, int64_t positi
                           : op == TO_OFFSETS   ? 1
                                                : i);
     check_fault(&c, "%s" AT, op == TO_OFFSETS ? "lengths" : "offsets", position);
-    release_twins();
+    release_device_copies();
 }
 
 START_TEST(names_the_first_bad_length_or_offset)
@@ -127,7 +127,7 @@ START_TEST(names_the_first_bad_entry_of_a_permutation)
                               : f > position + 5 ? -2
                                                  : f);
         check_fault(&c, "permutation" AT, position);
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST
@@ -142,7 +142,7 @@ START_TEST(says_how_much_room_is_needed)
         c.positions = c.positions ? new_array(c.src.type, c.dst.count) : NULL;
         check_fault(&c, " %" PRId64, needed);
         ck_assert_ptr_nonnull(strstr(kern_last_error(), "dst->count"));
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST
@@ -194,7 +194,7 @@ START_TEST(names_the_first_value_that_does_not_fit)
         ref_store_integer(KERN_I64, c.srcs[1].values, 499, bad[i]);
         ref_store_integer(KERN_I64, c.srcs[1].values, positions[i], bad[i]);
         check_fault(&c, "srcs[1].values" AT, positions[i]);
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST
@@ -216,7 +216,7 @@ START_TEST(reports_the_kinds_in_order)
         if (round == 0)
             spoil_bound(&c.src, 299, NEGATIVE);
         check_fault(&c, "%s", round == 0 ? "bounds[299]" : "permutation[2]");
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST

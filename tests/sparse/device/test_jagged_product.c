@@ -87,7 +87,7 @@ START_TEST(takes_heads_of_any_width)
         const sparse_plan plan = {1, 2, 6, dims[i], .variant = _i, .plain = true};
         check_random_call(PRODUCT, plan);
         check_random_call(PRODUCT_BACKWARD, plan);
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST

@@ -5,9 +5,9 @@ START_TEST(takes_every_form_and_type)
 {
     const bool has_two_layouts = _i == CONCAT || _i == PERMUTE || _i == BUCKETIZE;
     for (int variant = 0; variant < LAYOUTS * (has_two_layouts ? LAYOUTS : 3) * EFFORT; variant++) {
-        align_twins(random_in(0, 2) ? ANY_ALIGNMENT : 16);
+        align_device_copies(random_in(0, 2) ? ANY_ALIGNMENT : 16);
         check_random_call(_i, small_sparse_plan(variant));
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST
@@ -19,9 +19,9 @@ START_TEST(takes_every_shape)
         {2, 2, 4000, 1}, {2, 3, 4, 300}, {300, 1, 4, 2}, {3, 40, 12, 16}, {2, 0, 5, 3}, {2, 5, 0, 3}};
     for (int i = 0; i < COUNT(shapes) * (EMULATED ? 1 : 2); i++) {
         const int64_t *s = shapes[i % COUNT(shapes)];
-        align_twins(i % 2 ? ANY_ALIGNMENT : 16);
+        align_device_copies(i % 2 ? ANY_ALIGNMENT : 16);
         check_random_call(_i, (sparse_plan){s[0], s[1], s[2], s[3], .variant = (int)random_in(0, 1000)});
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST

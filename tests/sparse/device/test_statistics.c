@@ -37,7 +37,7 @@ static void assert_auc(double expected, float *predictions, float *labels, float
     const sparse_call c = one_task(predictions, labels, weights, n);
     *c.auc = expected;
     check_call(&c, "an AUC that is exact");
-    release_twins();
+    release_device_copies();
 }
 
 START_TEST(auc_of_examples)
@@ -96,7 +96,7 @@ START_TEST(auc_of_random_tasks)
         const sparse_call c =
             random_call(AUC, (sparse_plan){random_in(1, 3), random_in(1, 300), 1, .variant = variant});
         check_auc(&c);
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST
@@ -142,7 +142,7 @@ START_TEST(auc_names_the_first_bad_sample)
             ref_store_number(type, array, bad, cases[i].value);
         check_fault(&c, "task %" PRId64 ": %s[%" PRId64 "]", position / N, names[cases[i].array],
                     position % N);
-        release_twins();
+        release_device_copies();
     }
 }
 END_TEST
@@ -265,9 +265,9 @@ START_TEST(zipf_keeps_its_sequence)
     static const uint64_t checksums[COUNT(exponents)] = {
         0xf77f626ab0f0aad1, 0xad8fbd035f2f251c, 0x8df82faec6d45fc7, 0x26294745acfa68c7, 0xad393dac71283a00};
     const int64_t defaults[] = {1201, 3, 1, 5, 941988, 4, 12, 7902};
-    ASSERT_OK(kern_zipf(device, 1.15, KERN_I64, TYPED_TWIN(device, OUTPUT, defaults, COUNT(defaults)),
+    ASSERT_OK(kern_zipf(device, 1.15, KERN_I64, TYPED_ON_DEVICE(device, OUTPUT, defaults, COUNT(defaults)),
                         COUNT(defaults), NULL));
-    check_twins("the first draws of seed 0");
+    check_device_copies("the first draws of seed 0");
     for (int e = 0; e < COUNT(exponents); e++) {
         const int64_t *k = draw(exponents[e], N, UINT64_C(0xfedcba9876543210), 0);
         uint64_t checksum = 0;

@@ -7,7 +7,7 @@
 enum { VECTOR_BYTES = 16 };
 
 /* A flat array is one row. */
-typedef struct twin {
+typedef struct device_copy {
     const char *name;
     role role;
     kern_dtype type; /* to compare as */
@@ -16,19 +16,19 @@ typedef struct twin {
     int64_t host_stride;
     unsigned char *allocation;
     int64_t start, stride, bytes; /* in the allocation, and of it */
-} twin;
+} device_copy;
 
-static twin twins[1024];
-static int twin_count;
+static device_copy device_copies[1024];
+static int device_copy_count;
 static int64_t chosen_alignment;
 
-void align_twins(int64_t alignment) { chosen_alignment = alignment; }
+void align_device_copies(int64_t alignment) { chosen_alignment = alignment; }
 
 static int64_t round_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit * unit; }
 
-/* A twin ends with its allocation, where the emulator and the sanitizers catch any access. Elsewhere a margin
- * at times catches stray writes. */
-static void lay_out(twin *t, int64_t least_alignment)
+/* A device copy ends with its allocation, where the emulator and the sanitizers catch any access. Elsewhere a
+ * margin at times catches stray writes. */
+static void lay_out(device_copy *t, int64_t least_alignment)
 {
     static const int64_t alignments[] = {16, 16, 16, 16, 8, 4, 2, 1};
     int64_t alignment = chosen_alignment ? chosen_alignment : RANDOM_OF(alignments);
@@ -40,19 +40,19 @@ static void lay_out(twin *t, int64_t least_alignment)
     t->bytes = t->start + (t->count - 1) * t->stride + t->row_bytes + margin;
 }
 
-static unsigned char *new_image(const twin *t)
+static unsigned char *new_image(const device_copy *t)
 {
     unsigned char *image = malloc((size_t)t->bytes);
     ck_assert_ptr_nonnull(image);
     return memset(image, UNTOUCHED, (size_t)t->bytes);
 }
 
-static const twin *find_or_make(twin wanted, int64_t least_alignment)
+static const device_copy *find_or_make(device_copy wanted, int64_t least_alignment)
 {
-    for (const twin *t = twins; t < twins + twin_count; t++)
+    for (const device_copy *t = device_copies; t < device_copies + device_copy_count; t++)
         if (t->host == wanted.host && t->role == wanted.role)
             return t;
-    ck_assert_int_lt(twin_count, COUNT(twins));
+    ck_assert_int_lt(device_copy_count, COUNT(device_copies));
     lay_out(&wanted, least_alignment);
     unsigned char *image = new_image(&wanted);
     for (int64_t r = 0; wanted.role == INPUT && r < wanted.count; r++)
@@ -63,48 +63,48 @@ static const twin *find_or_make(twin wanted, int64_t least_alignment)
     ASSERT_OK(kern_copy(device, image, allocation, wanted.bytes));
     free(image);
     wanted.allocation = allocation;
-    twins[twin_count] = wanted;
-    return &twins[twin_count++];
+    device_copies[device_copy_count] = wanted;
+    return &device_copies[device_copy_count++];
 }
 
-void *twin_array(kern_context *ctx, role r, const char *name, kern_dtype type, const void *host, int64_t n,
-                 int64_t least_alignment)
+void *array_on_device(kern_context *ctx, role r, const char *name, kern_dtype type, const void *host,
+                      int64_t n, int64_t least_alignment)
 {
     if (!host || n == 0)
         return NULL;
     if (!ctx)
         return (void *)host;
-    const twin *t = find_or_make((twin){.name = name,
-                                        .role = r,
-                                        .type = type == KERN_I64 ? KERN_I32 : type,
-                                        .count = 1,
-                                        .row_bytes = n * ref_size(type),
-                                        .host = host},
-                                 least_alignment);
+    const device_copy *t = find_or_make((device_copy){.name = name,
+                                                      .role = r,
+                                                      .type = type == KERN_I64 ? KERN_I32 : type,
+                                                      .count = 1,
+                                                      .row_bytes = n * ref_size(type),
+                                                      .host = host},
+                                        least_alignment);
     return t->allocation + t->start;
 }
 
-kern_rows twin_rows(kern_context *ctx, role r, const char *name, kern_rows host)
+kern_rows rows_on_device(kern_context *ctx, role r, const char *name, kern_rows host)
 {
     if (!ctx)
         return host;
     if (host.count == 0)
         return (kern_rows){host.format, NULL, 0, host.dim, 0};
     const int64_t bytes = ref_row_bytes(host.format, host.dim);
-    const twin *t =
-        find_or_make((twin){.name = name,
-                            .role = r,
-                            .type = host.format <= KERN_ROW_BF16 ? (kern_dtype)host.format : KERN_U8,
-                            .count = host.count,
-                            .row_bytes = bytes,
-                            .host = host.data,
-                            .host_stride = host.stride_bytes ? host.stride_bytes : bytes},
+    const device_copy *t =
+        find_or_make((device_copy){.name = name,
+                                   .role = r,
+                                   .type = host.format <= KERN_ROW_BF16 ? (kern_dtype)host.format : KERN_U8,
+                                   .count = host.count,
+                                   .row_bytes = bytes,
+                                   .host = host.data,
+                                   .host_stride = host.stride_bytes ? host.stride_bytes : bytes},
                      1);
     return (kern_rows){host.format, t->allocation + t->start, host.count, host.dim,
                        t->stride == bytes ? 0 : t->stride};
 }
 
-static void check_twin(const twin *t, bool check_values, const char *what)
+static void check_device_copy(const device_copy *t, bool check_values, const char *what)
 {
     unsigned char *image = new_image(t);
     ASSERT_OK(kern_copy(device, t->allocation, image, t->bytes));
@@ -128,17 +128,17 @@ static void check_twin(const twin *t, bool check_values, const char *what)
 static void check_all(bool check_outputs, const char *what)
 {
     int kept = 0;
-    for (const twin *t = twins; t < twins + twin_count; t++) {
-        check_twin(t, t->role == INPUT || check_outputs, what);
+    for (const device_copy *t = device_copies; t < device_copies + device_copy_count; t++) {
+        check_device_copy(t, t->role == INPUT || check_outputs, what);
         if (t->role == INPUT)
-            twins[kept++] = *t;
+            device_copies[kept++] = *t;
         else
             kern_free(device, t->allocation);
     }
-    twin_count = kept;
+    device_copy_count = kept;
 }
 
-void check_twins(const char *format, ...)
+void check_device_copies(const char *format, ...)
 {
     char what[300];
     va_list arguments;
@@ -149,11 +149,11 @@ void check_twins(const char *format, ...)
     check_all(true, what);
 }
 
-void check_twins_after_fault(const char *message) { check_all(false, message); }
+void check_device_copies_after_fault(const char *message) { check_all(false, message); }
 
-void release_twins(void)
+void release_device_copies(void)
 {
-    while (twin_count > 0)
-        kern_free(device, twins[--twin_count].allocation);
+    while (device_copy_count > 0)
+        kern_free(device, device_copies[--device_copy_count].allocation);
     release_guarded();
 }

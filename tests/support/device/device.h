@@ -1,7 +1,8 @@
 /* What the suites for any device share.
  *
- * A test keeps its arrays on the host, and gives a call their twins on the device. It then checks that every
- * twin equals its host array, which holds what a reference or a call with a NULL context gave. */
+ * A test keeps its arrays on the host, and gives a call their device copies on the device. It then checks
+ * that every device copy equals its host array, which holds what a reference or a call with a NULL context
+ * gave. */
 #ifndef TESTS_SUPPORT_DEVICE_DEVICE_H
 #define TESTS_SUPPORT_DEVICE_DEVICE_H
 
@@ -26,7 +27,7 @@ extern int device_number;
 /* Each test has a context of its own. */
 extern kern_context *device;
 
-/* Frees the twins and the context. A test may call it early. */
+/* Frees the device copies and the context. A test may call it early. */
 void close_device(void);
 
 /* One for each way of cutting up a tensor, just large enough that the emulator's grids wrap around. */
@@ -36,41 +37,41 @@ extern const shape wrapping_shapes[WRAPPING_SHAPES];
 #define SHAPE_FORMAT "%" PRId64 " x %" PRId64 " x %" PRId64
 #define SHAPE_FIELDS(s) (s).outer, (s).channels, (s).inner
 
-/* ---- Twins ---- */
+/* ---- Device copies ---- */
 
-/* An input's twin starts as a copy, and lasts until release_twins(); so does an array that is updated in
- * place. An output's starts as UNTOUCHED, and lasts until the next check. */
+/* An input's device copy starts as a copy, and lasts until release_device_copies(); so does an array that is
+ * updated in place. An output's starts as UNTOUCHED, and lasts until the next check. */
 typedef enum role { INPUT, OUTPUT } role;
 
-/* These give the twin, and make it if there is none. For a NULL context they give the host's array, so one
- * function can make a call both ways. An empty array is NULL. */
-#define TWIN(ctx, role, type, host, n) twin_array(ctx, role, #host, type, host, n, 1)
-#define TWIN_ROWS(ctx, role, host) twin_rows(ctx, role, #host, host)
+/* These give the device copy, and make it if there is none. For a NULL context they give the host's array, so
+ * one function can make a call both ways. An empty array is NULL. */
+#define ON_DEVICE(ctx, role, type, host, n) array_on_device(ctx, role, #host, type, host, n, 1)
+#define ROWS_ON_DEVICE(ctx, role, host) rows_on_device(ctx, role, #host, host)
 
 /* For a pointer to float, int32_t or int64_t, which has to be aligned. */
-#define TYPED_TWIN(ctx, role, host, n)                                                                       \
-    twin_array(ctx, role, #host,                                                                             \
-               _Generic(+*(host), float                                                                      \
-                        : KERN_F32, int32_t                                                                  \
-                        : KERN_I32, int64_t                                                                  \
-                        : KERN_I64),                                                                         \
-               host, n, sizeof *(host))
+#define TYPED_ON_DEVICE(ctx, role, host, n)                                                                  \
+    array_on_device(ctx, role, #host,                                                                        \
+                    _Generic(+*(host), float                                                                 \
+                             : KERN_F32, int32_t                                                             \
+                             : KERN_I32, int64_t                                                             \
+                             : KERN_I64),                                                                    \
+                    host, n, sizeof *(host))
 
-void *twin_array(kern_context *ctx, role r, const char *name, kern_dtype type, const void *host, int64_t n,
-                 int64_t least_alignment);
-kern_rows twin_rows(kern_context *ctx, role r, const char *name, kern_rows host);
+void *array_on_device(kern_context *ctx, role r, const char *name, kern_dtype type, const void *host,
+                      int64_t n, int64_t least_alignment);
+kern_rows rows_on_device(kern_context *ctx, role r, const char *name, kern_rows host);
 
-/* Later twins start at a multiple of this many bytes and, below 16, of no more. Strides are multiples of it.
- * At first each twin draws its own. */
+/* Later device copies start at a multiple of this many bytes and, below 16, of no more. Strides are multiples
+ * of it. At first each device copy draws its own. */
 enum { ANY_ALIGNMENT = 0 };
-void align_twins(int64_t alignment);
+void align_device_copies(int64_t alignment);
 
-/* Waits for the device. Each twin must equal its host array, and the bytes around it and between its rows
- * must be untouched. The arguments describe the case. */
-__attribute__((format(printf, 1, 2))) void check_twins(const char *format, ...);
+/* Waits for the device. Each device copy must equal its host array, and the bytes around it and between its
+ * rows must be untouched. The arguments describe the case. */
+__attribute__((format(printf, 1, 2))) void check_device_copies(const char *format, ...);
 
 /* Releases guarded memory too. */
-void release_twins(void);
+void release_device_copies(void);
 
 /* ---- Faults ---- */
 
@@ -89,13 +90,13 @@ void assert_taken_fault(kern_status on_host);
 /* Of kern_last_error(). */
 __attribute__((format(printf, 1, 2))) void assert_message_starts(const char *format, ...);
 
-/* check_twins(), except that outputs may hold any values. */
-void check_twins_after_fault(const char *message);
+/* check_device_copies(), except that outputs may hold any values. */
+void check_device_copies_after_fault(const char *message);
 
-/* ---- Embedding calls on twins. Each array is the host's. ---- */
+/* ---- Embedding calls on device copies. Each array is the host's. ---- */
 
-kern_bags twin_bags(kern_context *ctx, kern_bags bags, int64_t bag_count);
-kern_row_gradients twin_row_gradients(kern_context *ctx, kern_row_gradients found, int64_t table_count);
+kern_bags bags_on_device(kern_context *ctx, kern_bags bags, int64_t bag_count);
+kern_row_gradients row_gradients_on_device(kern_context *ctx, kern_row_gradients found, int64_t table_count);
 
 kern_status forward(kern_context *ctx, const ref_batch *b, kern_rows out);
 kern_status backward(kern_context *ctx, const ref_batch *b, kern_rows gradient,
@@ -120,10 +121,10 @@ typedef struct training_step {
 training_step random_training_step(void);
 void take_step(kern_context *ctx, const training_step *step);
 
-/* ---- Checks of one random case, which the large suite shares. They release the twins. ---- */
+/* ---- Checks of one random case, which the large suite shares. They release the device copies. ---- */
 
 void check_min_max(kern_dtype type, shape s);
-void check_quantize(quantize_problem p);
+void check_quantize(quantize_case p);
 void check_dynamic(kern_dtype type, kern_dtype code_type, shape s);
 void check_transpose(int64_t size, int64_t rows, int64_t cols);
 void check_rows(kern_row_format from, kern_row_format to, int64_t count, int64_t dim);

@@ -15,7 +15,7 @@ void take_fault(kern_status on_device)
     }
     ck_assert_int_eq(on_device, KERN_OUT_OF_RANGE);
     snprintf(taken, sizeof taken, "%s", kern_last_error());
-    check_twins_after_fault(taken);
+    check_device_copies_after_fault(taken);
 }
 
 void assert_taken_fault(kern_status on_host)

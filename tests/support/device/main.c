@@ -31,12 +31,12 @@ static kern_status create_context(void)
 static void open_device(void)
 {
     ASSERT_OK(create_context());
-    align_twins(ANY_ALIGNMENT);
+    align_device_copies(ANY_ALIGNMENT);
 }
 
 void close_device(void)
 {
-    release_twins();
+    release_device_copies();
     release_observers();
     kern_context_destroy(device);
     device = NULL;
