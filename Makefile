@@ -149,7 +149,7 @@ clean:
 # ---- Everything else ----
 
 -include examples/rules.mk tests/rules.mk tests/support/device/rules.mk tests/fuzz/fuzz.mk bench/rules.mk \
-	bench/report/report.mk python/python.mk scripts/lint.mk
+	bench/report/report.mk tests/peers/peers.mk python/python.mk scripts/lint.mk
 ifeq ($(CUDA),1)
 -include tests/cuda_emulator/rules.mk
 else
