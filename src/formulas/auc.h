@@ -48,12 +48,14 @@ KERNI_INLINE bool kerni_is_good_sample(kerni_sample s)
 KERNI_SHARED kerni_fault kerni_sample_fault(const kerni_auc_job *job, int64_t i)
 {
     const kerni_sample s = kerni_sample_at(job, i);
-    const int field = s.prediction != s.prediction ? 0 : s.label >= 0 && s.label <= 1 ? 2 : 1;
-    return (kerni_fault){KERNI_FAULT_SAMPLE,
-                         {i / job->n, i % job->n, field},
-                         {field == 0   ? s.prediction
-                          : field == 1 ? s.label
-                                       : s.weight}};
+    const kerni_fault_kind kind = s.prediction != s.prediction   ? KERNI_FAULT_PREDICTION
+                                  : s.label >= 0 && s.label <= 1 ? KERNI_FAULT_WEIGHT
+                                                                 : KERNI_FAULT_TASK_LABEL;
+    const float value = kind == KERNI_FAULT_PREDICTION ? s.prediction
+                        : kind == KERNI_FAULT_WEIGHT   ? s.weight
+                                                       : s.label;
+    return (kerni_fault){.kind = kind,
+                         .sample = {.task = i / job->n, .position = i % job->n, .value = value}};
 }
 
 /* Sorts as the predictions do, with the two zeros equal. */

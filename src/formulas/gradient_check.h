@@ -63,9 +63,14 @@ KERNI_SHARED kerni_fault kerni_gradient_fault(const kern_rows *matrix, kerni_gra
     while (column + 1 < at.column + at.dim &&
            kerni_is_good_term(bounds, kerni_gradient_at(matrix, at.row, column), weight))
         column++;
-    return (kerni_fault){KERNI_FAULT_GRADIENT,
-                         {feature, position, at.row, column, kerni_f32_bits(bounds.limit)},
-                         {kerni_gradient_at(matrix, at.row, column), weight}};
+    return (kerni_fault){.kind = KERNI_FAULT_GRADIENT,
+                         .gradient = {.feature = feature,
+                                      .position = position,
+                                      .row = at.row,
+                                      .column = column,
+                                      .limit = bounds.limit,
+                                      .value = kerni_gradient_at(matrix, at.row, column),
+                                      .sample_weight = weight}};
 }
 
 /* For a position of bag number `bag`. */

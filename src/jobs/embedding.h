@@ -72,21 +72,24 @@ static inline int kerni_row_bits(const kern_table *table) { return kerni_bit_wid
 KERNI_SHARED kerni_fault kerni_offset_fault(const kerni_lookup_job *job, int64_t number)
 {
     const int64_t previous = number > 0 ? kerni_offset(job, number - 1) : 0;
-    return (kerni_fault){
-        KERNI_FAULT_OFFSET,
-        {number, kerni_offset(job, number), previous, job->bags.index_count, job->bags.batch},
-        {0}};
+    return (kerni_fault){.kind = KERNI_FAULT_OFFSET,
+                         .offset = {.position = number,
+                                    .value = kerni_offset(job, number),
+                                    .previous = previous,
+                                    .index_count = job->bags.index_count,
+                                    .batch = job->bags.batch}};
 }
 
 /* For offsets that are in order and in range. Its kind is KERNI_NO_FAULT if they cover what they must. */
 KERNI_SHARED kerni_fault kerni_coverage_fault(const kerni_lookup_job *job)
 {
     if (job->bags.coverage == KERN_COVER_ANY)
-        return (kerni_fault){KERNI_NO_FAULT, {0}, {0}};
+        return (kerni_fault){.kind = KERNI_NO_FAULT};
     const int64_t first = kerni_offset(job, 0), last = kerni_feature_start(job, job->bags.features);
     const bool covers = first == 0 && last == job->bags.index_count;
     return (kerni_fault){
-        covers ? KERNI_NO_FAULT : KERNI_FAULT_UNCOVERED, {first, last, job->bags.index_count}, {0}};
+        .kind = covers ? KERNI_NO_FAULT : KERNI_FAULT_UNCOVERED,
+        .coverage = {.first_offset = first, .last_offset = last, .index_count = job->bags.index_count}};
 }
 
 KERNI_SHARED kerni_fault kerni_index_fault(const kerni_lookup_job *job, int64_t feature, int64_t position)
@@ -94,16 +97,20 @@ KERNI_SHARED kerni_fault kerni_index_fault(const kerni_lookup_job *job, int64_t 
     const int64_t index = kerni_index_at(job->bags.index_type, job->bags.indices, position);
     const kern_table *table = kerni_table_of(job, feature);
     if (kerni_row_of_index(table, index) != KERNI_BAD_INDEX)
-        return (kerni_fault){KERNI_FAULT_UNFETCHED, {feature, position, index}, {0}};
+        return (kerni_fault){.kind = KERNI_FAULT_UNFETCHED,
+                             .lookup = {.feature = feature, .position = position, .index = index}};
     const bool is_remapped = index >= 0 && index < table->remap_count;
     const kerni_fault_kind kind = is_remapped          ? KERNI_FAULT_REMAPPED
                                   : table->remap_count ? KERNI_FAULT_REMAP
                                                        : KERNI_FAULT_INDEX;
-    return (kerni_fault){kind,
-                         {feature, position, index, job->features[feature].table,
-                          kind == KERNI_FAULT_REMAP ? table->remap_count : table->rows.count,
-                          is_remapped ? kerni_index_at(table->remap_type, table->remap, index) : 0},
-                         {0}};
+    return (kerni_fault){
+        .kind = kind,
+        .lookup = {.feature = feature,
+                   .position = position,
+                   .index = index,
+                   .table = job->features[feature].table,
+                   .limit = kind == KERNI_FAULT_REMAP ? table->remap_count : table->rows.count,
+                   .remapped_row = is_remapped ? kerni_index_at(table->remap_type, table->remap, index) : 0}};
 }
 
 #endif

@@ -1,148 +1,170 @@
 #include "jobs/fault.h"
 
-#include "formulas/floats.h"
 #include "formulas/qparams.h"
 #include "jobs/rows.h"
 #include "runtime/status.h"
 
 #define N "%" PRId64
 
-static void describe_row(const kerni_fault *fault)
+/* Devices differ in the sign of a NaN, which messages therefore leave out. */
+static double shown(float x) { return isnan(x) ? NAN : x; }
+
+static const kerni_row_traits *traits_of(int64_t format) { return kerni_traits((kern_row_format)format); }
+
+static void describe_row_header(const kerni_fault *f)
 {
-    const int64_t *n = fault->numbers;
-    const float *x = fault->values;
-    const kerni_row_traits *to = kerni_traits((kern_row_format)n[2]);
-    if (fault->kind == KERNI_FAULT_ROW_VALUE)
-        kerni_set_error(" has %g in column " N ", which %s cannot hold", x[0], n[1], to->name);
-    else if (fault->kind == KERNI_FAULT_ROW_SPAN)
-        kerni_set_error(" spans [%g, %g], which overflows %s%s", x[0], x[1],
-                        to->coding == KERNI_AFFINE ? "the scale or bias of " : "", to->name);
-    else if (kerni_traits((kern_row_format)n[1])->coding == KERNI_FP8)
-        kerni_set_error(", with divisor %g, has no finite form in %s", x[0], to->name);
+    const char *dst_name = traits_of(f->row_header.dst_format)->name;
+    if (traits_of(f->row_header.src_format)->coding == KERNI_FP8)
+        kerni_set_error("row " N " of src, with divisor %g, has no finite form in %s", f->row_header.row,
+                        shown(f->row_header.scale), dst_name);
     else
-        kerni_set_error(", with scale %g and bias %g, has no finite form in %s", x[0], x[1], to->name);
-    kerni_prefix_error("row " N " of src", n[0]);
+        kerni_set_error("row " N " of src, with scale %g and bias %g, has no finite form in %s",
+                        f->row_header.row, shown(f->row_header.scale), shown(f->row_header.bias), dst_name);
 }
 
-static void describe_offset(const int64_t *n)
+static void describe_row_span(const kerni_fault *f)
 {
-    const int64_t bag = kerni_max(n[0] - 1, 0), batch = kerni_max(n[4], 1); /* the bag that it ends */
-    kerni_set_error("feature " N ", bag " N ": offsets[" N "] is " N ", outside [" N ", " N "]", bag / batch,
-                    bag % batch, n[0], n[1], n[2], n[3]);
+    const kerni_row_traits *dst = traits_of(f->row_span.dst_format);
+    kerni_set_error("row " N " of src spans [%g, %g], which overflows %s%s", f->row_span.row, f->row_span.min,
+                    f->row_span.max, dst->coding == KERNI_AFFINE ? "the scale or bias of " : "", dst->name);
 }
 
-static void describe_index(kerni_fault_kind kind, const int64_t *n)
+static void describe_offset(const kerni_fault *f)
 {
-    if (kind == KERNI_FAULT_UNFETCHED)
+    const int64_t ended_bag = kerni_max(f->offset.position - 1, 0), batch = kerni_max(f->offset.batch, 1);
+    kerni_set_error("feature " N ", bag " N ": offsets[" N "] is " N ", outside [" N ", " N "]",
+                    ended_bag / batch, ended_bag % batch, f->offset.position, f->offset.value,
+                    f->offset.previous, f->offset.index_count);
+}
+
+static void describe_lookup(const kerni_fault *f)
+{
+    if (f->kind == KERNI_FAULT_UNFETCHED)
         kerni_set_error("not the row that was prefetched for bags->ticket");
-    else if (kind == KERNI_FAULT_REMAP)
-        kerni_set_error("outside the remapping of table " N ", which has " N " entries", n[3], n[4]);
+    else if (f->kind == KERNI_FAULT_REMAP)
+        kerni_set_error("outside the remapping of table " N ", which has " N " entries", f->lookup.table,
+                        f->lookup.limit);
     else
-        kerni_set_error("outside table " N ", which has " N " rows", n[3], n[4]);
-    if (kind == KERNI_FAULT_REMAPPED)
-        kerni_prefix_error("remapped to " N ", ", n[5]);
-    kerni_prefix_error("feature " N ", position " N ": index " N " is ", n[0], n[1], n[2]);
+        kerni_set_error("outside table " N ", which has " N " rows", f->lookup.table, f->lookup.limit);
+    if (f->kind == KERNI_FAULT_REMAPPED)
+        kerni_prefix_error("remapped to " N ", ", f->lookup.remapped_row);
+    kerni_prefix_error("feature " N ", position " N ": index " N " is ", f->lookup.feature,
+                       f->lookup.position, f->lookup.index);
 }
 
-static void describe_gradient(const int64_t *n, float element, float weight)
+static void describe_gradient(const kerni_fault *f)
 {
-    const float limit = kerni_f32_from_bits((uint32_t)n[4]);
+    const double value = shown(f->gradient.value), weight = shown(f->gradient.sample_weight);
     if (!isfinite(weight))
-        kerni_set_error("sample_weights[" N "] must be finite, not %g", n[1], weight);
-    else if (!isfinite(element))
-        kerni_set_error("gradient[" N ", " N "] must be finite, not %g", n[2], n[3], element);
+        kerni_set_error("sample_weights[" N "] must be finite, not %g", f->gradient.position, weight);
+    else if (!isfinite(value))
+        kerni_set_error("must be finite, not %g", value);
     else if (weight == 1)
-        kerni_set_error("gradient[" N ", " N "] is %g, and above %g this update could overflow", n[2], n[3],
-                        element, limit);
+        kerni_set_error("is %g, and above %g this update could overflow", value, f->gradient.limit);
     else
-        kerni_set_error("gradient[" N ", " N
-                        "] is %g with sample weight %g, and with a product above %g this "
-                        "update could overflow",
-                        n[2], n[3], element, weight, limit);
-    if (n[0] >= 0)
-        kerni_prefix_error("feature " N ", position " N ": ", n[0], n[1]);
+        kerni_set_error("is %g with sample weight %g, and with a product above %g this update could overflow",
+                        value, weight, f->gradient.limit);
+    if (isfinite(weight))
+        kerni_prefix_error("gradient[" N ", " N "] ", f->gradient.row, f->gradient.column);
+    if (f->gradient.feature >= 0)
+        kerni_prefix_error("feature " N ", position " N ": ", f->gradient.feature, f->gradient.position);
 }
 
-static void describe_bound(kerni_fault_kind kind, const int64_t *n)
+static void describe_bound(const kerni_fault *f)
 {
-    static const char *const names[] = {"src->bounds", "jagged->bounds", "lengths", "offsets"};
-    if (kind == KERNI_FAULT_LENGTH && n[2] >= 0)
-        kerni_set_error("[" N "] is " N ", which takes the sum past " N, n[1], n[2], n[5]);
+    static const char *const names[] = {[-KERNI_IN_SRC] = "src->bounds",
+                                        [-KERNI_IN_JAGGED] = "jagged->bounds",
+                                        [-KERNI_IN_LENGTHS] = "lengths",
+                                        [-KERNI_IN_OFFSETS] = "offsets"};
+    if (f->kind == KERNI_FAULT_LENGTH && f->bound.value >= 0)
+        kerni_set_error("[" N "] is " N ", which takes the sum past " N, f->bound.position, f->bound.value,
+                        f->bound.value_count);
     else
-        kerni_set_error("[" N "] is " N ", outside [" N ", " N "]", n[1], n[2], n[3], n[4]);
-    if (n[0] < 0)
-        kerni_prefix_error("%s", names[-1 - n[0]]);
+        kerni_set_error("[" N "] is " N ", outside [" N ", " N "]", f->bound.position, f->bound.value,
+                        f->bound.least, f->bound.most);
+    if (f->bound.label < 0)
+        kerni_prefix_error("%s", names[-f->bound.label]);
     else
-        kerni_prefix_error("srcs[" N "].bounds", n[0]);
+        kerni_prefix_error("srcs[" N "].bounds", f->bound.label);
 }
 
-static void describe_sample(const int64_t *n, float value)
+static void describe_sample(const kerni_fault *f, const char *array, const char *rule)
 {
-    static const char *const rules[][2] = {
-        {"predictions", "a number"}, {"labels", "in [0, 1]"}, {"weights", "finite and not negative"}};
-    kerni_set_error("task " N ": %s[" N "] must be %s, not %g", n[0], rules[n[2]][0], n[1], rules[n[2]][1],
-                    value);
+    kerni_set_error("task " N ": %s[" N "] must be %s, not %g", f->sample.task, array, f->sample.position,
+                    rule, shown(f->sample.value));
 }
 
-kern_status kerni_report(kerni_fault fault)
+kern_status kerni_report(kerni_fault f)
 {
-    const int64_t *n = fault.numbers;
-    for (int i = 0; i < KERNI_COUNT(fault.values); i++) /* devices differ in the sign of a NaN */
-        fault.values[i] = isnan(fault.values[i]) ? NAN : fault.values[i];
-    const float *x = fault.values;
-    switch (fault.kind) {
+    switch (f.kind) {
     case KERNI_FAULT_SCALE:
     case KERNI_FAULT_MULTIPLIER:
         kerni_set_error("params->%s[" N "] must be " KERNI_SCALE_RULE ", not %g",
-                        fault.kind == KERNI_FAULT_SCALE ? "scales" : "multipliers", n[0], x[0]);
+                        f.kind == KERNI_FAULT_SCALE ? "scales" : "multipliers", f.element.position,
+                        shown(f.element.value));
         break;
-    case KERNI_FAULT_ZERO_POINT:
-        kerni_set_error("params->zero_points[" N "] must be in [" N ", " N "], not " N, n[0], n[2], n[3],
-                        n[1]);
-        break;
-    case KERNI_FAULT_RANGE:
-        kerni_set_error("min[" N "] and max[" N "] must be a range with a finite scale, not [%g, %g]", n[0],
-                        n[0], x[0], x[1]);
+    case KERNI_FAULT_LABEL:
+        kerni_set_error("labels[" N "] must be in [0, 1], not %g", f.element.position,
+                        shown(f.element.value));
         break;
     case KERNI_FAULT_NOT_FINITE:
-        kerni_set_error("src[" N "], in channel " N ", must be finite, not %g", n[0], n[1], x[0]);
+        kerni_set_error("src[" N "], in channel " N ", must be finite, not %g", f.element.position,
+                        f.element.channel, shown(f.element.value));
+        break;
+    case KERNI_FAULT_ZERO_POINT:
+        kerni_set_error("params->zero_points[" N "] must be in [" N ", " N "], not " N, f.codes.channel,
+                        f.codes.qmin, f.codes.qmax, f.codes.zero_point);
         break;
     case KERNI_FAULT_TOO_WIDE:
         kerni_set_error("src has a range so wide that its scale overflows with the codes [" N ", " N "]",
-                        n[0], n[1]);
+                        f.codes.qmin, f.codes.qmax);
         break;
-    case KERNI_FAULT_ROW_HEADER:
+    case KERNI_FAULT_RANGE:
+        kerni_set_error("min[" N "] and max[" N "] must be a range with a finite scale, not [%g, %g]",
+                        f.range.channel, f.range.channel, shown(f.range.min), shown(f.range.max));
+        break;
+    case KERNI_FAULT_ROW_HEADER: describe_row_header(&f); break;
     case KERNI_FAULT_ROW_VALUE:
-    case KERNI_FAULT_ROW_SPAN: describe_row(&fault); break;
-    case KERNI_FAULT_OFFSET: describe_offset(n); break;
-    case KERNI_FAULT_UNCOVERED:
-        kerni_set_error("offsets run from " N " to " N ", which leaves out some of the " N
-                        " indices: they must "
-                        "start with 0 and end with that number, unless the batch is marked as partial",
-                        n[0], n[1], n[2]);
+        kerni_set_error("row " N " of src has %g in column " N ", which %s cannot hold", f.row_value.row,
+                        shown(f.row_value.value), f.row_value.column,
+                        traits_of(f.row_value.dst_format)->name);
         break;
-    case KERNI_FAULT_GRADIENT: describe_gradient(n, x[0], x[1]); break;
+    case KERNI_FAULT_ROW_SPAN: describe_row_span(&f); break;
+    case KERNI_FAULT_OFFSET: describe_offset(&f); break;
+    case KERNI_FAULT_UNCOVERED:
+        kerni_set_error(
+            "offsets run from " N " to " N ", which leaves out some of the " N " indices: "
+            "they must start with 0 and end with that number, unless the batch is marked as partial",
+            f.coverage.first_offset, f.coverage.last_offset, f.coverage.index_count);
+        break;
     case KERNI_FAULT_INDEX:
     case KERNI_FAULT_REMAP:
-    case KERNI_FAULT_UNFETCHED:
-    case KERNI_FAULT_REMAPPED: describe_index(fault.kind, n); break;
+    case KERNI_FAULT_REMAPPED:
+    case KERNI_FAULT_UNFETCHED: describe_lookup(&f); break;
+    case KERNI_FAULT_GRADIENT: describe_gradient(&f); break;
     case KERNI_FAULT_ROOM:
-        kerni_set_error("row_gradients->values.count is " N ", but the batch names " N " rows", n[0], n[1]);
-        break;
-    case KERNI_FAULT_BOUND:
-    case KERNI_FAULT_LENGTH: describe_bound(fault.kind, n); break;
-    case KERNI_FAULT_PERMUTATION:
-        kerni_set_error("permutation[" N "] is " N ", but src has " N " features", n[0], n[1], n[2]);
+        kerni_set_error("row_gradients->values.count is " N ", but the batch names " N " rows",
+                        f.room.available, f.room.needed);
         break;
     case KERNI_FAULT_VALUE_ROOM:
-        kerni_set_error("dst->count is " N ", but there are " N " values", n[0], n[1]);
+        kerni_set_error("dst->count is " N ", but there are " N " values", f.room.available, f.room.needed);
         break;
-    case KERNI_FAULT_TOTAL: kerni_set_error("dst->bounds of i32 cannot count " N " values", n[1]); break;
+    case KERNI_FAULT_TOTAL:
+        kerni_set_error("dst->bounds of i32 cannot count " N " values", f.room.needed);
+        break;
+    case KERNI_FAULT_BOUND:
+    case KERNI_FAULT_LENGTH: describe_bound(&f); break;
+    case KERNI_FAULT_PERMUTATION:
+        kerni_set_error("permutation[" N "] is " N ", but src has " N " features", f.permutation.position,
+                        f.permutation.entry, f.permutation.features);
+        break;
     case KERNI_FAULT_NARROWING:
-        kerni_set_error("srcs[" N "].values[" N "] is " N ", which does not fit i32", n[0], n[1], n[2]);
+        kerni_set_error("srcs[" N "].values[" N "] is " N ", which does not fit i32", f.narrowing.label,
+                        f.narrowing.position, f.narrowing.value);
         break;
-    case KERNI_FAULT_LABEL: kerni_set_error("labels[" N "] must be in [0, 1], not %g", n[0], x[0]); break;
-    case KERNI_FAULT_SAMPLE: describe_sample(n, x[0]); break;
+    case KERNI_FAULT_PREDICTION: describe_sample(&f, "predictions", "a number"); break;
+    case KERNI_FAULT_TASK_LABEL: describe_sample(&f, "labels", "in [0, 1]"); break;
+    case KERNI_FAULT_WEIGHT: describe_sample(&f, "weights", "finite and not negative"); break;
     case KERNI_NO_FAULT: return KERN_OK;
     }
     return KERN_OUT_OF_RANGE;

@@ -115,9 +115,12 @@ KERNI_SHARED kerni_fault kerni_row_fault(const kern_rows *src, kern_row_format t
     const char *at =
         kerni_row(src, row) + (from->coding == KERNI_PLAIN ? 0 : kerni_layout(src->format, src->dim).header);
     if (from->coding != KERNI_PLAIN)
-        return (kerni_fault){KERNI_FAULT_ROW_HEADER,
-                             {row, src->format, to},
-                             {kerni_float_at(from->type, at, 0), kerni_float_at(from->type, at, 1)}};
+        return (kerni_fault){.kind = KERNI_FAULT_ROW_HEADER,
+                             .row_header = {.row = row,
+                                            .src_format = src->format,
+                                            .dst_format = to,
+                                            .scale = kerni_float_at(from->type, at, 0),
+                                            .bias = kerni_float_at(from->type, at, 1)}};
     float min = INFINITY, max = -INFINITY;
     for (int64_t col = 0; col < src->dim; col++) {
         const float x = kerni_float_at(from->type, at, col);
@@ -125,10 +128,12 @@ KERNI_SHARED kerni_fault kerni_row_fault(const kern_rows *src, kern_row_format t
             min = x < min ? x : min;
             max = x > max ? x : max;
         } else if (kerni_traits(to)->coding != KERNI_PLAIN) {
-            return (kerni_fault){KERNI_FAULT_ROW_VALUE, {row, col, to}, {x}};
+            return (kerni_fault){.kind = KERNI_FAULT_ROW_VALUE,
+                                 .row_value = {.row = row, .column = col, .dst_format = to, .value = x}};
         }
     }
-    return (kerni_fault){KERNI_FAULT_ROW_SPAN, {row, 0, to}, {min, max}};
+    return (kerni_fault){.kind = KERNI_FAULT_ROW_SPAN,
+                         .row_span = {.row = row, .dst_format = to, .min = min, .max = max}};
 }
 
 #endif

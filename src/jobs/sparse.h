@@ -99,9 +99,13 @@ KERNI_SHARED kerni_fault kerni_bound_fault(const kerni_source *src, int64_t i, i
     const int64_t bound = kerni_bound(j, i), least = is_length || i == 0 ? 0 : kerni_bound(j, i - 1),
                   most = is_length ? j->count - sum : j->count;
     const kerni_fault_kind kind = is_length ? KERNI_FAULT_LENGTH : KERNI_FAULT_BOUND;
-    return (kerni_fault){bound < least || bound > most ? kind : KERNI_NO_FAULT,
-                         {src->label, i, bound, least, most, j->count},
-                         {0}};
+    return (kerni_fault){.kind = bound < least || bound > most ? kind : KERNI_NO_FAULT,
+                         .bound = {.label = src->label,
+                                   .position = i,
+                                   .value = bound,
+                                   .least = least,
+                                   .most = most,
+                                   .value_count = j->count}};
 }
 
 /* What is wrong with an output that is to have so many values, if anything. */
@@ -110,20 +114,22 @@ KERNI_SHARED kerni_fault kerni_output_fault(const kern_jagged *dst, int64_t tota
     const kerni_fault_kind kind = kerni_takes_values(dst) && total > dst->count       ? KERNI_FAULT_VALUE_ROOM
                                   : dst->bounds_type == KERN_I32 && total > INT32_MAX ? KERNI_FAULT_TOTAL
                                                                                       : KERNI_NO_FAULT;
-    return (kerni_fault){kind, {dst->count, total}, {0}};
+    return (kerni_fault){.kind = kind, .room = {.available = dst->count, .needed = total}};
 }
 
 /* For an I64 element that does not fit I32. */
 KERNI_SHARED kerni_fault kerni_narrowing_fault(const kerni_source *src, int64_t element)
 {
-    return (kerni_fault){KERNI_FAULT_NARROWING,
-                         {src->label, element, kerni_index_at(KERN_I64, src->array.values, element)},
-                         {0}};
+    return (kerni_fault){.kind = KERNI_FAULT_NARROWING,
+                         .narrowing = {.label = src->label,
+                                       .position = element,
+                                       .value = kerni_index_at(KERN_I64, src->array.values, element)}};
 }
 
 KERNI_SHARED kerni_fault kerni_permutation_fault(int64_t position, int64_t entry, int64_t features)
 {
-    return (kerni_fault){KERNI_FAULT_PERMUTATION, {position, entry, features}, {0}};
+    return (kerni_fault){.kind = KERNI_FAULT_PERMUTATION,
+                         .permutation = {.position = position, .entry = entry, .features = features}};
 }
 
 typedef struct kerni_route {

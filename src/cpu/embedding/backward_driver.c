@@ -170,7 +170,9 @@ static kern_status number_entries(kern_context *ctx, kerni_backward_work *work, 
         }
     }
     const int64_t room = job->row_gradients->values.count;
-    return entries > room ? kerni_report((kerni_fault){KERNI_FAULT_ROOM, {room, entries}, {0}}) : KERN_OK;
+    return entries > room ? kerni_report((kerni_fault){.kind = KERNI_FAULT_ROOM,
+                                                       .room = {.available = room, .needed = entries}})
+                          : KERN_OK;
 }
 
 static kern_status run_passes(kern_context *ctx, kerni_backward_work *work)

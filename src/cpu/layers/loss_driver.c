@@ -22,7 +22,8 @@ kern_status kerni_cpu_logistic_loss(kern_context *ctx, const kerni_loss_job *job
 {
     for (int64_t i = 0; job->labels && i < job->n; i++)
         if (!kerni_is_label(job->labels[i]))
-            return kerni_report((kerni_fault){KERNI_FAULT_LABEL, {i}, {job->labels[i]}});
+            return kerni_report((kerni_fault){.kind = KERNI_FAULT_LABEL,
+                                              .element = {.position = i, .value = job->labels[i]}});
     const int64_t groups = kerni_divide_up(job->n, KERNI_LOSS_GROUP);
     void *group_sums;
     KERNI_TRY(kerni_scratch_borrow(ctx, job->loss ? 8 * groups : 0, &group_sums));

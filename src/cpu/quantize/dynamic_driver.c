@@ -11,10 +11,13 @@ static kern_status refuse(const kerni_map_job *map)
     for (int64_t i = 0; i < kerni_elements(map->shape); i++) {
         float x = kerni_float_at(map->src_type, map->src, i);
         if (!isfinite(x))
-            return kerni_report(
-                (kerni_fault){KERNI_FAULT_NOT_FINITE, {i, i / map->shape.inner % map->shape.channels}, {x}});
+            return kerni_report((kerni_fault){
+                .kind = KERNI_FAULT_NOT_FINITE,
+                .element = {
+                    .position = i, .channel = i / map->shape.inner % map->shape.channels, .value = x}});
     }
-    return kerni_report((kerni_fault){KERNI_FAULT_TOO_WIDE, {map->params.qmin, map->params.qmax}, {0}});
+    return kerni_report((kerni_fault){.kind = KERNI_FAULT_TOO_WIDE,
+                                      .codes = {.qmin = map->params.qmin, .qmax = map->params.qmax}});
 }
 
 /* Chooses for channels [first, first + count), whose min and max wait in the places of their scale and zero

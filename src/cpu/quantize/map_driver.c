@@ -18,7 +18,7 @@ static kern_status check_scales(kerni_fault_kind kind, const float *scales, int6
         bad |= !kerni_scale_is_valid(scales[i]);
     for (int64_t i = 0; bad && i < count; i++)
         if (!kerni_scale_is_valid(scales[i]))
-            return kerni_report((kerni_fault){kind, {i}, {scales[i]}});
+            return kerni_report((kerni_fault){.kind = kind, .element = {.position = i, .value = scales[i]}});
     return KERN_OK;
 }
 
@@ -30,7 +30,9 @@ static kern_status check_zero_points(const int32_t *zero_points, int64_t count, 
         bad |= (zero_points[i] < qmin) | (zero_points[i] > qmax);
     for (int64_t i = 0; bad && i < count; i++)
         if (zero_points[i] < qmin || zero_points[i] > qmax)
-            return kerni_report((kerni_fault){KERNI_FAULT_ZERO_POINT, {i, zero_points[i], qmin, qmax}, {0}});
+            return kerni_report((kerni_fault){
+                .kind = KERNI_FAULT_ZERO_POINT,
+                .codes = {.channel = i, .zero_point = zero_points[i], .qmin = qmin, .qmax = qmax}});
     return KERN_OK;
 }
 

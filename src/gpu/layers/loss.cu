@@ -50,7 +50,7 @@ struct label_diagnosis {
 
     __device__ kerni_fault operator()(int /* kind */, int64_t where) const
     {
-        return {KERNI_FAULT_LABEL, {where}, {labels[where]}};
+        return {.kind = KERNI_FAULT_LABEL, .element = {.position = where, .value = labels[where]}};
     }
 };
 

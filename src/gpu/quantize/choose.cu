@@ -28,7 +28,7 @@ struct range_diagnosis {
 
     __device__ kerni_fault operator()(int, int64_t i) const
     {
-        return {KERNI_FAULT_RANGE, {i}, {min[i], max[i]}};
+        return {.kind = KERNI_FAULT_RANGE, .range = {.channel = i, .min = min[i], .max = max[i]}};
     }
 };
 
@@ -38,10 +38,12 @@ struct dynamic_diagnosis {
     __device__ kerni_fault operator()(int kind, int64_t i) const
     {
         if (kind == 1)
-            return {KERNI_FAULT_TOO_WIDE, {map.params.qmin, map.params.qmax}, {}};
-        return {KERNI_FAULT_NOT_FINITE,
-                {i, i / map.shape.inner % map.shape.channels},
-                {load_float(map.src_type, map.src, i)}};
+            return {.kind = KERNI_FAULT_TOO_WIDE,
+                    .codes = {.qmin = map.params.qmin, .qmax = map.params.qmax}};
+        return {.kind = KERNI_FAULT_NOT_FINITE,
+                .element = {.position = i,
+                            .channel = i / map.shape.inner % map.shape.channels,
+                            .value = load_float(map.src_type, map.src, i)}};
     }
 };
 

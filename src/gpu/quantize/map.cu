@@ -172,8 +172,11 @@ struct channel_check {
 
     __device__ kerni_fault operator()(int kind, int64_t i) const
     {
-        return kind == 0 ? kerni_fault{scale_fault, {i}, {scales[i]}}
-                         : kerni_fault{KERNI_FAULT_ZERO_POINT, {i, zero_points[i], qmin, qmax}, {}};
+        return kind == 0
+                   ? kerni_fault{.kind = scale_fault, .element = {.position = i, .value = scales[i]}}
+                   : kerni_fault{
+                         .kind = KERNI_FAULT_ZERO_POINT,
+                         .codes = {.channel = i, .zero_point = zero_points[i], .qmin = qmin, .qmax = qmax}};
     }
 };
 
