@@ -1,65 +1,36 @@
-/* The SIMD tiers. A `*_kernel.c` file is compiled once for each, and a driver picks among the results. */
+/* How a driver chooses a kernel.
+ *
+ * A `*_kernel.c` file is compiled once for each SIMD tier, and KERNI_BEST() picks among the results. A kernel
+ * that gains from an extension needs no tier of its own. Its file defines one more function, in the build for
+ * the extension's tier, and its driver overrides the choice:
+ *
+ *     KERNI_OVERRIDE(KERNI_NEON_I8MM, kerni_multiply_i8mm, KERNI_BEST(multiply)) */
 #ifndef KERNI_CPU_TIER_H
 #define KERNI_CPU_TIER_H
 
-#include <stdatomic.h>
-
-#include "runtime/base.h"
-
-typedef enum kerni_tier { KERNI_UNDETECTED, KERNI_SCALAR, KERNI_NEON, KERNI_AVX2, KERNI_AVX512 } kerni_tier;
-
-/* Threads that race to detect these all store the same values. */
-extern atomic_int kerni_detected_tier;
-extern atomic_int kerni_detected_cache_bytes;
-extern atomic_bool kerni_detected_intel, kerni_detected_dot_products;
-
-kerni_tier kerni_detect_cpu(void);
-
-static inline kerni_tier kerni_best_tier(void)
-{
-    kerni_tier tier = (kerni_tier)atomic_load_explicit(&kerni_detected_tier, memory_order_acquire);
-    return tier != KERNI_UNDETECTED ? tier : kerni_detect_cpu();
-}
-
-/* Whether a call that moves `bytes` would evict its own output, which had then better bypass the cache. */
-static inline bool kerni_exceeds_cache(int64_t bytes)
-{
-    (void)kerni_best_tier();
-    return bytes > atomic_load_explicit(&kerni_detected_cache_bytes, memory_order_relaxed);
-}
-
-/* For tuning only. Intel's cores gain up to threefold from being told of stores early and from reading
- * several streams, where AMD's lose up to a fifth. Kernels may ask, since they run only once the CPU is
- * detected. */
-static inline bool kerni_on_intel(void)
-{
-    return atomic_load_explicit(&kerni_detected_intel, memory_order_relaxed);
-}
-
-/* Whether the tier is the variant with VNNI, or with NEON's dot products. Only kernels may ask. */
-static inline bool kerni_has_dot_products(void)
-{
-    return atomic_load_explicit(&kerni_detected_dot_products, memory_order_relaxed);
-}
+#include "cpu/features.h"
 
 #define KERNI_DECLARE_TIERS(type, name)                                                                      \
     type kerni_##name##_scalar, kerni_##name##_neon, kerni_##name##_avx2, kerni_##name##_avx512
 
-#define KERNI_IF_TIER(tier, kernel, otherwise) (kerni_best_tier() == (tier) ? (kernel) : (otherwise))
-#define KERNI_ON_ARM(name, otherwise) KERNI_IF_TIER(KERNI_NEON, kerni_##name##_neon, otherwise)
-#define KERNI_ON_X86(name, otherwise)                                                                        \
-    KERNI_IF_TIER(KERNI_AVX512, kerni_##name##_avx512,                                                       \
-                  KERNI_IF_TIER(KERNI_AVX2, kerni_##name##_avx2, otherwise))
+/* `kernel` if the CPU has `feature`. For a feature of another architecture the condition is a constant, so
+ * `kernel` need only be declared. */
+#define KERNI_OVERRIDE(feature, kernel, otherwise)                                                           \
+    ((KERNI_BUILT_FEATURES & (feature)) && (kerni_cpu_features() & (feature)) ? (kernel) : (otherwise))
 
-/* The best of the kernels that KERNI_DECLARE_TIERS declared. The tests' emulated build has every tier. */
-#if defined(KERNI_EMULATED)
-#define KERNI_BEST(name) KERNI_ON_X86(name, KERNI_ON_ARM(name, kerni_##name##_scalar))
-#elif defined(__x86_64__)
-#define KERNI_BEST(name) KERNI_ON_X86(name, kerni_##name##_scalar)
-#elif defined(__aarch64__)
-#define KERNI_BEST(name) KERNI_ON_ARM(name, kerni_##name##_scalar)
-#else
-#define KERNI_BEST(name) kerni_##name##_scalar
-#endif
+/* The best of the kernels that KERNI_DECLARE_TIERS() declared. */
+#define KERNI_BEST(name)                                                                                     \
+    KERNI_OVERRIDE(KERNI_AVX512, kerni_##name##_avx512,                                                      \
+                   KERNI_OVERRIDE(KERNI_AVX2, kerni_##name##_avx2,                                           \
+                                  KERNI_OVERRIDE(KERNI_NEON, kerni_##name##_neon, kerni_##name##_scalar)))
+
+/* For a kernel that 8-bit dot products override. Its file names the override by VEC_DOT_KERNEL(), which
+ * vec/dot.h defines. */
+#define KERNI_DECLARE_WITH_DOT(type, name)                                                                   \
+    KERNI_DECLARE_TIERS(type, name), kerni_##name##_vnni, kerni_##name##_dotprod
+
+#define KERNI_BEST_WITH_DOT(name)                                                                            \
+    KERNI_OVERRIDE(KERNI_AVX512_VNNI, kerni_##name##_vnni,                                                   \
+                   KERNI_OVERRIDE(KERNI_NEON_DOTPROD, kerni_##name##_dotprod, KERNI_BEST(name)))
 
 #endif

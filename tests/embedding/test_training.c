@@ -163,8 +163,7 @@ START_TEST(gives_the_same_bits_on_any_tier_and_threads)
         const kern_rows gradient = random_gradient(&start);
         const int64_t n = start.bags.index_count;
         float *expected = GUARDED(float, n);
-        kerni_detect_cpu();
-        atomic_store(&kerni_detected_tier, KERNI_SCALAR);
+        kerni_mask_features(KERNI_BUILT_FEATURES);
         for (o.step = 1; o.step <= 2; o.step++)
             update(NULL, &scalar, &gradient, &o, 0.1, expected);
 

@@ -7,7 +7,7 @@ static kern_context *use_variant(int number)
 {
     kern_context *ctx = use_context_kind(number / 2);
     if (number % 2 == 1)
-        atomic_store(&kerni_detected_dot_products, false);
+        kerni_mask_features(KERNI_DOT_PRODUCTS);
     return ctx;
 }
 

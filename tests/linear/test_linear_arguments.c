@@ -144,14 +144,6 @@ START_TEST(a_last_block_may_be_one_row)
 }
 END_TEST
 
-START_TEST(the_environment_can_rule_out_dot_products)
-{
-    setenv("KERN_ISA", "scalar-nodot", 1);
-    ck_assert_int_eq(kerni_detect_cpu(), KERNI_SCALAR);
-    ck_assert(!kerni_has_dot_products());
-}
-END_TEST
-
 SUITE(linear_arguments, RUN_ONCE)
 {
     tcase_add_test(tests, packing_refuses_bad_arguments);
@@ -159,5 +151,4 @@ SUITE(linear_arguments, RUN_ONCE)
     tcase_add_test(tests, weights_describe_themselves);
     tcase_add_test(tests, scratch_may_fail_and_is_kept);
     tcase_add_test(tests, a_last_block_may_be_one_row);
-    tcase_add_test(tests, the_environment_can_rule_out_dot_products);
 }

@@ -15,16 +15,13 @@ static void run_backward(void *pool, int32_t count, kern_task *task, void *work)
 /* Undoes what a test has pretended. Asking the CPU again each time is slow in a virtual machine. */
 static void restore_cpu(void)
 {
-    static int tier, cache_bytes;
-    static bool dot_products;
-    if (tier == KERNI_UNDETECTED) {
-        tier = kerni_detect_cpu();
+    static int features, cache_bytes;
+    if (!features) {
+        features = kerni_detect_cpu();
         cache_bytes = kerni_detected_cache_bytes;
-        dot_products = kerni_detected_dot_products;
     }
-    kerni_detected_tier = tier;
+    kerni_detected_features = features;
     kerni_detected_cache_bytes = cache_bytes;
-    kerni_detected_dot_products = dot_products;
 }
 
 kern_context *use_context_kind(int context_kind)

@@ -15,7 +15,7 @@ static inline int64_t kerni_spread_stride(int64_t bytes)
 }
 
 typedef kerni_linear_tier kerni_describe_kernel(void);
-KERNI_DECLARE_TIERS(kerni_describe_kernel, describe_linear);
+KERNI_DECLARE_WITH_DOT(kerni_describe_kernel, describe_linear);
 
 /* Of a row of staged codes. */
 typedef struct kerni_staged_row {
@@ -51,7 +51,7 @@ typedef struct kerni_linear_tile {
 } kerni_linear_tile;
 
 typedef void kerni_multiply_kernel(const kerni_linear_tile *tile);
-KERNI_DECLARE_TIERS(kerni_multiply_kernel, multiply_tile);
+KERNI_DECLARE_WITH_DOT(kerni_multiply_kernel, multiply_tile);
 
 /* Sums of a few tiles, which are so many rows and columns of the job's output. */
 typedef struct kerni_linear_sums {

@@ -63,7 +63,7 @@ static void run_panel(const kerni_linear_job *job, kerni_linear_tile *tile, kern
             left <= strips_after ? next_panel + (left - 1) * job->weights->strip_bytes : tile->weights;
         tile->activations = activations + done * tile->row_stride;
         tile->sums = memory + (sums.rows.end - sums.rows.begin) * sums.stride;
-        KERNI_BEST(multiply_tile)(tile);
+        KERNI_BEST_WITH_DOT(multiply_tile)(tile);
         done += tile->rows;
         sums.rows.end += tile->rows;
         if (left == 1 || (sums.rows.end - sums.rows.begin + KERNI_TILE_ROWS) * sums.stride > SUMS_BYTES) {

@@ -11,9 +11,8 @@ enum {
 
 kerni_linear_tier VEC_KERNEL(describe_linear)(void)
 {
-    const bool has_quads = VEC_HAS_QUADS && kerni_has_dot_products();
-    return (kerni_linear_tier){VEC_LANES, has_quads ? 4 : 2, has_quads && VEC_QUADS_SIGNED,
-                               VEC_LANES >= 8 && !kerni_on_intel()};
+    return (kerni_linear_tier){
+        .lanes = VEC_LANES, .depth = 2, .converts_freely = VEC_LANES >= 8 && !kerni_on_intel()};
 }
 
 VEC_INLINE vint load_weights(product kind, const char *p)
@@ -102,13 +101,10 @@ KERNI_NOINLINE void multiply_f32(const kerni_linear_tile *tile) { multiply_any(O
 KERNI_NOINLINE void multiply_f16(const kerni_linear_tile *tile) { multiply_any(OF_F16, tile); }
 KERNI_NOINLINE void multiply_bf16(const kerni_linear_tile *tile) { multiply_any(OF_BF16, tile); }
 KERNI_NOINLINE void multiply_pairs(const kerni_linear_tile *tile) { multiply_any(OF_PAIRS, tile); }
-KERNI_NOINLINE void multiply_quads(const kerni_linear_tile *tile) { multiply_any(OF_QUADS, tile); }
 
 void VEC_KERNEL(multiply_tile)(const kerni_linear_tile *tile)
 {
-    if (VEC_HAS_QUADS && tile->depth == 4)
-        multiply_quads(tile);
-    else if (tile->type == KERN_I8)
+    if (tile->type == KERN_I8)
         multiply_pairs(tile);
     else if (tile->type == KERN_F32)
         multiply_f32(tile);
@@ -117,3 +113,23 @@ void VEC_KERNEL(multiply_tile)(const kerni_linear_tile *tile)
     else
         multiply_bf16(tile);
 }
+
+#ifdef VEC_DOT_KERNEL
+kerni_linear_tier VEC_DOT_KERNEL(describe_linear)(void)
+{
+    kerni_linear_tier tier = VEC_KERNEL(describe_linear)();
+    tier.depth = 4;
+    tier.is_signed = VEC_QUADS_SIGNED;
+    return tier;
+}
+
+KERNI_NOINLINE void multiply_quads(const kerni_linear_tile *tile) { multiply_any(OF_QUADS, tile); }
+
+void VEC_DOT_KERNEL(multiply_tile)(const kerni_linear_tile *tile)
+{
+    if (tile->depth == 4)
+        multiply_quads(tile);
+    else
+        VEC_KERNEL(multiply_tile)(tile);
+}
+#endif

@@ -137,7 +137,7 @@ kern_status kerni_cpu_pack_weights(kern_context *ctx, const kerni_pack_job *job,
     kern_weights w = {job->packed_type,
                       job->outputs,
                       job->inputs,
-                      .tier = KERNI_BEST(describe_linear)(),
+                      .tier = KERNI_BEST_WITH_DOT(describe_linear)(),
                       .has_scales = job->scaling.scales || job->scaling.scale > 0,
                       .is_per_output = job->scaling.scales != NULL};
     w.tier.depth = w.type == KERN_I8 ? w.tier.depth : 1;

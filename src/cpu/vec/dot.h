@@ -3,7 +3,8 @@
  * - vint_load_pairs() widens VEC_BYTES / 2 values of i8 to i16.
  * - vint_dot_pairs() adds to each lane the products of its two i16 of `a` and of `b`. Each product fits i16.
  * - vint_dot_quads() does so for its four bytes. Those of `b` are signed, and those of `a` if
- *   VEC_QUADS_SIGNED. Only tiers with VEC_HAS_QUADS have it, and only where kerni_has_dot_products().
+ *   VEC_QUADS_SIGNED. It takes an extension of the tier, so only a kernel that VEC_DOT_KERNEL() names may use
+ *   it. Tiers without such an extension do not define that macro. See KERNI_BEST_WITH_DOT().
  * - vint_low_bytes() brings the lowest byte of each lane to the front.
  *
  * The dot products are written in assembly. So it needs no compiler flag that would let such instructions
@@ -14,11 +15,13 @@
 #include "cpu/vec/vec.h"
 
 #if defined(KERNI_TIER_avx512)
-enum { VEC_HAS_QUADS = true, VEC_QUADS_SIGNED = false };
+#define VEC_DOT_KERNEL(name) kerni_##name##_vnni
+enum { VEC_QUADS_SIGNED = false };
 #elif defined(KERNI_TIER_neon)
-enum { VEC_HAS_QUADS = true, VEC_QUADS_SIGNED = true };
+#define VEC_DOT_KERNEL(name) kerni_##name##_dotprod
+enum { VEC_QUADS_SIGNED = true };
 #else
-enum { VEC_HAS_QUADS = false, VEC_QUADS_SIGNED = false };
+enum { VEC_QUADS_SIGNED = false };
 #endif
 
 #if defined(KERNI_TIER_avx512) && defined(SIMDE_X86_AVX512F_NATIVE)
