@@ -30,7 +30,7 @@ MAKEFLAGS += -j$(shell nproc)
 endif
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
-.PHONY: all lib examples install docs clean lint format always
+.PHONY: all lib examples install docs clean lint check-runtime format always
 
 all: lib examples
 
@@ -142,6 +142,12 @@ docs:
 	@command -v doxygen >/dev/null || { echo 'make docs needs Doxygen: install the package doxygen.' >&2; exit 1; }
 	@mkdir -p $(BUILD)/docs && OUTPUT='$(abspath $(BUILD))/docs' VERSION=$(VERSION) doxygen docs/Doxyfile
 	@echo 'The reference starts at $(BUILD)/docs/index.html'
+
+# The runtime is the lowest layer, so its objects may need no name of kern's from elsewhere.
+lint: check-runtime
+check-runtime: $(filter $(BUILD)/obj/src/runtime/%,$(CPU_OBJECTS))
+	@$(CC) -r -nostdlib $^ -o $(BUILD)/obj/runtime.o
+	@! nm -u $(BUILD)/obj/runtime.o | grep -E ' kerni?_' || { echo 'src/runtime must not need those names.' >&2; exit 1; }
 
 clean:
 	rm -rf $(BUILD)

@@ -2,9 +2,9 @@
 #include "cpu/features.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "kern/context.h"
+#include "runtime/os.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -69,13 +69,12 @@ static kerni_features ask_cpu(void)
 }
 
 #elif defined(__aarch64__)
-#include <sys/auxv.h>
 
 static kerni_features ask_cpu(void)
 {
-    const unsigned long first = getauxval(AT_HWCAP), second = getauxval(AT_HWCAP2);
-    return (first & HWCAP_ASIMD ? KERNI_NEON : 0) | (first & HWCAP_ASIMDDP ? KERNI_NEON_DOTPROD : 0) |
-           (second & HWCAP2_I8MM ? KERNI_NEON_I8MM : 0) | (second & HWCAP2_BF16 ? KERNI_NEON_BF16 : 0);
+    const kerni_arm_features has = kerni_os_arm_features();
+    return (has.neon ? KERNI_NEON : 0) | (has.dotprod ? KERNI_NEON_DOTPROD : 0) |
+           (has.i8mm ? KERNI_NEON_I8MM : 0) | (has.bf16 ? KERNI_NEON_BF16 : 0);
 }
 
 #else
@@ -89,10 +88,7 @@ static kerni_features ask_cpu(void) { return 0; }
 static int usable_cache_bytes(void)
 {
     enum { MOST = 32 << 20 };
-    long reported = 0;
-#ifdef _SC_LEVEL3_CACHE_SIZE
-    reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
-#endif
+    const int64_t reported = kerni_os_l3_cache_bytes();
     return (reported > 0 && reported < MOST ? (int)reported : MOST) / 4 * 3;
 }
 

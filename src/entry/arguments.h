@@ -14,9 +14,6 @@
 #define KERNI_REQUIRE_INDEX(type)                                                                            \
     KERNI_REQUIRE(kerni_is_index(type), "%s must be i32 or i64, not %s", #type, kerni_dtype_name(type))
 
-#define KERNI_REQUIRE_LENGTH(n)                                                                              \
-    KERNI_REQUIRE((n) >= 0 && (n) <= KERNI_MAX_LENGTH, "%s must be in [0, 2^56], not %" PRId64, #n, (n))
-
 enum { KERNI_MAX_PARTS = 1 << 24 }; /* tables, features, sources or blocks */
 
 #define KERNI_REQUIRE_PARTS(n)                                                                               \

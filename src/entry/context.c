@@ -3,7 +3,7 @@
 #include "entry/arguments.h"
 #include "jobs/kernels.h"
 #include "profile/logged_call.h"
-#include "runtime/cpus.h"
+#include "runtime/os.h"
 
 enum { MAX_THREADS = 1024 };
 
@@ -32,7 +32,7 @@ kern_status kern_cpu_context_create(const kern_cpu_options *options, kern_contex
     KERNI_REQUIRE(!cpu->allocate == !cpu->deallocate,
                   "options->allocate and options->deallocate must be given together");
     if (cpu->threads == 0)
-        cpu->threads = (int32_t)kerni_min(kerni_usable_cpus("/proc/self"), MAX_THREADS);
+        cpu->threads = (int32_t)kerni_min(kerni_os_usable_cpus(), MAX_THREADS);
 
     void *memory;
     KERNI_TRY(kern_alloc(&draft, sizeof draft, &memory));

@@ -437,16 +437,16 @@ void destroy(kern_context *ctx)
 void free_memory(kern_context *ctx, void *memory) { on_device<deallocate>(ctx, memory); }
 
 const kerni_kernels kernels = {
+    .memory = {.allocate = on_device<allocate<ON_DEVICE>>,
+               .allocate_host = on_device<allocate<ON_HOST>>,
+               .deallocate = free_memory,
+               .grow_lent_scratch = on_device<grow_lent_scratch>},
     .destroy = destroy,
-    .allocate = on_device<allocate<ON_DEVICE>>,
-    .allocate_host = on_device<allocate<ON_HOST>>,
-    .deallocate = free_memory,
     .copy = on_device<copy>,
     .wait = on_device<wait>,
     .synchronize = on_device<synchronize>,
     .set_stream = on_device<set_stream>,
     .switch_stream = on_device<switch_stream>,
-    .grow_lent_scratch = on_device<grow_lent_scratch>,
     .min_max = computing<min_max>,
     .choose_qparams = computing<choose_qparams>,
     .quantize = computing<quantize>,

@@ -12,19 +12,16 @@
 #include "jobs/quantize.h"
 #include "jobs/rows.h"
 #include "jobs/sparse.h"
-#include "runtime/context.h"
+#include "runtime/memory.h"
 
 typedef struct kerni_kernels {
+    kerni_device_memory memory;      /* first: see kerni_memory_of() */
     void (*destroy)(kern_context *); /* after its scratch is freed */
-    kern_status (*allocate)(kern_context *, int64_t bytes, void **memory);
-    kern_status (*allocate_host)(kern_context *, int64_t bytes, void **memory);
-    void (*deallocate)(kern_context *, void *memory);
     kern_status (*copy)(kern_context *, const void *src, void *dst, int64_t bytes);
     kern_status (*wait)(kern_context *); /* synchronize() that leaves bad data unreported */
     kern_status (*synchronize)(kern_context *);
     kern_status (*set_stream)(kern_context *, void *stream);
     kern_status (*switch_stream)(kern_context *, void *stream);
-    kern_status (*grow_lent_scratch)(kern_context *, int64_t bytes); /* from its `scratch_allocator` */
 
     kern_status (*min_max)(kern_context *, const kerni_min_max_job *);
     kern_status (*choose_qparams)(kern_context *, const kerni_choose_job *);

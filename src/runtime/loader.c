@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "runtime/os.h"
+
 #ifdef KERNI_NO_BLAS
 void *kerni_find_symbol(void *handle, const char *symbol)
 {
@@ -16,15 +18,12 @@ void *kerni_load(kerni_library *library, void *functions)
     return NULL;
 }
 #else
-#include <dlfcn.h>
-#include <stdlib.h>
-
-void *kerni_find_symbol(void *handle, const char *symbol) { return dlsym(handle, symbol); }
+void *kerni_find_symbol(void *handle, const char *symbol) { return kerni_os_find_symbol(handle, symbol); }
 
 static bool find_all(void *handle, const char *const *symbols, char *functions)
 {
     for (; *symbols; symbols++, functions += sizeof(void *)) {
-        const void *address = dlsym(handle, *symbols);
+        const void *address = kerni_find_symbol(handle, *symbols);
         if (!address)
             return false;
         memcpy(functions, &address, sizeof address);
@@ -34,17 +33,18 @@ static bool find_all(void *handle, const char *const *symbols, char *functions)
 
 void *kerni_load(kerni_library *library, void *functions)
 {
-    const char *const named[] = {secure_getenv(library->variable), NULL};
+    const char *const named[] = {kerni_os_trusted_variable(library->variable), NULL};
     for (const char *const *file = named[0] && *named[0] ? named : library->files; *file; file++) {
-        void *handle = dlopen(**file ? *file : NULL, RTLD_NOW | RTLD_LOCAL);
+        const bool is_program = **file == '\0';
+        void *handle = kerni_os_open_library(is_program ? NULL : *file);
         if (handle && find_all(handle, library->symbols, functions))
             return handle;
-        const char *reason = dlerror();
-        if (**file && !library->failure[0])
+        const char *reason = kerni_os_library_error();
+        if (!is_program && !library->failure[0])
             snprintf(library->failure, sizeof library->failure, "install it, or name its file in %s (%s)",
                      library->variable, reason ? reason : *file);
         if (handle)
-            dlclose(handle);
+            kerni_os_close_library(handle);
     }
     return NULL;
 }

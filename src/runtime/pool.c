@@ -4,15 +4,9 @@
  * is no lock that a fork() could leave held. */
 #include "runtime/pool.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <semaphore.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <time.h>
-#include <unistd.h>
 
-#include "runtime/base.h"
+#include "runtime/os.h"
 #include "runtime/status.h"
 
 /* Waking a thread costs tens of microseconds, so one that has just worked polls this long for more. */
@@ -25,22 +19,15 @@ typedef struct worker {
     int32_t index;
     kern_task *task;
     void *work;
-    sem_t wake;
-    pthread_t thread;
+    kerni_semaphore wake;
+    kerni_thread thread;
 } worker;
 
 struct kerni_pool {
-    pid_t process;
+    int32_t process;
     int32_t worker_count;
     worker workers[];
 };
-
-static int64_t now_ns(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
-}
 
 static void relax(void)
 {
@@ -65,7 +52,7 @@ static bool leaves(worker *w, int state)
 static void wait_to_leave(worker *w, int state)
 {
     while (!leaves(w, state))
-        sched_yield();
+        kerni_thread_yield();
 }
 
 static bool move(worker *w, int from, int to) { return atomic_compare_exchange_strong(&w->state, &from, to); }
@@ -73,22 +60,21 @@ static bool move(worker *w, int from, int to) { return atomic_compare_exchange_s
 static void tell(worker *w, int state)
 {
     if (atomic_exchange(&w->state, state) == ASLEEP)
-        sem_post(&w->wake);
+        kerni_semaphore_post(&w->wake);
 }
 
 static void wait_while_idle(worker *w)
 {
-    int64_t deadline = now_ns() + POLL_NS;
+    int64_t deadline = kerni_os_nanoseconds() + POLL_NS;
     while (!leaves(w, IDLE)) {
-        if (now_ns() > deadline && move(w, IDLE, ASLEEP)) {
-            while (sem_wait(&w->wake) != 0) /* interrupted */
-                continue;
+        if (kerni_os_nanoseconds() > deadline && move(w, IDLE, ASLEEP)) {
+            kerni_semaphore_wait(&w->wake);
             return;
         }
     }
 }
 
-static void *work_until_stopped(void *argument)
+static void work_until_stopped(void *argument)
 {
     worker *w = argument;
     atomic_store(&w->state, IDLE);
@@ -99,7 +85,6 @@ static void *work_until_stopped(void *argument)
             atomic_store_explicit(&w->state, IDLE, memory_order_release);
         }
     }
-    return NULL;
 }
 
 void kerni_pool_run(void *pool, int32_t count, kern_task *task, void *work)
@@ -125,27 +110,21 @@ size_t kerni_pool_bytes(int32_t threads)
 
 kern_status kerni_pool_start(kerni_pool *pool, int32_t threads)
 {
-    pool->process = getpid();
+    pool->process = kerni_os_process_id();
     pool->worker_count = 0;
 
-    /* Workers inherit this mask, which leaves the host's signals to the host's threads. Faults stay
-     * unblocked, so that its crash handler still sees them. */
-    sigset_t blocked, previous;
-    sigfillset(&blocked);
-    const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS};
-    for (int i = 0; i < KERNI_COUNT(faults); i++)
-        sigdelset(&blocked, faults[i]);
-    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
     int error = 0;
     while (pool->worker_count < threads - 1 && error == 0) {
         worker *w = &pool->workers[pool->worker_count];
         atomic_init(&w->state, STARTING);
         w->index = pool->worker_count + 1;
-        sem_init(&w->wake, 0, 0);
-        error = pthread_create(&w->thread, NULL, work_until_stopped, w);
-        pool->worker_count += error == 0;
+        kerni_semaphore_init(&w->wake);
+        error = kerni_thread_start(&w->thread, work_until_stopped, w);
+        if (error == 0)
+            pool->worker_count++;
+        else
+            kerni_semaphore_destroy(&w->wake);
     }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
 
     /* A thread may allocate as it starts, under a lock that some allocators leave held across a fork(). */
     for (int32_t i = 0; i < pool->worker_count; i++)
@@ -160,12 +139,12 @@ kern_status kerni_pool_start(kerni_pool *pool, int32_t threads)
 
 void kerni_pool_stop(kerni_pool *pool)
 {
-    if (getpid() != pool->process) /* the threads stayed with the parent */
+    if (kerni_os_process_id() != pool->process) /* the threads stayed with the parent */
         return;
     for (int32_t i = 0; i < pool->worker_count; i++)
         tell(&pool->workers[i], STOPPING);
     for (int32_t i = 0; i < pool->worker_count; i++) {
-        pthread_join(pool->workers[i].thread, NULL);
-        sem_destroy(&pool->workers[i].wake);
+        kerni_thread_join(&pool->workers[i].thread);
+        kerni_semaphore_destroy(&pool->workers[i].wake);
     }
 }

@@ -4,7 +4,7 @@
  * while is freed. If such a block is soon needed again, the calls are a loop of large and small ones, and
  * from then on the context waits for twice that loop's gap. A GPU's scratch never shrinks, since a captured
  * graph may use it. */
-#include "runtime/context.h"
+#include "runtime/memory.h"
 #include "runtime/status.h"
 
 enum {
@@ -12,6 +12,22 @@ enum {
     LEAST_PATIENCE = 64, /* in calls */
     LONGEST_GAP = 16384  /* allocating once in so many calls costs less than holding the memory */
 };
+
+kern_status kerni_borrow(kern_context *ctx, kerni_block *block, int64_t bytes, void **memory)
+{
+    if (bytes > block->bytes && ctx && block == &ctx->scratch && ctx->scratch_allocator.allocate) {
+        KERNI_TRY(kerni_memory_of(ctx)->grow_lent_scratch(ctx, bytes));
+    } else if (bytes > block->bytes) {
+        if (block->data && !kerni_on_cpu(ctx)) /* growing waits for the device, and batches vary in size */
+            bytes = kerni_min(bytes + bytes / 4, KERNI_MAX_LENGTH);
+        void *larger;
+        KERNI_TRY(kerni_allocate_table(ctx, bytes, &larger)); /* first, since a graph may use the old block */
+        kerni_free(ctx, block->data);
+        *block = (kerni_block){larger, bytes};
+    }
+    *memory = block->data;
+    return KERN_OK;
+}
 
 static void note_use(kerni_scratch_use *use, int64_t bytes, int64_t block_bytes)
 {
@@ -30,16 +46,28 @@ void kerni_free_idle_scratch(kern_context *ctx)
 {
     ctx->scratch_use.freed_bytes = ctx->scratch.bytes;
     ctx->scratch_use.freed_needed_at = ctx->scratch_use.needed_at;
-    kern_free(ctx, ctx->scratch.data);
+    kerni_free(ctx, ctx->scratch.data);
     ctx->scratch = (kerni_block){0};
 }
 
 kern_status kerni_scratch_borrow(kern_context *ctx, int64_t bytes, void **scratch)
 {
     if (!ctx)
-        return kern_alloc(NULL, bytes, scratch);
+        return kerni_allocate(NULL, bytes, scratch);
     KERNI_TRY(kerni_borrow(ctx, &ctx->scratch, bytes, scratch));
     if (kerni_on_cpu(ctx))
         note_use(&ctx->scratch_use, bytes, ctx->scratch.bytes);
     return KERN_OK;
+}
+
+kern_status kerni_plan_memory_borrow(kern_context *ctx, int64_t bytes, void **memory)
+{
+    return ctx ? kerni_borrow(kerni_host(ctx), &ctx->plan_memory, bytes, memory)
+               : kerni_allocate(NULL, bytes, memory);
+}
+
+void kerni_scratch_return(kern_context *ctx, void *scratch)
+{
+    if (!ctx)
+        kerni_free(NULL, scratch);
 }

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "kern/core.h"
+#include "runtime/base.h"
 
 /* Sets this thread's message. */
 __attribute__((cold, format(printf, 1, 2))) void kerni_set_error(const char *format, ...);
@@ -21,6 +22,9 @@ __attribute__((cold, format(printf, 1, 2))) void kerni_prefix_error(const char *
         if (!(condition))                                                                                    \
             return KERNI_FAIL(KERN_INVALID_ARGUMENT, __VA_ARGS__);                                           \
     } while (0)
+
+#define KERNI_REQUIRE_LENGTH(n)                                                                              \
+    KERNI_REQUIRE((n) >= 0 && (n) <= KERNI_MAX_LENGTH, "%s must be in [0, 2^56], not %" PRId64, #n, (n))
 
 /* Returns the status of `call` if it failed. */
 #define KERNI_TRY(call)                                                                                      \

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "jobs/kernels.h"
-#include "runtime/cpus.h"
+#include "runtime/linux/cpus.h"
 #include "tests/support/support.h"
 
 enum { LONG = 1 << 19 };

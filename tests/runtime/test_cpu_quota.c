@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/cpus.h"
+#include "runtime/linux/cpus.h"
 #include "tests/support/support.h"
 
 #define NONE INT64_MAX

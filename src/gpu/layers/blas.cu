@@ -1,10 +1,9 @@
 /* Hands products to cuBLAS, whose header the build does not need. */
 #include "gpu/context.cuh"
 
-#include <pthread.h>
-
 extern "C" {
 #include "runtime/loader.h"
+#include "runtime/os.h"
 }
 
 namespace kerni
@@ -56,8 +55,8 @@ kern_status check_blas(int status, const char *doing)
 
 kern_status open_blas(context *ctx)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, [] { is_loaded = kerni_load(&library, &cublas) != nullptr; });
+    static kerni_once once;
+    kerni_call_once(&once, [] { is_loaded = kerni_load(&library, &cublas) != nullptr; });
     if (!is_loaded)
         return KERNI_FAIL(KERN_UNSUPPORTED, "kern_gemm cannot use cuBLAS: %s", library.failure);
     if (is_captured(ctx->stream))

@@ -21,12 +21,12 @@ static int64_t time_runs(benchmark *b, bool as_advised, int64_t runs)
     kerni_trial *trial = &b->trial;
     if (!kerni_is_live(trial))
         return 0;
-    const int64_t start = kerni_nanoseconds();
+    const int64_t start = kerni_os_nanoseconds();
     for (int64_t i = 0; i < runs && trial->status == KERN_OK; i++, trial->turn++)
         trial->status = b->pattern->run(trial, b->state, as_advised);
     if (trial->status == KERN_OK)
         trial->status = kern_synchronize(trial->ctx);
-    return kerni_max(1, kerni_nanoseconds() - start);
+    return kerni_max(1, kerni_os_nanoseconds() - start);
 }
 
 static int ascending(const void *a, const void *b)
@@ -47,7 +47,7 @@ static bool time_both_ways(benchmark *b, int64_t soon, double seconds[2])
 
     int64_t samples[2][MOST_SAMPLES];
     int count = 0;
-    for (; count < MOST_SAMPLES && (count < FEWEST_SAMPLES || kerni_nanoseconds() < soon); count++) {
+    for (; count < MOST_SAMPLES && (count < FEWEST_SAMPLES || kerni_os_nanoseconds() < soon); count++) {
         samples[0][count] = time_runs(b, false, runs);
         samples[1][count] = time_runs(b, true, runs);
         if (!samples[1][count])
@@ -118,10 +118,10 @@ static kern_status measure_all(kern_context *ctx, kern_report *report, const ker
     const double seconds = options->seconds > 0 ? fmin(options->seconds, 1e9) : DEFAULT_SECONDS;
     const kerni_trial fresh = {.ctx = ctx,
                                .budget = options->bytes ? options->bytes : DEFAULT_BYTES,
-                               .deadline = kerni_nanoseconds() + (int64_t)(seconds * 1e9)};
+                               .deadline = kerni_os_nanoseconds() + (int64_t)(seconds * 1e9)};
     for (int64_t i = 0, count = report->info.findings; i < count; i++) {
         kerni_finding *f = &report->findings[i];
-        const int64_t now = kerni_nanoseconds();
+        const int64_t now = kerni_os_nanoseconds();
         if (is_wanted(f) && f->facts.device == kerni_device_of(ctx)) {
             f->was_tried = true;
             measure(f, fresh, now + (fresh.deadline - now) / (count - i));

@@ -205,7 +205,7 @@ void kern_report_destroy(kern_report *report)
     kern_log_destroy(report->log);
     free(report->calls);
     free(report->findings);
-    free(report->pages.mappings);
+    free(report->pages.mappings.list);
     free(report);
 }
 

@@ -1,10 +1,8 @@
 #include "profile/advisor/trial.h"
 
-#include <sys/mman.h>
-
 bool kerni_is_live(kerni_trial *trial)
 {
-    trial->is_late |= kerni_nanoseconds() > trial->deadline;
+    trial->is_late |= kerni_os_nanoseconds() > trial->deadline;
     return !trial->only_counts && !trial->is_late && trial->status == KERN_OK;
 }
 
@@ -15,10 +13,10 @@ void kerni_charge(kerni_trial *trial, int64_t bytes)
 
 static kern_status map_small_pages(int64_t bytes, void **memory)
 {
-    void *pages = mmap(NULL, (size_t)bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (pages == MAP_FAILED)
+    void *pages = kerni_os_map_pages((size_t)bytes);
+    if (!pages)
         return KERNI_FAIL(KERN_OUT_OF_MEMORY, "could not allocate %" PRId64 " bytes", bytes);
-    (void)madvise(pages, (size_t)bytes, MADV_NOHUGEPAGE); /* it fails where there are none anyway */
+    kerni_os_prefer_small_pages(pages, (size_t)bytes);
     *memory = pages;
     return KERN_OK;
 }
@@ -58,7 +56,7 @@ void kerni_end_trial(kerni_trial *trial)
     kern_weights_destroy(trial->ctx, trial->weights[1]);
     for (const struct kerni_trial_block *b = trial->blocks; b < trial->blocks + trial->block_count; b++) {
         if (b->place == KERNI_ON_SMALL_PAGES)
-            munmap(b->data, (size_t)b->bytes);
+            kerni_os_unmap_pages(b->data, (size_t)b->bytes);
         else
             kern_free(trial->ctx, b->data);
     }

@@ -2,15 +2,7 @@
 #ifndef KERNI_PROFILE_LOG_CLOCK_H
 #define KERNI_PROFILE_LOG_CLOCK_H
 
-#include <stdint.h>
-#include <time.h>
-
-static inline int64_t kerni_nanoseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
+#include "runtime/os.h"
 
 /* On x86 the system's clock drains the pipeline, which would double the cost of logging a call. */
 static inline int64_t kerni_ticks(void)
@@ -18,7 +10,7 @@ static inline int64_t kerni_ticks(void)
 #ifdef __x86_64__
     return (int64_t)__builtin_ia32_rdtsc();
 #else
-    return kerni_nanoseconds();
+    return kerni_os_nanoseconds();
 #endif
 }
 

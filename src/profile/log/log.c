@@ -1,8 +1,6 @@
 /* Creating a log, and reading it. */
 #include "profile/log/log.h"
 
-#include <sys/mman.h>
-
 #include "entry/arguments.h"
 
 enum { DEFAULT_BYTES = 64 << 20, SMALLEST_PAGE = 4096 };
@@ -12,7 +10,8 @@ static kerni_instant read_both_clocks(void)
 {
     kerni_instant best = {0};
     for (int64_t tries = 3, least = INT64_MAX; tries > 0; tries--) {
-        const int64_t before = kerni_nanoseconds(), ticks = kerni_ticks(), gap = kerni_nanoseconds() - before;
+        const int64_t before = kerni_os_nanoseconds(), ticks = kerni_ticks(),
+                      gap = kerni_os_nanoseconds() - before;
         if (gap < least)
             best = (kerni_instant){before + gap / 2, ticks};
         least = kerni_min(least, gap);
@@ -36,10 +35,10 @@ KERNI_COLD kern_status kern_log_create(const kern_log_options *options, kern_log
     KERNI_REQUIRE(log, "log must not be NULL");
     const int64_t capacity = options->bytes ? options->bytes : DEFAULT_BYTES;
     const size_t bytes = sizeof(kern_log) + (size_t)capacity;
-    kern_log *made = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (made == MAP_FAILED)
+    kern_log *made = kerni_os_map_pages(bytes);
+    if (!made)
         return KERNI_FAIL(KERN_OUT_OF_MEMORY, "could not allocate a log of %" PRId64 " bytes", capacity);
-    (void)madvise(made, bytes, MADV_HUGEPAGE);
+    kerni_os_prefer_huge_pages(made, bytes);
     for (size_t at = 0; at < bytes; at += SMALLEST_PAGE) /* or page faults would cost more than the records */
         ((volatile char *)made)[at] = 0;
     made->recorder = kerni_log_recorder;
@@ -53,7 +52,7 @@ KERNI_COLD kern_status kern_log_create(const kern_log_options *options, kern_log
 void kern_log_destroy(kern_log *log)
 {
     if (log && --log->owners == 0)
-        munmap(log, sizeof *log + (size_t)log->capacity);
+        kerni_os_unmap_pages(log, sizeof *log + (size_t)log->capacity);
 }
 
 kern_status kern_context_set_log(kern_context *ctx, kern_log *log)

@@ -1,7 +1,5 @@
 /* Adding a call to a log. This is all that a logged call pays for. */
 #include <stdarg.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "jobs/cache.h"
 #include "jobs/weights.h"
@@ -211,7 +209,7 @@ static void read_arguments(const uint8_t *kinds, bool succeeded, va_list argumen
 static int32_t this_thread(void)
 {
     static _Thread_local int32_t id;
-    return id ? id : (id = (int32_t)syscall(SYS_gettid));
+    return id ? id : (id = kerni_os_thread_id());
 }
 
 static void begin(kern_context *ctx)

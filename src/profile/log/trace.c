@@ -1,6 +1,4 @@
 /* A log as Chrome's trace events: a complete event for each call, with its arguments by their names. */
-#include <unistd.h>
-
 #include "jobs/rows.h"
 #include "profile/log/log.h"
 #include "profile/log/text.h"
@@ -134,7 +132,7 @@ KERNI_COLD kern_status kern_log_write_trace(const kern_log *log, kern_writer *wr
 {
     KERNI_REQUIRE(log && write, "%s must not be NULL", log ? "write" : "log");
     kerni_text text = {.write = write, .sink = sink};
-    const int process = getpid();
+    const int process = kerni_os_process_id();
     const double tick = kerni_nanoseconds_per_tick(log);
     kerni_print(&text,
                 "{\"displayTimeUnit\":\"ns\",\"otherData\":{\"kern\":\"%s\",\"dropped\":%" PRId64

@@ -2,9 +2,8 @@
  * only while some call of kern's is inside. */
 #include "cpu/layers/blas/openblas.h"
 
-#include <pthread.h>
-
 #include "runtime/loader.h"
+#include "runtime/os.h"
 #include "runtime/status.h"
 
 enum { ROW_MAJOR = 101, AS_IS = 111, TRANSPOSED = 112 }; /* CBLAS's values */
@@ -38,23 +37,24 @@ static void (*set_own_threads)(int);
 
 /* Calls share the gate and fork() takes it alone, so a child inherits no lock that is held, here or in
  * OpenBLAS. */
-static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static kerni_rwlock gate;
 
 /* A host's pool may run another call on a thread that waits for its shares. That one must not queue behind a
  * fork(). */
 static _Thread_local int depth;
 
-static pthread_mutex_t counting = PTHREAD_MUTEX_INITIALIZER;
+static kerni_mutex counting;
 static int calls_inside, hosts_threads;
 
-static void close_gate(void) { pthread_rwlock_wrlock(&gate); }
-static void open_gate(void) { pthread_rwlock_unlock(&gate); }
+static void close_gate(void) { kerni_rwlock_lock(&gate); }
+static void open_gate(void) { kerni_rwlock_unlock(&gate); }
 
 /* The child's thread has a new id, so it does not own the lock that it took. */
-static void renew_gate(void) { gate = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP; }
+static void renew_gate(void) { kerni_rwlock_reset(&gate); }
 
 static void load(void)
 {
+    kerni_rwlock_reset(&gate);
     void *handle = kerni_load(&library, &blas);
     if (!handle || strstr(blas.get_config(), "USE64BITINT")) {
         failure = handle ? "this build of it takes 64-bit integers" : library.failure;
@@ -66,13 +66,13 @@ static void load(void)
         set_own_threads = (void (*)(int))kerni_find_symbol(handle, "omp_set_num_threads");
     }
     /* Being registered after OpenBLAS's own handler, which stops its threads, this one runs before it. */
-    if (pthread_atfork(close_gate, open_gate, renew_gate) != 0)
+    if (!kerni_os_at_fork(close_gate, open_gate, renew_gate))
         failure = "there is no memory for a fork handler";
 }
 
 static void count_call(int change)
 {
-    pthread_mutex_lock(&counting);
+    kerni_mutex_lock(&counting);
     const bool is_first = calls_inside == 0;
     if (is_first)
         hosts_threads = blas.get_threads();
@@ -80,20 +80,20 @@ static void count_call(int change)
     /* A number that the host has set meanwhile stays, unless it is 1. */
     if (hosts_threads > 1 && (is_first || (calls_inside == 0 && blas.get_threads() == 1)))
         blas.set_threads(is_first ? 1 : hosts_threads);
-    pthread_mutex_unlock(&counting);
+    kerni_mutex_unlock(&counting);
 }
 
 kern_status kerni_openblas_enter(int32_t *most_threads)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    static kerni_once once;
+    kerni_call_once(&once, load);
     if (failure)
         return KERNI_FAIL(KERN_UNSUPPORTED, "kern_gemm cannot use OpenBLAS: %s", failure);
     *most_threads = build == SERIAL_BUILD ? 1 : MOST_THREADS;
     if (build == SERIAL_BUILD) /* which may have no locks of its own */
         close_gate();
     else if (depth++ == 0)
-        pthread_rwlock_rdlock(&gate);
+        kerni_rwlock_lock_shared(&gate);
     if (build == PTHREADS_BUILD)
         count_call(1);
     return KERN_OK;
@@ -103,8 +103,10 @@ void kerni_openblas_leave(void)
 {
     if (build == PTHREADS_BUILD)
         count_call(-1);
-    if (build == SERIAL_BUILD || --depth == 0)
+    if (build == SERIAL_BUILD)
         open_gate();
+    else if (--depth == 0)
+        kerni_rwlock_unlock_shared(&gate);
 }
 
 void kerni_openblas_multiply(const kerni_gemm_job *job)

@@ -103,7 +103,6 @@ void dispose(context *ctx, cache *c)
         ignore(*event ? cudaEventDestroy(*event) : cudaSuccess);
         return KERN_OK;
     });
-    pthread_mutex_destroy(&c->mutex);
     free(c);
 }
 

@@ -8,9 +8,8 @@
 #ifndef KERNI_GPU_EMBEDDING_CACHE_CACHE_CUH
 #define KERNI_GPU_EMBEDDING_CACHE_CACHE_CUH
 
-#include <pthread.h>
-
 #include "gpu/embedding/cache/view.cuh"
+#include "runtime/os.h"
 
 namespace kerni
 {
@@ -92,7 +91,7 @@ struct holder {
 };
 
 struct cache : kern_cache {
-    pthread_mutex_t mutex; /* for all that follows */
+    kerni_mutex mutex; /* for all that follows */
     directory on_device;
     kerni_block memory;
     int64_t ticket_base, last_ticket; /* the base tells its tickets from those of other caches */

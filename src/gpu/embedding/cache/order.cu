@@ -20,12 +20,12 @@ template <typename Call> kern_status in_turn(context *ctx, kern_cache *base, Cal
     if (is_captured(ctx->stream))
         return KERNI_FAIL(KERN_UNSUPPORTED, "a call on a cache cannot be captured in a graph");
     auto *c = static_cast<cache *>(base);
-    pthread_mutex_lock(&c->mutex);
+    kerni_mutex_lock(&c->mutex);
     const kern_status status =
         c->is_broken
             ? KERNI_FAIL(KERN_DEVICE_ERROR, "the cache is unusable, since CUDA failed in an earlier call")
             : call(c);
-    pthread_mutex_unlock(&c->mutex);
+    kerni_mutex_unlock(&c->mutex);
     return status;
 }
 

@@ -1,4 +1,5 @@
-#include "runtime/cpus.h"
+/* How many CPUs the process may keep busy, by its affinity and its control groups. */
+#include "runtime/linux/cpus.h"
 
 #include <limits.h>
 #include <sched.h>
@@ -6,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "runtime/base.h"
+#include "runtime/os.h"
 
 #define NO_QUOTA INT64_MAX
 
@@ -16,7 +17,7 @@ static FILE *open_in(const char *folder, const char *name)
     return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX ? fopen(path, "re") : NULL;
 }
 
-/* Reads the `count` numbers that a file starts with. Any that it lacks, or that follow a word, are 0. */
+/* Reads the `count` numbers that a file starts with. A number that is missing, or follows a word, is 0. */
 static void read_numbers(const char *folder, const char *name, int64_t *numbers, int count)
 {
     char text[64], *rest = text;
@@ -144,3 +145,5 @@ int64_t kerni_usable_cpus(const char *proc)
                                                                              : sysconf(_SC_NPROCESSORS_ONLN);
     return kerni_max(1, kerni_min(cpus, kerni_cpu_quota(proc)));
 }
+
+int64_t kerni_os_usable_cpus(void) { return kerni_usable_cpus("/proc/self"); }
