@@ -1,3 +1,4 @@
+# Builds the Python extension, and tests and times the package as an installed wheel.
 .PHONY: python-environment test-python test-pytorch-versions bench-python
 
 # The extension uses only Python's stable ABI, so one build serves 3.11 and every later version.
@@ -7,7 +8,7 @@ PYTHON_OPTIONS = -DPy_LIMITED_API=0x030B0000 \
 NATIVE_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard python/native/*.c))
 $(NATIVE_OBJECTS): OPTIONS = $(PYTHON_OPTIONS) -fPIC -fvisibility=hidden
 
-# It holds its own C++ runtime, if any, since PyTorch may need a newer one than the system's.
+# The extension links the C++ runtime statically, since PyTorch may need a newer one than the system's.
 $(BUILD)/python/_native.abi3.so: $(NATIVE_OBJECTS) $(BUILD)/libkern.a
 	$(LINK) -shared -Wl,--exclude-libs,ALL -static-libgcc $(CUDA_LIBS:-lstdc++=-l:libstdc++.a) -ldl $(LDLIBS)
 
@@ -18,10 +19,13 @@ WHEELS        := $(BUILD)/python/wheels
 PIP           := -m pip --quiet --disable-pip-version-check
 INSTALL_WHEEL := $(PIP) install --root-user-action=ignore --no-deps --force-reinstall $(WHEELS)/*.whl
 
-# The documented figures and roundings are the first version's. The others are the oldest and the newest that
-# kern.torch supports.
+# The figures and roundings in the docs are those of PYTORCH_VERSION. The other versions are the oldest and the
+# newest that kern.torch supports.
 PYTORCH_VERSION        := 2.13
 OTHER_PYTORCH_VERSIONS ?= 2.8 2.14
+
+# Empty if PYTHON_ENV names an environment of the user's, which make must not install PyTorch in.
+PYTHON_ENV_STAMP := $(filter $(DEPS)/python/installed,$(PYTHON_ENV)/installed)
 
 $(DEPS)/python/installed: python/requirements.txt scripts/provide-pytorch
 	@PYTHON='$(PYTHON)' scripts/provide-pytorch $(@D) $(PYTORCH_VERSION) && touch $@
@@ -31,17 +35,17 @@ $(DEPS)/python-%/installed: python/requirements.txt scripts/provide-pytorch
 	@PYTHON='$(PYTHON)' scripts/provide-pytorch $(@D) $* && touch $@
 
 # pip runs make again, with the same variables, and finds the extension built.
-python-environment: $(BUILD)/python/_native.abi3.so $(filter $(DEPS)/python/installed,$(PYTHON_ENV)/installed)
+python-environment: $(BUILD)/python/_native.abi3.so $(PYTHON_ENV_STAMP)
 	@rm -rf $(WHEELS)
 	@MAKEFLAGS= BUILD='$(BUILD)' $(PYTHON_ENV)/bin/python $(PIP) wheel --no-deps --wheel-dir $(WHEELS) .
 	@$(PYTHON_ENV)/bin/python $(INSTALL_WHEEL)
 
-# Empty if the system has OpenBLAS.
+# The folders of the OpenBLAS that scripts/provide unpacked. Empty if the system has its own.
 UNPACKED_BLAS = $(if $(BLAS_DEPS),$(shell sed -n 's/.*-rpath,\([^"]*\)".*/\1/p' $(DEPS)/libopenblas.libs))
 WITH_BLAS     = $(if $(UNPACKED_BLAS),LD_LIBRARY_PATH='$(UNPACKED_BLAS)'$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH})
 
-# Without a GPU the first run skips the tests of CUDA. The second runs those that the emulator can. It is left
-# out if PYTEST_ARGS chooses the tests.
+# pytest runs twice. Without a GPU, the first run skips the tests of CUDA; the second runs those tests on the
+# emulator. The second run is left out if PYTEST_ARGS chooses the tests.
 PYTEST      = $(PYTHON_ENV)/bin/python -B -m pytest -q
 ON_EMULATOR = $(if $(PYTEST_ARGS),,$(filter 1,$(CUDA)))
 
@@ -51,8 +55,8 @@ test-python: python-environment $(if $(ON_EMULATOR),python-emulated) | $(BLAS_DE
 	@MYPYPATH=bench:bench/gpu $(PYTHON_ENV)/bin/python -m mypy --strict --follow-imports=silent \
 		--cache-dir=$(BUILD)/python/mypy python/kern python/examples bench/python
 
-# The same wheel and tests, on each of the other versions. They leave out what tests a program, not kern.torch.
-ONCE_IS_ENOUGH := bench distilbert distributed_dlrm
+# The other versions of PyTorch get the same wheel and tests, less the tests of whole programs.
+PROGRAM_TESTS := bench distilbert distributed_dlrm
 
 test-pytorch-versions: $(OTHER_PYTORCH_VERSIONS:%=test-pytorch-%)
 
@@ -60,7 +64,7 @@ test-pytorch-%: python-environment $(DEPS)/python-%/installed | $(BLAS_DEPS)
 	@echo 'PyTorch $*'
 	@$(DEPS)/python-$*/bin/python $(INSTALL_WHEEL)
 	@$(WITH_BLAS) $(DEPS)/python-$*/bin/python -B -m pytest -q \
-		$(ONCE_IS_ENOUGH:%=--ignore=python/tests/test_%.py) $(PYTEST_ARGS)
+		$(PROGRAM_TESTS:%=--ignore=python/tests/test_%.py) $(PYTEST_ARGS)
 
 bench-python: python-environment | $(BLAS_DEPS)
 	$(WITH_BLAS) $(PYTHON_ENV)/bin/python -B bench/python $(BENCH_ARGS)

@@ -1,6 +1,24 @@
-# Checks the library against PyTorch; with MODEL=model.safetensors, quantize_model too.
+# `make compare` checks kern's results against PyTorch, fbgemm_gpu and scikit-learn, and fails if one is missing.
+# With MODEL=model.safetensors it also checks quantization on that model's weights.
 .PHONY: compare
-compare: all | $(TORCH_LIB)
-	$(TORCH_ENV)/bin/python tests/peers/compare_embeddings_with_pytorch.py $(BUILD)
-	$(TORCH_ENV)/bin/python tests/peers/compare_sparse_with_fbgemm.py $(BUILD)
-	$(if $(MODEL),$(TORCH_ENV)/bin/python tests/peers/compare_with_pytorch.py $(BUILD) '$(MODEL)',@echo 'No MODEL: quantization skipped')
+
+# The architectures for which PyPI has fbgemm-gpu-cpu.
+FBGEMM_GPU_ARCHES := x86_64 aarch64
+
+# The peers stay out of the environment that tests the Python package, which must work without them.
+PEER_PACKAGES := $(DEPS)/peer-packages
+PEER_PYTHON    = PYTHONPATH='$(PEER_PACKAGES)' KERN_BUILD='$(BUILD)' $(PYTHON_ENV)/bin/python -B
+
+$(PEER_PACKAGES)/installed: tests/peers/requirements.txt $(PYTHON_ENV_STAMP)
+	@rm -rf $(@D)
+	$(call step,PIP) $(PYTHON_ENV)/bin/python $(PIP) install --root-user-action=ignore --no-compile --target $(@D) -r $<
+	@touch $@
+
+ifeq ($(filter $(ARCH),$(FBGEMM_GPU_ARCHES)),)
+compare:
+	@echo 'compare: skipped, since there is no fbgemm-gpu-cpu for $(ARCH)'
+else
+compare: lib $(if $(MODEL),$(BUILD)/examples/quantize_model) $(PEER_PACKAGES)/installed
+	@$(PEER_PYTHON) -m pytest -q tests/peers $(PYTEST_ARGS)
+	@$(if $(MODEL),$(PEER_PYTHON) tests/peers/compare_model.py '$(MODEL)')
+endif

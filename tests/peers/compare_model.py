@@ -1,6 +1,6 @@
 """Checks kern against PyTorch 2.13 on the weights of a real model.
 
-Usage: compare_with_pytorch.py BUILD MODEL.safetensors
+`make compare MODEL=model.safetensors` runs this script.
 """
 
 import ctypes
@@ -10,6 +10,7 @@ import tempfile
 import warnings
 
 import torch
+from binding import BUILD, LIBRARY
 from safetensors import safe_open
 from safetensors.torch import load_file
 from torch.ao.quantization import (
@@ -52,35 +53,37 @@ def address(tensor):
     return ctypes.c_void_p(tensor.data_ptr())
 
 
-def choose(kern, x, code_type, **options):
+def choose(x, code_type, **options):
     low, high, params = ctypes.c_float(), ctypes.c_float(), QParams()
     count = ctypes.c_int64(x.numel())
-    assert kern.kern_min_max(None, F32, address(x), count, ctypes.byref(low), ctypes.byref(high)) == 0
+    assert LIBRARY.kern_min_max(None, F32, address(x), count, ctypes.byref(low), ctypes.byref(high)) == 0
     chosen_by = ChooseOptions(size=ctypes.sizeof(ChooseOptions), **options)
-    assert kern.kern_choose_qparams(low, high, code_type, ctypes.byref(chosen_by), ctypes.byref(params)) == 0
+    assert (
+        LIBRARY.kern_choose_qparams(low, high, code_type, ctypes.byref(chosen_by), ctypes.byref(params)) == 0
+    )
     return params
 
 
-def check_choices(kern, name, x):
+def check_choices(name, x):
     for dtype, code_type, reduced_codes in ((torch.quint8, U8, (0, 127)), (torch.qint8, I8, (-64, 63))):
         for scheme, qscheme in enumerate((torch.per_tensor_affine, torch.per_tensor_symmetric)):
             for reduced in (False, True):
                 if reduced and scheme and code_type == U8:
-                    continue  # PyTorch refuses this one
+                    continue  # PyTorch refuses a reduced symmetric quint8
                 observer = MinMaxObserver(dtype=dtype, qscheme=qscheme, reduce_range=reduced)
                 observer(x)
                 expected = tuple(value.item() for value in observer.calculate_qparams())
                 qmin, qmax = reduced_codes if reduced else (0, 0)
-                params = choose(kern, x, code_type, method=OBSERVER, scheme=scheme, qmin=qmin, qmax=qmax)
+                params = choose(x, code_type, method=OBSERVER, scheme=scheme, qmin=qmin, qmax=qmax)
                 assert (params.scale, params.zero_point) == expected, name
 
 
-def check_per_tensor(kern, name, x):
+def check_per_tensor(name, x):
     count = ctypes.c_int64(x.numel())
     expected = torch.quantize_per_tensor_dynamic(x, torch.quint8, reduce_range=False)
-    params = choose(kern, x, U8, method=FBGEMM, rounding=FMA_THEN_ROUND)
+    params = choose(x, U8, method=FBGEMM, rounding=FMA_THEN_ROUND)
     codes = torch.empty_like(x, dtype=torch.uint8)
-    assert kern.kern_quantize(None, F32, address(x), U8, address(codes), count, ctypes.byref(params)) == 0
+    assert LIBRARY.kern_quantize(None, F32, address(x), U8, address(codes), count, ctypes.byref(params)) == 0
     assert torch.equal(codes, expected.int_repr()), name
 
     params = QParams(params.scale / 2, params.zero_point)  # so that some values saturate
@@ -88,9 +91,11 @@ def check_per_tensor(kern, name, x):
     expected = torch.fake_quantize_per_tensor_affine(leaf, params.scale, params.zero_point, 0, 255)
     expected.backward(upstream)
     faked, gradient, tail = torch.empty_like(x), torch.empty_like(x), (count, U8, ctypes.byref(params))
-    assert kern.kern_fake_quantize(None, F32, address(x), address(faked), *tail) == 0
+    assert LIBRARY.kern_fake_quantize(None, F32, address(x), address(faked), *tail) == 0
     assert (
-        kern.kern_fake_quantize_backward(None, F32, address(x), address(upstream), address(gradient), *tail)
+        LIBRARY.kern_fake_quantize_backward(
+            None, F32, address(x), address(upstream), address(gradient), *tail
+        )
         == 0
     )
     assert torch.equal(faked, expected) and torch.equal(gradient, leaf.grad), name
@@ -114,29 +119,29 @@ OBSERVERS = (  # PyTorch's class, kern's kind, and whether it is per row
 )
 
 
-def check_observers(kern, name, x):
+def check_observers(name, x):
     """Shows the matrix to each observer in up to three batches of columns."""
     for theirs, kind, per_row in OBSERVERS:
         expected, channels = theirs(), len(x) if per_row else 1
         options = ObserverOptions(ctypes.sizeof(ObserverOptions), kind, 0, channels)
         observer = ctypes.c_void_p()
-        assert kern.kern_observer_create(None, ctypes.byref(options), ctypes.byref(observer)) == 0
+        assert LIBRARY.kern_observer_create(None, ctypes.byref(options), ctypes.byref(observer)) == 0
         for batch in map(torch.Tensor.contiguous, x.chunk(3, dim=1)):
             expected(batch)
             shape = map(ctypes.c_int64, (1, channels, batch.numel() // channels))
-            assert kern.kern_observe_channels(None, observer, F32, address(batch), *shape) == 0
+            assert LIBRARY.kern_observe_channels(None, observer, F32, address(batch), *shape) == 0
         scales, zero_points = torch.empty(channels), torch.empty(channels, dtype=torch.int32)
         outputs = address(scales), address(zero_points)
-        assert kern.kern_observer_qparams_channels(None, observer, None, U8, None, *outputs) == 0
-        kern.kern_observer_destroy(None, observer)
+        assert LIBRARY.kern_observer_qparams_channels(None, observer, None, U8, None, *outputs) == 0
+        LIBRARY.kern_observer_destroy(None, observer)
         for ours, wanted in zip((scales, zero_points), expected.calculate_qparams(), strict=True):
             assert ours.tolist() == wanted.flatten().tolist(), (name, theirs.__name__)
 
 
-def run_example(build, model, *options):
-    """Returns the tensors and the metadata of its output."""
+def run_example(model, *options):
+    """Runs quantize_model, and returns the tensors and the metadata of its output."""
     with tempfile.NamedTemporaryFile() as output:
-        command = [f"{build}/examples/quantize_model", *options, model, output.name]
+        command = [f"{BUILD}/examples/quantize_model", *options, model, output.name]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         with safe_open(output.name, "pt") as file:
             return load_file(output.name), file.metadata()
@@ -147,25 +152,25 @@ def row_operators(bits):
     return getattr(torch.ops.quantized, prefix + "_prepack"), getattr(torch.ops.quantized, prefix + "_unpack")
 
 
-def check_tables(build, model, matrices):
+def check_tables(model, matrices):
     for bits in (8, 4, 2):
         pack, unpack = row_operators(bits)
-        tables, metadata = run_example(build, model, f"--bits={bits}")
+        tables, metadata = run_example(model, f"--bits={bits}")
         for name, x in matrices.items():
             assert (metadata["kern.format." + name], metadata["kern.dim." + name]) == (
                 f"q{bits}",
                 str(x.shape[1]),
             )
-            if x.shape[1] * bits % 8 == 0:  # PyTorch packs no others
+            if x.shape[1] * bits % 8 == 0:  # PyTorch packs only rows that fill whole bytes
                 expected = pack(x)
                 assert torch.equal(tables[name], expected), (name, bits)
                 assert unpack(tables[name]).shape == x.shape, (name, bits)
 
 
-def report_search(build, model, name, x):
+def report_search(model, name, x):
     for bits in (4, 2):
         pack, unpack = row_operators(bits)
-        ours = run_example(build, model, f"--bits={bits}", "--search", "--tables", name)[0][name]
+        ours = run_example(model, f"--bits={bits}", "--search", "--tables", name)[0][name]
         plain, searched, optimized = (
             (unpack(rows).double() - x).square().sum(1) for rows in (pack(x), ours, pack(x, True))
         )
@@ -177,29 +182,28 @@ def report_search(build, model, name, x):
         )
 
 
-def main(build, model):
+def main(model):
     warnings.simplefilter("ignore")  # PyTorch is retiring these functions
     torch.manual_seed(0)
-    kern = ctypes.CDLL(f"{build}/libkern.so")
-    quantized, _ = run_example(build, model)
+    quantized, _ = run_example(model)
     matrices = {}
     for name, tensor in load_file(model).items():
         if tensor.dim() == 2 and tensor.dtype in (torch.float32, torch.float16, torch.bfloat16):
             matrices[name] = x = tensor.float()
             check_matrix(name, x, quantized)
-            check_choices(kern, name, x)
-            check_per_tensor(kern, name, x)
-            check_observers(kern, name, x)
+            check_choices(name, x)
+            check_per_tensor(name, x)
+            check_observers(name, x)
         else:
             assert torch.equal(quantized[name], tensor), name
     assert matrices, "the model has no float matrix"
-    check_tables(build, model, matrices)
+    check_tables(model, matrices)
     print(
         f"For all {sum(x.numel() for x in matrices.values()):,} values of {len(matrices)} matrices,"
         f" the codes, packed rows and observers' choices equal those of PyTorch {torch.__version__}."
     )
     largest = max(matrices, key=lambda name: matrices[name].numel())
-    report_search(build, model, largest, matrices[largest])
+    report_search(model, largest, matrices[largest])
 
 
 if __name__ == "__main__":

@@ -1,33 +1,22 @@
-"""Checks kern's embedding lookups and training against PyTorch 2.13, and against fbgemm_gpu if it is there.
+"""Checks embedding lookups and training against PyTorch and fbgemm_gpu."""
 
-Usage: compare_embeddings_with_pytorch.py BUILD
-"""
-
-import ctypes
 import itertools
-import sys
-import warnings
-from ctypes import byref, c_double, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import c_double, c_int32, c_int64, c_size_t, c_void_p
 
+import pytest
 import torch
+from binding import FLOAT_TYPES, FUSED_FORMATS, TYPES, Rows, kern, packed_rows_of, rows_of, sized, struct
+from fbgemm_gpu import split_table_batched_embeddings_ops_training as tbe
 from torch.nn import functional
 from torch.testing import assert_close
 
-TYPES = {torch.float32: 1, torch.float16: 2, torch.bfloat16: 3, torch.int32: 6, torch.int64: 7}
-PACKED = {"byte": 4, "4bit": 5, "2bit": 6}
 POOLINGS = {"sum": 0, "mean": 1, "none": 2}
 SGD, ADAGRAD, ROWWISE_ADAGRAD, ADAM = range(4)
 L2, DECOUPLED = 0, 1
-ROWS, BATCH, DIMS, RATE = 200, 64, (4, 36, 128, 300), 0.05
+ROWS, BATCH, RATE = 200, 64, 0.05
 
+pytestmark = pytest.mark.parametrize("dim", [4, 36, 128, 300])
 
-def struct(*groups):
-    """Each group is a C type and the names of the fields that have it."""
-    fields = [(name, c_type) for c_type, names in groups for name in names.split()]
-    return type("Struct", (ctypes.Structure,), {"_fields_": fields})
-
-
-Rows = struct((c_int32, "format"), (c_void_p, "data"), (c_int64, "count dim stride_bytes"))
 Table = struct(
     (c_size_t, "size"),
     (Rows, "rows"),
@@ -56,16 +45,6 @@ Optimizer = struct(
 RowGradients = struct((c_size_t, "size"), (c_void_p, "offsets rows"), (Rows, "values"))
 
 
-def sized(struct_type, **fields):
-    """Tensors stand for their addresses, and must outlive the result."""
-    values = {name: x.data_ptr() if torch.is_tensor(x) else x for name, x in fields.items()}
-    return struct_type(size=ctypes.sizeof(struct_type), **values)
-
-
-def rows_of(x):
-    return Rows(TYPES[x.dtype], x.data_ptr(), *x.shape)
-
-
 class Batch:
     """Random bags for one table, of which some are empty."""
 
@@ -86,16 +65,15 @@ class Batch:
             index_type=TYPES[self.indices.dtype],
             pooling=POOLINGS[self.mode],
         )
-        assert function(None, byref(table), c_int64(1), byref(bags), *arguments) == 0
+        function(table, 1, bags, *arguments)
 
-    def forward(self, kern, rows, dtype=torch.float32):
-        out = torch.empty(len(self.indices) if self.mode == "none" else BATCH, rows.dim, dtype=dtype)
-        self.call(kern.kern_embedding_forward, sized(Table, rows=rows), byref(rows_of(out)))
+    def forward(self, rows):
+        out = torch.empty(len(self.indices) if self.mode == "none" else BATCH, rows.dim)
+        self.call(kern.embedding_forward, sized(Table, rows=rows), rows_of(out))
         return out
 
-    def update(self, kern, table, upstream, **optimizer):
-        options = byref(sized(Optimizer, **optimizer))
-        self.call(kern.kern_embedding_update, table, byref(rows_of(upstream)), options, c_double(RATE), None)
+    def update(self, table, upstream, **optimizer):
+        self.call(kern.embedding_update, table, rows_of(upstream), sized(Optimizer, **optimizer), RATE, None)
 
     def in_torch(self, weights, sparse=False):
         if self.mode == "none":
@@ -107,22 +85,24 @@ class Batch:
 
 
 def batches():
-    """One of each kind that PyTorch has."""
+    """A batch for each kind of pooling that PyTorch has."""
     return Batch("sum"), Batch("sum", weighted=True), Batch("mean"), Batch("none")
 
 
-def check_float_rows(kern, dim):
-    for dtype, batch in itertools.product((torch.float32, torch.float16, torch.bfloat16), batches()):
+@pytest.mark.x86_rounding
+def test_float_rows(dim):
+    for dtype, batch in itertools.product(FLOAT_TYPES, batches()):
         weights = torch.randn(ROWS, dim).to(dtype)
-        ours, theirs = batch.forward(kern, rows_of(weights)), batch.in_torch(weights.float())
-        if batch.mode == "mean":  # PyTorch divides
+        ours, theirs = batch.forward(rows_of(weights)), batch.in_torch(weights.float())
+        if batch.mode == "mean":  # PyTorch divides by the length, where kern multiplies by its inverse
             assert_close(ours, theirs, rtol=2**-22, atol=0)
         else:
             assert torch.equal(ours, theirs), (dtype, batch.mode)
 
 
-def check_packed_rows(kern, dim):
-    for (name, row_format), weighted in itertools.product(PACKED.items(), (False, True)):
+def test_packed_rows(dim):
+    for (bits, row_format), weighted in itertools.product(FUSED_FORMATS.items(), (False, True)):
+        name = "byte" if bits == 8 else f"{bits}bit"
         packed = getattr(torch.ops.quantized, f"embedding_bag_{name}_prepack")(torch.randn(ROWS, dim))
         look_up = getattr(torch.ops.quantized, f"embedding_bag_{name}_rowwise_offsets")
         batch = Batch("sum", weighted)
@@ -134,11 +114,11 @@ def check_packed_rows(kern, dim):
                 per_sample_weights=batch.weights,
                 include_last_offset=True,
             )
-        ours = batch.forward(kern, Rows(row_format, packed.data_ptr(), ROWS, dim))
+        ours = batch.forward(packed_rows_of(row_format, packed, dim))
         assert_close(ours, theirs, rtol=1e-5, atol=1e-4)
 
 
-def check_gradients(kern, dim):
+def test_gradients(dim):
     for batch in batches():
         weights, count = torch.randn(ROWS, dim, requires_grad=True), len(batch.indices)
         out = batch.in_torch(weights, sparse=True)
@@ -149,9 +129,8 @@ def check_gradients(kern, dim):
         offsets, rows = torch.empty(2, dtype=torch.int64), torch.empty(count, dtype=torch.int64)
         values, weight_gradient = torch.empty(count, dim), torch.empty(count)
         found = sized(RowGradients, offsets=offsets, rows=rows, values=rows_of(values))
-        outputs = byref(found), c_void_p(weight_gradient.data_ptr())
         table = sized(Table, rows=rows_of(weights))
-        batch.call(kern.kern_embedding_backward, table, byref(rows_of(upstream)), *outputs)
+        batch.call(kern.embedding_backward, table, rows_of(upstream), found, weight_gradient)
         assert torch.equal(rows[: offsets[1]], expected.indices()[0])
         assert_close(values[: offsets[1]], expected.values())
         if batch.weights is not None:
@@ -170,7 +149,7 @@ OPTIMIZERS = (  # PyTorch's class, the options that both take, and kern's own
 )
 
 
-def check_optimizers(kern, dim):
+def test_optimizers(dim):
     for theirs, shared, options in OPTIMIZERS:
         # A dense optimizer also moves the rows that a batch leaves out, so each batch must name them all.
         sparse = theirs is torch.optim.SparseAdam
@@ -188,13 +167,12 @@ def check_optimizers(kern, dim):
             optimizer.zero_grad()
             batch.in_torch(expected, sparse).backward(upstream)
             optimizer.step()
-            batch.update(kern, table, upstream, step=step, epsilon=epsilon, **shared, **options)
+            batch.update(table, upstream, step=step, epsilon=epsilon, **shared, **options)
         assert_close(ours, expected.detach(), rtol=1e-5, atol=2e-5, msg=f"{theirs.__name__} {shared}")
 
 
-def check_fbgemm(kern, dim):
-    from fbgemm_gpu import split_table_batched_embeddings_ops_training as tbe
-
+@pytest.mark.x86_rounding
+def test_rowwise_adagrad(dim):
     for mode in ("sum", "mean"):
         module = tbe.SplitTableBatchedEmbeddingBagsCodegen(
             [(ROWS, dim, tbe.EmbeddingLocation.HOST, tbe.ComputeDevice.CPU)],
@@ -208,32 +186,8 @@ def check_fbgemm(kern, dim):
         for _ in range(10):
             batch, upstream = Batch(mode), torch.randn(BATCH, dim)
             out = module(batch.indices, batch.offsets)
-            assert torch.equal(batch.forward(kern, rows_of(theirs)), out), mode
+            assert torch.equal(batch.forward(rows_of(theirs)), out), mode
             out.backward(upstream)
-            batch.update(kern, table, upstream, kind=ROWWISE_ADAGRAD)
+            batch.update(table, upstream, kind=ROWWISE_ADAGRAD)
         assert_close(ours, theirs)
         assert_close(variance, module.split_optimizer_states()[0][0])
-
-
-def main(build):
-    warnings.simplefilter("ignore")  # PyTorch is retiring its quantized operators
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
-    kern = ctypes.CDLL(f"{build}/libkern.so")
-    for check, dim in itertools.product(
-        (check_float_rows, check_packed_rows, check_gradients, check_optimizers), DIMS
-    ):
-        check(kern, dim)
-    print(f"Lookups, gradients and optimizers agree with PyTorch {torch.__version__}.")
-    try:
-        import fbgemm_gpu
-    except ImportError:
-        print("The comparison with fbgemm_gpu was skipped, since it is not installed.")
-        return
-    for dim in DIMS:
-        check_fbgemm(kern, dim)
-    print(f"Lookups and row-wise Adagrad agree with fbgemm_gpu {fbgemm_gpu.__version__}.")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

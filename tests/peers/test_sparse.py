@@ -1,16 +1,11 @@
-"""Checks the sparse operators against fbgemm_gpu, and AUC against scikit-learn, if those are there.
+"""Checks the sparse operators against fbgemm_gpu, and AUC against scikit-learn."""
 
-Usage: compare_sparse_with_fbgemm.py BUILD
-"""
-
-import ctypes
-import importlib
 import itertools
-import sys
-from ctypes import c_double, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import c_int32, c_int64, c_size_t, c_void_p
 
 import torch
-from compare_embeddings_with_pytorch import TYPES, rows_of, sized, struct
+from binding import FLOAT_TYPES, TYPES, kern, rows_of, sized, struct
+from sklearn.metrics import roc_auc_score
 from torch.nn import functional
 from torch.testing import assert_close
 
@@ -18,7 +13,6 @@ OFFSETS, LENGTHS, STARTS = range(3)
 PERMUTE, UNPERMUTE = range(2)
 FEATURES, BATCH, LONGEST = 5, 33, 12
 INDEX_TYPES = torch.int32, torch.int64
-FLOAT_TYPES = torch.float32, torch.float16, torch.bfloat16
 fbgemm = torch.ops.fbgemm
 
 Jagged = struct(
@@ -30,34 +24,6 @@ Jagged = struct(
     (c_int32, "form bounds_type type reserved"),
 )
 BucketizeOptions = struct((c_size_t, "size"), (c_void_p, "destinations positions"))
-
-
-def as_argument(x):
-    """Lists of whole numbers are int64 arrays. ctypes passes an array of structs by its address."""
-    if torch.is_tensor(x):
-        return c_void_p(x.data_ptr())
-    if isinstance(x, ctypes.Structure):
-        return ctypes.byref(x)
-    if isinstance(x, list):
-        return ((c_int64 if isinstance(x[0], int) else type(x[0])) * len(x))(*x)
-    if isinstance(x, torch.dtype):
-        return c_int32(TYPES[x])
-    return {int: c_int64, float: c_double}.get(type(x), lambda same: same)(x)
-
-
-class Kern:
-    """kern.name(...) calls kern_name(NULL, ...), which must succeed."""
-
-    def __init__(self, build):
-        self.library = ctypes.CDLL(f"{build}/libkern.so")
-        self.library.kern_last_error.restype = ctypes.c_char_p
-
-    def __getattr__(self, name):
-        def call(*arguments):
-            status = getattr(self.library, f"kern_{name}")(None, *map(as_argument, arguments))
-            assert status == 0, self.library.kern_last_error()
-
-        return call
 
 
 def jagged(form, bounds, values, weights=None, features=1):
@@ -85,7 +51,7 @@ def offsets_of(lengths):
 
 
 def room_for(*tensors):
-    """Filled, so that an output that kern leaves alone cannot pass."""
+    """Outputs shaped like the tensors. They are filled, so that one that kern leaves alone cannot pass."""
     return [torch.full(x.shape, 77, dtype=x.dtype) for x in tensors]
 
 
@@ -93,7 +59,7 @@ def assert_equal(ours, theirs):
     assert_close(ours, theirs, rtol=0, atol=0)
 
 
-def check_offsets(kern):
+def test_offsets():
     for dtype, n in itertools.product(INDEX_TYPES, (0, 1, 100_000)):
         lengths = random_lengths(n, dtype=dtype)
         theirs = fbgemm.asynchronous_complete_cumsum(lengths)
@@ -103,7 +69,7 @@ def check_offsets(kern):
         assert_equal((offsets, back), (theirs, lengths))
 
 
-def check_combine(kern):
+def test_combine():
     lengths = [random_lengths(BATCH - f, dtype=INDEX_TYPES[f % 2]) for f in range(FEATURES)]
     indices = [torch.randint(10**6, (int(x.sum()),), dtype=INDEX_TYPES[len(x) % 3 % 2]) for x in lengths]
     weights = [torch.randn(len(x) * (f % 2)) for f, x in enumerate(indices)]
@@ -130,7 +96,7 @@ def check_combine(kern):
         assert_equal(ours, theirs)
 
 
-def check_permute(kern):
+def test_permute():
     for dtype, (theirs_permute, shape) in itertools.product(
         INDEX_TYPES,
         ((fbgemm.permute_2D_sparse_data, (FEATURES, BATCH)), (fbgemm.permute_1D_sparse_data, (BATCH,))),
@@ -146,12 +112,12 @@ def check_permute(kern):
         assert needed == len(theirs[1])
 
 
-def check_bucketize(kern):
+def test_bucketize():
     for dtype, ranks in itertools.product(INDEX_TYPES, (1, 3, 8)):
         lengths = random_lengths(FEATURES * BATCH, dtype=dtype)
         blocks, count = torch.randint(1, 200, (FEATURES,), dtype=dtype), int(lengths.sum())
         indices, weights = torch.randint(-20, 150 * ranks, (count,), dtype=dtype), torch.randn(count)
-        indices[indices == -1] = 0  # kern keeps it as the index of no row
+        indices[indices == -1] = 0  # kern keeps -1, which names no row
         theirs = fbgemm.block_bucketize_sparse_features(lengths, indices, True, True, blocks, ranks, weights)
         *arrays, positions, destinations = ours = room_for(*theirs)
         src, dst = (
@@ -163,7 +129,7 @@ def check_bucketize(kern):
         assert_equal(ours, theirs)
 
 
-def check_dense(kern):
+def test_dense():
     for dtype, dim, width in itertools.product((*FLOAT_TYPES, torch.int64), (1, 19), (7, LONGEST + 2)):
         offsets = offsets_of(random_lengths(BATCH))
         values = (100 * torch.randn(offsets[-1], dim)).to(dtype)
@@ -175,7 +141,7 @@ def check_dense(kern):
         assert_equal(ours, (dense, back))
 
 
-def check_stacked_keys(kern):
+def test_stacked_keys():
     lengths, widths = random_lengths(FEATURES, BATCH), torch.randint(1, LONGEST + 3, (FEATURES,)).tolist()
     keys = offsets_of(lengths.sum(1)).tolist()
     for theirs_pad, values in (
@@ -190,7 +156,7 @@ def check_stacked_keys(kern):
         assert_equal(ours, theirs)
 
 
-def check_product(kern):
+def test_product():
     for heads, dim, width in itertools.product((1, 3), (5, 64), (7, LONGEST + 2)):
         offsets = offsets_of(random_lengths(BATCH))
         values = torch.randn(offsets[-1], heads * dim, requires_grad=True)
@@ -204,7 +170,7 @@ def check_product(kern):
         assert_close(ours, theirs)
 
 
-def check_columns(kern):
+def test_columns():
     for dtype in FLOAT_TYPES:
         widths, order = torch.randint(1, 70, (FEATURES,)), torch.randperm(FEATURES)
         parts = [torch.randn(BATCH, width).to(dtype) for width in widths]
@@ -221,9 +187,7 @@ def check_columns(kern):
         assert_equal(ours, theirs)
 
 
-def check_auc(kern):
-    from sklearn.metrics import roc_auc_score
-
+def test_auc():
     tasks = 3
     for dtype, n, weighted in itertools.product(FLOAT_TYPES, (50, 300_000), (False, True)):
         labels = torch.randint(2, (tasks, n))
@@ -236,37 +200,3 @@ def check_auc(kern):
             for t in range(tasks)
         ]
         assert_close(ours.tolist(), theirs, rtol=0, atol=1e-12)
-
-
-OPERATORS = (
-    check_offsets,
-    check_combine,
-    check_permute,
-    check_bucketize,
-    check_dense,
-    check_stacked_keys,
-    check_product,
-    check_columns,
-)
-
-
-def main(build):
-    torch.manual_seed(0)
-    torch.set_num_threads(1)
-    kern = Kern(build)
-    for peer, what, checks in (
-        ("fbgemm_gpu", "The sparse, jagged and pooled operators", OPERATORS),
-        ("sklearn", "AUCs", (check_auc,)),
-    ):
-        try:
-            version = importlib.import_module(peer).__version__
-        except ImportError:
-            print(f"The comparison with {peer} was skipped, since it is not installed.")
-            continue
-        for check in checks:
-            check(kern)
-        print(f"{what} agree with {peer} {version}.")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
