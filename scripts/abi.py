@@ -11,11 +11,13 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 RECORDED = Path("packaging/kern.abi")
-NOTHING_LOCAL = [
+# Options that keep the paths and the architecture of this host out of the record.
+HOST_INDEPENDENT = [
     "--no-architecture",
     "--no-corpus-path",
     "--no-comp-dir-path",
@@ -25,6 +27,7 @@ NOTHING_LOCAL = [
 
 
 def describe(headers: Path, work: Path) -> str:
+    """Returns the ABI of the headers, as libabigail's XML."""
     shutil.copytree(headers, work / "kern")
     text = "".join(header.read_text() for header in sorted(headers.glob("*.h")))
     bodies = [
@@ -34,7 +37,7 @@ def describe(headers: Path, work: Path) -> str:
     (major,) = re.findall(r"#define KERN_VERSION_MAJOR (\d+)", text)
     gcc = ["gcc", "-g", "-shared", "-fPIC", "-nostdlib", f"-Wl,-soname,libkern.so.{major}"]
     subprocess.run([*gcc, "abi.c", "-o", "abi.so"], cwd=work, check=True)
-    abidw = ["abidw", *NOTHING_LOCAL, "--no-parameter-names", "--type-id-style", "hash", "abi.so"]
+    abidw = ["abidw", *HOST_INDEPENDENT, "--no-parameter-names", "--type-id-style", "hash", "abi.so"]
     return subprocess.check_output(abidw, cwd=work, text=True)
 
 
@@ -42,15 +45,22 @@ def major_version(description: str) -> int:
     return int(ElementTree.fromstring(description).attrib["soname"].rpartition(".")[2])
 
 
-def twins(old: Element, new: Element, tag: str) -> list[tuple[Element, Element]]:
+def same_named_types(old: Element, new: Element, tag: str) -> list[tuple[Element, Element]]:
+    """Pairs each old type of the kind `tag` with the new type of the same name."""
     by_name = {type_.get("name"): type_ for type_ in new.iter(tag)}
     return [(type_, by_name[type_.get("name")]) for type_ in old.iter(tag) if type_.get("name") in by_name]
 
 
-def members(struct: Element) -> list[tuple[Element, str, int]]:
+class Field(NamedTuple):
+    element: Element
+    name: str
+    offset_bits: int
+
+
+def fields_of(struct: Element) -> list[Field]:
     return [
-        (m, m[0].attrib["name"], int(m.attrib["layout-offset-in-bits"]))
-        for m in struct.findall("data-member")
+        Field(member, name=member[0].attrib["name"], offset_bits=int(member.attrib["layout-offset-in-bits"]))
+        for member in struct.findall("data-member")
     ]
 
 
@@ -59,18 +69,20 @@ def hide_compatible_growth(old: Element, new: Element) -> None:
 
     abidiff's own suppression of such fields would hide every other change to the struct too.
     """
-    for before, after in twins(old, new, "enum-decl"):
+    for before, after in same_named_types(old, new, "enum-decl"):
         known = {enumerator.get("name") for enumerator in before}
         after[:] = [enumerator for enumerator in after if enumerator.get("name") in known]
-    for before, after in twins(old, new, "class-decl"):
-        fields = members(before)
-        if not fields or fields[0][1] != "size":
+    for before, after in same_named_types(old, new, "class-decl"):
+        fields = fields_of(before)
+        if not fields or fields[0].name != "size":
             continue
         size = int(before.attrib["size-in-bits"])
-        reserved = {offset for _, name, offset in fields if name == "reserved"}
+        reserved = {field.offset_bits for field in fields if field.name == "reserved"}
         for struct in (before, after):
             struct[:] = [
-                member for member, _, offset in members(struct) if offset < size and offset not in reserved
+                field.element
+                for field in fields_of(struct)
+                if field.offset_bits < size and field.offset_bits not in reserved
             ]
         after.set("size-in-bits", str(min(size, int(after.attrib["size-in-bits"]))))
 
@@ -80,7 +92,7 @@ def is_compatible(description: str, work: Path) -> bool:
     hide_compatible_growth(old, new)
     for name, root in (("released", old), ("now", new)):
         (work / name).write_bytes(ElementTree.tostring(root))
-    # What libabigail calls harmless, such as a field's new name, breaks programs' source.
+    # Changes that libabigail calls harmless, such as renaming a field, still break programs' source.
     abidiff = ["abidiff", "--no-default-suppression", "--no-added-syms", "--harmless", "released", "now"]
     return subprocess.run(abidiff, cwd=work).returncode == 0
 

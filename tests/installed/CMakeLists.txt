@@ -1,3 +1,4 @@
+# Builds program.cpp against each target of an installed kern.
 cmake_minimum_required(VERSION 3.16)
 project(uses_kern CXX)
 
