@@ -1,7 +1,9 @@
-C_FILES := $(shell find include src tests bench examples python/native python/tests -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
-SCRIPTS := .ci/run $(wildcard scripts/provide* scripts/gpu-bundle-*) tests/run tests/examples/test_dlrm tests/installed/run \
-	tests/installed/abi tests/fuzz/run scripts/check-includes tests/cuda_emulator/run tests/cuda_emulator/static-checks \
-	$(wildcard tests/gpu_kit/tools/*)
+# `make lint` runs the formatters as a check, and the linters. `make format` applies the formatters.
+# `make tidy/FILE` runs clang-tidy on one file, and `make tidy/FILE.TIER` on one tier of a *_kernel.c.
+
+C_FILES := $(shell find include src tests bench examples python/native python/tests \
+	-name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+SHELL_SCRIPTS = $(shell grep -rIlE '^.!/bin/(ba)?sh$$' .ci scripts tests)
 
 # The FBGEMM adapter is formatted but not analysed, since its headers come only with PEERS=1. CUDA code is
 # analysed as the emulator compiles it, if there is a toolkit.
@@ -9,25 +11,27 @@ NEEDS_CUDA := %.cu tests/cuda_emulator/% bench/harness/gpu/runtime.c tests/runti
 	python/tests/emulated/%
 TIDY := $(addprefix tidy/,$(filter-out $(KERNELS) bench/peers/%.cpp $(if $(filter 1,$(CUDA)),,$(NEEDS_CUDA)), \
 	$(filter %.c %.cpp %.cu,$(C_FILES))))
-# Tiers differ only in src/cpu/vec. So the widest takes every kernel, and the others one of each family.
-ONE_OF_EACH  := $(foreach family,$(sort $(dir $(KERNELS))),$(firstword $(filter $(family)%,$(KERNELS))))
-TIDY_KERNELS := $(sort $(KERNELS:%=tidy/%.$(lastword $(NATIVE_TIERS))) \
-	$(foreach tier,$(NATIVE_TIERS),$(ONE_OF_EACH:%=tidy/%.$(tier))))
+TIDY_KERNELS := $(foreach tier,$(NATIVE_TIERS),$(KERNELS:%=tidy/%.$(tier)))
+
 TIDY_DEPS := $(patsubst %,$(DEPS)/%.cflags,simde check jansson openblas)
 TIDY_OPTIONS = $(LANGUAGE) $(LIB_OPTIONS) $(shell cat $(TIDY_DEPS)) \
 	$(if $(filter 1,$(CUDA)),-isystem $(CUDA_HOME)/include -DKERN_TEST_CUDA -DKERN_TEST_EMULATOR)
 TIDY_OPTIONS_.c   = $(TIDY_OPTIONS) $(if $(filter python/%,$*),$(PYTHON_OPTIONS))
 TIDY_OPTIONS_.cpp = -Iinclude $(EMULATOR_LANGUAGE)
-TIDY_OPTIONS_.cu  = $(EMULATOR_LANGUAGE) -x c++ -include cuda_language.h -Iinclude -Isrc $(ANALYSER) mode=shallow
+TIDY_OPTIONS_.cu  = $(EMULATOR_LANGUAGE) -x c++ -include cuda_language.h -Iinclude -Isrc
 tidy/python/tests/emulated/seam.c: LANGUAGE += -Ipython/native
 tidy/bench/gpu/sweep/tuner.cu: EMULATOR_LANGUAGE += -Ibench/gpu/sweep
 .PHONY: $(TIDY) $(TIDY_KERNELS)
 
 $(TIDY) $(TIDY_KERNELS): | $(TIDY_DEPS)
-# By default the analyser spends seconds on each function whose paths it cannot exhaust. In CUDA code,
-# where it would do so for each instance of a template, it also follows only short calls.
-ANALYSER := -Xclang -analyzer-config -Xclang
-tidy = @output=$$(clang-tidy --quiet $1 -- $2 $(ANALYSER) max-nodes=15000 2>&1) || { echo "$$output"; exit 1; }
+
+# The static analyser gives up on a function after this many steps. The default is clang's own; with
+# ANALYSER_NODES=15000 the analysis is shallower, and takes about a third of the time.
+ANALYSER_NODES ?= 225000
+
+# Analyses the file $1 with the compiler options $2, and prints nothing unless it fails.
+tidy = @output=$$(clang-tidy --quiet $1 -- $2 -Xclang -analyzer-config -Xclang max-nodes=$(ANALYSER_NODES) 2>&1) || \
+	{ echo "$$output"; exit 1; }
 
 $(TIDY): tidy/%:
 	$(call tidy,$*,$(TIDY_OPTIONS_$(suffix $*)))
@@ -38,7 +42,7 @@ $(TIDY_KERNELS): tidy/%:
 
 lint: $(TIDY) $(TIDY_KERNELS)
 	@clang-format --dry-run --Werror $(C_FILES)
-	shellcheck $(SCRIPTS)
+	shellcheck $(SHELL_SCRIPTS)
 	scripts/check-includes
 	ruff check .
 	ruff format --check .

@@ -1,0 +1,52 @@
+# Runs each stage of .ci/run as a job of its own, on both architectures.
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+jobs:
+  list-stages:
+    runs-on: ubuntu-24.04
+    outputs:
+      stages: ${{ steps.list.outputs.stages }}
+    steps:
+      - uses: actions/checkout@v4
+      - id: list
+        run: echo "stages=$(.ci/run --list | jq -Rnc '[inputs | split(" ")[0]]')" >>"$GITHUB_OUTPUT"
+
+  stage:
+    name: ${{ matrix.stage }} (${{ matrix.runner }})
+    needs: list-stages
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+        stage: ${{ fromJSON(needs.list-stages.outputs.stages) }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    container:
+      image: debian:12
+      # The sanitizers run without address randomization, which Docker's default profile forbids.
+      options: --security-opt seccomp=unconfined
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - name: Install what the actions need
+        run: apt-get -qq update && apt-get -qq install --no-install-recommends bzip2 ca-certificates git
+      - uses: actions/checkout@v4
+      # conda-forge has actionlint, and builds of PyTorch without several GB of CUDA libraries.
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
+      - run: .ci/run ${{ matrix.stage }}
