@@ -1,5 +1,6 @@
 /* Bad arguments to the embedding calls: each is refused by name, and nothing is written. */
 #include "batches.h"
+#include "tests/support/overlaps.h"
 
 /* All that a call may write. */
 static struct {
@@ -236,19 +237,23 @@ START_TEST(bad_room_for_gradients)
 }
 END_TEST
 
-/* The table claims memory that it lacks, which a refusal never reads. It comes last, so it overlaps
- * nothing. */
-START_TEST(too_many_indices_and_rows_to_train)
+/* The table claims memory that it lacks, but every index names row 0. The weights come last in the struct, so
+ * that the claim overlaps no other array. */
+START_TEST(rows_and_indices_may_need_64_bits_together)
 {
     static struct {
-        int64_t indices[1 << 13];
+        int64_t indices[1 << 13]; /* whose count needs 14 bits */
         float gradient, weights;
     } m;
-    const kern_table vast = {.size = sizeof vast, .rows = {KERN_ROW_F16, &m.weights, INT64_C(1) << 54, 1, 0}};
+    m.gradient = 1;
+    kern_table vast = {.size = sizeof vast, .rows = {KERN_ROW_F32, &m.weights, INT64_C(1) << 50, 1, 0}};
     const kern_bags one = bags_of(1, m.indices, COUNT(m.indices), NULL, 2);
     const kern_rows gradient = {KERN_ROW_F32, &m.gradient, 1, 1, 0};
     ASSERT_FAILS(KERN_UNSUPPORTED, kern_embedding_update(NULL, &vast, 1, &one, &gradient, NULL, 1, NULL),
                  "64 bits");
+    vast.rows.count--;
+    ASSERT_OK(kern_embedding_update(NULL, &vast, 1, &one, &gradient, NULL, 1, NULL));
+    ck_assert_float_eq(m.weights, -COUNT(m.indices));
 }
 END_TEST
 
@@ -318,6 +323,73 @@ START_TEST(calls_that_need_a_cache)
 }
 END_TEST
 
+/* ---- Overlaps of one byte, in calls on one table. Every index is 0. ---- */
+
+enum { TABLE_ROWS = 3, DIM = 4, BAGS = 2, LOOKUPS = 5, REMAP_COUNT = 7 };
+
+/* The arrays of all three calls, and then those that only the update or only the backward has. */
+enum { AT_ROWS, AT_REMAP, AT_INDICES, AT_OFFSETS, AT_SAMPLE_WEIGHTS, AT_SKIPPED, AT_MATRIX, FORWARD_ARRAYS };
+enum { AT_WEIGHT_GRADIENT = FORWARD_ARRAYS, AT_MOMENTUM, AT_VARIANCE, UPDATE_ARRAYS };
+enum { AT_FOUND_OFFSETS = AT_MOMENTUM, AT_FOUND_ROWS, AT_FOUND_VALUES, BACKWARD_ARRAYS };
+
+static int call_under_test;
+
+static kern_status make_with_arrays(void *const *at)
+{
+    reset();
+    table_count = 1;
+    tables->rows = (kern_rows){KERN_ROW_F32, at[AT_ROWS], TABLE_ROWS, DIM, 0};
+    tables->remap = at[AT_REMAP];
+    tables->remap_count = REMAP_COUNT;
+    bags = bags_of(1, at[AT_INDICES], LOOKUPS, at[AT_OFFSETS], BAGS + 1);
+    bags.index_type = KERN_I32;
+    bags.offset_type = KERN_I64;
+    bags.sample_weights = at[AT_SAMPLE_WEIGHTS];
+    bags.skipped = at[AT_SKIPPED];
+    rows = (kern_rows){KERN_ROW_F32, at[AT_MATRIX], BAGS, DIM, 0};
+    if (call_under_test != FORWARD)
+        weight_gradient = at[AT_WEIGHT_GRADIENT];
+    if (call_under_test == UPDATE) {
+        tables->momentum = at[AT_MOMENTUM];
+        tables->variance = at[AT_VARIANCE];
+    } else if (call_under_test == BACKWARD) {
+        found.offsets = at[AT_FOUND_OFFSETS];
+        found.rows = at[AT_FOUND_ROWS];
+        found.values = (kern_rows){KERN_ROW_F32, at[AT_FOUND_VALUES], LOOKUPS, DIM, 0};
+    }
+    return make(call_under_test);
+}
+
+START_TEST(one_shared_byte_is_an_overlap)
+{
+    static const int64_t starts[BAGS + 1] = {0, 2, LOOKUPS};
+    array_argument arrays[BACKWARD_ARRAYS] = {
+        [AT_ROWS] = {.name = "tables[0].rows", .bytes = 4 * TABLE_ROWS * DIM, .is_output = _i == UPDATE},
+        [AT_REMAP] = {.name = "tables[0].remap", .bytes = 8 * REMAP_COUNT},
+        [AT_INDICES] = {.name = "bags->indices", .bytes = 4 * LOOKUPS},
+        [AT_OFFSETS] = {.name = "bags->offsets", .bytes = sizeof starts, .contents = starts},
+        [AT_SAMPLE_WEIGHTS] = {.name = "bags->sample_weights", .bytes = 4 * LOOKUPS},
+        [AT_SKIPPED] = {.name = "bags->skipped", .bytes = 8, .is_output = true},
+        [AT_MATRIX] = {.name = _i == FORWARD ? "out" : "gradient",
+                       .bytes = 4 * BAGS * DIM,
+                       .is_output = _i == FORWARD},
+        [AT_WEIGHT_GRADIENT] = {.name = "sample_weight_gradient", .bytes = 4 * LOOKUPS, .is_output = true},
+        [AT_FOUND_OFFSETS] = {.name = "row_gradients->offsets", .bytes = 8 * 2, .is_output = true},
+        [AT_FOUND_ROWS] = {.name = "row_gradients->rows", .bytes = 8 * LOOKUPS, .is_output = true},
+        [AT_FOUND_VALUES] = {.name = "row_gradients->values", .bytes = 4 * LOOKUPS * DIM, .is_output = true},
+    };
+    if (_i == UPDATE) {
+        arrays[AT_MOMENTUM] = arrays[AT_VARIANCE] = arrays[AT_ROWS];
+        arrays[AT_MOMENTUM].name = "tables[0].momentum";
+        arrays[AT_VARIANCE].name = "tables[0].variance";
+    }
+    static const int counts[CALLS] = {
+        [FORWARD] = FORWARD_ARRAYS, [UPDATE] = UPDATE_ARRAYS, [BACKWARD] = BACKWARD_ARRAYS};
+    call_under_test = _i;
+    check_overlaps(make_with_arrays, arrays, counts[_i]);
+}
+END_TEST
+
 SUITE(embedding_arguments, RUN_ONCE)
 {
     tcase_add_loop_test(tests, bad_tables, 0, CALLS);
@@ -327,9 +399,10 @@ SUITE(embedding_arguments, RUN_ONCE)
     tcase_add_loop_test(tests, bad_optimizer, UPDATE, UPDATE + 1);
     tcase_add_loop_test(tests, what_each_optimizer_needs, UPDATE, UPDATE + 1);
     tcase_add_loop_test(tests, bad_room_for_gradients, BACKWARD, BACKWARD + 1);
-    tcase_add_test(tests, too_many_indices_and_rows_to_train);
+    tcase_add_test(tests, rows_and_indices_may_need_64_bits_together);
     tcase_add_loop_test(tests, tables_of_a_later_version, 0, CALLS);
     tcase_add_test(tests, the_short_call);
     tcase_add_loop_test(tests, the_cpu_has_no_cache, 0, CONTEXT_KINDS);
     tcase_add_test(tests, calls_that_need_a_cache);
+    tcase_add_loop_test(tests, one_shared_byte_is_an_overlap, 0, CALLS);
 }

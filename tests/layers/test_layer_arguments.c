@@ -1,5 +1,8 @@
 /* Bad arguments to the dense layers and to kern_gemm(): each is refused by name, and no output is touched. */
+#include <stdio.h>
+
 #include "inputs.h"
+#include "tests/support/overlaps.h"
 
 static float in[64], out[64];
 
@@ -152,6 +155,72 @@ START_TEST(scratch_may_fail_and_is_then_reused)
 }
 END_TEST
 
+START_TEST(names_a_bad_label_in_any_place)
+{
+    float labels[] = {0, 1, 0.5F};
+    labels[_i] = nextafterf(1, 2);
+    char position[32];
+    snprintf(position, sizeof position, "labels[%d]", _i);
+    REFUSED_AS(KERN_OUT_OF_RANGE, kern_logistic_loss(NULL, in, labels, 3, out, NULL, NULL), position);
+}
+END_TEST
+
+START_TEST(names_a_bad_gradient_in_any_place)
+{
+    float gradient[2 * 3] = {0};
+    gradient[_i] = INFINITY;
+    char position[64];
+    snprintf(position, sizeof position, "gradient[%d, %d] must be finite", _i / 3, _i % 3);
+    REFUSED_AS(KERN_OUT_OF_RANGE,
+               kern_dense_update(NULL, WEIGHTS_WITH(.remap_count = 0), F32(gradient, 2, 3), NULL, 1),
+               position);
+}
+END_TEST
+
+/* ---- Overlaps of one byte ---- */
+
+enum { ROWS = 2, COLS = 5 };
+enum { AT_OUTPUT, AT_GRADIENT, AT_BIAS_GRADIENT };
+
+static kern_status pass_back_through_relu(void *const *at)
+{
+    return kern_activate_backward(NULL, F32(at[AT_OUTPUT], ROWS, COLS), KERN_ACTIVATION_RELU,
+                                  F32(at[AT_GRADIENT], ROWS, COLS), at[AT_BIAS_GRADIENT]);
+}
+
+START_TEST(one_shared_byte_is_an_overlap_in_an_activation)
+{
+    const array_argument arrays[] = {
+        [AT_OUTPUT] = {.name = "output", .bytes = 4 * ROWS * COLS},
+        [AT_GRADIENT] = {.name = "gradient", .bytes = 4 * ROWS * COLS, .is_output = true},
+        [AT_BIAS_GRADIENT] = {.name = "bias_gradient", .bytes = 4 * COLS, .is_output = true},
+    };
+    check_overlaps(pass_back_through_relu, arrays, COUNT(arrays));
+}
+END_TEST
+
+enum { LOGITS = 3 };
+enum { AT_LOGITS, AT_LABELS, AT_LOSS, AT_SLOPES, AT_PROBABILITIES };
+
+static kern_status score_logits(void *const *at)
+{
+    return kern_logistic_loss(NULL, at[AT_LOGITS], at[AT_LABELS], LOGITS, at[AT_LOSS], at[AT_SLOPES],
+                              at[AT_PROBABILITIES]);
+}
+
+START_TEST(one_shared_byte_is_an_overlap_in_the_loss)
+{
+    const array_argument arrays[] = {
+        [AT_LOGITS] = {.name = "logits", .bytes = 4 * LOGITS},
+        [AT_LABELS] = {.name = "labels", .bytes = 4 * LOGITS},
+        [AT_LOSS] = {.name = "loss", .bytes = 4, .is_output = true},
+        [AT_SLOPES] = {.name = "gradient", .bytes = 4 * LOGITS, .is_output = true},
+        [AT_PROBABILITIES] = {.name = "probabilities", .bytes = 4 * LOGITS, .is_output = true},
+    };
+    check_overlaps(score_logits, arrays, COUNT(arrays));
+}
+END_TEST
+
 SUITE(layer_arguments, RUN_ONCE)
 {
     tcase_add_test(tests, refuses_bad_activations);
@@ -160,4 +229,8 @@ SUITE(layer_arguments, RUN_ONCE)
     tcase_add_test(tests, refuses_bad_updates);
     tcase_add_test(tests, refuses_bad_products);
     tcase_add_loop_test(tests, scratch_may_fail_and_is_then_reused, 0, 5);
+    tcase_add_loop_test(tests, names_a_bad_label_in_any_place, 0, 3);
+    tcase_add_loop_test(tests, names_a_bad_gradient_in_any_place, 0, 2 * 3);
+    tcase_add_test(tests, one_shared_byte_is_an_overlap_in_an_activation);
+    tcase_add_test(tests, one_shared_byte_is_an_overlap_in_the_loss);
 }

@@ -30,6 +30,16 @@ static bool multiplies(kern_context *ctx)
     return square_ones(ctx, &is_right) == KERN_OK && is_right;
 }
 
+/* BLAS never steps from a matrix's only row to another, so its limits on strides do not apply. */
+START_TEST(takes_any_stride_for_a_single_row)
+{
+    float x[] = {1, 2, 3}, dot = 0;
+    const kern_rows a = {KERN_ROW_F32, x, 1, 3, 13}, b = {KERN_ROW_F32, x, 1, 3, INT64_C(1) << 40};
+    ASSERT_OK(kern_gemm(NULL, KERN_TRANSPOSED_B, 1, &a, &b, 0, &(kern_rows){KERN_ROW_F32, &dot, 1, 1, 5}));
+    ck_assert_float_eq(dot, 14);
+}
+END_TEST
+
 START_TEST(says_why_it_cannot_load_the_named_file)
 {
     static const char *const files[][2] = {{"libno-such-blas.so", "libno-such-blas.so"},
@@ -158,6 +168,7 @@ SUITE(openblas, RUN_ONCE)
     tcase_add_loop_test(tests, uses_the_contexts_threads_and_restores_the_hosts_setting, 0, 3);
     tcase_add_test(tests, forks_while_other_threads_multiply);
     tcase_add_test(tests, takes_the_longest_stride);
+    tcase_add_test(tests, takes_any_stride_for_a_single_row);
 #endif
     (void)tests;
 }

@@ -1,5 +1,8 @@
+/* Packed linear layers: bad arguments, memory, and cases that need one tier only. */
+#include <stdio.h>
+
 #include "cpu/tier.h"
-#include "tests/support/support.h"
+#include "tests/support/overlaps.h"
 
 #define BAD(call, words) ASSERT_FAILS(KERN_INVALID_ARGUMENT, call, words)
 #define PACK_OPTIONS(...) (&(kern_weights_options){.size = sizeof(kern_weights_options), __VA_ARGS__})
@@ -144,6 +147,82 @@ START_TEST(a_last_block_may_be_one_row)
 }
 END_TEST
 
+/* Each row has a weight that just fits and one that is not finite, which the message must pass over. The
+ * search for the weight ends at the last one, so the weight to name is not last. */
+START_TEST(names_the_first_weight_that_overflows)
+{
+    static const struct {
+        kern_dtype type;
+        float least_overflowing;
+    } limits[] = {{KERN_F16, 65520}, {KERN_BF16, 0x1.ffp127F}};
+    const float limit = limits[_i].least_overflowing, fits = nextafterf(limit, 0);
+    float src[2][4] = {{INFINITY, fits, NAN, 0}, {-fits, -INFINITY, -limit, 0}};
+    const kern_weights_options *options = PACK_OPTIONS(.packed_type = limits[_i].type);
+    kern_weights *w = NULL;
+    ASSERT_FAILS(KERN_OUT_OF_RANGE, kern_weights_pack(NULL, KERN_F32, src, 2, 4, 0, options, &w),
+                 "output 1 and input 2");
+    src[1][2] = -fits;
+    ASSERT_OK(kern_weights_pack(NULL, KERN_F32, src, 2, 4, 0, options, &w));
+    kern_weights_destroy(NULL, w);
+}
+END_TEST
+
+START_TEST(names_a_bad_scale_or_zero_point_of_any_output)
+{
+    float scales[] = {1, 1, 1};
+    int32_t zero_points[] = {0, 0, 0};
+    scales[_i] = 0;
+    zero_points[_i] = 128;
+    char position[16];
+    snprintf(position, sizeof position, "[%d] must be", _i);
+    kern_weights *w = NULL;
+    ASSERT_FAILS(KERN_OUT_OF_RANGE,
+                 kern_weights_pack(NULL, KERN_I8, zeros, 3, 2, 0, PACK_OPTIONS(.scaling.scales = scales), &w),
+                 position);
+    ASSERT_FAILS(KERN_OUT_OF_RANGE,
+                 kern_weights_pack(NULL, KERN_I8, zeros, 3, 2, 0,
+                                   PACK_OPTIONS(.scaling.zero_points = zero_points), &w),
+                 position);
+}
+END_TEST
+
+/* ---- Overlaps of one byte ---- */
+
+enum { SRC_ROWS = 5, LAYER_OUTPUTS = 3, LAYER_INPUTS = 2, STRIDE = 4 };
+enum { AT_SRC, AT_DST, AT_BIAS, AT_INTEGER_BIAS, AT_SCALES, AT_ZERO_POINTS };
+
+static kern_status apply_with_all_options(void *const *at)
+{
+    kern_weights *w;
+    ASSERT_OK(kern_weights_pack(NULL, KERN_I8, zeros, LAYER_OUTPUTS, LAYER_INPUTS, 0,
+                                PACK_OPTIONS(.scaling.scale = 1), &w));
+    const kern_linear_options options = {
+        .size = sizeof options,
+        .bias = at[AT_BIAS],
+        .integer_bias = at[AT_INTEGER_BIAS],
+        .src_scaling = {.scales = at[AT_SCALES], .zero_points = at[AT_ZERO_POINTS]}};
+    const kern_status status =
+        kern_linear(NULL, w, SRC_ROWS, KERN_U8, at[AT_SRC], STRIDE, KERN_F32, at[AT_DST], STRIDE, &options);
+    kern_weights_destroy(NULL, w);
+    return status;
+}
+
+START_TEST(one_shared_byte_is_an_overlap)
+{
+    const array_argument arrays[] = {
+        [AT_SRC] = {.name = "src", .bytes = (SRC_ROWS - 1) * STRIDE + LAYER_INPUTS},
+        [AT_DST] = {.name = "dst", .bytes = 4 * ((SRC_ROWS - 1) * STRIDE + LAYER_OUTPUTS), .is_output = true},
+        [AT_BIAS] = {.name = "options->bias", .bytes = 4 * LAYER_OUTPUTS},
+        [AT_INTEGER_BIAS] = {.name = "options->integer_bias", .bytes = 4 * LAYER_OUTPUTS},
+        [AT_SCALES] = {.name = "src_scaling.scales",
+                       .bytes = 4 * SRC_ROWS,
+                       .contents = (float[]){1, 1, 1, 1, 1}},
+        [AT_ZERO_POINTS] = {.name = "src_scaling.zero_points", .bytes = 4 * SRC_ROWS},
+    };
+    check_overlaps(apply_with_all_options, arrays, COUNT(arrays));
+}
+END_TEST
+
 SUITE(linear_arguments, RUN_ONCE)
 {
     tcase_add_test(tests, packing_refuses_bad_arguments);
@@ -151,4 +230,7 @@ SUITE(linear_arguments, RUN_ONCE)
     tcase_add_test(tests, weights_describe_themselves);
     tcase_add_test(tests, scratch_may_fail_and_is_kept);
     tcase_add_test(tests, a_last_block_may_be_one_row);
+    tcase_add_loop_test(tests, names_the_first_weight_that_overflows, 0, 2);
+    tcase_add_loop_test(tests, names_a_bad_scale_or_zero_point_of_any_output, 0, 3);
+    tcase_add_test(tests, one_shared_byte_is_an_overlap);
 }

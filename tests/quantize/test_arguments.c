@@ -1,5 +1,5 @@
 /* Bad arguments: each is refused by name, and leaves every output untouched. */
-#include "tests/support/support.h"
+#include "tests/support/overlaps.h"
 
 /* A field added in a struct's last padding would not change its size. */
 #define ENDS_WITH(type, field)                                                                               \
@@ -297,9 +297,77 @@ START_TEST(transpose)
     REFUSED(kern_transpose(NULL, 4, 2, 4, x, 0, out.dst, 1), "dst_stride");
     REFUSED(kern_transpose(NULL, 4, 2, 4, x, too_long, out.dst, 0), "src is too large");
     REFUSED(kern_transpose(NULL, 4, 2, 4, x, 0, out.dst, INT64_MAX), "dst is too large");
+    REFUSED(kern_transpose(NULL, 4, 0, 4, x, INT64_MAX, out.dst, 0), "src is too large");
     REFUSED(kern_transpose(NULL, 4, half_long, half_long, x, 0, out.dst, 0), "src is too large");
     REFUSED(kern_transpose(NULL, 4, 2, 4, out.dst, 0, out.dst, 0), "dst overlaps src");
     ASSERT_OK(kern_transpose(NULL, 4, 0, 4, NULL, 0, NULL, 0));
+}
+END_TEST
+
+/* ---- Overlaps of one byte ---- */
+
+enum { ROWS = 5, COLS = 3 };
+enum { AT_SRC, AT_DST, AT_SCALES, AT_ZERO_POINTS, AT_BIAS, AT_FLOAT_BIAS, AT_ROW_SUMS };
+
+static kern_status quantize_columns(void *const *at)
+{
+    const kern_channel_qparams params = {.scales = at[AT_SCALES], .zero_points = at[AT_ZERO_POINTS]};
+    return kern_quantize_channels(NULL, KERN_F16, at[AT_SRC], KERN_U8, at[AT_DST], ROWS, COLS, 1, &params);
+}
+
+START_TEST(one_shared_byte_is_an_overlap_in_quantize)
+{
+    const array_argument arrays[] = {
+        [AT_SRC] = {.name = "src", .bytes = 2 * ROWS * COLS},
+        [AT_DST] = {.name = "dst", .bytes = ROWS * COLS, .is_output = true},
+        [AT_SCALES] = {.name = "params->scales", .bytes = 4 * COLS, .contents = ones},
+        [AT_ZERO_POINTS] = {.name = "params->zero_points", .bytes = 4 * COLS},
+    };
+    check_overlaps(quantize_columns, arrays, COUNT(arrays));
+}
+END_TEST
+
+static kern_status quantize_columns_dynamically(void *const *at)
+{
+    return kern_quantize_dynamic_channels(NULL, KERN_F16, at[AT_SRC], KERN_U8, at[AT_DST], ROWS, COLS, 1,
+                                          NULL, at[AT_SCALES], at[AT_ZERO_POINTS]);
+}
+
+START_TEST(one_shared_byte_is_an_overlap_in_dynamic)
+{
+    const array_argument arrays[] = {
+        [AT_SRC] = {.name = "src", .bytes = 2 * ROWS * COLS},
+        [AT_DST] = {.name = "dst", .bytes = ROWS * COLS, .is_output = true},
+        [AT_SCALES] = {.name = "scales", .bytes = 4 * COLS, .is_output = true},
+        [AT_ZERO_POINTS] = {.name = "zero_points", .bytes = 4 * COLS, .is_output = true},
+    };
+    check_overlaps(quantize_columns_dynamically, arrays, COUNT(arrays));
+}
+END_TEST
+
+static kern_status requantize_with_all_terms(void *const *at)
+{
+    const kern_requantize_params params = {.size = sizeof params,
+                                           .multipliers = at[AT_SCALES],
+                                           .weight_zero_points = at[AT_ZERO_POINTS],
+                                           .bias = at[AT_BIAS],
+                                           .float_bias = at[AT_FLOAT_BIAS],
+                                           .row_sums = at[AT_ROW_SUMS]};
+    return kern_requantize(NULL, at[AT_SRC], KERN_U8, at[AT_DST], ROWS, COLS, &params);
+}
+
+START_TEST(one_shared_byte_is_an_overlap_in_requantize)
+{
+    const array_argument arrays[] = {
+        [AT_SRC] = {.name = "src", .bytes = 4 * ROWS * COLS},
+        [AT_DST] = {.name = "dst", .bytes = ROWS * COLS, .is_output = true},
+        [AT_SCALES] = {.name = "params->multipliers", .bytes = 4 * COLS, .contents = ones},
+        [AT_ZERO_POINTS] = {.name = "params->weight_zero_points", .bytes = 4 * COLS},
+        [AT_BIAS] = {.name = "params->bias", .bytes = 4 * COLS},
+        [AT_FLOAT_BIAS] = {.name = "params->float_bias", .bytes = 4 * COLS},
+        [AT_ROW_SUMS] = {.name = "params->row_sums", .bytes = 4 * ROWS},
+    };
+    check_overlaps(requantize_with_all_terms, arrays, COUNT(arrays));
 }
 END_TEST
 
@@ -314,4 +382,7 @@ SUITE(arguments, RUN_ONCE)
     tcase_add_test(tests, requantize);
     tcase_add_test(tests, convert);
     tcase_add_test(tests, transpose);
+    tcase_add_test(tests, one_shared_byte_is_an_overlap_in_quantize);
+    tcase_add_test(tests, one_shared_byte_is_an_overlap_in_dynamic);
+    tcase_add_test(tests, one_shared_byte_is_an_overlap_in_requantize);
 }

@@ -370,6 +370,13 @@ START_TEST(refuses_bad_arguments)
     REFUSED(kern_observer_merge(NULL, one, one), "itself");
     REFUSED(kern_observer_merge(NULL, one, two), "channels");
     REFUSED(kern_observer_merge(NULL, one, new_observer(histogram)), "kind");
+    kern_observer_options other = histogram;
+    other.bins = 7;
+    REFUSED(kern_observer_merge(NULL, new_observer(histogram), new_observer(other)), "bins");
+    const kern_observer_options average = {.kind = KERN_OBSERVER_MOVING_AVERAGE};
+    other = average;
+    other.averaging_constant = 0.5F;
+    REFUSED(kern_observer_merge(NULL, new_observer(average), new_observer(other)), "averaging_constant");
     REFUSED(kern_observer_describe(NULL, one, &(kern_observer_info){0}), "info->size");
     REFUSED(kern_observer_range(NULL, one, NULL, x, x), "overlaps");
     REFUSED(kern_observer_range(NULL, one, &(kern_clip_options){sizeof unclipped, .method = KERN_CLIP_L2}, x,

@@ -76,6 +76,46 @@ START_TEST(the_pool_runs_each_task_once)
 }
 END_TEST
 
+typedef struct signal_masks {
+    tally meeting;
+    sigset_t of_task[3];
+} signal_masks;
+
+static void note_signal_mask(void *work, int32_t index)
+{
+    signal_masks *masks = work;
+    pthread_sigmask(SIG_BLOCK, NULL, &masks->of_task[index]);
+    count_run(&masks->meeting, index);
+}
+
+/* Linux kills a process whose thread faults with the signal blocked, without calling the host's crash
+ * handler. The tasks wait for each other, so task 0 runs on the caller and the others on workers. */
+START_TEST(workers_take_faults_but_not_the_hosts_signals)
+{
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS};
+    static const int hosts[] = {SIGINT, SIGTERM, SIGHUP, SIGCHLD, SIGPIPE, SIGUSR1, SIGUSR2};
+    sigset_t callers, before;
+    sigemptyset(&callers);
+    sigaddset(&callers, SIGUSR2);
+    ck_assert_int_eq(pthread_sigmask(SIG_SETMASK, &callers, &before), 0);
+
+    signal_masks masks = {.meeting.meet = COUNT(masks.of_task)};
+    kern_context *ctx = create((kern_cpu_options){.threads = COUNT(masks.of_task)});
+    kerni_run_shares(ctx, COUNT(masks.of_task), note_signal_mask, &masks);
+    kern_context_destroy(ctx);
+    ck_assert_int_eq(pthread_sigmask(SIG_SETMASK, &before, NULL), 0);
+
+    for (int task = 0; task < COUNT(masks.of_task); task++) {
+        for (int i = 0; i < COUNT(faults); i++)
+            ck_assert_msg(!sigismember(&masks.of_task[task], faults[i]), "task %d blocks signal %d", task,
+                          faults[i]);
+        for (int i = 0; i < COUNT(hosts); i++)
+            ck_assert_msg(sigismember(&masks.of_task[task], hosts[i]) == (task > 0 || hosts[i] == SIGUSR2),
+                          "task %d has the wrong mask for signal %d", task, hosts[i]);
+    }
+}
+END_TEST
+
 START_TEST(by_default_there_is_a_thread_for_each_usable_cpu)
 {
     cpu_set_t cpus;
@@ -309,11 +349,14 @@ START_TEST(accepts_options_of_other_versions)
 {
     struct {
         kern_cpu_options known;
-        int64_t later;
-    } newer = {{.size = sizeof newer, .threads = 2}, 1};
+        unsigned char later[16];
+    } newer = {.known = {.size = sizeof newer, .threads = 2}};
     kern_context *ctx = NULL;
-    ASSERT_FAILS(KERN_UNSUPPORTED, kern_cpu_context_create(&newer.known, &ctx), "does not have");
-    newer.later = 0;
+    for (int i = 0; i < COUNT(newer.later); i++) {
+        newer.later[i] = 1;
+        ASSERT_FAILS(KERN_UNSUPPORTED, kern_cpu_context_create(&newer.known, &ctx), "does not have");
+        newer.later[i] = 0;
+    }
     ASSERT_OK(kern_cpu_context_create(&newer.known, &ctx));
     kern_context_destroy(ctx);
 
@@ -356,6 +399,7 @@ END_TEST
 SUITE(context, RUN_ONCE)
 {
     tcase_add_test(tests, the_pool_runs_each_task_once);
+    tcase_add_test(tests, workers_take_faults_but_not_the_hosts_signals);
     tcase_add_test(tests, by_default_there_is_a_thread_for_each_usable_cpu);
     tcase_add_test(tests, a_host_pool_gets_only_large_inputs);
     tcase_add_test(tests, a_steady_loop_allocates_nothing);

@@ -24,6 +24,8 @@ static void assert_outputs_untouched(void)
             ck_abort_msg("%s was written before: %s", a->name, kern_last_error());
 }
 
+static char *last_byte_of(const call_array *a) { return (char *)a->data + a->count * ref_size(a->type) - 1; }
+
 /* The operator is number `_i`. */
 #define REFUSED_AS(status, change, words)                                                                    \
     do {                                                                                                     \
@@ -61,6 +63,18 @@ START_TEST(outputs_that_overlap)
         for (int j = 0; j < array_count; j++)
             if (i != j && arrays[j].is_output)
                 REFUSED(move_array(&arrays[i], arrays[j].data), "overlaps");
+}
+END_TEST
+
+/* Moves each array so that it starts on the last byte of another, where either is an output. Every reset
+ * draws new lengths, so the address is taken after it. */
+START_TEST(one_shared_byte_is_an_overlap)
+{
+    reset(_i);
+    for (int i = 0; i < array_count; i++)
+        for (int j = 0; j < array_count; j++)
+            if (i != j && (arrays[i].is_output || arrays[j].is_output))
+                REFUSED(move_array(&arrays[i], last_byte_of(&arrays[j])), "overlaps");
 }
 END_TEST
 
@@ -319,6 +333,7 @@ SUITE(sparse_arguments, RUN_ONCE)
 {
     ADD_FOR(missing_arrays, TO_OFFSETS, ZIPF);
     ADD_FOR(outputs_that_overlap, TO_OFFSETS, AUC);
+    ADD_FOR(one_shared_byte_is_an_overlap, TO_OFFSETS, AUC);
     tcase_add_test(tests, missing_structs);
     ADD_FOR(bad_scans, TO_OFFSETS, TO_LENGTHS);
     ADD_FOR(bad_jagged_arrays, CONCAT, PRODUCT_BACKWARD);
