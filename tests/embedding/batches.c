@@ -10,17 +10,10 @@ kern_pooling random_pooling(void) { return (kern_pooling)random_in(0, POOLINGS -
 
 int64_t random_bad_index(kern_dtype type, int64_t count)
 {
-    const int64_t bad[] = {count,
-                           count + 9,
-                           -2,
-                           INT32_MAX,
-                           INT32_MIN, /* and for i64 only: */
-                           INT64_C(1) << 32,
-                           UINT32_MAX,
-                           -(INT64_C(1) << 32),
-                           INT64_MAX,
-                           INT64_MIN};
-    return bad[random_in(0, COUNT(bad) / (type == KERN_I32 ? 2 : 1) - 1)];
+    const int64_t of_any_type[] = {count, count + 9, -2, INT32_MAX, INT32_MIN};
+    const int64_t of_i64[] = {INT64_C(1) << 32, UINT32_MAX, -(INT64_C(1) << 32), INT64_MAX, INT64_MIN};
+    const int64_t i = random_in(0, COUNT(of_any_type) + (type == KERN_I64 ? COUNT(of_i64) : 0) - 1);
+    return i < COUNT(of_any_type) ? of_any_type[i] : of_i64[i - COUNT(of_any_type)];
 }
 
 static void add_remapping(kern_table *table, bool with_bad_rows)
@@ -53,7 +46,7 @@ static kern_table draw_table(const batch_plan *plan, bool skips)
     return table;
 }
 
-/* Returns the offsets as numbers, since the batch may do without. */
+/* Returns where each bag starts, even if the batch gets no offsets. */
 static const int64_t *draw_offsets(ref_batch *b, const batch_plan *plan)
 {
     kern_bags *bags = &b->bags;
@@ -81,7 +74,8 @@ static void draw_indices(ref_batch *b, const batch_plan *plan, const int64_t *st
 {
     kern_bags *bags = &b->bags;
     const int64_t holes = plan->plain || one_in(2) ? 0 : one_in(2) ? 4 : 100; /* one index in this many */
-    void *indices = guarded(bags->index_count * ref_size(bags->index_type));  /* bad, outside the bags */
+    void *indices =
+        guarded(bags->index_count * ref_size(bags->index_type)); /* no bag writes the rest, so it stays bad */
     for (int64_t n = 0; n < ref_bag_count(b); n++) {
         const kern_table *table = &b->tables[ref_table_of(b, n / bags->batch)];
         const int64_t count = table->remap_count ? table->remap_count : table->rows.count;
@@ -98,7 +92,7 @@ static void draw_indices(ref_batch *b, const batch_plan *plan, const int64_t *st
     bags->indices = indices;
 }
 
-/* Those of positions that name no row are NaN, which must not spread. */
+/* A position that names no row gets a weight of NaN, which must not spread. */
 static void draw_sample_weights(ref_batch *b)
 {
     float *weights = GUARDED(float, b->bags.index_count);

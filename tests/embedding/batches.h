@@ -1,4 +1,4 @@
-/* What the suites for embeddings share. All of it lives in guarded memory. */
+/* Tables, batches and checks that the suites for embeddings share. Every array is in guarded memory. */
 #ifndef TESTS_EMBEDDING_BATCHES_H
 #define TESTS_EMBEDDING_BATCHES_H
 
@@ -21,7 +21,7 @@ typedef struct batch_plan {
     int64_t rows;             /* the most in a table, which has at least half as many or none */
     int64_t dim;              /* 0 lets each table have its own */
     int64_t batch, shortest, longest;
-    kern_row_format format; /* 0 is as for `dim` */
+    kern_row_format format; /* 0 lets each table have its own */
     kern_pooling pooling;
     kern_optimizer_kind kind;
     bool hot;       /* half of the lookups name one row */
@@ -32,7 +32,7 @@ typedef struct batch_plan {
 /* A few small tables, features and bags, of any pooling. */
 batch_plan small_plan(bool trainable);
 
-/* Its inputs are read-only. */
+/* The batch's indices, offsets, remappings and sample weights are read-only. */
 ref_batch random_batch(batch_plan plan);
 
 /* Gives the same tables another batch. */
@@ -44,13 +44,13 @@ int64_t random_bad_index(kern_dtype type, int64_t count);
 kern_row_format random_float_format(void);
 kern_pooling random_pooling(void);
 
-/* The forward's output, dense. */
+/* The output that the forward should give, as a dense array. */
 float *expected_sums(const ref_batch *b);
 
 /* Checks the last call's count of bad indices, and spoils it for the next. */
 void check_skipped(const ref_batch *b);
 
-/* Read-only, of any float type. */
+/* A read-only gradient for the batch's output, of any float type. */
 kern_rows random_gradient(const ref_batch *b);
 
 /* ---- Written-out batches ---- */
@@ -58,7 +58,8 @@ kern_rows random_gradient(const ref_batch *b);
 /* 3 rows of 4 that hold 0 to 11. */
 kern_table counting_table(kern_row_format format);
 
-/* Sums over i64 indices and offsets. */
+/* bags_of() makes bags that are summed, with i64 indices and offsets. I64S() gives it an array and its
+ * length. */
 #define I64S(...) (const int64_t[]){__VA_ARGS__}, COUNT(((const int64_t[]){__VA_ARGS__}))
 kern_bags bags_of(int64_t features, const int64_t *indices, int64_t index_count, const int64_t *offsets,
                   int64_t offset_count);
@@ -72,7 +73,7 @@ kern_rows part_of(const kern_table *table, kern_optimizer_kind kind, int part);
 
 void add_state(kern_table *table, kern_optimizer_kind kind);
 
-/* For a `choice` below DECAYS. The last sets `weight_decay` to 0. */
+/* `choice` is a kern_decay, or DECAYS - 1 for no decay. */
 void set_decay(kern_optimizer *o, int64_t choice, double weight_decay);
 kern_optimizer random_optimizer(kern_optimizer_kind kind);
 
@@ -82,7 +83,8 @@ void assert_same_tables(const ref_batch *actual, const ref_batch *expected, kern
 
 kern_row_gradients room_for_gradients(const ref_batch *b, int64_t entries);
 
-/* Its `values.count` is the number of entries, but its memory has room for one for each index. */
+/* The row gradients that the backward should give. `values.count` is the number of entries, but the arrays
+ * have room for one entry for each index. */
 kern_row_gradients expected_gradients(const ref_batch *b, const float *upstream, float limit);
 void assert_weight_gradients(const ref_batch *b, const float *gradient, float limit, const float *actual);
 

@@ -9,7 +9,7 @@ static void assert_refused(int call, const ref_batch *b, const char *words)
     char first[300];
     for (int context_kind = 0; context_kind < CONTEXT_KINDS; context_kind++) {
         ASSERT_FAILS(KERN_OUT_OF_RANGE, any_call(use_context_kind(context_kind), call, b), words);
-        if (context_kind == 0)
+        if (context_kind == ON_CALLER)
             snprintf(first, sizeof first, "%s", kern_last_error());
         ck_assert_str_eq(kern_last_error(), first);
         assert_same_tables(b, &before, ANY_CALL_KIND);

@@ -126,7 +126,8 @@ START_TEST(the_short_call_looks_up_one_table)
                                                 .plain = true});
         kern_bags *bags = &b.bags;
         bags->sample_weights = NULL;
-        if (bags->offset_type && bags->offset_type != bags->index_type) { /* it has one type for both */
+        if (bags->offset_type &&
+            bags->offset_type != bags->index_type) { /* kern_embedding_bag() has one type for both */
             bags->offsets = NULL;
             bags->index_count -= bags->batch ? bags->index_count % bags->batch : 0;
         }

@@ -59,7 +59,7 @@ static kern_status make(int call)
                                    weight_gradient);
 }
 
-/* The call is number `_i`. */
+/* Applies `change` to good arguments. `_i` picks the call: FORWARD, UPDATE or BACKWARD. */
 #define REFUSED_AS(status, change, words)                                                                    \
     do {                                                                                                     \
         reset();                                                                                             \

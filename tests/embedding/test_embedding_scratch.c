@@ -18,15 +18,15 @@ static batch_plan plan_of(int64_t batch)
                         .kind = ANY_CALL_KIND};
 }
 
-/* The allocation counts leaves out what the context itself took. */
+/* What one call allocates on a new context, without what creating the context took. */
 static allocation_counts cost_of(int call, const ref_batch *b)
 {
-    allocation_counts l = {0};
-    kern_context *ctx = context_with(&l);
+    allocation_counts counts = {0};
+    kern_context *ctx = counting_context(&counts);
     ASSERT_OK(any_call(ctx, call, b));
     kern_context_destroy(ctx);
-    ck_assert_int_eq(l.live, 0);
-    return l;
+    ck_assert_int_eq(counts.live, 0);
+    return counts;
 }
 
 START_TEST(does_not_grow_with_the_tables)
@@ -44,8 +44,8 @@ START_TEST(does_not_grow_with_the_tables)
 }
 END_TEST
 
-/* docs/training.md gives about 24 bytes for each index, and a copy of the gradient. It comes in huge
- * pages. */
+/* docs/training.md gives about 24 bytes for each index, and a copy of the gradient. Scratch comes in whole
+ * huge pages. */
 START_TEST(grows_with_the_batch_as_documented)
 {
     const ref_batch b = random_batch(plan_of(10000));
@@ -56,18 +56,18 @@ END_TEST
 
 START_TEST(a_steady_loop_allocates_nothing)
 {
-    allocation_counts l = {0};
-    kern_context *ctx = context_with(&l);
+    allocation_counts counts = {0};
+    kern_context *ctx = counting_context(&counts);
     ref_batch b = random_batch(plan_of(1000));
     int after_first_step = 0;
     for (int step = 0; step < 4; step++) {
         b.bags.sample_weights = NULL; /* so that the batches differ only in their indices */
         for (int call = 0; call < CALLS; call++)
             ASSERT_OK(any_call(ctx, call, &b));
-        after_first_step = step == 0 ? l.calls : after_first_step;
+        after_first_step = step == 0 ? counts.calls : after_first_step;
         draw_bags(&b, plan_of(1000));
     }
-    ck_assert(l.calls > 0 && l.calls == after_first_step);
+    ck_assert(counts.calls > 0 && counts.calls == after_first_step);
     kern_context_destroy(ctx);
 }
 END_TEST
@@ -78,16 +78,16 @@ START_TEST(each_allocation_may_fail)
     const int calls = cost_of(_i, &done).calls;
     ck_assert(calls > 0 || _i == FORWARD);
     for (int fail_at = 1; fail_at <= calls; fail_at++) {
-        allocation_counts l = {0};
-        kern_context *ctx = context_with(&l);
-        l.fail_at = fail_at;
+        allocation_counts counts = {0};
+        kern_context *ctx = counting_context(&counts);
+        counts.fail_at = fail_at;
         const ref_batch b = copy_tables(&start, ANY_CALL_KIND);
         ASSERT_FAILS(KERN_OUT_OF_MEMORY, any_call(ctx, _i, &b), "could not allocate");
         assert_same_tables(&b, &start, ANY_CALL_KIND);
         ASSERT_OK(any_call(ctx, _i, &b));
         assert_same_tables(&b, &done, ANY_CALL_KIND);
         kern_context_destroy(ctx);
-        ck_assert_int_eq(l.live, 0);
+        ck_assert_int_eq(counts.live, 0);
     }
 }
 END_TEST

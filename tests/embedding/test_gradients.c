@@ -168,7 +168,8 @@ START_TEST(accumulates_clamped_gradients)
 }
 END_TEST
 
-/* The slope in one f32 of the loss whose gradient is `upstream`. That is linear, so a long step is exact. */
+/* The derivative, by one f32 `variable`, of the loss whose gradient is `upstream`. The loss is linear, so a
+ * long step is exact. */
 static double slope(const ref_batch *b, const float *upstream, void *variable)
 {
     const double start = ref_load(KERN_F32, variable, 0);

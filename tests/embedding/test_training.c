@@ -182,7 +182,7 @@ START_TEST(gives_the_same_bits_on_any_tier_and_threads)
 }
 END_TEST
 
-/* Trains one bag, with a gradient of 4 values, and returns the table's. */
+/* Trains one bag with a gradient of 4 values, and returns the table's values. */
 static const float *train(kern_table table, kern_bags bags, const float *gradient, const kern_optimizer *o,
                           double rate)
 {

@@ -47,7 +47,7 @@ static float between(kern_dtype type, int64_t bits, double part)
 
 static int64_t largest_bits(kern_dtype type) { return type == KERN_F16 ? 0x7bff : 0x7f7f; }
 
-/* Within five standard deviations. */
+/* `count` of `n` must be within five standard deviations of `share`. */
 static void assert_share(int64_t count, int64_t n, double share, const char *what)
 {
     const double expected = (double)n * share;
@@ -167,7 +167,7 @@ START_TEST(the_tables_of_a_call_draw_apart)
 }
 END_TEST
 
-/* Their weights differ in the sign alone, or in any other single bit. */
+/* The tables' weights differ in the sign alone, or in any other single bit. */
 START_TEST(other_tables_with_the_same_seed_and_step_draw_apart)
 {
     const kern_dtype type = (kern_dtype)_i;
@@ -226,7 +226,7 @@ START_TEST(nothing_else_changes_the_draw)
     const kern_dtype type = (kern_dtype)_i;
     const kern_optimizer o = stochastic(5, 9);
     fill_with_ties(type);
-    const float *whole = round_all(use_context_kind(2), type, o);
+    const float *whole = round_all(use_context_kind(ON_KERN_POOL), type, o);
 
     const kern_table tables[] = {{.size = sizeof *tables,
                                   .rows = table_of((kern_row_format)type, ROW + 1, DIM, zeros),

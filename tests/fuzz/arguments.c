@@ -1,4 +1,5 @@
-/* The argument checks: a generator, whose draws and fuzzed values the input decides. */
+/* Fuzzes the checks of arguments. The input picks a generator, and then decides its draws and fuzzed
+ * values. */
 #include <stdlib.h>
 
 #include "fuzz.h"
@@ -14,16 +15,16 @@ static void gemm(kern_context *ctx)
     kern_rows matrices[3];
     const int64_t sizes[3][2] = {{m, k}, {k, n}, {m, n}};
     for (int i = 0; i < 3; i++) {
-        const bool turned = i < 2 && transposed >> i & 1;
-        matrices[i] = rows_of((kern_row_format)fuzzed_int(KERN_ROW_F32), fuzzed_int(sizes[i][turned]),
-                              fuzzed_int(sizes[i][!turned]), ODD);
+        const bool is_transposed = i < 2 && transposed >> i & 1;
+        matrices[i] = rows_of((kern_row_format)fuzzed_int(KERN_ROW_F32), fuzzed_int(sizes[i][is_transposed]),
+                              fuzzed_int(sizes[i][!is_transposed]), ODD);
     }
     will_update(matrices[2].data);
     CALL(kern_gemm, ctx, transposed, any_scale(), fuzzed_pointer(&matrices[0]), fuzzed_pointer(&matrices[1]),
          any_scale(), fuzzed_pointer(&matrices[2]));
 }
 
-/* Large enough for a report to ask what pages it is on. */
+/* The table is large enough for the advisor to ask what pages it is on. */
 static void large_table(kern_context *ctx)
 {
     static float values[1 << 20][4];
@@ -56,7 +57,7 @@ static void memory(kern_context *ctx)
     kern_free(ctx, block);
 }
 
-/* ---- The runner ---- */
+/* ---- Running a generator ---- */
 
 static unsigned mode;
 
@@ -72,8 +73,9 @@ static bool leave_mode(const char *function, kern_status status)
 
 static const generator *generator_of(uint8_t byte)
 {
-    static const generator others[] = {
-        {"gemm", gemm, 1, 0}, {"large_table", large_table, 1, 0}, {"memory", memory, 1, 0}};
+    static const generator others[] = {{.name = "gemm", .generate = gemm, .rounds = 1},
+                                       {.name = "large_table", .generate = large_table, .rounds = 1},
+                                       {.name = "memory", .generate = memory, .rounds = 1}};
     int count = 0;
     while (generator_at(count))
         count++;
@@ -83,28 +85,29 @@ static const generator *generator_of(uint8_t byte)
 
 void fuzz_arguments(const uint8_t *data, size_t bytes)
 {
+    /* What the first bytes of the input choose. The rest go to the generator. */
     enum { GENERATOR, MODE, SKEW, CONTEXT, FUZZ_INPUT };
     if (bytes < FUZZ_INPUT)
         return;
-    run_options on = {.skew = data[SKEW] % 2 ? data[SKEW] / 4 : 0,
-                      .before = enter_mode,
-                      .after = leave_mode,
-                      .calls_may_fail = true,
-                      .fuzz_input = data + FUZZ_INPUT,
-                      .fuzz_input_bytes = bytes - FUZZ_INPUT};
+    run_options run = {.skew = data[SKEW] % 2 ? data[SKEW] / 4 : 0,
+                       .before = enter_mode,
+                       .after = leave_mode,
+                       .calls_may_fail = true,
+                       .fuzz_input = data + FUZZ_INPUT,
+                       .fuzz_input_bytes = bytes - FUZZ_INPUT};
     const kern_cpu_options options = {.size = sizeof options, .threads = 3, .parallel_for = in_turn};
     kern_log *log = NULL;
     if (data[CONTEXT] % 2 == 1)
-        EXPECT(kern_cpu_context_create(&options, &on.ctx) == KERN_OK);
+        EXPECT(kern_cpu_context_create(&options, &run.ctx) == KERN_OK);
     if (data[CONTEXT] % 16 == 15) {
         EXPECT(kern_log_create(&(kern_log_options){sizeof(kern_log_options), 1 << 16}, &log) == KERN_OK);
-        EXPECT(kern_context_set_log(on.ctx, log) == KERN_OK);
+        EXPECT(kern_context_set_log(run.ctx, log) == KERN_OK);
     }
     mode = mode_of(data[MODE]);
     for (int i = 0; i < (log ? 3 : 1); i++) /* the advisor looks for what is repeated */
-        run_round(generator_of(data[GENERATOR]), 0, on);
-    kern_context_destroy(on.ctx);
+        run_round(generator_of(data[GENERATOR]), 0, run);
+    kern_context_destroy(run.ctx);
     if (log)
-        read_back(log);
+        report_on_log(log);
     kern_log_destroy(log);
 }

@@ -15,10 +15,10 @@ fuzz_target fuzz_arguments, fuzz_observer, fuzz_safetensors, fuzz_log, fuzz_mode
 #define EXPECT(condition) expect(condition, #condition)
 void expect(bool condition, const char *text);
 
-/* The floating-point mode that a byte stands for. Half of them give the usual one. */
+/* The floating-point mode that a byte stands for. Half of all bytes give the usual mode. */
 unsigned mode_of(uint8_t byte);
 
-/* Writes its trace, and makes and writes its report. */
-void read_back(kern_log *log);
+/* Writes the log's trace, and makes and writes its report, with each allocation failing in turn. */
+void report_on_log(kern_log *log);
 
 #endif

@@ -7,19 +7,19 @@ ifeq ($(and $(findstring clang,$(CC)),$(findstring -fsanitize=address,$(CFLAGS))
 fuzz:
 	$(error fuzzing needs CC=clang, and -fsanitize=address in CFLAGS)
 else
-FUZZ_OBJECTS   := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/fuzz/*.c))
-GENERATOR_OBJECTS  := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/properties/generators*.c))
-READER_OBJECTS := $(call objects_of,dlrm/file.c dlrm/log.c dlrm/schema.c safetensors/*.c common/draft.c)
+FUZZ_OBJECTS      := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/fuzz/*.c))
+GENERATOR_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/properties/generators*.c))
+READER_OBJECTS    := $(call objects_of,dlrm/file.c dlrm/log.c dlrm/schema.c safetensors/*.c common/draft.c)
 $(FUZZ_OBJECTS): OPTIONS = @$(DEPS)/jansson.cflags
 $(FUZZ_OBJECTS): | $(DEPS)/jansson.cflags
 
-# Coverage guides the search through what checks and parses. In the kernels it would cost much and tell little.
+# Coverage guides the search through what checks and parses. In the kernels, coverage would cost much and tell little.
 GUIDED_OBJECTS := $(READER_OBJECTS) \
 	$(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out src/cpu/% src/gpu/% src/profile/%,$(SOURCES)))
 # Optimizing so many instrumented checks takes longer than running them.
 $(GUIDED_OBJECTS): private COMPILE += -fsanitize=fuzzer-no-link -O0
 
-# readers.c takes over exit(), which is how the readers refuse a file, and report.c the rest.
+# readers.c takes over exit(), which is how the readers refuse a file, and report.c the allocators, to make them fail.
 FUZZ_WRAPPED := exit malloc calloc realloc
 $(BUILD)/tests/kern-fuzz: $(FUZZ_OBJECTS) $(GENERATOR_OBJECTS) $(READER_OBJECTS) $(DLRM_MODEL_OBJECTS) $(CPU_LIBRARY) \
 		| $(BLAS_DEPS)

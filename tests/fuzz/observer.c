@@ -1,4 +1,4 @@
-/* kern_observer_load(). Whatever it accepts must work as any other observer does. */
+/* Fuzzes kern_observer_load(). An observer that loads must work as any other does. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +8,7 @@
 
 enum { CHECKSUM_BYTES = 4 };
 
-/* Without a right CRC-32, few inputs would get past the first check. */
+/* Sets the checksum. Without a right CRC-32, few inputs would get past the first check. */
 static void sign(uint8_t *data, size_t bytes)
 {
     uint32_t crc = UINT32_MAX;
@@ -34,7 +34,7 @@ static void check_ranges(const kern_observer *observer, int64_t channels)
     free(min);
 }
 
-/* Only an observer whose count is full may refuse more. */
+/* Whether the observer took more values, or refused them for the one good reason: its count is full. */
 static bool took(kern_status status) { return status == KERN_OK || strstr(kern_last_error(), "2^63"); }
 
 /* A batch of three values for each channel, which are taken from the input. */
@@ -48,25 +48,25 @@ static void show_a_batch(kern_observer *observer, int64_t channels, const uint8_
 static void use(kern_observer *observer, const uint8_t *saved, size_t bytes, const uint8_t *values)
 {
     kern_observer_info info = {.size = sizeof info};
-    kern_observer *device_copy = NULL;
+    kern_observer *reloaded = NULL;
     uint8_t *again = malloc(bytes);
     EXPECT(kern_observer_describe(NULL, observer, &info) == KERN_OK);
     EXPECT(kern_observer_save(NULL, observer, again, (int64_t)bytes) == KERN_OK &&
            !memcmp(again, saved, bytes));
-    EXPECT(kern_observer_load(NULL, again, (int64_t)bytes, &device_copy) == KERN_OK);
+    EXPECT(kern_observer_load(NULL, again, (int64_t)bytes, &reloaded) == KERN_OK);
     check_ranges(observer, info.channels);
 
     show_a_batch(observer, info.channels, values, bytes);
-    EXPECT(took(kern_observer_merge(NULL, observer, device_copy)));
-    kern_observer_destroy(NULL, device_copy);
+    EXPECT(took(kern_observer_merge(NULL, observer, reloaded)));
+    kern_observer_destroy(NULL, reloaded);
     check_ranges(observer, info.channels);
     EXPECT(kern_observer_save(NULL, observer, again, (int64_t)bytes) == KERN_OK);
-    EXPECT(kern_observer_load(NULL, again, (int64_t)bytes, &device_copy) == KERN_OK);
-    kern_observer_destroy(NULL, device_copy);
+    EXPECT(kern_observer_load(NULL, again, (int64_t)bytes, &reloaded) == KERN_OK);
+    kern_observer_destroy(NULL, reloaded);
     free(again);
 }
 
-/* The bytes that the checksum replaces choose the mode. */
+/* The input's last byte, which the checksum replaces, chooses the floating-point mode. */
 void fuzz_observer(const uint8_t *data, size_t bytes)
 {
     kern_observer *observer = NULL;

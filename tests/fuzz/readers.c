@@ -1,4 +1,5 @@
-/* The examples' readers. A file that one accepts is then used as its program would use it. */
+/* Fuzzes the examples' file readers. A file that a reader accepts is then used as the example would use
+ * it. */
 #include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-/* Reading a log back. A report's memory is the C library's, so its allocations are failed here, where the
- * linker sends them and a sanitizer finds leaks. */
+/* Makes a report from a fuzzed log. A report allocates from the C library, so the linker sends malloc() and
+ * its relatives here, where they can fail. A sanitizer finds the leaks. */
 #include <errno.h>
 #include <string.h>
 
@@ -46,7 +46,7 @@ static kern_report *report_after_each_failure(kern_log *log)
     }
 }
 
-void read_back(kern_log *log)
+void report_on_log(kern_log *log)
 {
     EXPECT(kern_log_write_trace(log, discard, NULL) == KERN_OK);
     kern_report *report = report_after_each_failure(log);

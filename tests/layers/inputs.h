@@ -8,7 +8,7 @@
 /* Writable f32 rows in [-1, 1]. If `is_odd`, a few values are zeros, tiny, infinite or NaN. */
 kern_rows random_matrix(int64_t count, int64_t dim, bool is_odd);
 
-/* The same, dense and read-only. */
+/* A read-only vector of the values that random_matrix() has. */
 float *random_vector(int64_t n, bool is_odd);
 
 /* Logits of every size, and labels that are mostly 0 or 1. */

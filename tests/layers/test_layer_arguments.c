@@ -128,7 +128,7 @@ START_TEST(refuses_bad_products)
 }
 END_TEST
 
-/* Whichever calls need scratch memory. */
+/* Makes one of the calls that need scratch memory. */
 static kern_status call_layer(kern_context *ctx, int call)
 {
     switch (call) {
@@ -142,15 +142,15 @@ static kern_status call_layer(kern_context *ctx, int call)
 
 START_TEST(scratch_may_fail_and_is_then_reused)
 {
-    allocation_counts l = {0};
-    const kern_cpu_options options = options_with(&l);
+    allocation_counts counts = {0};
+    const kern_cpu_options options = counting_options(&counts);
     kern_context *ctx = NULL;
     ASSERT_OK(kern_cpu_context_create(&options, &ctx));
-    l.fail_at = l.calls + 1;
+    counts.fail_at = counts.calls + 1;
     REFUSED_AS(KERN_OUT_OF_MEMORY, call_layer(ctx, _i), "allocate");
     ASSERT_OK(call_layer(ctx, _i));
     ASSERT_OK(call_layer(ctx, _i));
-    ck_assert_int_eq(l.calls, l.fail_at + 1);
+    ck_assert_int_eq(counts.calls, counts.fail_at + 1);
     kern_context_destroy(ctx);
 }
 END_TEST

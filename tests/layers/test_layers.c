@@ -1,7 +1,7 @@
 /* The dense layers on one tier, against references. */
 #include "inputs.h"
 
-/* On both sides of each tier's vectors and tiles. */
+/* Sizes on both sides of each tier's vectors and tiles. */
 static const int64_t sizes[] = {1, 2, 3, 4, 7, 8, 9, 11, 15, 16, 17, 21, 27, 31, 32, 33, 47, 64, 70};
 
 static void assert_sum(float actual, ref_sum expected, const char *what, int64_t row, int64_t col)
@@ -44,7 +44,7 @@ START_TEST(activates_and_passes_gradients_back)
 {
     static const int64_t counts[] = {0, 1, 5, 32, 33, 100};
     for (int round = 0; round < 4 * COUNT(sizes); round++)
-        check_activation(use_context_kind(0), RANDOM_OF(counts), sizes[round / 4],
+        check_activation(use_context_kind(ON_CALLER), RANDOM_OF(counts), sizes[round / 4],
                          (kern_activation)(round % 2), round & 2);
     for (int context_kind = 2; context_kind < CONTEXT_KINDS; context_kind++)
         check_activation(use_context_kind(context_kind), 1000, 101, KERN_ACTIVATION_RELU, true);
@@ -88,8 +88,8 @@ START_TEST(interacts_in_both_directions)
         check_interaction(use_context_kind(i % CONTEXT_KINDS), 3, sizes[i], random_in(1, 5), true);
     }
     check_interaction(NULL, 0, 3, 4, false);
-    check_interaction(use_context_kind(2), 43, 27, 64, false);
-    check_interaction(use_context_kind(3), 101, 3, 300, false);
+    check_interaction(use_context_kind(ON_KERN_POOL), 43, 27, 64, false);
+    check_interaction(use_context_kind(ON_HOST_POOL_STREAMING), 101, 3, 300, false);
 }
 END_TEST
 
@@ -232,8 +232,8 @@ START_TEST(updates_with_the_bits_of_an_embedding)
                      (kern_row_format)(1 + round % FLOAT_FORMATS), RANDOM_OF(counts), RANDOM_OF(sizes));
     const kern_optimizer clamping = {
         .size = sizeof clamping, .kind = KERN_OPTIMIZER_ROWWISE_ADAGRAD, .max_gradient = 0.5};
-    check_update(use_context_kind(2), clamping, KERN_ROW_F32, 110, 300);
-    check_update(use_context_kind(3), clamping, KERN_ROW_BF16, 11, 4500);
+    check_update(use_context_kind(ON_KERN_POOL), clamping, KERN_ROW_F32, 110, 300);
+    check_update(use_context_kind(ON_HOST_POOL_STREAMING), clamping, KERN_ROW_BF16, 11, 4500);
 }
 END_TEST
 

@@ -87,7 +87,7 @@ static void run_and_watch(void *pool, int32_t count, kern_task *task, void *work
 
 START_TEST(uses_the_contexts_threads_and_restores_the_hosts_setting)
 {
-    if (_i == 0) /* kern is first to load it */
+    if (_i == 0) /* kern is first to load OpenBLAS */
         ck_assert(multiplies(NULL));
     load_as_host();
     const int before = get_threads();
@@ -122,7 +122,8 @@ START_TEST(forks_while_other_threads_multiply)
 {
     load_as_host();
     const int before = get_threads();
-    kern_context *contexts[] = {NULL, use_context_kind(2)}, *childs = use_context_kind(3);
+    kern_context *contexts[] = {NULL, use_context_kind(ON_KERN_POOL)},
+                 *childs = use_context_kind(ON_HOST_POOL_STREAMING);
     ck_assert(multiplies(NULL));
     pthread_t threads[2];
     for (int i = 0; i < COUNT(threads); i++)

@@ -1,4 +1,4 @@
-/* Packed linear layers. A test's number says whether the tier may use its dot-product instructions. */
+/* Packed linear layers. A test's `_i` says whether the tier may use its dot-product instructions. */
 #include "cpu/tier.h"
 #include "tests/reference/linear.h"
 #include "tests/support/support.h"

@@ -106,26 +106,26 @@ END_TEST
 START_TEST(scratch_may_fail_and_is_kept)
 {
     enum { ROWS = 100, N = 300 };
-    allocation_counts l = {0};
-    const kern_cpu_options options = options_with(&l);
+    allocation_counts counts = {0};
+    const kern_cpu_options options = counting_options(&counts);
     kern_context *ctx;
     kern_weights *w;
     ASSERT_OK(kern_cpu_context_create(&options, &ctx));
     void *src = guarded(N * N), *dst = guarded(4 * ROWS * N);
-    l.fail_at = l.calls + 1;
+    counts.fail_at = counts.calls + 1;
     ASSERT_FAILS(KERN_OUT_OF_MEMORY, kern_weights_pack(ctx, KERN_I8, src, N, N, 0, NULL, &w), "allocate");
     ASSERT_OK(kern_weights_pack(ctx, KERN_I8, src, N, N, 0, NULL, &w));
-    l.fail_at = l.calls + 1;
+    counts.fail_at = counts.calls + 1;
     ASSERT_FAILS(KERN_OUT_OF_MEMORY, kern_linear(ctx, w, ROWS, KERN_U8, src, 0, KERN_I32, dst, 0, NULL),
                  "allocate");
     ck_assert(is_untouched(dst, 4 * ROWS * N));
     for (int i = 0; i < 2; i++) {
         ASSERT_OK(kern_linear(ctx, w, ROWS, KERN_U8, src, 0, KERN_I32, dst, 0, NULL));
-        ck_assert_int_eq(l.calls, l.fail_at + 1);
+        ck_assert_int_eq(counts.calls, counts.fail_at + 1);
     }
     kern_weights_destroy(ctx, w);
     kern_context_destroy(ctx);
-    ck_assert_int_eq(l.live, 0);
+    ck_assert_int_eq(counts.live, 0);
 }
 END_TEST
 

@@ -4,10 +4,10 @@
 
 #include "tests/support/support.h"
 
-/* Of so many bytes, or 0 for plenty. The context gets it. */
+/* Creates a log of `bytes`, or a roomy one for 0, and gives it to the context. */
 kern_log *start_log(kern_context *ctx, int64_t bytes);
 
-/* Takes the log from the context, and destroys it. */
+/* Takes the log from the context, makes its report, and destroys the log. */
 kern_report *report_on(kern_context *ctx, kern_log *log);
 
 kern_log_info log_info(const kern_log *log);
@@ -16,10 +16,10 @@ kern_finding finding_at(const kern_report *report, int64_t index);
 
 int count_findings(const kern_report *report, const char *pattern);
 
-/* There must be just one. */
+/* The report's finding of a pattern. The test fails unless there is exactly one. */
 kern_finding finding_of(const kern_report *report, const char *pattern);
 
-/* Gives it all the time that it wants, and checks that each finding's figures agree with its verdict. */
+/* Measures the findings with no limit of time, and checks that each one's figures agree with its verdict. */
 void measure_report(kern_context *ctx, kern_report *report, int64_t bytes);
 
 /* A kern_writer whose sink is a `char *`, at first NULL, to be freed. */

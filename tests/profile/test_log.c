@@ -23,7 +23,7 @@ static void close_context(void)
     json_decref(trace);
 }
 
-/* Returns its number of calls. The first event names the process. */
+/* Parses the log's trace, and returns its number of calls. The first event only names the process. */
 static int read_trace(const kern_log *log)
 {
     char *text = NULL;
@@ -207,7 +207,7 @@ static void call_everything(void)
     (void)statuses;
 }
 
-/* Its number, or -1. */
+/* The number of the first logged call of a function, or -1. */
 static int find_call(const char *name, int calls)
 {
     while (calls-- > 0 && strcmp(json_string_value(field(calls, "name")), name) != 0)
@@ -233,7 +233,7 @@ static void assert_arguments_match(int call, const char *rest)
     ck_assert_int_eq(*rest, ')');
 }
 
-/* It reads the headers, so that a new function cannot be forgotten. */
+/* The test reads the headers, so that a new function cannot be forgotten. */
 START_TEST(every_function_that_computes_is_logged)
 {
     static const char unlogged[] =

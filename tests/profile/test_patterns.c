@@ -12,7 +12,7 @@ static float values[4096], out[4096];
 
 static void begin(void)
 {
-    ctx = use_context_kind(2);
+    ctx = use_context_kind(ON_KERN_POOL);
     calls = start_log(ctx, 0);
     for (int i = 0; i < COUNT(values); i++)
         values[i] = (float)random_real(-1, 3);
@@ -27,7 +27,7 @@ static void assert_nothing_found(void)
     ck_assert_msg(report_info(report).findings == 0, "found: %s", finding_at(report, 0).problem);
 }
 
-/* It must be the only finding, and its benchmark must run. */
+/* The pattern must be the report's only finding, and its benchmark must run. */
 static kern_finding assert_found(const char *pattern, int64_t occurrences)
 {
     report = report_on(ctx, calls);
@@ -270,7 +270,8 @@ START_TEST(passes_lookups_that_one_call_cannot_make)
 }
 END_TEST
 
-/* Of rows that fill a line. It has a mapping of its own, between pages that cannot be read. */
+/* A table whose rows each fill a cache line. It has a mapping of its own, between pages that cannot be
+ * read. */
 static kern_rows mapped_table(int64_t mebibytes, int advice)
 {
     const size_t bytes = (size_t)mebibytes << 20, margin = 2 << 20;
@@ -291,7 +292,8 @@ START_TEST(finds_large_tables_on_small_pages)
 }
 END_TEST
 
-/* Whether Linux gave huge pages, by a count that the advisor does not use. */
+/* The process's page faults. They show whether Linux gave huge pages, by a count that the advisor does not
+ * use. */
 static long faults(void)
 {
     struct rusage usage;

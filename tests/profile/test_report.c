@@ -13,7 +13,7 @@ static float values[4096], out[4096];
 /* A report with three findings, whose log is gone. */
 static void make_mistakes(void)
 {
-    ctx = context_with(&allocations);
+    ctx = counting_context(&allocations);
     kern_log *log = start_log(ctx, 6000);
     const kern_weights_options halves = {.size = sizeof halves, .packed_type = KERN_F16};
     const int32_t indices[] = {0, 1};

@@ -15,31 +15,36 @@ enum { LINE = 64, FIRST_ROUNDS = 8, MOST_ARRAYS = 64, MOST_FUZZED_BYTES = 1 << 1
 /* Long arrays repeat after this prime number of values, which is quicker than drawing them all. */
 enum { PERIOD = 1021 };
 
+/* A byte of the fuzzer's input must be at least so large to replace an argument, or to spoil a value in an
+ * array. Text is below both, so a text file gives valid calls to start from. */
+enum { INTERVENING_BYTE = 248, SPOILING_BYTE = 192 };
+
 typedef struct array {
     unsigned char *data;
-    void *memory, *before; /* the first is NULL if it lies over another array */
+    void *memory; /* the allocation, or NULL if the fuzzer withheld the array or laid it over another */
+    void *before; /* a copy from before the current call, if calls may fail */
     int64_t bytes;
     kern_dtype type;
     enum { INPUT, OUTPUT, UPDATED } role;
-    bool is_overlaid; /* It may be no argument of the call that writes what lies over it. */
+    bool is_overlaid; /* another array lies over this one, so any call may write it */
 } array;
 
 static _Thread_local struct {
-    run_options on;
+    run_options run;
     const char *generator, *function;
     int round;
     bool is_large;
     uint64_t random, digest;
     array arrays[MOST_ARRAYS];
     int array_count;
-} now;
+} current;
 
 static void require(bool condition, const char *complaint)
 {
     if (condition)
         return;
-    fprintf(stderr, "generator %s, round %d: %s %s (last error: %s)\n", now.generator, now.round,
-            now.function, complaint, kern_last_error());
+    fprintf(stderr, "generator %s, round %d: %s %s (last error: %s)\n", current.generator, current.round,
+            current.function, complaint, kern_last_error());
     abort();
 }
 
@@ -54,38 +59,38 @@ const generator *generator_at(int index)
     const generator *const lists[] = {quantize_generators, embedding_generators, sparse_generators,
                                       layer_generators, NULL};
     for (const generator *const *list = lists; *list; list++)
-        for (const generator *s = *list; s->name; s++)
+        for (const generator *g = *list; g->name; g++)
             if (index-- == 0)
-                return s;
+                return g;
     return NULL;
 }
 
-uint64_t run_round(const generator *s, int round, run_options on)
+uint64_t run_round(const generator *g, int round, run_options run)
 {
-    now.on = on;
-    now.generator = now.function = s->name;
-    now.round = round;
-    now.is_large = round >= s->rounds - s->large_rounds;
-    now.random = mix(2026, (uint64_t)round);
-    now.digest = 0;
-    s->generate(on.ctx);
-    while (now.array_count > 0)
-        free(now.arrays[--now.array_count].memory);
-    return now.digest;
+    current.run = run;
+    current.generator = current.function = g->name;
+    current.round = round;
+    current.is_large = round >= g->rounds - g->large_rounds;
+    current.random = mix(2026, (uint64_t)round);
+    current.digest = 0;
+    g->generate(run.ctx);
+    while (current.array_count > 0)
+        free(current.arrays[--current.array_count].memory);
+    return current.digest;
 }
 
-int next_sampled_round(const generator *s, int round)
+int next_sampled_round(const generator *g, int round)
 {
-    return round + 1 < FIRST_ROUNDS || round + 1 == s->rounds ? round + 1 : s->rounds - 1;
+    return round + 1 < FIRST_ROUNDS || round + 1 == g->rounds ? round + 1 : g->rounds - 1;
 }
 
-uint64_t run_sampled_rounds(run_options on)
+uint64_t run_sampled_rounds(run_options run)
 {
     uint64_t digest = 0;
     for (int i = 0; generator_at(i); i++)
         for (int round = 0; round < generator_at(i)->rounds;
              round = next_sampled_round(generator_at(i), round))
-            digest = mix(digest, run_round(generator_at(i), round, on));
+            digest = mix(digest, run_round(generator_at(i), round, run));
     return digest;
 }
 
@@ -93,33 +98,34 @@ uint64_t run_sampled_rounds(run_options on)
 
 static uint32_t next_bits(void)
 {
-    now.random = now.random * 6364136223846793005U + 1442695040888963407U;
-    return (uint32_t)(now.random >> 32);
+    current.random = current.random * 6364136223846793005U + 1442695040888963407U;
+    return (uint32_t)(current.random >> 32);
 }
 
 static int64_t next_in(int64_t least, int64_t most) { return least + next_bits() % (most - least + 1); }
 
-static bool has_fuzz_input(void) { return now.on.fuzz_input && now.on.fuzz_input_bytes > 0; }
+static bool has_fuzz_input(void) { return current.run.fuzz_input && current.run.fuzz_input_bytes > 0; }
 
-static uint8_t next_scripted(void)
+static uint8_t next_fuzz_byte(void)
 {
-    now.on.fuzz_input_bytes--;
-    return *now.on.fuzz_input++;
+    current.run.fuzz_input_bytes--;
+    return *current.run.fuzz_input++;
 }
 
 int64_t draw(int64_t least, int64_t most)
 {
     if (!has_fuzz_input())
         return next_in(least, most);
-    const uint8_t byte = next_scripted();
+    const uint8_t byte = next_fuzz_byte();
     return least + (most - least < 256 ? byte : (int64_t)(mix(1, byte) >> 1)) % (most - least + 1);
 }
 
-bool is_large(void) { return now.is_large; }
+bool is_large(void) { return current.is_large; }
 
-static bool goes_wild(void) { return has_fuzz_input() && next_scripted() >= 248; }
+static bool fuzzer_intervenes(void) { return has_fuzz_input() && next_fuzz_byte() >= INTERVENING_BYTE; }
 
-static int64_t wild(int64_t value)
+/* Within 1 of a power of two, of 0, or of once or twice `value`. */
+static int64_t extreme_near(int64_t value)
 {
     static const int powers[] = {0, 8, 15, 16, 24, 28, 31, 32, 46, 53, 56, 61, 62, 63};
     const uint64_t bases[] = {0, (uint64_t)value, 2 * (uint64_t)value, UINT64_C(1) << PICK(powers)};
@@ -127,29 +133,29 @@ static int64_t wild(int64_t value)
     return (int64_t)(base + (uint64_t)draw(-1, 1));
 }
 
-int64_t fuzzed_int(int64_t value) { return goes_wild() ? wild(value) : value; }
+int64_t fuzzed_int(int64_t value) { return fuzzer_intervenes() ? extreme_near(value) : value; }
 
 double fuzzed_real(double value)
 {
     static const double reals[] = {0,       -0.0,      -1,   1,        100,   1e-45, 1e-300,   3e-39,
                                    FLT_MAX, 1 + 1e-15, 1e19, -FLT_MAX, 1e300, NAN,   INFINITY, -INFINITY};
-    return goes_wild() ? PICK(reals) : value;
+    return fuzzer_intervenes() ? PICK(reals) : value;
 }
 
-/* That of an older version, or one that no version has. */
+/* A fuzzed size is that of an older version of the struct, or one that no version has. */
 size_t fuzzed_size(size_t size)
 {
     const size_t sizes[] = {0, 8, 16, size - 16, size - 8, size - 4, size + 1, 1032, SIZE_MAX - 7};
-    return goes_wild() ? PICK(sizes) : size;
+    return fuzzer_intervenes() ? PICK(sizes) : size;
 }
 
-void *fuzzed_pointer(const void *pointer) { return goes_wild() ? NULL : (void *)pointer; }
+void *fuzzed_pointer(const void *pointer) { return fuzzer_intervenes() ? NULL : (void *)pointer; }
 
 int64_t any(int64_t least, int64_t most) { return fuzzed_int(draw(least, most)); }
 
 int64_t any_length(int64_t most, int64_t large)
 {
-    return now.is_large ? any(large, large + large / 16) : any(0, draw(0, 3) ? most : most / 8);
+    return current.is_large ? any(large, large + large / 16) : any(0, draw(0, 3) ? most : most / 8);
 }
 
 /* A power of two gives ties, and only a long fraction gives products that must be rounded. */
@@ -212,14 +218,14 @@ static int64_t length_of(const array *a) { return a->memory ? a->bytes / size_of
 
 static array *new_array(kern_dtype type, int64_t count, int64_t alignment, value_kind kind)
 {
-    require(now.array_count < MOST_ARRAYS, "has too many arrays");
-    array *a = &now.arrays[now.array_count++];
+    require(current.array_count < MOST_ARRAYS, "has too many arrays");
+    array *a = &current.arrays[current.array_count++];
     *a = (array){.bytes = is_length(count) ? count * size_of(type) : 8, .type = type};
     a->role = kind == BLANK ? OUTPUT : INPUT;
-    if (now.on.fuzz_input && a->bytes > MOST_FUZZED_BYTES) {
+    if (current.run.fuzz_input && a->bytes > MOST_FUZZED_BYTES) {
         a->bytes = 0;
-    } else if (goes_wild()) {
-        array *other = &now.arrays[draw(0, now.array_count - 1)];
+    } else if (fuzzer_intervenes()) {
+        array *other = &current.arrays[draw(0, current.array_count - 1)];
         unsigned char *at = other->memory && other->bytes >= a->bytes
                                 ? other->data + draw(0, 1) * (other->bytes - a->bytes)
                                 : NULL;
@@ -227,13 +233,14 @@ static array *new_array(kern_dtype type, int64_t count, int64_t alignment, value
         a->bytes = a->data ? a->bytes : 0;
         other->is_overlaid |= a->data != NULL;
     } else {
-        const int64_t skew = now.on.skew / alignment * alignment;
+        const int64_t skew = current.run.skew / alignment * alignment;
         require(posix_memalign(&a->memory, LINE, (size_t)(skew + a->bytes)) == 0, "has no memory");
         a->data = memset((unsigned char *)a->memory + skew, 0xa5, (size_t)a->bytes);
     }
     return a;
 }
 
+/* The bits of one element. `is_tiny` gives only zeros, subnormals and the least normal numbers. */
 static int64_t next_value(kern_dtype type, value_kind kind, bool is_tiny)
 {
     const uint32_t shape = next_bits(), bits = next_bits();
@@ -250,6 +257,7 @@ static int64_t next_value(kern_dtype type, value_kind kind, bool is_tiny)
     return sign | (one - 5 + (shape >> 16) % 8) << width | fraction;
 }
 
+/* The bits of an infinity, the largest finite value or a NaN, with either sign. */
 static int64_t next_oddity(kern_dtype type)
 {
     const uint32_t oddities[] = {infinity(type), infinity(type) - 1, infinity(type) + 1, sign_bit(type) - 1};
@@ -268,7 +276,7 @@ static void *filled(const array *a, value_kind kind)
     const int64_t n = length_of(a);
     if (kind == BLANK || n == 0)
         return a->data;
-    const bool is_tiny = draw(0, 11) == 0 && !now.is_large; /* subnormals are slow on some CPUs */
+    const bool is_tiny = draw(0, 11) == 0 && !current.is_large; /* subnormals are slow on some CPUs */
     for (int64_t i = 0; i < n && i < PERIOD; i++)
         store(a, i, next_value(a->type, kind, is_tiny));
     repeat_period(a);
@@ -336,7 +344,7 @@ kern_rows rows_of(kern_row_format format, int64_t count, int64_t dim, value_kind
     rows.data = filled(a, kind);
     if (type == KERN_U8 && kind != BLANK && a->memory && extent > 0) {
         const kern_rows values = {KERN_ROW_F32, array_of(KERN_F32, times(count, dim), FINITE), count, dim, 0};
-        require(kern_rows_convert(NULL, &values, &rows, NULL) == KERN_OK || now.on.fuzz_input,
+        require(kern_rows_convert(NULL, &values, &rows, NULL) == KERN_OK || current.run.fuzz_input,
                 "has no table");
     }
     return rows;
@@ -344,7 +352,7 @@ kern_rows rows_of(kern_row_format format, int64_t count, int64_t dim, value_kind
 
 void will_update(const void *data)
 {
-    for (array *a = now.arrays; a < now.arrays + now.array_count; a++)
+    for (array *a = current.arrays; a < current.arrays + current.array_count; a++)
         if (a->data == data)
             a->role = UPDATED;
 }
@@ -353,24 +361,26 @@ void will_update(const void *data)
 
 static void spoil_a_value(void)
 {
-    const array *a = &now.arrays[draw(0, now.array_count - 1)];
+    const array *a = &current.arrays[draw(0, current.array_count - 1)];
     if (length_of(a) > 0)
-        store(a, draw(0, length_of(a) - 1), is_float(a->type) ? next_oddity(a->type) : wild(next_in(0, 99)));
+        store(a, draw(0, length_of(a) - 1),
+              is_float(a->type) ? next_oddity(a->type) : extreme_near(next_in(0, 99)));
 }
 
 void begin_call(const char *function)
 {
-    now.function = function;
-    while (now.array_count > 0 && has_fuzz_input() && next_scripted() >= 192)
+    current.function = function;
+    while (current.array_count > 0 && has_fuzz_input() && next_fuzz_byte() >= SPOILING_BYTE)
         spoil_a_value();
-    for (array *a = now.arrays; now.on.calls_may_fail && a < now.arrays + now.array_count; a++) {
+    for (array *a = current.arrays; current.run.calls_may_fail && a < current.arrays + current.array_count;
+         a++) {
         if (a->memory) {
             require((a->before = malloc((size_t)a->bytes + 1)), "has no memory");
             memcpy(a->before, a->data, (size_t)a->bytes);
         }
     }
-    if (now.on.before)
-        now.on.before();
+    if (current.run.before)
+        current.run.before();
 }
 
 static void check_unchanged(array *a, kern_status status)
@@ -384,7 +394,7 @@ static void check_unchanged(array *a, kern_status status)
     a->before = NULL;
 }
 
-/* All NaNs count as one. */
+/* Every NaN has the same digest, since devices differ in a NaN's sign and payload. */
 static uint64_t digest_of(uint64_t digest, kern_dtype type, const unsigned char *data, int64_t bytes)
 {
     const int width = 8 * (int)size_of(type);
@@ -404,19 +414,19 @@ static uint64_t digest_of(uint64_t digest, kern_dtype type, const unsigned char 
 
 static void record(uint64_t digest)
 {
-    now.digest = mix(now.digest, digest);
-    if (now.on.record)
-        now.on.record(now.function, digest);
+    current.digest = mix(current.digest, digest);
+    if (current.run.record)
+        current.run.record(current.function, digest);
 }
 
 bool end_call(kern_status status)
 {
-    const bool repeats = now.on.after && now.on.after(now.function, status);
-    require(status == KERN_OK || now.on.calls_may_fail, "failed");
+    const bool repeats = current.run.after && current.run.after(current.function, status);
+    require(status == KERN_OK || current.run.calls_may_fail, "failed");
     require(status == KERN_OK || (status < KERN_DEVICE_ERROR && *kern_last_error()),
             "failed without a reason");
     uint64_t digest = mix(1, status);
-    for (array *a = now.arrays; a < now.arrays + now.array_count; a++) {
+    for (array *a = current.arrays; a < current.arrays + current.array_count; a++) {
         check_unchanged(a, status);
         if (status == KERN_OK && a->role != INPUT)
             digest = digest_of(digest, a->type, a->data, a->bytes);

@@ -7,7 +7,9 @@ static kern_optimizer any_optimizer(void)
     o.kind = (kern_optimizer_kind)any(0, KERN_OPTIMIZER_LARS);
     o.decay = (kern_decay)any(0, KERN_DECAY_DECOUPLED);
     o.weight_decay = any_scale();
-    o.epsilon = fuzzed_real(0), o.beta1 = fuzzed_real(0), o.beta2 = fuzzed_real(0.95),
+    o.epsilon = fuzzed_real(0);
+    o.beta1 = fuzzed_real(0);
+    o.beta2 = fuzzed_real(0.95);
     o.trust = fuzzed_real(0);
     o.max_gradient = fuzzed_real(draw(0, 2) ? 0 : 1.5);
     o.step = any(1, 200);
@@ -17,7 +19,7 @@ static kern_optimizer any_optimizer(void)
     return o;
 }
 
-/* A call may claim any amount of spare room, and must not use it. */
+/* An optimizer's state. A fuzzed `room` may claim more than `needed`, which the call must not use. */
 static float *state_of(int64_t needed, value_kind kind, int64_t *room)
 {
     *room = fuzzed_int(needed);
@@ -185,5 +187,10 @@ static void dense_update(kern_context *ctx)
 }
 
 const generator embedding_generators[] = {
-    {"bag", bag, 20, 0},           {"forward", forward, 80, 2},           {"update", update, 60, 2},
-    {"backward", backward, 20, 1}, {"dense_update", dense_update, 50, 1}, {0}};
+    {.name = "bag", .generate = bag, .rounds = 20},
+    {.name = "forward", .generate = forward, .rounds = 80, .large_rounds = 2},
+    {.name = "update", .generate = update, .rounds = 60, .large_rounds = 2},
+    {.name = "backward", .generate = backward, .rounds = 20, .large_rounds = 1},
+    {.name = "dense_update", .generate = dense_update, .rounds = 50, .large_rounds = 1},
+    {0},
+};

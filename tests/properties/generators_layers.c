@@ -19,7 +19,7 @@ static void transpose(kern_context *ctx)
     CALL(kern_transpose, ctx, (size_t)size, rows, cols, src, src_stride, dst, dst_stride);
 }
 
-/* These suit both I8 and U8. */
+/* The zero points are valid for both I8 and U8. */
 static kern_scaling any_scaling(int64_t count)
 {
     kern_scaling s = {.scale = any_scale()};
@@ -36,8 +36,8 @@ static kern_weights *packed(kern_context *ctx, kern_dtype type, int64_t outputs,
     options.packed_type = (kern_dtype)fuzzed_int(type == KERN_I8 ? 0 : draw(0, KERN_BF16));
     if (fuzzed_int(type == KERN_I8))
         options.scaling = any_scaling(outputs);
-    const bool is_turned = options.layout == KERN_LAYOUT_ROW_PER_INPUT && options.size >= 16;
-    const int64_t rows = is_turned ? inputs : outputs, cols = is_turned ? outputs : inputs;
+    const bool is_transposed = options.layout == KERN_LAYOUT_ROW_PER_INPUT && options.size >= 16;
+    const int64_t rows = is_transposed ? inputs : outputs, cols = is_transposed ? outputs : inputs;
     const int64_t stride = any_stride(cols);
     const void *src = array_of(type, strided(rows, cols, stride), FINITE);
     kern_weights *weights = NULL;
@@ -112,6 +112,11 @@ static void logistic_loss(kern_context *ctx)
     CALL(kern_logistic_loss, ctx, logits, labels, n, loss, gradient, probabilities);
 }
 
-const generator layer_generators[] = {{"transpose", transpose, 30, 2},         {"linear", linear, 70, 3},
-                                      {"activate", activate, 16, 1},           {"interact", interact, 16, 1},
-                                      {"logistic_loss", logistic_loss, 16, 1}, {0}};
+const generator layer_generators[] = {
+    {.name = "transpose", .generate = transpose, .rounds = 30, .large_rounds = 2},
+    {.name = "linear", .generate = linear, .rounds = 70, .large_rounds = 3},
+    {.name = "activate", .generate = activate, .rounds = 16, .large_rounds = 1},
+    {.name = "interact", .generate = interact, .rounds = 16, .large_rounds = 1},
+    {.name = "logistic_loss", .generate = logistic_loss, .rounds = 16, .large_rounds = 1},
+    {0},
+};

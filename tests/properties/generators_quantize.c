@@ -7,7 +7,7 @@ typedef struct tensor {
     kern_dtype type;
     const void *data;
     int64_t outer, channels, inner, n;
-    bool has_channels; /* if not, it is for a call that takes only `n` */
+    bool has_channels; /* false for the calls that take only `n` */
 } tensor;
 
 static tensor shaped(bool has_channels, int64_t channels)
@@ -47,7 +47,7 @@ static tensor any_floats(value_kind kind)
 
 static kern_dtype any_code_type(void) { return (kern_dtype)any(KERN_I8, KERN_I32); }
 
-/* These suit every code type. */
+/* The parameters are valid for every type of code. */
 static kern_qparams any_qparams(void)
 {
     kern_qparams p = {.scale = any_scale()};
@@ -181,7 +181,10 @@ static void requantize(kern_context *ctx)
     const kern_dtype code = any_code_type();
     const kern_qparams q = any_qparams();
     kern_requantize_params p = SIZED(kern_requantize_params);
-    p.multiplier = q.scale / 16, p.zero_point = q.zero_point, p.qmin = q.qmin, p.qmax = q.qmax;
+    p.multiplier = q.scale / 16;
+    p.zero_point = q.zero_point;
+    p.qmin = q.qmin;
+    p.qmax = q.qmax;
     p.multipliers = draw(0, 1) ? floats_of(cols, FRACTION) : NULL;
     p.bias = draw(0, 1) ? int32s_of(cols, -999, 999) : NULL;
     p.float_bias = draw(0, 1) ? floats_of(cols, ODD) : NULL;
@@ -301,23 +304,25 @@ static void convert_rows(kern_context *ctx)
     const kern_rows packed = rows_of(format, fuzzed_int(count), fuzzed_int(dim), BLANK);
     CALL(kern_rows_convert, ctx, fuzzed_pointer(&src), fuzzed_pointer(&packed), fuzzed_pointer(&options));
 
-    const bool has_device_copy = format >= KERN_ROW_Q8 && format <= KERN_ROW_TBE_Q2;
-    const int to_device_copy = (format < KERN_ROW_TBE_Q8 ? 1 : -1) * (KERN_ROW_TBE_Q8 - KERN_ROW_Q8);
+    const bool has_other_layout = format >= KERN_ROW_Q8 && format <= KERN_ROW_TBE_Q2;
+    const int to_other_layout = (format < KERN_ROW_TBE_Q8 ? 1 : -1) * (KERN_ROW_TBE_Q8 - KERN_ROW_Q8);
     const int64_t to =
-        has_device_copy && draw(0, 3) == 0 ? fuzzed_int((int)format + to_device_copy) : any_float_type();
+        has_other_layout && draw(0, 3) == 0 ? fuzzed_int((int)format + to_other_layout) : any_float_type();
     const kern_rows dst = rows_of((kern_row_format)to, count, dim, BLANK);
     CALL(kern_rows_convert, ctx, &packed, &dst, NULL);
 }
 
-const generator quantize_generators[] = {{"min_max", min_max, 40, 3},
-                                         {"choose", choose, 20, 0},
-                                         {"quantize", quantize, 60, 2},
-                                         {"dequantize", dequantize, 40, 2},
-                                         {"quantize_dynamic", quantize_dynamic, 40, 3},
-                                         {"fake_quantize", fake_quantize, 40, 1},
-                                         {"requantize", requantize, 30, 1},
-                                         {"convert", convert, 40, 1},
-                                         {"copy", copy, 4, 0},
-                                         {"observe", observe, 30, 3},
-                                         {"convert_rows", convert_rows, 100, 3},
-                                         {0}};
+const generator quantize_generators[] = {
+    {.name = "min_max", .generate = min_max, .rounds = 40, .large_rounds = 3},
+    {.name = "choose", .generate = choose, .rounds = 20},
+    {.name = "quantize", .generate = quantize, .rounds = 60, .large_rounds = 2},
+    {.name = "dequantize", .generate = dequantize, .rounds = 40, .large_rounds = 2},
+    {.name = "quantize_dynamic", .generate = quantize_dynamic, .rounds = 40, .large_rounds = 3},
+    {.name = "fake_quantize", .generate = fake_quantize, .rounds = 40, .large_rounds = 1},
+    {.name = "requantize", .generate = requantize, .rounds = 30, .large_rounds = 1},
+    {.name = "convert", .generate = convert, .rounds = 40, .large_rounds = 1},
+    {.name = "copy", .generate = copy, .rounds = 4},
+    {.name = "observe", .generate = observe, .rounds = 30, .large_rounds = 3},
+    {.name = "convert_rows", .generate = convert_rows, .rounds = 100, .large_rounds = 3},
+    {0},
+};

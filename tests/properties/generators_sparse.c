@@ -8,7 +8,9 @@ static int64_t segments_of(const kern_jagged *j) { return times(j->features, j->
 static kern_jagged any_jagged(kern_dtype type, int64_t dim, value_kind kind)
 {
     kern_jagged j = SIZED(kern_jagged);
-    j.type = type, j.dim = dim, j.reserved = (int32_t)fuzzed_int(0);
+    j.type = type;
+    j.dim = dim;
+    j.reserved = (int32_t)fuzzed_int(0);
     j.features = any(1, MOST_LISTED);
     j.batch =
         any_length(12, 30000 / (j.features > 0 && dim > 0 && dim < 99 ? (j.features % 99 + 1) * dim : 1));
@@ -24,8 +26,11 @@ static kern_jagged any_jagged(kern_dtype type, int64_t dim, value_kind kind)
 static kern_jagged room_like(const kern_jagged *src, int64_t features, int64_t batch, int64_t count)
 {
     kern_jagged j = SIZED(kern_jagged);
-    j.type = (kern_dtype)fuzzed_int(src->type), j.dim = fuzzed_int(src->dim);
-    j.features = fuzzed_int(features), j.batch = fuzzed_int(batch), j.count = fuzzed_int(count);
+    j.type = (kern_dtype)fuzzed_int(src->type);
+    j.dim = fuzzed_int(src->dim);
+    j.features = fuzzed_int(features);
+    j.batch = fuzzed_int(batch);
+    j.count = fuzzed_int(count);
     j.form = (kern_bounds_form)any(0, KERN_BOUNDS_LENGTHS);
     j.bounds_type = any_index_type();
     j.bounds = array_of(j.bounds_type, plus(segments_of(&j), j.form == KERN_BOUNDS_OFFSETS), BLANK);
@@ -134,7 +139,8 @@ static void columns(kern_context *ctx)
     int64_t widths[MOST_LISTED] = {0}, order[MOST_LISTED] = {0}, dim = 0;
     for (int64_t i = 0; i < blocks; i++) {
         srcs[i] = rows_of((kern_row_format)fuzzed_int(format), fuzzed_int(rows), any(1, 70), ODD);
-        widths[i] = fuzzed_int(srcs[i].dim), order[i] = fuzzed_int((i + turn) % blocks);
+        widths[i] = fuzzed_int(srcs[i].dim);
+        order[i] = fuzzed_int((i + turn) % blocks);
         dim = plus(dim, srcs[i].dim);
     }
     const kern_rows joined = rows_of(format, fuzzed_int(rows), fuzzed_int(dim), BLANK);
@@ -171,8 +177,15 @@ static void zipf(kern_context *ctx)
     CALL(kern_zipf, ctx, exponent, type, dst, n, fuzzed_pointer(&options));
 }
 
-const generator sparse_generators[] = {{"offsets", offsets, 12, 1}, {"concat", concat, 20, 1},
-                                       {"permute", permute, 20, 1}, {"bucketize", bucketize, 20, 1},
-                                       {"dense", dense, 20, 1},     {"product", product, 16, 1},
-                                       {"columns", columns, 12, 1}, {"auc", auc, 20, 1},
-                                       {"zipf", zipf, 12, 1},       {0}};
+const generator sparse_generators[] = {
+    {.name = "offsets", .generate = offsets, .rounds = 12, .large_rounds = 1},
+    {.name = "concat", .generate = concat, .rounds = 20, .large_rounds = 1},
+    {.name = "permute", .generate = permute, .rounds = 20, .large_rounds = 1},
+    {.name = "bucketize", .generate = bucketize, .rounds = 20, .large_rounds = 1},
+    {.name = "dense", .generate = dense, .rounds = 20, .large_rounds = 1},
+    {.name = "product", .generate = product, .rounds = 16, .large_rounds = 1},
+    {.name = "columns", .generate = columns, .rounds = 12, .large_rounds = 1},
+    {.name = "auc", .generate = auc, .rounds = 20, .large_rounds = 1},
+    {.name = "zipf", .generate = zipf, .rounds = 12, .large_rounds = 1},
+    {0},
+};

@@ -7,19 +7,19 @@
 #include "generators.h"
 #include "tests/support/support.h"
 
-/* The allocations of calls, which fail only while one is under way. */
-static allocation_counts books;
+/* Only allocations inside a call of kern count, and only they fail. */
+static allocation_counts counts;
 static bool is_in_call;
 static int calls_before;
 
-static bool has_own_allocator(void) { return books.live > 0; }
+static bool has_own_allocator(void) { return counts.live > 0; }
 
-/* This replaces the C library's for the whole program, since it is what a NULL context uses. The sanitizer's
- * build finds that context's leaks. */
+/* A NULL context allocates with aligned_alloc(), so this definition replaces the C library's in the whole
+ * program. That context's leaks are left to the build with sanitizers. */
 void *aligned_alloc(size_t alignment, size_t size)
 {
     void *memory = NULL;
-    if (is_in_call && !has_own_allocator() && ++books.calls == books.fail_at)
+    if (is_in_call && !has_own_allocator() && ++counts.calls == counts.fail_at)
         return NULL;
     return posix_memalign(&memory, alignment < sizeof memory ? sizeof memory : alignment, size) ? NULL
                                                                                                 : memory;
@@ -28,16 +28,16 @@ void *aligned_alloc(size_t alignment, size_t size)
 static void begin(void)
 {
     is_in_call = true;
-    calls_before = books.calls;
+    calls_before = counts.calls;
 }
 
 static bool retry_if_starved(const char *function, kern_status status)
 {
     is_in_call = false;
-    const bool starved = calls_before < books.fail_at && books.fail_at <= books.calls;
+    const bool starved = calls_before < counts.fail_at && counts.fail_at <= counts.calls;
     if (status != (starved ? KERN_OUT_OF_MEMORY : KERN_OK) ||
         (starved && !strstr(kern_last_error(), "alloc")))
-        ck_abort_msg("%s gave %d when allocation %d was to fail: %s", function, status, books.fail_at,
+        ck_abort_msg("%s gave %d when allocation %d was to fail: %s", function, status, counts.fail_at,
                      kern_last_error());
     return starved;
 }
@@ -49,33 +49,33 @@ static void in_turn(void *pool, int32_t count, kern_task *task, void *work)
         task(work, i);
 }
 
-static uint64_t play_starved(const generator *s, int round, bool has_context, int fail_at)
+static uint64_t run_starved(const generator *g, int round, bool has_context, int fail_at)
 {
-    run_options on = {.before = begin, .after = retry_if_starved, .calls_may_fail = true};
-    kern_cpu_options options = options_with(&books);
+    run_options run = {.before = begin, .after = retry_if_starved, .calls_may_fail = true};
+    kern_cpu_options options = counting_options(&counts);
     options.parallel_for = in_turn;
-    books = (allocation_counts){0};
+    counts = (allocation_counts){0};
     if (has_context)
-        ASSERT_OK(kern_cpu_context_create(&options, &on.ctx));
-    books = (allocation_counts){.live = books.live, .fail_at = fail_at};
-    const uint64_t digest = run_round(s, round, on);
-    kern_context_destroy(on.ctx);
-    ck_assert_msg(books.live == 0, "%s leaks after allocation %d fails", s->name, fail_at);
+        ASSERT_OK(kern_cpu_context_create(&options, &run.ctx));
+    counts = (allocation_counts){.live = counts.live, .fail_at = fail_at};
+    const uint64_t digest = run_round(g, round, run);
+    kern_context_destroy(run.ctx);
+    ck_assert_msg(counts.live == 0, "%s leaks after allocation %d fails", g->name, fail_at);
     return digest;
 }
 
-/* The runner checks that the failed call left tables and their state alone. An observer that had changed
+/* run_round() checks that the failed call left tables and their state alone. An observer that had changed
  * would show in the digest. */
 START_TEST(a_call_fails_cleanly_and_then_works)
 {
     int failures = 0;
     for (int i = 0; generator_at(i); i++) {
-        const generator *s = generator_at(i);
-        for (int round = 0; round < s->rounds; round = next_sampled_round(s, round)) {
-            const uint64_t expected = play_starved(s, round, _i, 0);
-            for (int nth = books.calls; nth > 0; nth--, failures++)
-                ck_assert_msg(play_starved(s, round, _i, nth) == expected,
-                              "%s, round %d, differs after allocation %d fails", s->name, round, nth);
+        const generator *g = generator_at(i);
+        for (int round = 0; round < g->rounds; round = next_sampled_round(g, round)) {
+            const uint64_t expected = run_starved(g, round, _i, 0);
+            for (int nth = counts.calls; nth > 0; nth--, failures++)
+                ck_assert_msg(run_starved(g, round, _i, nth) == expected,
+                              "%s, round %d, differs after allocation %d fails", g->name, round, nth);
         }
     }
     ck_assert_int_gt(failures, 0);
@@ -110,11 +110,11 @@ START_TEST(a_context_fails_cleanly_without_its_threads)
     const bool is_limited = limit.rlim_cur != before.rlim_cur;
     set_default_stack(is_limited ? stack : (size_t)1 << 56);
 
-    const kern_cpu_options options = options_with(&books);
+    const kern_cpu_options options = counting_options(&counts);
     kern_context *ctx = NULL;
     ASSERT_FAILS(KERN_OUT_OF_MEMORY, kern_cpu_context_create(&options, &ctx),
                  _i && is_limited ? "only 2 of 3 threads" : "only 1 of 3 threads");
-    ck_assert(!ctx && books.live == 0);
+    ck_assert(!ctx && counts.live == 0);
 
     /* A worker that had been left running would still hold its stack. */
     set_default_stack(is_limited && _i ? stack / 2 : 8 << 20);

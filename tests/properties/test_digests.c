@@ -17,7 +17,7 @@ typedef struct entry {
     uint64_t digest;
 } entry;
 
-/* A list ends at the first entry without a name, which is what this finds for a new function. */
+/* A list ends at the first entry without a name. Returns that entry if the function is not in the list. */
 static entry *entry_of(entry *list, const char *function)
 {
     while (*list->function && strcmp(list->function, function) != 0)
@@ -55,13 +55,13 @@ static void write_digests(void)
     ck_assert_int_eq(fclose(file), 0);
 }
 
-static void play_all(int context_kind)
+static void run_all_generators(int context_kind)
 {
-    const run_options on = {
+    const run_options run = {
         .ctx = use_context_kind(context_kind), .skew = 21 * context_kind, .record = record};
     for (int i = 0; generator_at(i); i++)
         for (int round = 0; round < generator_at(i)->rounds; round++)
-            run_round(generator_at(i), round, on);
+            run_round(generator_at(i), round, run);
 }
 
 static void compare_digests(void)
@@ -84,7 +84,7 @@ START_TEST(results_have_the_committed_bits)
         snprintf(tier, sizeof tier, "%s-nodot", getenv("KERN_ISA") ? getenv("KERN_ISA") : "avx512");
         setenv("KERN_ISA", tier, 1);
     }
-    play_all(_i);
+    run_all_generators(_i);
     if (_i == 0 && getenv("KERN_WRITE_DIGESTS"))
         write_digests();
     compare_digests();

@@ -6,7 +6,7 @@
 static const unsigned modes[] = {USUAL | UP, USUAL | DOWN | FLUSH_INPUTS, USUAL | UP | DOWN | FLUSH_RESULTS,
                                  USUAL | FLUSH_RESULTS | FLUSH_INPUTS, USUAL};
 
-/* Only calls run in it, so that their inputs are the same in all modes. */
+/* Only kern's calls run in this mode, so that the generators make the same inputs in all modes. */
 static unsigned mode_of_calls;
 
 static void enter_mode(void) { set_mode(mode_of_calls); }
@@ -32,9 +32,9 @@ static void run_in_mode(void *mode, int32_t count, kern_task *task, void *work)
     set_mode(mode_of_calls);
 }
 
-static uint64_t play_in_mode(const generator *s, int round, kern_context *ctx)
+static uint64_t run_round_in_mode(const generator *g, int round, kern_context *ctx)
 {
-    return run_round(s, round, (run_options){.ctx = ctx, .before = enter_mode, .after = leave_mode});
+    return run_round(g, round, (run_options){.ctx = ctx, .before = enter_mode, .after = leave_mode});
 }
 
 /* The pool is the host's or kern's by turns, and has the next mode of the list. */
@@ -51,11 +51,12 @@ START_TEST(results_follow_the_caller_and_not_the_pool)
 
     mode_of_calls = modes[_i];
     for (int i = 0; generator_at(i); i++) {
-        const generator *s = generator_at(i);
-        for (int round = 0; round < s->rounds; round = next_sampled_round(s, round)) {
-            const uint64_t alone = play_in_mode(s, round, NULL);
-            if (round == s->rounds - 1 && s->large_rounds > 0)
-                ck_assert_msg(play_in_mode(s, round, ctx) == alone, "%s depends on its threads", s->name);
+        const generator *g = generator_at(i);
+        for (int round = 0; round < g->rounds; round = next_sampled_round(g, round)) {
+            const uint64_t alone = run_round_in_mode(g, round, NULL);
+            if (round == g->rounds - 1 && g->large_rounds > 0)
+                ck_assert_msg(run_round_in_mode(g, round, ctx) == alone, "%s depends on its threads",
+                              g->name);
         }
     }
     kern_context_destroy(ctx);

@@ -23,9 +23,9 @@ static void *repeated(int64_t n, int64_t size)
 
 START_TEST(min_max_and_quantize_reach_the_last_element)
 {
-    /* The first runs on one thread, since threads would cut it into shares that fit 32 bits. */
+    /* Turn 0 runs on one thread, since threads would cut the array into shares that fit 32 bits. */
     const int64_t n = _i == 0 ? INT64_C(5117410688) : (INT64_C(1) << 31) + 128;
-    kern_context *ctx = use_context_kind(_i == 0 ? 0 : 2);
+    kern_context *ctx = use_context_kind(_i == 0 ? ON_CALLER : ON_KERN_POOL);
     float *x = repeated(n, 4), min, max;
     uint8_t *codes = repeated(n, 1);
     int64_t last_block = (n - 1) / BLOCK_ELEMENTS * BLOCK_ELEMENTS;
@@ -69,7 +69,7 @@ START_TEST(a_histogram_counts_past_32_bits)
     uint16_t *x = repeated(n, 2);
     ref_store(KERN_BF16, x, n - 1, 1);
     kern_observer *observer = new_observer((kern_observer_options){.kind = KERN_OBSERVER_HISTOGRAM});
-    ASSERT_OK(kern_observe(use_context_kind(2), observer, KERN_BF16, x, n));
+    ASSERT_OK(kern_observe(use_context_kind(ON_KERN_POOL), observer, KERN_BF16, x, n));
     assert_seen(observer, n, 0);
     const saved_observer saved = save_observer(observer);
     ck_assert(saved_bin(saved, 0) == (double)(n - 1) && saved_bin(saved, 2047) == 1);

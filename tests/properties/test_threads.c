@@ -8,33 +8,33 @@
 #include "generators.h"
 #include "tests/support/support.h"
 
-typedef struct player {
+typedef struct caller {
     pthread_t thread;
     kern_context *ctx;
     uint64_t digest;
-} player;
+} caller;
 
-static void *perform(void *argument)
+static void *run_generators(void *argument)
 {
-    player *p = argument;
-    p->digest = run_sampled_rounds((run_options){.ctx = p->ctx});
+    caller *self = argument;
+    self->digest = run_sampled_rounds((run_options){.ctx = self->ctx});
     return NULL;
 }
 
-/* They also race to make the process's first call. */
+/* The threads also race to make the process's first call of kern. */
 START_TEST(threads_do_not_disturb_each_other)
 {
     const kern_cpu_options options = {.size = sizeof options, .threads = 3};
-    player players[4] = {0};
-    for (int i = 0; i < COUNT(players); i++) {
+    caller callers[4] = {0};
+    for (int i = 0; i < COUNT(callers); i++) {
         if (i % 2 == 1)
-            ASSERT_OK(kern_cpu_context_create(&options, &players[i].ctx));
-        ck_assert_int_eq(pthread_create(&players[i].thread, NULL, perform, &players[i]), 0);
+            ASSERT_OK(kern_cpu_context_create(&options, &callers[i].ctx));
+        ck_assert_int_eq(pthread_create(&callers[i].thread, NULL, run_generators, &callers[i]), 0);
     }
-    for (int i = 0; i < COUNT(players); i++) {
-        ck_assert_int_eq(pthread_join(players[i].thread, NULL), 0);
-        ck_assert_uint_eq(players[i].digest, players[0].digest);
-        kern_context_destroy(players[i].ctx);
+    for (int i = 0; i < COUNT(callers); i++) {
+        ck_assert_int_eq(pthread_join(callers[i].thread, NULL), 0);
+        ck_assert_uint_eq(callers[i].digest, callers[0].digest);
+        kern_context_destroy(callers[i].ctx);
     }
 }
 END_TEST
@@ -51,12 +51,12 @@ static void *keep_busy(void *ctx)
     return NULL;
 }
 
-/* Another thread is inside kern when the child is made. It allocates nothing then, since a sanitizer's
- * allocator may not survive that. */
+/* Another thread is inside kern at the fork. That thread allocates nothing by then, since a sanitizer's
+ * allocator may not survive a fork during an allocation. */
 START_TEST(the_child_of_a_fork_gets_the_same_results)
 {
     const kern_cpu_options options = {.size = sizeof options, .threads = 2};
-    kern_context *ctx = use_context_kind(2), *other = NULL;
+    kern_context *ctx = use_context_kind(ON_KERN_POOL), *other = NULL;
     const uint64_t expected = run_sampled_rounds((run_options){.ctx = ctx});
     ASSERT_OK(kern_cpu_context_create(&options, &other));
     pthread_t thread;

@@ -1,3 +1,4 @@
+/* Choosing a scale and a zero point from a range. */
 #include <float.h>
 
 #include "tests/support/random_cases.h"

@@ -1,3 +1,4 @@
+/* Converting among f32, f16 and bf16. */
 #include "tests/support/support.h"
 
 static void check_conversion(kern_dtype src_type, const void *src, kern_dtype dst_type, int64_t n,

@@ -1,3 +1,4 @@
+/* Dynamic quantization, which finds the range, chooses parameters and quantizes in one call. */
 #include "tests/support/random_cases.h"
 
 static void check_shape(kern_dtype type, kern_dtype code_type, shape s, int context_kinds)
@@ -50,7 +51,7 @@ START_TEST(zeros_come_back_exactly)
 }
 END_TEST
 
-/* This needs no reference, so it also judges the formulas. */
+/* The test uses no reference, so it also judges the formulas that the reference shares. */
 START_TEST(values_come_back_within_a_step)
 {
     for (int trial = 0; trial < 500; trial++) {

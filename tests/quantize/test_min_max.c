@@ -1,3 +1,4 @@
+/* The least and greatest value of a tensor, and of each channel. */
 #include "tests/support/random_cases.h"
 
 static void check_shape(kern_dtype type, shape s, int context_kinds)

@@ -1,3 +1,4 @@
+/* Observers: their ranges, histograms and merges, and their bad arguments. */
 #include <float.h>
 
 #include "tests/support/support.h"
@@ -15,7 +16,7 @@ static void assert_range(const kern_observer *observer, const kern_clip_options 
     ck_assert_msg(low == min && high == max, "[%.9g, %.9g] is not [%.9g, %.9g]", low, high, min, max);
 }
 
-/* Bell-shaped, with an outlier now and then, and with so many in 1024 that are not finite. */
+/* Bell-shaped values with an outlier now and then. `odd_share` in 1024 of them are not finite. */
 static float *random_batch(kern_dtype type, int64_t n, int odd_share, void **stored)
 {
     static const float odd[] = {NAN, -NAN, INFINITY, -INFINITY};
@@ -92,7 +93,7 @@ START_TEST(ranges_match_the_reference)
         if (elements_of(s) > 0)
             check_ranges(NULL, float_types[_i], s, trial % 2 ? 0 : trial % 4 ? 0.01F : 0.5F);
     }
-    check_ranges(use_context_kind(2), float_types[_i], (shape){30, 3, 3000}, 0);
+    check_ranges(use_context_kind(ON_KERN_POOL), float_types[_i], (shape){30, 3, 3000}, 0);
 }
 END_TEST
 

@@ -1,3 +1,4 @@
+/* Requantizing i32 sums into codes. */
 #include "tests/support/random_cases.h"
 
 static void check_matrix(kern_dtype code_type, int64_t rows, int64_t cols, int64_t terms, int context_kinds)

@@ -1,3 +1,4 @@
+/* Packing rows into 4 or 2 bits with the range that has the least squared error. */
 #include "tests/support/support.h"
 
 enum { MAX_DIM = 200 };

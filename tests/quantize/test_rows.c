@@ -1,3 +1,4 @@
+/* Packing, unpacking and moving rows of every format, and refusing rows that a format cannot hold. */
 #include <stdio.h>
 
 #include "tests/support/random_cases.h"
@@ -133,7 +134,7 @@ static void assert_row_refused(kern_row_format from, const void *row, kern_row_f
                                const char *words)
 {
     for (int context_kind = 0; context_kind < CONTEXT_KINDS; context_kind++) {
-        const int64_t count = context_kind < 2 ? random_in(1, 200) : 200000 / dim,
+        const int64_t count = context_kind < ON_KERN_POOL ? random_in(1, 200) : 200000 / dim,
                       bad = random_in(0, count - 1);
         const kern_rows src = new_table(from, count, dim), dst = new_table(to, count, dim);
         static const float zeros[MAX_DIM];

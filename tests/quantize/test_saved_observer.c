@@ -1,3 +1,4 @@
+/* Saving and loading observers, and refusing damaged bytes. */
 #include <stdio.h>
 
 #include "tests/support/support.h"

@@ -79,7 +79,7 @@ static uint64_t splitmix(uint64_t n)
 }
 
 /* Each run of `sets` keys goes once around the sets, from a start of its own. */
-int64_t ref_cache_set_of(const ref_cache *c, int64_t key)
+static int64_t set_of(const ref_cache *c, int64_t key)
 {
     const uint64_t start = (splitmix((uint64_t)(key / c->sets)) >> 32) * (uint64_t)c->sets >> 32;
     return (key + (int64_t)start) % c->sets;
@@ -98,10 +98,11 @@ static bool goes_before(const ref_cache *c, int64_t key, int64_t other)
     return worth_of(c, key) != worth_of(c, other) ? worth_of(c, key) < worth_of(c, other) : key < other;
 }
 
-/* NULL if there is none. Under LRU a new key is worth more than any that can be evicted. */
+/* The way that a key would take, or NULL if its set has no room. Under LRU a new key is worth more than any
+ * that can be evicted. */
 static int64_t *way_for(const ref_cache *c, int64_t key)
 {
-    int64_t *ways = c->ways[ref_cache_set_of(c, key)], *victim = NULL;
+    int64_t *ways = c->ways[set_of(c, key)], *victim = NULL;
     for (int64_t *way = ways; way < ways + REF_WAYS; way++) {
         if (*way == EMPTY)
             return way;
@@ -127,7 +128,7 @@ static void insert(ref_cache *c, int64_t key)
     c->keys[key].is_resident = true;
 }
 
-static int by_turn(const void *first, const void *second)
+static int by_priority(const void *first, const void *second)
 {
     const miss *a = first, *b = second;
     if (a->priority != b->priority)
@@ -155,7 +156,7 @@ void ref_cache_fetch(ref_cache *c, const int64_t *keys, int64_t count)
 
     for (int64_t i = 0; i < miss_count; i++)
         misses[i].priority = worth_of(c, misses[i].key);
-    qsort(misses, (size_t)miss_count, sizeof *misses, by_turn);
+    qsort(misses, (size_t)miss_count, sizeof *misses, by_priority);
     for (int64_t i = 0; i < miss_count; i++)
         insert(c, misses[i].key);
     free(misses);

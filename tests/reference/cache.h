@@ -22,7 +22,8 @@ typedef struct ref_cache {
     struct ref_key *keys;
 } ref_cache;
 
-/* The size of a set, and the sets for a share of `rows` or for `bytes`. The widest row takes `row_bytes`. */
+/* The bytes of a set; and how many sets a cache has for a share of `rows`, or for `bytes`. The widest row
+ * takes `row_bytes`. */
 int64_t ref_set_bytes(int64_t row_bytes);
 int64_t ref_sets_for_share(int64_t rows, double share);
 int64_t ref_sets_for_bytes(int64_t rows, int64_t bytes, int64_t row_bytes);
@@ -31,7 +32,7 @@ int64_t ref_sets_for_bytes(int64_t rows, int64_t bytes, int64_t row_bytes);
 ref_cache ref_cache_create(ref_policy policy, int64_t rows, int64_t sets);
 void ref_cache_destroy(ref_cache *c);
 
-/* What a prefetch does, and a forward without a ticket. */
+/* Looks a batch up and inserts its misses, as a prefetch does, or a forward without a ticket. */
 void ref_cache_fetch(ref_cache *c, const int64_t *keys, int64_t count);
 
 /* No key of a batch is evicted between these two calls. A prefetch is a fetch and a hold. */
@@ -40,7 +41,6 @@ void ref_cache_release(ref_cache *c, const int64_t *keys, int64_t count);
 
 void ref_cache_invalidate(ref_cache *c);
 
-int64_t ref_cache_set_of(const ref_cache *c, int64_t key);
 bool ref_cache_has(const ref_cache *c, int64_t key);
 
 #endif

@@ -1,3 +1,4 @@
+/* Choosing a scale and a zero point, as FBGEMM does and as PyTorch's observers do. */
 #include <math.h>
 
 #include "reference.h"

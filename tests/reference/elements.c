@@ -1,3 +1,4 @@
+/* Loading, storing and rounding single elements of any type. */
 #include <math.h>
 #include <string.h>
 

@@ -12,7 +12,7 @@ static void add_to_all(float *sum, int64_t dim, float x)
         sum[i] += x;
 }
 
-/* Returns the bias that is left for the end of the piece. */
+/* Adds a row to `sum`. Returns the part of its bias that is added only at the end of the piece. */
 static float add_row(const kern_rows *rows, const ref_lookup *l, float *sum)
 {
     float x[REF_MAX_DIM], scale, bias;

@@ -1,3 +1,4 @@
+/* PyTorch's histogram observer, and its search for the range with the least squared error. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,7 +61,8 @@ void ref_histogram_observe(ref_histogram *h, const float *x, int64_t n)
             h->counts[bin_holding(h, x[i])]++;
 }
 
-/* Integrates over each piece of a bin that lies in one cell. */
+/* The squared error of quantizing to the bins `first` to `last`. It integrates over each piece of a bin that
+ * rounds to one level. */
 static double error_of(const ref_histogram *h, int first, int last)
 {
     double cell = (double)(last - first + 1) / LEVELS, error = 0;

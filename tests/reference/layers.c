@@ -80,7 +80,7 @@ ref_score ref_score_logit(double logit, double label)
                        (1 - label) * yes - label * no};
 }
 
-/* Dense, and transposed if asked. */
+/* The matrix as a dense array of doubles, which the caller frees. */
 static double *unpacked(const kern_rows *m, bool transposes)
 {
     double *x = calloc((size_t)(m->count * m->dim + 1), sizeof *x);

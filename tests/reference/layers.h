@@ -14,7 +14,7 @@ float ref_activate(float x, const float *bias, kern_activation activation);
 float ref_activate_backward(float output, kern_activation activation, float gradient);
 ref_sum ref_column_sum(const float *column, int64_t count, int64_t stride);
 
-/* Of one sample. */
+/* The interaction of one sample, which has `features` vectors of `dim` values. */
 int64_t ref_interaction_dim(int64_t features, int64_t dim);
 void ref_interact(const float *x, int64_t features, int64_t dim, ref_sum *out);
 void ref_interact_backward(const float *x, int64_t features, int64_t dim, const float *gradient,
@@ -27,7 +27,7 @@ typedef struct ref_score {
 /* For a finite logit. */
 ref_score ref_score_logit(double logit, double label);
 
-/* In double, and then rounded to the format of `c`. */
+/* kern_gemm() in double, rounded at the end to the format of `c`. */
 void ref_gemm(kern_transposed transposed, double alpha, const kern_rows *a, const kern_rows *b, double beta,
               const kern_rows *c);
 

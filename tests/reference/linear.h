@@ -12,7 +12,7 @@ typedef struct ref_layer {
     kern_weights_options options;
 } ref_layer;
 
-/* Applies it to row number `row`, at `src`. */
+/* Applies the layer to the row at `src`. `row` is its number, which picks its scale and zero point. */
 void ref_linear_row(const ref_layer *layer, int64_t row, kern_dtype src_type, const void *src,
                     kern_dtype dst_type, void *dst, const kern_linear_options *options);
 

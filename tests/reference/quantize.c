@@ -1,3 +1,4 @@
+/* Quantizing, dequantizing and requantizing one value. */
 #include <math.h>
 
 #include "reference.h"

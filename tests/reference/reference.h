@@ -1,4 +1,4 @@
-/* Plain, slow definitions of what kern computes. They share no code with it. */
+/* Plain, slow definitions of what kern computes. They share no code with src/. */
 #ifndef TESTS_REFERENCE_H
 #define TESTS_REFERENCE_H
 
@@ -6,13 +6,14 @@
 
 #include "kern/kern.h"
 
+/* The bytes of one element. */
 int64_t ref_size(kern_dtype type);
 
 /* Element i of an array of any type but i64, at any alignment. Storing a float rounds to nearest even. */
 double ref_load(kern_dtype type, const void *array, int64_t i);
 void ref_store(kern_dtype type, void *array, int64_t i, double value);
 
-/* The same for i32 and i64, exactly. */
+/* Like ref_load() and ref_store(), for i32 and i64, without rounding to double. */
 int64_t ref_load_integer(kern_dtype type, const void *array, int64_t i);
 void ref_store_integer(kern_dtype type, void *array, int64_t i, int64_t value);
 
@@ -22,10 +23,10 @@ double ref_round(kern_dtype type, double x);
 /* Widens [*min, *max], which starts as [+inf, -inf], to hold x. */
 void ref_widen(float x, float *min, float *max);
 
-/* Replaces a range of [0, 0] by that of the type. */
+/* Spells the range of codes out: a qmin and qmax of 0 become the type's whole range. */
 kern_qparams ref_spell_out(kern_dtype code_type, kern_qparams params);
 
-/* These take parameters that are spelled out. */
+/* These three take parameters from ref_spell_out(). */
 double ref_unsaturated_code(float x, const kern_qparams *params);
 double ref_saturate(double code, const kern_qparams *params);
 float ref_dequantize(double code, const kern_qparams *params);
@@ -33,7 +34,7 @@ float ref_dequantize(double code, const kern_qparams *params);
 double ref_requantize(int32_t sum, int64_t row, int64_t col, kern_dtype code_type,
                       const kern_requantize_params *params);
 
-/* For ranges that overflow nowhere in f32. */
+/* kern_choose_qparams(), for ranges that overflow nowhere in f32. */
 kern_qparams ref_choose(float min, float max, kern_dtype code_type, const kern_choose_options *options);
 
 /* One row of any format. Packing is for rows that the format can hold. */
@@ -47,11 +48,12 @@ void ref_split_row(kern_row_format format, const unsigned char *row, int64_t dim
 
 unsigned char *row_of(const kern_rows *table, int64_t row);
 
-/* Between the two layouts of one width. */
+/* Moves a row's codes between the plain and the TBE layout of one bit width. */
 void ref_move_row(kern_row_format from, const unsigned char *src, kern_row_format to, unsigned char *dst,
                   int64_t dim);
 
-/* PyTorch's histogram observer, for ranges that overflow nowhere in f32. It starts at [+inf, -inf]. */
+/* PyTorch's histogram observer, for ranges that overflow nowhere in f32. Start `min` at +inf and `max` at
+ * -inf. */
 enum { REF_MAX_BINS = 4096 };
 typedef struct ref_histogram {
     int bins;
@@ -68,9 +70,9 @@ void ref_histogram_l2(const ref_histogram *h, float *min, float *max);
 typedef struct ref_lookup {
     int64_t feature, table, row; /* `row` is -1 if the position names none */
     bool is_bad;
-    int64_t place, length; /* in its bag and of it; both 0 if it is in none */
+    int64_t place, length; /* its place in its bag, and the bag's length; both 0 outside the bags */
     int64_t out;           /* the element of the output at which its bag starts */
-    float weight, scale;   /* its sample weight and its bag's 1 / L, or 1 */
+    float weight, scale;   /* its sample weight; and 1 / length for a mean, or else 1 */
 } ref_lookup;
 
 typedef struct ref_batch {
@@ -82,7 +84,7 @@ typedef struct ref_batch {
     int64_t out_count, out_dim, widest, bad_indices;
 } ref_batch;
 
-/* Works out the second group of fields from the first. The offsets must be good. */
+/* Fills in `lookups` and the fields after it, from the tables and the bags. The offsets must be valid. */
 void ref_resolve(ref_batch *b);
 int64_t ref_bag_count(const ref_batch *b);
 int64_t ref_table_of(const ref_batch *b, int64_t feature);
@@ -90,10 +92,10 @@ int64_t ref_table_of(const ref_batch *b, int64_t feature);
 /* Bags and rows' gradients are summed in pieces of this many lookups. */
 enum { REF_PIECE = 512, REF_MAX_DIM = 2200 };
 
-/* In f32, in the documented order. */
+/* The forward's output in f32, summed in the documented order. */
 void ref_forward(const ref_batch *b, float *out);
 
-/* In double, with a bound on the error of any order of f32 operations. */
+/* The forward's output in double, with a bound on the error of any order of f32 operations. */
 void ref_forward_in_double(const ref_batch *b, double *out, double *error);
 
 /* The gradient of every row of one table in f32, in the documented order, and how often the batch names it.
@@ -101,15 +103,15 @@ void ref_forward_in_double(const ref_batch *b, double *out, double *error);
 void ref_row_gradients(const ref_batch *b, const float *gradient, float limit, int64_t table, float *sums,
                        int64_t *uses);
 
-/* The gradient of one position's sample weight, and a bound as above. */
+/* The gradient of one position's sample weight in double, with a bound on its error in f32. */
 double ref_weight_gradient(const ref_batch *b, const float *gradient, float limit, int64_t position,
                            double *error);
 
-/* The values that an optimizer keeps for a row. */
+/* How many values of momentum, and of variance, an optimizer keeps for a row. */
 int64_t ref_momentum_dim(kern_optimizer_kind kind, int64_t dim);
 int64_t ref_variance_dim(kern_optimizer_kind kind, int64_t dim);
 
-/* Updates one row and its state in double. */
+/* Updates one row's weights `w`, momentum `m` and variance `v`, in double. */
 void ref_optimize(kern_optimizer optimizer, double rate, const float *gradient, int64_t dim, double *w,
                   double *m, double *v);
 

@@ -1,3 +1,4 @@
+/* Packing and unpacking one row of any format. */
 #include <math.h>
 #include <string.h>
 

@@ -30,7 +30,7 @@ int64_t ref_jagged_bucketize(const kern_jagged *src, int64_t ranks, const int64_
 void ref_jagged_to_dense(const kern_jagged *j, const int64_t *widths, double padding, void *dense);
 void ref_dense_to_jagged(const void *dense, const int64_t *widths, const kern_jagged *j);
 
-/* In f32, in the documented order. */
+/* The product and its gradients in f32, summed in the documented order. */
 void ref_jagged_product(const kern_jagged *j, int64_t heads, const void *vectors, int64_t width, void *out);
 void ref_jagged_product_backward(const kern_jagged *j, int64_t heads, const void *vectors, int64_t width,
                                  const void *gradient, void *vector_gradient, void *value_gradient);

@@ -4,7 +4,7 @@
 
 #include "reference.h"
 
-/* A sample's weight is split between the two kinds. */
+/* A sample's label splits its weight into a positive and a negative part. */
 typedef struct ref_sample {
     double prediction, positive, negative;
 } ref_sample;
@@ -15,7 +15,7 @@ ref_sample ref_sample_at(kern_dtype type, const void *predictions, kern_dtype la
 /* The definition, which looks at every pair. */
 double ref_auc_by_pairs(const ref_sample *samples, int64_t n);
 
-/* The same for more samples than that allows. It sorts them. */
+/* The AUC of more samples than ref_auc_by_pairs() has time for. It sorts `samples`. */
 double ref_auc_by_sorting(ref_sample *samples, int64_t n);
 
 /* The chance that Zipf's law on [1, 2^52] gives a number in [least, end), to six digits. */

@@ -166,23 +166,23 @@ END_TEST
 
 START_TEST(a_steady_loop_allocates_nothing)
 {
-    allocation_counts l = {0};
-    kern_context *ctx = create(options_with(&l));
+    allocation_counts counts = {0};
+    kern_context *ctx = create(counting_options(&counts));
     ck_assert(finds_the_range(ctx));
-    int calls = l.calls;
+    int calls = counts.calls;
     for (int i = 0; i < 5; i++)
         ck_assert(finds_the_range(ctx));
-    ck_assert_int_eq(l.calls, calls);
+    ck_assert_int_eq(counts.calls, calls);
     kern_context_destroy(ctx);
-    ck_assert(calls > 0 && l.live == 0);
+    ck_assert(calls > 0 && counts.live == 0);
 }
 END_TEST
 
-/* The context, its pool and its scratch. */
+/* The three allocations are the context, its pool and its scratch. */
 START_TEST(each_allocation_may_fail)
 {
-    allocation_counts l = {.fail_at = _i};
-    kern_cpu_options options = options_with(&l);
+    allocation_counts counts = {.fail_at = _i};
+    kern_cpu_options options = counting_options(&counts);
     kern_context *ctx = NULL;
     float min = 7, max = 7;
     kern_status status = kern_cpu_context_create(&options, &ctx);
@@ -191,21 +191,21 @@ START_TEST(each_allocation_may_fail)
     ASSERT_FAILS(KERN_OUT_OF_MEMORY, status, "could not allocate");
     ck_assert(min == 7 && max == 7 && (!ctx || finds_the_range(ctx)));
     kern_context_destroy(ctx);
-    ck_assert_int_eq(l.live, 0);
+    ck_assert_int_eq(counts.live, 0);
 }
 END_TEST
 
 START_TEST(allocates_and_copies)
 {
-    allocation_counts l = {0};
-    kern_context *ctx = _i ? create(options_with(&l)) : NULL;
-    int live = l.live;
-    void *memory = &l;
+    allocation_counts counts = {0};
+    kern_context *ctx = _i ? create(counting_options(&counts)) : NULL;
+    int live = counts.live;
+    void *memory = &counts;
     char back[6];
     ASSERT_OK(kern_alloc(ctx, 0, &memory));
     ck_assert_ptr_null(memory);
     ASSERT_OK(kern_alloc(ctx, 6, &memory));
-    ck_assert((uintptr_t)memory % 64 == 0 && l.live == live + _i);
+    ck_assert((uintptr_t)memory % 64 == 0 && counts.live == live + _i);
     ASSERT_OK(kern_copy(ctx, "hello", memory, 6));
     ASSERT_OK(kern_copy(ctx, memory, back, 6));
     ASSERT_OK(kern_synchronize(ctx));
@@ -217,7 +217,7 @@ START_TEST(allocates_and_copies)
     ASSERT_FAILS(KERN_INVALID_ARGUMENT, kern_copy(ctx, back, back + 1, 2), "dst overlaps src");
     kern_free(ctx, memory);
     kern_free(ctx, NULL);
-    ck_assert_int_eq(l.live, live);
+    ck_assert_int_eq(counts.live, live);
     kern_context_destroy(ctx);
 }
 END_TEST
@@ -226,27 +226,27 @@ START_TEST(allocates_tables)
 {
     enum { HUGE_PAGE = 2 << 20 };
     static const int64_t sizes[] = {1, HUGE_PAGE - 64, HUGE_PAGE, HUGE_PAGE + 1};
-    allocation_counts l = {0};
-    kern_context *ctx = _i ? create(options_with(&l)) : NULL;
-    const int live = l.live;
-    void *memory = &l;
+    allocation_counts counts = {0};
+    kern_context *ctx = _i ? create(counting_options(&counts)) : NULL;
+    const int live = counts.live;
+    void *memory = &counts;
     ASSERT_OK(kern_alloc_table(ctx, 0, &memory));
     ck_assert_ptr_null(memory);
     for (int i = 0; i < COUNT(sizes); i++) {
         const int64_t unit = sizes[i] == HUGE_PAGE ? HUGE_PAGE : 64,
                       whole = (sizes[i] + unit - 1) / unit * unit;
-        l.bytes = 0;
+        counts.bytes = 0;
         ASSERT_OK(kern_alloc_table(ctx, sizes[i], &memory));
-        ck_assert((uintptr_t)memory % unit == 0 && l.bytes == _i * whole);
+        ck_assert((uintptr_t)memory % unit == 0 && counts.bytes == _i * whole);
         memset(memory, 1, (size_t)sizes[i]);
         kern_free(ctx, memory);
     }
     ASSERT_FAILS(KERN_INVALID_ARGUMENT, kern_alloc_table(ctx, -1, &memory), "bytes must be");
     ASSERT_FAILS(KERN_INVALID_ARGUMENT, kern_alloc_table(ctx, 1, NULL), "memory must not be NULL");
-    l.fail_at = l.calls + 1;
+    counts.fail_at = counts.calls + 1;
     if (ctx)
         ASSERT_FAILS(KERN_OUT_OF_MEMORY, kern_alloc_table(ctx, HUGE_PAGE, &memory), "could not allocate");
-    ck_assert_int_eq(l.live, live);
+    ck_assert_int_eq(counts.live, live);
     kern_context_destroy(ctx);
 }
 END_TEST
@@ -335,7 +335,7 @@ START_TEST(refuses_bad_options)
         {{.size = SIZE_MAX - 7}, "options->size"},
         {{.size = size, .threads = -1}, "options->threads"},
         {{.size = size, .threads = 1025}, "options->threads must be in [0, 1024]"},
-        {{.size = size, .allocate = options_with(NULL).allocate}, "must be given together"},
+        {{.size = size, .allocate = counting_options(NULL).allocate}, "must be given together"},
     };
     kern_context *ctx = NULL;
     for (int i = 0; i < COUNT(cases); i++)
@@ -362,7 +362,7 @@ START_TEST(accepts_options_of_other_versions)
 
     kern_cpu_options older = {.size = offsetof(kern_cpu_options, parallel_for),
                               .threads = 2,
-                              .allocate = options_with(NULL).allocate};
+                              .allocate = counting_options(NULL).allocate};
     ASSERT_OK(kern_cpu_context_create(&older, &ctx));
     ck_assert(ctx->cpu.threads == 2 && !ctx->cpu.allocate);
     kern_context_destroy(ctx);
@@ -382,7 +382,7 @@ START_TEST(the_context_chooses_the_device)
 }
 END_TEST
 
-/* tests/run trusts kern's detection, so this asks the compiler's. */
+/* tests/run trusts kern's detection of the CPU, so this test checks it against the compiler's. */
 START_TEST(picks_the_best_tier_of_this_cpu)
 {
     const char *best = "neon";

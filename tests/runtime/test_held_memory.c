@@ -23,7 +23,7 @@ static bool has_flag(const void *address, const char *flag)
     return found;
 }
 
-/* Linux may be built without them, and qemu ignores the request. */
+/* Linux may be built without huge pages, and qemu ignores the request. */
 static bool can_ask_for_huge_pages(void)
 {
     void *page = mmap(NULL, HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -56,11 +56,11 @@ END_TEST
 START_TEST(a_table_takes_little_more_than_its_size_from_the_host)
 {
     const int64_t bytes = tables[_i].bytes;
-    allocation_counts l = {0};
-    kern_context *ctx = context_with(&l);
+    allocation_counts counts = {0};
+    kern_context *ctx = counting_context(&counts);
     void *memory;
     ASSERT_OK(kern_alloc_table(ctx, bytes, &memory));
-    ck_assert(l.bytes >= bytes && l.bytes <= bytes + bytes / 32);
+    ck_assert(counts.bytes >= bytes && counts.bytes <= bytes + bytes / 32);
     if (bytes >= 2 * HUGE_PAGE && can_ask_for_huge_pages())
         ck_assert(has_flag((char *)memory + HUGE_PAGE, " hg"));
     kern_free(ctx, memory);
@@ -74,7 +74,7 @@ enum { LARGE = 600000, MEDIUM = LARGE / 4, SMALL = 100 };
 
 static float zeros[LARGE];
 
-/* Its scratch grows with `n`, and is over 1 MiB for MEDIUM. */
+/* A call whose scratch grows with `n`, and is over 1 MiB for MEDIUM. */
 static void sort_scores(kern_context *ctx, int64_t n)
 {
     double auc;
@@ -92,14 +92,15 @@ static void call_without_scratch(kern_context *ctx, int times)
 
 START_TEST(small_calls_give_a_large_scratch_back)
 {
-    allocation_counts l = {0};
-    kern_context *ctx = context_with(&l);
-    const int without_scratch = l.live;
+    allocation_counts counts = {0};
+    kern_context *ctx = counting_context(&counts);
+    const int without_scratch = counts.live;
     sort_scores(ctx, LARGE);
-    const int64_t large_bytes = l.bytes;
+    const int64_t large_bytes = counts.bytes;
     for (int i = 0; i < 100; i++)
         sort_scores(ctx, SMALL);
-    ck_assert(l.calls == 2 && l.live == without_scratch + 1 && l.bytes - large_bytes < large_bytes / 100);
+    ck_assert(counts.calls == 2 && counts.live == without_scratch + 1 &&
+              counts.bytes - large_bytes < large_bytes / 100);
     kern_context_destroy(ctx);
 }
 END_TEST
@@ -107,14 +108,14 @@ END_TEST
 /* As when a model is served after training. A large call that comes rarely does not make a loop. */
 START_TEST(calls_without_scratch_give_it_back_too)
 {
-    allocation_counts l = {0};
-    kern_context *ctx = context_with(&l);
-    const int without_scratch = l.live;
+    allocation_counts counts = {0};
+    kern_context *ctx = counting_context(&counts);
+    const int without_scratch = counts.live;
     for (int round = 0; round < 3; round++) {
         sort_scores(ctx, MEDIUM);
-        ck_assert_int_eq(l.live, without_scratch + 1);
+        ck_assert_int_eq(counts.live, without_scratch + 1);
         call_without_scratch(ctx, 100);
-        ck_assert_int_eq(l.live, without_scratch);
+        ck_assert_int_eq(counts.live, without_scratch);
         call_without_scratch(ctx, 20000);
     }
     kern_context_destroy(ctx);
@@ -124,9 +125,9 @@ END_TEST
 START_TEST(a_loop_of_several_sizes_stops_allocating)
 {
     static const int gaps[] = {0, 1, 31, 32, 63, 64, 65, 500, 5000};
-    allocation_counts l = {0};
-    kern_context *ctx = context_with(&l);
-    const int without_scratch = l.live;
+    allocation_counts counts = {0};
+    kern_context *ctx = counting_context(&counts);
+    const int without_scratch = counts.live;
     int settled = 0;
     for (int round = 0; round < 6; round++) {
         sort_scores(ctx, LARGE);
@@ -134,11 +135,11 @@ START_TEST(a_loop_of_several_sizes_stops_allocating)
         sort_scores(ctx, MEDIUM);
         call_without_scratch(ctx, gaps[_i]);
         sort_scores(ctx, SMALL);
-        settled = round <= (gaps[_i] < 31 ? 0 : 2) ? l.calls : settled;
+        settled = round <= (gaps[_i] < 31 ? 0 : 2) ? counts.calls : settled;
     }
-    ck_assert_int_eq(l.calls, settled);
+    ck_assert_int_eq(counts.calls, settled);
     call_without_scratch(ctx, 40000);
-    ck_assert_int_eq(l.live, without_scratch);
+    ck_assert_int_eq(counts.live, without_scratch);
     kern_context_destroy(ctx);
 }
 END_TEST

@@ -89,7 +89,7 @@ static void add_jagged(call_array **end, kern_jagged *j, int traits)
     ADD(j, weights, KERN_F32, j->count, traits | OPTIONAL | ALIGNED);
 }
 
-/* With the gaps between the rows. */
+/* The array includes the gaps between the rows. */
 static void add_rows(call_array **end, kern_rows *rows, int traits)
 {
     const int64_t bytes = ref_row_bytes(rows->format, rows->dim);

@@ -8,7 +8,7 @@
 typedef enum sparse_operator {
     TO_OFFSETS,
     TO_LENGTHS,
-    CONCAT, /* from here to PRODUCT_BACKWARD, they read jagged bounds */
+    CONCAT, /* the operators from here to PRODUCT_BACKWARD read jagged bounds */
     PERMUTE,
     BUCKETIZE,
     TO_DENSE,
@@ -24,7 +24,8 @@ typedef enum sparse_operator {
 
 enum { MOST_SOURCES = 130 };
 
-/* The arguments have their names in the headers, unless a comment gives that. */
+/* Each field has the argument's name from the public header. Where two operators' names clash, a comment
+ * gives the header's name. */
 typedef struct sparse_call {
     sparse_operator op;
     kern_dtype type, permutation_type, label_type;
@@ -68,7 +69,7 @@ typedef struct call_array {
 
 enum { MOST_ARRAYS = 3 * MOST_SOURCES + 3 };
 
-/* Returns how many there are, leaving out those that are NULL. */
+/* Lists the call's arrays that are not NULL, and returns how many there are. */
 int list_arrays(sparse_call *c, call_array arrays[MOST_ARRAYS]);
 
 /* Changes the call that the array was listed from. */
@@ -76,14 +77,15 @@ void move_array(const call_array *array, const void *to);
 
 /* ---- Random calls, in guarded memory. Their outputs are UNTOUCHED. ---- */
 
-/* For the operators on columns, these are the blocks, the rows, and two factors of the widest block. */
+/* The sizes of a random call. For the operators on columns, `features` counts the blocks, `batch` counts the
+ * rows, and a block has up to (`longest` + 1) * `dim` columns. */
 typedef struct sparse_plan {
     int64_t features, batch, longest, dim;
-    /* Picks the types and forms. Each LAYOUTS in a row give an input every form and type of bounds, and each
-     * LAYOUTS^2 do so for every pair of an input and an output. */
+    /* Picks the types and forms. Any LAYOUTS variants in a row give an input every form and type of bounds,
+     * and LAYOUTS^2 do so for every pair of an input and an output. */
     int variant;
-    /* No array is empty or left out, has values in no segment, or has spare room. A permutation is one, and
-     * no segment is cut. */
+    /* No array is empty or left out, has values in no segment, or has spare room. A permutation names each
+     * feature once, and no segment is cut. */
     bool plain;
 } sparse_plan;
 

@@ -75,7 +75,7 @@ static kern_jagged with_layout(kern_jagged j, int layout)
     return j;
 }
 
-/* Everything but the values. */
+/* A jagged array that has its bounds, but no values or weights yet. */
 static kern_jagged random_bounds(sparse_plan plan, kern_dtype type)
 {
     kern_jagged j =
@@ -152,7 +152,7 @@ static void draw_scan(sparse_call *c, sparse_plan plan)
     }
 }
 
-/* Values in no segment stay too large. */
+/* Makes the values in the segments fit i32. The others stay too large, which must do no harm. */
 static void make_fit_i32(const kern_jagged *j)
 {
     int64_t *offsets = ref_offsets(j);
@@ -289,7 +289,7 @@ static void fill_with_nan(kern_dtype type, void *array, int64_t begin, int64_t e
         ref_store(type, array, i, NAN);
 }
 
-/* So that it shows if the product so much as multiplies them by zero. */
+/* Puts NaN in the elements that the product must not read, so that even multiplying one by zero shows. */
 static void poison_unread(const sparse_call *c)
 {
     const kern_jagged *j = &c->jagged;
@@ -396,8 +396,20 @@ static void draw_zipf(sparse_call *c, sparse_plan plan)
 sparse_call random_call(sparse_operator op, sparse_plan plan)
 {
     static void (*const draw[OPERATORS])(sparse_call *, sparse_plan) = {
-        draw_scan,    draw_scan,    draw_concat,  draw_permute, draw_bucketize, draw_dense, draw_dense,
-        draw_product, draw_product, draw_columns, draw_columns, draw_auc,       draw_zipf};
+        [TO_OFFSETS] = draw_scan,
+        [TO_LENGTHS] = draw_scan,
+        [CONCAT] = draw_concat,
+        [PERMUTE] = draw_permute,
+        [BUCKETIZE] = draw_bucketize,
+        [TO_DENSE] = draw_dense,
+        [TO_JAGGED] = draw_dense,
+        [PRODUCT] = draw_product,
+        [PRODUCT_BACKWARD] = draw_product,
+        [COLUMNS_CONCAT] = draw_columns,
+        [COLUMNS_PERMUTE] = draw_columns,
+        [AUC] = draw_auc,
+        [ZIPF] = draw_zipf,
+    };
     sparse_call c = {.op = op};
     draw[op](&c, plan);
     return c;

@@ -6,7 +6,7 @@
 
 enum { ALL_CONTEXT_KINDS = (1 << CONTEXT_KINDS) - 1 };
 
-/* Each context kind that has its bit in `context kinds` writes to outputs of its own. */
+/* Runs the call on each kind of context that has its bit in `context_kinds`, each time with new outputs. */
 static void check_on_context_kinds(sparse_call c, int context_kinds, const char *what)
 {
     call_array arrays[MOST_ARRAYS];
@@ -55,7 +55,7 @@ START_TEST(stays_within_its_arrays)
 }
 END_TEST
 
-/* Each has traffic for a few shares: in many segments, in a few long ones, and in wide values. */
+/* Plans with traffic for a few shares: in many segments, in a few long ones, or in wide values. */
 static sparse_plan shared_plan(sparse_operator op, int kind)
 {
     static const int64_t jagged[][4] = {{3, 20000, 2, 1}, {2, 2, 50000, 1}, {5, 20, 30, 67}};
@@ -76,7 +76,7 @@ START_TEST(threads_and_streaming_change_nothing)
 }
 END_TEST
 
-/* Every share meets one, and the first share is not the first to run. */
+/* Every share meets a fault, and the first share is not the first to run. */
 START_TEST(threads_name_the_first_fault)
 {
     sparse_plan plan = shared_plan(_i, 0);

@@ -8,7 +8,7 @@ static int array_count;
 
 enum { FEATURES = 3, BATCH = 4 };
 
-/* With f32 values, if the operator takes them, and I32 offsets. */
+/* Draws a good call, with I32 offsets, and with f32 values if the operator takes them. */
 static void reset(sparse_operator op)
 {
     release_guarded();
@@ -26,7 +26,7 @@ static void assert_outputs_untouched(void)
 
 static char *last_byte_of(const call_array *a) { return (char *)a->data + a->count * ref_size(a->type) - 1; }
 
-/* The operator is number `_i`. */
+/* Applies `change` to a good call of operator number `_i`. */
 #define REFUSED_AS(status, change, words)                                                                    \
     do {                                                                                                     \
         reset(_i);                                                                                           \
@@ -120,7 +120,7 @@ START_TEST(bad_scans)
 }
 END_TEST
 
-/* `j` is a part of the call, under this name. */
+/* `j` is a part of the call, and messages call it `name`. */
 static void check_bad_jagged(int _i, kern_jagged *j, const char *name)
 {
     REFUSED(j->size = 0, name);

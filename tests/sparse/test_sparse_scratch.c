@@ -8,15 +8,15 @@ static sparse_call call_of(sparse_operator op, int64_t batch)
         (sparse_plan){.features = 2, .batch = batch, .longest = 2, .dim = 1, .variant = 7, .plain = true});
 }
 
-/* The context's own memory is left out of the allocation counts. */
+/* What one call allocates on a new context, without what creating the context took. */
 static allocation_counts cost_of(const sparse_call *c)
 {
-    allocation_counts l = {0};
-    kern_context *ctx = context_with(&l);
+    allocation_counts counts = {0};
+    kern_context *ctx = counting_context(&counts);
     ASSERT_OK(run_call(ctx, c));
     kern_context_destroy(ctx);
-    ck_assert_int_eq(l.live, 0);
-    return l;
+    ck_assert_int_eq(counts.live, 0);
+    return counts;
 }
 
 /* Large scratch comes in huge pages. */
@@ -29,17 +29,17 @@ END_TEST
 
 START_TEST(a_steady_loop_allocates_nothing)
 {
-    allocation_counts l = {0};
-    kern_context *ctx = context_with(&l);
+    allocation_counts counts = {0};
+    kern_context *ctx = counting_context(&counts);
     int after_first_step = 0;
     for (int step = 0; step < 3; step++) {
         for (sparse_operator op = 0; op < OPERATORS; op++) {
             const sparse_call c = call_of(op, step == 0 ? 2200 : 2000); /* the lengths vary */
             ASSERT_OK(run_call(ctx, &c));
         }
-        after_first_step = step == 0 ? l.calls : after_first_step;
+        after_first_step = step == 0 ? counts.calls : after_first_step;
     }
-    ck_assert(l.calls > 0 && l.calls == after_first_step);
+    ck_assert(counts.calls > 0 && counts.calls == after_first_step);
     kern_context_destroy(ctx);
 }
 END_TEST
@@ -49,13 +49,13 @@ START_TEST(each_allocation_may_fail)
     const sparse_call c = call_of(_i, 2000);
     const int calls = cost_of(&c).calls;
     for (int fail_at = 1; fail_at <= calls; fail_at++) {
-        allocation_counts l = {0};
-        kern_context *ctx = context_with(&l);
-        l.fail_at = fail_at;
+        allocation_counts counts = {0};
+        kern_context *ctx = counting_context(&counts);
+        counts.fail_at = fail_at;
         ASSERT_FAILS(KERN_OUT_OF_MEMORY, run_call(ctx, &c), "could not allocate");
         ASSERT_OK(run_call(ctx, &c));
         kern_context_destroy(ctx);
-        ck_assert_int_eq(l.live, 0);
+        ck_assert_int_eq(counts.live, 0);
     }
 }
 END_TEST

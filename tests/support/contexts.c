@@ -1,4 +1,3 @@
-/* The ways to run a call. */
 #include "cpu/tier.h"
 #include "support.h"
 
@@ -27,15 +26,14 @@ static void restore_cpu(void)
 kern_context *use_context_kind(int context_kind)
 {
     restore_cpu();
-    /* Pretending to have no cache takes the streaming paths without tens of megabytes of data. */
-    if (context_kind % 2 == 1)
+    if (context_kind == ON_CALLER_STREAMING || context_kind == ON_HOST_POOL_STREAMING)
         atomic_store(&kerni_detected_cache_bytes, 0);
-    atomic_store(&kerni_detected_intel, context_kind == 1 || context_kind == 2);
+    atomic_store(&kerni_detected_intel, context_kind == ON_CALLER_STREAMING || context_kind == ON_KERN_POOL);
 
     kern_cpu_options options = {.size = sizeof options, .threads = 3};
-    if (context_kind == 3)
+    if (context_kind == ON_HOST_POOL_STREAMING)
         options = (kern_cpu_options){.size = sizeof options, .threads = 7, .parallel_for = run_backward};
-    if (context_kind >= 2 && !contexts[context_kind])
+    if (context_kind >= ON_KERN_POOL && !contexts[context_kind])
         ASSERT_OK(kern_cpu_context_create(&options, &contexts[context_kind]));
     return contexts[context_kind];
 }

@@ -1,14 +1,13 @@
-/* A host's allocator that keeps count, and can fail. */
 #include "support.h"
 
 static void *allocate(void *allocator, size_t bytes, size_t alignment)
 {
-    allocation_counts *l = allocator;
+    allocation_counts *counts = allocator;
     ck_assert(bytes > 0 && bytes % alignment == 0);
-    if (++l->calls == l->fail_at)
+    if (++counts->calls == counts->fail_at)
         return NULL;
-    l->live++;
-    l->bytes += (int64_t)bytes;
+    counts->live++;
+    counts->bytes += (int64_t)bytes;
     return aligned_alloc(alignment, bytes);
 }
 
@@ -18,20 +17,20 @@ static void deallocate(void *allocator, void *memory)
     free(memory);
 }
 
-kern_cpu_options options_with(allocation_counts *l)
+kern_cpu_options counting_options(allocation_counts *counts)
 {
     return (kern_cpu_options){.size = sizeof(kern_cpu_options),
                               .threads = 3,
                               .allocate = allocate,
                               .deallocate = deallocate,
-                              .allocator = l};
+                              .allocator = counts};
 }
 
-kern_context *context_with(allocation_counts *l)
+kern_context *counting_context(allocation_counts *counts)
 {
-    const kern_cpu_options options = options_with(l);
+    const kern_cpu_options options = counting_options(counts);
     kern_context *ctx = NULL;
     ASSERT_OK(kern_cpu_context_create(&options, &ctx));
-    *l = (allocation_counts){.live = l->live};
+    *counts = (allocation_counts){.live = counts->live};
     return ctx;
 }

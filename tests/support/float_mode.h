@@ -1,4 +1,5 @@
-/* The control bits of MXCSR or FPCR. UP and DOWN together round toward zero. */
+/* Reading and setting the thread's floating-point mode: the control bits of MXCSR or FPCR. UP and DOWN
+ * together round toward zero. */
 #ifndef TESTS_SUPPORT_FLOAT_MODE_H
 #define TESTS_SUPPORT_FLOAT_MODE_H
 

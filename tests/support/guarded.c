@@ -1,5 +1,4 @@
-/* Buffers between unmapped pages. What runs for each buffer avoids ck_assert(), which makes a system call
- * even when it holds. */
+/* The code that runs for each buffer avoids ck_assert(), which makes a system call even when it holds. */
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -25,7 +24,8 @@ void *guarded_aligned(int64_t bytes, int64_t alignment)
     const int64_t starts[] = {0, open_bytes - bytes, open_bytes - bytes, random_in(0, 63),
                               4 * random_in(0, 15)};
     int64_t start = RANDOM_OF(starts) / alignment * alignment;
-    mappings[mapped] = (mapping){base + page, base + page + start, open_bytes, bytes};
+    mappings[mapped] =
+        (mapping){.open = base + page, .data = base + page + start, .open_bytes = open_bytes, .bytes = bytes};
     return mappings[mapped++].data;
 }
 

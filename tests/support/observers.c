@@ -1,14 +1,13 @@
-/* Observers that last until the test ends. */
 #include "support.h"
 
-enum { MOST = 256 };
+enum { MOST_OBSERVERS = 256 };
 
-static kern_observer *made[MOST];
+static kern_observer *made[MOST_OBSERVERS];
 static int made_count;
 
 kern_observer *keep_observer(kern_observer *observer)
 {
-    ck_assert_int_lt(made_count, MOST);
+    ck_assert_int_lt(made_count, MOST_OBSERVERS);
     return made[made_count++] = observer;
 }
 
@@ -44,7 +43,8 @@ saved_observer save_observer(const kern_observer *observer)
 
 double saved_bin(saved_observer saved, int bin)
 {
+    enum { FIRST_BIN_AT = 56 }; /* after the preamble and the one channel; see docs/observers.md */
     double count;
-    memcpy(&count, saved.data + 56 + 8 * (size_t)bin, sizeof count);
+    memcpy(&count, saved.data + FIRST_BIN_AT + 8 * (size_t)bin, sizeof count);
     return count;
 }

@@ -34,80 +34,82 @@ float random_bound(void)
                            : 0;
 }
 
-static void draw_channel_params(quantize_case *p)
+static void draw_channel_params(quantize_case *drawn)
 {
-    kern_qparams range = ref_spell_out(p->code_type, p->params);
-    float *scales = guarded_aligned(4 * p->s.channels, 4);
-    int32_t *zero_points = guarded_aligned(4 * p->s.channels, 4);
-    for (int64_t c = 0; c < p->s.channels; c++) {
-        scales[c] = c == 0 ? range.scale : random_qparams(p->code_type).scale;
+    kern_qparams range = ref_spell_out(drawn->code_type, drawn->params);
+    float *scales = guarded_aligned(4 * drawn->s.channels, 4);
+    int32_t *zero_points = guarded_aligned(4 * drawn->s.channels, 4);
+    for (int64_t c = 0; c < drawn->s.channels; c++) {
+        scales[c] = c == 0 ? range.scale : random_qparams(drawn->code_type).scale;
         zero_points[c] = c == 0 ? range.zero_point : (int32_t)random_in(range.qmin, range.qmax);
     }
-    p->channel_params = (kern_channel_qparams){scales, range.zero_point == 0 ? NULL : zero_points,
-                                               p->params.qmin, p->params.qmax, range.rounding};
+    drawn->channel_params = (kern_channel_qparams){scales, range.zero_point == 0 ? NULL : zero_points,
+                                                   drawn->params.qmin, drawn->params.qmax, range.rounding};
 }
 
 quantize_case random_quantize_case(kern_dtype type, kern_dtype code_type, shape s, kern_qparams params)
 {
     int64_t n = elements_of(s), bytes = n * ref_size(type);
-    quantize_case p = {.type = type,
-                       .code_type = code_type,
-                       .s = s,
-                       .per_tensor = s.channels == 1 && random_in(0, 3) > 0,
-                       .params = params};
-    draw_channel_params(&p);
-    p.x = guarded(bytes);
-    p.gradient = guarded(bytes);
-    p.codes = guarded(n * ref_size(code_type));
-    p.values = guarded(bytes);
-    p.passed_gradient = guarded(bytes);
+    quantize_case drawn = {.type = type,
+                           .code_type = code_type,
+                           .s = s,
+                           .per_tensor = s.channels == 1 && random_in(0, 3) > 0,
+                           .params = params};
+    draw_channel_params(&drawn);
+    drawn.x = guarded(bytes);
+    drawn.gradient = guarded(bytes);
+    drawn.codes = guarded(n * ref_size(code_type));
+    drawn.values = guarded(bytes);
+    drawn.passed_gradient = guarded(bytes);
 
-    kern_qparams own = ref_spell_out(code_type, p.params);
+    kern_qparams own = ref_spell_out(code_type, drawn.params);
     for (int64_t i = 0; i < n; i++) {
-        own.scale = p.channel_params.scales[channel_of(s, i)];
-        own.zero_point = p.channel_params.zero_points ? p.channel_params.zero_points[channel_of(s, i)] : 0;
-        ref_store(type, p.x, i, random_value_for(&own));
-        ref_store(type, p.gradient, i, i % 97 == 5 ? NAN : random_real(-2, 2));
-        double unsaturated = ref_unsaturated_code((float)ref_load(type, p.x, i), &own),
+        own.scale = drawn.channel_params.scales[channel_of(s, i)];
+        own.zero_point =
+            drawn.channel_params.zero_points ? drawn.channel_params.zero_points[channel_of(s, i)] : 0;
+        ref_store(type, drawn.x, i, random_value_for(&own));
+        ref_store(type, drawn.gradient, i, i % 97 == 5 ? NAN : random_real(-2, 2));
+        double unsaturated = ref_unsaturated_code((float)ref_load(type, drawn.x, i), &own),
                code = ref_saturate(unsaturated, &own);
-        ref_store(code_type, p.codes, i, code);
-        ref_store(type, p.values, i, ref_dequantize(code, &own));
-        ref_store(type, p.passed_gradient, i, code == unsaturated ? ref_load(type, p.gradient, i) : 0);
+        ref_store(code_type, drawn.codes, i, code);
+        ref_store(type, drawn.values, i, ref_dequantize(code, &own));
+        ref_store(type, drawn.passed_gradient, i,
+                  code == unsaturated ? ref_load(type, drawn.gradient, i) : 0);
     }
-    make_read_only(p.x);
-    make_read_only(p.gradient);
-    make_read_only(p.codes);
-    return p;
+    make_read_only(drawn.x);
+    make_read_only(drawn.gradient);
+    make_read_only(drawn.codes);
+    return drawn;
 }
 
 dynamic_case random_dynamic_case(kern_dtype type, kern_dtype code_type, shape s)
 {
     const int64_t n = elements_of(s);
-    dynamic_case p = {
+    dynamic_case drawn = {
         .type = type, .code_type = code_type, .s = s, .options = random_choose_options(code_type)};
-    p.x = guarded(n * ref_size(type));
+    drawn.x = guarded(n * ref_size(type));
     for (int64_t i = 0; i < n; i++) {
         const int64_t c = channel_of(s, i);
-        ref_store(type, p.x, i, random_real((double)(c % 3 - 2), (double)(c % 7)));
+        ref_store(type, drawn.x, i, random_real((double)(c % 3 - 2), (double)(c % 7)));
     }
-    make_read_only(p.x);
+    make_read_only(drawn.x);
 
-    const ranges seen = ranges_of(type, p.x, s);
+    const ranges seen = ranges_of(type, drawn.x, s);
     kern_qparams *params = GUARDED(kern_qparams, s.channels);
-    p.scales = GUARDED(float, s.channels);
-    p.zero_points = GUARDED(int32_t, s.channels);
+    drawn.scales = GUARDED(float, s.channels);
+    drawn.zero_points = GUARDED(int32_t, s.channels);
     for (int64_t c = 0; c < s.channels; c++) {
-        params[c] = ref_choose(fminf(seen.min[c], 0), fmaxf(seen.max[c], 0), code_type, &p.options);
-        p.scales[c] = params[c].scale;
-        p.zero_points[c] = params[c].zero_point;
+        params[c] = ref_choose(fminf(seen.min[c], 0), fmaxf(seen.max[c], 0), code_type, &drawn.options);
+        drawn.scales[c] = params[c].scale;
+        drawn.zero_points[c] = params[c].zero_point;
     }
-    p.codes = guarded(n * ref_size(code_type));
+    drawn.codes = guarded(n * ref_size(code_type));
     for (int64_t i = 0; i < n; i++) {
         const kern_qparams *own = &params[channel_of(s, i)];
-        ref_store(code_type, p.codes, i,
-                  ref_saturate(ref_unsaturated_code((float)ref_load(type, p.x, i), own), own));
+        ref_store(code_type, drawn.codes, i,
+                  ref_saturate(ref_unsaturated_code((float)ref_load(type, drawn.x, i), own), own));
     }
-    return p;
+    return drawn;
 }
 
 static const int32_t *random_ints(int64_t n, int32_t bound)
@@ -135,12 +137,12 @@ requantize_case random_requantize_case(kern_dtype code_type, int64_t rows, int64
                                      .zero_point = codes.zero_point,
                                      .qmin = codes.qmin,
                                      .qmax = codes.qmax};
-    params.multipliers = terms & 1 ? random_floats(cols, 0.001, 0.05) : NULL;
-    params.bias = terms & 2 ? random_ints(cols, 1000) : NULL;
-    params.float_bias = terms & 4 ? random_floats(cols, -1000, 1000) : NULL;
-    params.row_sums = terms & 8 ? random_ints(rows, 300) : NULL;
-    params.weight_zero_points = terms & 8 && random_in(0, 1) ? random_ints(cols, 5) : NULL;
-    params.weight_zero_point = terms & 8 ? (int32_t)random_in(-5, 5) : 0;
+    params.multipliers = terms & WITH_MULTIPLIERS ? random_floats(cols, 0.001, 0.05) : NULL;
+    params.bias = terms & WITH_BIAS ? random_ints(cols, 1000) : NULL;
+    params.float_bias = terms & WITH_FLOAT_BIAS ? random_floats(cols, -1000, 1000) : NULL;
+    params.row_sums = terms & WITH_ROW_SUMS ? random_ints(rows, 300) : NULL;
+    params.weight_zero_points = terms & WITH_ROW_SUMS && random_in(0, 1) ? random_ints(cols, 5) : NULL;
+    params.weight_zero_point = terms & WITH_ROW_SUMS ? (int32_t)random_in(-5, 5) : 0;
     params.float_bias_scale = random_in(0, 1) ? (float)random_real(0.1, 3) : 0;
 
     int64_t n = rows * cols;
@@ -153,7 +155,12 @@ requantize_case random_requantize_case(kern_dtype code_type, int64_t rows, int64
         ref_store(code_type, expected, i, ref_requantize(sum, i / cols, i % cols, code_type, &params));
     }
     make_read_only(sums);
-    return (requantize_case){code_type, rows, cols, params, sums, expected};
+    return (requantize_case){.code_type = code_type,
+                             .rows = rows,
+                             .cols = cols,
+                             .params = params,
+                             .sums = sums,
+                             .codes = expected};
 }
 
 static int64_t extent(int64_t rows, int64_t cols, int64_t stride)
@@ -175,7 +182,7 @@ transpose_case random_transpose_case(int64_t size, int64_t rows, int64_t cols, i
         }
     }
     make_read_only(src);
-    return (transpose_case){src, expected, src_bytes, dst_bytes};
+    return (transpose_case){.src = src, .dst = expected, .src_bytes = src_bytes, .dst_bytes = dst_bytes};
 }
 
 int64_t random_stride(int64_t length)

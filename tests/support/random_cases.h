@@ -1,10 +1,12 @@
-/* Random inputs, with what the references give for them. All of it lives in guarded memory. */
+/* Random cases: the inputs of a call, with the outputs that the references give. Every array is in guarded
+ * memory. */
 #ifndef TESTS_SUPPORT_RANDOM_CASES_H
 #define TESTS_SUPPORT_RANDOM_CASES_H
 
 #include "support.h"
 
-/* Each channel gets values of one sign or of both, and few channels get an oddity. It is read-only. */
+/* A read-only tensor. Each channel has values of one sign or of both, and a few have a zero, a subnormal, an
+ * infinity or a NaN. */
 void *random_tensor(kern_dtype type, shape s);
 
 typedef struct ranges {
@@ -26,7 +28,7 @@ typedef struct quantize_case {
     void *x, *gradient, *codes, *values, *passed_gradient;
 } quantize_case;
 
-/* `params` are those of the first channel. The others share its codes and rounding. */
+/* `params` are the first channel's. The other channels share its range of codes and its rounding. */
 quantize_case random_quantize_case(kern_dtype type, kern_dtype code_type, shape s, kern_qparams params);
 
 typedef struct dynamic_case {
@@ -47,10 +49,12 @@ typedef struct requantize_case {
     void *sums, *codes;
 } requantize_case;
 
-/* Each of the four bits of `terms` adds one of the optional ones. */
+enum { WITH_MULTIPLIERS = 1, WITH_BIAS = 2, WITH_FLOAT_BIAS = 4, WITH_ROW_SUMS = 8 };
+
+/* `terms` is any set of the WITH_ flags. */
 requantize_case random_requantize_case(kern_dtype code_type, int64_t rows, int64_t cols, int64_t terms);
 
-/* Each matrix from its first element to its last, with UNTOUCHED between the rows. */
+/* `src` and `dst` each run from the matrix's first element to its last, with UNTOUCHED between the rows. */
 typedef struct transpose_case {
     void *src, *dst;
     int64_t src_bytes, dst_bytes;

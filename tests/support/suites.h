@@ -8,7 +8,7 @@
 typedef enum suite_schedule {
     RUN_ONCE,         /* on the default tier; a device suite, once on each device */
     RUN_ON_EACH_TIER, /* of the CPU, natively or emulated */
-    RUN_IF_NATIVE     /* on each native tier; a device suite, on a real GPU. It is too large to emulate. */
+    RUN_IF_NATIVE     /* on each native tier; a device suite, on a real GPU. For large suites. */
 } suite_schedule;
 
 typedef struct named_suite {

@@ -1,4 +1,3 @@
-/* Tables of rows in guarded memory. */
 #include <stdio.h>
 
 #include "support.h"

@@ -1,3 +1,4 @@
+/* kern_transpose() on each tier, for every size of element, and its exact check of overlaps. */
 #include "tests/support/random_cases.h"
 
 static const int64_t sizes[] = {1, 2, 4, 8};

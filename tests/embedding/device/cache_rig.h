@@ -1,8 +1,8 @@
-/* Tables behind a cache, beside what they must equal: a copy that a NULL context uses, and the policy's
- * model.
+/* The rig for testing a cache: tables behind the cache, a copy of them that a NULL context uses without one,
+ * and a model of the cache's policy. Results must equal the copy's, and counters the model's.
  *
- * Calls go to two contexts, each with a stream of its own, and nothing waits for those until a check does.
- * `device` only makes the device copies. */
+ * Calls go to two contexts, each with a stream of its own, and nothing waits for the streams until a check
+ * does. `device` only makes the device copies. */
 #ifndef TESTS_EMBEDDING_DEVICE_CACHE_RIG_H
 #define TESTS_EMBEDDING_DEVICE_CACHE_RIG_H
 
@@ -11,7 +11,7 @@
 
 enum { POLICIES = 2, MOST_HELD = 8 };
 
-/* Of a table's rows. Its state is on the device or the host, at random. */
+/* Where a table's rows lie. Its optimizer's state is on the device or the host, at random. */
 typedef enum placement { IN_DEVICE_MEMORY, IN_HOST_MEMORY, CACHED, CACHED_MANAGED } placement;
 
 typedef struct cache_rig {
@@ -31,7 +31,8 @@ extern cache_rig rig;
  * NULL `places` caches them all. */
 void place_tables(const ref_batch *b, const placement *places, int64_t alignment, kern_optimizer optimizer);
 
-/* What to create the cache for: in another order than the calls have, and with dense strides spelled out. */
+/* The tables to create the cache for: in another order than the calls have, and with dense strides spelled
+ * out. */
 const kern_rows *cached_rows(int64_t *count);
 
 /* Gives the tables a cache that was created for cached_rows(), and starts its model. */
@@ -41,7 +42,7 @@ void create_cache(kern_cache_options options);
 /* The options for a cache of so many sets, if the tables can fill them. */
 kern_cache_options with_sets(int64_t sets, kern_cache_policy policy);
 
-/* All of the above for one table of f32 rows, and plain SGD. */
+/* Places one table of f32 rows and creates its cache, for plain SGD. */
 void open_simple_rig(int64_t rows, int64_t sets, kern_cache_policy policy);
 
 /* Destroys the cache, if there is one, checks all tables and outputs, and frees everything. */
@@ -70,13 +71,14 @@ typedef struct cache_call {
     int64_t ticket; /* that a prefetch gave */
 } cache_call;
 
-/* A call uses the ticket in its batch's bags. It can be made until the next check, which holds its outputs to
- * those of mirror(), or else to UNTOUCHED. */
+/* The three steps of a call: prepare() draws its arguments, launch() makes it through the cache, and mirror()
+ * makes it on the copy and in the model. A call uses the ticket in its batch's bags. It can be launched until
+ * the next check, which expects the outputs of mirror(), or UNTOUCHED without one. */
 cache_call prepare(int kind, const ref_batch *b);
 kern_status launch(kern_context *ctx, cache_call *call);
 kern_status mirror(const cache_call *call);
 
-/* These take all three steps. A prefetch gives the batch with its ticket. */
+/* run() and prefetch() take all three steps. prefetch() returns the batch with its ticket. */
 void run(kern_context *ctx, int kind, const ref_batch *b);
 ref_batch prefetch(kern_context *ctx, const ref_batch *b);
 void release(kern_context *ctx, const ref_batch *held);
@@ -89,7 +91,7 @@ void invalidate(kern_context *ctx);
 /* Gives a cached table's row new values on the host, and in the copy. */
 void overwrite_row(int64_t table, int64_t row);
 
-/* -1 if the position names no row of a cached table. */
+/* The model's key for a position, or -1 if the position names no row of a cached table. */
 int64_t key_at(const ref_batch *b, int64_t position);
 
 /* ---- Checks ---- */

@@ -3,7 +3,8 @@
 
 static const double learning_rate = 0.3;
 
-/* The caller frees them right after its call, which must have read them by then. */
+/* Returns an array that the caller frees right after its call, since kern must have read the array by
+ * then. */
 static kern_table *tables_on_device(kern_context *ctx, const ref_batch *b, kern_optimizer_kind kind)
 {
     kern_table *tables = calloc((size_t)b->table_count, sizeof *tables);

@@ -6,7 +6,7 @@
 
 enum { WAYS = REF_WAYS };
 
-/* Besides the model's counters, so that neither rests on the other. */
+/* Checks the counters against written-out numbers, so that the test does not rest on the model alone. */
 static void assert_counters(int64_t hits, int64_t misses, int64_t conflict_misses, int64_t evictions)
 {
     const kern_cache_info stats = check_stats(rig.trainer);

@@ -170,7 +170,7 @@ START_TEST(bad_tickets)
     release(rig.trainer, &released);
     REFUSED(a->bags.ticket = released.bags.ticket, "released");
 
-    /* A later batch takes its place, but not its ticket. */
+    /* A later batch takes the released batch's place, but not its ticket. */
     const ref_batch held = prefetch(rig.fetcher, &good);
     const int64_t ticket = held.bags.ticket;
     const int64_t bad[] = {released.bags.ticket, ticket + 1, ticket + MOST_HELD, -1, INT64_MIN, INT64_MAX};
@@ -346,7 +346,7 @@ START_TEST(a_bad_offset)
 }
 END_TEST
 
-/* To a row that the batch names anyway, to another, from none, and to none. */
+/* The index changes to a row that the batch names anyway, to another row, from no row, and to no row. */
 START_TEST(an_index_that_changed_after_the_prefetch)
 {
     open_trained_rig();

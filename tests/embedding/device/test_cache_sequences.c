@@ -125,8 +125,8 @@ static void assert_all_was_seen(void)
     ck_assert_int_gt(seen.late_arrivals, 0);
 }
 
-/* The rig must have its cache. It is destroyed with batches held and calls pending; or, after inference, when
- * the host has changed rows that it holds, which it must not write back. */
+/* Runs random actions on a rig that has its cache. The cache is then destroyed with batches held and calls
+ * pending. After inference the host first changes cached rows, which the cache must not write back. */
 static void check_sequence(batch_plan plan, int actions)
 {
     sequence s = {.trains = plan.trainable};

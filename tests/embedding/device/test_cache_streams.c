@@ -9,7 +9,7 @@
 
 enum { WAYS = REF_WAYS, ROWS = 3 * WAYS };
 
-/* When a prefetch is called, against two other calls. */
+/* When the prefetch is called, relative to two other calls. */
 enum { BEFORE, BETWEEN, AFTER, MOMENTS };
 
 static cudaStream_t training_stream, fetching_stream;
@@ -44,7 +44,8 @@ static void start(int policy)
     check_outputs();
 }
 
-/* The counters are also held to the model's. These two say that the test met the case that it is for. */
+/* Checks the counters against the model. The two expected counts show that the test met the case that it is
+ * for. */
 static void finish(int64_t conflict_misses, int64_t evictions)
 {
     const kern_cache_info stats = check_stats(rig.trainer);
@@ -72,7 +73,7 @@ static void interleave(double at_least) { (void)at_least; }
 
 typedef struct prefetched {
     ref_batch batch;
-    double interleavings; /* that there are if each of its kernels may run beside each of the training's */
+    double interleavings; /* if each kernel of the prefetch may run beside each of the training's */
 } prefetched;
 
 static prefetched train_beside_prefetch(const ref_batch *held, int moment, int64_t first, int64_t count)
@@ -131,7 +132,7 @@ START_TEST(an_update_is_not_lost_when_a_prefetch_caches_its_row)
 }
 END_TEST
 
-/* Each of the three shares rows with both others. */
+/* Each of the three batches shares rows with both others. */
 START_TEST(two_held_batches_train_in_either_order)
 {
     start(_i % POLICIES);
@@ -190,7 +191,7 @@ START_TEST(a_flush_and_an_invalidation_lose_nothing_beside_a_prefetch)
 }
 END_TEST
 
-/* In the order of the training stream. */
+/* Gives a row new values, in the order of the training stream. */
 static void load_row(int64_t row)
 {
     const kern_rows loaded = uniform_table(KERN_ROW_F32, 1, rig.tables->rows.dim);

@@ -1,4 +1,4 @@
-/* Lookups. */
+/* Lookups on any device, against the reference. */
 #include "tests/support/device/device.h"
 
 static void check_batch(const ref_batch *b, kern_row_format out_format)
@@ -117,7 +117,7 @@ START_TEST(notices_that_a_table_has_changed)
         check_device_copies("row %d", row);
     }
     release_device_copies();
-    /* This description alone is larger than the room for all of those. */
+    /* This call's description alone is larger than the room for all kept descriptions. */
     check_forward((batch_plan){.tables = 2, .features = 800, .rows = 3, .dim = 4, .batch = 1, .longest = 2});
 }
 END_TEST

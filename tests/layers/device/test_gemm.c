@@ -1,4 +1,4 @@
-/* kern_gemm() promises no order of sums, so these inputs make every order exact. */
+/* kern_gemm() on any device. It promises no order of sums, so these inputs make every order exact. */
 #include "tests/reference/layers.h"
 #include "tests/support/device/device.h"
 
@@ -38,7 +38,7 @@ static product random_product(kern_transposed transposed, kern_row_format in, ke
     return p;
 }
 
-/* On the device, and if that works on the host too. */
+/* Multiplies on the device, and if that works, on the host too. */
 static kern_status multiply(const product *p)
 {
     const kern_rows a = ROWS_ON_DEVICE(device, INPUT, p->a), b = ROWS_ON_DEVICE(device, INPUT, p->b),
@@ -52,18 +52,6 @@ static kern_status multiply(const product *p)
 static product small_product(void)
 {
     return random_product(KERN_TRANSPOSED_B, KERN_ROW_F32, KERN_ROW_F32, 3, 4, 5);
-}
-
-kern_status try_gemm(void)
-{
-    void *x = NULL;
-    kern_status status = kern_alloc(device, 32, &x);
-    if (status == KERN_OK) {
-        const kern_rows a = {KERN_ROW_F32, x, 1, 1, 0}, c = {KERN_ROW_F32, (char *)x + 16, 1, 1, 0};
-        status = kern_gemm(device, KERN_TRANSPOSED_NONE, 0, &a, &a, 0, &c);
-    }
-    kern_free(device, x);
-    return status;
 }
 
 #ifdef KERNI_NO_BLAS
@@ -118,7 +106,7 @@ START_TEST(takes_an_empty_batch)
 }
 END_TEST
 
-/* TF32 would lose the last bit of these. */
+/* TF32 would lose the last bit of these inputs. */
 START_TEST(keeps_the_precision_of_f32)
 {
     const product p = random_product(KERN_TRANSPOSED_NONE, KERN_ROW_F32, KERN_ROW_F32, 64, 64, 64);
@@ -168,6 +156,19 @@ END_TEST
 #endif
 
 #ifdef KERN_TEST_EMULATOR
+/* The smallest call of kern_gemm(), on values that are never set. */
+static kern_status try_gemm(void)
+{
+    void *x = NULL;
+    kern_status status = kern_alloc(device, 32, &x);
+    if (status == KERN_OK) {
+        const kern_rows a = {KERN_ROW_F32, x, 1, 1, 0}, c = {KERN_ROW_F32, (char *)x + 16, 1, 1, 0};
+        status = kern_gemm(device, KERN_TRANSPOSED_NONE, 0, &a, &a, 0, &c);
+    }
+    kern_free(device, x);
+    return status;
+}
+
 START_TEST(makes_one_handle_which_may_fail)
 {
     emulator_fail_allocation(2);

@@ -1,4 +1,4 @@
-/* The log and the advisor on CUDA, and the patterns that only it can show. */
+/* The log and the advisor on CUDA, and the patterns that only a GPU can show. */
 #include "tests/support/device/device.h"
 
 #ifdef KERN_TEST_CUDA

@@ -1,4 +1,4 @@
-/* Observers. Their saved bytes hold all of their state, so those are what is compared. */
+/* Observers on any device. An observer's saved bytes hold all of its state, so the tests compare them. */
 #include "tests/support/device/device.h"
 
 /* Two observers that see the same values. */

@@ -80,7 +80,7 @@ static void assert_current(int expected)
     ck_assert_int_eq(current, expected);
 }
 
-/* It can tell only where there are two devices, as in the emulator. */
+/* The test can fail only where there are two devices, as in the emulator. */
 START_TEST(leaves_the_current_device_alone)
 {
     const int other = (device_number + 1) % device_count();
@@ -120,7 +120,7 @@ END_TEST
 /* Lends each block only once, and spoils it in stream order when it comes back. */
 static struct pool {
     char *memory;
-    size_t used, lent_bytes; /* the second is 0 unless a block is out */
+    size_t used, lent_bytes; /* `lent_bytes` is 0 unless a block is out */
     void *stream;
     int loans;
     bool is_exhausted;
@@ -482,7 +482,7 @@ START_TEST(a_switch_without_memory_leaves_the_context_where_it_was)
     training_step step = random_training_step();
     open_pool();
     ASSERT_OK(kern_context_switch_stream(device, NULL));
-    for (int nth = 1; nth <= 2; nth++) { /* the allocation counts, and the page of descriptors */
+    for (int nth = 1; nth <= 2; nth++) { /* the record of faults, and the page of descriptors */
         emulator_fail_allocation(nth);
         ck_assert_int_eq(kern_context_switch_stream(device, stream), KERN_OUT_OF_MEMORY);
         check_step(&step, "a step after a failed switch");

@@ -5,19 +5,19 @@
 
 sparse_call call_on_device(kern_context *ctx, const sparse_call *c)
 {
-    sparse_call device_copy = *c;
+    sparse_call on_device = *c;
     call_array arrays[MOST_ARRAYS];
-    const int count = list_arrays(&device_copy, arrays);
+    const int count = list_arrays(&on_device, arrays);
     for (const call_array *a = arrays; a < arrays + count; a++)
         move_array(a, array_on_device(ctx, a->is_output ? OUTPUT : INPUT, a->name, a->type, a->data, a->count,
                                       a->alignment));
-    return device_copy;
+    return on_device;
 }
 
-kern_status run_on_device_copies(kern_context *ctx, const sparse_call *c)
+static kern_status run_on_device_copies(kern_context *ctx, const sparse_call *c)
 {
-    const sparse_call device_copy = call_on_device(ctx, c);
-    return run_call(ctx, &device_copy);
+    const sparse_call on_device = call_on_device(ctx, c);
+    return run_call(ctx, &on_device);
 }
 
 void check_call(const sparse_call *c, const char *what)

@@ -1,4 +1,5 @@
-/* Calls of the sparse operators on device copies. Each array of a call is the host's. */
+/* Calls of the sparse operators on a device. Each function takes a call on host arrays, and runs it on their
+ * device copies. */
 #ifndef TESTS_SPARSE_DEVICE_CALLS_H
 #define TESTS_SPARSE_DEVICE_CALLS_H
 
@@ -7,15 +8,14 @@
 
 /* The call with device copies in place of its arrays, unless the context is NULL. */
 sparse_call call_on_device(kern_context *ctx, const sparse_call *c);
-kern_status run_on_device_copies(kern_context *ctx, const sparse_call *c);
 
-/* The device must give what the outputs hold. */
+/* Runs the call on the device, which must give what the call's output arrays hold. */
 void check_call(const sparse_call *c, const char *what);
 
-/* The same, with the outputs that it should have. */
+/* Like check_call(), but first fills the outputs from the reference. */
 void check_against_reference(const sparse_call *c, const char *what);
 
-/* Returns the call, with its outputs. */
+/* Checks a random call against the reference, and returns the call with its outputs filled in. */
 sparse_call check_random_call(sparse_operator op, sparse_plan plan);
 
 /* The call must fail alike on both devices, with a message that holds these words. */

@@ -105,7 +105,7 @@ START_TEST(the_inverse_permutation_gives_back_the_input)
 }
 END_TEST
 
-/* As a rank has that owns no table. */
+/* A rank that owns no table has such an array. */
 START_TEST(an_array_may_have_no_features)
 {
     const kern_jagged none = {.size = sizeof none, .batch = 20, .bounds_type = KERN_I32, .type = KERN_I32};

@@ -14,7 +14,7 @@ static int64_t largest(kern_dtype type) { return type == KERN_I32 ? INT32_MAX : 
 
 enum { NEGATIVE, LOWEST, JUST_TOO_HIGH, HIGHEST, DECREASING, WAYS };
 
-/* Bounds before it stay good. The position is at least 1. */
+/* Makes the bound at `position`, which is at least 1, the first bad one. */
 static void spoil_bound(const kern_jagged *j, int64_t position, int way)
 {
     int64_t *offsets = ref_offsets(j);

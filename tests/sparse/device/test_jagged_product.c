@@ -79,7 +79,7 @@ START_TEST(gradients_match_finite_differences)
 }
 END_TEST
 
-/* They pass each tier's vectors and panels. */
+/* The widths run past each tier's vectors and panels. */
 START_TEST(takes_heads_of_any_width)
 {
     static const int64_t dims[] = {1, 7, 15, 16, 17, 31, 32, 33, 48, 64, 65, 100, 128, 129, 257};

@@ -161,7 +161,7 @@ static sparse_call zipf_call(double exponent, int64_t n, uint64_t seed, int64_t 
                          .options = {.size = sizeof(kern_zipf_options), .seed = seed, .first = first}};
 }
 
-/* The device must give the CPU's. */
+/* Draws on the device, which must give the CPU's numbers. */
 static int64_t *draw(double exponent, int64_t n, uint64_t seed, int64_t first)
 {
     const sparse_call c = zipf_call(exponent, n, seed, first);

@@ -6,7 +6,7 @@
 
 enum { VECTOR_BYTES = 16 };
 
-/* A flat array is one row. */
+/* A flat array counts as one row. */
 typedef struct device_copy {
     const char *name;
     role role;
@@ -15,7 +15,7 @@ typedef struct device_copy {
     const unsigned char *host;
     int64_t host_stride;
     unsigned char *allocation;
-    int64_t start, stride, bytes; /* in the allocation, and of it */
+    int64_t start, stride, bytes; /* `start` is an offset into the allocation, which is `bytes` long */
 } device_copy;
 
 static device_copy device_copies[1024];
@@ -26,32 +26,33 @@ void align_device_copies(int64_t alignment) { chosen_alignment = alignment; }
 
 static int64_t round_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit * unit; }
 
-/* A device copy ends with its allocation, where the emulator and the sanitizers catch any access. Elsewhere a
- * margin at times catches stray writes. */
-static void lay_out(device_copy *t, int64_t least_alignment)
+/* In the emulator a copy ends where its allocation does, so that any access past it is caught. On other
+ * devices half of the copies have a margin instead, which shows stray writes. */
+static void lay_out(device_copy *copy, int64_t least_alignment)
 {
     static const int64_t alignments[] = {16, 16, 16, 16, 8, 4, 2, 1};
     int64_t alignment = chosen_alignment ? chosen_alignment : RANDOM_OF(alignments);
     alignment = alignment < least_alignment ? least_alignment : alignment;
-    t->start = alignment * (alignment == VECTOR_BYTES ? random_in(0, 1) : 2 * random_in(0, 3) + 1);
+    copy->start = alignment * (alignment == VECTOR_BYTES ? random_in(0, 1) : 2 * random_in(0, 3) + 1);
     const int64_t gap = random_in(0, 1) ? 0 : random_in(1, 20);
-    t->stride = round_up(t->row_bytes + gap, random_in(0, 3) ? alignment : VECTOR_BYTES);
+    copy->stride = round_up(copy->row_bytes + gap, random_in(0, 3) ? alignment : VECTOR_BYTES);
     const int64_t margin = !EMULATED && random_in(0, 1) ? 64 : 0;
-    t->bytes = t->start + (t->count - 1) * t->stride + t->row_bytes + margin;
+    copy->bytes = copy->start + (copy->count - 1) * copy->stride + copy->row_bytes + margin;
 }
 
-static unsigned char *new_image(const device_copy *t)
+/* Host memory of the allocation's size, filled with UNTOUCHED. */
+static unsigned char *new_image(const device_copy *copy)
 {
-    unsigned char *image = malloc((size_t)t->bytes);
+    unsigned char *image = malloc((size_t)copy->bytes);
     ck_assert_ptr_nonnull(image);
-    return memset(image, UNTOUCHED, (size_t)t->bytes);
+    return memset(image, UNTOUCHED, (size_t)copy->bytes);
 }
 
 static const device_copy *find_or_make(device_copy wanted, int64_t least_alignment)
 {
-    for (const device_copy *t = device_copies; t < device_copies + device_copy_count; t++)
-        if (t->host == wanted.host && t->role == wanted.role)
-            return t;
+    for (const device_copy *copy = device_copies; copy < device_copies + device_copy_count; copy++)
+        if (copy->host == wanted.host && copy->role == wanted.role)
+            return copy;
     ck_assert_int_lt(device_copy_count, COUNT(device_copies));
     lay_out(&wanted, least_alignment);
     unsigned char *image = new_image(&wanted);
@@ -74,14 +75,14 @@ void *array_on_device(kern_context *ctx, role r, const char *name, kern_dtype ty
         return NULL;
     if (!ctx)
         return (void *)host;
-    const device_copy *t = find_or_make((device_copy){.name = name,
-                                                      .role = r,
-                                                      .type = type == KERN_I64 ? KERN_I32 : type,
-                                                      .count = 1,
-                                                      .row_bytes = n * ref_size(type),
-                                                      .host = host},
-                                        least_alignment);
-    return t->allocation + t->start;
+    const device_copy *copy = find_or_make((device_copy){.name = name,
+                                                         .role = r,
+                                                         .type = type == KERN_I64 ? KERN_I32 : type,
+                                                         .count = 1,
+                                                         .row_bytes = n * ref_size(type),
+                                                         .host = host},
+                                           least_alignment);
+    return copy->allocation + copy->start;
 }
 
 kern_rows rows_on_device(kern_context *ctx, role r, const char *name, kern_rows host)
@@ -91,7 +92,7 @@ kern_rows rows_on_device(kern_context *ctx, role r, const char *name, kern_rows 
     if (host.count == 0)
         return (kern_rows){host.format, NULL, 0, host.dim, 0};
     const int64_t bytes = ref_row_bytes(host.format, host.dim);
-    const device_copy *t =
+    const device_copy *copy =
         find_or_make((device_copy){.name = name,
                                    .role = r,
                                    .type = host.format <= KERN_ROW_BF16 ? (kern_dtype)host.format : KERN_U8,
@@ -100,40 +101,41 @@ kern_rows rows_on_device(kern_context *ctx, role r, const char *name, kern_rows 
                                    .host = host.data,
                                    .host_stride = host.stride_bytes ? host.stride_bytes : bytes},
                      1);
-    return (kern_rows){host.format, t->allocation + t->start, host.count, host.dim,
-                       t->stride == bytes ? 0 : t->stride};
+    return (kern_rows){host.format, copy->allocation + copy->start, host.count, host.dim,
+                       copy->stride == bytes ? 0 : copy->stride};
 }
 
-static void check_device_copy(const device_copy *t, bool check_values, const char *what)
+static void check_device_copy(const device_copy *copy, bool check_values, const char *what)
 {
-    unsigned char *image = new_image(t);
-    ASSERT_OK(kern_copy(device, t->allocation, image, t->bytes));
+    unsigned char *image = new_image(copy);
+    ASSERT_OK(kern_copy(device, copy->allocation, image, copy->bytes));
     ASSERT_OK(kern_synchronize(device));
-    for (int64_t r = 0; r < t->count; r++) {
-        unsigned char *row = image + t->start + r * t->stride;
-        const unsigned char *expected = t->host + r * t->host_stride;
-        if (check_values && memcmp(row, expected, (size_t)t->row_bytes) != 0) {
+    for (int64_t r = 0; r < copy->count; r++) {
+        unsigned char *row = image + copy->start + r * copy->stride;
+        const unsigned char *expected = copy->host + r * copy->host_stride;
+        if (check_values && memcmp(row, expected, (size_t)copy->row_bytes) != 0) {
             char where[500];
             snprintf(where, sizeof where, "%s: %s, at byte %" PRId64 " with stride %" PRId64 ", row %" PRId64,
-                     what, t->name, t->start, t->stride, r);
-            assert_same_array(t->type, row, expected, t->row_bytes / ref_size(t->type), where);
+                     what, copy->name, copy->start, copy->stride, r);
+            assert_same_array(copy->type, row, expected, copy->row_bytes / ref_size(copy->type), where);
         }
-        memset(row, UNTOUCHED, (size_t)t->row_bytes);
+        memset(row, UNTOUCHED, (size_t)copy->row_bytes);
     }
-    ck_assert_msg(is_untouched(image, t->bytes), "%s: bytes around %s, or between its rows, were written",
-                  what, t->name);
+    ck_assert_msg(is_untouched(image, copy->bytes), "%s: bytes around %s, or between its rows, were written",
+                  what, copy->name);
     free(image);
 }
 
+/* Frees the copies of outputs once they are checked. */
 static void check_all(bool check_outputs, const char *what)
 {
     int kept = 0;
-    for (const device_copy *t = device_copies; t < device_copies + device_copy_count; t++) {
-        check_device_copy(t, t->role == INPUT || check_outputs, what);
-        if (t->role == INPUT)
-            device_copies[kept++] = *t;
+    for (const device_copy *copy = device_copies; copy < device_copies + device_copy_count; copy++) {
+        check_device_copy(copy, copy->role == INPUT || check_outputs, what);
+        if (copy->role == INPUT)
+            device_copies[kept++] = *copy;
         else
-            kern_free(device, t->allocation);
+            kern_free(device, copy->allocation);
     }
     device_copy_count = kept;
 }

@@ -1,8 +1,8 @@
 /* What the suites for any device share.
  *
- * A test keeps its arrays on the host, and gives a call their device copies on the device. It then checks
- * that every device copy equals its host array, which holds what a reference or a call with a NULL context
- * gave. */
+ * A test keeps its arrays on the host, and gives each call copies of them on the device. The host's outputs
+ * hold what a reference, or a call with a NULL context, gave. The test then checks that every device copy
+ * equals its host array. */
 #ifndef TESTS_SUPPORT_DEVICE_DEVICE_H
 #define TESTS_SUPPORT_DEVICE_DEVICE_H
 
@@ -24,13 +24,13 @@ enum { EFFORT = EMULATED ? 1 : 4 };
 enum { CPU = -1 };
 extern int device_number;
 
-/* Each test has a context of its own. */
+/* The context under test. Each test gets a new one. */
 extern kern_context *device;
 
-/* Frees the device copies and the context. A test may call it early. */
+/* Frees the device copies and the context. It runs after each test, and a test may call it earlier. */
 void close_device(void);
 
-/* One for each way of cutting up a tensor, just large enough that the emulator's grids wrap around. */
+/* One shape for each way of cutting up a tensor, just large enough that the emulator's grids wrap around. */
 enum { WRAPPING_SHAPES = 11 };
 extern const shape wrapping_shapes[WRAPPING_SHAPES];
 
@@ -39,16 +39,17 @@ extern const shape wrapping_shapes[WRAPPING_SHAPES];
 
 /* ---- Device copies ---- */
 
-/* An input's device copy starts as a copy, and lasts until release_device_copies(); so does an array that is
- * updated in place. An output's starts as UNTOUCHED, and lasts until the next check. */
+/* The copy of an INPUT starts with the host's values, and lasts until release_device_copies(). An array that
+ * is updated in place counts as an input. The copy of an OUTPUT starts as UNTOUCHED, and lasts until the next
+ * check_device_copies(). */
 typedef enum role { INPUT, OUTPUT } role;
 
-/* These give the device copy, and make it if there is none. For a NULL context they give the host's array, so
- * one function can make a call both ways. An empty array is NULL. */
+/* These return the device copy of a host array, and make the copy if there is none. For a NULL context they
+ * return the host array itself, so one function can make a call both ways. An empty array gives NULL. */
 #define ON_DEVICE(ctx, role, type, host, n) array_on_device(ctx, role, #host, type, host, n, 1)
 #define ROWS_ON_DEVICE(ctx, role, host) rows_on_device(ctx, role, #host, host)
 
-/* For a pointer to float, int32_t or int64_t, which has to be aligned. */
+/* ON_DEVICE() for a pointer to float, int32_t or int64_t, whose copy must be aligned. */
 #define TYPED_ON_DEVICE(ctx, role, host, n)                                                                  \
     array_on_device(ctx, role, #host,                                                                        \
                     _Generic(+*(host), float                                                                 \
@@ -61,16 +62,17 @@ void *array_on_device(kern_context *ctx, role r, const char *name, kern_dtype ty
                       int64_t n, int64_t least_alignment);
 kern_rows rows_on_device(kern_context *ctx, role r, const char *name, kern_rows host);
 
-/* Later device copies start at a multiple of this many bytes and, below 16, of no more. Strides are multiples
- * of it. At first each device copy draws its own. */
+/* Later copies start at a multiple of `alignment` bytes, and their strides are multiples of it. Below 16, a
+ * start is an odd multiple, so it has no better alignment. With ANY_ALIGNMENT, which each test starts with,
+ * every copy draws its own. */
 enum { ANY_ALIGNMENT = 0 };
 void align_device_copies(int64_t alignment);
 
-/* Waits for the device. Each device copy must equal its host array, and the bytes around it and between its
- * rows must be untouched. The arguments describe the case. */
+/* Waits for the device. Each copy must equal its host array, and the bytes around the copy and between its
+ * rows must be untouched. The arguments describe the case, for the message of a failure. */
 __attribute__((format(printf, 1, 2))) void check_device_copies(const char *format, ...);
 
-/* Releases guarded memory too. */
+/* Frees all device copies, and all guarded memory too. */
 void release_device_copies(void);
 
 /* ---- Faults ---- */
@@ -83,17 +85,17 @@ void release_device_copies(void);
         assert_taken_fault(call(NULL, __VA_ARGS__));                                                         \
     } while (0)
 
-/* The two halves of that, given the status of each call. */
+/* The two halves of ASSERT_SAME_FAULT(). Each takes the status of its call. */
 void take_fault(kern_status on_device);
 void assert_taken_fault(kern_status on_host);
 
-/* Of kern_last_error(). */
+/* Checks how kern_last_error() starts. */
 __attribute__((format(printf, 1, 2))) void assert_message_starts(const char *format, ...);
 
 /* check_device_copies(), except that outputs may hold any values. */
 void check_device_copies_after_fault(const char *message);
 
-/* ---- Embedding calls on device copies. Each array is the host's. ---- */
+/* ---- Embedding calls. Each takes host arrays, and runs on their device copies. ---- */
 
 kern_bags bags_on_device(kern_context *ctx, kern_bags bags, int64_t bag_count);
 kern_row_gradients row_gradients_on_device(kern_context *ctx, kern_row_gradients found, int64_t table_count);
@@ -121,7 +123,7 @@ typedef struct training_step {
 training_step random_training_step(void);
 void take_step(kern_context *ctx, const training_step *step);
 
-/* ---- Checks of one random case, which the large suite shares. They release the device copies. ---- */
+/* ---- Checks of one random case, shared with the `large` suite. Each releases the device copies. ---- */
 
 void check_min_max(kern_dtype type, shape s);
 void check_quantize(quantize_case p);
@@ -132,8 +134,5 @@ void check_observer(kern_observer_options options, kern_dtype type, shape s);
 void check_forward(batch_plan plan);
 void check_backward(batch_plan plan);
 void check_training(batch_plan plan, kern_optimizer optimizer, int steps);
-
-/* The smallest call of kern_gemm(), on values that are never set. */
-kern_status try_gemm(void);
 
 #endif

@@ -1,4 +1,4 @@
-/* Bad data, which the CPU reports at once and CUDA when it is waited for. */
+/* Checking the report of bad data. The CPU reports it from the call, and a GPU from the next wait. */
 #include <stdarg.h>
 #include <stdio.h>
 

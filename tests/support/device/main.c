@@ -42,7 +42,7 @@ void close_device(void)
     device = NULL;
 }
 
-/* Returns an exit status. */
+/* Creates and destroys a context, and returns the exit status that the outcome calls for. */
 static int try_device(void)
 {
     const kern_status status = create_context();

@@ -8,7 +8,7 @@
 
 #define ASSERT_CUDA(call) ck_assert_int_eq(call, cudaSuccess)
 
-/* It has no order with the default stream, so work that strays there shows. */
+/* A stream that has no order with the default stream, so work that strays onto the default stream shows. */
 cudaStream_t new_stream(void);
 
 int device_count(void);

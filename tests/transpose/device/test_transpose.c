@@ -1,3 +1,4 @@
+/* kern_transpose() on any device. */
 #include "tests/support/device/device.h"
 
 static void check_strided(int64_t size, int64_t rows, int64_t cols, int64_t src_stride, int64_t dst_stride)

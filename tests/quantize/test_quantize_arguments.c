@@ -1,28 +1,5 @@
-/* Bad arguments: each is refused by name, and leaves every output untouched. */
+/* Bad arguments to the calls of quantize.h: each is refused by name, and leaves every output untouched. */
 #include "tests/support/overlaps.h"
-
-/* A field added in a struct's last padding would not change its size. */
-#define ENDS_WITH(type, field)                                                                               \
-    _Static_assert(offsetof(type, field) + sizeof(__typeof__(((type *)0)->field)) == sizeof(type), #type)
-ENDS_WITH(kern_cpu_options, allocator);
-ENDS_WITH(kern_weights_options, scaling);
-ENDS_WITH(kern_weights_info, reserved);
-ENDS_WITH(kern_linear_options, reserved);
-ENDS_WITH(kern_choose_options, rounding);
-ENDS_WITH(kern_requantize_params, float_bias);
-ENDS_WITH(kern_observer_options, reserved);
-ENDS_WITH(kern_observer_info, skipped);
-ENDS_WITH(kern_clip_options, upper_percentile);
-ENDS_WITH(kern_rows_options, reserved);
-ENDS_WITH(kern_table, cache);
-ENDS_WITH(kern_bags, reserved);
-ENDS_WITH(kern_row_gradients, max_gradient);
-ENDS_WITH(kern_optimizer, reserved);
-ENDS_WITH(kern_cache_options, reserved);
-ENDS_WITH(kern_cache_info, evictions);
-ENDS_WITH(kern_jagged, reserved);
-ENDS_WITH(kern_bucketize_options, positions);
-ENDS_WITH(kern_zipf_options, rows);
 
 enum { N = 8 };
 
@@ -285,25 +262,6 @@ START_TEST(convert)
 }
 END_TEST
 
-START_TEST(transpose)
-{
-    REFUSED(kern_transpose(NULL, 3, 2, 4, x, 0, out.dst, 0), "element_size");
-    REFUSED(kern_transpose(NULL, 4, -2, 4, x, 0, out.dst, 0), "rows must be");
-    REFUSED(kern_transpose(NULL, 4, 2, -4, x, 0, out.dst, 0), "cols must be");
-    REFUSED(kern_transpose(NULL, 4, 2, 4, NULL, 0, out.dst, 0), "src must not be NULL");
-    REFUSED(kern_transpose(NULL, 4, 2, 4, x, 0, NULL, 0), "dst must not be NULL");
-    REFUSED(kern_transpose(NULL, 4, 2, 4, x, 3, out.dst, 0), "src_stride");
-    REFUSED(kern_transpose(NULL, 4, 2, 4, x, -4, out.dst, 0), "src_stride");
-    REFUSED(kern_transpose(NULL, 4, 2, 4, x, 0, out.dst, 1), "dst_stride");
-    REFUSED(kern_transpose(NULL, 4, 2, 4, x, too_long, out.dst, 0), "src is too large");
-    REFUSED(kern_transpose(NULL, 4, 2, 4, x, 0, out.dst, INT64_MAX), "dst is too large");
-    REFUSED(kern_transpose(NULL, 4, 0, 4, x, INT64_MAX, out.dst, 0), "src is too large");
-    REFUSED(kern_transpose(NULL, 4, half_long, half_long, x, 0, out.dst, 0), "src is too large");
-    REFUSED(kern_transpose(NULL, 4, 2, 4, out.dst, 0, out.dst, 0), "dst overlaps src");
-    ASSERT_OK(kern_transpose(NULL, 4, 0, 4, NULL, 0, NULL, 0));
-}
-END_TEST
-
 /* ---- Overlaps of one byte ---- */
 
 enum { ROWS = 5, COLS = 3 };
@@ -371,7 +329,7 @@ START_TEST(one_shared_byte_is_an_overlap_in_requantize)
 }
 END_TEST
 
-SUITE(arguments, RUN_ONCE)
+SUITE(quantize_arguments, RUN_ONCE)
 {
     tcase_add_loop_test(tests, per_tensor_calls, 0, OPERATIONS);
     tcase_add_loop_test(tests, per_channel_calls, 0, OPERATIONS);
@@ -381,7 +339,6 @@ SUITE(arguments, RUN_ONCE)
     tcase_add_test(tests, dynamic);
     tcase_add_test(tests, requantize);
     tcase_add_test(tests, convert);
-    tcase_add_test(tests, transpose);
     tcase_add_test(tests, one_shared_byte_is_an_overlap_in_quantize);
     tcase_add_test(tests, one_shared_byte_is_an_overlap_in_dynamic);
     tcase_add_test(tests, one_shared_byte_is_an_overlap_in_requantize);
