@@ -1,5 +1,7 @@
+# The example programs, and `make demo`. tests/installed/run builds those in tour/.
 .PHONY: demo
 
+# The objects of the sources in examples/ that match the patterns $1.
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(addprefix examples/,$1)))
 
 QUANTIZE_MODEL_OBJECTS := $(call objects_of,quantize_model/*.c safetensors/*.c common/common.c common/draft.c)

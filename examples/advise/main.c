@@ -13,15 +13,16 @@
 static const char usage[] =
     "Usage: advise [STEPS [TRACE.json]]   STEPS is from 3 to 500, and 500 by default\n";
 
-static double run(kern_context *ctx, const mistake *m, int steps, bool as_advised)
+static double time_steps(kern_context *ctx, const mistake *m, int steps, bool as_advised)
 {
     const double start = seconds();
-    for (int turn = 0; turn < steps; turn++)
-        m->step(ctx, turn, as_advised);
+    for (int step = 0; step < steps; step++)
+        m->run_step(ctx, step, as_advised);
     return seconds() - start;
 }
 
-/* The first of that pattern, which saves the most; or one that was not measured. */
+/* The pattern's first finding, which saves the most. Its verdict is "not measured" if the pattern found
+ * nothing. */
 static kern_finding finding_of(const kern_report *report, const char *pattern)
 {
     kern_finding f = {.size = sizeof f};
@@ -31,17 +32,18 @@ static kern_finding finding_of(const kern_report *report, const char *pattern)
     return (kern_finding){.verdict = KERN_VERDICT_NOT_MEASURED};
 }
 
-/* Neither way is logged here, so that the gain is the advice's alone. Each gets its best of a few rounds. */
+/* Times each mistake with and without the advice, as the best of a few rounds. Logging is off, so that the
+ * gain is the advice's alone. */
 static void compare(kern_context *ctx, const kern_report *report, int steps)
 {
     enum { ROUNDS = 3 };
     printf("\nWith the advice taken:\n%-20s %20s %20s\n", "", "predicted", "real");
-    for (const mistake *m = mistakes; m < mistakes + MISTAKES; m++) {
+    for (const mistake *m = mistakes; m < mistakes + MISTAKE_COUNT; m++) {
         const kern_finding f = finding_of(report, m->pattern);
         double before = INFINITY, after = INFINITY;
         for (int round = 0; round < ROUNDS; round++) {
-            before = fmin(before, run(ctx, m, steps, false));
-            after = fmin(after, run(ctx, m, steps, true));
+            before = fmin(before, time_steps(ctx, m, steps, false));
+            after = fmin(after, time_steps(ctx, m, steps, true));
         }
         printf("%-20s ", m->pattern);
         if (f.verdict == KERN_VERDICT_NOT_MEASURED)
@@ -55,8 +57,8 @@ static void compare(kern_context *ctx, const kern_report *report, int steps)
 int main(int argc, char **argv)
 {
     char *end = "";
-    const long steps = argc > 1 ? strtol(argv[1], &end, 10) : MOST_TURNS;
-    if (argc > 3 || *end || steps < 3 || steps > MOST_TURNS) {
+    const long steps = argc > 1 ? strtol(argv[1], &end, 10) : MAX_STEPS;
+    if (argc > 3 || *end || steps < 3 || steps > MAX_STEPS) {
         fputs(usage, stderr);
         return 2;
     }
@@ -69,8 +71,8 @@ int main(int argc, char **argv)
     kern_log *log;
     must(kern_log_create(NULL, &log));
     must(kern_context_set_log(ctx, log));
-    for (const mistake *m = mistakes; m < mistakes + MISTAKES; m++)
-        run(ctx, m, (int)steps, false);
+    for (const mistake *m = mistakes; m < mistakes + MISTAKE_COUNT; m++)
+        time_steps(ctx, m, (int)steps, false);
     must(kern_context_set_log(ctx, NULL));
     if (argc > 2)
         save_trace(log, argv[2]);

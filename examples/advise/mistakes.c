@@ -4,9 +4,9 @@
 #include <sys/mman.h>
 
 enum {
-    WIDTH = 512,  /* of the layer that is packed again and again */
-    ODD = 250,    /* of the layer that is not a multiple of 16, */
-    PADDED = 256, /* and of the one that is */
+    WIDTH = 512,        /* of the layer that is packed for each call */
+    ODD_WIDTH = 250,    /* not a multiple of 16 */
+    PADDED_WIDTH = 256, /* the next multiple of 16 */
     BATCH = 8,
     TOKENS = 32768, /* rows of WIDTH activations */
     TABLES = 32,
@@ -38,24 +38,24 @@ static void apply(kern_context *ctx, const kern_weights *weights)
     must(kern_linear(ctx, weights, BATCH, KERN_F32, activations, 0, KERN_F32, out, 0, NULL));
 }
 
-static void pack_for_each_call(kern_context *ctx, int turn, bool as_advised)
+static void pack_for_each_call(kern_context *ctx, int step, bool as_advised)
 {
-    (void)turn;
+    (void)step;
     kern_weights *fresh = as_advised ? NULL : pack(ctx, WIDTH);
     apply(ctx, as_advised ? packed : fresh);
     kern_weights_destroy(ctx, fresh);
 }
 
-static void use_odd_widths(kern_context *ctx, int turn, bool as_advised)
+static void use_odd_widths(kern_context *ctx, int step, bool as_advised)
 {
-    (void)turn;
+    (void)step;
     apply(ctx, as_advised ? padded_layer : odd_layer);
 }
 
-/* Now and then, on more data than the caches hold. */
-static void quantize_in_three_calls(kern_context *ctx, int turn, bool as_advised)
+/* Runs only on every 50th step, since its data is larger than the caches. */
+static void quantize_in_three_calls(kern_context *ctx, int step, bool as_advised)
 {
-    if (turn % 50 != 0)
+    if (step % 50 != 0)
         return;
     if (as_advised) {
         must(kern_quantize_dynamic_channels(ctx, KERN_F32, activations, KERN_I8, codes, 1, TOKENS, WIDTH,
@@ -68,22 +68,25 @@ static void quantize_in_three_calls(kern_context *ctx, int turn, bool as_advised
                                 &(kern_channel_qparams){.scales = scales, .zero_points = zero_points}));
 }
 
-static void look_up_table_by_table(kern_context *ctx, int turn, bool as_advised)
+static void look_up_table_by_table(kern_context *ctx, int step, bool as_advised)
 {
-    const int32_t *indices = small_indices + turn * TABLES * BATCH;
+    const int32_t *indices = small_indices + step * TABLES * BATCH;
     kern_table tables[TABLES];
     for (int t = 0; t < TABLES; t++)
-        tables[t] =
-            (kern_table){.size = sizeof *tables,
-                         .rows = {KERN_ROW_F32, activations + t * SMALL_ROWS * DIM, SMALL_ROWS, DIM, 0}};
+        tables[t] = (kern_table){.size = sizeof *tables,
+                                 .rows = {.format = KERN_ROW_F32,
+                                          .data = activations + t * SMALL_ROWS * DIM,
+                                          .count = SMALL_ROWS,
+                                          .dim = DIM}};
     if (as_advised) {
         const kern_bags bags = {.size = sizeof bags,
                                 .batch = BATCH,
                                 .indices = indices,
                                 .index_count = TABLES * BATCH,
                                 .index_type = KERN_I32};
-        must(kern_embedding_forward(ctx, tables, TABLES, &bags,
-                                    &(kern_rows){KERN_ROW_F32, out, BATCH, TABLES * DIM, 0}));
+        must(kern_embedding_forward(
+            ctx, tables, TABLES, &bags,
+            &(kern_rows){.format = KERN_ROW_F32, .data = out, .count = BATCH, .dim = TABLES * DIM}));
         return;
     }
     for (int t = 0; t < TABLES; t++)
@@ -91,34 +94,40 @@ static void look_up_table_by_table(kern_context *ctx, int turn, bool as_advised)
                                 NULL, BATCH, out + t * BATCH * DIM));
 }
 
-static void look_up_large(kern_context *ctx, int turn, float *data)
+static void look_up_large(kern_context *ctx, int step, float *data)
 {
-    must(kern_embedding_bag(ctx, &(kern_rows){KERN_ROW_F32, data, LARGE_ROWS, DIM, 0}, KERN_POOL_SUM,
-                            KERN_I32, large_indices + turn * LOOKUPS, LOOKUPS, NULL, BAGS, out));
+    must(kern_embedding_bag(
+        ctx, &(kern_rows){.format = KERN_ROW_F32, .data = data, .count = LARGE_ROWS, .dim = DIM},
+        KERN_POOL_SUM, KERN_I32, large_indices + step * LOOKUPS, LOOKUPS, NULL, BAGS, out));
 }
 
-static void use_small_pages(kern_context *ctx, int turn, bool as_advised)
+static void use_small_pages(kern_context *ctx, int step, bool as_advised)
 {
-    look_up_large(ctx, turn, as_advised ? on_huge_pages : on_small_pages);
+    look_up_large(ctx, step, as_advised ? on_huge_pages : on_small_pages);
 }
 
-/* A large block from malloc() starts 16 bytes into a line, as this one does. */
-static void straddle_lines(kern_context *ctx, int turn, bool as_advised)
+/* The slow table starts 16 bytes into a cache line, as a large block from malloc() does. */
+static void straddle_lines(kern_context *ctx, int step, bool as_advised)
 {
-    look_up_large(ctx, turn, as_advised ? on_huge_pages : on_huge_pages + 4);
+    look_up_large(ctx, step, as_advised ? on_huge_pages : on_huge_pages + 4);
 }
 
-const mistake mistakes[] = {{"repeated_packing", pack_for_each_call},
-                            {"unaligned_layer", use_odd_widths},
-                            {"range_then_quantize", quantize_in_three_calls},
-                            {"lookup_loop", look_up_table_by_table},
-                            {"small_pages", use_small_pages},
-                            {"straddling_rows", straddle_lines}};
+const mistake mistakes[] = {
+    {.pattern = "repeated_packing", .run_step = pack_for_each_call},
+    {.pattern = "unaligned_layer", .run_step = use_odd_widths},
+    {.pattern = "range_then_quantize", .run_step = quantize_in_three_calls},
+    {.pattern = "lookup_loop", .run_step = look_up_table_by_table},
+    {.pattern = "small_pages", .run_step = use_small_pages},
+    {.pattern = "straddling_rows", .run_step = straddle_lines},
+};
 
+/* ---- The data ---- */
+
+/* What allocate() has given, for free_data(). */
 static void *blocks[16];
 static int block_count;
 
-static void *take(kern_context *ctx, int64_t bytes)
+static void *allocate(kern_context *ctx, int64_t bytes)
 {
     must(kern_alloc_table(ctx, bytes, &blocks[block_count]));
     return blocks[block_count++];
@@ -126,16 +135,16 @@ static void *take(kern_context *ctx, int64_t bytes)
 
 static float *fill(float *values, int64_t bytes)
 {
-    for (int64_t i = 0; i < bytes / 4; i++)
+    for (int64_t i = 0; i < bytes / F32_BYTES; i++)
         values[i] = (float)(i % 251) / 64 - 1;
     return values;
 }
 
-static float *take_floats(kern_context *ctx, int64_t bytes) { return fill(take(ctx, bytes), bytes); }
+static float *new_floats(kern_context *ctx, int64_t bytes) { return fill(allocate(ctx, bytes), bytes); }
 
 static int32_t *draw_indices(kern_context *ctx, int64_t count, int32_t rows)
 {
-    int32_t *indices = take(ctx, 4 * count);
+    int32_t *indices = allocate(ctx, I32_BYTES * count);
     for (int64_t i = 0; i < count; i++)
         indices[i] = (int32_t)(lrand48() % rows);
     return indices;
@@ -143,18 +152,18 @@ static int32_t *draw_indices(kern_context *ctx, int64_t count, int32_t rows)
 
 void make_data(kern_context *ctx)
 {
-    activations = take_floats(ctx, 4 * TOKENS * WIDTH);
-    codes = (int8_t *)take_floats(ctx, TOKENS * WIDTH);
-    out = take_floats(ctx, 4 * BATCH * WIDTH);
-    min = take(ctx, 4 * TOKENS);
-    max = take(ctx, 4 * TOKENS);
-    scales = take(ctx, 4 * TOKENS);
-    zero_points = take(ctx, 4 * TOKENS);
-    small_indices = draw_indices(ctx, MOST_TURNS * TABLES * BATCH, SMALL_ROWS);
-    large_indices = draw_indices(ctx, MOST_TURNS * LOOKUPS, LARGE_ROWS);
-    on_huge_pages = take_floats(ctx, large_bytes + 64);
+    activations = new_floats(ctx, F32_BYTES * TOKENS * WIDTH);
+    codes = (int8_t *)new_floats(ctx, TOKENS * WIDTH);
+    out = new_floats(ctx, F32_BYTES * BATCH * WIDTH);
+    min = allocate(ctx, F32_BYTES * TOKENS);
+    max = allocate(ctx, F32_BYTES * TOKENS);
+    scales = allocate(ctx, F32_BYTES * TOKENS);
+    zero_points = allocate(ctx, I32_BYTES * TOKENS);
+    small_indices = draw_indices(ctx, MAX_STEPS * TABLES * BATCH, SMALL_ROWS);
+    large_indices = draw_indices(ctx, MAX_STEPS * LOOKUPS, LARGE_ROWS);
+    on_huge_pages = new_floats(ctx, large_bytes + 64);
 
-    /* Unless Linux gives every program huge pages, this is what malloc() does. */
+    /* malloc() gives such small pages too, unless Linux gives every program huge pages. */
     on_small_pages =
         mmap(NULL, (size_t)large_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (on_small_pages == MAP_FAILED)
@@ -163,8 +172,8 @@ void make_data(kern_context *ctx)
     fill(on_small_pages, large_bytes);
 
     packed = pack(ctx, WIDTH);
-    odd_layer = pack(ctx, ODD);
-    padded_layer = pack(ctx, PADDED);
+    odd_layer = pack(ctx, ODD_WIDTH);
+    padded_layer = pack(ctx, PADDED_WIDTH);
 }
 
 void free_data(kern_context *ctx)

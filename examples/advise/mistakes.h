@@ -5,14 +5,15 @@
 #include "../common/common.h"
 
 typedef struct mistake {
-    const char *pattern; /* that should find it */
-    void (*step)(kern_context *ctx, int turn, bool as_advised);
+    const char *pattern; /* the name of the advisor's pattern that should find the mistake */
+    /* Makes the calls of one step: the slow way, or as the advisor suggests. */
+    void (*run_step)(kern_context *ctx, int step, bool as_advised);
 } mistake;
 
-enum { MISTAKES = 6, MOST_TURNS = 500 };
-extern const mistake mistakes[MISTAKES];
+enum { MISTAKE_COUNT = 6, MAX_STEPS = 500 };
+extern const mistake mistakes[MISTAKE_COUNT];
 
-/* Of all the steps. */
+/* Makes and frees the arrays and layers that the mistakes use. */
 void make_data(kern_context *ctx);
 void free_data(kern_context *ctx);
 

@@ -3,7 +3,7 @@
 #include "common.h"
 #include "draft.h"
 
-/* The file remembers a failure. */
+/* A failed write sets the stream's error flag, which the program checks before it ends or keeps the file. */
 static kern_status write_to_file(void *file, const char *text, size_t bytes)
 {
     fwrite(text, 1, bytes, file);

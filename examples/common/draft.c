@@ -13,6 +13,7 @@
 
 #include "common.h"
 
+/* Ends the program with errno's message unless the step succeeded. */
 static void require(const char *path, bool succeeded)
 {
     if (!succeeded)
@@ -21,9 +22,10 @@ static void require(const char *path, bool succeeded)
 
 /* ---- Where a path leads ---- */
 
-typedef struct place {
-    char folder[PATH_MAX], file[PATH_MAX]; /* the second is the whole path */
-} place;
+typedef struct resolved_path {
+    char folder[PATH_MAX]; /* ends with a slash */
+    char file[PATH_MAX];   /* the whole path, with the folder */
+} resolved_path;
 
 static const char *name_in_folder(const char *path)
 {
@@ -32,15 +34,15 @@ static const char *name_in_folder(const char *path)
 }
 
 /* Follows symbolic links, of which the last may name a file that does not exist yet. */
-static place place_of(const char *path)
+static resolved_path resolve(const char *path)
 {
-    enum { MOST_LINKS = 40 };
-    place p;
+    enum { MAX_LINKS = 40 };
+    resolved_path p;
     char link[PATH_MAX];
     int length = snprintf(p.file, PATH_MAX, "%s", path);
     for (int links = 0;; links++) {
         errno = length == 0 ? ENOENT : length >= PATH_MAX ? ENAMETOOLONG : ELOOP;
-        require(path, length > 0 && length < PATH_MAX && links <= MOST_LINKS);
+        require(path, length > 0 && length < PATH_MAX && links <= MAX_LINKS);
         const int folder = (int)(name_in_folder(p.file) - p.file);
         snprintf(p.folder, PATH_MAX, "%.*s", folder ? folder : 2, folder ? p.file : "./");
         const int bytes = (int)readlink(p.file, link, sizeof link);
@@ -65,12 +67,12 @@ bool same_file(const char *a, const char *b)
 {
     if (access(a, F_OK) == 0 || access(b, F_OK) == 0)
         return same_existing_file(a, b);
-    const place first = place_of(a), second = place_of(b);
+    const resolved_path first = resolve(a), second = resolve(b);
     return same_existing_file(first.folder, second.folder) &&
            strcmp(name_in_folder(first.file), name_in_folder(second.file)) == 0;
 }
 
-/* The standard stream that writes to `path`, as for /dev/stdout; or -1. */
+/* The descriptor of the standard stream that writes to `path`, as for /dev/stdout; or -1. */
 static int stream_at(const char *path)
 {
     struct stat file, stream;
@@ -97,15 +99,15 @@ void check_output(const char *path)
     require(path, !exists || stream_at(path) >= 0 || access(path, W_OK) == 0);
     if (!is_replaced_whole(path))
         return;
-    const place p = place_of(path);
+    const resolved_path p = resolve(path);
     if (access(p.folder, W_OK | X_OK) != 0)
         die("cannot write %s: its folder %s: %s", path, p.folder, strerror(errno));
 }
 
 /* ---- The draft ---- */
 
-static char draft_path[PATH_MAX]; /* "" unless one is open */
-static place destination;
+static char draft_path[PATH_MAX]; /* "" unless a draft is open */
+static resolved_path destination;
 
 static void remove_draft(void)
 {
@@ -120,7 +122,7 @@ static void remove_draft_and_stop(int number)
     raise(number);
 }
 
-static void prepare_for_failure(void)
+static void remove_draft_on_exit(void)
 {
     static bool is_prepared;
     if (is_prepared)
@@ -136,7 +138,7 @@ static void prepare_for_failure(void)
 
 static int create_draft(const char *path, mode_t mode)
 {
-    /* If the program started without a standard stream, the draft must not take its place. */
+    /* If the program started without a standard stream, the draft must not take that stream's descriptor. */
     for (int stream = 0; stream <= STDERR_FILENO; stream++)
         if (fcntl(stream, F_GETFD) < 0)
             require(path, open("/dev/null", O_RDWR) == stream);
@@ -165,13 +167,13 @@ static void copy_permissions(const char *path, const struct stat *old, int file)
     const bool keeps_group =
         fchown(file, old->st_uid, old->st_gid) == 0 || fchown(file, (uid_t)-1, old->st_gid) == 0;
     const ssize_t acl_bytes = getxattr(path, acl_name, acl, sizeof acl);
-    (void)fremovexattr(file, acl_name); /* which the folder may have given it */
+    (void)fremovexattr(file, acl_name); /* the draft may have inherited the folder's default ACL */
     const bool keeps_readers =
         keeps_group && (acl_bytes <= 0 || fsetxattr(file, acl_name, acl, (size_t)acl_bytes, 0) == 0);
     (void)fchmod(file, old->st_mode & (keeps_readers ? 0777 : 0707)); /* some file systems have no modes */
 }
 
-static int open_as_it_is(const char *path)
+static int open_in_place(const char *path)
 {
     const int stream = stream_at(path);
     fflush(stdout);
@@ -182,7 +184,7 @@ static int open_replacement(const char *path)
 {
     struct stat old;
     const bool exists = stat(path, &old) == 0;
-    destination = place_of(path);
+    destination = resolve(path);
     const int file = create_draft(path, exists ? 0600 : 0666);
     if (exists)
         copy_permissions(path, &old, file);
@@ -192,8 +194,8 @@ static int open_replacement(const char *path)
 FILE *draft_open(const char *path)
 {
     check_output(path);
-    prepare_for_failure();
-    const int file = is_replaced_whole(path) ? open_replacement(path) : open_as_it_is(path);
+    remove_draft_on_exit();
+    const int file = is_replaced_whole(path) ? open_replacement(path) : open_in_place(path);
     require(path, file >= 0);
     return allocated(fdopen(file, "w"));
 }

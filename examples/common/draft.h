@@ -6,22 +6,22 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-/* Ends the program if the file could not be saved, so that a bad path wastes no work. It makes nothing. */
+/* Ends the program if the file could not be saved, so that a bad path wastes no work. Creates no file. */
 void check_output(const char *path);
 
 /* Whether saving to `path` replaces a file. A pipe, a device or the program's own standard output is written
- * as it is instead. */
+ * in place instead. */
 bool is_replaced_whole(const char *path);
 
 /* Whether both paths lead to one file, which need not exist yet. */
 bool same_file(const char *a, const char *b);
 
 /* Starts the new contents, in a hidden file that is removed if the program fails or is told to stop. If
- * `path` is a symbolic link, it stays, and its target is saved. A file that is replaced keeps its owner and
- * permissions. One draft may be open at a time. */
+ * `path` is a symbolic link, the link stays and its target is replaced. A file that is replaced keeps its
+ * owner and permissions. One draft may be open at a time. */
 FILE *draft_open(const char *path);
 
-/* Closes the draft, and gives it its name unless any write to it failed. */
+/* Closes the draft and renames it to `path`. Ends the program instead if any write to the draft failed. */
 void draft_finish(FILE *draft, const char *path);
 
 #endif

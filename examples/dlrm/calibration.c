@@ -1,4 +1,4 @@
-/* From a float model to a quantized one. */
+/* Quantizes a float model, with scales for its activations that are calibrated on samples. */
 #include "model.h"
 
 static void quantize_table(device *d, const kern_rows *floats, kern_rows *rows)
@@ -8,7 +8,7 @@ static void quantize_table(device *d, const kern_rows *floats, kern_rows *rows)
     must(kern_rows_convert(d->ctx, floats, rows, NULL));
 }
 
-/* The scale of U8 codes for what a ReLU gave, with outliers clipped. Their zero point is 0. */
+/* Chooses the scale of U8 codes for a ReLU's output, with outliers clipped. The zero point is 0. */
 static float *calibrate(device *d, const kern_rows *output)
 {
     const kern_observer_options options = {.size = sizeof options, .kind = KERN_OBSERVER_HISTOGRAM};
@@ -23,14 +23,14 @@ static float *calibrate(device *d, const kern_rows *output)
     return scale;
 }
 
-/* Symmetric codes, with a scale for each output. */
+/* Replaces the layer's weights with symmetric int8 codes, with a scale for each output. */
 static void quantize_weights(device *d, dlrm_layer *l)
 {
     const kern_choose_options options = {
         .size = sizeof options, .method = KERN_CHOOSE_OBSERVER, .scheme = KERN_SYMMETRIC};
     int8_t *codes = device_alloc(d, l->outputs * l->inputs);
-    int32_t *zero_points = device_alloc(d, 4 * l->outputs); /* all come out 0 */
-    l->scales = device_alloc(d, 4 * l->outputs);
+    int32_t *zero_points = device_alloc(d, I32_BYTES * l->outputs); /* all come out 0 */
+    l->scales = device_alloc(d, F32_BYTES * l->outputs);
     must(kern_quantize_dynamic_channels(d->ctx, KERN_F32, l->weights, KERN_I8, codes, 1, l->outputs,
                                         l->inputs, &options, l->scales, zero_points));
     l->weights = codes;
@@ -43,7 +43,7 @@ dlrm dlrm_quantize(const dlrm *floats, int bits, const dlrm_batch *calibration)
     for (int64_t t = 0; t < m.shape.tables; t++)
         quantize_table(d, &floats->tables[t].rows, &m.tables[t].rows);
 
-    /* The float layers run on the new tables, to show what the int8 ones will meet. */
+    /* The float layers run on the quantized tables, to show the ranges that the int8 layers will meet. */
     for (int i = 0; i < m.layer_count; i++) {
         m.layers[i].weights = floats->layers[i].weights;
         m.layers[i].bias = floats->layers[i].bias;

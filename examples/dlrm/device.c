@@ -9,7 +9,7 @@ struct device_block {
     struct device_block *next;
 };
 
-/* The N of cuda:N, or -1. */
+/* The N of "cuda:N", 0 for "cuda", and -1 for any other name. */
 static int card_named(const char *name)
 {
     if (strcmp(name, "cuda") == 0)

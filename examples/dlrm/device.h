@@ -1,4 +1,4 @@
-/* A kern context and the memory that a run takes from it. Nothing else here knows what the device is. */
+/* A kern context and the memory that a run takes from it. Only device.c names the kinds of device. */
 #ifndef DLRM_DEVICE_H
 #define DLRM_DEVICE_H
 
@@ -8,22 +8,23 @@
 
 typedef struct device {
     kern_context *ctx;
-    bool is_host; /* its memory is the program's own */
+    bool is_host; /* the device is the CPU, so the program can read its memory */
     struct device_block *blocks;
 } device;
 
-/* Returns false unless `name` is cpu, cuda or cuda:N. With 0 `threads` the CPU has its default. */
+/* Returns false unless `name` is cpu, cuda or cuda:N. With 0 `threads` the CPU gets kern's default number. */
 bool device_open(device *d, const char *name, int32_t threads);
 
-/* Frees the context, and all that the calls below gave. */
+/* Frees the context, and all the memory that the calls below returned. */
 void device_close(device *d);
 
 void *device_alloc(device *d, int64_t bytes);
 
-/* Zeros in the host's memory. */
+/* Zeroed memory on the host. */
 void *host_alloc(device *d, int64_t bytes);
 
-/* The same bytes where the other side can read them: a copy, or on the CPU the array itself. */
+/* Each returns the array where the device, or the host, can read it: a copy, or on the CPU the array itself.
+ */
 void *to_device(device *d, const void *array, int64_t bytes);
 const void *to_host(device *d, const void *array, int64_t bytes);
 

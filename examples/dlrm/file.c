@@ -11,7 +11,7 @@ typedef struct walk {
     enum { DECLARE, WRITE, READ } action;
     device *device;
     writer *out;
-    const model *in;
+    const safetensors *in;
     const char *path; /* of `in` */
     char prefix[32];  /* of the next tensors' names */
 } walk;
@@ -19,19 +19,20 @@ typedef struct walk {
 /* A length that reading takes from the file. */
 enum { ANY = -1 };
 
-/* `*rows` x `columns` elements, or with 0 `columns` a vector. */
-typedef struct slot {
+/* A tensor that the file must hold. */
+typedef struct tensor_spec {
     const char *name, *dtype;
-    int64_t *rows, columns;
-    bool on_host;
-} slot;
+    int64_t *rows;   /* reading replaces ANY with the file's number */
+    int64_t columns; /* 0 for a vector */
+    bool on_host;    /* the tensor stays in the host's memory, whatever the device */
+} tensor_spec;
 
-static json_t *shape_of(slot s)
+static json_t *shape_of(tensor_spec s)
 {
     return allocated(json_pack(s.columns ? "[II]" : "[I]", (json_int_t)*s.rows, (json_int_t)s.columns));
 }
 
-static const tensor *find_tensor(const walk *w, const char *name, slot s)
+static const tensor *find_tensor(const walk *w, const char *name, tensor_spec s)
 {
     const tensor *t = w->in->tensors, *end = t + w->in->count;
     while (t < end && strcmp(t->name, name) != 0)
@@ -49,8 +50,8 @@ static const tensor *find_tensor(const walk *w, const char *name, slot s)
     return t;
 }
 
-/* Returns where the tensor is: `data`, unless it was read. */
-static void *visit(const walk *w, slot s, const void *data)
+/* Declares, writes or reads one tensor. Returns the address of what it read, and otherwise `data`. */
+static void *visit(const walk *w, tensor_spec s, const void *data)
 {
     char name[64];
     snprintf(name, sizeof name, "%s.%s", w->prefix, s.name);
@@ -69,35 +70,51 @@ static void *visit(const walk *w, slot s, const void *data)
 static void visit_table(walk *w, feature *f, kern_rows *rows)
 {
     const bool floats = rows->format == KERN_ROW_F32;
-    const int64_t columns = floats ? rows->dim : kern_row_bytes(rows->format, rows->dim);
+    const tensor_spec tokens = {.name = "tokens", .dtype = "U64", .rows = &f->token_count, .on_host = true};
+    const tensor_spec weight = {.name = "weight",
+                                .dtype = floats ? "F32" : "U8",
+                                .rows = &rows->count,
+                                .columns = floats ? rows->dim : kern_row_bytes(rows->format, rows->dim)};
     snprintf(w->prefix, sizeof w->prefix, "%s", f->name);
-    f->tokens = visit(w, (slot){"tokens", "U64", &f->token_count, 0, true}, f->tokens);
+    f->tokens = visit(w, tokens, f->tokens);
     rows->count = f->token_count;
-    rows->data = visit(w, (slot){"weight", floats ? "F32" : "U8", &rows->count, columns, false}, rows->data);
+    rows->data = visit(w, weight, rows->data);
 }
 
 static void visit_layer(walk *w, dlrm *m, int i)
 {
     dlrm_layer *l = &m->layers[i];
     const bool top = i >= m->bottom_layers, floats = m->bits == 32;
+    const tensor_spec weight = {
+        .name = "weight", .dtype = floats ? "F32" : "I8", .rows = &l->outputs, .columns = l->inputs};
+    const tensor_spec bias = {.name = "bias", .dtype = "F32", .rows = &l->outputs};
+    const tensor_spec scales = {.name = "scales", .dtype = "F32", .rows = &l->outputs};
+    const tensor_spec output_scale = {
+        .name = "output_scale", .dtype = "F32", .rows = &(int64_t){1}, .on_host = true};
     snprintf(w->prefix, sizeof w->prefix, "%s.%d", top ? "top" : "bottom", top ? i - m->bottom_layers : i);
-    l->weights = visit(w, (slot){"weight", floats ? "F32" : "I8", &l->outputs, l->inputs, false}, l->weights);
-    l->bias = visit(w, (slot){"bias", "F32", &l->outputs, 0, false}, l->bias);
+    l->weights = visit(w, weight, l->weights);
+    l->bias = visit(w, bias, l->bias);
     if (!floats)
-        l->scales = visit(w, (slot){"scales", "F32", &l->outputs, 0, false}, l->scales);
+        l->scales = visit(w, scales, l->scales);
     if (!floats && l->hidden)
-        l->output_scale = visit(w, (slot){"output_scale", "F32", &(int64_t){1}, 0, true}, l->output_scale);
+        l->output_scale = visit(w, output_scale, l->output_scale);
 }
 
 /* kern checks the indices and offsets when they are used. */
 static void visit_batch(walk *w, const char *name, const dlrm_shape *shape, dlrm_batch *b)
 {
+    const tensor_spec labels = {.name = "labels", .dtype = "F32", .rows = &b->count};
+    const tensor_spec numbers = {
+        .name = "numbers", .dtype = "F32", .rows = &b->count, .columns = shape->numbers};
+    const tensor_spec indices = {.name = "indices", .dtype = "I64", .rows = &b->index_count};
     snprintf(w->prefix, sizeof w->prefix, "%s", name);
-    b->labels = visit(w, (slot){"labels", "F32", &b->count, 0, false}, b->labels);
-    b->numbers = visit(w, (slot){"numbers", "F32", &b->count, shape->numbers, false}, b->numbers);
-    b->indices = visit(w, (slot){"indices", "I64", &b->index_count, 0, false}, b->indices);
-    b->offsets =
-        visit(w, (slot){"offsets", "I64", &(int64_t){shape->tables * b->count + 1}, 0, false}, b->offsets);
+    b->labels = visit(w, labels, b->labels);
+    b->numbers = visit(w, numbers, b->numbers);
+    b->indices = visit(w, indices, b->indices);
+
+    int64_t offset_count = shape->tables * b->count + 1; /* reading the labels has set the count */
+    const tensor_spec offsets = {.name = "offsets", .dtype = "I64", .rows = &offset_count};
+    b->offsets = visit(w, offsets, b->offsets);
 }
 
 static void visit_all(walk w, recommender *r)
@@ -115,6 +132,7 @@ static void visit_all(walk w, recommender *r)
 
 /* ---- Saving ---- */
 
+/* Sets the metadata to a list such as "512,256". */
 static void set_numbers(writer *out, const char *key, const int64_t *until_zero)
 {
     char text[8 * DLRM_MAX_HIDDEN] = "";
@@ -215,7 +233,7 @@ static schema read_columns(const walk *w)
     return s;
 }
 
-/* What kern would not notice. */
+/* Refuses the damaged values that no call of kern would refuse. */
 static void check_values(const char *path, const recommender *r)
 {
     const schema *s = &r->schema;
@@ -223,7 +241,7 @@ static void check_values(const char *path, const recommender *r)
         for (int64_t i = 1; i < f->token_count; i++)
             if (f->tokens[i] <= f->tokens[i - 1])
                 die("%s is damaged: the tokens of %s are not in ascending order", path, f->name);
-    if (r->model.bits == 32) /* its NaNs reach the predictions, where a code would hide them */
+    if (r->model.bits == 32) /* a float model's NaNs reach the predictions; only codes would hide them */
         return;
     for (const dlrm_layer *l = r->model.layers; l < r->model.layers + r->model.layer_count; l++) {
         if (l->output_scale && !(*l->output_scale > 0 && isfinite(*l->output_scale)))
@@ -234,9 +252,9 @@ static void check_values(const char *path, const recommender *r)
     }
 }
 
-recommender recommender_open(device *d, const char *path, model *mapping)
+recommender recommender_open(device *d, const char *path, safetensors *mapping)
 {
-    *mapping = model_open(path);
+    *mapping = safetensors_open(path);
     const walk w = {.action = READ, .device = d, .in = mapping, .path = path};
     const char *version = metadata(&w, "dlrm.format_version");
     if (strcmp(version, "1") != 0 && strcmp(version, "2") != 0)

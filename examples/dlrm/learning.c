@@ -1,19 +1,19 @@
-/* A model's first weights, and the step that improves them. */
+/* Initializing a model's weights, and the training step. */
 #include <math.h>
 
 #include "model.h"
 #include "random.h"
 
-/* Uniform in +-`bound`, or zeros if there is no `seed`. */
+/* A device array of floats that are uniform in +-`bound`, or of zeros if `seed` is NULL. */
 static float *new_floats(device *d, int64_t count, float bound, uint64_t *seed)
 {
     enum { CHUNK = 1 << 14 };
-    float chunk[CHUNK], *array = device_alloc(d, 4 * count);
+    float chunk[CHUNK], *array = device_alloc(d, F32_BYTES * count);
     for (int64_t done = 0; done < count; done += CHUNK) {
         const int64_t n = count - done < CHUNK ? count - done : CHUNK;
         for (int64_t i = 0; i < n; i++)
             chunk[i] = seed ? bound * random_signed(seed) : 0;
-        must(kern_copy(d->ctx, chunk, array + done, 4 * n));
+        must(kern_copy(d->ctx, chunk, array + done, F32_BYTES * n));
     }
     return array;
 }
@@ -33,6 +33,7 @@ dlrm dlrm_create(device *d, const dlrm_shape *shape, const int64_t *rows, uint64
     return m;
 }
 
+/* Adds Adagrad's sums of squares to a table or a dense parameter. SGD has no state. */
 static void add_state(const dlrm_trainer *t, kern_table *table)
 {
     if (t->optimizer.kind == KERN_OPTIMIZER_SGD)
@@ -43,8 +44,9 @@ static void add_state(const dlrm_trainer *t, kern_table *table)
 
 static dlrm_parameter new_parameter(const dlrm_trainer *t, void *floats, int64_t count, int64_t dim)
 {
-    dlrm_parameter p = {{.size = sizeof p.values, .rows = dlrm_matrix(floats, count, dim)},
-                        dlrm_matrix(device_alloc(t->model->device, 4 * count * dim), count, dim)};
+    dlrm_parameter p = {.values = {.size = sizeof p.values, .rows = dlrm_matrix(floats, count, dim)},
+                        .gradient =
+                            dlrm_matrix(device_alloc(t->model->device, F32_BYTES * count * dim), count, dim)};
     add_state(t, &p.values);
     return p;
 }
@@ -72,7 +74,7 @@ static void update(const dlrm_trainer *t, const dlrm_parameter *p)
     must(kern_dense_update(t->model->device->ctx, &p->values, &p->gradient, &t->optimizer, t->rate));
 }
 
-/* Takes the gradient from the output of layer `end` - 1 to the input of layer `first`, and updates them. */
+/* Backpropagates through the layers [first, end), last to first, and updates them. */
 static void train_layers(const dlrm_trainer *t, int first, int end)
 {
     kern_context *ctx = t->model->device->ctx;

@@ -13,6 +13,7 @@
 #include "../common/common.h"
 
 #define DIGITS "0123456789"
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum { CRITEO_NUMBERS = 13, CRITEO_FIELDS = 40 };
 
@@ -20,11 +21,11 @@ typedef struct reader {
     click_log log;
     int64_t line;
     char separator, decimal_mark;
-    int64_t mark_line;    /* the first that has a decimal mark */
-    bool is_mark_certain; /* it is not, while every comma could set off thousands */
+    int64_t mark_line;    /* the first line that has a decimal mark */
+    bool is_mark_certain; /* false while every comma so far could set off thousands */
     char *fields[LOG_MAX_COLUMNS];
     int64_t field_count;
-    bool padded; /* the first line ends with a spare separator, so all must */
+    bool padded; /* the first line ends with a spare separator, so every line must */
 } reader;
 
 __attribute__((noreturn, format(printf, 2, 3))) static void refuse(const reader *r, const char *format, ...)
@@ -140,7 +141,8 @@ static bool add_columns(reader *r)
 
 /* ---- Rows ---- */
 
-/* Makes room for element `index` of an array that has the ones before it, and doubles as it grows. */
+/* Makes room for element `index` of an array that holds `index` elements. The array doubles at each power
+ * of 2. */
 static void *with_room(void *array, int64_t index, size_t size)
 {
     return index & (index - 1) ? array : allocated(realloc(array, (size_t)(index ? 2 * index : 1) * size));
@@ -170,13 +172,14 @@ static void check_decimal_mark(reader *r, const char *number, char mark)
 
 static void add_number(reader *r, log_column *column, char *text)
 {
+    const bool is_label = column->name[0] == 'l';
     char *end, *at_mark = text + strcspn(text, ".,");
     const char mark = *at_mark;
     if (mark)
         *at_mark = '.';
     const double x = strtod(text, &end); /* 0 if the text is empty */
     *at_mark = mark;
-    if (column->name[0] == 'l' && (!*text || *end || (x != 0 && x != 1)))
+    if (is_label && (!*text || *end || (x != 0 && x != 1)))
         refuse(r, "the label must be 0 or 1, not '%.40s'", text);
     if (*end || !(fabs(x) <= FLT_MAX))
         refuse(r, "%s must be empty or a finite number such as -1.5, not '%.40s'", column->name, text);
@@ -195,7 +198,7 @@ static uint64_t hash_of(const char *token)
     return hash;
 }
 
-/* Returns how many there were. */
+/* Adds a field's tokens to the column, and returns their number. */
 static int64_t add_tokens(log_column *column, int64_t row, char *text)
 {
     int64_t end = column->starts[row];
@@ -226,14 +229,14 @@ static void add_row(reader *r)
         else
             add_number(r, &log->columns[i], r->fields[i]);
     }
-    log->most_tokens = tokens > log->most_tokens ? tokens : log->most_tokens;
+    log->max_tokens = tokens > log->max_tokens ? tokens : log->max_tokens;
     log->rows++;
 }
 
 static void add_line(reader *r, char *line)
 {
-    if (strncmp(line, "\xef\xbb\xbf", 3) == 0)
-        line += 3;
+    if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
+        line += strlen(BYTE_ORDER_MARK);
     if (!line[strspn(line, " ,;\t\n")])
         return;
     split(r, line);
@@ -241,7 +244,8 @@ static void add_line(reader *r, char *line)
         add_row(r);
 }
 
-/* The text ends at its first LF, but a lone CR ends a line too. */
+/* Adds the lines of a text that ends at its first LF. There may be several, since a lone CR ends a line too.
+ */
 static void add_lines(reader *r, char *text, size_t length)
 {
     if (strlen(text) < length)

@@ -29,36 +29,75 @@ static const char usage[] =
     "DATA has tabs, commas or semicolons, and Criteo's 40 columns or a header such as label,I1,I2,C1,C2.\n"
     "I columns are numbers, and C columns are tokens, with | between several.\n";
 
-static const struct option options[] = {{"dim", required_argument, NULL, 'D'},
-                                        {"bottom", required_argument, NULL, 'B'},
-                                        {"top", required_argument, NULL, 'T'},
-                                        {"epochs", required_argument, NULL, 'e'},
-                                        {"batch", required_argument, NULL, 'n'},
-                                        {"rate", required_argument, NULL, 'l'},
-                                        {"seed", required_argument, NULL, 's'},
-                                        {"bits", required_argument, NULL, 'b'},
-                                        {"all", no_argument, NULL, 'a'},
-                                        {"predictions", required_argument, NULL, 'p'},
-                                        {"rows", required_argument, NULL, 'r'},
-                                        {"device", required_argument, NULL, 'd'},
-                                        {"threads", required_argument, NULL, 't'},
-                                        {"profile", no_argument, NULL, 'P'},
-                                        {"trace", required_argument, NULL, 'C'},
-                                        {"help", no_argument, NULL, 'h'},
+/* Each option is a bit, so that a command can list the options that it takes. */
+enum {
+    OPTION_DIM = 1 << 0,
+    OPTION_BOTTOM = 1 << 1,
+    OPTION_TOP = 1 << 2,
+    OPTION_EPOCHS = 1 << 3,
+    OPTION_BATCH = 1 << 4,
+    OPTION_RATE = 1 << 5,
+    OPTION_SEED = 1 << 6,
+    OPTION_BITS = 1 << 7,
+    OPTION_ALL = 1 << 8,
+    OPTION_PREDICTIONS = 1 << 9,
+    OPTION_ROWS = 1 << 10,
+    OPTION_DEVICE = 1 << 11,
+    OPTION_THREADS = 1 << 12,
+    OPTION_PROFILE = 1 << 13,
+    OPTION_TRACE = 1 << 14,
+    OPTION_HELP = 1 << 15,
+};
+
+static const struct option options[] = {{"dim", required_argument, NULL, OPTION_DIM},
+                                        {"bottom", required_argument, NULL, OPTION_BOTTOM},
+                                        {"top", required_argument, NULL, OPTION_TOP},
+                                        {"epochs", required_argument, NULL, OPTION_EPOCHS},
+                                        {"batch", required_argument, NULL, OPTION_BATCH},
+                                        {"rate", required_argument, NULL, OPTION_RATE},
+                                        {"seed", required_argument, NULL, OPTION_SEED},
+                                        {"bits", required_argument, NULL, OPTION_BITS},
+                                        {"all", no_argument, NULL, OPTION_ALL},
+                                        {"predictions", required_argument, NULL, OPTION_PREDICTIONS},
+                                        {"rows", required_argument, NULL, OPTION_ROWS},
+                                        {"device", required_argument, NULL, OPTION_DEVICE},
+                                        {"threads", required_argument, NULL, OPTION_THREADS},
+                                        {"profile", no_argument, NULL, OPTION_PROFILE},
+                                        {"trace", required_argument, NULL, OPTION_TRACE},
+                                        {"help", no_argument, NULL, OPTION_HELP},
                                         {0}};
 
 typedef struct command {
     const char *name;
-    void (*run)(device *d, const request *r);
-    const char *options; /* the letters of those that it takes */
-    int fewest_files, files, batch;
+    void (*run)(device *d, const command_line *r);
+    int options; /* the bits of the options that the command takes, besides --help */
+    int min_files, max_files, default_batch;
 } command;
 
-static const command commands[] = {{"train", train, "DBTenlsdtPCh", 2, 2, 250},
-                                   {"quantize", quantize, "bth", 2, 3, 0},
-                                   {"serve", serve, "anpdtPCh", 2, 2, 1},
-                                   {"generate", generate, "rsh", 0, 0, 0}};
+static const command commands[] = {
+    {.name = "train",
+     .run = train,
+     .options = OPTION_DIM | OPTION_BOTTOM | OPTION_TOP | OPTION_EPOCHS | OPTION_BATCH | OPTION_RATE |
+                OPTION_SEED | OPTION_DEVICE | OPTION_THREADS | OPTION_PROFILE | OPTION_TRACE,
+     .min_files = 2,
+     .max_files = 2,
+     .default_batch = 250},
+    {.name = "quantize",
+     .run = quantize,
+     .options = OPTION_BITS | OPTION_THREADS,
+     .min_files = 2,
+     .max_files = 3},
+    {.name = "serve",
+     .run = serve,
+     .options = OPTION_ALL | OPTION_BATCH | OPTION_PREDICTIONS | OPTION_DEVICE | OPTION_THREADS |
+                OPTION_PROFILE | OPTION_TRACE,
+     .min_files = 2,
+     .max_files = 2,
+     .default_batch = 1},
+    {.name = "generate", .run = generate, .options = OPTION_ROWS | OPTION_SEED},
+};
 
+/* Ends the program with a usage error unless the condition holds. */
 __attribute__((format(printf, 2, 3))) static void require(bool condition, const char *format, ...)
 {
     if (condition)
@@ -72,45 +111,45 @@ __attribute__((format(printf, 2, 3))) static void require(bool condition, const 
     exit(2);
 }
 
-static int32_t whole_number(const char *name, long least, long most)
+static int32_t whole_number(const char *name, long min, long max)
 {
     char *end;
     const long n = strtol(optarg, &end, 10);
-    require(end != optarg && !*end && n >= least && n <= most,
-            "--%s must be a whole number from %ld to %ld, not '%s'", name, least, most, optarg);
+    require(end != optarg && !*end && n >= min && n <= max,
+            "--%s must be a whole number from %ld to %ld, not '%s'", name, min, max, optarg);
     return (int32_t)n;
 }
 
-static void set_option(request *r, const struct option *o)
+static void set_option(command_line *r, const struct option *o)
 {
     char *end;
     switch (o->val) {
-    case 'D': r->shape.dim = whole_number(o->name, 1, DLRM_MAX_WIDTH); break;
-    case 'B':
-    case 'T':
-        require(parse_widths(optarg, o->val == 'B' ? r->shape.bottom : r->shape.top),
+    case OPTION_DIM: r->shape.dim = whole_number(o->name, 1, DLRM_MAX_WIDTH); break;
+    case OPTION_BOTTOM:
+    case OPTION_TOP:
+        require(parse_widths(optarg, o->val == OPTION_BOTTOM ? r->shape.bottom : r->shape.top),
                 "--%s must be up to %d widths from 1 to %d, such as 512,256", o->name, DLRM_MAX_HIDDEN,
                 DLRM_MAX_WIDTH);
         break;
-    case 'e': r->epochs = whole_number(o->name, 1, INT32_MAX); break;
-    case 'n': r->batch = whole_number(o->name, 1, INT32_MAX); break;
-    case 's': r->seed = whole_number(o->name, 0, INT32_MAX); break;
-    case 'r': r->rows = whole_number(o->name, 1, INT32_MAX); break;
-    case 't': r->threads = whole_number(o->name, 1, 1024); break;
-    case 'l':
+    case OPTION_EPOCHS: r->epochs = whole_number(o->name, 1, INT32_MAX); break;
+    case OPTION_BATCH: r->batch = whole_number(o->name, 1, INT32_MAX); break;
+    case OPTION_SEED: r->seed = whole_number(o->name, 0, INT32_MAX); break;
+    case OPTION_ROWS: r->rows = whole_number(o->name, 1, INT32_MAX); break;
+    case OPTION_THREADS: r->threads = whole_number(o->name, 1, 1024); break;
+    case OPTION_RATE:
         r->rate = strtod(optarg, &end);
         require(!*end && r->rate > 0 && isfinite(r->rate), "--rate must be a positive number, not '%s'",
                 optarg);
         break;
-    case 'b':
+    case OPTION_BITS:
         require(strcmp(optarg, "8") == 0 || strcmp(optarg, "4") == 0, "--bits must be 8 or 4");
         r->bits = *optarg - '0';
         break;
-    case 'a': r->all_rows = true; break;
-    case 'p': r->predictions = optarg; break;
-    case 'P': r->profiles = true; break;
-    case 'C': r->trace = optarg; break;
-    case 'd': r->device = optarg; break;
+    case OPTION_ALL: r->all_rows = true; break;
+    case OPTION_PREDICTIONS: r->predictions = optarg; break;
+    case OPTION_PROFILE: r->profiles = true; break;
+    case OPTION_TRACE: r->trace = optarg; break;
+    case OPTION_DEVICE: r->device = optarg; break;
     default: fputs(usage, stdout); exit(EXIT_SUCCESS);
     }
 }
@@ -125,33 +164,33 @@ static const command *find_command(const char *name)
     exit(asked ? EXIT_SUCCESS : 2);
 }
 
-static request parse_arguments(const command *c, int argc, char **argv)
+static command_line parse_arguments(const command *c, int argc, char **argv)
 {
-    request r = {.device = "cpu",
-                 .shape = {.dim = 16, .bottom = {32}, .top = {64}},
-                 .batch = c->batch,
-                 .epochs = 2,
-                 .rows = 100000,
-                 .seed = 1,
-                 .rate = 0.03,
-                 .bits = 8};
+    command_line r = {.device = "cpu",
+                      .shape = {.dim = 16, .bottom = {32}, .top = {64}},
+                      .batch = c->default_batch,
+                      .epochs = 2,
+                      .rows = 100000,
+                      .seed = 1,
+                      .rate = 0.03,
+                      .bits = 8};
     optind = 2;
-    for (int letter, which = 0; (letter = getopt_long(argc, argv, "", options, &which)) != -1;) {
-        require(letter != '?', "the options are wrong");
-        require(strchr(c->options, letter), "%s takes no --%s", c->name, options[which].name);
+    for (int option, which = 0; (option = getopt_long(argc, argv, "", options, &which)) != -1;) {
+        require(option != '?', "the options are wrong");
+        require(option & (c->options | OPTION_HELP), "%s takes no --%s", c->name, options[which].name);
         set_option(&r, &options[which]);
     }
     r.files = argv + optind;
     r.file_count = argc - optind;
-    require(r.file_count >= c->fewest_files && r.file_count <= c->files, "%s takes %d files, not %d", c->name,
-            c->files, r.file_count);
+    require(r.file_count >= c->min_files && r.file_count <= c->max_files, "%s takes %d files, not %d",
+            c->name, c->max_files, r.file_count);
     return r;
 }
 
 int main(int argc, char **argv)
 {
     const command *c = find_command(argc > 1 ? argv[1] : "");
-    const request r = parse_arguments(c, argc, argv);
+    const command_line r = parse_arguments(c, argc, argv);
     device d;
     require(device_open(&d, r.device, r.threads), "--device must be cpu, cuda or cuda:N, not '%s'", r.device);
     c->run(&d, &r);

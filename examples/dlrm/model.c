@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+/* Appends a ReLU layer for each `hidden` width, and then a layer of `outputs` with the activation `last`. */
 static void add_layers(dlrm *m, int64_t inputs, const int64_t *hidden, int64_t outputs, kern_activation last)
 {
     if (inputs > DLRM_MAX_WIDTH)
@@ -51,14 +52,16 @@ void dlrm_unpack(dlrm *m)
 
 kern_rows dlrm_matrix(void *floats, int64_t count, int64_t dim)
 {
-    return (kern_rows){KERN_ROW_F32, floats, count, dim, 4 * dim};
+    return (kern_rows){
+        .format = KERN_ROW_F32, .data = floats, .count = count, .dim = dim, .stride_bytes = F32_BYTES * dim};
 }
 
 static kern_rows new_matrix(const dlrm *m, int64_t count, int64_t dim)
 {
-    return dlrm_matrix(device_alloc(m->device, 4 * count * dim), count, dim);
+    return dlrm_matrix(device_alloc(m->device, F32_BYTES * count * dim), count, dim);
 }
 
+/* A view of `count` of the matrix's columns. */
 static kern_rows columns(kern_rows matrix, int64_t first, int64_t count)
 {
     matrix.data = (float *)matrix.data + first;
@@ -112,8 +115,8 @@ static void apply_packed(const dlrm *m, int i, const kern_rows *in, const kern_r
         .dst_qparams = l->output_scale ? &(kern_qparams){.scale = *l->output_scale} : NULL,
         .activation = l->activation};
     must(kern_linear(m->device->ctx, l->packed, in->count, input_scale ? KERN_U8 : KERN_F32, in->data,
-                     in->stride_bytes / 4, l->output_scale ? KERN_U8 : KERN_F32, out->data,
-                     out->stride_bytes / 4, &options));
+                     in->stride_bytes / F32_BYTES, l->output_scale ? KERN_U8 : KERN_F32, out->data,
+                     out->stride_bytes / F32_BYTES, &options));
 }
 
 static void apply_layers(const dlrm *m, int first, int end, const dlrm_values *v)

@@ -1,7 +1,7 @@
 /* A DLRM. The bottom layers turn a sample's numbers into a vector, and each table turns a bag of its tokens
  * into another. The top layers turn those vectors' dot products into the logit of a click.
  *
- * Arrays are on the model's device, and last until that is closed. */
+ * Arrays are on the model's device, and last until the device is closed. */
 #ifndef DLRM_MODEL_H
 #define DLRM_MODEL_H
 
@@ -17,11 +17,11 @@ typedef struct dlrm_shape {
 typedef struct dlrm_layer {
     int64_t inputs, outputs;
     kern_activation activation;
-    bool hidden;   /* it feeds the next layer alone */
+    bool hidden;   /* not the last of the bottom layers, nor of the top layers */
     void *weights; /* a row of F32 for each output, or of I8 if there are `scales` */
     float *bias, *scales;
     float *output_scale;  /* if not NULL, the output is U8 codes of this one scale */
-    kern_weights *packed; /* for serving, where the device can */
+    kern_weights *packed; /* for serving; NULL if the device cannot pack the weights */
 } dlrm_layer;
 
 typedef struct dlrm {
@@ -30,7 +30,7 @@ typedef struct dlrm {
     int bits; /* of the tables: 32, or 8 or 4 in a quantized model */
     kern_table *tables;
     int bottom_layers, layer_count;
-    dlrm_layer layers[DLRM_MAX_LAYERS]; /* the bottom ones, then the top */
+    dlrm_layer layers[DLRM_MAX_LAYERS]; /* the bottom layers, then the top layers */
 } dlrm;
 
 typedef struct dlrm_batch {
@@ -48,14 +48,16 @@ typedef struct dlrm_values {
 
 /* ---- model.c ---- */
 
-/* A model that still lacks its arrays, and its tables their `count`. */
+/* Lays out a model's layers and tables. The caller supplies their arrays, and each table's `count` of rows.
+ */
 dlrm dlrm_outline(device *d, const dlrm_shape *shape, int bits);
 
-/* Readies the layers for serving; the model can no longer be trained. dlrm_unpack() frees what this took. */
+/* Readies the layers for serving; the model can no longer be trained. dlrm_unpack() frees the packed weights.
+ */
 void dlrm_pack(dlrm *m);
 void dlrm_unpack(dlrm *m);
 
-/* Room for batches of up to `capacity` samples. */
+/* Allocates the matrices for batches of up to `capacity` samples. */
 dlrm_values dlrm_values_create(const dlrm *m, int64_t capacity);
 void dlrm_values_resize(dlrm_values *v, int64_t count);
 

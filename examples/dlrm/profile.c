@@ -1,8 +1,8 @@
-/* --profile and --trace */
+/* The options --profile and --trace, which log the calls that a command makes to kern. */
 #include "../common/advice.h"
 #include "commands.h"
 
-kern_log *profile_begin(device *d, const request *r)
+kern_log *profile_begin(device *d, const command_line *r)
 {
     if (!r->profiles && !r->trace)
         return NULL;
@@ -18,7 +18,7 @@ kern_log *profile_begin(device *d, const request *r)
     return calls;
 }
 
-void profile_end(device *d, const request *r, kern_log *calls)
+void profile_end(device *d, const command_line *r, kern_log *calls)
 {
     must(kern_context_set_log(d->ctx, NULL));
     if (r->trace)

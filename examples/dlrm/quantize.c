@@ -1,4 +1,4 @@
-/* dlrm quantize MODEL DATA OUT */
+/* dlrm quantize MODEL DATA OUT: calibrates a float model on a log, and saves it quantized. */
 #include <inttypes.h>
 
 #include "commands.h"
@@ -6,12 +6,12 @@
 
 enum { CALIBRATION_ROWS = 2000, TEST_ROWS = 10000 };
 
-/* The last `most` of the rows [first, end). */
+/* A batch of the last rows of [first, end), at most `max_rows` of them. */
 static dlrm_batch sample(device *d, const schema *s, const click_log *log, int64_t first, int64_t end,
-                         int64_t most)
+                         int64_t max_rows)
 {
-    feeder f = feeder_create(d, s, log, most);
-    return *feed(&f, end - first > most ? end - most : first, end);
+    feeder f = feeder_create(d, s, log, max_rows);
+    return *feed(&f, end - first > max_rows ? end - max_rows : first, end);
 }
 
 static void read_samples(device *d, const char *data, recommender *floats)
@@ -37,13 +37,13 @@ static void check_samples(const char *data, const recommender *floats)
             data);
 }
 
-void quantize(device *d, const request *r)
+void quantize(device *d, const command_line *r)
 {
     const char *from = r->files[0], *data = r->file_count == 3 ? r->files[1] : NULL,
                *to = r->files[r->file_count - 1];
     if (same_file(from, to) || (data && same_file(data, to)))
         die("%s is the input too; writing the model would lose it", to);
-    model mapping;
+    safetensors mapping;
     recommender floats = recommender_open(d, from, &mapping);
     if (floats.model.bits != 32)
         die("%s is already quantized", from);
@@ -55,16 +55,16 @@ void quantize(device *d, const request *r)
         check_samples(data, &floats);
     }
 
-    recommender small = {.schema = floats.schema,
-                         .model = dlrm_quantize(&floats.model, r->bits, &floats.calibration)};
+    recommender quantized = {.schema = floats.schema,
+                             .model = dlrm_quantize(&floats.model, r->bits, &floats.calibration)};
     printf("Calibrated on %" PRId64 " training rows\n", floats.calibration.count);
     dlrm_pack(&floats.model);
     printf("AUC %s on %" PRId64 " held-out rows, against %s in floats\n",
-           score_batch(&small.model, &floats.test).text, floats.test.count,
+           score_batch(&quantized.model, &floats.test).text, floats.test.count,
            score_batch(&floats.model, &floats.test).text);
-    recommender_save(&small, out);
+    recommender_save(&quantized, out);
     printf("Saved %s, with %d-bit tables and int8 layers\n", to, r->bits);
-    dlrm_unpack(&small.model);
+    dlrm_unpack(&quantized.model);
     dlrm_unpack(&floats.model);
-    model_close(&mapping);
+    safetensors_close(&mapping);
 }

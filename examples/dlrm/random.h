@@ -1,3 +1,4 @@
+/* Seeded random numbers, which are the same on every machine. */
 #ifndef DLRM_RANDOM_H
 #define DLRM_RANDOM_H
 

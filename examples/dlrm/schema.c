@@ -10,7 +10,7 @@ static int by_hash(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* I1, I2... I10, then C1, C2... */
+/* Orders features as I1, I2... I10, then C1, C2... */
 static int by_name(const void *left, const void *right)
 {
     const char *a = ((const feature *)left)->name, *b = ((const feature *)right)->name;
@@ -23,7 +23,8 @@ static feature feature_of(device *d, const log_column *column, int64_t rows)
     const int64_t count = column->starts ? column->starts[rows] : 0;
     if (count == 0)
         return f;
-    uint64_t *tokens = memcpy(host_alloc(d, 8 * count), column->tokens, 8 * (size_t)count);
+    uint64_t *tokens =
+        memcpy(host_alloc(d, U64_BYTES * count), column->tokens, (size_t)count * sizeof *tokens);
     qsort(tokens, (size_t)count, sizeof *tokens, by_hash);
     for (int64_t i = 0; i < count; i++)
         if (i == 0 || tokens[i] != tokens[i - 1])
@@ -46,12 +47,12 @@ schema schema_of(device *d, const click_log *log, int64_t rows)
     return s;
 }
 
-static dlrm_batch new_batch(const feeder *f, int64_t most_tokens, void *(*alloc)(device *, int64_t))
+static dlrm_batch new_batch(const feeder *f, int64_t max_tokens, void *(*alloc)(device *, int64_t))
 {
-    return (dlrm_batch){.numbers = alloc(f->device, 4 * f->capacity * schema_width(f->schema)),
-                        .labels = alloc(f->device, 4 * f->capacity),
-                        .indices = alloc(f->device, 8 * most_tokens),
-                        .offsets = alloc(f->device, 8 * (f->schema->tables * f->capacity + 1))};
+    return (dlrm_batch){.numbers = alloc(f->device, F32_BYTES * f->capacity * schema_width(f->schema)),
+                        .labels = alloc(f->device, F32_BYTES * f->capacity),
+                        .indices = alloc(f->device, I64_BYTES * max_tokens),
+                        .offsets = alloc(f->device, I64_BYTES * (f->schema->tables * f->capacity + 1))};
 }
 
 feeder feeder_create(device *d, const schema *s, const click_log *log, int64_t capacity)
@@ -66,10 +67,10 @@ feeder feeder_create(device *d, const schema *s, const click_log *log, int64_t c
         f.columns[i] = log_column_named(log, s->features[i].name);
         all_tokens += i < s->numbers ? 0 : f.columns[i]->starts[log->rows];
     }
-    const int64_t most =
-        f.capacity * log->most_tokens < all_tokens ? f.capacity * log->most_tokens : all_tokens;
-    f.staged = new_batch(&f, most, host_alloc);
-    f.batch = new_batch(&f, most, device_alloc);
+    const int64_t batch_tokens =
+        f.capacity * log->max_tokens < all_tokens ? f.capacity * log->max_tokens : all_tokens;
+    f.staged = new_batch(&f, batch_tokens, host_alloc);
+    f.batch = new_batch(&f, batch_tokens, device_alloc);
     return f;
 }
 
@@ -85,6 +86,7 @@ static void stage_numbers(feeder *f, int64_t first)
     }
 }
 
+/* The token's row, or -1, which kern's lookups skip. */
 static int64_t row_of(const feature *table, uint64_t token)
 {
     if (table->token_count == 0)
@@ -121,9 +123,9 @@ const dlrm_batch *feed(feeder *f, int64_t first, int64_t end)
     stage_numbers(f, first);
     stage_bags(f, first);
     to->index_count = from->index_count;
-    must(kern_copy(ctx, from->numbers, to->numbers, 4 * to->count * schema_width(f->schema)));
-    must(kern_copy(ctx, f->labels->numbers + first, to->labels, 4 * to->count));
-    must(kern_copy(ctx, from->indices, to->indices, 8 * to->index_count));
-    must(kern_copy(ctx, from->offsets, to->offsets, 8 * (f->schema->tables * to->count + 1)));
+    must(kern_copy(ctx, from->numbers, to->numbers, F32_BYTES * to->count * schema_width(f->schema)));
+    must(kern_copy(ctx, f->labels->numbers + first, to->labels, F32_BYTES * to->count));
+    must(kern_copy(ctx, from->indices, to->indices, I64_BYTES * to->index_count));
+    must(kern_copy(ctx, from->offsets, to->offsets, I64_BYTES * (f->schema->tables * to->count + 1)));
     return to;
 }

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
-/* Opening a model does not read its tables, and the codes of an int8 layer would hide a NaN in one. */
+/* Opening a model does not read its tables, and the codes of an int8 layer would hide a NaN in a table. */
 static void check_vectors(const kern_rows *vectors)
 {
     float min, max;
@@ -16,7 +16,7 @@ static void predict(const dlrm *m, const dlrm_batch *batch, dlrm_values *v, floa
 {
     kern_context *ctx = m->device->ctx;
     must(kern_logistic_loss(ctx, dlrm_forward(m, batch, v), NULL, batch->count, NULL, NULL, on_device));
-    must(kern_copy(ctx, on_device, on_host, 4 * batch->count));
+    must(kern_copy(ctx, on_device, on_host, F32_BYTES * batch->count));
     must(kern_synchronize(ctx));
     if (m->device->is_host)
         check_vectors(&v->vectors);
@@ -39,10 +39,10 @@ static printed_auc auc_of(const float *probabilities, const float *labels, int64
 scoring score_rows(const dlrm *m, feeder *f, int64_t first, int64_t end)
 {
     scoring s = {.rows = end - first, .batches = (end - first + f->capacity - 1) / f->capacity};
-    s.probabilities = host_alloc(m->device, 4 * s.rows);
-    s.latencies = host_alloc(m->device, 8 * s.batches);
+    s.probabilities = host_alloc(m->device, F32_BYTES * s.rows);
+    s.latencies = host_alloc(m->device, F64_BYTES * s.batches);
     dlrm_values values = dlrm_values_create(m, f->capacity);
-    float *results = device_alloc(m->device, 4 * f->capacity);
+    float *results = device_alloc(m->device, F32_BYTES * f->capacity);
     for (int64_t i = 0; i < s.batches; i++) {
         const double start = seconds();
         predict(m, feed(f, first + i * f->capacity, end), &values, results,
@@ -55,7 +55,7 @@ scoring score_rows(const dlrm *m, feeder *f, int64_t first, int64_t end)
 
 printed_auc score_batch(const dlrm *m, const dlrm_batch *batch)
 {
-    const int64_t bytes = 4 * batch->count;
+    const int64_t bytes = F32_BYTES * batch->count;
     dlrm_values values = dlrm_values_create(m, batch->count);
     float *probabilities = host_alloc(m->device, bytes);
     predict(m, batch, &values, device_alloc(m->device, bytes), probabilities);

@@ -4,7 +4,7 @@
 
 #include "schema.h"
 
-/* As in "0.7844", or "undefined" if all rows have one label. */
+/* An AUC as text, such as "0.7844", or "undefined" if all rows have one label. */
 typedef struct printed_auc {
     char text[16];
 } printed_auc;

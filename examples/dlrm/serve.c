@@ -1,4 +1,4 @@
-/* dlrm serve MODEL DATA */
+/* dlrm serve MODEL DATA: predicts a log's clicks, and reports the AUC and the speed. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -11,7 +11,8 @@ static int by_value(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* Of sorted latencies, in microseconds: the least that `percent` of them do not exceed. */
+/* The least latency that `percent` of the batches do not exceed, in microseconds. The latencies must be
+ * sorted. */
 static double percentile(const scoring *s, int percent)
 {
     return 1e6 * s->latencies[(s->batches * percent + 99) / 100 - 1];
@@ -35,7 +36,7 @@ static void write_predictions(const char *path, const scoring *s)
     draft_finish(file, path);
 }
 
-void serve(device *d, const request *r)
+void serve(device *d, const command_line *r)
 {
     const char *path = r->files[0], *data = r->files[1];
     if (r->predictions && (same_file(r->predictions, path) || same_file(r->predictions, data)))
@@ -43,7 +44,7 @@ void serve(device *d, const request *r)
     if (r->predictions)
         check_output(r->predictions);
     kern_log *calls = profile_begin(d, r);
-    model mapping;
+    safetensors mapping;
     recommender served = recommender_open(d, path, &mapping);
     dlrm_pack(&served.model);
     click_log log = log_read(data);
@@ -59,5 +60,5 @@ void serve(device *d, const request *r)
     profile_end(d, r, calls);
     log_free(&log);
     dlrm_unpack(&served.model);
-    model_close(&mapping);
+    safetensors_close(&mapping);
 }

@@ -1,4 +1,4 @@
-/* dlrm train DATA MODEL */
+/* dlrm train DATA MODEL: trains a float model on a log, scores it on the held-out rows, and saves it. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -7,12 +7,12 @@
 
 enum { REPORTS_PER_EPOCH = 5 };
 
-static dlrm new_model(device *d, const request *r, const schema *s)
+static dlrm new_model(device *d, const command_line *r, const schema *s)
 {
     dlrm_shape shape = r->shape;
     shape.numbers = schema_width(s);
     shape.tables = s->tables;
-    int64_t *rows = host_alloc(d, 8 * s->tables);
+    int64_t *rows = host_alloc(d, I64_BYTES * s->tables);
     for (int64_t t = 0; t < s->tables; t++)
         rows[t] = s->features[s->numbers + t].token_count;
     return dlrm_create(d, &shape, rows, (uint64_t)r->seed);
@@ -22,10 +22,10 @@ static dlrm new_model(device *d, const request *r, const schema *s)
 static void train_batches(dlrm_trainer *t, feeder *f, int64_t first, int64_t end, int64_t rows, int64_t epoch)
 {
     device *d = f->device;
-    float *losses = host_alloc(d, 4 * (end - first));
+    float *losses = host_alloc(d, F32_BYTES * end - first);
     const double start = seconds();
     const char *const diverged = "training diverged; try a lower --rate";
-    meaning_of_bad_data = diverged; /* the indices are known to be good, which leaves the gradients */
+    meaning_of_bad_data = diverged; /* the indices are good, so bad data can only be a gradient */
     for (int64_t i = first; i < end; i++) {
         dlrm_train_step(t, feed(f, i * f->capacity, rows));
         must(kern_copy(d->ctx, t->loss, &losses[i - first], sizeof *losses));
@@ -45,7 +45,7 @@ static void train_batches(dlrm_trainer *t, feeder *f, int64_t first, int64_t end
 }
 
 /* A log is in the order of time, and is learned in that order. */
-static void fit(dlrm *m, const request *r, feeder *f, int64_t rows)
+static void fit(dlrm *m, const command_line *r, feeder *f, int64_t rows)
 {
     dlrm_trainer t = dlrm_trainer_create(m, f->capacity, KERN_OPTIMIZER_ADAGRAD, r->rate);
     const int64_t batches = (rows + f->capacity - 1) / f->capacity,
@@ -55,7 +55,7 @@ static void fit(dlrm *m, const request *r, feeder *f, int64_t rows)
             train_batches(&t, f, i, i + per_report < batches ? i + per_report : batches, rows, epoch);
 }
 
-void train(device *d, const request *r)
+void train(device *d, const command_line *r)
 {
     const char *data = r->files[0], *path = r->files[1];
     if (same_file(data, path))

@@ -6,9 +6,9 @@
 
 bool names_an_index(const char *path) { return fnmatch("*.json", path, FNM_CASEFOLD) == 0; }
 
-static const model *add_shard(checkpoint *c, const char *path)
+static const safetensors *add_shard(checkpoint *c, const char *path)
 {
-    const model shard = model_open(path);
+    const safetensors shard = safetensors_open(path);
     const char *key;
     json_t *value;
     json_object_foreach ((json_t *)shard.metadata, key, value) {
@@ -27,14 +27,14 @@ static const model *add_shard(checkpoint *c, const char *path)
 }
 
 /* Opens a shard that lies beside the index. */
-static const model *add_indexed_shard(checkpoint *c, const char *index_path, const char *file)
+static const safetensors *add_indexed_shard(checkpoint *c, const char *index_path, const char *file)
 {
     const char *slash = strrchr(index_path, '/');
     const int folder = slash ? (int)(slash + 1 - index_path) : 0;
     char *path;
     if (asprintf(&path, "%.*s%s", folder, index_path, file) < 0)
         die("out of memory");
-    const model *shard = add_shard(c, path);
+    const safetensors *shard = add_shard(c, path);
     free(path);
     return shard;
 }
@@ -70,7 +70,7 @@ static void add_indexed_shards(checkpoint *c, const char *path)
         *end++ = (index_entry){.tensor = name, .file = json_string_value(file)};
     }
     qsort(entries, count, sizeof *entries, by_file);
-    const model *shard = NULL;
+    const safetensors *shard = NULL;
     for (const index_entry *e = entries; e < end; e++) {
         if (e == entries || by_file(e - 1, e) != 0)
             shard = add_indexed_shard(c, path, e->file);
@@ -95,7 +95,7 @@ void checkpoint_close(checkpoint *c)
 {
     json_decref(c->metadata);
     for (size_t i = 0; i < c->shard_count; i++)
-        model_close(&c->shards[i]);
+        safetensors_close(&c->shards[i]);
     free(c->shards);
     free(c->tensors);
 }

@@ -8,10 +8,11 @@ typedef struct checkpoint {
     tensor *tensors; /* shard by shard */
     size_t count;
     json_t *metadata; /* of all the shards */
-    model *shards;
+    safetensors *shards;
     size_t shard_count;
 } checkpoint;
 
+/* Whether the path ends in .json. */
 bool names_an_index(const char *path);
 
 checkpoint checkpoint_open(const char *path);

@@ -5,21 +5,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* "b" of "a.b". */
+/* The part of a name after its last dot: "weight" for "fc.weight". */
 static const char *last_part(const char *name)
 {
     const char *dot = strrchr(name, '.');
     return dot ? dot + 1 : name;
 }
 
-/* "a" of "a.b", and "" of "b". The caller frees it. */
+/* The part of a name before its last dot: "fc" for "fc.weight", and "" for "bias". The caller frees it. */
 static char *layer_of(const char *name)
 {
     const size_t with_dot = (size_t)(last_part(name) - name);
     return allocated(strndup(name, with_dot ? with_dot - 1 : 0));
 }
 
-/* Integers of up to 32 bits, in which codes may be packed, or floats of up to 8. */
+/* Whether the tensor is a matrix of integers of up to 32 bits, in which codes may be packed, or of floats of
+ * up to 8 bits. */
 static bool holds_codes(const tensor *t)
 {
     const int bits = dtype_bits(t->dtype);
@@ -41,7 +42,8 @@ json_t *find_quantized_layers(const checkpoint *in)
     return names;
 }
 
-/* Each format has its own names for scales and offsets, but keeps them in the layer of their codes. */
+/* Whether the tensor holds scales or offsets. Each format has its own names for them, but keeps them in the
+ * layer of their codes. */
 static bool describes_codes(const json_t *quantized_layers, const char *name)
 {
     char *layer = layer_of(name);
@@ -57,7 +59,8 @@ const char *exemption(kern_context *ctx, const json_t *quantized_layers, const m
         return "it holds scales, or belongs to a layer that is already quantized";
     float min, max;
     must(kern_min_max(ctx, m->type, m->tensor->data, m->rows * m->cols, &min, &max));
-    const float largest = fmaxf(-min, max); /* a NaN passes both tests, and is refused with its position */
+    const float largest =
+        fmaxf(-min, max); /* a NaN passes both tests below, and is later refused with its position */
     /* Masks stand for infinity with 1e9 or more, or with their type's largest number. */
     if (largest >= (m->type == KERN_F16 ? 65504 : 1e8F))
         return "it holds an infinity or a number that stands for one, as a mask does";

@@ -20,12 +20,12 @@ static const char usage[] =
 
 #define VERSION_KEY "kern.format_version"
 
-typedef struct request {
+typedef struct command_line {
     const char *in, *out;
     kern_row_format format; /* of tables; 0 if there are none */
     kern_row_range range;
-    const char **patterns; /* of their names, ending with NULL */
-} request;
+    const char **patterns; /* globs for the tables' names, ending with NULL */
+} command_line;
 
 __attribute__((noreturn)) static void refuse_usage(const char *why)
 {
@@ -43,14 +43,14 @@ static kern_row_format format_of_bits(const char *bits)
 }
 
 /* `patterns` has room for all arguments. */
-static request parse_arguments(int argc, char **argv, const char **patterns)
+static command_line parse_arguments(int argc, char **argv, const char **patterns)
 {
     static const struct option options[] = {{"bits", required_argument, NULL, 'b'},
                                             {"tables", required_argument, NULL, 't'},
                                             {"search", no_argument, NULL, 's'},
                                             {"help", no_argument, NULL, 'h'},
                                             {0}};
-    request r = {.patterns = patterns};
+    command_line r = {.patterns = patterns};
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         switch (option) {
         case 'b': r.format = format_of_bits(optarg); break;
@@ -74,7 +74,7 @@ static request parse_arguments(int argc, char **argv, const char **patterns)
 }
 
 /* Whether the tensor is a float matrix, and if so how it would be quantized. */
-static bool as_matrix(const request *r, const tensor *t, matrix *m)
+static bool as_matrix(const command_line *r, const tensor *t, matrix *m)
 {
     bool f32 = strcmp(t->dtype, "F32") == 0, f16 = strcmp(t->dtype, "F16") == 0,
          bf16 = strcmp(t->dtype, "BF16") == 0;
@@ -92,7 +92,7 @@ static bool as_matrix(const request *r, const tensor *t, matrix *m)
     return (f32 || f16 || bf16) && json_array_size(t->shape) == 2 && t->bytes > 0;
 }
 
-static void check_patterns(const request *r, const checkpoint *in)
+static void check_patterns(const command_line *r, const checkpoint *in)
 {
     for (const char **pattern = r->patterns; *pattern; pattern++) {
         bool matches = false;
@@ -104,7 +104,7 @@ static void check_patterns(const request *r, const checkpoint *in)
     }
 }
 
-static writer *create_output(const request *r)
+static writer *create_output(const command_line *r)
 {
     if (same_file(r->in, r->out))
         die("%s is the input too; writing it would lose the original weights", r->out);
@@ -115,7 +115,7 @@ static writer *create_output(const request *r)
     return out;
 }
 
-static void copy_metadata(const request *r, const checkpoint *in, writer *out)
+static void copy_metadata(const command_line *r, const checkpoint *in, writer *out)
 {
     const char *key;
     json_t *value;
@@ -127,8 +127,8 @@ static void copy_metadata(const request *r, const checkpoint *in, writer *out)
     writer_set_metadata(out, VERSION_KEY, "1");
 }
 
-/* Returns a matrix for each tensor. Its `tensor` is NULL if that is to be copied. */
-static matrix *declare_tensors(kern_context *ctx, const request *r, const checkpoint *in, writer *out)
+/* Returns a matrix for each tensor of `in`. The matrix's `tensor` is NULL if the tensor is to be copied. */
+static matrix *declare_tensors(kern_context *ctx, const command_line *r, const checkpoint *in, writer *out)
 {
     matrix *matrices = allocated(calloc(in->count + 1, sizeof *matrices));
     json_t *quantized_layers = find_quantized_layers(in);
@@ -154,7 +154,7 @@ int main(int argc, char **argv)
 {
     static const char **patterns;
     patterns = allocated(calloc((size_t)argc + 1, sizeof *patterns));
-    const request r = parse_arguments(argc, argv, patterns);
+    const command_line r = parse_arguments(argc, argv, patterns);
     writer *out = create_output(&r);
     checkpoint in = checkpoint_open(r.in);
     copy_metadata(&r, &in, out);

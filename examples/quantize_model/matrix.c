@@ -10,10 +10,12 @@ static const kern_choose_options like_pytorch = {
 
 static const char *format_name(const matrix *m)
 {
-    return m->format == KERN_ROW_Q8   ? "q8"
-           : m->format == KERN_ROW_Q4 ? "q4"
-           : m->format == KERN_ROW_Q2 ? "q2"
-                                      : "int8";
+    switch (m->format) {
+    case KERN_ROW_Q8: return "q8";
+    case KERN_ROW_Q4: return "q4";
+    case KERN_ROW_Q2: return "q2";
+    default: return "int8";
+    }
 }
 
 static int64_t row_bytes(const matrix *m) { return m->format ? kern_row_bytes(m->format, m->cols) : m->cols; }
@@ -42,7 +44,7 @@ void matrix_declare(const matrix *m, writer *out)
         describe_table(m, out, "kern.dim.", dim);
     } else {
         char *scales = joined(m->tensor->name, ".scale");
-        writer_declare(out, scales, "F32", json_pack("[I]", (json_int_t)m->rows), m->rows * 4);
+        writer_declare(out, scales, "F32", json_pack("[I]", (json_int_t)m->rows), F32_BYTES * m->rows);
         free(scales);
     }
 }
@@ -55,8 +57,8 @@ static void check(const matrix *m, kern_status status)
 
 typedef struct quantized {
     int8_t *rows;
-    float *scales;        /* these two are for int8 only */
-    int32_t *zero_points; /* all come out 0 */
+    float *scales;        /* for int8 only */
+    int32_t *zero_points; /* for int8 only; all come out 0 */
 } quantized;
 
 static kern_status quantize(kern_context *ctx, const matrix *m, quantized q)
@@ -65,8 +67,11 @@ static kern_status quantize(kern_context *ctx, const matrix *m, quantized q)
         return kern_quantize_dynamic_channels(ctx, m->type, m->tensor->data, KERN_I8, q.rows, 1, m->rows,
                                               m->cols, &like_pytorch, q.scales, q.zero_points);
     /* The float types are row formats too. */
-    const kern_rows src = {(kern_row_format)m->type, (void *)m->tensor->data, m->rows, m->cols, 0};
-    const kern_rows dst = {m->format, q.rows, m->rows, m->cols, 0};
+    const kern_rows src = {.format = (kern_row_format)m->type,
+                           .data = (void *)m->tensor->data,
+                           .count = m->rows,
+                           .dim = m->cols};
+    const kern_rows dst = {.format = m->format, .data = q.rows, .count = m->rows, .dim = m->cols};
     return kern_rows_convert(ctx, &src, &dst,
                              &(kern_rows_options){.size = sizeof(kern_rows_options), .range = m->range});
 }
@@ -77,8 +82,9 @@ static kern_status restore_row(const matrix *m, quantized q, int64_t row, float 
     if (!m->format)
         return kern_dequantize(NULL, KERN_I8, codes, KERN_F32, values, m->cols,
                                &(kern_qparams){.scale = q.scales[row]});
-    return kern_rows_convert(NULL, &(kern_rows){m->format, codes, 1, m->cols, 0},
-                             &(kern_rows){KERN_ROW_F32, values, 1, m->cols, 0}, NULL);
+    return kern_rows_convert(
+        NULL, &(kern_rows){.format = m->format, .data = codes, .count = 1, .dim = m->cols},
+        &(kern_rows){.format = KERN_ROW_F32, .data = values, .count = 1, .dim = m->cols}, NULL);
 }
 
 /* Prints the largest error, and the error's root mean square as a share of the values'. */
@@ -103,7 +109,7 @@ static void print_error(const matrix *m, quantized q)
     free(restored);
 }
 
-/* Reads the tensor in and maps the output, so that the time measured is not the operating system's. */
+/* Touches each page of the tensor and of the output, so that the timing leaves page faults out. */
 static void touch_pages(const tensor *t, volatile int8_t *output, int64_t bytes)
 {
     enum { PAGE = 4096 };
@@ -116,9 +122,9 @@ static void touch_pages(const tensor *t, volatile int8_t *output, int64_t bytes)
 double matrix_quantize(kern_context *ctx, const matrix *m, writer *out)
 {
     const tensor *t = m->tensor;
-    const quantized q = {allocated(calloc((size_t)m->rows, (size_t)row_bytes(m))),
-                         allocated(calloc((size_t)m->rows, sizeof(float))),
-                         allocated(calloc((size_t)m->rows, sizeof(int32_t)))};
+    const quantized q = {.rows = allocated(calloc((size_t)m->rows, (size_t)row_bytes(m))),
+                         .scales = allocated(calloc((size_t)m->rows, sizeof(float))),
+                         .zero_points = allocated(calloc((size_t)m->rows, sizeof(int32_t)))};
     touch_pages(t, q.rows, m->rows * row_bytes(m));
     double start = seconds();
     check(m, quantize(ctx, m, q));

@@ -14,6 +14,7 @@ typedef struct matrix {
     kern_row_range range;
 } matrix;
 
+/* Declares the tensors and the metadata that matrix_quantize() will write. */
 void matrix_declare(const matrix *m, writer *out);
 
 /* Writes the matrix and prints a line under MATRIX_HEADING. Returns the seconds that quantizing took. */

@@ -1,3 +1,4 @@
+/* The element types of the safetensors format. */
 #include <string.h>
 
 #include "safetensors.h"

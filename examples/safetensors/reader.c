@@ -1,3 +1,4 @@
+/* Maps a safetensors file, and checks its header against its size. */
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -14,7 +15,7 @@
 /* The format's own limit. */
 enum { MAX_HEADER_BYTES = 100000000 };
 
-static void map_file(const char *path, model *m)
+static void map_file(const char *path, safetensors *st)
 {
     struct stat about;
     int file = open(path, O_RDONLY | O_NONBLOCK);
@@ -22,19 +23,19 @@ static void map_file(const char *path, model *m)
         die("cannot read %s: %s", path, strerror(errno));
     if (!S_ISREG(about.st_mode))
         die("%s is not a regular file", path);
-    if (about.st_size < 8)
+    if (about.st_size < SAFETENSORS_LENGTH_BYTES)
         die("%s is too short to be a safetensors file", path);
-    m->file_bytes = (size_t)about.st_size;
-    m->file = mmap(NULL, m->file_bytes, PROT_READ, MAP_PRIVATE, file, 0);
-    if (m->file == MAP_FAILED)
+    st->file_bytes = (size_t)about.st_size;
+    st->file = mmap(NULL, st->file_bytes, PROT_READ, MAP_PRIVATE, file, 0);
+    if (st->file == MAP_FAILED)
         die("cannot map %s: %s", path, strerror(errno));
     close(file);
 }
 
 /* Returns where the tensors' bytes start. */
-static size_t parse_header(const char *path, model *m)
+static size_t parse_header(const char *path, safetensors *st)
 {
-    const char *text = m->file;
+    const char *text = st->file;
     uint64_t length;
     memcpy(&length, text, sizeof length);
     length = le64toh(length);
@@ -43,15 +44,15 @@ static size_t parse_header(const char *path, model *m)
     if (length > MAX_HEADER_BYTES)
         die("%s is not a safetensors file: it does not start with the length of a header of up to 100 MB",
             path);
-    if (length > m->file_bytes - 8)
+    if (length > st->file_bytes - SAFETENSORS_LENGTH_BYTES)
         die("%s is truncated: it ends within its header of %" PRIu64 " bytes", path, length);
     json_error_t error;
-    m->header = json_loadb(text + 8, length, JSON_REJECT_DUPLICATES, &error);
-    if (!m->header)
+    st->header = json_loadb(text + SAFETENSORS_LENGTH_BYTES, length, JSON_REJECT_DUPLICATES, &error);
+    if (!st->header)
         die("%s: cannot parse the header: %s", path, error.text);
-    if (!json_is_object(m->header))
+    if (!json_is_object(st->header))
         die("%s: the header is not a JSON object", path);
-    return 8 + length;
+    return SAFETENSORS_LENGTH_BYTES + length;
 }
 
 static const json_t *check_metadata(const char *path, json_t *metadata)
@@ -104,40 +105,40 @@ static int by_position(const void *left, const void *right)
 }
 
 /* The tensors must fill the rest of the file exactly. */
-static void locate_tensors(const char *path, model *m, size_t start)
+static void locate_tensors(const char *path, safetensors *st, size_t start)
 {
-    int64_t available = (int64_t)(m->file_bytes - start), used = 0;
-    qsort(m->tensors, m->count, sizeof *m->tensors, by_position);
-    for (tensor *t = m->tensors; t < m->tensors + m->count; t++) {
+    int64_t available = (int64_t)(st->file_bytes - start), used = 0;
+    qsort(st->tensors, st->count, sizeof *st->tensors, by_position);
+    for (tensor *t = st->tensors; t < st->tensors + st->count; t++) {
         if (t->offset != used)
             die("%s: '%s' starts at byte %" PRId64 " of the data, but what precedes it ends at %" PRId64,
                 path, t->name, t->offset, used);
         if (t->bytes > available - used)
             die("%s is truncated: '%s' lacks %" PRId64 " bytes", path, t->name,
                 t->bytes - (available - used));
-        t->data = (const char *)m->file + start + used;
+        t->data = (const char *)st->file + start + used;
         used += t->bytes;
     }
     if (used < available)
         die("%s has %" PRId64 " bytes after its last tensor", path, available - used);
 }
 
-model model_open(const char *path)
+safetensors safetensors_open(const char *path)
 {
-    model m = {0};
-    map_file(path, &m);
-    size_t start = parse_header(path, &m);
-    m.tensors = allocated(calloc(json_object_size(m.header) + 1, sizeof *m.tensors));
+    safetensors st = {0};
+    map_file(path, &st);
+    size_t start = parse_header(path, &st);
+    st.tensors = allocated(calloc(json_object_size(st.header) + 1, sizeof *st.tensors));
     const char *name;
     json_t *entry;
-    json_object_foreach (m.header, name, entry) {
+    json_object_foreach (st.header, name, entry) {
         if (strcmp(name, "__metadata__") == 0)
-            m.metadata = check_metadata(path, entry);
+            st.metadata = check_metadata(path, entry);
         else
-            m.tensors[m.count++] = parse_tensor(path, name, entry);
+            st.tensors[st.count++] = parse_tensor(path, name, entry);
     }
-    locate_tensors(path, &m, start);
-    return m;
+    locate_tensors(path, &st, start);
+    return st;
 }
 
 bool holds_something_else(const char *path, const char *key, const char *pattern)
@@ -146,8 +147,9 @@ bool holds_something_else(const char *path, const char *key, const char *pattern
     if (stat(path, &about) != 0 || about.st_size == 0)
         return false;
     FILE *file = fopen(path, "rb");
-    json_t *header =
-        file && fseek(file, 8, SEEK_SET) == 0 ? json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+    json_t *header = file && fseek(file, SAFETENSORS_LENGTH_BYTES, SEEK_SET) == 0
+                         ? json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL)
+                         : NULL;
     const char *value = json_string_value(json_object_get(json_object_get(header, "__metadata__"), key));
     const bool matches = value && fnmatch(pattern, value, 0) == 0;
     json_decref(header);
@@ -156,9 +158,9 @@ bool holds_something_else(const char *path, const char *key, const char *pattern
     return !matches;
 }
 
-void model_close(model *m)
+void safetensors_close(safetensors *st)
 {
-    free(m->tensors);
-    json_decref(m->header);
-    munmap(m->file, m->file_bytes);
+    free(st->tensors);
+    json_decref(st->header);
+    munmap(st->file, st->file_bytes);
 }

@@ -8,6 +8,9 @@
 
 #include "../common/common.h"
 
+/* The size of the header's length, with which a file starts. */
+enum { SAFETENSORS_LENGTH_BYTES = 8 };
+
 /* The bits of an element of a dtype such as "F32", or 0 if there is no such dtype. */
 int dtype_bits(const char *dtype);
 
@@ -18,30 +21,31 @@ typedef struct tensor {
     const void *data; /* at any address */
 } tensor;
 
-typedef struct model {
+/* A file that is open for reading. */
+typedef struct safetensors {
     tensor *tensors; /* in the order of their bytes */
     size_t count;
     const json_t *metadata; /* an object of strings, or NULL */
     json_t *header;
-    void *file;
+    void *file; /* mapped, read-only */
     size_t file_bytes;
-} model;
+} safetensors;
 
 /* Maps a file and checks all of its header. */
-model model_open(const char *path);
-void model_close(model *m);
+safetensors safetensors_open(const char *path);
+void safetensors_close(safetensors *m);
 
-/* Whether there is a file with contents at `path`, and it is not a safetensors file whose metadata has `key`,
- * with a value that matches the glob `pattern`. A program asks this before it replaces a file, since an input
- * is easily named where the output belongs. */
+/* Whether replacing `path` would lose something other than the program's own earlier output. An earlier
+ * output is a safetensors file whose metadata has `key`, with a value that matches the glob `pattern`. The
+ * check is needed because an input is easily named where the output belongs. */
 bool holds_something_else(const char *path, const char *key, const char *pattern);
 
 /* Writing goes in three steps: declare each tensor, start the file, and write each tensor in any order. The
  * file appears under its name only once it is finished. */
 typedef struct writer writer;
 
-/* It fails at once if the file could not be written later, but makes nothing on disk. See draft.h for what
- * becomes of a file or link that has the name. */
+/* Ends the program at once if `path` could not be written later, but makes nothing on disk. draft.h says what
+ * becomes of a file or link that is already at `path`. */
 writer *writer_create(const char *path);
 void writer_set_metadata(writer *w, const char *key, const char *value);
 

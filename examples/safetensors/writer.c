@@ -1,3 +1,4 @@
+/* Writes a safetensors file through a draft. */
 #include <endian.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -35,7 +36,7 @@ void writer_set_metadata(writer *w, const char *key, const char *value)
     set(json_object_get(w->header, "__metadata__"), key, json_string(value));
 }
 
-/* Offsets start at 0 until writer_start() moves them. */
+/* Every tensor begins at offset 0, until writer_start() places them. */
 void writer_declare(writer *w, const char *name, const char *dtype, json_t *shape, int64_t bytes)
 {
     if (json_object_get(w->header, name))
@@ -45,12 +46,15 @@ void writer_declare(writer *w, const char *name, const char *dtype, json_t *shap
                   (json_int_t)bytes));
 }
 
+/* The two data_offsets of a tensor. */
+enum { BEGIN, END };
+
 static json_t *offset_of(const json_t *entry, size_t which)
 {
     return json_array_get(json_object_get(entry, "data_offsets"), which);
 }
 
-/* The widest elements go first, so that every tensor is aligned to its own. */
+/* The widest elements go first, so that every tensor is aligned to its element size. */
 static void place_tensors(writer *w)
 {
     json_int_t used = 0;
@@ -63,9 +67,9 @@ static void place_tensors(writer *w)
             int bits = dtype_bits(json_string_value(json_object_get(entry, "dtype")));
             if ((bits < 8 ? 8 : bits) != width)
                 continue;
-            json_integer_set(offset_of(entry, 0), used);
-            used += json_integer_value(offset_of(entry, 1));
-            json_integer_set(offset_of(entry, 1), used);
+            json_integer_set(offset_of(entry, BEGIN), used);
+            used += json_integer_value(offset_of(entry, END));
+            json_integer_set(offset_of(entry, END), used);
         }
     }
 }
@@ -88,17 +92,18 @@ void writer_start(writer *w)
     char *text = allocated(json_dumps(w->header, JSON_COMPACT));
     int64_t length = (int64_t)strlen(text), padded = (length + 7) / 8 * 8;
     uint64_t prefix = htole64((uint64_t)padded);
-    write_at(w, 0, &prefix, 8);
-    write_at(w, 8, text, length);
-    write_at(w, 8 + length, "       ", padded - length);
-    w->data_start = 8 + padded;
+    write_at(w, 0, &prefix, SAFETENSORS_LENGTH_BYTES);
+    write_at(w, SAFETENSORS_LENGTH_BYTES, text, length);
+    write_at(w, SAFETENSORS_LENGTH_BYTES + length, "       ", padded - length);
+    w->data_start = SAFETENSORS_LENGTH_BYTES + padded;
     free(text);
 }
 
 void writer_write(writer *w, const char *name, const void *data)
 {
     const json_t *entry = json_object_get(w->header, name);
-    json_int_t begin = json_integer_value(offset_of(entry, 0)), end = json_integer_value(offset_of(entry, 1));
+    json_int_t begin = json_integer_value(offset_of(entry, BEGIN)),
+               end = json_integer_value(offset_of(entry, END));
     write_at(w, w->data_start + begin, data, end - begin);
 }
 

@@ -19,7 +19,7 @@ static void check(kern_status status)
     }
 }
 
-/* Idle threads of the pool take these tasks. The loop ends when all are done. */
+/* Idle threads of OpenMP's pool take kern's tasks. The loop ends when all are done. */
 static void parallel_for(void *pool, int32_t count, kern_task *task, void *work)
 {
     (void)pool;
@@ -33,24 +33,25 @@ static kern_table make_table(int t)
     for (int row = 0; row < ROWS; row++)
         for (int col = 0; col < DIM; col++)
             originals[t][row][col] = (float)rand() / (float)RAND_MAX;
-    kern_rows floats = {KERN_ROW_F32, originals[t], ROWS, DIM, 0}, packed = {KERN_ROW_Q4, NULL, ROWS, DIM, 0};
+    kern_rows floats = {.format = KERN_ROW_F32, .data = originals[t], .count = ROWS, .dim = DIM};
+    kern_rows packed = {.format = KERN_ROW_Q4, .count = ROWS, .dim = DIM};
     check(kern_alloc_table(NULL, ROWS * kern_row_bytes(KERN_ROW_Q4, DIM), &packed.data));
     check(kern_rows_convert(NULL, &floats, &packed, NULL));
     return (kern_table){.size = sizeof(kern_table), .rows = packed};
 }
 
-/* Threads may share tables, but not a context. A server would keep one for each thread. */
+/* Threads may share tables, but not a context. A server would keep a context for each thread. */
 static void serve(const kern_table *tables, int client)
 {
     kern_cpu_options options = {.size = sizeof options, .threads = THREADS, .parallel_for = parallel_for};
     kern_context *ctx;
     check(kern_cpu_context_create(&options, &ctx));
     kern_bags bags = {.size = sizeof bags,
-                      .batch = BATCH, /* equally long, so they need no offsets */
+                      .batch = BATCH, /* the bags are equally long, so they need no offsets */
                       .index_type = KERN_I32,
                       .indices = requests[client],
                       .index_count = LOOKUPS};
-    kern_rows out = {KERN_ROW_F32, pooled[client], BATCH, WIDTH, 0};
+    kern_rows out = {.format = KERN_ROW_F32, .data = pooled[client], .count = BATCH, .dim = WIDTH};
     check(kern_embedding_forward(ctx, tables, TABLES, &bags, &out));
     kern_context_destroy(ctx);
 }

@@ -18,7 +18,7 @@ static void check(kern_status status)
 /* The loss is half the output's squared length, so its gradient is the output, and rows in use shrink. */
 static void train(kern_context *ctx, const kern_table *table, const int32_t *indices)
 {
-    kern_rows out = {KERN_ROW_F32, NULL, BATCH, DIM, 0};
+    kern_rows out = {.format = KERN_ROW_F32, .count = BATCH, .dim = DIM};
     check(kern_alloc(ctx, sizeof(float[BATCH][DIM]), &out.data));
     for (int step = 0; step < STEPS; step++, indices += BATCH) {
         kern_bags bags = {.size = sizeof bags,
@@ -62,7 +62,7 @@ int main(void)
         printf("Using the CPU: %s\n", kern_last_error());
         check(kern_cpu_context_create(NULL, &ctx));
     }
-    kern_table table = {.size = sizeof table, .rows = {KERN_ROW_F32, NULL, ROWS, DIM, 0}};
+    kern_table table = {.size = sizeof table, .rows = {.format = KERN_ROW_F32, .count = ROWS, .dim = DIM}};
     check(kern_alloc_host(ctx, sizeof(float[ROWS][DIM]), &table.rows.data));
     float *weights = table.rows.data;
     for (int i = 0; i < ROWS * DIM; i++)

@@ -43,12 +43,12 @@ static void read_as_a_file(void (*reader)(const char *path), const uint8_t *data
 
 static void read_tensors(const char *path)
 {
-    model m = model_open(path);
+    safetensors m = safetensors_open(path);
     const char *end = (const char *)m.file + m.file_bytes;
     for (size_t i = m.count; i-- > 0; end = m.tensors[i].data)
         EXPECT(m.tensors[i].bytes >= 0 && end - (const char *)m.tensors[i].data == m.tensors[i].bytes);
     EXPECT(end > (const char *)m.file + 8);
-    model_close(&m);
+    safetensors_close(&m);
 }
 
 enum { BATCH = 4 };
@@ -73,7 +73,7 @@ static void read_model(const char *path)
 {
     static click_log log;
     log = log.rows ? log : log_read("tests/fixtures/dlrm-v1.tsv");
-    model mapping;
+    safetensors mapping;
     recommender r = recommender_open(&cpu, path, &mapping);
     feeder f = feeder_create(&cpu, &r.schema, &log, BATCH);
     const dlrm_batch *batch = feed(&f, 0, log.rows);
@@ -85,7 +85,7 @@ static void read_model(const char *path)
     dlrm_pack(&r.model);
     predict(&r.model, batch);
     dlrm_unpack(&r.model);
-    model_close(&mapping);
+    safetensors_close(&mapping);
 }
 
 void fuzz_safetensors(const uint8_t *data, size_t bytes) { read_as_a_file(read_tensors, data, bytes); }
