@@ -3,7 +3,7 @@
 # bench/gpu is the kit, which has rules of its own.
 BENCH_SOURCES := $(filter-out bench/gpu/% bench/harness/gpu/$(if $(filter 1,$(CUDA)),no_)runtime.c, \
 	$(sort $(wildcard bench/*/*.c bench/harness/gpu/*.c)))
-BENCH_OBJECTS := $(BENCH_SOURCES:%.c=$(BUILD)/obj/%.o) $(DLRM_MODEL_OBJECTS) $(call objects_of,common/draft.c)
+BENCH_OBJECTS := $(BENCH_SOURCES:%.c=$(BUILD)/obj/%.o) $(DLRM_MODEL_OBJECTS) $(call objects_of,common/draft.c dlrm/log.c)
 
 $(BUILD)/obj/bench/harness/ceiling.o $(BUILD)/obj/bench/embedding/gather_ceiling.o: OPTIONS = -Isrc -march=native
 $(BUILD)/obj/bench/linear/gemm_ceiling.o: OPTIONS = -Isrc -march=native @$(DEPS)/simde.cflags
@@ -38,9 +38,12 @@ $(BUILD)/peers/%.py: bench/peers/%.py | $(BUILD)/peers/environment
 $(BUILD)/peers/environment: always | $(TORCH_LIB)
 	@mkdir -p $(@D) && ln -sfn $(abspath $(TORCH_ENV)) $@
 
+# A folder of click logs to replay. They are not kern's to publish, so the default lies beside the checkout.
+LOGS ?= $(wildcard ../shared/data)
+
 bench: $(BUILD)/kern-bench $(if $(filter 1,$(PEERS)),$(ADAPTERS_$(ARCH)))
 	@mkdir -p $(BUILD)/bench
-	$(BUILD)/kern-bench --json $(BUILD)/bench/results.json $(BENCH_ARGS)
+	$(BUILD)/kern-bench --json $(BUILD)/bench/results.json $(if $(LOGS),--logs '$(LOGS)') $(BENCH_ARGS)
 
 include bench/gpu/bundle.mk
 

@@ -1,7 +1,7 @@
 /* The family cache, for GPUs only. Its tables are pinned copies of the usual ones, and its peer makes the
  * same calls on those, which are on the device. */
 #include "bench/harness/gpu/gpu.h"
-#include "lookups.h"
+#include "traffic.h"
 
 static bench_array pinned;
 static kern_table tables[BENCH_MOST_TABLES];
@@ -11,9 +11,9 @@ static int64_t held;      /* the ticket of this turn's batch */
 static int64_t prefetch(kern_context *ctx, bench_args a, int64_t turn)
 {
     a.turn = turn;
-    const kern_bags bags = bench_batch(&a);
+    const kern_bags bags = bench_bags(&a);
     int64_t ticket;
-    bench_check(kern_cache_prefetch(ctx, tables, a.outer, &bags, &ticket));
+    bench_check(kern_cache_prefetch(ctx, tables, a.traffic->table_count, &bags, &ticket));
     return ticket;
 }
 
@@ -33,7 +33,7 @@ static void pipelined_step(const bench_args *a)
 {
     const int64_t next = cache ? prefetch(bench_second_context(), *a, a->turn + 1) : 0;
     forward(a);
-    if (a->bags.trains)
+    if (a->traffic->trains)
         update(a);
     hold_instead(a, next);
 }
@@ -41,7 +41,7 @@ static void pipelined_step(const bench_args *a)
 static void step_on_device(const bench_args *a)
 {
     bench_plain_forward(a);
-    if (a->bags.trains)
+    if (a->traffic->trains)
         bench_plain_update(a);
 }
 
@@ -50,14 +50,14 @@ static void step_on_device(const bench_args *a)
 static void create_cache(const bench_args *a)
 {
     kern_rows rows[BENCH_MOST_TABLES];
-    for (int64_t t = 0; t < a->outer; t++)
+    for (int64_t t = 0; t < a->traffic->table_count; t++)
         rows[t] = tables[t].rows;
     const kern_cache_options options = {
-        .size = sizeof options, .share = a->bags.cache_share, .policy = a->bags.cache_policy};
-    const kern_status status = kern_cache_create(a->ctx, rows, a->outer, &options, &cache);
+        .size = sizeof options, .share = a->traffic->cache_share, .policy = a->traffic->cache_policy};
+    const kern_status status = kern_cache_create(a->ctx, rows, a->traffic->table_count, &options, &cache);
     if (status != KERN_UNSUPPORTED)
         bench_check(status);
-    for (int64_t t = 0; t < a->outer; t++)
+    for (int64_t t = 0; t < a->traffic->table_count; t++)
         tables[t].cache = cache;
 }
 
@@ -65,24 +65,24 @@ static void create_cache(const bench_args *a)
 static void provide(bench_case *c)
 {
     bench_args *a = &c->args;
-    bench_provide_lookups(c);
+    bench_provide_traffic(c);
     bench_reserve(a->ctx, &pinned, c->src_bytes, kern_alloc_host);
     bench_check(kern_copy(a->ctx, a->src, pinned.data, c->src_bytes));
     bench_check(kern_synchronize(a->ctx));
-    a->src = pinned.data;
-    for (int64_t t = 0; t < a->outer; t++) {
-        tables[t] = bench_tables()[t];
-        tables[t].rows.data = bench_table(a, t);
+    for (int64_t t = 0; t < a->traffic->table_count; t++) {
+        tables[t] = a->traffic->tables[t];
+        tables[t].rows.data = (char *)pinned.data + ((char *)tables[t].rows.data - (const char *)a->src);
     }
-    if (a->bags.cache_share > 0)
+    a->src = pinned.data;
+    if (a->traffic->cache_share > 0)
         create_cache(a);
-    for (int64_t turn = 0; turn <= a->bags.batches; turn++)
+    for (int64_t turn = 0; turn <= a->traffic->batches; turn++)
         hold_instead(a, prefetch(a->ctx, *a, turn));
 }
 
 static void finish(const bench_args *a)
 {
-    if (cache && a->bags.cache_share == 1) {
+    if (cache && a->traffic->cache_share == 1) {
         kern_cache_info stats = {.size = sizeof stats};
         bench_check(kern_cache_describe(a->ctx, cache, &stats));
         if (stats.conflict_misses + stats.evictions > 0)
@@ -95,37 +95,40 @@ static void finish(const bench_args *a)
 
 /* ---- Cases ---- */
 
-/* It counts `passes` times the forward's bytes. */
-static void add(bench_case c, const char *prefix, bench_fn *on_device, int passes)
+/* A case that still lacks kern's call. It counts `passes` times the forward's bytes. */
+static bench_case cached_case(bench_traffic traffic, const char *group, const char *prefix,
+                              bench_fn *on_device, int passes)
 {
+    traffic.optimizer = KERN_OPTIMIZER_ROWWISE_ADAGRAD;
+    bench_case c = bench_lookup_case(&traffic, group, prefix);
     c.family = "cache";
-    c.args.bags.optimizer = KERN_OPTIMIZER_ROWWISE_ADAGRAD;
-    bench_describe_lookups(&c, prefix);
     c.read_bytes = passes * (c.read_bytes + c.written_bytes) - c.written_bytes;
-    c.level = c.args.bags.cache_share < 1 ? "host" : c.level;
+    c.level = traffic.cache_share < 1 ? "host" : c.level;
     c.provide = provide;
     c.finish = finish;
     c.peers[0] = (bench_peer){.name = "cache_off", .run = on_device, .on_gpu = true};
-    bench_add(&c);
+    return c;
 }
 
 /* Every lookup is a hit. A prefetch counts the bytes of the forward that it serves. */
 static void add_resident(kern_row_format format, bool zipf)
 {
-    bench_case c = bench_default_shape("cache, all hits: prefetch", format, 32, zipf);
-    c.args.bags.cache_share = 1;
+    bench_traffic traffic = bench_default_shape(format, 32, zipf);
+    traffic.cache_share = 1;
+    bench_case c = cached_case(traffic, "cache, all hits: prefetch", "prefetch_", NULL, 1);
     c.kern = hold_batch;
-    add(c, "prefetch_", NULL, 1);
+    bench_add(&c);
 
-    c.group = "cache, all hits: forward";
+    c = cached_case(traffic, "cache, all hits: forward", "forward_", bench_plain_forward, 1);
     c.before = hold_batch;
     c.kern = forward;
-    add(c, "forward_", bench_plain_forward, 1);
+    bench_add(&c);
 
-    c.group = "cache, all hits: update";
-    c.args.bags.trains = true;
+    traffic.trains = true;
+    c = cached_case(traffic, "cache, all hits: update", "update_", bench_plain_update, 2);
+    c.before = hold_batch;
     c.kern = update;
-    add(c, "update_", bench_plain_update, 2);
+    bench_add(&c);
 }
 
 /* With 8 tables the ring of batches names nearly every row, so no cache here can learn it by heart. */
@@ -136,15 +139,16 @@ static void add_steps(bool trains, kern_cache_policy policy, int percent)
         {"cache, training: LRU", "cache, training: LFU", "cache, training: none"}};
     static const char *const names[] = {"lru", "lfu", "none"};
     const int kind = percent > 0 ? (int)policy : 2;
-    bench_case c = bench_default_shape(groups[trains][kind], KERN_ROW_F32, 8, true);
-    c.args.bags.trains = trains;
-    c.args.bags.cache_policy = policy;
-    c.args.bags.cache_share = percent / 100.0;
-    c.kern = pipelined_step;
-    c.back_to_back = true;
+    bench_traffic traffic = bench_default_shape(KERN_ROW_F32, 8, true);
+    traffic.trains = trains;
+    traffic.cache_policy = policy;
+    traffic.cache_share = percent / 100.0;
     char prefix[32];
     snprintf(prefix, sizeof prefix, "%s_%s_%d%%_", trains ? "train" : "infer", names[kind], percent);
-    add(c, prefix, step_on_device, trains ? 3 : 1);
+    bench_case c = cached_case(traffic, groups[trains][kind], prefix, step_on_device, trains ? 3 : 1);
+    c.kern = pipelined_step;
+    c.back_to_back = true;
+    bench_add(&c);
 }
 
 BENCH_CASES(add_cache_cases)

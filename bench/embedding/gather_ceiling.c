@@ -2,8 +2,8 @@
  * neither check nor add. For training they read the gradient and write the rows, with no state. This file is
  * compiled for the machine that it runs on, and borrows the context's threads. */
 #include "jobs/embedding.h"
-#include "lookups.h"
 #include "runtime/context.h"
+#include "traffic.h"
 
 typedef struct probe {
     const bench_args *args;
@@ -30,31 +30,35 @@ KERNI_INLINE void touch(char *row, int64_t lines, int64_t bytes, action how)
     }
 }
 
-KERNI_INLINE void gather(const probe *shared, int64_t table, kerni_span bags, int64_t lines, kern_dtype type,
-                         bool trains)
+/* Some bags of one table. */
+typedef struct stretch {
+    char *rows, *out;
+    int64_t row_bytes, out_bytes, out_stride;
+    kerni_span bags;
+} stretch;
+
+KERNI_INLINE void gather(const probe *shared, stretch s, int64_t lines, kern_dtype type, bool trains)
 {
     const probe p = *shared;
-    const bench_args *a = p.args;
-    const int64_t length = a->bags.length, bytes = a->src_stride, last = bags.end * length - 1;
-    const int64_t out_bytes = a->inner * bench_size_of(a->dst_type), out_stride = a->outer * out_bytes;
-    const void *indices = bench_indices(a, table);
-    char *rows = bench_table(a, table);
-    char *out =
-        (char *)(trains ? a->bags.gradient : a->bags.out) + bags.begin * out_stride + table * out_bytes;
-    for (int64_t i = bags.begin * length, asked = i; i <= last; out += out_stride) {
-        if (p.in_bursts ? asked < i + length : asked == i)
+    const bench_batch_arrays arrays = *bench_batch_of_turn(p.args);
+    const int64_t last = kerni_index_at(type, arrays.offsets, s.bags.end) - 1;
+    int64_t i = kerni_index_at(type, arrays.offsets, s.bags.begin), asked = i;
+    for (int64_t bag = s.bags.begin; bag < s.bags.end; bag++, s.out += s.out_stride) {
+        const int64_t bag_end = kerni_index_at(type, arrays.offsets, bag + 1);
+        if (p.in_bursts ? asked < bag_end : bag == s.bags.begin)
             for (const int64_t end = kerni_min(i + p.ahead, last + 1); asked < end; asked++)
-                touch(rows + kerni_index_at(type, indices, asked) * bytes, lines, bytes, PREFETCH);
-        asked = p.in_bursts ? asked : -1;
-        for (const int64_t end = i + length; i < end; i++) {
+                touch(s.rows + kerni_index_at(type, arrays.indices, asked) * s.row_bytes, lines, s.row_bytes,
+                      PREFETCH);
+        for (; i < bag_end; i++) {
             if (p.ahead > 0 && !p.in_bursts) {
-                char *later = rows + kerni_index_at(type, indices, kerni_min(i + p.ahead, last)) * bytes;
-                touch(later, lines, bytes, PREFETCH);
+                const int64_t later = kerni_index_at(type, arrays.indices, kerni_min(i + p.ahead, last));
+                touch(s.rows + later * s.row_bytes, lines, s.row_bytes, PREFETCH);
             }
-            touch(rows + kerni_index_at(type, indices, i) * bytes, lines, bytes, trains ? WRITE : READ);
+            touch(s.rows + kerni_index_at(type, arrays.indices, i) * s.row_bytes, lines, s.row_bytes,
+                  trains ? WRITE : READ);
         }
-        char *aligned = out - (uintptr_t)out % KERNI_LINE;
-        for (int64_t at = 0; at + KERNI_LINE <= out_bytes; at += KERNI_LINE) {
+        char *aligned = s.out - (uintptr_t)s.out % KERNI_LINE;
+        for (int64_t at = 0; at + KERNI_LINE <= s.out_bytes; at += KERNI_LINE) {
             if (trains)
                 (void)*(volatile char *)(aligned + at);
             else
@@ -63,34 +67,45 @@ KERNI_INLINE void gather(const probe *shared, int64_t table, kerni_span bags, in
     }
 }
 
-KERNI_INLINE void gather_lines(const probe *p, int64_t table, kerni_span bags, int64_t lines)
+KERNI_INLINE void gather_lines(const probe *p, stretch s, int64_t lines)
 {
-    if (p->args->bags.trains)
-        gather(p, table, bags, lines, p->args->bags.index_type, true);
-    else if (p->args->bags.index_type == KERN_I32)
-        gather(p, table, bags, lines, KERN_I32, false);
+    const bench_traffic *traffic = p->args->traffic;
+    if (traffic->trains)
+        gather(p, s, lines, traffic->index_type, true);
+    else if (traffic->index_type == KERN_I32)
+        gather(p, s, lines, KERN_I32, false);
     else
-        gather(p, table, bags, lines, KERN_I64, false);
+        gather(p, s, lines, KERN_I64, false);
 }
 
 static void gather_share(void *work, int32_t index)
 {
     const probe *p = work;
-    const int64_t lines = kerni_divide_up(p->args->src_stride, KERNI_LINE);
-    const kerni_span bags = kerni_share(p->args->bags.batch, 1, index, p->shares);
-    for (int64_t table = 0; table < p->args->outer; table++) {
+    const bench_traffic *traffic = p->args->traffic;
+    const kerni_span own = kerni_share(traffic->batch, 1, index, p->shares);
+    const int64_t size = bench_size_of(traffic->out_type);
+    stretch s = {.out_stride = traffic->width * size};
+    s.out = (char *)(traffic->trains ? traffic->gradient : traffic->out) + own.begin * s.out_stride;
+    for (int64_t table = 0; table < traffic->table_count; table++, s.out += s.out_bytes) {
+        const kern_rows *rows = &traffic->tables[table].rows;
+        s.rows = rows->data;
+        s.row_bytes = kerni_layout(rows->format, rows->dim).bytes;
+        s.out_bytes = rows->dim * size;
+        s.bags = (kerni_span){table * traffic->batch + own.begin, table * traffic->batch + own.end};
+        const int64_t lines = kerni_divide_up(s.row_bytes, KERNI_LINE);
         switch (lines) {
-        case 1: gather_lines(p, table, bags, 1); break;
-        case 2: gather_lines(p, table, bags, 2); break;
-        case 3: gather_lines(p, table, bags, 3); break;
-        case 4: gather_lines(p, table, bags, 4); break;
-        case 5: gather_lines(p, table, bags, 5); break;
-        case 6: gather_lines(p, table, bags, 6); break;
-        case 7: gather_lines(p, table, bags, 7); break;
-        case 8: gather_lines(p, table, bags, 8); break;
-        case 11: gather_lines(p, table, bags, 11); break;
-        case 16: gather_lines(p, table, bags, 16); break;
-        default: gather_lines(p, table, bags, lines);
+        case 1: gather_lines(p, s, 1); break;
+        case 2: gather_lines(p, s, 2); break;
+        case 3: gather_lines(p, s, 3); break;
+        case 4: gather_lines(p, s, 4); break;
+        case 5: gather_lines(p, s, 5); break;
+        case 6: gather_lines(p, s, 6); break;
+        case 7: gather_lines(p, s, 7); break;
+        case 8: gather_lines(p, s, 8); break;
+        case 10: gather_lines(p, s, 10); break;
+        case 11: gather_lines(p, s, 11); break;
+        case 16: gather_lines(p, s, 16); break;
+        default: gather_lines(p, s, lines);
         }
     }
 }

@@ -60,10 +60,10 @@ static int products(bool trains, int layer) { return !trains ? 1 : layer == 0 ? 
 
 static void ceiling(const bench_case *c, const bench_args *args, int variant)
 {
-    const dlrm *m = args->bags.trains ? &floats : &quantized;
+    const dlrm *m = args->trains ? &floats : &quantized;
     for (int i = 0; i < m->layer_count; i++) {
         bench_args layer = *args;
-        layer.outer *= products(args->bags.trains, i);
+        layer.outer *= products(args->trains, i);
         layer.channels = m->layers[i].outputs;
         layer.inner = m->layers[i].inputs;
         layer.layer = &(bench_layer){.weights = m->layers[i].weights};
@@ -190,7 +190,7 @@ static void make_trainer(int64_t batch)
 
 static void provide(bench_case *c)
 {
-    const bool trains = c->args.bags.trains;
+    const bool trains = c->args.trains;
     bench_release_data(c->args.ctx); /* the other families' gigabytes */
     if (!floats.tables)
         make_models();
@@ -212,7 +212,7 @@ static void add(const char *group, int64_t batch, bool trains)
                     .args = {.dst_type = KERN_F32,
                              .outer = bench_cap(batch, 8),
                              .weight_type = trains ? KERN_F32 : KERN_I8,
-                             .bags.trains = trains},
+                             .trains = trains},
                     .kern = trains ? train : serve,
                     .tolerance = trains ? 1e-6 : 2e-3,
                     .provide = provide,

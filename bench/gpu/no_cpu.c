@@ -1,6 +1,6 @@
 /* Stands in for OpenBLAS and the CPU's ceilings in the GPU bundle, since they suit only the machine that
  * built them. */
-#include "bench/embedding/lookups.h"
+#include "bench/embedding/traffic.h"
 #include "bench/harness/harness.h"
 #include "bench/linear/gemm.h"
 

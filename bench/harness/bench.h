@@ -10,24 +10,6 @@
 extern "C" {
 #endif
 
-/* The lookups of an embedding case. */
-typedef struct bench_bags {
-    int64_t batch, length;
-    kern_dtype index_type;
-    kern_pooling pooling;
-    bool zipf, weighted, trains;
-    bool lopsided; /* the first table takes over half of the lookups, and one row half of those */
-    kern_optimizer_kind optimizer;
-    double cache_share; /* 0 is no cache */
-    kern_cache_policy cache_policy;
-
-    /* lookups.c fills in the rest. */
-    int64_t batches; /* a power of two */
-    const void *indices, *offsets;
-    const float *sample_weights, *gradient;
-    void *out;
-} bench_bags;
-
 /* The arguments of one call, the same for kern and its peers. */
 typedef struct bench_args {
     kern_dtype src_type, dst_type;
@@ -38,8 +20,9 @@ typedef struct bench_args {
     kern_row_range range;
     kern_observer_kind kind;
     kern_dtype weight_type; /* of a linear layer */
+    bool trains;            /* of a whole model */
     const struct bench_layer *layer;
-    bench_bags bags;
+    struct bench_traffic *traffic;
     const struct bench_sparse *sparse;
 
     /* The harness fills in the rest. */
@@ -73,6 +56,7 @@ typedef struct bench_case {
     int64_t misalignment; /* elements by which both arrays start past a cache line */
     bool reduces;         /* its output is next to nothing: for a tensor, two floats a channel */
     bool second_input;    /* another array follows the first in `src` */
+    bool changes_src;     /* so a GPU's `src` must equal the CPU's too */
     bool back_to_back;    /* on a GPU its calls overlap, so even long ones are timed in a row */
     bool slow;            /* it is timed as a long case, however few its bytes */
     int64_t read_bytes, written_bytes;
@@ -118,6 +102,12 @@ void bench_add(const bench_case *c);
 
 bool bench_on_gpu(void);
 
+/* The folder of click logs that --logs names, or NULL. */
+const char *bench_logs_folder(void);
+
+/* A copy that lasts as long as the program, for a case's arguments to point to. */
+void *bench_keep(const void *data, size_t bytes);
+
 /* A size or a count: `full`, but at most `in_smoke` in a smoke run. */
 int64_t bench_cap(int64_t full, int64_t in_smoke);
 
@@ -146,7 +136,6 @@ const char *bench_format_name(kern_row_format format);
 bench_peer bench_fbgemm(const char *operation, const bench_args *args);
 bench_peer bench_openblas_transpose(const bench_args *args);
 bench_peer bench_pytorch_observer(bool chooses);
-void bench_pytorch_trainers(const bench_args *args, bench_peer peers[BENCH_PEERS]);
 bench_peer bench_pytorch_sparse(const char *package);
 
 #ifdef __cplusplus

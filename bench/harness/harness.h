@@ -15,6 +15,7 @@ typedef struct bench_setup {
     int32_t threads;
     bool smoke;
     const char *fbgemm, *openblas; /* their versions, or NULL */
+    const char *logs_folder;       /* or NULL */
     const struct bench_gpu *gpu;   /* NULL on the CPU */
     double copy_bandwidth;         /* the GPU's, in GB/s */
 } bench_setup;
@@ -28,6 +29,7 @@ typedef struct bench_selection {
     bool on_gpu;
     bool tiny; /* sizes are those of a smoke run */
     bool one_a_group;
+    const char *logs_folder; /* or NULL */
 } bench_selection;
 
 /* Gathers the families' cases: at least one. Call it once, before anything that depends on the selection. */

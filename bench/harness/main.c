@@ -14,6 +14,7 @@ static const char usage[] =
     "  --filter GLOB   only the cases whose family/case matches, such as 'quantize/*'\n"
     "  --device NAME   cpu (the default), cuda or cuda:N\n"
     "  --threads N     CPU threads (default 1); with more, the peer is kern on one thread\n"
+    "  --logs FOLDER   also replay the ids of the click logs there, whose names end in .tsv\n"
     "  --json FILE     also write the results there\n"
     "  --smoke         a few tiny cases with one sample each, only to see that they run\n"
     "  --list          name the cases and stop\n"
@@ -124,15 +125,12 @@ static void run_cases(int device, bench_setup *setup, bench_case *cases, int cou
 
 int main(int argc, char **argv)
 {
-    static const struct option options[] = {{"filter", required_argument, NULL, 'f'},
-                                            {"device", required_argument, NULL, 'd'},
-                                            {"threads", required_argument, NULL, 't'},
-                                            {"json", required_argument, NULL, 'j'},
-                                            {"smoke", no_argument, NULL, 's'},
-                                            {"list", no_argument, NULL, 'l'},
-                                            {"calls", no_argument, NULL, 'c'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {0}};
+    static const struct option options[] = {
+        {"filter", required_argument, NULL, 'f'},  {"device", required_argument, NULL, 'd'},
+        {"threads", required_argument, NULL, 't'}, {"json", required_argument, NULL, 'j'},
+        {"logs", required_argument, NULL, 'g'},    {"smoke", no_argument, NULL, 's'},
+        {"list", no_argument, NULL, 'l'},          {"calls", no_argument, NULL, 'c'},
+        {"help", no_argument, NULL, 'h'},          {0}};
     bench_setup setup = {.device = "cpu", .threads = 1};
     const char *filter = "*", *json_path = NULL;
     bool list = false, calls = false;
@@ -142,6 +140,7 @@ int main(int argc, char **argv)
         case 'd': setup.device = optarg; break;
         case 't': setup.threads = parse_number("--threads", optarg, 1); break;
         case 'j': json_path = optarg; break;
+        case 'g': setup.logs_folder = optarg; break;
         case 's': setup.smoke = true; break;
         case 'l': list = true; break;
         case 'c': calls = true; break;
@@ -160,8 +159,12 @@ int main(int argc, char **argv)
         bench_die("--threads is only for --device cpu");
     }
     int count;
-    bench_case *cases =
-        bench_select(&(bench_selection){filter, device != CPU, setup.smoke || calls, setup.smoke}, &count);
+    bench_case *cases = bench_select(&(bench_selection){.filter = filter,
+                                                        .on_gpu = device != CPU,
+                                                        .tiny = setup.smoke || calls,
+                                                        .one_a_group = setup.smoke,
+                                                        .logs_folder = setup.logs_folder},
+                                     &count);
     for (int i = 0; list && i < count; i++)
         printf("%s/%s\n", cases[i].family, cases[i].name);
     if (calls)

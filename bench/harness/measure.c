@@ -161,7 +161,10 @@ bench_result bench_measure(const bench_case *c, int32_t threads)
             compare_outputs(c, &all[KERN], &all[i], &peers[i]);
     }
 
-    int rounds = (int)bench_cap(bench_is_long(c) ? COLD_ROUNDS : c->provide ? LOOKUP_ROUNDS : WARM_ROUNDS, 1);
+    int rounds = (int)bench_cap(c->provide && !c->slow ? LOOKUP_ROUNDS
+                                : bench_is_long(c)     ? COLD_ROUNDS
+                                                       : WARM_ROUNDS,
+                                1);
     for (int round = 0; round < rounds; round++)
         for (int i = 0; i < CONTENDERS; i++)
             if (all[i].run || i == CEILING)

@@ -39,6 +39,8 @@ static void print_gpu(const bench_setup *setup)
 void bench_print_heading(const bench_setup *setup)
 {
     (setup->gpu ? print_gpu : print_cpu)(setup);
+    printf("Logs:     %s\n",
+           setup->logs_folder ? setup->logs_folder : "none to replay; --logs names a folder of them");
     if (setup->smoke)
         puts("This is a smoke run: its times mean nothing.");
     printf("\n%-7s %-54s %-5s %9s %6s %7s  kern's speed against\n", "", "case", "data", "time", "G/s",

@@ -1,5 +1,7 @@
 /* Which cases a run takes, and how large they count as. */
 #include <fnmatch.h>
+#include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "harness.h"
@@ -19,6 +21,22 @@ void bench_register(bench_source *source)
 }
 
 bool bench_on_gpu(void) { return selection.on_gpu; }
+
+const char *bench_logs_folder(void) { return selection.logs_folder; }
+
+void *bench_keep(const void *data, size_t bytes)
+{
+    static struct kept {
+        struct kept *earlier; /* which shows a leak checker that the copies are in use */
+        max_align_t data[];
+    } * last;
+    struct kept *copy = malloc(sizeof *copy + bytes);
+    if (!copy)
+        bench_die("out of memory");
+    copy->earlier = last;
+    last = copy;
+    return memcpy(copy->data, data, bytes);
+}
 
 int64_t bench_cap(int64_t full, int64_t in_smoke)
 {

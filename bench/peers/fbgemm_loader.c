@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "bench/embedding/traffic.h"
 #include "bench/harness/harness.h"
 
 typedef bench_fn *finder(const char *operation, const bench_args *args);
@@ -44,6 +45,14 @@ const char *bench_load_fbgemm(void)
 
 bench_peer bench_fbgemm(const char *operation, const bench_args *args)
 {
-    finder *own = args->weight_type ? find_linear : args->bags.batch ? find_bags : find;
+    finder *own = args->weight_type ? find_linear : args->traffic ? find_bags : find;
     return (bench_peer){.name = "fbgemm", .run = own ? own(operation, args) : NULL};
+}
+
+void bench_fbgemm_bags(bench_case *c)
+{
+    c->peers[0] = bench_fbgemm("bags", &c->args);
+    c->peers[1] = bench_fbgemm("bags_far", &c->args);
+    c->peers[1].name = "fbgemm_64";
+    c->tolerance = c->args.traffic->format > KERN_ROW_BF16 ? 1e-3 : 0;
 }

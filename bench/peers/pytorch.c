@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bench/embedding/lookups.h"
+#include "bench/embedding/traffic.h"
 #include "bench/harness/harness.h"
 
 static int (*run_text)(const char *text);
@@ -91,8 +91,8 @@ enum { FBGEMM, PYTORCH };
 enum { SET_UP, FORWARD, BACKWARD };
 
 typedef struct trainer_case {
-    int64_t tables, rows, dim, batch, length, is_f16, optimizer;
-    const void *weights, *state, *indices, *offsets, *gradient;
+    int64_t tables, batch, index_count, is_f16, optimizer;
+    const void *shapes, *weights, *state, *indices, *offsets, *gradient;
 } trainer_case;
 
 static void run_trainer(int action, int peer, const bench_args *a)
@@ -100,18 +100,19 @@ static void run_trainer(int action, int peer, const bench_args *a)
     static int (*run)(int action, int peer, const trainer_case *c);
     if (!run)
         bench_load_python("pytorch_trainers", &run);
-    const trainer_case c = {a->outer,
-                            a->channels,
-                            a->inner,
-                            a->bags.batch,
-                            a->bags.length,
-                            a->src_format == KERN_ROW_F16,
-                            a->bags.optimizer,
-                            a->src,
-                            a->dst,
-                            bench_indices(a, 0),
-                            a->bags.offsets,
-                            a->bags.gradient};
+    const bench_traffic *traffic = a->traffic;
+    const bench_batch_arrays *arrays = bench_batch_of_turn(a);
+    const trainer_case c = {.tables = traffic->table_count,
+                            .batch = traffic->batch,
+                            .index_count = arrays->index_count,
+                            .is_f16 = traffic->format == KERN_ROW_F16,
+                            .optimizer = traffic->optimizer,
+                            .shapes = traffic->shapes,
+                            .weights = a->src,
+                            .state = a->dst,
+                            .indices = arrays->indices,
+                            .offsets = arrays->offsets,
+                            .gradient = traffic->gradient};
     if ((action == FORWARD && a->turn == 0 && run(SET_UP, peer, &c) != 1) || run(action, peer, &c) != 1)
         bench_die("the trainer in Python failed");
 }
@@ -123,12 +124,12 @@ static void pytorch_backward(const bench_args *a) { run_trainer(BACKWARD, PYTORC
 
 void bench_pytorch_trainers(const bench_args *args, bench_peer peers[BENCH_PEERS])
 {
-    const kern_optimizer_kind kind = args->bags.optimizer;
-    if (!is_there("pytorch_trainers.py") || kind > KERN_OPTIMIZER_ROWWISE_ADAGRAD || args->bags.lopsided)
+    const kern_optimizer_kind kind = args->traffic->optimizer;
+    if (!is_there("pytorch_trainers.py") || kind > KERN_OPTIMIZER_ROWWISE_ADAGRAD)
         return;
-    if (args->src_format != KERN_ROW_BF16 && has_package("fbgemm_gpu"))
+    if (args->traffic->format != KERN_ROW_BF16 && has_package("fbgemm_gpu"))
         peers[FBGEMM] = (bench_peer){.name = "fbgemm_gpu", .run = fbgemm_backward, .before = fbgemm_forward};
-    if (args->src_format == KERN_ROW_F32) /* PyTorch's state is not row-wise */
+    if (args->traffic->format == KERN_ROW_F32) /* PyTorch's state is not row-wise */
         peers[PYTORCH] = (bench_peer){.name = "pytorch",
                                       .run = pytorch_backward,
                                       .may_differ = kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD,

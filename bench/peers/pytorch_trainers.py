@@ -18,8 +18,24 @@ class Case(ctypes.Structure):
     """`trainer_case` of pytorch.c."""
 
     _fields_ = [
-        (name, ctypes.c_int64) for name in ("tables", "rows", "dim", "batch", "length", "is_f16", "optimizer")
-    ] + [(name, ctypes.c_void_p) for name in ("weights", "state", "indices", "offsets", "gradient")]
+        (name, ctypes.c_int64) for name in ("tables", "batch", "index_count", "is_f16", "optimizer")
+    ] + [(name, ctypes.c_void_p) for name in ("shapes", "weights", "state", "indices", "offsets", "gradient")]
+
+    def table_shapes(self) -> list[tuple[int, int]]:
+        return [(rows, dim) for rows, dim, _ in view(self.shapes, torch.int64, self.tables, 3).tolist()]
+
+    def output_gradient(self) -> torch.Tensor:
+        return view(self.gradient, torch.float32, self.batch, sum(dim for _, dim in self.table_shapes()))
+
+    def batch_arrays(self) -> tuple[torch.Tensor, torch.Tensor]:
+        offsets = view(self.offsets, torch.int64, self.tables * self.batch + 1)
+        return view(self.indices, torch.int64, self.index_count), offsets
+
+    def as_tables(self, address: int) -> list[torch.Tensor]:
+        shapes = self.table_shapes()
+        sizes = [rows * dim for rows, dim in shapes]
+        parts = view(address, torch.float32, sum(sizes)).split_with_sizes(sizes)
+        return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 def view(address: int, dtype: torch.dtype, *shape: int) -> torch.Tensor:
@@ -33,7 +49,7 @@ class Fbgemm:
 
         kinds = (tbe.OptimType.EXACT_SGD, tbe.OptimType.EXACT_ADAGRAD, tbe.OptimType.EXACT_ROWWISE_ADAGRAD)
         self.module = tbe.SplitTableBatchedEmbeddingBagsCodegen(
-            [(c.rows, c.dim, tbe.EmbeddingLocation.HOST, tbe.ComputeDevice.CPU)] * c.tables,
+            [(*shape, tbe.EmbeddingLocation.HOST, tbe.ComputeDevice.CPU) for shape in c.table_shapes()],
             weights_precision=tbe.SparseType.FP16 if c.is_f16 else tbe.SparseType.FP32,
             optimizer=kinds[c.optimizer],
             learning_rate=RATE,
@@ -44,11 +60,10 @@ class Fbgemm:
         if c.optimizer != SGD:
             state = self.module.momentum1_host
             state.data = view(c.state, torch.float32, state.numel())
-        self.gradient = view(c.gradient, torch.float32, c.batch, c.tables * c.dim)
+        self.gradient = c.output_gradient()
 
     def forward(self, c: Case) -> None:
-        indices = view(c.indices, torch.int64, c.tables * c.batch * c.length)
-        self.out = self.module(indices, view(c.offsets, torch.int64, c.tables * c.batch + 1))
+        self.out = self.module(*c.batch_arrays())
 
     def backward(self) -> None:
         self.out.backward(self.gradient)
@@ -58,22 +73,22 @@ class PyTorch:
     """Sparse gradients and torch.optim, which has no row-wise Adagrad and runs the plain one for it."""
 
     def __init__(self, c: Case) -> None:
-        shape = (c.tables, c.rows, c.dim)
-        self.tables = [torch.nn.Parameter(table) for table in view(c.weights, torch.float32, *shape)]
+        self.tables = [torch.nn.Parameter(table) for table in c.as_tables(c.weights)]
         self.optimizer: torch.optim.Optimizer = torch.optim.SGD(self.tables, lr=RATE)
         if c.optimizer != SGD:
             self.optimizer = torch.optim.Adagrad(self.tables, lr=RATE, eps=EPSILON)
-            for table, state in zip(self.tables, view(c.state, torch.float32, *shape), strict=True):
+            for table, state in zip(self.tables, c.as_tables(c.state), strict=True):
                 self.optimizer.state[table]["sum"] = state
-        self.gradients = view(c.gradient, torch.float32, c.batch, c.tables, c.dim).unbind(1)
+        self.gradients = c.output_gradient().split_with_sizes([dim for _, dim in c.table_shapes()], 1)
 
     def forward(self, c: Case) -> None:
         self.optimizer.zero_grad()
-        offsets = view(c.offsets, torch.int64, c.batch)
+        indices, offsets = c.batch_arrays()
+        starts = offsets[:: c.batch].tolist()
         self.outs = [
-            torch.nn.functional.embedding_bag(indices, table, offsets, mode="sum", sparse=True)
-            for indices, table in zip(
-                view(c.indices, torch.int64, c.tables, c.batch * c.length), self.tables, strict=True
+            torch.nn.functional.embedding_bag(indices[start:end], table, own - start, mode="sum", sparse=True)
+            for table, own, start, end in zip(
+                self.tables, offsets[:-1].view(c.tables, c.batch), starts, starts[1:], strict=False
             )
         ]
 

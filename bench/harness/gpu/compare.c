@@ -41,7 +41,7 @@ static uint64_t digest_output(kern_context *ctx, bench_case c)
     if (c.finish) /* a cache writes its rows back */
         c.finish(&c.args);
     uint64_t result = digest(ctx, 1, c.args.dst, c.dst_bytes);
-    if (c.args.bags.trains)
+    if (c.changes_src)
         result = digest(ctx, result, c.args.src, c.src_bytes);
     return result;
 }
