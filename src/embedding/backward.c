@@ -1,5 +1,6 @@
 #include "cpu/embedding/drivers.h"
 #include "embedding/plan.h"
+#include "entry/optimizer.h"
 #include "profile/logged_call.h"
 
 static kern_status note_state(const kerni_backward_job *job, kerni_plan *plan)

@@ -1,4 +1,4 @@
-#include "jobs/optimizer.h"
+#include "entry/optimizer.h"
 
 #include <float.h>
 #include <math.h>

@@ -2,7 +2,7 @@
 #ifndef KERNI_ENTRY_ARGUMENTS_H
 #define KERNI_ENTRY_ARGUMENTS_H
 
-#include "jobs/rows.h"
+#include "formulas/row_format.h"
 #include "runtime/status.h"
 
 #define KERNI_REQUIRE_FLOAT(type)                                                                            \

@@ -6,15 +6,6 @@
 #include <float.h>
 
 #include "formulas/floats.h"
-#include "jobs/fault.h"
-
-typedef struct kerni_auc_job {
-    kern_dtype type, label_type;
-    const void *predictions, *labels;
-    const float *weights;
-    int64_t tasks, n;
-    double *auc;
-} kerni_auc_job;
 
 /* Each node of the tree joins up to this many, from left to right. Results depend on it. */
 enum { KERNI_AUC_FAN = 256 };
@@ -23,39 +14,10 @@ typedef struct kerni_sample {
     float prediction, label, weight;
 } kerni_sample;
 
-KERNI_INLINE float kerni_label_at(kern_dtype type, const void *labels, int64_t i)
-{
-    return kerni_is_float(type) ? kerni_float_at(type, labels, i)
-           : type == KERN_U8    ? (float)((const uint8_t *)labels)[i]
-           : type == KERN_I8    ? (float)((const int8_t *)labels)[i]
-                                : (float)kerni_index_at(type, labels, i);
-}
-
-/* `i` counts through all tasks. */
-KERNI_INLINE kerni_sample kerni_sample_at(const kerni_auc_job *job, int64_t i)
-{
-    return (kerni_sample){kerni_float_at(job->type, job->predictions, i),
-                          kerni_label_at(job->label_type, job->labels, i),
-                          job->weights ? job->weights[i] : 1};
-}
-
 KERNI_INLINE bool kerni_is_good_sample(kerni_sample s)
 {
     return s.prediction == s.prediction && s.label >= 0 && s.label <= 1 && s.weight >= 0 &&
            s.weight <= FLT_MAX;
-}
-
-KERNI_SHARED kerni_fault kerni_sample_fault(const kerni_auc_job *job, int64_t i)
-{
-    const kerni_sample s = kerni_sample_at(job, i);
-    const kerni_fault_kind kind = s.prediction != s.prediction   ? KERNI_FAULT_PREDICTION
-                                  : s.label >= 0 && s.label <= 1 ? KERNI_FAULT_WEIGHT
-                                                                 : KERNI_FAULT_TASK_LABEL;
-    const float value = kind == KERNI_FAULT_PREDICTION ? s.prediction
-                        : kind == KERNI_FAULT_WEIGHT   ? s.weight
-                                                       : s.label;
-    return (kerni_fault){.kind = kind,
-                         .sample = {.task = i / job->n, .position = i % job->n, .value = value}};
 }
 
 /* Sorts as the predictions do, with the two zeros equal. */

@@ -2,7 +2,7 @@
 #ifndef KERNI_FORMULAS_FP8_H
 #define KERNI_FORMULAS_FP8_H
 
-#include "jobs/rows.h"
+#include "formulas/row_format.h"
 
 enum { F32_MANTISSA_BITS = 23, F32_EXPONENT = 0x7f800000 };
 

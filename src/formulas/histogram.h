@@ -4,19 +4,12 @@
 #define KERNI_FORMULAS_HISTOGRAM_H
 
 #include "formulas/qparams.h"
-#include "jobs/observer.h"
 
 typedef struct kerni_histogram {
     const double *counts;
     int32_t bins;
     float min, max;
 } kerni_histogram;
-
-KERNI_SHARED kerni_histogram kerni_histogram_of(const kern_observer *observer)
-{
-    return (kerni_histogram){observer->bins, observer->options.bins, observer->seen.min[0],
-                             observer->seen.max[0]};
-}
 
 /* x lies in bin (x * shrink - origin) * bins / width, rounded down, or in the last. */
 typedef struct kerni_binning {
@@ -108,19 +101,6 @@ KERNI_SHARED void kerni_add_histogram(kerni_histogram from, double *to, float mi
     } else {
         kerni_add_in_parts(from, to, min, max);
     }
-}
-
-/* Moves the observer's counts to bins that hold [min, max] too, before its range is widened likewise. */
-KERNI_SHARED void kerni_widen_histogram(kern_observer *observer, float min, float max)
-{
-    const kerni_histogram old = kerni_histogram_of(observer);
-    const size_t bytes = (size_t)old.bins * sizeof(double);
-    if (observer->count == 0 || (min >= old.min && max <= old.max))
-        return;
-    memset(observer->spare_bins, 0, bytes);
-    kerni_add_histogram(old, observer->spare_bins, min < old.min ? min : old.min,
-                        max > old.max ? max : old.max);
-    memcpy(observer->bins, observer->spare_bins, bytes);
 }
 
 #endif

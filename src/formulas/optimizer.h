@@ -9,7 +9,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "jobs/optimizer.h"
+#include "formulas/optimizer_step.h"
 
 /* A sum over a row sends column c to partial sum c % 16. Then the upper half of those is added to the lower,
  * until one is left. */

@@ -6,7 +6,7 @@
 #ifndef KERNI_FORMULAS_RANGE_SEARCH_H
 #define KERNI_FORMULAS_RANGE_SEARCH_H
 
-#include "jobs/rows.h"
+#include "formulas/row_format.h"
 
 enum { SHRINKS = 4, CANDIDATES = SHRINKS * SHRINKS, PASSES = 7 };
 

@@ -2,7 +2,7 @@
 #ifndef KERNI_FORMULAS_ROW_HEADER_H
 #define KERNI_FORMULAS_ROW_HEADER_H
 
-#include "jobs/rows.h"
+#include "formulas/row_format.h"
 
 /* A row's code for x is that of (x - offset) * factor. */
 typedef struct row_lanes {

@@ -2,26 +2,14 @@
 #ifndef KERNI_FORMULAS_ZIPF_H
 #define KERNI_FORMULAS_ZIPF_H
 
-#include "formulas/divisor.h"
 #include "formulas/logarithms.h"
 #include "formulas/random.h"
-#include "kern/core.h"
 
 typedef struct kerni_zipf_law {
     double excess, inverse_excess; /* the exponent - 1 */
     double growth;                 /* 2^excess - 1 */
     double reach;                  /* the share of the envelope that lies below 2^52 */
 } kerni_zipf_law;
-
-typedef struct kerni_zipf_job {
-    kerni_zipf_law law;
-    uint64_t seed;
-    int64_t first, n;
-    bool wraps;
-    kerni_divisor rows;
-    kern_dtype type;
-    void *dst;
-} kerni_zipf_job;
 
 static inline kerni_zipf_law kerni_zipf_law_of(double exponent)
 {
@@ -47,16 +35,6 @@ KERNI_INLINE int64_t kerni_zipf_attempt(const kerni_zipf_law *law, uint64_t key,
     const double y = kerni_expm1(law->excess * kerni_log1p(1 / k));
     const bool is_kept = (k <= 0x1p52) & (v * k * y * (1 + law->growth) <= (1 + y) * law->growth);
     return (int64_t)(kerni_f64_bits(k + 0x1p52) - kerni_f64_bits(0x1p52)) | ((int64_t)is_kept - 1);
-}
-
-KERNI_INLINE uint64_t kerni_zipf_key(const kerni_zipf_job *job, int64_t i)
-{
-    return kerni_random(kerni_random(job->seed, 0), (uint64_t)(job->first + i));
-}
-
-KERNI_INLINE int64_t kerni_zipf_output(const kerni_zipf_job *job, int64_t k)
-{
-    return job->wraps ? kerni_remainder(&job->rows, k - 1) : k;
 }
 
 #endif

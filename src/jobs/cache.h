@@ -2,7 +2,7 @@
 #ifndef KERNI_JOBS_CACHE_H
 #define KERNI_JOBS_CACHE_H
 
-#include "jobs/rows.h"
+#include "formulas/row_format.h"
 #include "kern/cache.h"
 
 /* A row's key is its number among the rows of all the cache's tables. */

@@ -2,9 +2,9 @@
 #ifndef KERNI_JOBS_EMBEDDING_H
 #define KERNI_JOBS_EMBEDDING_H
 
+#include "formulas/optimizer_step.h"
+#include "formulas/row_format.h"
 #include "jobs/fault.h"
-#include "jobs/optimizer.h"
-#include "jobs/rows.h"
 #include "kern/embedding.h"
 
 typedef struct kerni_feature {

@@ -1,7 +1,7 @@
 #include "jobs/fault.h"
 
 #include "formulas/qparams.h"
-#include "jobs/rows.h"
+#include "formulas/row_format.h"
 #include "runtime/status.h"
 
 #define N "%" PRId64

@@ -3,15 +3,13 @@
 #ifndef KERNI_JOBS_KERNELS_H
 #define KERNI_JOBS_KERNELS_H
 
-#include "formulas/auc.h"
-#include "formulas/zipf.h"
 #include "jobs/cache.h"
 #include "jobs/embedding.h"
 #include "jobs/layers.h"
-#include "jobs/matrix.h"
 #include "jobs/quantize.h"
 #include "jobs/rows.h"
 #include "jobs/sparse.h"
+#include "jobs/transpose.h"
 #include "runtime/memory.h"
 
 typedef struct kerni_kernels {

@@ -3,13 +3,28 @@
 #ifndef KERNI_JOBS_LAYERS_H
 #define KERNI_JOBS_LAYERS_H
 
-#include <math.h>
-
-#include "formulas/logarithms.h"
-#include "jobs/optimizer.h"
-#include "jobs/rows.h"
+#include "formulas/loss.h"
+#include "formulas/optimizer_step.h"
+#include "formulas/row_format.h"
 #include "kern/embedding.h"
 #include "kern/layers.h"
+
+/* ---- The matrix product, which each device hands to a BLAS ---- */
+
+/* A row-major matrix in BLAS's terms. */
+typedef struct kerni_operand {
+    kern_dtype type;
+    void *data;
+    int32_t stride; /* in elements */
+    bool is_transposed;
+} kerni_operand;
+
+/* `c` is m x n, and is never empty. `k` may be 0. */
+typedef struct kerni_gemm_job {
+    int32_t m, n, k;
+    float alpha, beta;
+    kerni_operand a, b, c;
+} kerni_gemm_job;
 
 /* ---- Bias and activation ---- */
 
@@ -49,59 +64,6 @@ typedef struct kerni_loss_job {
     int64_t n;
     float *loss, *gradient, *probabilities;
 } kerni_loss_job;
-
-/* Losses are summed in f64, in groups of this many, of which the last is filled with zeros. The upper half of
- * a group is added to the lower until one is left, and the groups are added in order. */
-enum { KERNI_LOSS_GROUP = 256 };
-
-KERNI_SHARED bool kerni_is_label(float label) { return label >= 0 && label <= 1; }
-
-/* `condition ? a : b`, which gcc would not vectorize for fear that the other side traps. */
-KERNI_INLINE double kerni_pick(bool condition, double a, double b)
-{
-    const uint64_t mask = kerni_f64_bits(condition ? kerni_f64_from_bits(UINT64_MAX) : 0);
-    return kerni_f64_from_bits((kerni_f64_bits(a) & mask) | (kerni_f64_bits(b) & ~mask));
-}
-
-/* The formulas of a logit have no branches, so that a CPU can vectorize them. Nothing in them cancels: they
- * work with the odds of the less likely outcome, and with the label's share in that. */
-KERNI_INLINE double kerni_lesser_odds(double logit)
-{
-    return 1 / (1 + kerni_expm1(kerni_pick(fabs(logit) > 700, 700, fabs(logit))));
-}
-
-KERNI_INLINE double kerni_lesser_share(double logit, double label)
-{
-    return kerni_pick(logit < 0, label, 1 - label);
-}
-
-KERNI_INLINE float kerni_logit_probability(double logit, double odds)
-{
-    const double chance = odds / (1 + odds);
-    return (float)kerni_pick(logit < 0, chance, 1 - chance);
-}
-
-/* Of the mean of `n` losses. */
-KERNI_INLINE float kerni_logit_gradient(double logit, double label, double odds, double n)
-{
-    const double chance = odds / (1 + odds), share = kerni_lesser_share(logit, label);
-    return (float)(kerni_pick(logit < 0, chance - share, share - chance) / n);
-}
-
-KERNI_INLINE double kerni_logit_loss(double logit, double label, double odds)
-{
-    /* For an infinite logit: a share of 0 costs nothing, and any other still overflows f32. */
-    const double size = kerni_pick(fabs(logit) > 1e300, 1e300, fabs(logit));
-    return kerni_lesser_share(logit, label) * size + kerni_log1p(odds);
-}
-
-KERNI_SHARED float kerni_mean_loss(const double *group_sums, int64_t n)
-{
-    double total = 0;
-    for (int64_t group = 0; group * KERNI_LOSS_GROUP < n; group++)
-        total += group_sums[group];
-    return n > 0 ? (float)(total / (double)n) : 0;
-}
 
 /* ---- The optimizer ---- */
 

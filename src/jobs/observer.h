@@ -4,8 +4,9 @@
 
 #include <math.h>
 
+#include "formulas/histogram.h"
+#include "formulas/moving_average.h"
 #include "kern/observer.h"
-#include "runtime/base.h"
 
 /* Of each channel: the finite values seen, and their range, which is [+inf, -inf] while there are none. */
 typedef struct kerni_ranges {
@@ -26,12 +27,6 @@ struct kern_observer {
     int32_t device;
 };
 
-KERNI_SHARED float kerni_moving_average(float old, float new_value, float constant)
-{
-    float moved = old + constant * (new_value - old);
-    return isfinite(moved) ? moved : (float)((1 - (double)constant) * old + (double)constant * new_value);
-}
-
 /* Takes in `count` > 0 values in [min, max]. A moving average goes `weight` of the way there. The observer's
  * totals are left to the caller. */
 KERNI_SHARED void kerni_take_range(kern_observer *observer, int64_t channel, int64_t count, float min,
@@ -47,6 +42,25 @@ KERNI_SHARED void kerni_take_range(kern_observer *observer, int64_t channel, int
         *high = max > *high || (max == *high && !signbit(max)) ? max : *high;
     }
     observer->seen.counts[channel] += count;
+}
+
+KERNI_SHARED kerni_histogram kerni_histogram_of(const kern_observer *observer)
+{
+    return (kerni_histogram){observer->bins, observer->options.bins, observer->seen.min[0],
+                             observer->seen.max[0]};
+}
+
+/* Moves the observer's counts to bins that hold [min, max] too, before its range is widened likewise. */
+KERNI_SHARED void kerni_widen_histogram(kern_observer *observer, float min, float max)
+{
+    const kerni_histogram old = kerni_histogram_of(observer);
+    const size_t bytes = (size_t)old.bins * sizeof(double);
+    if (observer->count == 0 || (min >= old.min && max <= old.max))
+        return;
+    memset(observer->spare_bins, 0, bytes);
+    kerni_add_histogram(old, observer->spare_bins, min < old.min ? min : old.min,
+                        max > old.max ? max : old.max);
+    memcpy(observer->bins, observer->spare_bins, bytes);
 }
 
 #endif

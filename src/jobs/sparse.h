@@ -2,9 +2,11 @@
 #ifndef KERNI_JOBS_SPARSE_H
 #define KERNI_JOBS_SPARSE_H
 
-#include "formulas/divisor.h"
+#include "formulas/auc.h"
+#include "formulas/bucketize.h"
+#include "formulas/row_format.h"
+#include "formulas/zipf.h"
 #include "jobs/fault.h"
-#include "jobs/rows.h"
 #include "kern/sparse.h"
 
 /* An input. */
@@ -132,22 +134,65 @@ KERNI_SHARED kerni_fault kerni_permutation_fault(int64_t position, int64_t entry
                          .permutation = {.position = position, .entry = entry, .features = features}};
 }
 
-typedef struct kerni_route {
-    int64_t rank, index;
-} kerni_route;
+/* ---- AUC ---- */
 
-/* Where kern_jagged_bucketize() sends an index. */
-KERNI_INLINE kerni_route kerni_route_of(kern_dtype type, const kerni_divisor *block, int64_t ranks,
-                                        int64_t index)
+typedef struct kerni_auc_job {
+    kern_dtype type, label_type;
+    const void *predictions, *labels;
+    const float *weights;
+    int64_t tasks, n;
+    double *auc;
+} kerni_auc_job;
+
+KERNI_INLINE float kerni_label_at(kern_dtype type, const void *labels, int64_t i)
 {
-    const uint64_t number = type == KERN_I32 ? (uint32_t)index : (uint64_t)index;
-    if (__builtin_expect(number < (uint64_t)(block->value * ranks) && index != -1, 1)) {
-        const int64_t rank = kerni_quotient(block, (int64_t)number);
-        return (kerni_route){rank, (int64_t)number - rank * block->value};
-    }
-    if (index == -1)
-        return (kerni_route){0, -1};
-    return (kerni_route){(int64_t)(number % (uint64_t)ranks), (int64_t)(number / (uint64_t)ranks)};
+    return kerni_is_float(type) ? kerni_float_at(type, labels, i)
+           : type == KERN_U8    ? (float)((const uint8_t *)labels)[i]
+           : type == KERN_I8    ? (float)((const int8_t *)labels)[i]
+                                : (float)kerni_index_at(type, labels, i);
+}
+
+/* `i` counts through all tasks. */
+KERNI_INLINE kerni_sample kerni_sample_at(const kerni_auc_job *job, int64_t i)
+{
+    return (kerni_sample){kerni_float_at(job->type, job->predictions, i),
+                          kerni_label_at(job->label_type, job->labels, i),
+                          job->weights ? job->weights[i] : 1};
+}
+
+KERNI_SHARED kerni_fault kerni_sample_fault(const kerni_auc_job *job, int64_t i)
+{
+    const kerni_sample s = kerni_sample_at(job, i);
+    const kerni_fault_kind kind = s.prediction != s.prediction   ? KERNI_FAULT_PREDICTION
+                                  : s.label >= 0 && s.label <= 1 ? KERNI_FAULT_WEIGHT
+                                                                 : KERNI_FAULT_TASK_LABEL;
+    const float value = kind == KERNI_FAULT_PREDICTION ? s.prediction
+                        : kind == KERNI_FAULT_WEIGHT   ? s.weight
+                                                       : s.label;
+    return (kerni_fault){.kind = kind,
+                         .sample = {.task = i / job->n, .position = i % job->n, .value = value}};
+}
+
+/* ---- Zipf ---- */
+
+typedef struct kerni_zipf_job {
+    kerni_zipf_law law;
+    uint64_t seed;
+    int64_t first, n;
+    bool wraps;
+    kerni_divisor rows;
+    kern_dtype type;
+    void *dst;
+} kerni_zipf_job;
+
+KERNI_INLINE uint64_t kerni_zipf_key(const kerni_zipf_job *job, int64_t i)
+{
+    return kerni_random(kerni_random(job->seed, 0), (uint64_t)(job->first + i));
+}
+
+KERNI_INLINE int64_t kerni_zipf_output(const kerni_zipf_job *job, int64_t k)
+{
+    return job->wraps ? kerni_remainder(&job->rows, k - 1) : k;
 }
 
 #endif

@@ -1,5 +1,6 @@
 #include "cpu/layers/drivers.h"
 #include "entry/arguments.h"
+#include "entry/optimizer.h"
 #include "profile/logged_call.h"
 
 kern_status kern_dense_update(kern_context *ctx, const kern_table *weights, const kern_rows *gradient,

@@ -3,7 +3,7 @@
 #define KERNI_CPU_EMBEDDING_GRADIENT_CHECK_H
 
 #include "cpu/embedding/kernels.h"
-#include "formulas/gradient_check.h"
+#include "jobs/gradient_check.h"
 
 /* For an update whose lookups `shares` threads have collected, and whose gradient they may have staged. */
 kern_status kerni_check_batch_gradient(kern_context *ctx, const kerni_collect_work *collected, int32_t shares,

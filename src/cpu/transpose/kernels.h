@@ -3,7 +3,7 @@
 #define KERNI_CPU_TRANSPOSE_KERNELS_H
 
 #include "cpu/tier.h"
-#include "jobs/matrix.h"
+#include "jobs/transpose.h"
 
 typedef void kerni_transpose_kernel(const kerni_transpose_job *job);
 

@@ -5,7 +5,7 @@
 #include "gpu/context.cuh"
 
 extern "C" {
-#include "formulas/gradient_check.h"
+#include "jobs/gradient_check.h"
 }
 
 namespace kerni

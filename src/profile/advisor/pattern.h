@@ -2,7 +2,7 @@
 #ifndef KERNI_PROFILE_ADVISOR_PATTERN_H
 #define KERNI_PROFILE_ADVISOR_PATTERN_H
 
-#include "jobs/rows.h"
+#include "formulas/row_format.h"
 #include "kern/kern.h"
 #include "profile/log/log.h"
 #include "profile/log/text.h"

@@ -1,5 +1,5 @@
 /* A log as Chrome's trace events: a complete event for each call, with its arguments by their names. */
-#include "jobs/rows.h"
+#include "formulas/row_format.h"
 #include "profile/log/log.h"
 #include "profile/log/text.h"
 #include "runtime/status.h"

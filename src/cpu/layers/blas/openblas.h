@@ -2,7 +2,7 @@
 #ifndef KERNI_CPU_LAYERS_BLAS_OPENBLAS_H
 #define KERNI_CPU_LAYERS_BLAS_OPENBLAS_H
 
-#include "jobs/matrix.h"
+#include "jobs/layers.h"
 
 /* Loads it if need be. `*most_threads` may then multiply at once, until this thread calls the next
  * function. */

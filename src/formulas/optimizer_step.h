@@ -1,6 +1,6 @@
-/* One step of an optimizer, as kernels take it. step_formulas.h applies it. */
-#ifndef KERNI_JOBS_OPTIMIZER_H
-#define KERNI_JOBS_OPTIMIZER_H
+/* One step of an optimizer, as kernels take it. formulas/optimizer.h applies it. */
+#ifndef KERNI_FORMULAS_OPTIMIZER_STEP_H
+#define KERNI_FORMULAS_OPTIMIZER_STEP_H
 
 #include "formulas/random.h"
 #include "kern/embedding.h"
@@ -24,18 +24,6 @@ KERNI_INLINE uint64_t kerni_row_noise_key(uint64_t noise_key, int64_t table, int
 {
     return kerni_random(noise_key + (uint64_t)table * UINT64_C(0xd1342543de82ef95), (uint64_t)row);
 }
-
-/* Checks the caller's arguments, and works out all that is the same for every row. */
-kern_status kerni_plan_step(const kern_optimizer *optimizer, double learning_rate, kerni_step *step,
-                            float *max_gradient);
-
-/* Checks that a table has room for the state that `kind` keeps, and fills in two arrays, the momentum and the
- * variance, as far as they are used. Its messages start with the name of a field. */
-struct kerni_array;
-kern_status kerni_check_state(kern_optimizer_kind kind, const kern_table *table, struct kerni_array *state);
-
-/* Spells out a `max_gradient`, which is infinite if nothing is clamped. Its message starts with that name. */
-kern_status kerni_plan_clamp(double theirs, float *max_gradient);
 
 /* ---- The kinds. Kernels know of them only what follows, and the formulas. ---- */
 
