@@ -32,6 +32,7 @@ kern_status kerni_check_per_channel(int64_t outer, int64_t channels, int64_t inn
     return KERN_OK;
 }
 
+/* An f32 holds every integer up to this magnitude. */
 enum { EXACT_IN_F32 = 1 << 24 };
 
 /* The zero point of a symmetric choice. PyTorch gives u8 128 by default, but rounds the middle of a range
@@ -49,33 +50,35 @@ static int32_t middle_code(kern_dtype code_type, const kern_choose_options *opti
 kern_status kerni_check_choice(kern_dtype code_type, const kern_choose_options *options,
                                kern_choose_method default_method, kerni_choice *choice, kern_qparams *params)
 {
-    kern_choose_options o;
-    KERNI_TRY(kerni_read_sized("options", options, &o, sizeof o));
-    KERNI_REQUIRE_ENUM("options->method", o.method, KERN_CHOOSE_OBSERVER);
-    KERNI_REQUIRE_ENUM("options->scheme", o.scheme, KERN_SYMMETRIC);
-    KERNI_REQUIRE_ENUM("options->scale_form", o.scale_form, KERN_SCALE_POWER_OF_TWO);
-    o.method = o.method == KERN_CHOOSE_DEFAULT ? default_method : o.method;
-    *params = (kern_qparams){.qmin = o.qmin, .qmax = o.qmax, .rounding = o.rounding};
-    if (code_type == KERN_I32 && o.qmin == 0 && o.qmax == 0) {
+    kern_choose_options ours;
+    KERNI_TRY(kerni_read_sized("options", options, &ours, sizeof ours));
+    KERNI_REQUIRE_ENUM("options->method", ours.method, KERN_CHOOSE_OBSERVER);
+    KERNI_REQUIRE_ENUM("options->scheme", ours.scheme, KERN_SYMMETRIC);
+    KERNI_REQUIRE_ENUM("options->scale_form", ours.scale_form, KERN_SCALE_POWER_OF_TWO);
+    ours.method = ours.method == KERN_CHOOSE_DEFAULT ? default_method : ours.method;
+    *params = (kern_qparams){.qmin = ours.qmin, .qmax = ours.qmax, .rounding = ours.rounding};
+    if (code_type == KERN_I32 && ours.qmin == 0 && ours.qmax == 0) {
         params->qmin = -EXACT_IN_F32;
         params->qmax = EXACT_IN_F32 - 1;
     }
     KERNI_TRY(kerni_check_codes("options", code_type, params));
     KERNI_REQUIRE(params->qmin >= -EXACT_IN_F32 && params->qmax < EXACT_IN_F32,
-                  "options->qmin and qmax must be within [-2^24, 2^24 - 1], not [%d, %d]", o.qmin, o.qmax);
+                  "options->qmin and qmax must be within [-2^24, 2^24 - 1], not [%d, %d]", ours.qmin,
+                  ours.qmax);
 
-    *choice = (kerni_choice){.method = o.method,
-                             .symmetric = o.scheme == KERN_SYMMETRIC,
-                             .power_of_two = o.scale_form == KERN_SCALE_POWER_OF_TWO,
+    *choice = (kerni_choice){.method = ours.method,
+                             .symmetric = ours.scheme == KERN_SYMMETRIC,
+                             .power_of_two = ours.scale_form == KERN_SCALE_POWER_OF_TWO,
                              .qmin = params->qmin,
                              .qmax = params->qmax};
-    KERNI_REQUIRE(choice->qmin < choice->qmax, "options->qmin must be less than qmax, not both %d", o.qmin);
+    KERNI_REQUIRE(choice->qmin < choice->qmax, "options->qmin must be less than qmax, not both %d",
+                  ours.qmin);
     if (choice->symmetric) {
-        choice->middle = middle_code(code_type, &o, choice);
+        choice->middle = middle_code(code_type, &ours, choice);
         KERNI_REQUIRE(
             choice->qmin < choice->middle && choice->middle < choice->qmax,
             "options->qmin and qmax must lie on both sides of the symmetric zero point %d, not at %d and %d",
-            choice->middle, o.qmin, o.qmax);
+            choice->middle, ours.qmin, ours.qmax);
     }
     return KERN_OK;
 }

@@ -1,10 +1,12 @@
-/* Checks that the entry points of this family share. Each fills in what it has checked. */
+/* Argument checks that the quantize family's entry points share. A check that takes a pointer to part of a
+ * job also fills that part in. */
 #ifndef KERNI_QUANTIZE_CHECKS_H
 #define KERNI_QUANTIZE_CHECKS_H
 
 #include "entry/arguments.h"
 #include "jobs/kernels.h"
 
+/* Gives `n` elements the shape of a tensor with one channel. */
 static inline kern_status kerni_check_flat(int64_t n, kerni_shape *shape)
 {
     KERNI_REQUIRE_LENGTH(n);
@@ -12,10 +14,11 @@ static inline kern_status kerni_check_flat(int64_t n, kerni_shape *shape)
     return KERN_OK;
 }
 
+/* Normalizes the shape: an empty tensor becomes {1, channels, 0}, and one with a single channel {1, 1, n}. */
 kern_status kerni_check_shape(int64_t outer, int64_t channels, int64_t inner, kerni_shape *shape);
 
-/* Checks the codes and rounding in `params`, and spells out a range of [0, 0]. `owner` is the argument that
- * they came from. */
+/* Checks the range of codes and the rounding in `params`, and replaces the range [0, 0] by all of
+ * `code_type`. `owner` is the argument's name, for messages. */
 KERNI_INLINE kern_status kerni_check_codes(const char *owner, kern_dtype code_type, kern_qparams *params)
 {
     int32_t lowest = kerni_lowest_code(code_type), highest = kerni_highest_code(code_type);
@@ -47,7 +50,7 @@ KERNI_INLINE kern_status kerni_check_qparams(const char *owner, kern_dtype code_
     return kerni_check_zero_point(owner, params);
 }
 
-/* Completes a job, whose types are valid, with a length and parameters per tensor. */
+/* Checks a length and per-tensor parameters, and stores them in a job whose types are already checked. */
 KERNI_INLINE kern_status kerni_check_per_tensor(int64_t n, const kern_qparams *params, kerni_map_job *job)
 {
     KERNI_TRY(kerni_check_flat(n, &job->shape));
@@ -56,11 +59,13 @@ KERNI_INLINE kern_status kerni_check_per_tensor(int64_t n, const kern_qparams *p
     return kerni_check_qparams("params", job->code_type, &job->params);
 }
 
-/* The same per channel. The values in the arrays are left to the device. */
+/* Checks a shape and per-channel parameters, and stores them in a job whose types are already checked. The
+ * scales and zero points lie in the device's memory, so the device checks their values. */
 kern_status kerni_check_per_channel(int64_t outer, int64_t channels, int64_t inner,
                                     const kern_channel_qparams *params, kerni_map_job *job);
 
-/* Checks the arrays of a complete job. Its output is called `dst_name`. */
+/* Checks that no array of a complete job is NULL, and that its output overlaps no input. Messages call the
+ * output `dst_name`. */
 KERNI_INLINE kern_status kerni_check_map_arrays(const kerni_map_job *job, const char *dst_name)
 {
     int64_t n = kerni_elements(job->shape);
@@ -73,7 +78,7 @@ KERNI_INLINE kern_status kerni_check_map_arrays(const kerni_map_job *job, const 
     return kerni_check_arrays(arrays, KERNI_COUNT(arrays), 1);
 }
 
-/* Fills in `choice`, and the codes and rounding of `params`. */
+/* Checks `options`. Fills in `choice`, and the range of codes and the rounding of `params`. */
 kern_status kerni_check_choice(kern_dtype code_type, const kern_choose_options *options,
                                kern_choose_method default_method, kerni_choice *choice, kern_qparams *params);
 

@@ -1,3 +1,4 @@
+/* Choosing a scale and a zero point for a range of values. */
 #include "cpu/quantize/drivers.h"
 #include "profile/logged_call.h"
 #include "quantize/checks.h"

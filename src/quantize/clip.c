@@ -2,7 +2,7 @@
 
 #include "formulas/qparams.h"
 
-/* PyTorch assumes so many codes, even for a reduced range. */
+/* PyTorch's search assumes 256 codes, even for a reduced range. */
 enum { LEVELS = 256 };
 
 static double total_of(kerni_histogram h)
@@ -15,8 +15,8 @@ static double total_of(kerni_histogram h)
 
 static double cube(double x) { return x * x * x; }
 
-/* The squared error, in bins and times 3, if bins [first, last] are cut into LEVELS cells and each value
- * becomes the centre of the nearest. Values are spread evenly within their bin. */
+/* Three times the squared error, measured in bin widths, if bins [first, last] are cut into LEVELS cells and
+ * each value becomes the centre of the nearest cell. Values count as spread evenly within their bin. */
 static double squared_error(kerni_histogram h, int32_t first, int32_t last)
 {
     const double cell = (double)(last - first + 1) / LEVELS, cells_in_bin = 1 / cell,
@@ -36,34 +36,35 @@ static double squared_error(kerni_histogram h, int32_t first, int32_t last)
 static float edge_at(kerni_histogram h, int32_t edge)
 {
     double width = kerni_narrow((double)h.max - h.min) / h.bins;
-    width = width < FLT_MIN ? width : kerni_narrow(width); /* a subnormal one would be far off */
+    width = width < FLT_MIN ? width : kerni_narrow(width); /* a subnormal width would be far off */
     return (float)fmin(h.min + kerni_narrow(width * edge), FLT_MAX);
 }
 
-/* One end of the selection, which moves inward. */
-typedef struct end {
+/* One end of the range being searched for. Both ends move inward. */
+typedef struct range_end {
     double quantile;
-    int32_t bin;       /* where a step from `quantile` would take it */
-    double cumulative; /* the counts up to and including that bin's */
-} end;
+    int32_t bin;       /* where the end would be after its next move */
+    double cumulative; /* the sum of the counts up to and including `bin` */
+} range_end;
 
 void kerni_clip_l2(kerni_histogram h, float *min, float *max)
 {
-    const double step = 1e-5, exact_total = total_of(h), total = (float)exact_total;
-    end low = {0, 0, h.counts[0]}, high = {1, h.bins - 1, exact_total};
+    const double quantile_step = 1e-5, exact_total = total_of(h), total = (float)exact_total;
+    range_end low = {.quantile = 0, .bin = 0, .cumulative = h.counts[0]};
+    range_end high = {.quantile = 1, .bin = h.bins - 1, .cumulative = exact_total};
     int32_t first = 0, last = h.bins - 1;
     for (double least = INFINITY; low.quantile < high.quantile;) {
-        while (low.bin < last && (float)low.cumulative < (float)((low.quantile + step) * total))
+        while (low.bin < last && (float)low.cumulative < (float)((low.quantile + quantile_step) * total))
             low.cumulative += h.counts[++low.bin];
-        while (high.bin > first && (float)high.cumulative > (float)((high.quantile - step) * total))
+        while (high.bin > first && (float)high.cumulative > (float)((high.quantile - quantile_step) * total))
             high.cumulative -= h.counts[high.bin--];
         /* Only the end that would drop more bins moves. */
         int32_t left = (int32_t)kerni_min(low.bin, last), right = (int32_t)kerni_max(high.bin, first);
         if (left - first > last - right) {
-            low.quantile += step;
+            low.quantile += quantile_step;
             right = last;
         } else {
-            high.quantile -= step;
+            high.quantile -= quantile_step;
             left = first;
         }
         if (left == first && right == last)

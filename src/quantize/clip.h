@@ -1,4 +1,4 @@
-/* Narrowing a histogram's range. The histogram is not empty. */
+/* Narrowing a histogram's range so that it leaves out the outliers. The histogram must not be empty. */
 #ifndef KERNI_QUANTIZE_CLIP_H
 #define KERNI_QUANTIZE_CLIP_H
 

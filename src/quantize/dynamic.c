@@ -1,3 +1,4 @@
+/* Dynamic quantization: one call finds a tensor's range, chooses parameters for it, and quantizes. */
 #include "cpu/quantize/drivers.h"
 #include "profile/logged_call.h"
 #include "quantize/checks.h"

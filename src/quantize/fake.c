@@ -1,3 +1,4 @@
+/* Fake quantization, which quantizes and dequantizes in one pass, and its gradient. */
 #include "cpu/quantize/drivers.h"
 #include "profile/logged_call.h"
 #include "quantize/checks.h"

@@ -12,7 +12,8 @@ KERNI_INLINE kern_status min_max(kern_context *ctx, kern_dtype type, const void 
         {"x", x, kerni_elements(shape) * kerni_dtype_size(type)},
     };
     KERNI_REQUIRE_ARRAYS(arrays, 2);
-    return KERNI_KERNEL(ctx, min_max)(ctx, &(kerni_min_max_job){type, x, shape, min, max});
+    const kerni_min_max_job job = {.type = type, .x = x, .shape = shape, .min = min, .max = max};
+    return KERNI_KERNEL(ctx, min_max)(ctx, &job);
 }
 
 kern_status kern_min_max(kern_context *ctx, kern_dtype type, const void *x, int64_t n, float *min, float *max)

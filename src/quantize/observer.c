@@ -8,6 +8,7 @@
 enum { DEFAULT_BINS = 2048, MAX_BINS = 65536 };
 #define MAX_CHANNELS (INT64_C(1) << 32)
 
+/* Copies the caller's options to `o`, checks them, and fills in their defaults. */
 static kern_status check_options(const kern_observer_options *theirs, kern_observer_options *o)
 {
     KERNI_TRY(kerni_read_sized("options", theirs, o, sizeof *o));
@@ -58,6 +59,7 @@ void kern_observer_destroy(kern_context *ctx, kern_observer *observer)
     kern_free(kerni_host(ctx), observer);
 }
 
+/* Checks that the observer's counts cannot overflow when it takes in `values` more. */
 static kern_status check_room_for(const kern_observer *observer, int64_t values)
 {
     KERNI_REQUIRE(values <= INT64_MAX - observer->count - observer->skipped,

@@ -8,23 +8,24 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are saved as 
 enum { VERSION = 1, CHECKSUM_BYTES = 4 };
 static const char magic[8] = {'K', 'E', 'R', 'N', 'O', 'B', 'S', 'V'};
 
-typedef struct preamble {
+typedef struct file_header {
     char magic[8];
     uint32_t version, kind;
     int64_t channels;
     int32_t bins;
     float averaging_constant;
     int64_t skipped;
-} preamble;
+} file_header;
 
-_Static_assert(sizeof(preamble) == 40, "the preamble has no padding");
+_Static_assert(sizeof(file_header) == 40, "the header has no padding");
 
 static int64_t saved_bytes(int64_t channels, int64_t bins)
 {
-    return (int64_t)sizeof(preamble) + 16 * channels + 8 * bins + CHECKSUM_BYTES;
+    const int64_t channel_bytes = sizeof(int64_t) + 2 * sizeof(float), bin_bytes = sizeof(double);
+    return (int64_t)sizeof(file_header) + channel_bytes * channels + bin_bytes * bins + CHECKSUM_BYTES;
 }
 
-/* The arrays that follow the preamble, in their order. */
+/* One of the arrays that follow the header. section_of() lists them in their saved order. */
 typedef struct section {
     void *data;
     size_t bytes;
@@ -71,9 +72,14 @@ kern_status kern_observer_save(kern_context *ctx, const kern_observer *observer,
     KERNI_TRY(kerni_observer_open(ctx, observer, &view));
     observer = view.state;
     const kern_observer_options *o = &observer->options;
-    preamble first = {"", VERSION, o->kind, o->channels, o->bins, o->averaging_constant, observer->skipped};
-    memcpy(first.magic, magic, sizeof magic);
-    char *at = mempcpy(dst, &first, sizeof first);
+    file_header header = {.version = VERSION,
+                          .kind = o->kind,
+                          .channels = o->channels,
+                          .bins = o->bins,
+                          .averaging_constant = o->averaging_constant,
+                          .skipped = observer->skipped};
+    memcpy(header.magic, magic, sizeof magic);
+    char *at = mempcpy(dst, &header, sizeof header);
     for (int i = 0; i < SECTIONS; i++)
         at = mempcpy(at, section_of(observer, i).data, section_of(observer, i).bytes);
     kerni_observer_close(view);
@@ -85,7 +91,7 @@ kern_status kern_observer_save(kern_context *ctx, const kern_observer *observer,
 #define DAMAGED "src is a damaged observer: "
 
 /* Every version starts with the magic and the version, and ends with the checksum. */
-static kern_status read_preamble(const char *src, int64_t bytes, preamble *first)
+static kern_status read_header(const char *src, int64_t bytes, file_header *header)
 {
     KERNI_REQUIRE(bytes >= (int64_t)sizeof magic && memcmp(src, magic, sizeof magic) == 0,
                   "src is not a saved observer");
@@ -94,19 +100,20 @@ static kern_status read_preamble(const char *src, int64_t bytes, preamble *first
     memcpy(&crc, src + bytes - CHECKSUM_BYTES, sizeof crc);
     KERNI_REQUIRE(crc == checksum((const unsigned char *)src, bytes - CHECKSUM_BYTES),
                   DAMAGED "its %" PRId64 " bytes do not match their checksum", bytes);
-    memcpy(first, src, sizeof *first);
-    if (first->version != VERSION)
+    memcpy(header, src, sizeof *header);
+    if (header->version != VERSION)
         return KERNI_FAIL(KERN_UNSUPPORTED,
-                          "src is an observer of format %u, and kern %s reads only format %d", first->version,
-                          kern_version(), VERSION);
-    KERNI_REQUIRE(first->channels > 0 && first->channels <= bytes && first->bins >= 0 &&
-                      saved_bytes(first->channels, first->bins) == bytes,
+                          "src is an observer of format %u, and kern %s reads only format %d",
+                          header->version, kern_version(), VERSION);
+    KERNI_REQUIRE(header->channels > 0 && header->channels <= bytes && header->bins >= 0 &&
+                      saved_bytes(header->channels, header->bins) == bytes,
                   DAMAGED "%" PRId64 " bytes cannot hold %" PRId64 " channels and %d bins", bytes,
-                  first->channels, first->bins);
+                  header->channels, header->bins);
     return KERN_OK;
 }
 
-/* Checks what all other code assumes of the state, and sums its counts. */
+/* Checks the invariants that the rest of kern assumes of a loaded state, and sets `count` to the sum of the
+ * channels' counts. */
 static kern_status check_state(kern_observer *observer)
 {
     KERNI_REQUIRE(observer->skipped >= 0, DAMAGED "it skipped %" PRId64 " values", observer->skipped);
@@ -132,17 +139,17 @@ static kern_status check_state(kern_observer *observer)
     return KERN_OK;
 }
 
-static kern_status fill(kern_observer *observer, const preamble *first, const char *sections)
+static kern_status load_state(kern_observer *observer, const file_header *header, const char *sections)
 {
-    KERNI_REQUIRE(observer->options.bins == first->bins &&
-                      observer->options.averaging_constant == first->averaging_constant,
+    KERNI_REQUIRE(observer->options.bins == header->bins &&
+                      observer->options.averaging_constant == header->averaging_constant,
                   DAMAGED "it lacks an option that its kind needs");
     for (int i = 0; i < SECTIONS; i++) {
         section s = section_of(observer, i);
         memcpy(s.data, sections, s.bytes);
         sections += s.bytes;
     }
-    observer->skipped = first->skipped;
+    observer->skipped = header->skipped;
     return check_state(observer);
 }
 
@@ -150,17 +157,20 @@ kern_status kern_observer_load(kern_context *ctx, const void *src, int64_t bytes
 {
     KERNI_REQUIRE_LENGTH(bytes);
     KERNI_REQUIRE((src || bytes == 0) && observer, "src and observer must not be NULL");
-    preamble first;
-    KERNI_TRY(read_preamble(src, bytes, &first));
-    const kern_observer_options options = {sizeof options, (kern_observer_kind)first.kind, first.bins,
-                                           first.channels, first.averaging_constant,       0};
+    file_header header;
+    KERNI_TRY(read_header(src, bytes, &header));
+    const kern_observer_options options = {.size = sizeof options,
+                                           .kind = (kern_observer_kind)header.kind,
+                                           .bins = header.bins,
+                                           .channels = header.channels,
+                                           .averaging_constant = header.averaging_constant};
     kern_observer *loaded;
     kern_status status = kern_observer_create(kerni_host(ctx), &options, &loaded);
     KERNI_REQUIRE(status != KERN_INVALID_ARGUMENT,
                   DAMAGED "kind %u cannot have %" PRId64 " channels, %d bins and a constant of %g",
-                  first.kind, first.channels, first.bins, first.averaging_constant);
+                  header.kind, header.channels, header.bins, header.averaging_constant);
     KERNI_TRY(status);
-    status = fill(loaded, &first, (const char *)src + sizeof first);
+    status = load_state(loaded, &header, (const char *)src + sizeof header);
     if (status == KERN_OK)
         return kerni_observer_place(ctx, loaded, observer);
     kern_observer_destroy(kerni_host(ctx), loaded);

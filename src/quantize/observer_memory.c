@@ -3,21 +3,25 @@
 #include "jobs/kernels.h"
 #include "runtime/status.h"
 
+enum { CHANNEL_BYTES = sizeof(int64_t) + 2 * sizeof(float) }; /* a count, a min and a max */
+
+/* The ranges and the bins exist twice: once for what was seen, and once as room to work in. */
 static int64_t state_bytes(const kern_observer_options *o)
 {
-    return (int64_t)sizeof(kern_observer) + 2 * (16 * o->channels + 8 * (int64_t)o->bins);
+    return (int64_t)sizeof(kern_observer) +
+           2 * (CHANNEL_BYTES * o->channels + (int64_t)sizeof(double) * o->bins);
 }
 
-/* Takes 16 bytes for each channel from `*memory`. */
+/* Takes CHANNEL_BYTES for each channel from `*memory`, and advances the pointer. */
 static kerni_ranges carve_ranges(int64_t **memory, int64_t channels)
 {
     float *floats = (float *)(*memory + channels);
-    kerni_ranges ranges = {*memory, floats, floats + channels};
+    kerni_ranges ranges = {.counts = *memory, .min = floats, .max = floats + channels};
     *memory += 2 * channels;
     return ranges;
 }
 
-/* Points a state's arrays to where they are when it lies at `home`. */
+/* Points the arrays of `state` into the block of memory that starts at `home`, which may be on a GPU. */
 static void point_arrays(kern_observer *state, kern_observer *home)
 {
     int64_t *rest = (int64_t *)(home + 1);
@@ -90,19 +94,18 @@ kern_status kerni_observer_open(kern_context *ctx, const kern_observer *observer
 {
     KERNI_TRY(kerni_check_observer_device(ctx, observer));
     if (kerni_on_cpu(ctx)) {
-        *view = (kerni_observer_view){observer, NULL};
+        *view = (kerni_observer_view){.state = observer};
         return KERN_OK;
     }
     kern_observer *copy;
     KERNI_TRY(kerni_observer_alloc(ctx, &observer->options, &copy));
     kern_status status = kerni_copy_now(ctx, observer->on_device, copy, state_bytes(&observer->options));
-
     if (status != KERN_OK) {
         kern_free(NULL, copy);
         return status;
     }
     point_arrays(copy, copy);
-    *view = (kerni_observer_view){copy, copy};
+    *view = (kerni_observer_view){.state = copy, .copy = copy};
     return KERN_OK;
 }
 

@@ -28,13 +28,15 @@ static kern_status check_clip(kern_observer_kind kind, const kern_clip_options *
     return KERN_OK;
 }
 
-/* Each channel's range: the observer's own arrays, or `clipped`. */
-typedef struct found {
+/* Each channel's range. `min` and `max` point to the observer's own arrays, or to a histogram's clipped
+ * range. */
+typedef struct found_ranges {
     const float *min, *max;
-    float clipped[2];
-} found;
+    float clipped_min, clipped_max;
+} found_ranges;
 
-static kern_status find_ranges(const kern_observer *observer, const kern_clip_options *options, found *f)
+static kern_status find_ranges(const kern_observer *observer, const kern_clip_options *options,
+                               found_ranges *found)
 {
     kern_clip_options clip;
     KERNI_TRY(check_clip(observer->options.kind, options, &clip));
@@ -45,19 +47,19 @@ static kern_status find_ranges(const kern_observer *observer, const kern_clip_op
         KERNI_REQUIRE(observer->seen.counts[channel] > 0,
                       "observer has seen no finite value in channel %" PRId64, channel);
     if (clip.method == KERN_CLIP_NONE) {
-        f->min = observer->seen.min;
-        f->max = observer->seen.max;
+        found->min = observer->seen.min;
+        found->max = observer->seen.max;
         return KERN_OK;
     }
     const kerni_histogram histogram = kerni_histogram_of(observer);
     if (clip.method == KERN_CLIP_L2) {
-        kerni_clip_l2(histogram, &f->clipped[0], &f->clipped[1]);
+        kerni_clip_l2(histogram, &found->clipped_min, &found->clipped_max);
     } else {
-        f->clipped[0] = kerni_percentile(histogram, clip.lower_percentile);
-        f->clipped[1] = kerni_percentile(histogram, clip.upper_percentile);
+        found->clipped_min = kerni_percentile(histogram, clip.lower_percentile);
+        found->clipped_max = kerni_percentile(histogram, clip.upper_percentile);
     }
-    f->min = &f->clipped[0];
-    f->max = &f->clipped[1];
+    found->min = &found->clipped_min;
+    found->max = &found->clipped_max;
     return KERN_OK;
 }
 
@@ -78,14 +80,14 @@ kern_status kern_observer_range(kern_context *ctx, const kern_observer *observer
     KERNI_REQUIRE_ARRAYS(arrays, 2);
     kerni_observer_view view;
     KERNI_TRY(kerni_observer_open(ctx, observer, &view));
-    found f;
-    kern_status status = find_ranges(view.state, clip, &f);
-    status = status == KERN_OK ? copy_pair(ctx, f.min, min, f.max, max, bytes) : status;
+    found_ranges found;
+    kern_status status = find_ranges(view.state, clip, &found);
+    status = status == KERN_OK ? copy_pair(ctx, found.min, min, found.max, max, bytes) : status;
     kerni_observer_close(view);
     return status;
 }
 
-/* Also gives the codes and the rounding in `codes`. */
+/* Chooses each channel's scale and zero point, and stores the range of codes and the rounding in `codes`. */
 static kern_status choose(const kern_observer *observer, const kern_clip_options *clip, kern_dtype code_type,
                           const kern_choose_options *options, kern_qparams *codes, float *scales,
                           int32_t *zero_points)
@@ -93,14 +95,14 @@ static kern_status choose(const kern_observer *observer, const kern_clip_options
     KERNI_REQUIRE_CODE(code_type);
     kerni_choice choice;
     KERNI_TRY(kerni_check_choice(code_type, options, KERN_CHOOSE_OBSERVER, &choice, codes));
-    found f = {0};
-    KERNI_TRY(find_ranges(observer, clip, &f));
+    found_ranges found = {0};
+    KERNI_TRY(find_ranges(observer, clip, &found));
     for (int64_t i = 0; i < observer->options.channels; i++)
-        if (!kerni_choose(&choice, f.min[i], f.max[i], &scales[i], &zero_points[i]))
+        if (!kerni_choose(&choice, found.min[i], found.max[i], &scales[i], &zero_points[i]))
             return KERNI_FAIL(KERN_OUT_OF_RANGE,
                               "channel %" PRId64
                               " of observer spans [%g, %g], whose scale overflows with the codes [%d, %d]",
-                              i, f.min[i], f.max[i], choice.qmin, choice.qmax);
+                              i, found.min[i], found.max[i], choice.qmin, choice.qmax);
     return KERN_OK;
 }
 
@@ -139,6 +141,7 @@ kern_status kern_observer_qparams_channels(kern_context *ctx, const kern_observe
     KERNI_TRY(kerni_observer_open(ctx, observer, &view));
     if (!view.copy)
         return choose(observer, clip, code_type, options, &codes, scales, zero_points);
+    /* The outputs lie on the GPU. The results wait for their transfer in the copy's working arrays. */
     const kerni_ranges room = view.copy->batch;
     kern_status status =
         choose(view.copy, clip, code_type, options, &codes, room.min, (int32_t *)room.counts);

@@ -2,6 +2,7 @@
 #include "profile/logged_call.h"
 #include "quantize/checks.h"
 
+/* Checks the optional terms of the formula: the arrays with a value for each row or column. */
 static kern_status check_terms(const kern_requantize_params *p, kerni_array dst, int64_t rows, int64_t cols)
 {
     KERNI_REQUIRE(p->row_sums || !(p->weight_zero_points || p->weight_zero_point) || dst.bytes == 0,
@@ -35,8 +36,12 @@ kern_status kern_requantize(kern_context *ctx, const void *src, kern_dtype dst_t
                   "params->multiplier must be " KERNI_SCALE_RULE ", not %g", p.multiplier);
 
     kerni_map_job job = kerni_map(KERN_I32, src, dst_type, dst, dst_type);
-    job.shape = (kerni_shape){1, 1, rows * cols};
-    job.params = (kern_qparams){p.multiplier, p.zero_point, p.qmin, p.qmax, KERN_ROUND_THEN_ADD};
+    job.shape = (kerni_shape){.outer = 1, .channels = 1, .inner = rows * cols};
+    job.params = (kern_qparams){.scale = p.multiplier,
+                                .zero_point = p.zero_point,
+                                .qmin = p.qmin,
+                                .qmax = p.qmax,
+                                .rounding = KERN_ROUND_THEN_ADD};
     KERNI_TRY(kerni_check_codes("params", dst_type, &job.params));
     KERNI_TRY(kerni_check_zero_point("params", &job.params));
     KERNI_TRY(kerni_check_map_arrays(&job, "dst"));
@@ -45,7 +50,7 @@ kern_status kern_requantize(kern_context *ctx, const void *src, kern_dtype dst_t
         p.float_bias_scale = p.float_bias_scale == 0 ? 1 : p.float_bias_scale;
         KERNI_TRY(
             check_terms(&p, (kerni_array){"dst", dst, rows * cols * kerni_dtype_size(dst_type)}, rows, cols));
-        job.shape = (kerni_shape){1, rows, cols};
+        job.shape = (kerni_shape){.outer = 1, .channels = rows, .inner = cols};
         job.terms = &p;
     }
     return KERNI_KERNEL(ctx, requantize)(ctx, &job);

@@ -1,3 +1,4 @@
+/* Conversion of a table's rows from one row format to another. */
 #include "cpu/quantize/rows/drivers.h"
 #include "entry/arguments.h"
 #include "profile/logged_call.h"

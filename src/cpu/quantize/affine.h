@@ -1,4 +1,4 @@
-/* The steps between values and codes, on blocks. */
+/* Affine quantization of blocks: from values to codes, and back. */
 #ifndef KERNI_CPU_QUANTIZE_AFFINE_H
 #define KERNI_CPU_QUANTIZE_AFFINE_H
 
@@ -8,12 +8,12 @@
 typedef struct unrounded {
     floats value;
     ints addend;
-    bool fits_i32; /* the value is known to be less than 2^31 */
+    bool fits_i32; /* `value` is known to be less than 2^31 */
 } unrounded;
 
 VEC_INLINE unrounded scale_values(kern_rounding rounding, floats x, const lane_params *p)
 {
-    unrounded u = {x, p->zero_point, false};
+    unrounded u = {.value = x, .addend = p->zero_point};
     if (rounding == KERN_ROUND_THEN_ADD) {
         EACH_VECTOR (k)
             u.value.v[k] = vf32_mul(x.v[k], p->inverse.v[k]);
@@ -32,7 +32,7 @@ VEC_INLINE unrounded scale_values(kern_rounding rounding, floats x, const lane_p
     return u;
 }
 
-/* The code as an f32, before it saturates. */
+/* The codes of vector `k` as f32, before saturation. */
 VEC_INLINE vf32 unsaturated_code(const unrounded *u, int64_t k)
 {
     return vf32_add(vf32_round(u->value.v[k]), vf32_from_i32(u->addend.v[k]));
@@ -43,10 +43,11 @@ VEC_INLINE vint clamp_codes(int64_t size, vint codes, vint qmin, vint qmax)
     return vint_max_signed(size, vint_min_signed(size, codes, qmax), qmin);
 }
 
-/* Right for any code type. */
+/* Rounds the codes and clamps them to [qmin, qmax]. Works for any code type. */
 VEC_INLINE ints saturated_codes(const unrounded *u, const kern_qparams *params)
 {
-    /* The largest f32 that converts is INT32_MAX - 127. Anything above it, or NaN, gets those 127 too. */
+    /* The largest f32 that converts to i32 is INT32_MAX - 127. A larger code, or NaN, is clamped to that f32
+     * and then topped up by 127. */
     const vf32 largest = vf32_splat(0x1.fffffep30F);
     const vint rest = vint_splat(127);
     ints codes;
@@ -59,7 +60,8 @@ VEC_INLINE ints saturated_codes(const unrounded *u, const kern_qparams *params)
     return codes;
 }
 
-/* Saturating packs do most of the clamping, and the addend joins at 16 bits, where it takes half the work. */
+/* Rounds and clamps a block of u8 or i8 codes, and packs them into one vector. Saturating packs do most of
+ * the clamping, and the addend is added in 16-bit lanes, which halves that work. */
 VEC_INLINE vint byte_codes(kern_dtype type, const unrounded *u, const kern_qparams *params)
 {
     floats value = u->value;
@@ -90,7 +92,8 @@ VEC_INLINE void store_codes(kern_dtype type, const block_task *task, const unrou
         store_packed(task->dst, 1, (ints){{byte_codes(type, u, &task->job->params)}});
 }
 
-/* f32(a - b), where the difference may need 33 bits. Its halves are exact in f32, so only the sum rounds. */
+/* f32(a - b), where the difference may need 33 bits. The differences of the 16-bit halves are exact in f32,
+ * so only their sum rounds. */
 VEC_INLINE vf32 wide_difference(vint a, vint b)
 {
     vint low_half = vint_splat(0xffff);

@@ -1,4 +1,4 @@
-
+/* Chooses a scale and a zero point for each channel's range. */
 #include "cpu/quantize/drivers.h"
 
 kern_status kerni_cpu_choose_qparams(kern_context *ctx, const kerni_choose_job *job)

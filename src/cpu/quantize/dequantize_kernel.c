@@ -1,15 +1,15 @@
 #include "cpu/quantize/affine.h"
 
-VEC_INLINE void map_block(form f, const block_task *task)
+VEC_INLINE void map_block(map_variant variant, const block_task *task)
 {
-    ints codes = load_ints(f.src_type, task->src, task->count);
-    store_floats(f.dst_type, task->dst, values_of_codes(f.src_type, codes, task));
+    ints codes = load_ints(variant.src_type, task->src, task->count);
+    store_floats(variant.dst_type, task->dst, values_of_codes(variant.src_type, codes, task));
 }
 
-VEC_INLINE bool map_common_forms(tile_task task)
+VEC_INLINE bool map_common_variants(tile_task task)
 {
-    return map_if(KERN_U8, KERN_F32, task) || map_if(KERN_I8, KERN_F32, task) ||
-           map_if(KERN_I32, KERN_F32, task);
+    return map_if_types(KERN_U8, KERN_F32, task) || map_if_types(KERN_I8, KERN_F32, task) ||
+           map_if_types(KERN_I32, KERN_F32, task);
 }
 
 void VEC_KERNEL(dequantize)(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns,

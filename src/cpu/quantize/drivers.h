@@ -1,5 +1,5 @@
-/* The CPU's side of kerni_kernels for this family. A driver checks the data, shares the work among threads
- * and calls the best tier's kernel. */
+/* The CPU's implementation of kerni_kernels for the quantize family. A driver checks the data, shares the
+ * work among threads and calls the best tier's kernel. */
 #ifndef KERNI_CPU_QUANTIZE_DRIVERS_H
 #define KERNI_CPU_QUANTIZE_DRIVERS_H
 
@@ -18,9 +18,10 @@ static inline int64_t kerni_map_traffic(const kerni_map_job *job)
            (inputs * kerni_dtype_size(job->src_type) + kerni_dtype_size(job->dst_type));
 }
 
+/* Drives any elementwise operation, whose arithmetic is in `kernel`. */
 kern_status kerni_cpu_map(kern_context *ctx, const kerni_map_job *job, kerni_map_kernel *kernel);
 
-/* These are inline so that only their callers refer to their kernels. */
+/* The drivers below are inline so that a program links only the kernels that it calls. */
 static inline kern_status kerni_cpu_quantize(kern_context *ctx, const kerni_map_job *job)
 {
     return kerni_cpu_map(ctx, job, KERNI_BEST(quantize));

@@ -1,16 +1,18 @@
-/* Min/max on the raw bits. As integers, non-negative floats sort upward and negative ones downward, so three
- * integer extremes hold both answers. They also order -0 below +0 and keep NaNs, which float instructions do
- * not, and they need no conversion of f16 or bf16. */
+/* Min/max on the raw bits of floats. Read as integers, non-negative floats sort upward and negative ones
+ * downward, so three integer extremes determine the min and the max. Unlike float instructions, integer
+ * comparisons order -0 below +0, keep NaNs, and need no conversion of f16 or bf16.
+ *
+ * Throughout this file, `size` is the bytes of an element and so of a lane: 2 or 4. */
 #ifndef KERNI_CPU_QUANTIZE_EXTREMES_H
 #define KERNI_CPU_QUANTIZE_EXTREMES_H
 
 #include "cpu/vec/vec.h"
 
-/* Of each lane. A lane has `size` bytes, 2 or 4, throughout this file. */
+/* The extremes that each lane has seen. */
 typedef struct extremes {
     vint signed_max;   /* the largest value, if any is non-negative */
     vint unsigned_max; /* the smallest value, if any is negative */
-    vint unsigned_min; /* otherwise the missing one */
+    vint unsigned_min; /* the smallest value if none is negative, and the largest if all are */
 } extremes;
 
 VEC_INLINE extremes extremes_of(vint v) { return (extremes){v, v, v}; }
@@ -22,13 +24,14 @@ VEC_INLINE extremes merge(int64_t size, extremes a, extremes b)
                       vint_min_unsigned(size, a.unsigned_min, b.unsigned_min)};
 }
 
+/* Adds the vector at `p` to the extremes. */
 VEC_INLINE extremes include(int64_t size, extremes e, const char *p)
 {
     e = merge(size, e, extremes_of(vint_load_once(p)));
     return (extremes){vint_pin(e.signed_max), vint_pin(e.unsigned_max), vint_pin(e.unsigned_min)};
 }
 
-/* Leaves the extremes of all lanes in the first. */
+/* Reduces the extremes of all lanes into lane 0. */
 VEC_INLINE extremes fold_lanes(int64_t size, extremes e)
 {
     UNROLL
@@ -57,8 +60,8 @@ VEC_INLINE vint load_short(int64_t size, const char *p, int64_t bytes)
     return vint_xor(vint_load_part(p, bytes), vint_xor(fill, vint_and(fill, vint_front_mask(bytes))));
 }
 
-/* Takes in four runs of `bytes`, a multiple of two vectors, that start `spacing` apart. Distant runs keep
- * more loads from memory in flight than one run does. */
+/* Adds four runs that start `spacing` bytes apart to the extremes. Each run has `bytes`, a multiple of two
+ * vectors. Distant runs keep more loads from memory in flight than a single run does. */
 VEC_INLINE extremes scan(int64_t size, extremes e, const char *at, int64_t bytes, int64_t spacing,
                          bool need_unsigned_min)
 {
@@ -75,8 +78,8 @@ VEC_INLINE extremes scan(int64_t size, extremes e, const char *at, int64_t bytes
                       need_unsigned_min ? all.unsigned_min : e.unsigned_min};
 }
 
-/* For rows that are too short to repay more set-up. Looking at an element twice does no harm, so the last
- * vector simply overlaps the one before. */
+/* Scans a row that is too short to repay the set-up of scan(). Seeing an element twice does no harm, so the
+ * last vector overlaps the one before. */
 VEC_INLINE extremes extremes_of_short_row(int64_t size, const char *row, int64_t bytes)
 {
     if (bytes < VEC_BYTES)
@@ -94,23 +97,24 @@ enum { LONG_ROW_BYTES = 4096 };
 
 VEC_INLINE extremes extremes_of_row(int64_t size, const char *row, int64_t bytes)
 {
-    enum { STEP = 2 * VEC_BYTES, SAMPLE = 128 };
+    enum { TWO_VECTORS = 2 * VEC_BYTES, SAMPLE_BYTES = 128 };
     if (bytes < LONG_ROW_BYTES)
         return extremes_of_short_row(size, row, bytes);
     const char *aligned = row + (kerni_bytes_to_align(row, VEC_BYTES) & -size), *end = row + bytes;
-    int64_t quarter = (end - aligned) / 4 & -STEP;
-    extremes e = scan(size, extremes_of(vint_load_once(row)), aligned, SAMPLE, quarter, true);
-    /* Once both signs have turned up, a third of the work is moot. */
+    int64_t quarter = (end - aligned) / 4 & -TWO_VECTORS;
+    extremes e = scan(size, extremes_of(vint_load_once(row)), aligned, SAMPLE_BYTES, quarter, true);
+    /* If a sample of the row has both signs, the rest can skip `unsigned_min`, a third of the work. */
     if (has_both_signs(size, e))
-        e = scan(size, e, aligned + SAMPLE, quarter - SAMPLE, quarter, false);
+        e = scan(size, e, aligned + SAMPLE_BYTES, quarter - SAMPLE_BYTES, quarter, false);
     else
-        e = scan(size, e, aligned + SAMPLE, quarter - SAMPLE, quarter, true);
+        e = scan(size, e, aligned + SAMPLE_BYTES, quarter - SAMPLE_BYTES, quarter, true);
     for (const char *at = aligned + 4 * quarter; at < end - VEC_BYTES; at += VEC_BYTES)
         e = include(size, e, at);
     return include(size, e, end - VEC_BYTES);
 }
 
-/* Halves the lanes of a and of b, and puts the results side by side. */
+/* Merges neighbouring lanes of `a` and of `b`. The results of `a` fill the lower half, and those of `b` the
+ * upper. */
 VEC_INLINE extremes fold_pair(int64_t size, extremes a, extremes b)
 {
     extremes even, odd;
@@ -120,7 +124,8 @@ VEC_INLINE extremes fold_pair(int64_t size, extremes a, extremes b)
     return merge(size, even, odd);
 }
 
-/* Folds `count` of them, a power of two up to 8, into one. */
+/* Applies fold_pair() to e[0 .. count) until one is left, overwriting `e`. `count` is a power of two up to
+ * 8. */
 VEC_INLINE extremes fold_all(int64_t size, extremes *e, int64_t count)
 {
     UNROLL
@@ -133,13 +138,13 @@ VEC_INLINE extremes fold_all(int64_t size, extremes *e, int64_t count)
     return e[0];
 }
 
-/* Rows of `bytes` each. */
+/* `count` rows of `bytes` each, `stride` bytes apart. */
 typedef struct short_rows {
     const char *x;
     int64_t count, bytes, stride;
     bool prefetch;
-    bool in_order; /* whether to ask for later lines in the order of memory, which suits rows without gaps */
-    int64_t ahead; /* the bytes to the same place in a later row */
+    bool in_order; /* prefetch in the order of memory, which suits rows without gaps */
+    int64_t ahead; /* the prefetch distance, in bytes */
 } short_rows;
 
 VEC_INLINE void prefetch_later(int64_t group, const short_rows *rows, const char *const *row, int64_t k,
@@ -161,7 +166,8 @@ VEC_INLINE void include_group(int64_t size, int64_t group, const short_rows *row
     }
 }
 
-/* Reads up to four rows from `first` on side by side, which spreads the cost of the loop. */
+/* Scans `group` rows, at most four, from row `first` on. Reading them side by side spreads the cost of the
+ * loop. */
 VEC_INLINE extremes extremes_of_group(int64_t size, int64_t group, const short_rows *rows, int64_t first)
 {
     const int64_t last = rows->bytes - VEC_BYTES;
@@ -181,8 +187,8 @@ VEC_INLINE extremes extremes_of_group(int64_t size, int64_t group, const short_r
     return fold_all(size, e, group);
 }
 
-/* Gives lane i the extremes of row `first` + i, or of an earlier one if there is none. Folding rows together
- * takes a third of the shuffles that folding each alone does. */
+/* Gives lane i the extremes of row `first` + i. Lanes past the last row repeat an earlier row. Folding rows
+ * together takes a third of the shuffles that folding each row alone does. */
 VEC_INLINE extremes extremes_of_rows(int64_t size, const short_rows *rows, int64_t first,
                                      bool need_unsigned_min)
 {
@@ -209,8 +215,8 @@ VEC_INLINE vint load_keys(kern_dtype type, const void *p)
     return flip_keys(vf32_bits(vf32_load_as(type, p)));
 }
 
-/* The keys of the least and the greatest value, from VEC_LANES of each stored extreme. All three extremes are
- * elements, so a candidate that does not apply never wins. */
+/* Computes the keys of the least and the greatest value from VEC_LANES of each stored extreme. Every extreme
+ * is an element of the data, so a candidate that does not apply never wins. */
 VEC_INLINE void load_range(kern_dtype type, const char *signed_max, const char *unsigned_max,
                            const char *unsigned_min, vint *lowest, vint *highest)
 {

@@ -1,7 +1,7 @@
 #include "cpu/quantize/affine.h"
 
-/* As saturated_codes(), for ranges that f32 holds exactly. Clamping before the addend joins, to a range that
- * is shifted to suit, keeps the sum from overflowing. */
+/* A faster saturated_codes() for ranges that f32 holds exactly. It clamps to [qmin - addend, qmax - addend]
+ * before it adds the addend, so that the sum cannot overflow. */
 VEC_INLINE ints small_codes(const unrounded *u, const kern_qparams *params)
 {
     ints codes;
@@ -14,17 +14,18 @@ VEC_INLINE ints small_codes(const unrounded *u, const kern_qparams *params)
     return codes;
 }
 
-VEC_INLINE void map_block(form f, const block_task *task)
+VEC_INLINE void map_block(map_variant variant, const block_task *task)
 {
     const kern_qparams *params = &task->job->params;
-    unrounded u = scale_values(f.rounding, load_floats(f.src_type, task->src, task->count), &task->params);
-    ints codes = f.code_type == KERN_I32 ? saturated_codes(&u, params) : small_codes(&u, params);
-    store_floats(f.dst_type, task->dst, values_of_codes(f.code_type, codes, task));
+    unrounded u =
+        scale_values(variant.rounding, load_floats(variant.src_type, task->src, task->count), &task->params);
+    ints codes = variant.code_type == KERN_I32 ? saturated_codes(&u, params) : small_codes(&u, params);
+    store_floats(variant.dst_type, task->dst, values_of_codes(variant.code_type, codes, task));
 }
 
-VEC_INLINE bool map_common_forms(tile_task task)
+VEC_INLINE bool map_common_variants(tile_task task)
 {
-    return !task.is_short && task.job->code_type != KERN_I32 && map_if(KERN_F32, KERN_F32, task);
+    return !task.is_short && task.job->code_type != KERN_I32 && map_if_types(KERN_F32, KERN_F32, task);
 }
 
 void VEC_KERNEL(fake_quantize)(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns,

@@ -1,4 +1,4 @@
-/* Drives every operation that works element by element. */
+/* Drives every elementwise operation. */
 #include "cpu/quantize/drivers.h"
 #include "runtime/status.h"
 
@@ -9,7 +9,8 @@ typedef struct map_work {
     int32_t shares;
 } map_work;
 
-/* A loop that stops early does not vectorize, so both checks search only once they know of a fault. */
+/* A loop that stops early does not vectorize. So this check and the next first find out whether any value is
+ * bad, and only then search for it. */
 static kern_status check_scales(kerni_fault_kind kind, const float *scales, int64_t count)
 {
     int32_t bad = 0;
@@ -42,6 +43,7 @@ static void map_by_row(void *state, const kerni_tile *tile)
     work->kernel(work->job, tile, NULL, work->stream);
 }
 
+/* Expands the channels' parameters to one for each column of the tile, and runs the kernel. */
 static void map_by_column(void *state, const kerni_tile *tile)
 {
     const map_work *work = state;
@@ -83,7 +85,10 @@ KERNI_NOINLINE kern_status check_and_share(kern_context *ctx, const kerni_map_jo
         KERNI_TRY(check_scales(KERNI_FAULT_MULTIPLIER, job->terms->multipliers, job->shape.inner));
 
     int64_t traffic = kerni_map_traffic(job);
-    map_work work = {job, kernel, kerni_exceeds_cache(traffic), kerni_share_count(ctx, traffic)};
+    map_work work = {.job = job,
+                     .kernel = kernel,
+                     .stream = kerni_exceeds_cache(traffic),
+                     .shares = kerni_share_count(ctx, traffic)};
     if (traffic > 0)
         kerni_run_shares(ctx, work.shares, map_share, &work);
     return KERN_OK;
@@ -91,7 +96,8 @@ KERNI_NOINLINE kern_status check_and_share(kern_context *ctx, const kerni_map_jo
 
 kern_status kerni_cpu_map(kern_context *ctx, const kerni_map_job *job, kerni_map_kernel *kernel)
 {
-    /* No type makes a share of so few elements, and cutting them up would take as long as the work. */
+    /* A call of up to FEW elements runs on one thread whatever its types. It goes straight to the kernel,
+     * since cutting it into tiles would take as long as the work. */
     enum { FEW = KERNI_BYTES_PER_SHARE / 16 };
     int64_t n = job->shape.inner;
     if (job->scales || job->terms || n == 0 || n > FEW)

@@ -1,8 +1,9 @@
+/* Min/max per tensor and per channel. Ranges are kept as keys (see kerni_key) until the end. */
 #include "cpu/quantize/drivers.h"
 #include "runtime/status.h"
 
-/* The keys of +inf and -inf. */
-enum { TOP = 0x7f800000, BOTTOM = -TOP - 1 };
+/* A key beyond these two belongs to a NaN. */
+enum { PLUS_INFINITY_KEY = 0x7f800000, MINUS_INFINITY_KEY = -PLUS_INFINITY_KEY - 1 };
 
 /* The bits that make any f32 a NaN. */
 enum { QUIET_NAN = 0x7fc00000 };
@@ -17,8 +18,8 @@ KERNI_INLINE void clear(ranges r, int64_t count)
 {
     VECTORIZE
     for (int64_t i = 0; i < count; i++) {
-        r.lowest[i] = TOP;
-        r.highest[i] = BOTTOM;
+        r.lowest[i] = PLUS_INFINITY_KEY;
+        r.highest[i] = MINUS_INFINITY_KEY;
     }
 }
 
@@ -33,7 +34,7 @@ KERNI_INLINE void keys_to_floats(ranges r, int64_t count)
     VECTORIZE
     for (int64_t i = 0; i < count; i++) {
         int32_t lowest = r.lowest[i], highest = r.highest[i];
-        int32_t nan = -((lowest < BOTTOM) | (highest > TOP)) & QUIET_NAN;
+        int32_t nan = -((lowest < MINUS_INFINITY_KEY) | (highest > PLUS_INFINITY_KEY)) & QUIET_NAN;
         r.lowest[i] = kerni_flip_key(lowest) | nan;
         r.highest[i] = kerni_flip_key(highest) | nan;
     }
@@ -59,7 +60,7 @@ static void scan_columns(void *state, const kerni_tile *tile)
     clear((ranges){r->job, lowest, highest}, tile->cols);
     kernel(r->job->type, r->job->x, tile, lowest, highest);
     for (int64_t col = 0, channel = tile->channel; col < tile->cols;) {
-        int32_t low = TOP, high = BOTTOM;
+        int32_t low = PLUS_INFINITY_KEY, high = MINUS_INFINITY_KEY;
         for (int64_t end = col + shape.inner; col < end; col++) {
             low = lowest[col] < low ? lowest[col] : low;
             high = highest[col] > high ? highest[col] : high;
@@ -73,7 +74,8 @@ typedef struct min_max_work {
     ranges result;
     kerni_axis axis;
     int32_t shares;
-    /* Shares that meet the same channels keep ranges of their own here, whole cache lines apart. */
+    /* When shares meet the same channels, each keeps its own ranges here, in `partial_keys` keys that fill
+     * whole cache lines. Otherwise NULL. */
     kerni_key *partials;
     int64_t partial_keys;
 } min_max_work;
@@ -106,8 +108,10 @@ KERNI_NOINLINE kern_status scan_in_shares(kern_context *ctx, ranges result, int3
     /* Splitting the channels needs no partial ranges, but each share should still read long runs. */
     bool by_channel = shares == 1 || (shape.channels >= (int64_t)KERNI_EVEN_SPLIT * shares &&
                                       shape.channels * shape.inner >= (int64_t)KERNI_TILE_COLS * shares);
-    min_max_work work = {result, by_channel ? KERNI_CHANNELS : kerni_axis_to_split(shape, shares), shares,
-                         NULL, kerni_padded(2 * shape.channels)};
+    min_max_work work = {.result = result,
+                         .axis = by_channel ? KERNI_CHANNELS : kerni_axis_to_split(shape, shares),
+                         .shares = shares,
+                         .partial_keys = kerni_padded(2 * shape.channels)};
     void *scratch = NULL;
     if (work.axis != KERNI_CHANNELS)
         KERNI_TRY(kerni_scratch_borrow(ctx, shares * work.partial_keys * 4, &scratch));

@@ -10,19 +10,20 @@ typedef struct extremes_table {
     char unsigned_min[4 * KERNI_TILE_COLS];
 } extremes_table;
 
-VEC_INLINE extremes get(const extremes_table *table, int64_t at)
+VEC_INLINE extremes load_extremes(const extremes_table *table, int64_t at)
 {
     return (extremes){vint_load(table->signed_max + at), vint_load(table->unsigned_max + at),
                       vint_load(table->unsigned_min + at)};
 }
 
-VEC_INLINE void put(extremes_table *table, int64_t at, extremes e)
+VEC_INLINE void store_extremes(extremes_table *table, int64_t at, extremes e)
 {
     vint_store(table->signed_max + at, e.signed_max);
     vint_store(table->unsigned_max + at, e.unsigned_max);
     vint_store(table->unsigned_min + at, e.unsigned_min);
 }
 
+/* Widens [lowest[i], highest[i]] to hold entry i of the table, for `count` entries. */
 KERNI_NOINLINE void widen_ranges(kern_dtype type, const extremes_table *table, int64_t count,
                                  kerni_key *lowest, kerni_key *highest)
 {
@@ -63,10 +64,16 @@ VEC_INLINE void scan_rows(int64_t size, const char *x, int64_t rows, const kerni
                           extremes_table *table)
 {
     const int64_t bytes = tile->cols * size, stride = tile->stride * size;
-    const int64_t ahead = (1024 / stride + 1) * 4 * stride; /* whole groups, and over 4 KiB */
-    const short_rows all = {x, rows, bytes, stride, .prefetch = true, .in_order = true, .ahead = ahead};
+    const int64_t ahead = (1024 / stride + 1) * 4 * stride; /* whole groups of four rows, and over 4 KiB */
+    const short_rows all = {.x = x,
+                            .count = rows,
+                            .bytes = bytes,
+                            .stride = stride,
+                            .prefetch = true,
+                            .in_order = true,
+                            .ahead = ahead};
     for (int64_t r = 0; r < rows; r += VEC_BYTES / size)
-        put(table, r * size, extremes_of_rows(size, &all, r, true));
+        store_extremes(table, r * size, extremes_of_rows(size, &all, r, true));
 }
 
 void VEC_KERNEL(min_max_rows)(kern_dtype type, const char *x, const kerni_tile *tile, kerni_key *lowest,
@@ -75,7 +82,7 @@ void VEC_KERNEL(min_max_rows)(kern_dtype type, const char *x, const kerni_tile *
     const int64_t size = kerni_dtype_size(type), stride = tile->stride * size;
     x += tile->offset * size;
     int64_t r = 0;
-    /* Rows go together while they fill most of a vector's lanes. */
+    /* Short rows are scanned together, a lane each, as long as they fill three quarters of the lanes. */
     while (tile->cols * size < LONG_ROW_BYTES && 4 * (tile->rows - r) * size >= 3 * VEC_BYTES) {
         int64_t rows = kerni_min(tile->rows - r, KERNI_TILE_COLS);
         if (4 * (rows * size % VEC_BYTES) < 3 * VEC_BYTES)
@@ -94,15 +101,15 @@ void VEC_KERNEL(min_max_rows)(kern_dtype type, const char *x, const kerni_tile *
 
 enum { ROWS_AT_ONCE = 8 };
 
-/* Takes in the vector at byte `at` of several rows, some of which may be the same row. */
+/* Adds the vector at byte `at` of ROWS_AT_ONCE rows to the table. A row may be listed more than once. */
 VEC_INLINE void include_rows(int64_t size, extremes_table *table, const char *const *rows, int64_t at,
                              int64_t bytes)
 {
-    extremes e = get(table, at);
+    extremes e = load_extremes(table, at);
     UNROLL
     for (int64_t k = 0; k < ROWS_AT_ONCE; k++)
         e = merge(size, e, extremes_of(vint_load_up_to(rows[k] + at, bytes)));
-    put(table, at, e);
+    store_extremes(table, at, e);
 }
 
 VEC_INLINE void scan_columns(int64_t size, const char *x, const kerni_tile *tile, extremes_table *table)
@@ -110,8 +117,9 @@ VEC_INLINE void scan_columns(int64_t size, const char *x, const kerni_tile *tile
     const int64_t bytes = tile->cols * size, stride = tile->stride * size, last_row = tile->rows - 1;
     x += tile->offset * size;
     for (int64_t at = 0; at < bytes; at += VEC_BYTES)
-        put(table, at, extremes_of(vint_load_up_to(x + at, bytes - at)));
-    /* Each of the rows that go together comes from its own part of the tile, so memory sees long runs. */
+        store_extremes(table, at, extremes_of(vint_load_up_to(x + at, bytes - at)));
+    /* The rows that are read together each come from their own part of the tile, so that memory sees long
+     * runs. */
     const int64_t part = (last_row + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
     for (int64_t r = 1; r <= part; r++) {
         const char *rows[ROWS_AT_ONCE];

@@ -20,7 +20,7 @@ VEC_INLINE ints corrected_sums(const kern_requantize_params *terms, const block_
     return sums;
 }
 
-VEC_INLINE void map_block(form f, const block_task *task)
+VEC_INLINE void map_block(map_variant variant, const block_task *task)
 {
     const kern_requantize_params *terms = task->job->terms;
     ints sums = load_ints(KERN_I32, task->src, task->count);
@@ -39,12 +39,13 @@ VEC_INLINE void map_block(form f, const block_task *task)
         multipliers = load_floats(KERN_F32, terms->multipliers + task->column, task->count);
     EACH_VECTOR (k)
         u.value.v[k] = vf32_mul(u.value.v[k], multipliers.v[k]);
-    store_codes(f.dst_type, task, &u);
+    store_codes(variant.dst_type, task, &u);
 }
 
-VEC_INLINE bool map_common_forms(tile_task task)
+VEC_INLINE bool map_common_variants(tile_task task)
 {
-    return !task.job->terms && (map_if(KERN_I32, KERN_U8, task) || map_if(KERN_I32, KERN_I8, task));
+    return !task.job->terms &&
+           (map_if_types(KERN_I32, KERN_U8, task) || map_if_types(KERN_I32, KERN_I8, task));
 }
 
 void VEC_KERNEL(requantize)(const kerni_map_job *job, const kerni_tile *tile, const kerni_columns *columns,

@@ -12,7 +12,7 @@ kerni_axis kerni_axis_to_split(kerni_shape shape, int32_t shares)
 
 kerni_box kerni_box_of_share(kerni_shape shape, kerni_axis axis, int32_t index, int32_t shares)
 {
-    kerni_box box = {{0, shape.outer}, {0, shape.channels}, {0, shape.inner}};
+    kerni_box box = {.outer = {0, shape.outer}, .channels = {0, shape.channels}, .inner = {0, shape.inner}};
     if (axis == KERNI_OUTER)
         box.outer = kerni_share(shape.outer, 1, index, shares);
     else if (axis == KERNI_CHANNELS)
@@ -35,8 +35,8 @@ void kerni_visit_by_row(kerni_shape shape, kerni_box box, kerni_tile_visitor *vi
     }
 }
 
-/* How many rows of `period` elements to lay side by side. Wide rows keep vectors full, the more so at a
- * multiple of 64 elements, but each column costs set-up, which several rows should share. */
+/* How many rows of `period` elements to join into one row of a tile. Wide rows keep vectors full, most of all
+ * at a multiple of 64 elements. But each column costs set-up, which many rows should share. */
 static int64_t rows_to_fold(int64_t rows, int64_t period)
 {
     enum { SET_UP_ROWS = 256, WIDE = 256, WIDEST_BLOCK = 64 };
@@ -61,9 +61,9 @@ void kerni_visit_by_column(kerni_shape shape, kerni_box box, kerni_tile_visitor 
                                        .cols = rows % fold * period});
         return;
     }
-    int64_t step = KERNI_TILE_COLS / shape.inner;
-    for (int64_t c = box.channels.begin; c < box.channels.end && rows > 0; c += step) {
-        int64_t cols = kerni_min(step, box.channels.end - c) * shape.inner;
+    int64_t tile_channels = KERNI_TILE_COLS / shape.inner;
+    for (int64_t c = box.channels.begin; c < box.channels.end && rows > 0; c += tile_channels) {
+        int64_t cols = kerni_min(tile_channels, box.channels.end - c) * shape.inner;
         visit(state, &(kerni_tile){.offset = offset + c * shape.inner,
                                    .rows = rows,
                                    .cols = cols,

@@ -1,4 +1,4 @@
-/* The CPU's side of kerni_kernels for observers. */
+/* The CPU's implementation of kerni_kernels for observers. */
 #ifndef KERNI_CPU_QUANTIZE_OBSERVER_DRIVERS_H
 #define KERNI_CPU_QUANTIZE_OBSERVER_DRIVERS_H
 
@@ -6,7 +6,7 @@
 
 kern_status kerni_cpu_observe(kern_context *ctx, const kerni_observe_job *job);
 
-/* Fills in the observer's `batch`. */
+/* Stores the count and the range of each channel's finite values in the observer's `batch`. */
 kern_status kerni_find_batch_ranges(kern_context *ctx, const kerni_observe_job *job);
 
 #endif

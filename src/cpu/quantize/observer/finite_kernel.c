@@ -2,7 +2,7 @@
 #include "cpu/quantize/observer/kernels.h"
 #include "cpu/vec/vec.h"
 
-/* What one value adds. */
+/* What one value adds to a count and a range. A value that is not finite adds neutral elements. */
 typedef struct term {
     int32_t count, lowest, highest;
 } term;
@@ -46,6 +46,7 @@ KERNI_INLINE void scan_columns(int64_t size, int32_t infinity, const char *row, 
     }
 }
 
+/* The bits of +inf, aligned to the top of 32 bits. */
 static int32_t infinity_of(kern_dtype type) { return type == KERN_F16 ? 0x7c000000 : 0x7f800000; }
 
 static const char *row_of(kern_dtype type, const char *x, const kerni_tile *tile, int64_t row)

@@ -5,24 +5,24 @@
 #include "cpu/quantize/kernels.h"
 #include "formulas/histogram.h"
 
-/* The finite values of each row or column of a tile. Their range is in keys of their own bits, moved to the
- * top. */
+/* The count and the range of the finite values of each row or column of a tile. The keys are made from the
+ * values' own bits, aligned to the top of 32 bits, so an f16 is not converted. */
 typedef struct kerni_finite {
     int64_t *counts;
     kerni_key *lowest, *highest;
 } kerni_finite;
 
-/* These add row i, or column i, to entry i. */
+/* Adds row i, or column i, of the tile to entry i of `found`. */
 typedef void kerni_finite_kernel(kern_dtype type, const char *x, const kerni_tile *tile, kerni_finite found);
 KERNI_DECLARE_TIERS(kerni_finite_kernel, finite_rows);
 KERNI_DECLARE_TIERS(kerni_finite_kernel, finite_columns);
 
-/* Neighbouring values count in different copies of a bin, so that a run of equal ones does not wait on one.
- */
+/* Each bin has several counters, which neighbouring values take in turn. A run of equal values would
+ * otherwise wait on a single counter. */
 enum { KERNI_BIN_COPIES = 4 };
 
-/* Counts n values, the finite ones of which lie in the bins' range. `tallies` has the copies of a bin for
- * those that are not finite, and then those of each real bin. */
+/* Counts `n` values, of which the finite ones must lie in the bins' range. `tallies` has KERNI_BIN_COPIES
+ * counters for the values that are not finite, followed by as many for each bin. */
 typedef void kerni_tally_kernel(kern_dtype type, const char *x, int64_t n, const kerni_binning *binning,
                                 uint32_t *tallies);
 KERNI_DECLARE_TIERS(kerni_tally_kernel, tally);

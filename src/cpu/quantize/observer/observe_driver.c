@@ -1,3 +1,4 @@
+/* Adds a batch to an observer: to its ranges, and to its histogram if it has one. */
 #include "cpu/quantize/observer/drivers.h"
 #include "cpu/quantize/observer/kernels.h"
 #include "runtime/status.h"
@@ -9,27 +10,28 @@ typedef struct tally_work {
     kerni_binning binning;
     int32_t shares;
     uint32_t *tallies;
-    int64_t tallies_each; /* share; whole cache lines */
+    int64_t tallies_per_share; /* whole cache lines */
 } tally_work;
 
 static void tally_share(void *state, int32_t index)
 {
     const tally_work *work = state;
     kerni_span own = kerni_share(work->n, KERNI_LINE, index, work->shares);
-    uint32_t *tallies = work->tallies + index * work->tallies_each;
-    memset(tallies, 0, (size_t)work->tallies_each * sizeof *tallies);
+    uint32_t *tallies = work->tallies + index * work->tallies_per_share;
+    memset(tallies, 0, (size_t)work->tallies_per_share * sizeof *tallies);
     kerni_tally_kernel *kernel = KERNI_BEST(tally);
     kernel(work->type, work->x + own.begin * kerni_dtype_size(work->type), own.end - own.begin,
            &work->binning, tallies);
 }
 
-/* Sums in integers first, so that the threads make no difference. */
+/* Adds all shares' tallies to `bins`. They are summed as integers first, so that the number of threads cannot
+ * change the result. */
 static void add_tallies(const tally_work *work, double *bins)
 {
     for (int32_t index = 1; index < work->shares; index++) {
         VECTORIZE
-        for (int64_t i = 0; i < work->tallies_each; i++)
-            work->tallies[i] += work->tallies[index * work->tallies_each + i];
+        for (int64_t i = 0; i < work->tallies_per_share; i++)
+            work->tallies[i] += work->tallies[index * work->tallies_per_share + i];
     }
     for (int64_t bin = 0; bin < work->binning.bins; bin++) {
         uint32_t sum = 0;
@@ -39,10 +41,10 @@ static void add_tallies(const tally_work *work, double *bins)
     }
 }
 
-/* Counts a batch that has finite values, in bins that hold both it and what came before. */
+/* Widens the histogram to cover a batch that has finite values, and counts them. */
 static kern_status count_batch(kern_context *ctx, const kerni_observe_job *job)
 {
-    enum { MOST_AT_ONCE = 1 << 30 }; /* for the tallies' sake */
+    enum { MOST_AT_ONCE = 1 << 30 }; /* so that the 32-bit tallies cannot overflow */
     kern_observer *observer = job->observer;
     const kerni_histogram old = kerni_histogram_of(observer);
     const float min = fminf(old.min, observer->batch.min[0]), max = fmaxf(old.max, observer->batch.max[0]);
@@ -54,9 +56,9 @@ static kern_status count_batch(kern_context *ctx, const kerni_observe_job *job)
     tally_work work = {.type = job->type,
                        .binning = kerni_binning_of(min, max, old.bins),
                        .shares = kerni_share_count(ctx, n * size),
-                       .tallies_each = kerni_padded((int64_t)(old.bins + 1) * KERNI_BIN_COPIES)};
+                       .tallies_per_share = kerni_padded((int64_t)(old.bins + 1) * KERNI_BIN_COPIES)};
     void *scratch;
-    KERNI_TRY(kerni_scratch_borrow(ctx, work.shares * work.tallies_each * 4, &scratch));
+    KERNI_TRY(kerni_scratch_borrow(ctx, work.shares * work.tallies_per_share * 4, &scratch));
     work.tallies = scratch;
     kerni_widen_histogram(observer, min, max);
     for (int64_t first = 0; first < n; first += MOST_AT_ONCE) {

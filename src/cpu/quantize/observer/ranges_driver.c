@@ -1,10 +1,11 @@
-/* The range of a batch's finite values: the fused min/max, and a second look if that met any others. */
+/* Finds the range of a batch's finite values. The ordinary min/max runs first, and a slower pass follows only
+ * if it met an infinity or a NaN. */
 #include "cpu/quantize/drivers.h"
 #include "cpu/quantize/observer/drivers.h"
 #include "cpu/quantize/observer/kernels.h"
 #include "runtime/status.h"
 
-/* The batch's entries from `channel` on, while they hold keys. */
+/* The arrays of the observer's `batch` from `channel` on, viewed as keys. */
 static kerni_finite entries_from(const kerni_observe_job *job, int64_t channel)
 {
     const kerni_ranges batch = job->observer->batch;
@@ -69,8 +70,9 @@ static void find_finite_ranges(kerni_observe_job job)
 kern_status kerni_find_batch_ranges(kern_context *ctx, const kerni_observe_job *job)
 {
     const kerni_ranges batch = job->observer->batch;
-    KERNI_TRY(
-        kerni_cpu_min_max(ctx, &(kerni_min_max_job){job->type, job->x, job->shape, batch.min, batch.max}));
+    KERNI_TRY(kerni_cpu_min_max(
+        ctx, &(kerni_min_max_job){
+                 .type = job->type, .x = job->x, .shape = job->shape, .min = batch.min, .max = batch.max}));
     bool all_finite = true;
     for (int64_t i = 0; i < job->shape.channels; i++) {
         batch.counts[i] = job->shape.outer * job->shape.inner;

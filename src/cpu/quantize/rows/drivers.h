@@ -1,4 +1,4 @@
-/* The CPU's side of kerni_kernels for rows. */
+/* The CPU's implementation of kerni_kernels for row formats. */
 #ifndef KERNI_CPU_QUANTIZE_ROWS_DRIVERS_H
 #define KERNI_CPU_QUANTIZE_ROWS_DRIVERS_H
 

@@ -1,5 +1,5 @@
-/* The first half of packing a batch of rows: their extremes, and from those their headers. A lane is a row,
- * so rows share each division. */
+/* The first half of packing a batch of rows: finding their ranges, and from those their headers. Each lane
+ * holds a row, so one vector division serves many rows. */
 #ifndef KERNI_CPU_QUANTIZE_ROWS_HEADERS_H
 #define KERNI_CPU_QUANTIZE_ROWS_HEADERS_H
 
@@ -9,11 +9,11 @@
 
 enum { BATCH_ROWS = 64 };
 
-/* The row_lanes of each row. */
+/* The fields of row_lanes, for each row of a batch. */
 typedef struct batch {
     _Alignas(KERNI_LINE) float offsets[BATCH_ROWS];
     float factors[BATCH_ROWS];
-    char headers[2][4 * BATCH_ROWS]; /* the first and the second number of each, in their type */
+    char headers[2][4 * BATCH_ROWS]; /* each header's first and second number, in the header's type */
 } batch;
 
 VEC_INLINE void store_fit(kern_dtype header_type, const row_lanes *fit, batch *b, int64_t first)
@@ -34,13 +34,18 @@ typedef struct ranges {
     float max[BATCH_ROWS];
 } ranges;
 
-/* Returns false if it assumed `both_signs` in every row, which saves a third of the work, and was wrong. */
+/* Finds each row's min and max. Assuming that every row has `both_signs` saves a third of the work. Returns
+ * false if that assumption was made and is wrong. */
 VEC_INLINE bool find_ranges(int64_t size, bool both_signs, const kern_rows *src, bool cold, ranges *found)
 {
     const kern_dtype type = size == 4 ? KERN_F32 : src->format == KERN_ROW_F16 ? KERN_F16 : KERN_BF16;
-    const short_rows rows = {src->data,         src->count,       src->dim * size,
-                             src->stride_bytes, .prefetch = cold, .ahead = src->count * src->stride_bytes};
-    vint one_sign = vint_splat(0); /* negative where a row has only one */
+    const short_rows rows = {.x = src->data,
+                             .count = src->count,
+                             .bytes = src->dim * size,
+                             .stride = src->stride_bytes,
+                             .prefetch = cold,
+                             .ahead = src->count * src->stride_bytes};
+    vint one_sign = vint_splat(0); /* negative in the lane of a row that has only one sign */
     for (int64_t first = 0; first < rows.count; first += VEC_BYTES / size) {
         const extremes e = extremes_of_rows(size, &rows, first, !both_signs);
         UNROLL
@@ -70,7 +75,8 @@ KERNI_NOINLINE bool find_any_ranges(bool both_signs, const kern_rows *src, bool 
     return both_signs ? find_ranges(2, true, src, cold, found) : find_ranges(2, false, src, cold, found);
 }
 
-/* Improves on fit_fields() for a vector of rows from `first` on. */
+/* Replaces the min/max headers of VEC_LANES rows, from `first` on, by the result of the least-squares
+ * search. */
 KERNI_NOINLINE void search_rows(const kerni_rows_job *job, const ranges *found, batch *b, int64_t first)
 {
     const int bits = kerni_traits(job->dst.format)->bits;
@@ -78,14 +84,14 @@ KERNI_NOINLINE void search_rows(const kerni_rows_job *job, const ranges *found, 
     vf32_store(scales, vf32_load_widened(KERN_F16, b->headers[0] + 2 * first));
     vf32_store(biases, vf32_load_widened(KERN_F16, b->headers[1] + 2 * first));
     for (int64_t i = 0, r = first; i < VEC_LANES && r < job->src.count; i++, r++) {
-        kerni_row_fit row = {kerni_traits(job->src.format)->type,
-                             kerni_row(&job->src, r),
-                             job->src.dim,
-                             bits,
-                             found->min[r],
-                             found->max[r],
-                             scales[i],
-                             biases[i]};
+        kerni_row_fit row = {.type = kerni_traits(job->src.format)->type,
+                             .values = kerni_row(&job->src, r),
+                             .dim = job->src.dim,
+                             .bits = bits,
+                             .min = found->min[r],
+                             .max = found->max[r],
+                             .scale = scales[i],
+                             .bias = biases[i]};
         VEC_KERNEL(search)(&row);
         scales[i] = row.scale;
         biases[i] = row.bias;
@@ -94,8 +100,8 @@ KERNI_NOINLINE void search_rows(const kerni_rows_job *job, const ranges *found, 
     store_fit(KERN_F16, &fit, b, first);
 }
 
-/* For at most BATCH_ROWS rows. Returns false if one has no finite header. `both_signs` says if all rows so
- * far had. */
+/* Finds the headers of at most BATCH_ROWS rows. Returns false if some row has no finite header. `*both_signs`
+ * stays true as long as every row has had values of both signs. */
 KERNI_NOINLINE bool fit_batch(const kerni_rows_job *job, bool cold, bool *both_signs, batch *b)
 {
     const kerni_row_traits *to = kerni_traits(job->dst.format);

@@ -12,16 +12,16 @@ KERNI_DECLARE_TIERS(kerni_rows_kernel, pack);   /* from plain rows to others */
 KERNI_DECLARE_TIERS(kerni_rows_kernel, unpack); /* from any rows to plain ones */
 kerni_rows_kernel kerni_move_rows;              /* between rows of the same elements */
 
-/* unpack() that writes around the cache, for f32 rows that are whole lines. */
+/* Like unpack, with stores that bypass the cache. Only for f32 rows that are whole cache lines. */
 KERNI_DECLARE_TIERS(kerni_rows_kernel, unpack_streamed);
 
-/* Runs another kernel into a staging buffer, and from there writes around the cache. `dst` must be dense,
- * with rows that fit the buffer. */
+/* Runs `kernel` into a staging buffer, and copies from there with stores that bypass the cache. `dst` must be
+ * dense, with rows of at most KERNI_STAGED_BYTES. */
 enum { KERNI_STAGED_BYTES = 8192 };
 typedef bool kerni_staging_kernel(const kerni_rows_job *job, kerni_rows_kernel *kernel);
 KERNI_DECLARE_TIERS(kerni_staging_kernel, stage_rows);
 
-/* Replaces the scale and the bias by f16 values with less squared error, if it finds any. */
+/* Replaces the row's scale and bias by f16 values with less squared error, if the search finds any. */
 typedef void kerni_search_kernel(kerni_row_fit *row);
 KERNI_DECLARE_TIERS(kerni_search_kernel, search);
 
@@ -33,8 +33,8 @@ static inline kerni_rows_job kerni_some_rows(kerni_rows_job job, int64_t first, 
     return job;
 }
 
-/* How many rows, from the first on, a kernel may overrun by so many `bytes`. In a dense table later rows lie
- * there, so a row can end in a whole vector: the next row overwrites what spills over. */
+/* How many of the table's leading rows a kernel may overrun by `bytes`. In a dense table the overrun falls on
+ * later rows, so a row can end in a whole vector: the next row overwrites what spills over. */
 static inline int64_t kerni_rows_with_room(const kern_rows *table, int64_t bytes)
 {
     int64_t row_bytes = kerni_layout(table->format, table->dim).bytes;

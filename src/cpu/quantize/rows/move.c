@@ -3,7 +3,7 @@
 
 enum { F16_EXPONENT = 0x7c00 };
 
-/* At least one of the types is f16. Returns whether what it wrote is finite. */
+/* Converts a header, where at least one of the two types is f16. Returns whether the result is finite. */
 static bool move_header(kern_dtype from_type, const char *from, kern_dtype to_type, char *to)
 {
     uint16_t halves[2];

@@ -3,74 +3,83 @@
 #include "cpu/vec/blocks.h"
 #include "cpu/vec/formulas.h"
 
-/* Three are in L1 at a time: one gets its codes, the next its headers, and the third is on its way. */
+/* Three batches are in L1 at a time: one gets its codes, the next gets its headers, and the third is being
+ * prefetched. */
 enum { BATCH_BYTES = 12 << 10 };
 
-/* What a loop is specialised for. */
-typedef struct form {
+/* The properties that a copy of the loop is specialised for: the source's type and the packed format. */
+typedef struct pack_variant {
     kern_dtype type;
     kerni_coding coding;
     int bits, mantissa_bits;
-} form;
+} pack_variant;
 
 typedef struct row_task {
     vf32 offset, factor;
     const char *src;
-    char *dst;     /* of the codes */
-    int64_t ahead; /* the bytes to the same place two batches on */
+    char *dst;     /* where the codes go */
+    int64_t ahead; /* the prefetch distance in bytes: two batches */
 } row_task;
 
-/* The header came from these very values, so no code can overflow i32 before it saturates. */
-VEC_INLINE vint encode(form f, const row_task *row, vf32 x)
+/* The header was fitted to these same values, so no code can overflow i32 before it saturates. */
+VEC_INLINE vint encode(pack_variant variant, const row_task *row, vf32 x)
 {
-    if (f.coding == KERNI_FP8)
-        return fp8_encode(f.mantissa_bits, vf32_mul(x, row->factor));
+    if (variant.coding == KERNI_FP8)
+        return fp8_encode(variant.mantissa_bits, vf32_mul(x, row->factor));
     return vf32_to_i32(vf32_mul(vf32_sub(x, row->offset), row->factor));
 }
 
-/* The codes of so many `vectors` from `col` on, a byte each. The last vector's values are at `last`. */
-VEC_INLINE vint encode_vectors(form f, const row_task *row, int64_t col, int64_t vectors, const void *last)
+/* Encodes up to four `vectors` from `col` on, to a byte for each code. The last vector is read from `last`,
+ * which may be a padded copy. */
+VEC_INLINE vint encode_vectors(pack_variant variant, const row_task *row, int64_t col, int64_t vectors,
+                               const void *last)
 {
-    const int64_t step = VEC_LANES * kerni_dtype_size(f.type);
-    const char *src = row->src + col * kerni_dtype_size(f.type);
+    const int64_t vector_bytes = VEC_LANES * kerni_dtype_size(variant.type);
+    const char *src = row->src + col * kerni_dtype_size(variant.type);
     ints codes;
     EACH_VECTOR (k) {
-        if (k < vectors && k * step % KERNI_LINE == 0)
-            vec_prefetch_near(src, row->ahead + k * step);
+        if (k < vectors && k * vector_bytes % KERNI_LINE == 0)
+            vec_prefetch_near(src, row->ahead + k * vector_bytes);
         codes.v[k] = k < vectors
-                         ? encode(f, row, vf32_load_as(f.type, k + 1 < vectors ? src + k * step : last))
+                         ? encode(variant, row,
+                                  vf32_load_as(variant.type, k + 1 < vectors ? src + k * vector_bytes : last))
                          : vint_splat(0);
     }
     vint low = vint_pack_i16(codes.v[0], codes.v[1]);
     return vint_pack_bytes(KERN_U8, low, vectors > 2 ? vint_pack_i16(codes.v[2], codes.v[3]) : low);
 }
 
-VEC_INLINE vint squeeze(form f, vint codes) { return f.bits == 8 ? codes : vint_squeeze(f.bits, codes); }
+VEC_INLINE vint squeeze(pack_variant variant, vint codes)
+{
+    return variant.bits == 8 ? codes : vint_squeeze(variant.bits, codes);
+}
 
 /* What is left of a row after its whole blocks. */
 typedef struct tail {
     int64_t col, vectors;
-    int64_t last_bytes;         /* of `src`, in the last vector */
-    int64_t code_bytes;         /* with their padding */
-    int64_t src_rows, dst_rows; /* those that can take whole vectors */
-    vint mask;                  /* of the codes, which clears the padding */
+    int64_t last_bytes;                             /* the source's bytes in the last vector */
+    int64_t code_bytes;                             /* including the format's padding */
+    int64_t src_rows_with_room, dst_rows_with_room; /* the leading rows whose tail may be whole vectors */
+    vint mask;                                      /* keeps the codes and clears the padding */
 } tail;
 
-/* What a tail's store of whole vectors covers: a power of two, and at least FP8's padding. */
-VEC_INLINE int64_t whole_tail_bytes(form f, int64_t vectors)
+/* The bytes that a tail's whole-vector store writes: a power of two, and at least FP8's padding. */
+VEC_INLINE int64_t whole_tail_bytes(pack_variant variant, int64_t vectors)
 {
-    return kerni_max(4, (vectors == 3 ? 4 : vectors) * VEC_LANES) * f.bits / 8;
+    return kerni_max(4, (vectors == 3 ? 4 : vectors) * VEC_LANES) * variant.bits / 8;
 }
 
-VEC_INLINE tail tail_of(form f, const kerni_rows_job *job)
+VEC_INLINE tail tail_of(pack_variant variant, const kerni_rows_job *job)
 {
     const int64_t cols = job->src.dim & (BLOCK - 1), col = job->src.dim - cols;
     tail t = {.col = col, .vectors = (cols + VEC_LANES - 1) / VEC_LANES, .mask = vint_front_mask(cols)};
-    t.last_bytes = (cols - (t.vectors - 1) * VEC_LANES) * kerni_dtype_size(f.type);
-    t.code_bytes = kerni_layout(job->dst.format, job->dst.dim).element_bytes - col * f.bits / 8;
-    t.src_rows = cols % VEC_LANES == 0 ? job->src.count : kerni_rows_with_room(&job->src, VEC_BYTES);
-    t.dst_rows = t.code_bytes == whole_tail_bytes(f, t.vectors) ? job->dst.count
-                                                                : kerni_rows_with_room(&job->dst, VEC_BYTES);
+    t.last_bytes = (cols - (t.vectors - 1) * VEC_LANES) * kerni_dtype_size(variant.type);
+    t.code_bytes = kerni_layout(job->dst.format, job->dst.dim).element_bytes - col * variant.bits / 8;
+    t.src_rows_with_room =
+        cols % VEC_LANES == 0 ? job->src.count : kerni_rows_with_room(&job->src, VEC_BYTES);
+    t.dst_rows_with_room = t.code_bytes == whole_tail_bytes(variant, t.vectors)
+                               ? job->dst.count
+                               : kerni_rows_with_room(&job->dst, VEC_BYTES);
     return t;
 }
 
@@ -79,45 +88,50 @@ VEC_INLINE row_task row_of_batch(const kerni_rows_job *part, const batch *b, int
 {
     // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): it misses that vector stores filled the batch
     const vf32 offset = vf32_splat(b->offsets[r]), factor = vf32_splat(b->factors[r]);
-    return (row_task){offset, factor, kerni_row(&part->src, r), kerni_row(&part->dst, r) + codes_at, ahead};
+    return (row_task){.offset = offset,
+                      .factor = factor,
+                      .src = kerni_row(&part->src, r),
+                      .dst = kerni_row(&part->dst, r) + codes_at,
+                      .ahead = ahead};
 }
 
-/* The batch starts at row `first` of the table. */
-VEC_INLINE void pack_tails(form f, kerni_rows_job part, int64_t first, const batch *b,
+/* Packs the tail of each row of a batch, which starts at row `first` of the table. */
+VEC_INLINE void pack_tails(pack_variant variant, kerni_rows_job part, int64_t first, const batch *b,
                            const tail *shared_tail, int64_t vectors, int64_t ahead)
 {
     const tail t = *shared_tail; /* a copy that no store can alias, and so stays in registers */
-    const int64_t codes_at = kerni_layout(part.dst.format, part.dst.dim).elements + t.col * f.bits / 8;
+    const int64_t codes_at = kerni_layout(part.dst.format, part.dst.dim).elements + t.col * variant.bits / 8;
     for (int64_t r = 0; r < part.src.count; r++) {
         const row_task row = row_of_batch(&part, b, r, codes_at, ahead);
-        const void *last = row.src + (t.col + (vectors - 1) * VEC_LANES) * kerni_dtype_size(f.type);
+        const void *last = row.src + (t.col + (vectors - 1) * VEC_LANES) * kerni_dtype_size(variant.type);
         vint padded;
-        if (__builtin_expect(first + r >= t.src_rows, 0)) {
+        if (__builtin_expect(first + r >= t.src_rows_with_room, 0)) {
             padded = vint_load_part(last, t.last_bytes);
             last = &padded;
         }
-        vint codes = squeeze(f, vint_and(encode_vectors(f, &row, t.col, vectors, last), t.mask));
-        if (__builtin_expect(first + r < t.dst_rows, 1))
-            vint_store_front(row.dst, codes, whole_tail_bytes(f, vectors));
+        vint codes = squeeze(variant, vint_and(encode_vectors(variant, &row, t.col, vectors, last), t.mask));
+        if (__builtin_expect(first + r < t.dst_rows_with_room, 1))
+            vint_store_front(row.dst, codes, whole_tail_bytes(variant, vectors));
         else
             vint_store_part(row.dst, codes, t.code_bytes);
     }
 }
 
-VEC_INLINE void pack_blocks(form f, kerni_rows_job part, const batch *b, int64_t cols, int64_t ahead)
+VEC_INLINE void pack_blocks(pack_variant variant, kerni_rows_job part, const batch *b, int64_t cols,
+                            int64_t ahead)
 {
     const int64_t codes_at = kerni_layout(part.dst.format, part.dst.dim).elements,
-                  size = kerni_dtype_size(f.type);
+                  size = kerni_dtype_size(variant.type);
     for (int64_t r = 0; cols > 0 && r < part.src.count; r++) {
         row_task row = row_of_batch(&part, b, r, codes_at, ahead);
-        for (int64_t col = 0; col < cols; col += BLOCK, row.dst += BLOCK * f.bits / 8) {
-            vint codes = encode_vectors(f, &row, col, 4, row.src + (col + 3 * VEC_LANES) * size);
-            vint_store_front(row.dst, squeeze(f, codes), BLOCK * f.bits / 8);
+        for (int64_t col = 0; col < cols; col += BLOCK, row.dst += BLOCK * variant.bits / 8) {
+            vint codes = encode_vectors(variant, &row, col, 4, row.src + (col + 3 * VEC_LANES) * size);
+            vint_store_front(row.dst, squeeze(variant, codes), BLOCK * variant.bits / 8);
         }
     }
 }
 
-/* Each of their numbers has `size` bytes. */
+/* `size` is the bytes of each of a header's two numbers. */
 VEC_INLINE void write_headers(int64_t size, kern_rows dst, const batch *b)
 {
     char *header = (char *)dst.data + kerni_layout(dst.format, dst.dim).header;
@@ -127,42 +141,43 @@ VEC_INLINE void write_headers(int64_t size, kern_rows dst, const batch *b)
     }
 }
 
-/* Tails go first, since they may spill over the rest. */
-VEC_INLINE void pack_batch(form f, kerni_rows_job part, int64_t first, const batch *b, const tail *t,
-                           int64_t ahead)
+/* Tails are written first, since they may spill onto the header and onto later rows. */
+VEC_INLINE void pack_batch(pack_variant variant, kerni_rows_job part, int64_t first, const batch *b,
+                           const tail *t, int64_t ahead)
 {
     switch (t->vectors) {
-    case 1: pack_tails(f, part, first, b, t, 1, ahead); break;
-    case 2: pack_tails(f, part, first, b, t, 2, ahead); break;
-    case 3: pack_tails(f, part, first, b, t, 3, ahead); break;
-    case 4: pack_tails(f, part, first, b, t, 4, ahead); break;
+    case 1: pack_tails(variant, part, first, b, t, 1, ahead); break;
+    case 2: pack_tails(variant, part, first, b, t, 2, ahead); break;
+    case 3: pack_tails(variant, part, first, b, t, 3, ahead); break;
+    case 4: pack_tails(variant, part, first, b, t, 4, ahead); break;
     default: break;
     }
-    pack_blocks(f, part, b, t->col, ahead);
+    pack_blocks(variant, part, b, t->col, ahead);
     if (kerni_traits(part.dst.format)->type == KERN_F32)
         write_headers(4, part.dst, b);
     else
         write_headers(2, part.dst, b);
 }
 
-/* A batch's headers are found a turn before its codes, which hides how long their divisions take. */
-VEC_INLINE bool pack_rows(form f, const kerni_rows_job *job, bool cold)
+/* A batch's headers are found one turn before its codes, which hides the latency of their divisions. */
+VEC_INLINE bool pack_rows(pack_variant variant, const kerni_rows_job *job, bool cold)
 {
-    const int64_t fitting = BATCH_BYTES / (job->src.dim * kerni_dtype_size(f.type)), count = job->src.count;
-    const int64_t most = kerni_power_of_two_up_to(kerni_min(kerni_max(fitting, 4), BATCH_ROWS));
-    const int64_t ahead = 2 * most * job->src.stride_bytes + (cold ? 4096 : 0);
-    const tail t = tail_of(f, job);
+    const int64_t fitting = BATCH_BYTES / (job->src.dim * kerni_dtype_size(variant.type)),
+                  count = job->src.count;
+    const int64_t batch_rows = kerni_power_of_two_up_to(kerni_min(kerni_max(fitting, 4), BATCH_ROWS));
+    const int64_t ahead = 2 * batch_rows * job->src.stride_bytes + (cold ? 4096 : 0);
+    const tail t = tail_of(variant, job);
     batch batches[2];
     bool both_signs = true;
-    for (int64_t first = -most, turn = 0; first < count; first += most, turn ^= 1) {
-        const int64_t next = first + most;
+    for (int64_t first = -batch_rows, turn = 0; first < count; first += batch_rows, turn ^= 1) {
+        const int64_t next = first + batch_rows;
         if (next < count) {
-            const kerni_rows_job part = kerni_some_rows(*job, next, kerni_min(most, count - next));
+            const kerni_rows_job part = kerni_some_rows(*job, next, kerni_min(batch_rows, count - next));
             if (!fit_batch(&part, cold, &both_signs, &batches[turn]))
                 return false;
         }
         if (first >= 0)
-            pack_batch(f, kerni_some_rows(*job, first, kerni_min(most, count - first)), first,
+            pack_batch(variant, kerni_some_rows(*job, first, kerni_min(batch_rows, count - first)), first,
                        &batches[turn ^ 1], &t, ahead);
     }
     return true;
@@ -172,11 +187,13 @@ VEC_INLINE bool pack_from(kern_dtype type, const kerni_rows_job *job, bool cold)
 {
     const kerni_row_traits *to = kerni_traits(job->dst.format);
     if (to->coding == KERNI_FP8)
-        return pack_rows((form){type, KERNI_FP8, 8, to->mantissa_bits}, job, cold);
+        return pack_rows(
+            (pack_variant){.type = type, .coding = KERNI_FP8, .bits = 8, .mantissa_bits = to->mantissa_bits},
+            job, cold);
     switch (to->bits) {
-    case 8: return pack_rows((form){type, KERNI_AFFINE, 8, 0}, job, cold);
-    case 4: return pack_rows((form){type, KERNI_AFFINE, 4, 0}, job, cold);
-    default: return pack_rows((form){type, KERNI_AFFINE, 2, 0}, job, cold);
+    case 8: return pack_rows((pack_variant){.type = type, .coding = KERNI_AFFINE, .bits = 8}, job, cold);
+    case 4: return pack_rows((pack_variant){.type = type, .coding = KERNI_AFFINE, .bits = 4}, job, cold);
+    default: return pack_rows((pack_variant){.type = type, .coding = KERNI_AFFINE, .bits = 2}, job, cold);
     }
 }
 

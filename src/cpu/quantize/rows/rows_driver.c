@@ -1,8 +1,8 @@
-
+/* Chooses the kernel for a conversion of rows, and shares the rows among threads. */
 #include "cpu/quantize/rows/drivers.h"
 #include "cpu/quantize/rows/kernels.h"
 
-/* How much longer the search takes than its bytes suggest. */
+/* The least-squares search takes this many times as long as moving its bytes. */
 enum { SEARCH_COST = 64 };
 
 typedef struct rows_work {
@@ -39,7 +39,8 @@ static void convert_share(void *state, int32_t index)
         atomic_store(&work->failed, true);
 }
 
-/* Kernels say only that some row failed, which costs them least. Halving finds the first in one more pass. */
+/* Kernels report only that some row failed, which is cheapest for them. Bisection finds the first such row,
+ * for the cost of one more pass. */
 static int64_t first_bad_row(const rows_work *work)
 {
     int64_t first = 0;

@@ -3,176 +3,212 @@
 #include "cpu/vec/blocks.h"
 #include "cpu/vec/formulas.h"
 
-/* How far ahead a row asks for its input. */
+/* The prefetch distance for the input, in bytes. */
 enum { INPUT_AHEAD = 1024 };
 
-/* What a loop can be specialised for. */
-typedef struct form {
+/* The properties that a copy of the loop can be specialised for: the source's format, the output's type, and
+ * whether stores bypass the cache. */
+typedef struct unpack_variant {
     kerni_coding coding;
     int bits, mantissa_bits;
     kern_dtype src_type; /* of the header, or of plain elements */
     kern_dtype dst_type;
     bool stream;
-} form;
+} unpack_variant;
 
 typedef struct row_task {
-    const char *src; /* the elements that are next */
+    const char *src; /* the next elements to decode */
     char *dst;
     vf32 scale, bias; /* FP8's divisor is the scale */
-    vf32 values;      /* of the codes, repeated, if they fit a vector */
-    vint largest;     /* of all rows so far: see note() */
+    vf32 values;      /* the value of each code, repeated, if looks_up() */
+    vint largest;     /* the largest magnitudes of all rows so far: see note_magnitude() */
 } row_task;
 
-/* Overflow is found from the largest magnitude. Plain rows may hold infinities and NaNs, so theirs are moved
- * up until those wrap around to negative. */
-VEC_INLINE int32_t magnitude_shift(form f) { return f.coding == KERNI_PLAIN ? 1 << F32_MANTISSA_BITS : 0; }
-
-VEC_INLINE void note(form f, row_task *row, vint magnitude)
+/* Overflow of the output's type is detected from the largest magnitude. Plain rows may hold infinities and
+ * NaNs, which are not overflow. Adding 1 to their exponent field makes those wrap to negative integers, so
+ * that the maximum ignores them. */
+VEC_INLINE int32_t magnitude_shift(unpack_variant variant)
 {
-    row->largest =
-        vint_pin(vint_max_signed(4, row->largest, vint_add(magnitude, vint_splat(magnitude_shift(f)))));
+    return variant.coding == KERNI_PLAIN ? 1 << F32_MANTISSA_BITS : 0;
 }
 
-VEC_INLINE bool fits_type(form f, vint largest)
+VEC_INLINE void note_magnitude(unpack_variant variant, row_task *row, vint magnitude)
+{
+    row->largest =
+        vint_pin(vint_max_signed(4, row->largest, vint_add(magnitude, vint_splat(magnitude_shift(variant)))));
+}
+
+VEC_INLINE bool fits_type(unpack_variant variant, vint largest)
 {
     int32_t each[VEC_LANES], most = 0;
     vint_store(each, largest);
     for (int i = 0; i < VEC_LANES; i++)
         most = each[i] > most ? each[i] : most;
-    return most < (int64_t)kerni_f32_bits(kerni_overflowing(f.dst_type)) + magnitude_shift(f);
+    return most < (int64_t)kerni_f32_bits(kerni_overflowing(variant.dst_type)) + magnitude_shift(variant);
 }
 
-VEC_INLINE bool looks_up(form f) { return f.bits < 8 && 1 << f.bits <= VEC_LANES; }
-
-/* An affine row's values lie between those of its lowest and highest codes, so only they are noted. */
-VEC_INLINE void read_header(form f, const char *header, row_task *row)
+/* Whether all the codes' values fit one vector, so that a permutation decodes them. */
+VEC_INLINE bool looks_up(unpack_variant variant)
 {
-    if (f.coding != KERNI_PLAIN)
-        row->scale = vf32_splat_as(f.src_type, header);
-    if (f.coding == KERNI_FP8 &&
+    return variant.bits < 8 && 1 << variant.bits <= VEC_LANES;
+}
+
+/* An affine row's values lie between those of its lowest and highest codes, so only those two magnitudes are
+ * noted. An FP8 divisor that is not positive and finite counts as overflow. */
+VEC_INLINE void read_header(unpack_variant variant, const char *header, row_task *row)
+{
+    if (variant.coding != KERNI_PLAIN)
+        row->scale = vf32_splat_as(variant.src_type, header);
+    if (variant.coding == KERNI_FP8 &&
         !(kerni_float_at(KERN_F32, header, 0) > 0 && kerni_float_at(KERN_F32, header, 0) <= FLT_MAX))
-        note(f, row, vf32_bits(vf32_splat(INFINITY)));
-    if (f.coding != KERNI_AFFINE)
+        note_magnitude(variant, row, vf32_bits(vf32_splat(INFINITY)));
+    if (variant.coding != KERNI_AFFINE)
         return;
-    row->bias = vf32_splat_as(f.src_type, header + kerni_dtype_size(f.src_type));
-    vf32 codes = looks_up(f) ? vf32_field_values(f.bits) : vf32_splat((float)kerni_top_code(f.bits));
+    row->bias = vf32_splat_as(variant.src_type, header + kerni_dtype_size(variant.src_type));
+    vf32 codes =
+        looks_up(variant) ? vf32_field_values(variant.bits) : vf32_splat((float)kerni_top_code(variant.bits));
     row->values = vf32_fma(codes, row->scale, row->bias);
-    note(f, row, vf32_magnitude(row->values));
-    if (f.dst_type != KERN_F32)
-        note(f, row, vf32_magnitude(row->bias));
+    note_magnitude(variant, row, vf32_magnitude(row->values));
+    if (variant.dst_type != KERN_F32)
+        note_magnitude(variant, row, vf32_magnitude(row->bias));
 }
 
-/* The vector from element `col` of `src` on. `in_row` masks the lanes that are part of the row. */
-VEC_INLINE vf32 decode(form f, row_task *row, const char *src, int64_t col, vint in_row)
+/* Decodes the vector that starts at element `col` of `src`. `in_row` masks the lanes that are part of the
+ * row. */
+VEC_INLINE vf32 decode(unpack_variant variant, row_task *row, const char *src, int64_t col, vint in_row)
 {
-    if (f.coding == KERNI_AFFINE && f.bits < 8) {
-        vint fields = vint_load_fields(f.bits, src, col);
-        return looks_up(f) ? vf32_look_up(row->values, fields)
-                           : vf32_fma(vf32_from_i32(vint_and(fields, vint_splat(kerni_top_code(f.bits)))),
-                                      row->scale, row->bias);
+    if (variant.coding == KERNI_AFFINE && variant.bits < 8) {
+        vint fields = vint_load_fields(variant.bits, src, col);
+        return looks_up(variant)
+                   ? vf32_look_up(row->values, fields)
+                   : vf32_fma(vf32_from_i32(vint_and(fields, vint_splat(kerni_top_code(variant.bits)))),
+                              row->scale, row->bias);
     }
-    if (f.coding == KERNI_AFFINE)
+    if (variant.coding == KERNI_AFFINE)
         return vf32_fma(vf32_from_i32(vint_load_widened(KERN_U8, src + col)), row->scale, row->bias);
-    vf32 x = f.coding == KERNI_FP8
-                 ? vf32_div(fp8_decode(f.mantissa_bits, vint_load_widened(KERN_U8, src + col)), row->scale)
-                 : vf32_load_as(f.src_type, src + col * kerni_dtype_size(f.src_type));
-    note(f, row, vint_and(vf32_magnitude(x), in_row));
+    vf32 x =
+        variant.coding == KERNI_FP8
+            ? vf32_div(fp8_decode(variant.mantissa_bits, vint_load_widened(KERN_U8, src + col)), row->scale)
+            : vf32_load_as(variant.src_type, src + col * kerni_dtype_size(variant.src_type));
+    note_magnitude(variant, row, vint_and(vf32_magnitude(x), in_row));
     return x;
 }
 
-/* In the output's type, at the front. */
-VEC_INLINE vint narrow(form f, vf32 x)
+/* Converts to the output's type. 16-bit results fill the front half of the vector. */
+VEC_INLINE vint narrow(unpack_variant variant, vf32 x)
 {
-    if (f.dst_type == KERN_BF16 && f.coding == KERNI_PLAIN)
+    if (variant.dst_type == KERN_BF16 && variant.coding == KERNI_PLAIN)
         x = tidy_nans(x);
-    return f.dst_type == KERN_F32   ? vf32_bits(x)
-           : f.dst_type == KERN_F16 ? vf32_to_f16(x, x)
-                                    : vf32_to_bf16(x, x);
+    return variant.dst_type == KERN_F32   ? vf32_bits(x)
+           : variant.dst_type == KERN_F16 ? vf32_to_f16(x, x)
+                                          : vf32_to_bf16(x, x);
 }
 
-VEC_INLINE void store_vector(form f, char *dst, vf32 x)
+VEC_INLINE void store_vector(unpack_variant variant, char *dst, vf32 x)
 {
-    if (f.dst_type == KERN_F16)
+    if (variant.dst_type == KERN_F16)
         vf32_store_f16(dst, x);
-    else if (f.stream)
+    else if (variant.stream)
         vint_stream(dst, vf32_bits(x));
     else
-        vint_store_front(dst, narrow(f, x), VEC_LANES * kerni_dtype_size(f.dst_type));
+        vint_store_front(dst, narrow(variant, x), VEC_LANES * kerni_dtype_size(variant.dst_type));
 }
 
-VEC_INLINE void unpack_block(form f, row_task *row, bool prefetch_output)
+VEC_INLINE void unpack_block(unpack_variant variant, row_task *row, bool prefetch_output)
 {
-    const int64_t dst_bytes = BLOCK * kerni_dtype_size(f.dst_type);
-    if (f.stream)
+    const int64_t dst_bytes = BLOCK * kerni_dtype_size(variant.dst_type);
+    if (variant.stream)
         vec_prefetch(row->src, INPUT_AHEAD);
     else if (prefetch_output)
         vec_prefetch_output(row->dst, OUTPUT_AHEAD, dst_bytes);
     floats x;
     EACH_VECTOR (k)
-        x.v[k] = decode(f, row, row->src, k * VEC_LANES, vint_splat(-1));
-    store_floats(f.dst_type, (destination){row->dst, BLOCK, f.stream}, x);
-    row->src += BLOCK * f.bits / 8;
+        x.v[k] = decode(variant, row, row->src, k * VEC_LANES, vint_splat(-1));
+    store_floats(variant.dst_type, (destination){row->dst, BLOCK, variant.stream}, x);
+    row->src += BLOCK * variant.bits / 8;
     row->dst += dst_bytes;
 }
 
-/* The `cols` from `col` on, which are less than a vector. */
-VEC_INLINE void unpack_part(form f, row_task *row, int64_t col, int64_t cols, bool src_has_room,
-                            bool dst_has_room)
+/* Unpacks the end of a row: `cols` elements, less than a vector, from `col` on. */
+VEC_INLINE void unpack_part(unpack_variant variant, row_task *row, int64_t col, int64_t cols,
+                            bool src_has_room, bool dst_has_room)
 {
-    const char *src = row->src + (uint64_t)col * f.bits / 8;
+    const char *src = row->src + (uint64_t)col * variant.bits / 8;
     vint padded;
     if (__builtin_expect(!src_has_room, 0)) {
-        padded = vint_load_part(src, (cols * f.bits + 7) / 8);
+        padded = vint_load_part(src, (cols * variant.bits + 7) / 8);
         src = (const char *)&padded;
     }
-    const vf32 x = decode(f, row, src, 0, vint_front_mask(4 * cols));
-    const int64_t size = kerni_dtype_size(f.dst_type);
+    const vf32 x = decode(variant, row, src, 0, vint_front_mask(4 * cols));
+    const int64_t size = kerni_dtype_size(variant.dst_type);
     if (__builtin_expect(dst_has_room, 1))
-        store_vector(f, row->dst + col * size, x);
+        store_vector(variant, row->dst + col * size, x);
     else
-        vint_store_part(row->dst + col * size, narrow(f, x), cols * size);
+        vint_store_part(row->dst + col * size, narrow(variant, x), cols * size);
 }
 
-VEC_INLINE bool unpack_rows(form f, const kerni_rows_job *job)
+VEC_INLINE bool unpack_rows(unpack_variant variant, const kerni_rows_job *job)
 {
     const kern_rows src = job->src, dst = job->dst; /* copies that no store can alias */
     const kerni_row_layout layout = kerni_layout(src.format, src.dim);
     const int64_t blocks = src.dim / BLOCK, part = src.dim % VEC_LANES, in_vectors = src.dim % BLOCK - part;
-    const int64_t src_rows = kerni_rows_with_room(&src, VEC_BYTES),
-                  dst_rows = kerni_rows_with_room(&dst, VEC_BYTES);
+    const int64_t src_rows_with_room = kerni_rows_with_room(&src, VEC_BYTES),
+                  dst_rows_with_room = kerni_rows_with_room(&dst, VEC_BYTES);
     const bool prefetch_output = kerni_on_intel();
     row_task row = {.largest = vint_splat(0)};
     for (int64_t r = 0; r < src.count; r++) {
-        read_header(f, kerni_row(&src, r) + layout.header, &row);
+        read_header(variant, kerni_row(&src, r) + layout.header, &row);
         row.src = kerni_row(&src, r) + layout.elements;
         row.dst = kerni_row(&dst, r);
         for (int64_t left = blocks; left > 0; left--)
-            unpack_block(f, &row, prefetch_output);
+            unpack_block(variant, &row, prefetch_output);
         UNROLL
         for (int64_t col = 0; col < 3 * VEC_LANES; col += VEC_LANES) {
             if (col < in_vectors)
-                store_vector(f, row.dst + col * kerni_dtype_size(f.dst_type),
-                             decode(f, &row, row.src, col, vint_splat(-1)));
+                store_vector(variant, row.dst + col * kerni_dtype_size(variant.dst_type),
+                             decode(variant, &row, row.src, col, vint_splat(-1)));
         }
-        if (part > 0 && !f.stream)
-            unpack_part(f, &row, in_vectors, part, r < src_rows, r < dst_rows);
+        if (part > 0 && !variant.stream)
+            unpack_part(variant, &row, in_vectors, part, r < src_rows_with_room, r < dst_rows_with_room);
     }
-    return fits_type(f, row.largest);
+    return fits_type(variant, row.largest);
+}
+
+VEC_INLINE bool unpack_affine(int bits, kern_dtype header_type, kern_dtype dst_type, bool stream,
+                              const kerni_rows_job *job)
+{
+    return unpack_rows((unpack_variant){.coding = KERNI_AFFINE,
+                                        .bits = bits,
+                                        .src_type = header_type,
+                                        .dst_type = dst_type,
+                                        .stream = stream},
+                       job);
 }
 
 VEC_INLINE bool unpack_to(kern_dtype dst_type, bool stream, const kerni_rows_job *job)
 {
     const kerni_row_traits *from = kerni_traits(job->src.format);
     if (from->coding == KERNI_PLAIN)
-        return unpack_rows((form){KERNI_PLAIN, from->bits, 0, from->type, dst_type, stream}, job);
+        return unpack_rows((unpack_variant){.coding = KERNI_PLAIN,
+                                            .bits = from->bits,
+                                            .src_type = from->type,
+                                            .dst_type = dst_type,
+                                            .stream = stream},
+                           job);
     if (from->coding == KERNI_FP8)
-        return unpack_rows((form){KERNI_FP8, 8, from->mantissa_bits, KERN_F32, dst_type, stream}, job);
+        return unpack_rows((unpack_variant){.coding = KERNI_FP8,
+                                            .bits = 8,
+                                            .mantissa_bits = from->mantissa_bits,
+                                            .src_type = KERN_F32,
+                                            .dst_type = dst_type,
+                                            .stream = stream},
+                           job);
     if (from->type == KERN_F32)
-        return unpack_rows((form){KERNI_AFFINE, 8, 0, KERN_F32, dst_type, stream}, job);
+        return unpack_affine(8, KERN_F32, dst_type, stream, job);
     switch (from->bits) {
-    case 8: return unpack_rows((form){KERNI_AFFINE, 8, 0, KERN_F16, dst_type, stream}, job);
-    case 4: return unpack_rows((form){KERNI_AFFINE, 4, 0, KERN_F16, dst_type, stream}, job);
-    default: return unpack_rows((form){KERNI_AFFINE, 2, 0, KERN_F16, dst_type, stream}, job);
+    case 8: return unpack_affine(8, KERN_F16, dst_type, stream, job);
+    case 4: return unpack_affine(4, KERN_F16, dst_type, stream, job);
+    default: return unpack_affine(2, KERN_F16, dst_type, stream, job);
     }
 }
 
