@@ -1,3 +1,4 @@
+/* Adding a bias and applying an activation in place, and the backward of both. */
 #include "cpu/layers/drivers.h"
 #include "entry/arguments.h"
 #include "profile/logged_call.h"

@@ -1,9 +1,11 @@
+/* kern_gemm(), the float matrix product that each device hands to its BLAS. */
 #include "cpu/layers/blas/drivers.h"
 #include "entry/arguments.h"
 #include "kern/matrix.h"
 #include "profile/logged_call.h"
 
-/* Also checks what BLAS asks beyond kern's own rules: whole elements, and sizes of 32 bits. */
+/* Checks a matrix argument and describes it as an operand. Beyond kern's own rules, BLAS needs aligned
+ * elements and sizes of 32 bits. */
 static kern_status read_operand(kern_context *ctx, const kern_rows *theirs, kerni_array *extent,
                                 kerni_operand *operand)
 {
@@ -20,7 +22,8 @@ static kern_status read_operand(kern_context *ctx, const kern_rows *theirs, kern
                           "%s has %" PRId64 " rows at a stride of %" PRId64
                           " elements, but BLAS takes under 2^31 of each",
                           extent->name, m.count, stride / size);
-    *operand = (kerni_operand){(kern_dtype)m.format, m.data, (int32_t)(stride / size), false};
+    *operand =
+        (kerni_operand){.type = (kern_dtype)m.format, .data = m.data, .stride = (int32_t)(stride / size)};
     return KERN_OK;
 }
 
@@ -30,10 +33,10 @@ kern_status kern_gemm(kern_context *ctx, kern_transposed transposed, float alpha
     KERNI_LOG(kern_gemm, ctx, transposed, alpha, a, b, beta, c);
     KERNI_REQUIRE_ENUM("transposed", transposed, KERN_TRANSPOSED_BOTH);
     kerni_gemm_job job = {.alpha = alpha, .beta = beta};
-    kerni_array arrays[] = {{.name = "c"}, {.name = "a"}, {.name = "b"}};
-    KERNI_TRY(read_operand(ctx, a, &arrays[1], &job.a));
-    KERNI_TRY(read_operand(ctx, b, &arrays[2], &job.b));
-    KERNI_TRY(read_operand(ctx, c, &arrays[0], &job.c));
+    kerni_array a_extent = {.name = "a"}, b_extent = {.name = "b"}, c_extent = {.name = "c"};
+    KERNI_TRY(read_operand(ctx, a, &a_extent, &job.a));
+    KERNI_TRY(read_operand(ctx, b, &b_extent, &job.b));
+    KERNI_TRY(read_operand(ctx, c, &c_extent, &job.c));
     if (job.b.type != job.a.type || (job.c.type != job.a.type && job.c.type != KERN_F32))
         return KERNI_FAIL(
             KERN_UNSUPPORTED, "a and b must have one format, and c that or f32, not %s, %s and %s",
@@ -47,6 +50,7 @@ kern_status kern_gemm(kern_context *ctx, kern_transposed transposed, float alpha
     KERNI_TRY(job.b.is_transposed ? kerni_check_size("b", b, job.n, job.k)
                                   : kerni_check_size("b", b, job.k, job.n));
     KERNI_TRY(kerni_check_size("c", c, job.m, job.n));
+    const kerni_array arrays[] = {c_extent, a_extent, b_extent};
     KERNI_REQUIRE_ARRAYS(arrays, 1);
     return job.m > 0 ? KERNI_KERNEL(ctx, gemm)(ctx, &job) : KERN_OK;
 }

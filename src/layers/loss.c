@@ -1,3 +1,4 @@
+/* The logistic loss of logits, with its gradient and the probabilities. */
 #include "cpu/layers/drivers.h"
 #include "entry/arguments.h"
 #include "profile/logged_call.h"
@@ -13,6 +14,11 @@ kern_status kern_logistic_loss(kern_context *ctx, const float *logits, const flo
                                   {"logits", logits, 4 * n},
                                   {"labels", labels, labels || loss || gradient ? 4 * n : 0}};
     KERNI_REQUIRE_ARRAYS(arrays, 3);
-    return KERNI_KERNEL(ctx, logistic_loss)(
-        ctx, &(kerni_loss_job){logits, labels, n, loss, gradient, probabilities});
+    const kerni_loss_job job = {.logits = logits,
+                                .labels = labels,
+                                .n = n,
+                                .loss = loss,
+                                .gradient = gradient,
+                                .probabilities = probabilities};
+    return KERNI_KERNEL(ctx, logistic_loss)(ctx, &job);
 }

@@ -1,3 +1,4 @@
+/* The area under the ROC curve. */
 #include "cpu/sparse/drivers.h"
 #include "entry/arguments.h"
 #include "kern/statistics.h"
@@ -17,6 +18,13 @@ kern_status kern_auc(kern_context *ctx, kern_dtype type, const void *predictions
                                   {"labels", labels, tasks * n * kerni_dtype_size(label_type)},
                                   kerni_optional("weights", weights, tasks * n * 4)};
     KERNI_REQUIRE_ARRAYS(arrays, 1);
-    return KERNI_KERNEL(ctx, auc)(
-        ctx, &(kerni_auc_job){type, label_type, predictions, labels, weights, tasks, n, auc});
+    const kerni_auc_job job = {.type = type,
+                               .label_type = label_type,
+                               .predictions = predictions,
+                               .labels = labels,
+                               .weights = weights,
+                               .tasks = tasks,
+                               .n = n,
+                               .auc = auc};
+    return KERNI_KERNEL(ctx, auc)(ctx, &job);
 }

@@ -1,3 +1,4 @@
+/* Splitting a jagged array of indices by the rank that owns each index. */
 #include "cpu/sparse/drivers.h"
 #include "profile/logged_call.h"
 #include "sparse/checks.h"

@@ -1,6 +1,6 @@
 #include "sparse/checks.h"
 
-/* Its messages start with the name of a field. */
+/* Messages start with a field's name, so that the caller can prefix the argument's name. */
 static kern_status check_fields(kern_jagged *j, kerni_jagged_role role, kerni_jagged_arrays *arrays)
 {
     const int64_t features = j->features, batch = j->batch, count = j->count, dim = j->dim;

@@ -1,4 +1,4 @@
-/* What the entry points for jagged arrays share. */
+/* Argument checks that the entry points for jagged arrays share. */
 #ifndef KERNI_SPARSE_CHECKS_H
 #define KERNI_SPARSE_CHECKS_H
 
@@ -7,24 +7,25 @@
 
 typedef enum kerni_jagged_role { KERNI_INPUT, KERNI_OUTPUT } kerni_jagged_role;
 
-/* Where a jagged array's own arrays are. */
+/* The memory that a jagged array covers, for the checks of overlap. */
 typedef struct kerni_jagged_arrays {
     kerni_array bounds, values, weights;
 } kerni_jagged_arrays;
 
-/* The names for messages, as in KERNI_ARRAYS_OF("src->"). */
+/* A kerni_jagged_arrays with only its names set, as in KERNI_ARRAYS_OF("src->"). */
 #define KERNI_ARRAYS_OF(prefix)                                                                              \
     ((kerni_jagged_arrays){{.name = prefix "bounds"}, {.name = prefix "values"}, {.name = prefix "weights"}})
 
-/* Copies and checks an argument, spells out its defaults, and fills in its named `arrays`. */
+/* Copies the argument `name` to `ours`, checks it and fills in its defaults. Also fills in `arrays`, whose
+ * names must already be set. */
 kern_status kerni_read_jagged(const char *name, const kern_jagged *theirs, kerni_jagged_role role,
                               kern_jagged *ours, kerni_jagged_arrays *arrays);
 
-/* The same for a call's only input. `label` is KERNI_IN_SRC or KERNI_IN_JAGGED. */
+/* kerni_read_jagged() for a call's only input. `label`, KERNI_IN_SRC or KERNI_IN_JAGGED, gives the names. */
 kern_status kerni_read_source(kerni_bounds_label label, const kern_jagged *theirs, kerni_source *ours,
                               kerni_jagged_arrays *arrays);
 
-/* Checks that `dst` has the `dim` and `type` of `src`, and so many features of its `batch`. */
+/* Checks that `dst` has `features` features, and the `batch`, `dim` and `type` of `src`. */
 kern_status kerni_check_like(const kern_jagged *src, int64_t features, const kern_jagged *dst);
 
 #endif

@@ -5,7 +5,7 @@
 
 static int64_t element_bytes(const kern_rows *rows) { return kerni_traits(rows->format)->bits / 8; }
 
-/* Its messages start with the name of a field. */
+/* Messages start with a field's name, so that the caller can prefix the argument's name. */
 static kern_status check_src(kern_rows *src, const kern_rows *dst, kerni_array dst_extent)
 {
     kerni_array extent;
@@ -19,7 +19,8 @@ static kern_status check_src(kern_rows *src, const kern_rows *dst, kerni_array d
     return KERN_OK;
 }
 
-/* Given where the blocks are and their bytes, it drops the empty ones and places the others. */
+/* Takes `count` blocks that lack their `start`. Drops the empty ones, places the others side by side, and
+ * runs the job. */
 static kern_status run(kern_context *ctx, kerni_columns_job *job, int64_t count)
 {
     for (int64_t i = 0; i < count; i++) {
@@ -39,7 +40,8 @@ static kern_status list_sources(const kern_rows *srcs, int64_t count, kerni_arra
     for (int64_t k = 0; k < count; k++) {
         kern_rows src = srcs[k];
         KERNI_TRY_AS(check_src(&src, &job->dst, extent), "srcs[%" PRId64 "].", k);
-        job->blocks[k] = (kerni_column_block){src.data, src.stride_bytes, 0, src.dim * element_bytes(&src)};
+        job->blocks[k] = (kerni_column_block){
+            .from = src.data, .stride_bytes = src.stride_bytes, .bytes = src.dim * element_bytes(&src)};
         dim = kerni_min(dim + src.dim, 2 * KERNI_MAX_LENGTH);
     }
     KERNI_REQUIRE(dim == job->dst.dim, "dst->dim is %" PRId64 ", but srcs have %" PRId64 " columns",
@@ -72,7 +74,8 @@ typedef struct reordering {
     kern_permute_direction direction;
 } reordering;
 
-/* `starts` is scratch for each block. */
+/* Lists the blocks in the output's order. `starts` is scratch for each block's first column, and is set to -1
+ * once the permutation has named the block. */
 static kern_status list_blocks(const kern_rows *src, const reordering *r, int64_t *starts,
                                kerni_column_block *blocks)
 {
@@ -94,8 +97,9 @@ static kern_status list_blocks(const kern_rows *src, const reordering *r, int64_
         KERNI_REQUIRE(starts[number] >= 0, "permutation[%" PRId64 "] is %" PRId64 " again", i, number);
         const int64_t skipped = (undoes ? permuted_start : starts[number]) * element_bytes(src);
         blocks[undoes ? number : i] =
-            (kerni_column_block){src->count ? kerni_row(src, 0) + skipped : NULL, src->stride_bytes, 0,
-                                 r->widths[number] * element_bytes(src)};
+            (kerni_column_block){.from = src->count ? kerni_row(src, 0) + skipped : NULL,
+                                 .stride_bytes = src->stride_bytes,
+                                 .bytes = r->widths[number] * element_bytes(src)};
         permuted_start += r->widths[number];
         starts[number] = -1;
     }
@@ -123,8 +127,9 @@ kern_status kern_columns_permute(kern_context *ctx, const kern_rows *src, const 
     void *list;
     KERNI_TRY(kerni_plan_memory_borrow(ctx, blocks * (int64_t)(sizeof *job.blocks + sizeof(int64_t)), &list));
     job.blocks = list;
-    kern_status status = list_blocks(&from, &(reordering){widths, permutation, blocks, direction},
-                                     (int64_t *)(job.blocks + blocks), job.blocks);
+    const reordering order = {
+        .widths = widths, .permutation = permutation, .blocks = blocks, .direction = direction};
+    kern_status status = list_blocks(&from, &order, (int64_t *)(job.blocks + blocks), job.blocks);
     if (status == KERN_OK)
         status = run(ctx, &job, blocks);
     kerni_scratch_return(ctx, list);

@@ -1,8 +1,9 @@
+/* Concatenating jagged arrays, with each batch optionally padded by empty segments. */
 #include "cpu/sparse/drivers.h"
 #include "profile/logged_call.h"
 #include "sparse/checks.h"
 
-/* Its messages call the source `src`. */
+/* Checks one source against `dst`. Messages call the source `src`, and the caller prefixes its position. */
 static kern_status read_source(const kern_jagged *theirs, const kern_jagged *dst,
                                const kerni_jagged_arrays *out, int64_t padded_batch, kerni_source *src)
 {

@@ -1,9 +1,10 @@
+/* Conversion between a jagged array and a dense one whose segments are padded or cut to a width. */
 #include "cpu/sparse/drivers.h"
 #include "profile/logged_call.h"
 #include "sparse/checks.h"
 
-/* To the nearest f32 whose last bit is set unless it is exact, so that rounding again to 16 bits does no
- * harm. */
+/* Rounds to f32 towards zero, and sets the last bit if that is inexact. Rounding the result to 16 bits then
+ * equals rounding `x` directly. */
 static float round_to_odd(double x)
 {
     const float nearest = (float)x;
@@ -13,6 +14,7 @@ static float round_to_odd(double x)
     return kerni_f32_from_bits((kerni_f32_bits(nearest) - is_past) | 1);
 }
 
+/* Converts `padding` to `type`, and repeats its bits to fill 8 bytes. */
 static kern_status encode_padding(kern_dtype type, double padding, uint64_t *repeated)
 {
     uint64_t bits = type == KERN_F32   ? kerni_f32_bits((float)padding)

@@ -1,4 +1,5 @@
-/* Between lengths and offsets. Each is a concatenation of one array without values. */
+/* Conversion between lengths and offsets. Each direction runs as the concatenation of a single jagged array
+ * that has no values. */
 #include "cpu/sparse/drivers.h"
 #include "profile/logged_call.h"
 #include "sparse/checks.h"
@@ -8,18 +9,20 @@ static kern_status recode(kern_context *ctx, kern_dtype type, kern_bounds_form f
 {
     KERNI_REQUIRE_INDEX(type);
     KERNI_REQUIRE_LENGTH(n);
-    const bool sums = from_form == KERN_BOUNDS_LENGTHS;
+    const bool to_offsets = from_form == KERN_BOUNDS_LENGTHS;
     const int64_t size = kerni_dtype_size(type);
-    const kerni_array arrays[] = {{sums ? "offsets" : "lengths", to, (n + sums) * size},
-                                  {sums ? "lengths" : "offsets", from, (n + (!sums && n > 0)) * size}};
+    const kerni_array arrays[] = {
+        {to_offsets ? "offsets" : "lengths", to, (n + to_offsets) * size},
+        {to_offsets ? "lengths" : "offsets", from, (n + (!to_offsets && n > 0)) * size}};
     KERNI_REQUIRE_ARRAYS(arrays, 1);
     const kern_jagged shape = {.features = 1, .batch = n, .dim = 1, .bounds_type = type, .type = type};
-    kerni_source src = {shape, sums ? KERNI_IN_LENGTHS : KERNI_IN_OFFSETS, 0, n};
+    kerni_source src = {
+        .array = shape, .label = to_offsets ? KERNI_IN_LENGTHS : KERNI_IN_OFFSETS, .padded_batch = n};
     src.array.form = from_form;
     src.array.bounds = (void *)from;
     src.array.count = type == KERN_I32 ? INT32_MAX : KERNI_MAX_LENGTH;
-    kerni_concat_job job = {&src, 1, shape};
-    job.dst.form = sums ? KERN_BOUNDS_OFFSETS : KERN_BOUNDS_LENGTHS;
+    kerni_concat_job job = {.srcs = &src, .src_count = 1, .dst = shape};
+    job.dst.form = to_offsets ? KERN_BOUNDS_OFFSETS : KERN_BOUNDS_LENGTHS;
     job.dst.bounds = to;
     job.dst.count = KERNI_BOUNDS_ONLY;
     return KERNI_KERNEL(ctx, jagged_concat)(ctx, &job);

@@ -1,3 +1,4 @@
+/* Reordering, repeating or dropping the features of a jagged array. */
 #include "cpu/sparse/drivers.h"
 #include "profile/logged_call.h"
 #include "sparse/checks.h"

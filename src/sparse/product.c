@@ -1,3 +1,4 @@
+/* The product of dense vectors and a jagged array's segments, and its backward. */
 #include "cpu/sparse/drivers.h"
 #include "profile/logged_call.h"
 #include "sparse/checks.h"

@@ -1,3 +1,4 @@
+/* Drawing indices from a Zipf distribution. */
 #include "cpu/sparse/drivers.h"
 #include "entry/arguments.h"
 #include "kern/statistics.h"
@@ -18,13 +19,13 @@ kern_status kern_zipf(kern_context *ctx, double exponent, kern_dtype type, void 
     KERNI_REQUIRE(type == KERN_I64 || (options->rows >= 1 && options->rows <= INT64_C(1) << 31),
                   "options->rows must be in [1, 2^31] for i32, not %" PRId64, options->rows);
     KERNI_REQUIRE(dst || n == 0, "dst must not be NULL");
-    const kerni_zipf_job job = {kerni_zipf_law_of(exponent),
-                                options->seed,
-                                options->first,
-                                n,
-                                options->rows > 0,
-                                kerni_divisor_of(options->rows),
-                                type,
-                                dst};
+    const kerni_zipf_job job = {.law = kerni_zipf_law_of(exponent),
+                                .seed = options->seed,
+                                .first = options->first,
+                                .n = n,
+                                .wraps = options->rows > 0,
+                                .rows = kerni_divisor_of(options->rows),
+                                .type = type,
+                                .dst = dst};
     return KERNI_KERNEL(ctx, zipf)(ctx, &job);
 }

@@ -9,7 +9,7 @@ typedef struct matrix {
     int64_t rows, width, stride;
 } matrix;
 
-/* Exact, since blocks of one larger matrix can interleave without touching. */
+/* Compares row by row, because two blocks of one larger matrix can interleave without touching. */
 static bool share_an_element(const matrix *a, const matrix *b)
 {
     int64_t begin = (int64_t)((uintptr_t)a->extent.data - (uintptr_t)b->extent.data);
@@ -31,8 +31,10 @@ kern_status kern_transpose(kern_context *ctx, size_t element_size, int64_t rows,
     KERNI_REQUIRE_LENGTH(rows);
     KERNI_REQUIRE_LENGTH(cols);
     const int64_t size = (int64_t)element_size;
-    matrix from = {{"src", src, 0}, rows, cols * size, src_stride};
-    matrix to = {{"dst", dst, 0}, cols, rows * size, dst_stride};
+    matrix from = {
+        .extent = {.name = "src", .data = src}, .rows = rows, .width = cols * size, .stride = src_stride};
+    matrix to = {
+        .extent = {.name = "dst", .data = dst}, .rows = cols, .width = rows * size, .stride = dst_stride};
     KERNI_TRY(kerni_check_stride("src_stride", size, rows, cols, &from.stride, &from.extent));
     KERNI_TRY(kerni_check_stride("dst_stride", size, cols, rows, &to.stride, &to.extent));
     if (rows == 0 || cols == 0)
@@ -41,6 +43,12 @@ kern_status kern_transpose(kern_context *ctx, size_t element_size, int64_t rows,
     KERNI_REQUIRE(!kerni_overlap(from.extent, to.extent) ||
                       !(rows < cols ? share_an_element(&from, &to) : share_an_element(&to, &from)),
                   "dst overlaps src");
-    return KERNI_KERNEL(ctx, transpose)(
-        ctx, &(kerni_transpose_job){size, rows, cols, src, dst, from.stride, to.stride});
+    const kerni_transpose_job job = {.element_size = size,
+                                     .rows = rows,
+                                     .cols = cols,
+                                     .src = src,
+                                     .dst = dst,
+                                     .src_stride_bytes = from.stride,
+                                     .dst_stride_bytes = to.stride};
+    return KERNI_KERNEL(ctx, transpose)(ctx, &job);
 }

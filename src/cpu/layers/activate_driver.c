@@ -15,18 +15,18 @@ static void activate_share(void *state, int32_t share)
 
 kern_status kerni_cpu_activate(kern_context *ctx, const kerni_activate_job *job)
 {
-    activate_work work = {job, kerni_share_count(ctx, 8 * job->x.count * job->x.dim)};
+    activate_work work = {.job = job, .shares = kerni_share_count(ctx, 8 * job->x.count * job->x.dim)};
     kerni_run_shares(ctx, work.shares, activate_share, &work);
     return KERN_OK;
 }
 
 typedef struct backward_work {
     const kerni_activate_backward_job *job;
-    kern_rows band_sums; /* without data if there is no bias gradient */
+    kern_rows band_sums; /* each band's column sums; `data` is NULL if there is no bias gradient */
     int32_t shares;
 } backward_work;
 
-static void pass_share_back(void *state, int32_t share)
+static void backward_share(void *state, int32_t share)
 {
     const backward_work *work = state;
     const kerni_span rows = kerni_share(work->job->gradient.count, KERNI_BAND_ROWS, share, work->shares);
@@ -43,11 +43,14 @@ kern_status kerni_cpu_activate_backward(kern_context *ctx, const kerni_activate_
     const int64_t count = job->gradient.count, dim = job->gradient.dim,
                   bands = kerni_divide_up(count, KERNI_BAND_ROWS);
     backward_work work = {
-        job, {KERN_ROW_F32, NULL, bands, dim, 4 * dim}, kerni_share_count(ctx, 12 * count * dim)};
+        .job = job,
+        .band_sums = {.format = KERN_ROW_F32, .count = bands, .dim = dim, .stride_bytes = 4 * dim},
+        .shares = kerni_share_count(ctx, 12 * count * dim)};
     if (job->bias_gradient)
         KERNI_TRY(kerni_scratch_borrow(ctx, 4 * bands * dim, &work.band_sums.data));
-    kerni_run_shares(ctx, work.shares, pass_share_back, &work);
+    kerni_run_shares(ctx, work.shares, backward_share, &work);
     if (job->bias_gradient) {
+        /* Without an activation, the kernel only sums the columns: here, over all the bands. */
         const kerni_activate_backward_job totals = {.gradient = work.band_sums};
         KERNI_BEST(activate_backward)(&totals, (kerni_span){0, bands}, job->bias_gradient);
     }

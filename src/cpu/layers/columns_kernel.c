@@ -1,4 +1,4 @@
-/* The layers that treat each column by itself. */
+/* The elementwise layers: bias and activation, their backward, and the clamping of gradients. */
 #include "cpu/layers/kernels.h"
 #include "cpu/vec/columns.h"
 #include "cpu/vec/formulas.h"
@@ -14,7 +14,7 @@ VEC_INLINE void activate_columns(const kerni_activate_job *job, char *row, int64
 
 void VEC_KERNEL(activate)(const kerni_activate_job *job, kerni_span rows)
 {
-    const kerni_activate_job own = *job; /* which no store can change */
+    const kerni_activate_job own = *job; /* a copy that no store can alias */
     const int64_t whole = own.x.dim / VEC_LANES * VEC_LANES;
     for (int64_t i = rows.begin; i < rows.end; i++) {
         char *row = kerni_row(&own.x, i);
@@ -26,7 +26,7 @@ void VEC_KERNEL(activate)(const kerni_activate_job *job, kerni_span rows)
 }
 
 /* `output` is NULL if there is no activation. */
-VEC_INLINE void pass_columns_back(const char *output, char *gradient, float *sums, int64_t col, int64_t count)
+VEC_INLINE void backward_columns(const char *output, char *gradient, float *sums, int64_t col, int64_t count)
 {
     vf32 x = load_columns(KERN_F32, gradient, col, count);
     if (output) {
@@ -46,9 +46,9 @@ void VEC_KERNEL(activate_backward)(const kerni_activate_backward_job *job, kerni
         const char *output = job->activation == KERN_ACTIVATION_RELU ? kerni_row(&job->output, i) : NULL;
         char *gradient = kerni_row(&job->gradient, i);
         for (int64_t col = 0; col < whole; col += VEC_LANES)
-            pass_columns_back(output, gradient, sums, col, VEC_LANES);
+            backward_columns(output, gradient, sums, col, VEC_LANES);
         if (whole < dim)
-            pass_columns_back(output, gradient, sums, whole, dim % VEC_LANES);
+            backward_columns(output, gradient, sums, whole, dim % VEC_LANES);
     }
 }
 

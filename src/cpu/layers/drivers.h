@@ -1,4 +1,4 @@
-/* The CPU's side of kerni_kernels for the dense layers. */
+/* The CPU's implementation of kerni_kernels for the layers family. */
 #ifndef KERNI_CPU_LAYERS_DRIVERS_H
 #define KERNI_CPU_LAYERS_DRIVERS_H
 

@@ -1,11 +1,12 @@
-/* Both directions are small matrix products, in which a lane is a result. With a sample's vectors as the rows
- * of X, the forward is the lower triangle of X X', and the backward is G X, where G holds the gradient of
- * each pair on both sides of its diagonal. */
+/* The interaction and its backward, both as small matrix products with a result in each lane. Let X have a
+ * sample's feature vectors as its rows. The forward is the lower triangle of X * transpose(X). The backward
+ * is G * X, where the symmetric matrix G holds the gradient of pair (i, j) at (i, j) and at (j, i). */
 #include "cpu/layers/kernels.h"
 #include "cpu/vec/columns.h"
 #include "cpu/vec/transposes.h"
 
-/* Tiles of results, in rows and vectors. The forward's are narrow, to follow the diagonal. */
+/* The size of a tile of results, in rows and vectors. The forward's tiles are one vector wide, to follow the
+ * diagonal closely. */
 enum { PAIR_ROWS = 10, GRADIENT_ROWS = VEC_REGISTERS == 32 ? 9 : 6, GRADIENT_VECTORS = 2 };
 
 typedef struct tile {
@@ -13,28 +14,28 @@ typedef struct tile {
 } tile;
 
 typedef struct factors {
-    const float *left; /* transposed: a row for each step of the sums */
+    const float *left; /* transposed: row k holds the k-th factor of each of the tile's rows */
     const char *right;
-    int64_t left_stride, right_stride_bytes, steps;
-    const char *coming; /* a part of the next sample, which the steps ask for piece by piece */
-    int64_t coming_stride_bytes;
+    int64_t left_stride, right_stride_bytes, depth;
+    const char *prefetch; /* a part of the next sample, prefetched piece by piece along the depth */
+    int64_t prefetch_stride_bytes;
 } factors;
 
-/* Each vector has `count` columns. */
+/* Computes a tile of `rows` x `vectors` results. Each vector has `count` columns. */
 VEC_INLINE void multiply(factors f, int rows, int vectors, int64_t count, tile *t)
 {
     UNROLL
     for (int i = 0; i < rows; i++)
         t->sums[i][0] = t->sums[i][1] = vf32_splat(0);
-    for (int64_t step = 0; step < f.steps; step++) {
-        vec_prefetch_run(f.coming, step * f.coming_stride_bytes, vectors * VEC_BYTES);
+    for (int64_t k = 0; k < f.depth; k++) {
+        vec_prefetch_run(f.prefetch, k * f.prefetch_stride_bytes, vectors * VEC_BYTES);
         vf32 right[GRADIENT_VECTORS];
         UNROLL
         for (int v = 0; v < vectors; v++)
-            right[v] = load_columns(KERN_F32, f.right + step * f.right_stride_bytes, v * VEC_LANES, count);
+            right[v] = load_columns(KERN_F32, f.right + k * f.right_stride_bytes, v * VEC_LANES, count);
         UNROLL
         for (int i = 0; i < rows; i++) {
-            const vf32 left = vf32_splat(f.left[step * f.left_stride + i]);
+            const vf32 left = vf32_splat(f.left[k * f.left_stride + i]);
             UNROLL
             for (int v = 0; v < vectors; v++)
                 t->sums[i][v] = vf32_fma(left, right[v], t->sums[i][v]);
@@ -42,7 +43,7 @@ VEC_INLINE void multiply(factors f, int rows, int vectors, int64_t count, tile *
     }
 }
 
-/* Of VEC_LANES x VEC_LANES floats. */
+/* Transposes VEC_LANES x VEC_LANES floats. */
 VEC_OUTLINE void transpose_square(const void *src, int64_t src_stride_bytes, float *dst, int64_t dst_stride)
 {
     if (VEC_LANES == 1)
@@ -51,7 +52,8 @@ VEC_OUTLINE void transpose_square(const void *src, int64_t src_stride_bytes, flo
         transpose_tile(4, src, src_stride_bytes, (char *)dst, 4 * dst_stride, false);
 }
 
-/* One sample, and the scratch matrix with its stride. */
+/* One sample's arrays. `scratch` has `stride` floats in each row, and holds transpose(X) in the forward and G
+ * in the backward. */
 typedef struct sample {
     int64_t features, dim, stride;
     float *scratch;
@@ -72,7 +74,7 @@ VEC_INLINE sample sample_of(const kerni_interact_job *job, int64_t number, float
 
 /* ---- Forward ---- */
 
-/* Squares at the edges are filled up with zeros. */
+/* Writes transpose(X) to the scratch. Squares at the edges are padded with zeros. */
 VEC_INLINE void transpose_sample(const sample *s)
 {
     for (int64_t first = 0; first < s->features; first += VEC_LANES) {
@@ -93,15 +95,20 @@ VEC_INLINE void transpose_sample(const sample *s)
     }
 }
 
-/* The pairs (i, j) with VEC_LANES values of j. A vector that crosses the diagonal is stored whole, and spills
- * onto later pairs with j < VEC_LANES. Those must therefore come last. */
+/* Computes the pairs (i, j) to (i, j + VEC_LANES - 1) for every i > j. A vector that crosses the diagonal is
+ * stored whole, and spills onto the first pairs of later rows. So the call with j = 0 must come last. */
 VEC_INLINE void multiply_pairs(const sample *s, int64_t j)
 {
     const int64_t end = s->dim + kerni_pairs_before(s->features);
     for (int64_t first = j + 1; first < s->features; first += PAIR_ROWS) {
         tile t;
-        multiply((factors){s->scratch + first, (const char *)(s->scratch + j), s->stride, 4 * s->stride,
-                           s->dim, s->next_x + 4 * (first - 1) * s->dim, 4 * PAIR_ROWS},
+        multiply((factors){.left = s->scratch + first,
+                           .right = (const char *)(s->scratch + j),
+                           .left_stride = s->stride,
+                           .right_stride_bytes = 4 * s->stride,
+                           .depth = s->dim,
+                           .prefetch = s->next_x + 4 * (first - 1) * s->dim,
+                           .prefetch_stride_bytes = 4 * PAIR_ROWS},
                  PAIR_ROWS, 1, VEC_LANES, &t);
         float staged[PAIR_ROWS][VEC_LANES];
         UNROLL
@@ -147,14 +154,20 @@ VEC_INLINE void spread_square(const sample *s, int64_t first, int64_t j)
         vint_store(square, vint_or(vint_load(square), vint_load(upper + i * VEC_LANES)));
 }
 
-/* So many `vectors` of `count` columns, from `col` on, of each feature's gradient. */
+/* Computes every feature's gradient in `vectors` vectors of `count` columns, from `col` on. The forward
+ * copied feature 0 to the output, so that feature also gets the copy's gradient. */
 VEC_INLINE void multiply_columns(const sample *s, int64_t col, int vectors, int64_t count)
 {
     for (int64_t first = 0; first < s->features; first += GRADIENT_ROWS) {
-        const char *coming = first == 0 ? s->next_x : s->next_x_gradient;
+        const char *prefetch = first == 0 ? s->next_x : s->next_x_gradient;
         tile t;
-        multiply((factors){s->scratch + first, s->x + 4 * col, s->stride, 4 * s->dim, s->features,
-                           coming + 4 * col, 4 * s->dim},
+        multiply((factors){.left = s->scratch + first,
+                           .right = s->x + 4 * col,
+                           .left_stride = s->stride,
+                           .right_stride_bytes = 4 * s->dim,
+                           .depth = s->features,
+                           .prefetch = prefetch + 4 * col,
+                           .prefetch_stride_bytes = 4 * s->dim},
                  GRADIENT_ROWS, vectors, count, &t);
         UNROLL
         for (int v = 0; v < vectors; v++)
@@ -185,7 +198,7 @@ void VEC_KERNEL(interact_backward)(const kerni_interact_job *job, kerni_span sam
             for (int64_t j = 0; j <= i; j += VEC_LANES)
                 spread_square(&s, i, j);
         for (int64_t col = 0; col < s.dim; col += has_panels ? panel : VEC_LANES) {
-            if (has_panels) /* of which the last overlaps the one before */
+            if (has_panels) /* the last panel overlaps the one before */
                 multiply_columns(&s, kerni_min(col, s.dim - panel), GRADIENT_VECTORS, VEC_LANES);
             else
                 multiply_columns(&s, col, 1, kerni_min(VEC_LANES, s.dim - col));

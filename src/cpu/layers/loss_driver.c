@@ -2,7 +2,7 @@
 #include "cpu/layers/kernels.h"
 #include "runtime/status.h"
 
-enum { LOGIT_BYTES = 64 }; /* what a logit costs, in traffic */
+enum { BYTES_AS_SLOW_AS_A_LOGIT = 64 };
 
 typedef struct loss_work {
     const kerni_loss_job *job;
@@ -27,8 +27,8 @@ kern_status kerni_cpu_logistic_loss(kern_context *ctx, const kerni_loss_job *job
     const int64_t groups = kerni_divide_up(job->n, KERNI_LOSS_GROUP);
     void *group_sums;
     KERNI_TRY(kerni_scratch_borrow(ctx, job->loss ? 8 * groups : 0, &group_sums));
-    kerni_run_uneven(ctx, kerni_share_count(ctx, kerni_capped_product(job->n, LOGIT_BYTES)), groups,
-                     score_group, &(loss_work){job, group_sums});
+    kerni_run_uneven(ctx, kerni_share_count(ctx, kerni_capped_product(job->n, BYTES_AS_SLOW_AS_A_LOGIT)),
+                     groups, score_group, &(loss_work){.job = job, .group_sums = group_sums});
     if (job->loss)
         *job->loss = kerni_mean_loss(group_sums, job->n);
     kerni_scratch_return(ctx, group_sums);

@@ -1,4 +1,5 @@
-/* The compiler vectorizes these loops. One for each formula keeps the chains short enough to overlap. */
+/* The logistic loss. The compiler vectorizes the loops. Each formula has its own loop, which keeps the
+ * dependency chains short enough for the CPU to overlap them. */
 #include "cpu/layers/kernels.h"
 #include "cpu/vec/vec.h"
 

@@ -1,4 +1,4 @@
-/* Hands all the rows of a matrix to the embeddings' optimizer. */
+/* The dense update runs the embedding family's optimizer kernel on every row of the matrix. */
 #include "cpu/embedding/gradient_check.h"
 #include "cpu/layers/drivers.h"
 #include "cpu/layers/kernels.h"
@@ -6,7 +6,7 @@
 
 typedef struct update_work {
     const kerni_dense_update_job *job;
-    int64_t padded, group; /* the floats of a row of scratch, and the rows that each share has */
+    int64_t padded, group; /* floats in a row of scratch; rows in one call of the kernel */
     float *scratch;
     int32_t shares;
 } update_work;
@@ -18,7 +18,7 @@ static void update_share(void *state, int32_t share)
     const kerni_span span = kerni_share(job->gradient.count, 1, share, work->shares);
     int64_t rows[KERNI_GROUP_ROWS];
     uint64_t gradients[KERNI_GROUP_ROWS];
-    /* No rows are `known`, since the CPU foresees those that come in order. */
+    /* `known` stays 0, so the kernel prefetches nothing: the hardware foresees rows that come in order. */
     kerni_update_job update = {.step = &job->step,
                                .table = &job->table,
                                .rows = rows,
@@ -43,9 +43,11 @@ kern_status kerni_cpu_dense_update(kern_context *ctx, const kerni_dense_update_j
     const int64_t count = job->gradient.count, padded = kerni_padded(job->gradient.dim);
     KERNI_TRY(kerni_check_dense_gradient(
         ctx, &job->gradient, kerni_bound_gradients(&job->step, job->max_gradient, 1, job->gradient.dim)));
-    update_work work = {job, padded, kerni_max(1, kerni_min(KERNI_GROUP_ROWS, KERNI_GROUP_FLOATS / padded)),
-                        NULL,
-                        (int32_t)kerni_min(kerni_share_count(ctx, 16 * count * job->gradient.dim), count)};
+    update_work work = {
+        .job = job,
+        .padded = padded,
+        .group = kerni_max(1, kerni_min(KERNI_GROUP_ROWS, KERNI_GROUP_FLOATS / padded)),
+        .shares = (int32_t)kerni_min(kerni_share_count(ctx, 16 * count * job->gradient.dim), count)};
     void *scratch;
     KERNI_TRY(kerni_scratch_borrow(ctx, 4 * work.shares * work.group * padded, &scratch));
     work.scratch = scratch;

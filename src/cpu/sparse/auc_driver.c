@@ -1,6 +1,8 @@
-/* A sample is sorted as one word, with its key in the lower half. If all labels are 0 or 1, the upper half is
- * its weight, with the label in the sign; otherwise it is the sample's number, which costs a cache miss
- * later. */
+/* The area under the ROC curve: sorts the samples by prediction, and sums them in a tree of fixed shape.
+ *
+ * A sample is sorted as one 64-bit word, whose lower half is the key of its prediction. If every label is 0
+ * or 1, the upper half is the sample's weight, with the label in the sign bit. Otherwise the upper half is
+ * the sample's number, and fetching its label and weight later costs a cache miss. */
 #include <stdatomic.h>
 
 #include "cpu/sort.h"
@@ -12,9 +14,9 @@ typedef struct auc_work {
     const kerni_auc_job *job;
     int64_t first; /* the task's first sample */
     int32_t shares;
-    int dropped_bits; /* of a key: those that the predictions' type lacks */
-    bool by_number;
-    atomic_bool has_bad, has_shares; /* a sample, and a label between 0 and 1 */
+    int dropped_bits; /* the low bits of a key that the predictions' type lacks, which the sort skips */
+    bool by_number;   /* the words hold the samples' numbers */
+    atomic_bool has_bad_sample, has_soft_label; /* a soft label lies strictly between 0 and 1 */
     uint64_t *words, *spare;
     kerni_sort_counts *counts;
     kerni_ranking *nodes;
@@ -28,27 +30,27 @@ static void pack_share(void *state, int32_t share)
     const int64_t first = work->first;
     const int dropped_bits = work->dropped_bits;
     uint64_t *words = work->words;
-    bool all_good = true, has_shares = false;
+    bool all_good = true, has_soft_label = false;
     for (int64_t i = own.begin; i < own.end; i++) {
         const kerni_sample s = kerni_sample_at(&job, first + i);
         all_good &= kerni_is_good_sample(s);
-        has_shares |= s.label * (1 - s.label) != 0;
+        has_soft_label |= s.label * (1 - s.label) != 0;
         const uint32_t signed_weight = (kerni_f32_bits(s.weight) & INT32_MAX) | (uint32_t)(s.label > 0) << 31;
         words[i] = (work->by_number ? (uint64_t)i : signed_weight) << 32 |
                    kerni_prediction_key(s.prediction) >> dropped_bits;
     }
     if (!all_good)
-        work->has_bad = true;
-    if (has_shares)
-        work->has_shares = true;
+        work->has_bad_sample = true;
+    if (has_soft_label)
+        work->has_soft_label = true;
 }
 
 KERNI_INLINE kerni_ranking rank_word(const auc_work *work, uint64_t word)
 {
     const uint32_t upper = (uint32_t)(word >> 32);
-    const kerni_sample s =
-        work->by_number ? kerni_sample_at(work->job, work->first + upper)
-                        : (kerni_sample){0, (float)(upper >> 31), kerni_f32_from_bits(upper & INT32_MAX)};
+    const kerni_sample s = work->by_number ? kerni_sample_at(work->job, work->first + upper)
+                                           : (kerni_sample){.label = (float)(upper >> 31),
+                                                            .weight = kerni_f32_from_bits(upper & INT32_MAX)};
     return kerni_rank_one((uint32_t)word, s.label, s.weight);
 }
 
@@ -67,12 +69,12 @@ static void rank_share(void *state, int32_t share)
 static kern_status find_area(kern_context *ctx, auc_work *work, double *auc)
 {
     const kerni_auc_job *job = work->job;
-    work->has_shares = work->by_number = false;
+    work->has_soft_label = work->by_number = false;
     kerni_run_shares(ctx, work->shares, pack_share, work);
-    for (int64_t i = work->first; work->has_bad; i++)
+    for (int64_t i = work->first; work->has_bad_sample; i++)
         if (!kerni_is_good_sample(kerni_sample_at(job, i)))
             return kerni_report(kerni_sample_fault(job, i));
-    work->by_number = work->has_shares;
+    work->by_number = work->has_soft_label;
     if (work->by_number)
         kerni_run_shares(ctx, work->shares, pack_share, work);
     kerni_sort(ctx, work->shares, work->words, work->spare, job->n, 32 - work->dropped_bits, work->counts);

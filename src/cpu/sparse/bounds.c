@@ -2,7 +2,8 @@
 
 enum { MOST_SHARES = 64 };
 
-/* A first pass finds each share's total, and a second writes from the sum of those before it. */
+/* A parallel prefix sum. The first pass finds each share's total. In the second, each share writes its
+ * bounds, starting from the sum of the shares before it. */
 typedef struct recode_work {
     kerni_bounds from, to;
     int64_t n;
@@ -23,7 +24,7 @@ static void recode_share(void *state, int32_t share)
 KERNI_NOINLINE void recode_in_shares(kern_context *ctx, int32_t shares, kerni_bounds from, int64_t n,
                                      kerni_bounds to, kerni_total *total)
 {
-    recode_work work = {from, KERNI_NO_BOUNDS, n, shares, {{0}}};
+    recode_work work = {.from = from, .to = KERNI_NO_BOUNDS, .n = n, .shares = shares};
     kerni_run_shares(ctx, shares, recode_share, &work);
     for (int32_t share = 0; share < shares; share++) {
         const kerni_total own = work.totals[share];
@@ -50,7 +51,8 @@ void kerni_recode(kern_context *ctx, const kern_jagged *j, kerni_span segments, 
         KERNI_BEST(recode)(kerni_bounds_at(j, segments.begin), n, to, total);
     if (lacks_end) {
         int64_t last[] = {kerni_bound(j, segments.end - 1), j->count};
-        KERNI_BEST(recode)((kerni_bounds){(char *)last, KERN_I64, false}, 1, kerni_advance(to, n), total);
+        KERNI_BEST(recode)
+        ((kerni_bounds){.data = (char *)last, .type = KERN_I64}, 1, kerni_advance(to, n), total);
     }
 }
 
@@ -84,8 +86,9 @@ kern_status kerni_borrow_offsets(kern_context *ctx, const kerni_source *src, int
     void *scratch;
     KERNI_TRY(kerni_scratch_borrow(ctx, kerni_min(8 * (n + 1) + extra, KERNI_MAX_LENGTH), &scratch));
     const uint64_t first = (uint64_t)kerni_first_value(&src->array);
-    kerni_total total = {first, false};
-    kerni_recode(ctx, &src->array, (kerni_span){0, n}, (kerni_bounds){scratch, KERN_I64, false}, &total);
+    kerni_total total = {.sum = first};
+    kerni_recode(ctx, &src->array, (kerni_span){0, n}, (kerni_bounds){.data = scratch, .type = KERN_I64},
+                 &total);
     *offsets = scratch;
     (*offsets)[n] = (int64_t)total.sum;
     total.sum -= first;
@@ -104,7 +107,7 @@ void kerni_fill_outside(const kern_jagged *j, const int64_t *offsets, void *arra
     }
 }
 
-/* The first segment that has at least `work` before it. */
+/* The first segment that has at least `work` before it, where each segment and each value counts as 1. */
 static int64_t segment_after(const int64_t *offsets, int64_t n, int64_t work)
 {
     int64_t low = 0;

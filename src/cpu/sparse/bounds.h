@@ -1,35 +1,40 @@
-/* Checking a jagged array's bounds, and writing them in another form. */
+/* Checking a jagged array's bounds, and recoding them: between lengths and offsets, and between I32 and
+ * I64. */
 #ifndef KERNI_CPU_SPARSE_BOUNDS_H
 #define KERNI_CPU_SPARSE_BOUNDS_H
 
 #include "cpu/sparse/kernels.h"
 #include "runtime/status.h"
 
-/* `j` has bounds. */
+/* The bounds of `j` from `segment` on. `j->bounds` must not be NULL. */
 static inline kerni_bounds kerni_bounds_at(const kern_jagged *j, int64_t segment)
 {
     return (kerni_bounds){(char *)j->bounds + segment * kerni_dtype_size(j->bounds_type), j->bounds_type,
                           j->form == KERN_BOUNDS_LENGTHS};
 }
 
-/* kerni_recode_kernel on some of an input's segments. `ctx` lends its threads. */
+/* Runs kerni_recode_kernel on some of an input's segments, on the threads of `ctx`. It also handles
+ * KERN_BOUNDS_STARTS, whose last segment ends at `j->count`. */
 void kerni_recode(kern_context *ctx, const kern_jagged *j, kerni_span segments, kerni_bounds to,
                   kerni_total *total);
 
-/* Given the total of all of a source's segments, reports its first bad bound if it has one. */
+/* Reports the source's first bad bound, if it has one. `total` must cover all of its segments. Searches only
+ * if the total is suspect or exceeds the values. */
 kern_status kerni_check_bounds(const kerni_source *src, kerni_total total);
 
-/* Checks an output's room, and writes its last offset. */
+/* Checks that `dst` has room for `total` values, and writes its last offset. */
 kern_status kerni_finish_bounds(const kern_jagged *dst, int64_t total);
 
-/* Borrows scratch that holds the source's checked offsets, as I64, and after them `extra` bytes. */
+/* Checks the source's bounds, and borrows scratch that holds them as I64 offsets, followed by `extra` bytes.
+ * On success the caller must return the scratch. */
 kern_status kerni_borrow_offsets(kern_context *ctx, const kerni_source *src, int64_t extra,
                                  int64_t **offsets);
 
-/* Of an array that is shaped like the values of `j`, or is NULL, sets the bytes of those in no segment. */
+/* Fills with `byte` the entries of `array` that lie in no segment. `array` is shaped like the values of `j`,
+ * or is NULL. */
 void kerni_fill_outside(const kern_jagged *j, const int64_t *offsets, void *array, int byte);
 
-/* A share of `n` segments, with about as many segments and values as any other. */
+/* Splits `n` segments so that each share has about the same sum of segments and values. */
 kerni_span kerni_segment_share(const int64_t *offsets, int64_t n, int32_t share, int32_t shares);
 
 #endif

@@ -1,8 +1,8 @@
-/* Loops over arrays of integers, which the compiler vectorizes for each pair of types. */
+/* Recoding bounds and resizing indices. The compiler vectorizes the plain loops for each pair of types. */
 #include "cpu/sparse/kernels.h"
 #include "cpu/vec/vec.h"
 
-enum { BLOCK = 1024 }; /* what one loop reads, the next finds in L1 */
+enum { BLOCK = 1024 }; /* a second loop over this many bounds finds them in L1 */
 
 /* A block of lengths of up to this many bits cannot wrap the sum. */
 enum { HARMLESS_BITS = 50 };
@@ -12,8 +12,8 @@ KERNI_INLINE uint64_t at(kern_dtype type, const char *array, int64_t i)
     return (uint64_t)kerni_index_at(type, array, i);
 }
 
-/* `bits` has those of all the lengths. */
-KERNI_INLINE void add(kerni_total *total, uint64_t sum, uint64_t bits)
+/* `bits` is the bitwise OR of the lengths that make up `sum`. */
+KERNI_INLINE void add_to_total(kerni_total *total, uint64_t sum, uint64_t bits)
 {
     total->sum += sum;
     total->is_suspect |= bits >> HARMLESS_BITS || total->sum > KERNI_MAX_LENGTH;
@@ -36,11 +36,11 @@ KERNI_INLINE void add_block(kern_dtype type, bool are_lengths, const char *from,
         bits |= at(type, from, 0);
         sum = at(type, from, n) - at(type, from, 0);
     }
-    add(total, sum, bits);
+    add_to_total(total, sum, bits);
 }
 
-KERNI_INLINE void scan_block(kern_dtype type, const char *lengths, int64_t n, kern_dtype to_type,
-                             char *starts, kerni_total *total)
+KERNI_INLINE void lengths_to_starts(kern_dtype type, const char *lengths, int64_t n, kern_dtype to_type,
+                                    char *starts, kerni_total *total)
 {
     uint64_t start = total->sum, bits = 0;
 #pragma GCC unroll 8
@@ -50,10 +50,10 @@ KERNI_INLINE void scan_block(kern_dtype type, const char *lengths, int64_t n, ke
         start += length;
         bits |= length;
     }
-    add(total, start - total->sum, bits);
+    add_to_total(total, start - total->sum, bits);
 }
 
-/* For all but lengths to starts. */
+/* Writes a block in any conversion that needs no prefix sum: all except lengths to starts. */
 KERNI_INLINE void write_block(kern_dtype type, bool are_lengths, const char *from, int64_t n,
                               kern_dtype to_type, bool to_lengths, char *to, uint64_t start)
 {
@@ -71,7 +71,7 @@ KERNI_INLINE void write_block(kern_dtype type, bool are_lengths, const char *fro
 
 VEC_INLINE vint lanes_at(vint x, vint indices) { return vf32_bits(vf32_look_up(vf32_from_bits(x), indices)); }
 
-/* Each lane's sum with those before it. */
+/* The inclusive prefix sum of the lanes. */
 VEC_INLINE vint running_sums(vint x)
 {
     UNROLL
@@ -84,8 +84,8 @@ VEC_INLINE vint running_sums(vint x)
     return x;
 }
 
-/* Writes whole vectors from I32 to I32 or to nowhere, in one pass of 32-bit lanes. It adds to the total only
- * if no lane can have wrapped, and returns whether it did. */
+/* The fast path, in one pass of 32-bit lanes: `from` is I32, `to` is I32 or absent, and `n` is whole vectors.
+ * If a lane may have wrapped, it returns false with `total` unchanged, and the caller must redo the block. */
 static bool recode_narrow(kerni_bounds from, int64_t n, kerni_bounds to, kerni_total *total)
 {
     const vint last_lane = vint_splat(VEC_LANES - 1);
@@ -114,7 +114,7 @@ static bool recode_narrow(kerni_bounds from, int64_t n, kerni_bounds to, kerni_t
     const uint64_t first = from.are_lengths ? 0 : at(KERN_I32, from.data, 0), sum = vint_first(sums);
     if (vint_first(bits) > INT32_MAX / BLOCK || first > INT32_MAX - sum)
         return false;
-    add(total, sum, 0);
+    add_to_total(total, sum, 0);
     return true;
 }
 
@@ -123,9 +123,9 @@ KERNI_INLINE void recode_wide(kern_dtype type, kerni_bounds from, int64_t n, ker
 {
     if (to.data && from.are_lengths && !to.are_lengths) {
         if (to.type == KERN_I32)
-            scan_block(type, from.data, n, KERN_I32, to.data, total);
+            lengths_to_starts(type, from.data, n, KERN_I32, to.data, total);
         else
-            scan_block(type, from.data, n, KERN_I64, to.data, total);
+            lengths_to_starts(type, from.data, n, KERN_I64, to.data, total);
         return;
     }
     const uint64_t start = total->sum;
@@ -161,6 +161,7 @@ bool VEC_KERNEL(resize_indices)(kern_dtype from_type, const void *from, void *to
 #pragma omp simd reduction(| : biased_bits)
         for (int64_t i = 0; i < n; i++) {
             const uint64_t x = at(KERN_I64, from, i);
+            /* Adding 2^31 moves the values that fit I32 into [0, 2^32). */
             biased_bits |= x + (UINT64_C(1) << 31);
             kerni_set_index(KERN_I32, to, i, (int64_t)x);
         }

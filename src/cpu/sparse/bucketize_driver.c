@@ -1,5 +1,5 @@
-/* The output's order makes this a stable partition of all indices by rank: shares count theirs, and then move
- * them. */
+/* Bucketizing is a stable partition of all the indices by rank, done as a counting sort. In a first pass each
+ * share counts its indices for each rank, and in a second it moves them. */
 #include "cpu/sparse/bounds.h"
 #include "cpu/sparse/drivers.h"
 
@@ -8,12 +8,13 @@ enum { BYTES_AS_SLOW_AS_AN_INDEX = 32 };
 typedef struct bucketize_work {
     const kerni_bucketize_job *job;
     const int64_t *offsets;
-    /* For each share, `stride` apart: each rank's count and later its next place; then its segment's
-     * start. */
+    /* Each share has two arrays here with an entry for each rank, and shares are `stride` apart. The first
+     * array holds the counts, and in the second pass the next place in the output. The other holds the place
+     * where the current segment starts. */
     int64_t *cursors;
     int64_t stride;
     int32_t shares;
-    bool moves;
+    bool moves; /* whether this is the second pass */
 } bucketize_work;
 
 KERNI_INLINE void count_indices(kern_dtype type, const kerni_bucketize_job *job, const kerni_divisor *block,
@@ -24,7 +25,7 @@ KERNI_INLINE void count_indices(kern_dtype type, const kerni_bucketize_job *job,
                    .rank]++;
 }
 
-/* If it `is_plain`, it has values to write and nothing else. */
+/* `is_plain` says that the job has no weights, destinations or positions to write. */
 KERNI_INLINE void move_segment(kern_dtype type, bool is_plain, const kerni_bucketize_job *job,
                                const kerni_divisor *block, int64_t begin, int64_t end, int64_t *places)
 {
@@ -56,7 +57,7 @@ KERNI_INLINE void write_bounds(kern_dtype type, const kerni_bucketize_job *job, 
 
 KERNI_INLINE void run_share(kern_dtype type, const bucketize_work *work, int32_t share)
 {
-    const kerni_bucketize_job job = *work->job; /* which no store can change */
+    const kerni_bucketize_job job = *work->job; /* a copy that no store can alias */
     const int64_t *offsets = work->offsets, batch = job.src.array.batch;
     const bool is_plain = !job.dst.weights && !job.destinations && !job.positions;
     int64_t *cursors = work->cursors + share * work->stride, *starts = cursors + job.ranks;

@@ -1,3 +1,4 @@
+/* Copies blocks of columns side by side into each row of the output. */
 #include "cpu/sparse/drivers.h"
 #include "cpu/sparse/writer.h"
 
@@ -26,7 +27,7 @@ static void write_share(void *state, int32_t share)
 kern_status kerni_cpu_columns(kern_context *ctx, const kerni_columns_job *job)
 {
     const int64_t traffic = 2 * job->dst.count * job->row_bytes;
-    columns_work work = {job, traffic, kerni_share_count(ctx, traffic)};
+    columns_work work = {.job = job, .traffic = traffic, .shares = kerni_share_count(ctx, traffic)};
     kerni_run_shares(ctx, work.shares, write_share, &work);
     return KERN_OK;
 }

@@ -2,7 +2,9 @@
 #include "cpu/sparse/drivers.h"
 #include "cpu/sparse/pieces.h"
 
-/* Writes a source's bounds, whose values go from `*start` on, and moves that past them. */
+/* Checks a source's bounds and writes them to `dst`. The source's values go to `*start` of the output, which
+ * then advances past them. A source that needs padding is written feature by feature, and any other in one
+ * part. */
 static kern_status append_bounds(kern_context *ctx, const kerni_source *src, const kern_jagged *dst,
                                  int64_t *start)
 {
@@ -11,11 +13,11 @@ static kern_status append_bounds(kern_context *ctx, const kerni_source *src, con
     const int64_t parts = src->padded_batch * j->features == 0 ? 0
                           : pads                               ? j->features
                                                                : 1,
-                  each = pads ? j->batch : kerni_segment_count(j);
-    kerni_total total = {(uint64_t)*start, false};
+                  part_segments = pads ? j->batch : kerni_segment_count(j);
+    kerni_total total = {.sum = (uint64_t)*start};
     for (int64_t part = 0; part < parts; part++) {
         const kerni_bounds to = kerni_bounds_at(dst, src->first_segment + part * src->padded_batch);
-        kerni_recode(ctx, j, (kerni_span){part * each, (part + 1) * each}, to, &total);
+        kerni_recode(ctx, j, (kerni_span){part * part_segments, (part + 1) * part_segments}, to, &total);
         for (int64_t i = j->batch; i < src->padded_batch; i++)
             kerni_set_index(to.type, to.data, i, to.are_lengths ? 0 : (int64_t)total.sum);
     }
@@ -41,12 +43,12 @@ static kern_status concatenate(kern_context *ctx, const kerni_concat_job *job, i
 
 kern_status kerni_cpu_jagged_concat(kern_context *ctx, const kerni_concat_job *job)
 {
-    int64_t few[128];
-    if (kerni_piece_bytes(job->src_count) <= (int64_t)sizeof few)
-        return concatenate(ctx, job, few);
-    void *many;
-    KERNI_TRY(kerni_scratch_borrow(ctx, kerni_piece_bytes(job->src_count), &many));
-    const kern_status status = concatenate(ctx, job, many);
-    kerni_scratch_return(ctx, many);
+    int64_t on_stack[128];
+    if (kerni_piece_bytes(job->src_count) <= (int64_t)sizeof on_stack)
+        return concatenate(ctx, job, on_stack);
+    void *scratch;
+    KERNI_TRY(kerni_scratch_borrow(ctx, kerni_piece_bytes(job->src_count), &scratch));
+    const kern_status status = concatenate(ctx, job, scratch);
+    kerni_scratch_return(ctx, scratch);
     return status;
 }

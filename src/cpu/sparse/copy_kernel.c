@@ -1,9 +1,12 @@
+/* Copies a list of runs end to end. Most runs are short, so calling memcpy() for each would be slow. */
 #include "cpu/sparse/kernels.h"
 #include "cpu/vec/streams.h"
 
-enum { LONG_RUN = 4096, RUNS_AHEAD = 32, BYTES_AHEAD = 8192 };
+enum { LONG_RUN = 4096 };                     /* from this many bytes on, a run goes to memcpy() */
+enum { RUNS_AHEAD = 32, BYTES_AHEAD = 8192 }; /* limits on the prefetch distance */
 
-/* So many `pieces` of `size` bytes, which overlap as far as they must. That spares a branch on the length. */
+/* Copies `bytes` as a fixed number of `pieces` of `size` bytes, which overlap as far as they must. That
+ * spares a branch on the length. */
 KERNI_INLINE void copy_in_pieces(char *to, const char *from, int64_t bytes, int pieces, int64_t size)
 {
     UNROLL
@@ -13,7 +16,7 @@ KERNI_INLINE void copy_in_pieces(char *to, const char *from, int64_t bytes, int 
     }
 }
 
-/* Up to a line. Only a tier whose vectors are that wide has byte masks. */
+/* Copies at most a cache line. Only a tier whose vectors are a line wide has byte masks. */
 VEC_INLINE void copy_little(char *to, const char *from, int64_t bytes)
 {
     if (VEC_BYTES == KERNI_LINE)
@@ -41,7 +44,7 @@ VEC_INLINE void copy(char *to, const char *from, int64_t bytes)
     }
 }
 
-/* Streams the whole lines that are held, and keeps the rest. */
+/* Streams the whole lines in `staging` out, and moves the rest to its front. */
 VEC_INLINE void drain(char **to, char *staging, int64_t *held)
 {
     const int64_t rest = (int64_t)((uintptr_t)(*to + *held) % KERNI_LINE), bytes = *held - rest;

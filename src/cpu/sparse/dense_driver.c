@@ -1,4 +1,5 @@
-/* Between jagged and padded. A share takes its part of each feature, since their widths differ. */
+/* Conversion between jagged and padded arrays. Each share takes a part of every feature, since the features'
+ * widths differ. */
 #include "cpu/sparse/bounds.h"
 #include "cpu/sparse/drivers.h"
 #include "cpu/sparse/writer.h"
@@ -10,7 +11,8 @@ typedef struct dense_work {
     int32_t shares;
 } dense_work;
 
-/* `in_dense` and `width` are in bytes. */
+/* Writes `count` segments in either direction. `in_dense` is where they start in the dense array; it and
+ * `width` count bytes. */
 KERNI_INLINE void write_segments(bool to_dense, const dense_work *work, const int64_t *offsets, int64_t count,
                                  int64_t in_dense, int64_t width, kerni_writer *w)
 {
@@ -33,7 +35,8 @@ static void write_share(void *state, int32_t share)
     kerni_writer w =
         kerni_start_writing(&sink, job->to_dense ? job->dense : j->values, work->traffic, job->padding);
     for (int64_t f = 0, in_dense = 0; f < j->features; f++) {
-        /* The turn spreads the segments that are left over. */
+        /* Rotating the shares from feature to feature evens out the segments that do not divide among
+         * them. */
         const kerni_span own = kerni_share(j->batch, 1, (int32_t)((share + f) % work->shares), work->shares);
         const int64_t width = job->widths[f] * kerni_value_bytes(j),
                       *offsets = work->offsets + f * j->batch + own.begin;
@@ -55,7 +58,8 @@ kern_status kerni_cpu_jagged_dense(kern_context *ctx, const kerni_dense_job *job
     const int64_t jagged_bytes = j->count * kerni_value_bytes(j),
                   written = job->to_dense ? job->dense_bytes : jagged_bytes;
     const int64_t traffic = written + kerni_min(job->dense_bytes, jagged_bytes);
-    dense_work work = {job, offsets, traffic, kerni_share_count(ctx, traffic)};
+    dense_work work = {
+        .job = job, .offsets = offsets, .traffic = traffic, .shares = kerni_share_count(ctx, traffic)};
     if (!job->to_dense)
         kerni_fill_outside(j, offsets, j->values, 0);
     if (written > 0 && j->batch > 0)

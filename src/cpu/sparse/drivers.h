@@ -1,4 +1,4 @@
-/* The CPU's side of kerni_kernels for the sparse operators. */
+/* The CPU's implementation of kerni_kernels for the sparse family. */
 #ifndef KERNI_CPU_SPARSE_DRIVERS_H
 #define KERNI_CPU_SPARSE_DRIVERS_H
 

@@ -1,4 +1,4 @@
-/* The loops of the sparse operators that are compiled for each tier. */
+/* The sparse family's kernels, which are compiled for each tier. */
 #ifndef KERNI_CPU_SPARSE_KERNELS_H
 #define KERNI_CPU_SPARSE_KERNELS_H
 
@@ -7,7 +7,7 @@
 #include "jobs/sparse.h"
 #include "runtime/context.h"
 
-/* The bounds of some segments, from the first of them on. */
+/* The bounds of consecutive segments, as lengths or else as offsets. */
 typedef struct kerni_bounds {
     char *data;
     kern_dtype type;
@@ -23,18 +23,19 @@ static inline kerni_bounds kerni_advance(kerni_bounds bounds, int64_t segments)
     return bounds;
 }
 
-/* It wraps around if the bounds are bad. */
+/* The running sum of segments' lengths. With bad bounds the sum may wrap around. */
 typedef struct kerni_total {
     uint64_t sum;
-    bool is_suspect; /* of a negative length or offset, or of one so large that the sum may have wrapped */
+    bool is_suspect; /* a length or offset was negative, or so large that the sum may have wrapped */
 } kerni_total;
 
-/* Adds the lengths of `n` segments to `total`. Unless `to.data` is NULL, it writes their lengths or their
- * starts there, counting from that sum. Of offsets it reads n + 1. */
+/* Adds the lengths of `n` segments to `total`. Unless `to.data` is NULL, also writes the segments' lengths or
+ * starts to `to`, where the first start is `total->sum` on entry. If `from` has offsets, reads n + 1 of
+ * them. */
 typedef void kerni_recode_kernel(kerni_bounds from, int64_t n, kerni_bounds to, kerni_total *total);
 KERNI_DECLARE_TIERS(kerni_recode_kernel, recode);
 
-/* Converts `n` elements to the other of I32 and I64. Returns whether they all fit. */
+/* Converts `n` elements from I32 to I64, or from I64 to I32. Returns whether they all fit. */
 typedef bool kerni_resize_kernel(kern_dtype from_type, const void *from, void *to, int64_t n);
 KERNI_DECLARE_TIERS(kerni_resize_kernel, resize_indices);
 
@@ -43,23 +44,27 @@ typedef struct kerni_run {
     int64_t bytes;
 } kerni_run;
 
-enum { KERNI_LONGEST_STAGED = 1024, KERNI_MOST_HELD = 256 }; /* in bytes */
+/* In bytes: a longer run than the first streams straight from its source, and `staging` is drained once it
+ * holds the second. */
+enum { KERNI_LONGEST_STAGED = 1024, KERNI_MOST_HELD = 256 };
 
-/* Runs, and where they go. If it `streams` them around the cache, short ones first gather in `staging`. */
+/* A list of runs to copy, and their destination. If the sink `streams`, its stores bypass the cache, and
+ * short runs first gather into whole lines in `staging`. */
 typedef struct kerni_sink {
     _Alignas(KERNI_LINE) char staging[KERNI_MOST_HELD + KERNI_LONGEST_STAGED + KERNI_LINE];
-    uint64_t padding[128]; /* for runs to come from */
+    uint64_t padding[128]; /* the source of runs of padding */
     kerni_run runs[256];
     char *to;
     int64_t held; /* bytes in `staging`, which belong at `to` */
     bool streams;
 } kerni_sink;
 
-/* Writes `count` runs end to end. It may hold some bytes back, unless these runs `are_last`. */
+/* Writes the sink's first `count` runs end to end. Some bytes may stay in `staging`, unless the runs
+ * `are_last`. */
 typedef void kerni_copy_kernel(kerni_sink *sink, int64_t count, bool are_last);
 KERNI_DECLARE_TIERS(kerni_copy_kernel, copy_runs);
 
-/* `offsets` are those of the job's values. */
+/* `offsets` are the checked bounds of the job's jagged array, from kerni_borrow_offsets(). */
 typedef void kerni_product_kernel(const kerni_product_job *job, const int64_t *offsets, kerni_span segments);
 KERNI_DECLARE_TIERS(kerni_product_kernel, jagged_product);
 

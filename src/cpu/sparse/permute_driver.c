@@ -1,14 +1,17 @@
+/* Permutes the features of a jagged array: finds where each feature's values lie, writes the output's bounds,
+ * and copies each feature's values as one piece. */
 #include "cpu/sparse/bounds.h"
 #include "cpu/sparse/drivers.h"
 #include "cpu/sparse/pieces.h"
 
-/* Under this many segments in a feature, a call of the kernel for each costs more than it saves. */
+/* With fewer segments than this in a feature, calling the recode kernel for each feature costs more than it
+ * saves. */
 enum { SMALL_BATCH = 16 };
 
 typedef struct permute_work {
     const kerni_permute_job *job;
-    int64_t *offsets; /* of the source: `step` for each feature */
-    int64_t step;
+    int64_t *offsets; /* the source's: one for each segment in a small batch, else one for each feature */
+    int64_t offsets_per_feature;
     kerni_pieces pieces;
     int32_t shares;
     atomic_bool is_suspect;
@@ -19,7 +22,7 @@ static kerni_span segments_of(const kern_jagged *j, int64_t feature)
     return (kerni_span){feature * j->batch, (feature + 1) * j->batch};
 }
 
-/* Leaves each feature's total where its end will be. */
+/* Stores the number of feature f's values in offsets[f + 1], for find_feature_offsets() to sum. */
 static void measure_share(void *state, int32_t share)
 {
     permute_work *work = state;
@@ -39,7 +42,7 @@ static kern_status find_feature_offsets(kern_context *ctx, permute_work *work)
     const kerni_source *src = &work->job->src;
     kerni_run_shares(ctx, work->shares, measure_share, work);
     const uint64_t first = (uint64_t)(work->offsets[0] = kerni_first_value(&src->array));
-    kerni_total total = {0, work->is_suspect};
+    kerni_total total = {.is_suspect = work->is_suspect};
     for (int64_t f = 1; f <= src->array.features; f++) {
         total.sum += (uint64_t)work->offsets[f];
         total.is_suspect |= total.sum > KERNI_MAX_LENGTH;
@@ -52,14 +55,14 @@ static kern_status list_pieces(const permute_work *work)
 {
     const kerni_permute_job job = *work->job;
     const kerni_pieces pieces = work->pieces;
-    const int64_t step = work->step;
+    const int64_t offsets_per_feature = work->offsets_per_feature;
     int64_t start = 0;
     for (int64_t f = 0; f < job.dst.features; f++) {
         const int64_t from = kerni_index_at(job.permutation_type, job.permutation, f);
         if (from < 0 || from >= job.src.array.features)
             return kerni_report(kerni_permutation_fault(f, from, job.src.array.features));
-        const int64_t *offsets = work->offsets + from * step;
-        const int64_t first = offsets[0], n = offsets[step] - first;
+        const int64_t *offsets = work->offsets + from * offsets_per_feature;
+        const int64_t first = offsets[0], n = offsets[offsets_per_feature] - first;
         pieces.firsts[f] = first;
         pieces.starts[f] = start;
         start += n;
@@ -74,8 +77,8 @@ static void write_bounds_share(void *state, int32_t share)
     const kerni_permute_job job = *work->job;
     const kerni_span own = kerni_share(job.dst.features, 1, share, work->shares);
     if (job.dst.batch == 1 && own.begin < own.end) { /* each piece is a segment */
-        const kerni_bounds starts = {(char *)(work->pieces.starts + own.begin), KERN_I64, false};
-        kerni_total total = {(uint64_t)work->pieces.starts[own.begin], false};
+        const kerni_bounds starts = {.data = (char *)(work->pieces.starts + own.begin), .type = KERN_I64};
+        kerni_total total = {.sum = (uint64_t)work->pieces.starts[own.begin]};
         KERNI_BEST(recode)(starts, own.end - own.begin, kerni_bounds_at(&job.dst, own.begin), &total);
         return;
     }
@@ -85,10 +88,10 @@ static void write_bounds_share(void *state, int32_t share)
         const kerni_bounds to = kerni_bounds_at(&job.dst, f * job.dst.batch);
         if (job.dst.batch >= SMALL_BATCH) {
             kerni_recode(NULL, &job.src.array, segments_of(&job.src.array, from), to,
-                         &(kerni_total){(uint64_t)start, false});
+                         &(kerni_total){.sum = (uint64_t)start});
             continue;
         }
-        const int64_t *offsets = work->offsets + from * work->step;
+        const int64_t *offsets = work->offsets + from * work->offsets_per_feature;
         for (int64_t i = 0; i < job.dst.batch; i++)
             kerni_set_index(to.type, to.data, i,
                             to.are_lengths ? offsets[i + 1] - offsets[i] : start + offsets[i] - offsets[0]);
@@ -114,10 +117,11 @@ kern_status kerni_cpu_jagged_permute(kern_context *ctx, const kerni_permute_job 
     const kern_jagged *src = &job->src.array;
     const bool is_small = src->batch < SMALL_BATCH;
     permute_work work = {.job = job,
-                         .step = is_small ? src->batch : 1,
+                         .offsets_per_feature = is_small ? src->batch : 1,
                          .shares = kerni_share_count(
                              ctx, 4 * kerni_max(kerni_segment_count(src), kerni_segment_count(&job->dst)))};
-    const int64_t offsets = src->features * work.step + 1, piece_bytes = kerni_piece_bytes(job->dst.features);
+    const int64_t offsets = src->features * work.offsets_per_feature + 1,
+                  piece_bytes = kerni_piece_bytes(job->dst.features);
     if (is_small) {
         KERNI_TRY(kerni_borrow_offsets(ctx, &job->src, piece_bytes, &work.offsets));
     } else {

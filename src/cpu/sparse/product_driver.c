@@ -21,8 +21,10 @@ kern_status kerni_cpu_jagged_product(kern_context *ctx, const kerni_product_job 
     int64_t *offsets;
     KERNI_TRY(kerni_borrow_offsets(ctx, &job->jagged, 0, &offsets));
     kerni_fill_outside(j, offsets, job->value_gradient, 0);
-    product_work work = {job, offsets,
-                         kerni_share_count(ctx, (j->count + kerni_segment_count(j)) * kerni_value_bytes(j))};
+    product_work work = {
+        .job = job,
+        .offsets = offsets,
+        .shares = kerni_share_count(ctx, (j->count + kerni_segment_count(j)) * kerni_value_bytes(j))};
     kerni_run_shares(ctx, work.shares, multiply_share, &work);
     kerni_scratch_return(ctx, offsets);
     return KERN_OK;

@@ -1,16 +1,19 @@
+/* The product of a dense vector and a segment's matrix of values, for each head of each segment, and its
+ * gradients. */
 #include "cpu/sparse/kernels.h"
 #include "cpu/vec/columns.h"
 #include "cpu/vec/row_sum.h"
 
-enum { FAR_BYTES = 8 << 20, AHEAD = 8192 };
+/* Values of more than PREFETCH_FROM_BYTES in all are prefetched, at a distance of BYTES_AHEAD. */
+enum { PREFETCH_FROM_BYTES = 8 << 20, BYTES_AHEAD = 8192 };
 
 /* One head of one segment. */
 typedef struct head {
     const char *vector, *values;
-    int64_t used, dim, stride_bytes; /* the values that the vector reaches */
+    int64_t used, dim, stride_bytes; /* `used` counts the segment's values within the vector's width */
 } head;
 
-/* So many `vectors` of columns, of which the last has `count`. */
+/* Computes up to four `vectors` of the head's output, from `col` on. Each vector has `count` columns. */
 VEC_INLINE void sum_panel(kern_dtype type, const head *h, int64_t col, int vectors, int64_t count, char *out)
 {
     vf32 sums[4] = {vf32_splat(0), vf32_splat(0), vf32_splat(0), vf32_splat(0)};
@@ -56,7 +59,7 @@ VEC_INLINE float dot(kern_dtype type, const char *a, const char *b, int64_t dim)
 }
 
 VEC_INLINE void find_vector_gradient(kern_dtype type, const head *h, const char *gradient, int64_t width,
-                                     char *found)
+                                     char *result)
 {
     const int64_t size = kerni_dtype_size(type);
     for (int64_t first = 0; first < h->used; first += VEC_LANES) {
@@ -64,9 +67,9 @@ VEC_INLINE void find_vector_gradient(kern_dtype type, const head *h, const char 
         float dots[VEC_LANES] = {0};
         for (int64_t l = 0; l < count; l++)
             dots[l] = dot(type, gradient, h->values + (first + l) * h->stride_bytes, h->dim);
-        store_columns(type, found, first, count, vf32_load(dots));
+        store_columns(type, result, first, count, vf32_load(dots));
     }
-    memset(found + h->used * size, 0, (size_t)((width - h->used) * size));
+    memset(result + h->used * size, 0, (size_t)((width - h->used) * size));
 }
 
 VEC_INLINE void scale_columns(kern_dtype type, vf32 factor, const char *from, int64_t col, int64_t count,
@@ -75,10 +78,10 @@ VEC_INLINE void scale_columns(kern_dtype type, vf32 factor, const char *from, in
     store_columns(type, to, col, count, vf32_mul(factor, load_columns(type, from, col, count)));
 }
 
-VEC_INLINE void find_value_gradient(kern_dtype type, const head *h, const char *gradient, char *found)
+VEC_INLINE void find_value_gradient(kern_dtype type, const head *h, const char *gradient, char *result)
 {
     for (int64_t l = 0; l < h->used; l++) {
-        char *row = found + l * h->stride_bytes;
+        char *row = result + l * h->stride_bytes;
         const vf32 factor = vf32_splat_as(type, h->vector + l * kerni_dtype_size(type));
         int64_t col = 0;
         for (; col + VEC_LANES <= h->dim; col += VEC_LANES)
@@ -88,7 +91,7 @@ VEC_INLINE void find_value_gradient(kern_dtype type, const head *h, const char *
     }
 }
 
-/* An array with no elements may be NULL. */
+/* Adds `bytes` to a pointer. An empty array may be NULL, to which C forbids adding even 0. */
 KERNI_INLINE char *past(const void *array, int64_t bytes)
 {
     return bytes ? (char *)array + bytes : (char *)array;
@@ -100,17 +103,21 @@ VEC_INLINE void run_segment(kern_dtype type, const kerni_product_job *job, int64
     const int64_t size = kerni_dtype_size(type), head_bytes = job->head_dim * size,
                   stride = job->heads * head_bytes;
     const int64_t used = kerni_min(end - begin, job->width);
-    const bool is_far = job->jagged.array.count * stride > FAR_BYTES;
+    const bool prefetch = job->jagged.array.count * stride > PREFETCH_FROM_BYTES;
     for (int64_t number = 0; number < job->heads; number++) {
         const int64_t row = segment * job->heads + number,
                       in_values = used ? begin * stride + number * head_bytes : 0;
-        const head h = {past(job->vectors, row * job->width * size),
-                        past(job->jagged.array.values, in_values), used, job->head_dim, stride};
-        /* Each head asks for its share of what comes later, since strides hide the stream from the CPU. */
-        const int64_t part = used * head_bytes, later = begin * stride + number * part + AHEAD;
-        if (is_far)
+        const head h = {.vector = past(job->vectors, row * job->width * size),
+                        .values = past(job->jagged.array.values, in_values),
+                        .used = used,
+                        .dim = job->head_dim,
+                        .stride_bytes = stride};
+        /* The heads' strides hide the stream from the hardware's prefetcher, so each head prefetches its part
+         * of what comes later. */
+        const int64_t part = used * head_bytes, later = begin * stride + number * part + BYTES_AHEAD;
+        if (prefetch)
             vec_prefetch_run(job->jagged.array.values, later, part);
-        if (is_far && job->value_gradient)
+        if (prefetch && job->value_gradient)
             vec_prefetch_run(job->value_gradient, later, part);
         if (job->out)
             multiply(type, &h, past(job->out, row * head_bytes));
@@ -128,7 +135,7 @@ VEC_INLINE void run_segment(kern_dtype type, const kerni_product_job *job, int64
 
 void VEC_KERNEL(jagged_product)(const kerni_product_job *job, const int64_t *offsets, kerni_span segments)
 {
-    const kerni_product_job own = *job; /* which no store can change */
+    const kerni_product_job own = *job; /* a copy that no store can alias */
     for (int64_t s = segments.begin; s < segments.end; s++) {
         if (own.jagged.array.type == KERN_F32)
             run_segment(KERN_F32, &own, s, offsets[s], offsets[s + 1]);

@@ -1,17 +1,18 @@
-/* Fills an array from left to right. It gathers runs for the copying kernel, which can then see what comes
- * next. */
+/* A writer fills an array from left to right. It gathers runs and hands them to the copy kernel in batches,
+ * so that the kernel can prefetch the runs that come next. */
 #ifndef KERNI_CPU_SPARSE_WRITER_H
 #define KERNI_CPU_SPARSE_WRITER_H
 
 #include "cpu/sparse/kernels.h"
 
-/* It is apart from its sink so that it can stay in registers. */
+/* The writer is separate from its sink so that it can stay in registers. */
 typedef struct kerni_writer {
     kerni_sink *sink;
     kerni_run *next;
 } kerni_writer;
 
-/* `traffic` is that of the whole call, and `padding` repeats an element. */
+/* `traffic` is the bytes that the whole call moves, which decides whether to stream. `padding` is the element
+ * that kerni_pad() writes, repeated to 8 bytes. */
 static inline kerni_writer kerni_start_writing(kerni_sink *sink, void *to, int64_t traffic, uint64_t padding)
 {
     sink->to = to;
@@ -19,7 +20,7 @@ static inline kerni_writer kerni_start_writing(kerni_sink *sink, void *to, int64
     sink->streams = kerni_exceeds_cache(traffic);
     for (int i = 0; i < KERNI_COUNT(sink->padding); i++)
         sink->padding[i] = padding;
-    return (kerni_writer){sink, sink->runs};
+    return (kerni_writer){.sink = sink, .next = sink->runs};
 }
 
 KERNI_INLINE void kerni_hand_over(kerni_writer *w, bool is_last)
@@ -28,7 +29,7 @@ KERNI_INLINE void kerni_hand_over(kerni_writer *w, bool is_last)
     w->next = w->sink->runs;
 }
 
-/* Writes what it has gathered, as must be done at the end. */
+/* Writes out all that the writer has gathered. Call it after the last write. */
 KERNI_INLINE void kerni_flush(kerni_writer *w) { kerni_hand_over(w, true); }
 
 KERNI_INLINE void kerni_seek(kerni_writer *w, char *to)
@@ -37,7 +38,7 @@ KERNI_INLINE void kerni_seek(kerni_writer *w, char *to)
     w->sink->to = to;
 }
 
-/* `from` may be NULL if there are no `bytes`. */
+/* Appends `bytes` from `from` + `offset`. `from` may be NULL if `bytes` is 0. */
 KERNI_INLINE void kerni_write(kerni_writer *w, const void *from, int64_t offset, int64_t bytes)
 {
     if (bytes == 0)

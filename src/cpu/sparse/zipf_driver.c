@@ -16,7 +16,7 @@ static void draw_share(void *state, int32_t share)
 
 kern_status kerni_cpu_zipf(kern_context *ctx, const kerni_zipf_job *job)
 {
-    zipf_work work = {job, kerni_share_count(ctx, job->n * BYTES_AS_SLOW_AS_A_VALUE)};
+    zipf_work work = {.job = job, .shares = kerni_share_count(ctx, job->n * BYTES_AS_SLOW_AS_A_VALUE)};
     kerni_run_shares(ctx, work.shares, draw_share, &work);
     return KERN_OK;
 }

@@ -1,9 +1,10 @@
-/* Makes an attempt at a block of values in vectors, and then another at those that were rejected. */
+/* Draws Zipf values by rejection sampling, in vectors: one attempt at every value of a block, and then
+ * further attempts at the rejected values, packed together. */
 #include "cpu/sparse/kernels.h"
 #include "cpu/vec/vec.h"
 
-/* An attempt is one long chain of operations. gcc interleaves the chains of as many vectors as it takes to
- * fill one with a loop's narrowest type, and that is why `is_rejected` has 16 bits. */
+/* An attempt is one long chain of dependent operations, so several should be interleaved. gcc unrolls a loop
+ * until its narrowest type fills a vector, so `is_rejected` has 16 bits to get four chains. */
 enum { BLOCK = 512, GROUP = VEC_BYTES / 2 };
 
 void VEC_KERNEL(zipf)(const kerni_zipf_job *job, kerni_span values)

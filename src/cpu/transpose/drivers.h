@@ -1,4 +1,4 @@
-/* The CPU's side of kerni_kernels for transposes. */
+/* The CPU's implementation of kerni_kernels for transposes. */
 #ifndef KERNI_CPU_TRANSPOSE_DRIVERS_H
 #define KERNI_CPU_TRANSPOSE_DRIVERS_H
 

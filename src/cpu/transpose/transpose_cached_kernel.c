@@ -1,9 +1,12 @@
-/* Covers a matrix with the largest register transposes that fit it. Where a side is no multiple of theirs,
- * the last one moves back to overlap its neighbour. */
+/* Covers a matrix with the largest register transposes that fit it. Where a side of the matrix is not a
+ * multiple of their size, the last one moves back to overlap its neighbour. Throughout, `size` is the bytes
+ * of an element, and a compile-time constant. */
 #include "cpu/transpose/kernels.h"
 #include "cpu/vec/transposes.h"
 
 typedef kerni_transpose_job matrix;
+
+enum { PATCH_BYTES = 16, L1_MATRIX_BYTES = 16 << 10 }; /* a patch's row; a matrix that fits L1 twice */
 
 VEC_INLINE matrix part(int64_t size, matrix m, int64_t row, int64_t col, int64_t rows, int64_t cols)
 {
@@ -11,18 +14,19 @@ VEC_INLINE matrix part(int64_t size, matrix m, int64_t row, int64_t col, int64_t
     return kerni_transpose_part(&m, row, col, rows, cols);
 }
 
-/* Sides are multiples of a tile's. A band is a few lines of each row of `dst`, finished before moving on. */
+/* The matrix's sides must be multiples of a tile's. The work goes band by band, where a band is a few cache
+ * lines of each row of `dst`. */
 VEC_INLINE void by_tiles(int64_t size, matrix m)
 {
     const int64_t side = TILE_BYTES / size, skew = kerni_min(KERNI_LINE / size, m.cols);
-    const bool in_l1 = m.rows * m.cols * size <= 16 << 10;
+    const bool in_l1 = m.rows * m.cols * size <= L1_MATRIX_BYTES;
     const bool halves = HALVES_PAY(size, m.src_stride_bytes) && (!in_l1 || kerni_on_intel());
-    /* At such strides a column of tiles crowds a few cache sets, so a band's tiles go along diagonals, unless
-     * that would leave crowded lines half written. */
+    /* At a stride that is a multiple of 2 KiB, a column of tiles crowds into a few cache sets. A band's tiles
+     * then go along diagonals, unless that would leave crowded lines of `dst` half written. */
     const bool src_crowds = m.src_stride_bytes % 2048 == 0, dst_crowds = m.dst_stride_bytes % 2048 == 0;
     const bool diagonal = dst_crowds ? side * size == KERNI_LINE : src_crowds;
     const int64_t band = (src_crowds || dst_crowds || in_l1 || kerni_on_intel() ? 8 : 2) * KERNI_LINE / size;
-    /* It does not pay for short rows, or where lines evict each other. */
+    /* Prefetching `dst` does not pay for short rows, or where its lines evict each other. */
     const bool prefetch =
         kerni_on_intel() && !in_l1 && m.rows * size > KERNI_LINE && m.dst_stride_bytes % 1024 != 0;
     for (int64_t first = 0; first < m.rows; first += band) {
@@ -41,16 +45,16 @@ VEC_INLINE void by_tiles(int64_t size, matrix m)
     }
 }
 
-/* At least `patches` high. With fewer columns than a patch, it reads 16 bytes of each row regardless. */
+/* The matrix must be at least `patches` high. Reads PATCH_BYTES of each row even if the row is shorter. */
 VEC_INLINE void by_tall_strips(int64_t size, int64_t patches, matrix m)
 {
-    const int64_t height = patches * 16 / size, width = kerni_min(16 / size, m.cols);
+    const int64_t height = patches * PATCH_BYTES / size, width = kerni_min(PATCH_BYTES / size, m.cols);
     for (int64_t r = 0; r < m.rows; r += height) {
         for (int64_t c = 0; c < m.cols; c += width) {
             matrix t =
                 part(size, m, kerni_min(r, m.rows - height), kerni_min(c, m.cols - width), height, width);
-            if (width == 16 / size)
-                transpose_tall_strip(size, patches, 16 / size, t.src, t.src_stride_bytes, t.dst,
+            if (width == PATCH_BYTES / size)
+                transpose_tall_strip(size, patches, PATCH_BYTES / size, t.src, t.src_stride_bytes, t.dst,
                                      t.dst_stride_bytes);
             else
                 transpose_tall_strip(size, patches, width, t.src, t.src_stride_bytes, t.dst,
@@ -59,10 +63,11 @@ VEC_INLINE void by_tall_strips(int64_t size, int64_t patches, matrix m)
     }
 }
 
-/* At least a tile wide. With fewer rows than a patch, it writes 16 bytes to each row of `dst` regardless. */
+/* The matrix must be at least a tile wide. Writes PATCH_BYTES to each row of `dst` even if the row is
+ * shorter. */
 VEC_INLINE void by_wide_strips(int64_t size, matrix m)
 {
-    const int64_t height = kerni_min(16 / size, m.rows), width = TILE_BYTES / size;
+    const int64_t height = kerni_min(PATCH_BYTES / size, m.rows), width = TILE_BYTES / size;
     for (int64_t c = 0; c < m.cols; c += width) {
         for (int64_t r = 0; r < m.rows; r += height) {
             matrix t =
@@ -75,10 +80,11 @@ VEC_INLINE void by_wide_strips(int64_t size, matrix m)
 /* For a matrix that is thinner than a tile. */
 VEC_INLINE void transpose_thin(int64_t size, matrix m)
 {
-    const int64_t side = TILE_BYTES / size, patch = 16 / size;
+    const int64_t side = TILE_BYTES / size, patch = PATCH_BYTES / size;
     const bool dense_src = m.src_stride_bytes == m.cols * size,
                dense_dst = m.dst_stride_bytes == m.rows * size;
-    /* In a dense matrix, strips may spill from a row into the next ones, if enough are left for later. */
+    /* A strip overruns rows that are shorter than a patch. In a dense matrix the overrun falls on the next
+     * rows, so only the last few must be spared and transposed element by element. */
     const int64_t spare_rows = m.cols >= patch ? 0 : dense_src ? patch : m.rows;
     const int64_t spare_cols = m.rows >= patch ? 0 : dense_dst ? patch : m.cols;
     if ((m.cols == 1 && dense_src) || (m.rows == 1 && dense_dst)) {
@@ -108,11 +114,11 @@ KERNI_NOINLINE void transpose_any_thin(const matrix *m)
     }
 }
 
-/* Whole tiles, then the edges that they leave, widened to whole patches. An edge that thereby becomes a tile
- * thick comes back here once, to leave at most a corner. */
+/* Transposes the whole tiles, and then the edges that they leave, widened to whole patches. An edge that
+ * thereby becomes as thick as a tile comes back to this function once, and then leaves at most a corner. */
 VEC_INLINE void transpose_thick(int64_t size, matrix m)
 {
-    const int64_t side = TILE_BYTES / size, patch = 16 / size;
+    const int64_t side = TILE_BYTES / size, patch = PATCH_BYTES / size;
     const int64_t rows = m.rows & -side, cols = m.cols & -side;
     by_tiles(size, part(size, m, 0, 0, rows, cols));
     if (cols < m.cols) {
@@ -127,7 +133,7 @@ VEC_INLINE void transpose_thick(int64_t size, matrix m)
     }
 }
 
-/* Apart, since the tiles of small elements need a large frame. */
+/* Each size has a function of its own, since the tiles of small elements need a large stack frame. */
 KERNI_NOINLINE void transpose_thick_1(const matrix *m) { transpose_thick(1, *m); }
 KERNI_NOINLINE void transpose_thick_2(const matrix *m) { transpose_thick(2, *m); }
 KERNI_NOINLINE void transpose_thick_4(const matrix *m) { transpose_thick(4, *m); }

@@ -40,7 +40,8 @@ kern_status kerni_cpu_transpose(kern_context *ctx, const kerni_transpose_job *jo
         transpose(job, false);
         return KERN_OK;
     }
-    transpose_work work = {job, kerni_exceeds_cache(traffic), kerni_share_count(ctx, traffic)};
+    transpose_work work = {
+        .job = job, .stream = kerni_exceeds_cache(traffic), .shares = kerni_share_count(ctx, traffic)};
     kerni_run_shares(ctx, work.shares, transpose_share, &work);
     return KERN_OK;
 }

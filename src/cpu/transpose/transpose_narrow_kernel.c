@@ -1,29 +1,29 @@
-/* Mx2, Mx4, 2xN and 4xN, whose interleaved side is dense. Each loop covers the part where its stores are
- * aligned, and overlapping tiles cover the ends. */
+/* Transposes of Mx2, Mx4, 2xN and 4xN matrices whose short rows have no gaps. split() deinterleaves one array
+ * into 2 or 4 `ways`, and merge() interleaves them. Each loop covers the part where its stores are aligned,
+ * and overlapping tiles cover the ends. */
 #include "cpu/transpose/kernels.h"
 #include "cpu/vec/transposes.h"
 
-/* How many steps of `bytes` take `dst` to a multiple of TILE_BYTES, if any number does. */
-VEC_INLINE int64_t steps_to_align(const char *dst, int64_t bytes)
+/* How many items of `bytes` each take `dst` to a multiple of TILE_BYTES, if any number does. */
+VEC_INLINE int64_t items_to_align(const char *dst, int64_t bytes)
 {
     return kerni_bytes_to_align(dst, TILE_BYTES) / bytes;
 }
 
-/* Each row of `dst` has its own alignment, so each is picked from its own window of `src`. Returns the row of
- * `src` up to which all are done, the first tile aside. */
+/* Splits with stores that bypass the cache. Each row of `dst` has its own alignment, so each is picked from
+ * its own window of `src`. Returns the row of `src` up to which all ways are done, apart from the first
+ * tile. */
 VEC_INLINE int64_t stream_columns(int64_t size, int64_t ways, kerni_transpose_job m)
 {
-    enum {
-        TILES = 2 * KERNI_LINE / TILE_BYTES,
-        INPUT_AHEAD = 4096
-    }; /* memory takes a run of lines better than single ones */
+    /* Each way gets two lines at a time, since memory takes a run of lines faster than single lines. */
+    enum { TILES = 2 * KERNI_LINE / TILE_BYTES, INPUT_AHEAD = 4096 };
     const int64_t side = TILE_BYTES / size;
     int64_t r = 0;
     for (; r + (TILES + 1) * side <= m.rows; r += TILES * side) {
         UNROLL
         for (int64_t way = 0; way < ways; way++) {
             char *row = m.dst + way * m.dst_stride_bytes;
-            int64_t first = r + steps_to_align(row, size);
+            int64_t first = r + items_to_align(row, size);
             for (int64_t tile = 0; tile < TILES; tile++, first += side) {
                 vec_prefetch_near(m.src + r * ways * size, INPUT_AHEAD + (way * TILES + tile) * TILE_BYTES);
                 stream_column(size, ways, m.src + (first * ways + way) * size, row + first * size);
@@ -36,7 +36,7 @@ VEC_INLINE int64_t stream_columns(int64_t size, int64_t ways, kerni_transpose_jo
 VEC_INLINE void split(int64_t size, int64_t ways, kerni_transpose_job m, bool stream)
 {
     const int64_t side = TILE_BYTES / size, last = m.rows - side;
-    int64_t r = steps_to_align(m.dst, size);
+    int64_t r = items_to_align(m.dst, size);
     if (r > 0 || stream)
         split_tile(size, ways, m.src, m.dst, m.dst_stride_bytes);
     if (stream && kerni_bytes_to_align(m.dst, size) == 0)
@@ -58,7 +58,7 @@ VEC_INLINE void split(int64_t size, int64_t ways, kerni_transpose_job m, bool st
 VEC_INLINE void merge(int64_t size, int64_t ways, kerni_transpose_job m, bool stream)
 {
     const int64_t side = TILE_BYTES / size, last = m.cols - side;
-    int64_t c = steps_to_align(m.dst, ways * size);
+    int64_t c = items_to_align(m.dst, ways * size);
     if (c > 0)
         merge_tile(size, ways, m.src, m.src_stride_bytes, m.dst, false);
     if (stream && kerni_bytes_to_align(m.dst + c * ways * size, TILE_BYTES) == 0)

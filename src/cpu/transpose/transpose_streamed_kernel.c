@@ -1,40 +1,43 @@
-/* Transposes that outgrow the cache. Writing straight to `dst` would first read each of its lines from
- * memory. So small blocks go to a staging buffer in L1, and from there in whole lines around the cache. */
+/* Transposes that outgrow the cache. Ordinary stores would first read each line of `dst` from memory. So
+ * small blocks are transposed into a staging buffer in L1, and copied from there in whole lines, with stores
+ * that bypass the cache. */
 #include "cpu/transpose/kernels.h"
 #include "cpu/vec/streams.h"
 #include "cpu/vec/transposes.h"
 
 enum {
-    BLOCK_ROWS =
-        256, /* the longer the run that a block adds to each row of `dst`, the better memory takes it */
+    /* The longer the run that a block adds to each row of `dst`, the faster memory takes it. */
+    BLOCK_ROWS = 256,
     STAGING_BYTES = KERNI_LINE * (BLOCK_ROWS + KERNI_LINE),
     THIN_BLOCKS_AHEAD = 2,
-    FLAT_BYTES = 4096, /* a block of a thin matrix */
+    THIN_BLOCK_BYTES = 4096,
     LINES_AHEAD = 4
 };
 
-/* The CPU cannot follow as many rows as a block has, so a block asks for as many lines as it reads. They lie
- * in a window `offset` bytes from it and 2^log_width lines wide, and are counted row by row from `first`. */
-typedef struct window {
+/* The hardware's prefetcher cannot follow as many rows as a block has, so each block prefetches as many lines
+ * as it reads. Those lines lie in a window that starts `offset` bytes after the block and is 2^log_width
+ * lines wide. They are numbered row by row, and the block's part starts at line `first`. */
+typedef struct prefetch_window {
     int64_t offset, log_width, first;
-} window;
+} prefetch_window;
 
-/* The window of the block at byte `at` of its rows, if blocks are `height` rows apart and have `rows`. */
-static window window_ahead(const kerni_transpose_job *job, int64_t at, int64_t height, int64_t rows)
+/* The window for the block at byte `at` of its source rows, where blocks have `rows` rows and start `height`
+ * rows apart. */
+static prefetch_window window_ahead(const kerni_transpose_job *job, int64_t at, int64_t height, int64_t rows)
 {
-    /* A column of lines at such a stride crowds a few cache sets and memory banks. Neighbouring blocks then
-     * share a wide window. */
+    /* At a stride that is a multiple of 1 KiB, a column of lines crowds into a few cache sets and memory
+     * banks. Neighbouring blocks then share a wide window. */
     int64_t log_width = job->src_stride_bytes % 1024 == 0 ? 3 : 0, width = INT64_C(1) << log_width;
     int64_t turn = at / KERNI_LINE & (width - 1),
             offset = (kerni_max(width, LINES_AHEAD) - turn) * KERNI_LINE;
     int64_t row_bytes = job->cols * job->element_size;
     if (at + offset >= row_bytes) /* what comes next is the start of the rows below */
         offset += height * job->src_stride_bytes - row_bytes;
-    return (window){offset, log_width, turn * rows};
+    return (prefetch_window){.offset = offset, .log_width = log_width, .first = turn * rows};
 }
 
-/* A block that is a line wide. */
-VEC_INLINE void stage_line(int64_t size, kerni_transpose_job block, window ahead)
+/* Transposes a block that is one cache line wide into the staging buffer. */
+VEC_INLINE void stage_line(int64_t size, kerni_transpose_job block, prefetch_window ahead)
 {
     const int64_t side = TILE_BYTES / size;
     for (int64_t r = 0; r < block.rows; r += side) {
@@ -51,18 +54,19 @@ VEC_INLINE void stage_line(int64_t size, kerni_transpose_job block, window ahead
     }
 }
 
-/* Asks for what follows a thin block: its rows' continuation if they are long, and otherwise later rows. */
+/* Prefetches what follows a thin block: the continuation of its rows if they are long, and otherwise later
+ * rows. */
 static void prefetch_thin(const kerni_transpose_job *block)
 {
     const int64_t row_bytes = block->cols * block->element_size, stride = block->src_stride_bytes;
-    const int64_t step = kerni_max(1, KERNI_LINE / stride) * stride;
+    const int64_t row_distance = kerni_max(1, KERNI_LINE / stride) * stride;
     const int64_t ahead = THIN_BLOCKS_AHEAD * (row_bytes > KERNI_LINE ? row_bytes : block->rows * stride);
-    for (int64_t row = 0; row < block->rows * stride; row += step)
+    for (int64_t row = 0; row < block->rows * stride; row += row_distance)
         for (int64_t at = 0; at < row_bytes; at += KERNI_LINE)
             vec_prefetch(block->src, ahead + row + at);
 }
 
-static void stage(kerni_transpose_job block, char *staging, int64_t staging_stride, window ahead)
+static void stage(kerni_transpose_job block, char *staging, int64_t staging_stride, prefetch_window ahead)
 {
     block.dst = staging;
     block.dst_stride_bytes = staging_stride;
@@ -79,8 +83,9 @@ static void stage(kerni_transpose_job block, char *staging, int64_t staging_stri
     }
 }
 
-/* Where the output that the blocks before byte `at` of `row` have written ends: on a line, so that no line is
- * written in two parts. A block therefore stages up to a line more than its own. */
+/* Returns how much of `row`, which has `bytes`, the blocks before byte `at` have written. Their output ends
+ * on a line boundary, so that no line is written in two parts. A block therefore stages up to a line more
+ * than its own part. */
 static int64_t written_up_to(const char *row, int64_t at, int64_t bytes)
 {
     return at == 0       ? 0
@@ -88,11 +93,11 @@ static int64_t written_up_to(const char *row, int64_t at, int64_t bytes)
                          : kerni_min(at + kerni_bytes_to_align(row + at, KERNI_LINE), bytes);
 }
 
-/* For a dense `dst` with short rows, which is one long run. */
+/* Writes a dense `dst` with short rows as one long run. */
 static void stream_as_one_run(const kerni_transpose_job *job, char *staging)
 {
     const int64_t size = job->element_size, row_bytes = job->rows * size, line = KERNI_LINE / size;
-    const int64_t width = kerni_max(1, FLAT_BYTES / (row_bytes * line)) * line;
+    const int64_t width = kerni_max(1, THIN_BLOCK_BYTES / (row_bytes * line)) * line;
     int64_t held = 0;
     for (int64_t c = 0; c < job->cols; c += width) {
         kerni_transpose_job block =
@@ -106,7 +111,8 @@ static void stream_in_runs(const kerni_transpose_job *job, char *staging)
 {
     const int64_t size = job->element_size, row_bytes = job->rows * size, line = KERNI_LINE / size;
     const int64_t width = kerni_min(line, job->cols);
-    int64_t run = width == line ? BLOCK_ROWS * size : kerni_max(BLOCK_ROWS, FLAT_BYTES / width & -KERNI_LINE);
+    int64_t run =
+        width == line ? BLOCK_ROWS * size : kerni_max(BLOCK_ROWS, THIN_BLOCK_BYTES / width & -KERNI_LINE);
     if (job->src_stride_bytes % 8192 == 0) /* L2 holds only so many lines at this stride */
         run = kerni_min(run, 128 * size);
     const int64_t extra = ((uintptr_t)job->dst | (uintptr_t)job->dst_stride_bytes) % KERNI_LINE ? line : 0;

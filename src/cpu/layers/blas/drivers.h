@@ -1,4 +1,4 @@
-/* The CPU's side of kerni_kernels for kern_gemm(). */
+/* The CPU's implementation of kerni_kernels for kern_gemm(). */
 #ifndef KERNI_CPU_LAYERS_BLAS_DRIVERS_H
 #define KERNI_CPU_LAYERS_BLAS_DRIVERS_H
 

@@ -3,14 +3,17 @@
 #include "cpu/layers/blas/openblas.h"
 #include "runtime/status.h"
 
-enum { BAND_GRAIN = 16, PRODUCTS_PER_BYTE = 8 }; /* so many products take as long as a byte of traffic */
+enum {
+    BAND_GRAIN = 16,      /* bands start at multiples of this many rows or columns */
+    PRODUCTS_PER_BYTE = 8 /* this many multiplications take as long as a byte of memory traffic */
+};
 
 typedef struct gemm_work {
     const kerni_gemm_job *job;
     int32_t shares;
 } gemm_work;
 
-/* Moves past `count` rows of the operand as the product sees it, or past as many columns. */
+/* Advances an operand by `count` rows, or else columns, counted after any transposition. */
 static void skip(kerni_operand *operand, bool rows, int64_t count)
 {
     if (operand->data) /* a factor is NULL if k is 0 */
@@ -18,7 +21,8 @@ static void skip(kerni_operand *operand, bool rows, int64_t count)
             (float *)operand->data + count * (rows != operand->is_transposed ? operand->stride : 1);
 }
 
-/* Each share packs all of the factor that is not cut, so it is the longer side that is. */
+/* The longer side of `c` is cut into bands, because OpenBLAS packs all of the uncut factor again in each
+ * share. */
 static void multiply_band(void *state, int32_t share)
 {
     const gemm_work *work = state;
@@ -38,8 +42,9 @@ kern_status kerni_cpu_gemm(kern_context *ctx, const kerni_gemm_job *job)
                   bands = kerni_divide_up(kerni_max(job->m, job->n), BAND_GRAIN);
     int32_t most_threads;
     KERNI_TRY(kerni_openblas_enter(&most_threads));
-    gemm_work work = {job, (int32_t)kerni_min(kerni_share_count(ctx, products / PRODUCTS_PER_BYTE),
-                                              kerni_min(most_threads, bands))};
+    gemm_work work = {.job = job,
+                      .shares = (int32_t)kerni_min(kerni_share_count(ctx, products / PRODUCTS_PER_BYTE),
+                                                   kerni_min(most_threads, bands))};
     kerni_run_shares(ctx, work.shares, multiply_band, &work);
     kerni_openblas_leave();
     return KERN_OK;

@@ -1,5 +1,6 @@
-/* The host may use the same OpenBLAS, whose number of threads is a setting of the whole process. So that is 1
- * only while some call of kern's is inside. */
+/* Loads OpenBLAS and keeps it from using threads of its own. The host program may use the same OpenBLAS,
+ * whose thread count is a setting of the whole process. So kern sets the count to 1 only while one of its
+ * calls is running, and then restores it. */
 #include "cpu/layers/blas/openblas.h"
 
 #include "runtime/loader.h"
@@ -7,14 +8,15 @@
 #include "runtime/status.h"
 
 enum { ROW_MAJOR = 101, AS_IS = 111, TRANSPOSED = 112 }; /* CBLAS's values */
-enum { SERIAL_BUILD, PTHREADS_BUILD, OPENMP_BUILD };     /* those of openblas_get_parallel() */
+enum { SERIAL_BUILD, PTHREADS_BUILD, OPENMP_BUILD };     /* openblas_get_parallel()'s values */
 
-/* Each caller takes one of its buffers, of which a build may have as few as 50. */
+/* Each calling thread takes one of OpenBLAS's buffers, of which a build may have as few as 50. */
 enum { MOST_THREADS = 32 };
 
 static struct {
-    void (*sgemm)(int order, int a_form, int b_form, int m, int n, int k, float alpha, const float *a,
-                  int a_stride, const float *b, int b_stride, float beta, float *c, int c_stride);
+    void (*sgemm)(int order, int a_transposition, int b_transposition, int m, int n, int k, float alpha,
+                  const float *a, int a_stride, const float *b, int b_stride, float beta, float *c,
+                  int c_stride);
     int (*get_parallel)(void);
     const char *(*get_config)(void);
     int (*get_threads)(void);
@@ -31,20 +33,21 @@ static kerni_library library = {
 static const char *failure;
 static int build;
 
-/* An OpenMP build follows these instead, which are settings of the calling thread. */
+/* An OpenMP build of OpenBLAS follows OpenMP's thread count instead, which is a setting of the calling
+ * thread. */
 static int (*get_own_threads)(void);
 static void (*set_own_threads)(int);
 
-/* Calls share the gate and fork() takes it alone, so a child inherits no lock that is held, here or in
- * OpenBLAS. */
+/* Calls hold the gate for reading, and fork() takes it for writing. So a child inherits no held lock, neither
+ * kern's nor OpenBLAS's. */
 static kerni_rwlock gate;
 
-/* A host's pool may run another call on a thread that waits for its shares. That one must not queue behind a
- * fork(). */
-static _Thread_local int depth;
+/* How many calls this thread is inside. A host's pool may run a second call on a thread that is waiting for
+ * its shares. The second call must not take the gate again, or it would deadlock behind a waiting fork(). */
+static _Thread_local int nesting;
 
 static kerni_mutex counting;
-static int calls_inside, hosts_threads;
+static int calls_inside, host_threads;
 
 static void close_gate(void) { kerni_rwlock_lock(&gate); }
 static void open_gate(void) { kerni_rwlock_unlock(&gate); }
@@ -65,21 +68,24 @@ static void load(void)
         get_own_threads = (int (*)(void))kerni_find_symbol(handle, "omp_get_max_threads");
         set_own_threads = (void (*)(int))kerni_find_symbol(handle, "omp_set_num_threads");
     }
-    /* Being registered after OpenBLAS's own handler, which stops its threads, this one runs before it. */
+    /* fork() runs the latest handler first, so close_gate() runs before OpenBLAS's handler, which stops
+     * OpenBLAS's threads. */
     if (!kerni_os_at_fork(close_gate, open_gate, renew_gate))
         failure = "there is no memory for a fork handler";
 }
 
+/* Counts a call in (+1) or out (-1). The first call in sets OpenBLAS's thread count to 1, and the last call
+ * out restores the host's. */
 static void count_call(int change)
 {
     kerni_mutex_lock(&counting);
     const bool is_first = calls_inside == 0;
     if (is_first)
-        hosts_threads = blas.get_threads();
+        host_threads = blas.get_threads();
     calls_inside += change;
-    /* A number that the host has set meanwhile stays, unless it is 1. */
-    if (hosts_threads > 1 && (is_first || (calls_inside == 0 && blas.get_threads() == 1)))
-        blas.set_threads(is_first ? 1 : hosts_threads);
+    /* If the host has set a count other than 1 meanwhile, that count stays. */
+    if (host_threads > 1 && (is_first || (calls_inside == 0 && blas.get_threads() == 1)))
+        blas.set_threads(is_first ? 1 : host_threads);
     kerni_mutex_unlock(&counting);
 }
 
@@ -90,9 +96,9 @@ kern_status kerni_openblas_enter(int32_t *most_threads)
     if (failure)
         return KERNI_FAIL(KERN_UNSUPPORTED, "kern_gemm cannot use OpenBLAS: %s", failure);
     *most_threads = build == SERIAL_BUILD ? 1 : MOST_THREADS;
-    if (build == SERIAL_BUILD) /* which may have no locks of its own */
+    if (build == SERIAL_BUILD) /* a serial build may have no locks of its own */
         close_gate();
-    else if (depth++ == 0)
+    else if (nesting++ == 0)
         kerni_rwlock_lock_shared(&gate);
     if (build == PTHREADS_BUILD)
         count_call(1);
@@ -105,7 +111,7 @@ void kerni_openblas_leave(void)
         count_call(-1);
     if (build == SERIAL_BUILD)
         open_gate();
-    else if (--depth == 0)
+    else if (--nesting == 0)
         kerni_rwlock_unlock_shared(&gate);
 }
 
