@@ -51,7 +51,7 @@ class Ticket:
 
 
 class Cache:
-    """Holds a `share` of the rows of `tables`. A call that names one of them must attach() it first."""
+    """Caches a `share` of the rows of `tables`. Every Table that a call is given must be attach()ed."""
 
     def __init__(self, tables: Sequence[Table], device: Device, share: float, policy: CachePolicy) -> None:
         self._handle = _native.cache_create(device_number(device), fields_of(tables), share, policy)
@@ -63,12 +63,12 @@ class Cache:
         self._live: WeakValueDictionary[int, Ticket] = WeakValueDictionary()
 
     def attach(self, table: Table) -> Table:
-        """Sends the calls on a Table through the cache. This object must outlive them."""
+        """Routes the calls on `table` through the cache, which must outlive those calls."""
         table._cache = self._handle
         return table
 
     def fetch(self, tables: Sequence[Table], bags: Bags[Any]) -> Ticket | None:
-        """Brings a batch's rows in, on the current stream. With no ticket left it does nothing."""
+        """Brings a batch's rows in, on the current stream. Returns None if no ticket is left."""
         with self._lock:
             if len(self._held) >= MOST_TICKETS:
                 return None
@@ -78,20 +78,20 @@ class Cache:
         return ticket
 
     def present(self, ticket: Ticket | None, bags: Bags[Any]) -> None:
-        """Makes the calls on `bags` use the ticket, unless that was released or is another cache's."""
+        """Makes the calls on `bags` use the ticket, unless the ticket was released or is another cache's."""
         bags._ticket = ticket.number if ticket and ticket.number in self._live else 0
 
-    def release(self, ticket: Ticket | None, beside: Array) -> None:
-        """Lets the ticket's rows go, and those of dropped tickets, on the current stream of an array."""
+    def release(self, ticket: Ticket | None, stream_of: Array) -> None:
+        """Releases the ticket and all dropped tickets, on the current stream of the array `stream_of`."""
         with self._lock:
             if ticket:
                 self._live.pop(ticket.number, None)
             for number in [number for number in self._held if number not in self._live]:
-                _native.cache_release(self._handle, number, beside)
+                _native.cache_release(self._handle, number, stream_of)
                 self._held.remove(number)
 
-    def release_dropped(self, beside: Array) -> None:
-        self.release(None, beside)
+    def release_dropped(self, stream_of: Array) -> None:
+        self.release(None, stream_of)
 
     def describe(self) -> CacheInfo:
         slots, size, hits, misses, conflicts, evictions = _native.cache_describe(self._handle)
@@ -100,7 +100,7 @@ class Cache:
         )
 
     def flush(self) -> None:
-        """Writes updated rows to their tables, and waits, so that the host may read or write those."""
+        """Writes updated rows to their tables and waits, so that the host may read or write the tables."""
         _native.cache_flush(self._handle)
 
     def invalidate(self) -> None:
@@ -108,4 +108,4 @@ class Cache:
         _native.cache_invalidate(self._handle)
 
     def __del__(self) -> None:
-        self._handle = None  # it flushes as it goes, so it must go before the rows
+        self._handle = None  # destroying the cache flushes it, so the rows must still exist

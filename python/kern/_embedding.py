@@ -91,7 +91,7 @@ class Optimizer:
         _native.optimizer_check(_optimizer_fields(self))
 
     def state_shapes(self, count: int, dim: int) -> dict[str, tuple[int, ...]]:
-        """The shapes of the "momentum" and the "variance", where it keeps them, for a table of this size."""
+        """The shapes of the "momentum" and the "variance", if they are kept, for a table of this size."""
         ranks = zip(("momentum", "variance"), _native.optimizer_state(_optimizer_fields(self)), strict=True)
         return {name: (count, dim)[:rank] for name, rank in ranks if rank}
 
@@ -112,18 +112,19 @@ class Gradients(Generic[Kind]):
     sample_weight_gradient: Kind | None
 
 
+# The native module takes these objects as tuples, whose order python/native/embedding.c repeats.
 _table_fields = attrgetter("rows", "format", "dim", "remap", "momentum", "variance", "_cache")
 _optimizer_fields = attrgetter(
     "kind", "decay", "weight_decay", "epsilon", "beta1", "beta2", "trust", "max_gradient", "rounding", "seed"
 )
-_PLAIN = (None,) * 6
+_FLOAT_TABLE_FIELDS = (None,) * 6  # all but `rows`, for a bare matrix
 _SGD = Optimizer()
 
 
 def fields_of(tables: Sequence[Table | Array]) -> list[tuple[Any, ...]]:
     if hasattr(tables, "__dlpack__") or isinstance(tables, Table):
         raise wrong_type("tables", tables, "a list of tables")
-    return [_table_fields(t) if isinstance(t, Table) else (t, *_PLAIN) for t in tables]
+    return [_table_fields(t) if isinstance(t, Table) else (t, *_FLOAT_TABLE_FIELDS) for t in tables]
 
 
 def bag_fields(bags: Bags[Any]) -> tuple[Any, ...]:
@@ -202,7 +203,7 @@ def bound_update(
     step: int,
     sample_weight_gradient: bool = False,
 ) -> Callable[[], Kind | None]:
-    """embedding_update(), as a call that runs no Python code once the rows have changed."""
+    """Prepares embedding_update() as a callable that runs no Python code, so no interrupt can split it."""
     if not isinstance(optimizer, Optimizer):
         raise wrong_type("optimizer", optimizer, "a kern.Optimizer")
     return partial(

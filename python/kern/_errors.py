@@ -9,10 +9,16 @@ class OutOfRangeError(IndexError, ValueError):
     """
 
 
+_EXCEPTIONS: dict[int, type[Exception]] = {
+    1: ValueError,  # KERN_INVALID_ARGUMENT
+    2: OutOfRangeError,  # KERN_OUT_OF_RANGE
+    3: NotImplementedError,  # KERN_UNSUPPORTED
+    4: MemoryError,  # KERN_OUT_OF_MEMORY
+}
+
+
 def exception_for(status: int) -> type[Exception]:
-    return {1: ValueError, 2: OutOfRangeError, 3: NotImplementedError, 4: MemoryError}.get(
-        status, RuntimeError
-    )
+    return _EXCEPTIONS.get(status, RuntimeError)
 
 
 def wrong_type(name: str, value: object, wanted: str) -> TypeError:

@@ -1,4 +1,4 @@
-"""What the native module asks of array libraries, beyond what DLPack says. It imports none but NumPy."""
+"""What the native module needs from array libraries beyond DLPack. Only NumPy is imported here."""
 
 import ctypes
 import functools
@@ -11,7 +11,7 @@ HOST_DEVICES = (1, 3)  # DLPack's ordinary and pinned memory
 
 
 def find_torch() -> tuple[Any, ...] | None:
-    """PyTorch's fast paths, if the program has imported it, with the entry point of its OpenMP runtime."""
+    """What python/native/torch.c takes from PyTorch, or None if the program has not imported PyTorch."""
     torch = sys.modules.get("torch")
     if not hasattr(torch, "Tensor") or torch is None:
         return None
@@ -39,7 +39,7 @@ def torch_of(x: object) -> Any:
 
 
 def require_unmasked(name: str, x: object) -> None:
-    """The memory of a masked array holds the values that its mask hides."""
+    """Refuses a masked array, whose memory still holds the values that its mask hides."""
     if isinstance(x, np.ndarray) and hasattr(x, "mask"):
         raise TypeError(
             f"{name} is a masked array, and kern reads no masks: use its filled() or compressed()"
@@ -51,7 +51,7 @@ def is_on_host(x: Any) -> bool:
 
 
 def cuda_library_of(x: object) -> Any:
-    """DLPack cannot allocate, nor name a library's current stream."""
+    """The module of a CUDA array, needed because DLPack can neither allocate nor name a current stream."""
     if torch := torch_of(x):
         return torch
     if (cupy := sys.modules.get("cupy")) and isinstance(x, cupy.ndarray):
@@ -83,35 +83,33 @@ def copy(x: Any) -> object:
     return cuda_library_of(x).array(x, order="C")
 
 
-def empty(model: Any, shape: tuple[int, ...], dtype: str) -> object:
-    """Room for a result, on the model's device. An empty `dtype` is the model's."""
-    if not isinstance(model, np.ndarray):
-        if torch := torch_of(model):
+def empty(like: Any, shape: tuple[int, ...], dtype: str) -> object:
+    """An uninitialized result on the device of `like`. A `dtype` of "" takes the type of `like`."""
+    if not isinstance(like, np.ndarray):
+        if torch := torch_of(like):
             return torch.empty(
-                shape, dtype=getattr(torch, dtype) if dtype else model.dtype, device=model.device
+                shape, dtype=getattr(torch, dtype) if dtype else like.dtype, device=like.device
             )
-        if not is_on_host(model):
-            with model.device:
-                return cuda_library_of(model).empty(shape, dtype or model.dtype)
-        model = model if dtype else np.from_dlpack(model)
+        if not is_on_host(like):
+            with like.device:
+                return cuda_library_of(like).empty(shape, dtype or like.dtype)
+        like = like if dtype else np.from_dlpack(like)
     if dtype == "bfloat16":
         raise TypeError("only a PyTorch tensor can be given a bfloat16 result")
-    return np.empty(shape, dtype or model.dtype)
+    return np.empty(shape, dtype or like.dtype)
 
 
-def adopt(model: Any, result: np.ndarray[Any, Any]) -> object:
-    """Turns a finished result into the model's kind. As in NumPy, one without dimensions is a scalar."""
-    if isinstance(model, np.ndarray | np.generic):
+def adopt(like: Any, result: np.ndarray[Any, Any]) -> object:
+    """Converts a result to the library of `like`. For NumPy, one without dimensions becomes a scalar."""
+    if isinstance(like, np.ndarray | np.generic):
         return result[()]
-    return (
-        model.__array_namespace__().from_dlpack(result) if hasattr(model, "__array_namespace__") else result
-    )
+    return like.__array_namespace__().from_dlpack(result) if hasattr(like, "__array_namespace__") else result
 
 
-def current_stream(model: object, device: int) -> int:
-    if torch := torch_of(model):
+def current_stream(like: object, device: int) -> int:
+    if torch := torch_of(like):
         return int(torch._C._cuda_getCurrentRawStream(device))  # as Triton does: no Stream object is made
-    cupy = cuda_library_of(model)
+    cupy = cuda_library_of(like)
     with cupy.cuda.Device(device):
         return int(cupy.cuda.get_current_stream().ptr)
 

@@ -10,7 +10,9 @@ from contextlib import AbstractContextManager
 
 
 class ForkSafeLocks:
-    """A family of locks. A thread may hold one of them at a time, and then take one of an older family."""
+    """A family of locks. A thread may hold only one lock of a family, and while it does may take only locks
+    of families that were created earlier.
+    """
 
     def __init__(self) -> None:
         self._members: weakref.WeakSet[threading.RLock] = weakref.WeakSet()
@@ -28,7 +30,7 @@ class ForkSafeLocks:
             self._members.add(lock)
 
         def after_any_fork() -> threading.RLock:
-            with self._gate:  # or a busy thread could retake the lock before a waiting fork woke, every time
+            with self._gate:  # without the gate, a busy thread could starve a waiting fork
                 return lock
 
         return after_any_fork

@@ -77,7 +77,7 @@ def linear(
 
 
 def _scaling(scale: Any, zero_point: Any) -> tuple[object, object]:
-    """Turns what has no dimensions into a plain number."""
+    """Turns NumPy scalars and tensors without dimensions into plain numbers."""
     if scale is None and type(zero_point) is int:
         return scale, zero_point
     require_unmasked("scale", scale)

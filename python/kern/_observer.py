@@ -49,7 +49,7 @@ class Observer:
         self._handle = _native.observer_create(self._device, kind, channels, *options)
 
     def observe(self, x: Array, *, channel_axis: int | None = None) -> None:
-        """Shows it a batch of float32, float16 or bfloat16 values."""
+        """Observes a batch of float32, float16 or bfloat16 values."""
         with self._lock():
             _native.observe(self._handle, x, channel_axis)
 
@@ -67,12 +67,12 @@ class Observer:
 
     @property
     def count(self) -> int:
-        """The finite values that it has seen."""
+        """How many finite values the observer has seen."""
         return self._describe()[2]
 
     @property
     def skipped(self) -> int:
-        """The infinities and NaNs."""
+        """How many infinities and NaNs the observer has seen."""
         return self._describe()[3]
 
     def range(self, *, clip: Clip = "default") -> tuple[Any, Any]:
@@ -82,7 +82,7 @@ class Observer:
         a pair of percentiles.
         """
         with self._lock():
-            return _halves(_native.observer_range(self._handle, *_clip_fields(clip)), np.float32)
+            return _split_pair(_native.observer_range(self._handle, *_clip_fields(clip)), np.float32)
 
     def qparams(
         self,
@@ -98,10 +98,10 @@ class Observer:
             both = _native.observer_qparams(
                 self._handle, *_clip_fields(clip), dtype, scheme, method, code_range
             )
-        return _halves(both, np.int32)
+        return _split_pair(both, np.int32)
 
     def to_bytes(self) -> bytes:
-        """Its options and state, which load on any machine, in C too, and in any later version."""
+        """The observer's options and state, which load on any machine, in C too, and in any later version."""
         with self._lock():
             return _native.observer_save(self._handle)
 
@@ -141,7 +141,7 @@ def _clip_fields(clip: Clip) -> tuple[str, float, float]:
     return "percentiles", lower, upper
 
 
-def _halves(both: bytearray, second_type: DTypeLike) -> tuple[Any, Any]:
+def _split_pair(both: bytearray, second_type: DTypeLike) -> tuple[Any, Any]:
     first, second = np.frombuffer(both, np.float32).reshape(2, -1)
     second = second.view(second_type)
     return (first.item(), second.item()) if len(first) == 1 else (first, second)

@@ -53,7 +53,8 @@ class Profile:
 
     def __exit__(self, *error: object) -> None:
         _native.log_activate(None)
-        self._report = _native.report_create(self._log)  # now, while the tables' pages can be asked about
+        # Made now, while the tables' pages can still be inspected.
+        self._report = _native.report_create(self._log)
 
     def measure(self, *, seconds: float = 2.0, max_bytes: int = 1 << 30) -> None:
         """Times each finding as it is and as advised, on scratch data. The limits are for each device."""
@@ -65,7 +66,7 @@ class Profile:
 
     @property
     def findings(self) -> list[Finding]:
-        """The largest saving comes first."""
+        """The findings, with the largest saving first."""
         names = [field.name for field in fields(Finding)]
         return [
             Finding(**{n: found[n] for n in names}) for found in json.loads(self.report("json"))["findings"]

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from kern import _native
 from kern._types import Array, Kind
 
-Form: TypeAlias = Literal["offsets", "lengths"]
+BoundsForm: TypeAlias = Literal["offsets", "lengths"]
 
 
 def auc(predictions: Array, labels: Array, weights: Array | None = None) -> float:
@@ -36,8 +36,8 @@ def permute(
     features: int,
     permutation: Kind,
     *,
-    given: Form,
-    wanted: Form,
+    given: BoundsForm,
+    wanted: BoundsForm,
 ) -> tuple[Kind, Kind, Kind | None]:
     """kern_jagged_permute(), into arrays as long as `indices`: (bounds, indices, weights)."""
     return _native.permute(bounds, indices, weights, features, permutation, given, wanted)

@@ -16,7 +16,7 @@ class Array(Protocol):
     def __dlpack_device__(self) -> tuple[Any, int]: ...
 
 
-# An argument whose kind the result has.
+# An array whose library, or kind, the result shares.
 Kind = TypeVar("Kind", NDArray[Any], "torch.Tensor", Array)
 
 DType: TypeAlias = "DTypeLike | torch.dtype"

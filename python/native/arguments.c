@@ -1,4 +1,4 @@
-/* What a call holds, and reading the arguments that are not arrays. */
+/* The resources that a call holds until it ends, and the readers of arguments that are not arrays. */
 #include "binding.h"
 
 typedef struct holding {
@@ -27,7 +27,7 @@ void hold(call *c, void *data, void (*release)(void *))
         fail(c, PyExc_MemoryError, "could not allocate %zu bytes", sizeof *newest);
         return;
     }
-    *newest = (holding){c->holdings, data, release};
+    *newest = (holding){.earlier = c->holdings, .data = data, .release = release};
     c->holdings = newest;
 }
 

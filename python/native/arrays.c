@@ -3,21 +3,23 @@
 
 _Static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "a buffer's shape is used in place");
 
+/* Indexed by kern_dtype, and ended by NULL for read_choice(). */
 const char *const DTYPE_NAMES[] = {"",      "float32", "float16", "bfloat16", "int8",
                                    "uint8", "int32",   "int64",   NULL};
-static const dl_dtype ELEMENTS[] = {{0},
-                                    {DL_FLOAT, 32, 1},
-                                    {DL_FLOAT, 16, 1},
-                                    {DL_BFLOAT, 16, 1},
-                                    {DL_INT, 8, 1},
-                                    {DL_UINT, 8, 1},
-                                    {DL_INT, 32, 1},
-                                    {DL_INT, 64, 1}};
+static const dl_dtype ELEMENTS[] = {
+    [KERN_F32] = {.code = DL_FLOAT, .bits = 32, .lanes = 1},
+    [KERN_F16] = {.code = DL_FLOAT, .bits = 16, .lanes = 1},
+    [KERN_BF16] = {.code = DL_BFLOAT, .bits = 16, .lanes = 1},
+    [KERN_I8] = {.code = DL_INT, .bits = 8, .lanes = 1},
+    [KERN_U8] = {.code = DL_UINT, .bits = 8, .lanes = 1},
+    [KERN_I32] = {.code = DL_INT, .bits = 32, .lanes = 1},
+    [KERN_I64] = {.code = DL_INT, .bits = 64, .lanes = 1},
+};
 
 /* What readers give for None, and once the call has failed. */
 static const array NO_ARRAY = {.name = "", .shape = (const int64_t[]){0, 0}};
 
-/* An array while it is being looked at. */
+/* An array, with what is needed only to judge its layout. */
 typedef struct view {
     array array;
     const int64_t *strides; /* NULL if dense */
@@ -119,8 +121,8 @@ static void view_torch(call *c, view *v)
                  (v->array.element.code == DL_COMPLEX && ASK(c, torch.is_conjugated, tensor) == Py_True);
 }
 
-/* NULL if the call has failed. */
-static view *look_at(call *c, PyObject *object, const char *name)
+/* Views any supported object, whatever its layout. Returns NULL if the call has failed. */
+static view *view_object(call *c, PyObject *object, const char *name)
 {
     require_unmasked(c, object, name);
     view *v = scratch(c, 1, sizeof *v);
@@ -156,7 +158,7 @@ static bool is_dense(const view *v)
     return true;
 }
 
-/* Whether a matrix is stored as dense runs along `axis`, in ascending order. */
+/* Whether a matrix is stored as dense runs along `axis`, in ascending order. If so, sets its stride. */
 static bool has_runs(view *v, int axis)
 {
     array *a = &v->array;
@@ -169,7 +171,7 @@ static bool has_runs(view *v, int axis)
     return true;
 }
 
-static bool fits(view *v, int flags)
+static bool has_allowed_layout(view *v, int flags)
 {
     if (v->array.count == 0)
         return true;
@@ -188,7 +190,7 @@ static void refuse_type(call *c, const array *a, const char *wanted)
 
 const array *read_array(call *c, PyObject *object, const char *name, int flags)
 {
-    view *v = object == Py_None && (flags & OPTIONAL) ? NULL : look_at(c, object, name);
+    view *v = object == Py_None && (flags & OPTIONAL) ? NULL : view_object(c, object, name);
     if (!v)
         return &NO_ARRAY;
     if (!v->array.type && !(flags & ANY_TYPE))
@@ -200,18 +202,18 @@ const array *read_array(call *c, PyObject *object, const char *name, int flags)
         REQUIRE(c, v->array.device == CPU, "%s must be in host memory", name);
     else
         use_device(c, v->array.device, name);
-    if (!fits(v, flags)) {
+    if (!has_allowed_layout(v, flags)) {
         REQUIRE(c, !(flags & WRITTEN), "%s is written in place, so its rows must be contiguous", name);
-        v = look_at(c, ASK(c, hooks.copy, object), name);
-        REQUIRE(c, v && fits(v, 0), "%s must be contiguous", name);
+        v = view_object(c, ASK(c, hooks.copy, object), name);
+        REQUIRE(c, v && has_allowed_layout(v, 0), "%s must be contiguous", name);
     }
     if (c->failed || !v)
         return &NO_ARRAY;
-    v->array.object = object; /* a copy may be of another kind */
+    v->array.object = object; /* a copy may belong to another library */
     if ((flags & WRITTEN) && is_torch(c, object))
         note_write(c, object);
-    if (!c->model && !(flags & ON_HOST)) {
-        c->model = &v->array;
+    if (!c->first_array && !(flags & ON_HOST)) {
+        c->first_array = &v->array;
         if (is_torch(c, object))
             require_untraced(c);
     }
@@ -257,8 +259,11 @@ kern_rows float_rows(call *c, const array *matrix)
 {
     if (matrix->type < KERN_F32 || matrix->type > KERN_BF16)
         refuse_type(c, matrix, "float32, float16 or bfloat16");
-    return (kern_rows){(kern_row_format)matrix->type, matrix->data, matrix->shape[matrix->is_transposed],
-                       matrix->shape[!matrix->is_transposed], matrix->stride_bytes};
+    return (kern_rows){.format = (kern_row_format)matrix->type,
+                       .data = matrix->data,
+                       .count = matrix->shape[matrix->is_transposed],
+                       .dim = matrix->shape[!matrix->is_transposed],
+                       .stride_bytes = matrix->stride_bytes};
 }
 
 static void set_allocation_error(void *c, const char *kind, const char *message)
@@ -267,11 +272,12 @@ static void set_allocation_error(void *c, const char *kind, const char *message)
     fail(c, PyExc_MemoryError, "%s", message);
 }
 
-/* A third of the time of torch.empty(). CUDA tensors take that, or record_stream() would not know them. */
+/* Allocates a CPU tensor through DLPack, in a third of the time of torch.empty(). CUDA tensors must come from
+ * torch.empty(), or record_stream() would not know them. */
 static PyObject *new_torch_tensor(call *c, kern_dtype type, int ndim, const int64_t *shape)
 {
     dl_tensor prototype = {.device_type = DL_CPU, .ndim = ndim, .shape = shape};
-    prototype.dtype = type ? ELEMENTS[type] : c->model->element;
+    prototype.dtype = type ? ELEMENTS[type] : c->first_array->element;
     dl_managed *managed;
     void *tensor = NULL;
     if (torch.exchange->allocate(&prototype, &managed, c, set_allocation_error) == 0)
@@ -281,7 +287,7 @@ static PyObject *new_torch_tensor(call *c, kern_dtype type, int ndim, const int6
 
 static PyObject *new_object(call *c, kern_dtype type, int ndim, const int64_t *shape)
 {
-    if (c->device == CPU && is_torch(c, c->model->object) && torch.exchange)
+    if (c->device == CPU && is_torch(c, c->first_array->object) && torch.exchange)
         return new_torch_tensor(c, type, ndim, shape);
     PyObject *sizes = held(c, PyTuple_New(ndim));
     for (int i = 0; i < ndim && !c->failed; i++) {
@@ -289,13 +295,13 @@ static PyObject *new_object(call *c, kern_dtype type, int ndim, const int64_t *s
         c->failed = !size || PyTuple_SetItem(sizes, i, size) != 0;
     }
     return c->failed ? Py_None
-                     : held(c, PyObject_CallFunction(hooks.empty, "OOs", c->model->object, sizes,
+                     : held(c, PyObject_CallFunction(hooks.empty, "OOs", c->first_array->object, sizes,
                                                      DTYPE_NAMES[type]));
 }
 
 const array *new_array(call *c, kern_dtype type, int ndim, const int64_t *shape)
 {
-    const view *v = c->failed ? NULL : look_at(c, new_object(c, type, ndim, shape), "the result");
+    const view *v = c->failed ? NULL : view_object(c, new_object(c, type, ndim, shape), "the result");
     return v ? &v->array : &NO_ARRAY;
 }
 
@@ -310,8 +316,8 @@ PyObject *result(call *c, const array *made)
 {
     if (c->failed || !made)
         return Py_None;
-    const bool is_final = is_numpy(c->model->object) ? made->ndim > 0 : !is_numpy(made->object);
-    return is_final ? made->object : ASK(c, hooks.adopt, c->model->object, made->object);
+    const bool is_final = is_numpy(c->first_array->object) ? made->ndim > 0 : !is_numpy(made->object);
+    return is_final ? made->object : ASK(c, hooks.adopt, c->first_array->object, made->object);
 }
 
 PyObject *results(call *c, int count, const array *const *made)

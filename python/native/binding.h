@@ -1,7 +1,8 @@
 /* How a binding reads its arguments, calls kern, and returns.
  *
- * The first failure sets Python's exception and marks the call. From then on readers give zeros and empty
- * arrays, and RUN does nothing. So a binding is straight-line code, and need not check each step. */
+ * The first failure sets Python's exception and marks the call as failed. From then on the read_ functions
+ * give zeros and empty arrays, and RUN does nothing. So a binding is straight-line code that need not check
+ * each result. */
 #ifndef KERN_PYTHON_BINDING_H
 #define KERN_PYTHON_BINDING_H
 
@@ -13,7 +14,7 @@
 #include "dlpack.h"
 #include "kern/kern.h"
 
-enum { CPU = -1 }; /* other devices are CUDA's numbers */
+enum { CPU = -1 }; /* a `device` is this or a CUDA device's number */
 
 /* A view of a Python object's elements, which lasts as long as the call. */
 typedef struct array {
@@ -25,27 +26,28 @@ typedef struct array {
     int device, ndim;
     const int64_t *shape;
     int64_t count;
-    int64_t stride_bytes; /* of a matrix, from one stored row to the next; 0 if dense */
+    int64_t stride_bytes; /* a matrix's distance between stored rows; 0 if dense */
     bool is_transposed, is_read_only;
 } array;
 
+/* The state of one call from Python. */
 typedef struct call {
     bool failed;
-    const array *model; /* the first array: results are of its kind */
-    int device;         /* the model's, unless a handle has set it */
+    const array *first_array; /* results belong to this array's library */
+    int device;               /* the first array's, unless a handle has set it */
     bool has_device;
     struct holding *holdings;
-    PyObject *written; /* NULL, or a list of the PyTorch tensors that it writes in place */
+    PyObject *written; /* NULL, or a list of the PyTorch tensors that the call writes in place */
     struct lease *lease;
-    bool is_advising; /* so it wants the threads of the calls that were logged */
+    bool is_advising; /* the advisor is measuring, with the threads of the logged calls */
     PyThreadState *thread;
-    kern_context *ctx; /* within RUN */
+    kern_context *ctx; /* valid within RUN */
 
-    /* For a model on CUDA. */
+    /* Only for a first array on CUDA. */
     void *stream;
-    bool has_torch_exchange;   /* so scratch comes from there */
+    bool has_torch_exchange;   /* scratch comes from PyTorch's DLPack allocator */
     dl_managed *torch_scratch; /* while kern holds it */
-    struct handle *ordered;    /* of a kind that `needs_order` */
+    struct handle *ordered;    /* the call's handle, if its kind `needs_order` */
 } call;
 
 typedef struct binding {
@@ -64,7 +66,7 @@ extern const binding context_bindings[], quantize_bindings[], observer_bindings[
 
 /* ---- module.c ---- */
 
-/* NumPy's types, and what is more easily written in Python: see _libraries.py and _errors.py. */
+/* NumPy's types, and helpers that are more easily written in Python: see _libraries.py and _errors.py. */
 extern struct hooks {
     PyObject *array_type, *scalar_type;
     PyObject *find_torch, *export, *copy, *empty, *adopt, *current_stream, *dtype_name, *require_unmasked,
@@ -79,15 +81,17 @@ __attribute__((format(printf, 3, 4))) void fail(call *c, PyObject *exception, co
 #define REQUIRE(c, condition, ...) ((condition) ? (void)0 : fail(c, PyExc_ValueError, __VA_ARGS__))
 
 /* Drops the exception of a conversion that just failed, to make way for one that names the argument. An
- * interrupt or a lack of memory stays. */
+ * interrupt or a MemoryError is kept. */
 void forget_error(call *c);
 
 /* Releases `data` when the call ends. */
 void hold(call *c, void *data, void (*release)(void *));
 void release_holdings(call *c);
 
-/* Holds a new reference. NULL marks the call as failed, and gives None. */
+/* Takes over a new reference until the call ends, and returns it. NULL marks the call as failed, and gives
+ * None. */
 PyObject *held(call *c, PyObject *object);
+/* ASK calls a Python function, and BUILD is Py_BuildValue(). The call holds the result. */
 #define ASK(c, hook, ...)                                                                                    \
     ((c)->failed ? Py_None : held(c, PyObject_CallFunctionObjArgs(hook, __VA_ARGS__, NULL)))
 #define BUILD(c, ...) ((c)->failed ? Py_None : held(c, Py_BuildValue(__VA_ARGS__)))
@@ -120,36 +124,38 @@ int64_t *read_i64s(call *c, items list, const char *name);
 
 enum {
     OPTIONAL = 1,     /* None gives an array with no object */
-    ANY_TYPE = 2,     /* also those that kern has no name for */
+    ANY_TYPE = 2,     /* accepts element types that kern has no name for */
     STRIDED = 4,      /* a matrix may have gaps between its rows */
-    TRANSPOSABLE = 8, /* or be stored by columns */
-    WRITTEN = 16,     /* so a copy will not do */
-    ON_HOST = 32,     /* whatever the call's device */
-    OR_ON_HOST = 64   /* on the call's device, or else in host memory that the caller knows it can reach */
+    TRANSPOSABLE = 8, /* a matrix may be stored by columns */
+    WRITTEN = 16,     /* the call writes the array, so a copy will not do */
+    ON_HOST = 32,     /* must be in host memory, whatever the call's device */
+    OR_ON_HOST = 64   /* may be in host memory, which the caller knows that the device can reach */
 };
 
-/* Views an array, or a dense copy of it if its layout is none that `flags` allow. */
+/* Views an array. If `flags` do not allow its layout, views a dense copy instead. */
 const array *read_array(call *c, PyObject *object, const char *name, int flags);
 const array *read_matrix(call *c, PyObject *object, const char *name, int flags);
 
-/* An optional array that is absent passes. */
+/* Fails unless `a` has `type`, or is an optional array that is absent. */
 void require_type(call *c, const array *a, kern_dtype type);
 
 /* The elements of an array that must have `count` of `type`, in any shape. */
 void *read_values(call *c, PyObject *object, const char *name, int flags, kern_dtype type, int64_t count);
 
-/* Fails unless `a` is absent, is a list of values, or has this shape. Sizes of 1 do not count. */
+/* Fails unless `a` is absent, is a flat list of values, or has the given shape. Dimensions of size 1 are
+ * ignored. */
 void require_shape(call *c, const array *a, int ndim, const int64_t *shape, const char *shape_owner);
 
-/* A matrix of a float type as kern_rows, as it is stored. */
+/* Describes a float matrix as it is stored: the rows of a transposed matrix are its columns. */
 kern_rows float_rows(call *c, const array *matrix);
 
-/* An array of the model's kind and device. A `type` of 0 is the model's. */
+/* Makes an array in the library and on the device of the call's first array. A `type` of 0 takes that array's
+ * type. */
 const array *new_array(call *c, kern_dtype type, int ndim, const int64_t *shape);
 const array *new_vector(call *c, kern_dtype type, int64_t count);
 const array *new_matrix(call *c, kern_dtype type, int64_t rows, int64_t cols);
 
-/* What to return for a new array, or for several. NULL becomes None. */
+/* The Python object to return for a new array, or a tuple for several. NULL becomes None. */
 PyObject *result(call *c, const array *made);
 PyObject *results(call *c, int count, const array *const *made);
 #define RESULTS(c, ...)                                                                                      \
@@ -180,7 +186,8 @@ void run_on_torch_threads(void *pool, int32_t count, kern_task *task, void *work
 
 /* ---- contexts.c ---- */
 
-/* Makes a call of kern on `c->ctx`, without the GIL, and raises its failure. */
+/* Borrows a context as `c->ctx`, evaluates `expression` without the GIL, and raises an exception if its
+ * status is a failure. */
 #define RUN(c, expression)                                                                                   \
     do {                                                                                                     \
         if (enter(c))                                                                                        \
@@ -190,6 +197,7 @@ bool enter(call *c);
 void leave(call *c, kern_status status);
 void check(call *c, kern_status status);
 
+/* Sets the call's device, or fails if an earlier argument has set another. `name` is for the message. */
 void use_device(call *c, int device, const char *name);
 bool start_contexts(void);
 
@@ -197,28 +205,28 @@ bool start_contexts(void);
 typedef struct handle_kind {
     const char *name;
     void (*destroy)(kern_context *ctx, void *object);
-    bool needs_order; /* of its calls on different streams, which kern would let overlap */
+    bool needs_order; /* calls on different streams must not overlap, though kern would let them */
 } handle_kind;
 PyObject *new_handle(call *c, const handle_kind *kind, void *object);
 void *read_handle(call *c, PyObject *capsule, const handle_kind *kind);
 
 /* ---- profile.c ---- */
 
-/* NULL unless kern is being profiled. It lasts as long as the call. */
+/* The active log, kept alive until the call ends. NULL unless kern is being profiled. */
 kern_log *hold_active_log(call *c);
 
 /* ---- Shared by families ---- */
 
-/* From (scheme, method, code_range). */
+/* Reads the arguments (scheme, method, code_range). */
 kern_choose_options read_choose_options(call *c, PyObject *const *args);
 
 typedef struct tensor_shape {
     int64_t outer, channels, inner;
 } tensor_shape;
-/* None gives one channel. */
+/* Views `x` along the axis in `object`. None gives one channel. */
 tensor_shape read_channel_axis(call *c, const array *x, PyObject *object);
 
-/* From (rows, format, dim). */
+/* Reads the arguments (rows, format, dim). */
 kern_rows read_rows(call *c, PyObject *const *args, int flags);
 
 #endif

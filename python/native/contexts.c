@@ -1,14 +1,15 @@
-/* Lending a context to each call. The GIL guards the list of them.
+/* Lending a kern_context to each call. A lease is a context with its settings and its lock. The GIL guards
+ * the list of leases.
  *
- * CPU calls that overlap get a context each. A CUDA device has only one, under a lock, so that a backward on
- * autograd's thread and a synchronize() on the main one see the same pending error. That context switches to
- * each call's stream, and takes its scratch from the library of the call's arrays.
+ * CPU calls that overlap get a context each. A CUDA device has only one context, under a lock, so that a
+ * backward on autograd's thread and a synchronize() on the main thread see the same pending error. That
+ * context switches to each call's stream, and takes its scratch from the library of the call's arrays.
  *
- * A CPU context that calls have stopped using is destroyed, with its scratch and threads. Its lease stays,
- * and so can tell if a loop comes back to it.
+ * A CPU context that calls have stopped using is retired: it is destroyed, with its scratch and threads. Its
+ * lease stays, to notice if the program comes back to it.
  *
- * A thread that holds a context's lock may take the GIL to allocate. So no thread waits for the lock while it
- * holds the GIL. */
+ * A thread that holds a context's lock may take the GIL to allocate. So no thread waits for that lock while
+ * it holds the GIL. */
 #include "binding.h"
 
 #include <pthread.h>
@@ -17,8 +18,8 @@ typedef struct handle {
     const handle_kind *kind;
     void *object;
     int device;
-    void *stream;        /* of its last call, if its kind `needs_order` */
-    struct handle *next; /* among the `abandoned` */
+    void *stream;        /* of the last call on the handle, if its kind `needs_order` */
+    struct handle *next; /* in a lease's `abandoned` list */
 } handle;
 
 typedef struct lease {
@@ -27,11 +28,11 @@ typedef struct lease {
     int device;
     int32_t threads;
     bool on_torch_threads;
-    int64_t used_at, patience; /* in `cpu_calls` */
+    int64_t used_at, patience; /* in `cpu_calls`: the last use, and the idle time before retiring */
     int users;                 /* the calls that hold `lock` or wait for it */
     handle *abandoned;         /* to destroy, in this order, once there are no users */
     pthread_mutex_t lock;
-    call *holder; /* which `lock` guards */
+    call *holder; /* the call that holds `lock` */
 } lease;
 
 /* Allocating may run any Python code, such as finalizers, while this thread holds a lock. */
@@ -41,7 +42,7 @@ static lease *leases;
 static int64_t cpu_calls;
 static int32_t own_threads = 1;
 static lease last_logged = {.device = CPU, .threads = 1}; /* the settings of the last CPU call in a profile */
-static bool is_forked; /* OpenMP's threads are gone, and it would wait for them */
+static bool is_forked; /* OpenMP's threads are gone, and OpenMP would wait for them */
 
 void check(call *c, kern_status status)
 {
@@ -73,7 +74,7 @@ static void ignore_error(void *unused, const char *kind, const char *message)
     (void)unused, (void)kind, (void)message;
 }
 
-/* Both ways allocate on the library's current stream, which is the call's. */
+/* Allocates on the array library's current stream, which is the call's stream. */
 static void *allocate_scratch(void *allocator, size_t bytes, void *stream)
 {
     (void)stream;
@@ -81,7 +82,7 @@ static void *allocate_scratch(void *allocator, size_t bytes, void *stream)
     const int64_t count = (int64_t)bytes;
     void *memory = NULL;
     is_allocating = true;
-    if (c->has_torch_exchange) { /* it needs no GIL, for which a thread may wait for milliseconds */
+    if (c->has_torch_exchange) { /* this path needs no GIL, which can take milliseconds to get */
         dl_tensor prototype = {.device_type = DL_CUDA,
                                .device = c->device,
                                .ndim = 1,
@@ -98,7 +99,7 @@ static void *allocate_scratch(void *allocator, size_t bytes, void *stream)
     return memory;
 }
 
-/* An array from new_vector() goes when the call ends. */
+/* Scratch from new_vector() needs no release here: the call holds it until it ends. */
 static void deallocate_scratch(void *allocator, void *memory, void *stream)
 {
     (void)memory, (void)stream;
@@ -116,7 +117,8 @@ static kern_status lend_allocator(lease *l)
 
 /* ---- Retiring CPU contexts ---- */
 
-/* The numbers of calls by which kern_cpu_context_create() says that a context gives its scratch back. */
+/* In calls. These match the numbers after which a context gives its scratch back: see
+ * kern_cpu_context_create(). */
 enum { LEAST_PATIENCE = 64, LONGEST_GAP = 16384 };
 
 static kern_status create_cpu_context(lease *l)
@@ -127,7 +129,8 @@ static kern_status create_cpu_context(lease *l)
     return kern_cpu_context_create(&options, &l->ctx);
 }
 
-/* A lease's first call also retires those for other numbers of PyTorch's threads, which has just changed. */
+/* Retires the CPU leases that have been idle for too long. The first use of a lease on PyTorch's threads
+ * means that their number has just changed, so it also retires the leases for other numbers. */
 static void retire_others(const lease *current)
 {
     const bool is_new_on_torch = current->used_at == 0 && current->on_torch_threads;
@@ -143,7 +146,8 @@ static void retire_others(const lease *current)
     }
 }
 
-/* Gives the lease, with a context; or NULL. One that is wanted back soon waits longer the next time. */
+/* Returns the lease, with its context recreated if it was retired, or NULL on failure. A lease that is wanted
+ * back soon after retiring waits longer the next time. */
 static lease *use_cpu_lease(call *c, lease *l)
 {
     const bool is_first_use = l->used_at == 0;
@@ -202,7 +206,7 @@ static lease *borrow(call *c)
     if (wanted.device == CPU && c->is_advising) {
         wanted = last_logged;
         wanted.on_torch_threads &= !is_forked;
-    } else if (wanted.device == CPU && c->model && is_torch(c, c->model->object)) {
+    } else if (wanted.device == CPU && c->first_array && is_torch(c, c->first_array->object)) {
         wanted.threads = read_i32(c, held(c, PyObject_CallNoArgs(torch.thread_count)), "PyTorch's threads");
         wanted.on_torch_threads = torch.parallel && !is_forked;
     } else if (wanted.device == CPU) {
@@ -216,16 +220,16 @@ static lease *borrow(call *c)
 
 /* Work without an array on the device has no stream and no allocator. It runs on the default stream, after
  * all earlier work and before all later work. */
-static kern_status begin_alone(lease *l)
+static kern_status begin_on_default_stream(lease *l)
 {
     const kern_status status = kern_context_set_allocator(l->ctx, NULL);
     return status == KERN_OK ? kern_context_set_stream(l->ctx, NULL) : status;
 }
 
-static kern_status end_alone(lease *l)
+static kern_status end_on_default_stream(lease *l)
 {
     const kern_status status = kern_context_set_stream(l->ctx, NULL);
-    (void)lend_allocator(l); /* which fails only for wrong arguments */
+    (void)lend_allocator(l); /* fails only for wrong arguments */
     return status;
 }
 
@@ -238,10 +242,10 @@ static kern_status join_stream(call *c, bool follows_other_streams)
 static void find_stream(call *c)
 {
     PyObject *number =
-        held(c, PyObject_CallFunction(hooks.current_stream, "Oi", c->model->object, c->device));
+        held(c, PyObject_CallFunction(hooks.current_stream, "Oi", c->first_array->object, c->device));
     c->stream = c->failed ? NULL : PyLong_AsVoidPtr(number);
     c->failed = PyErr_Occurred();
-    c->has_torch_exchange = !c->failed && is_torch(c, c->model->object) && torch.exchange;
+    c->has_torch_exchange = !c->failed && is_torch(c, c->first_array->object) && torch.exchange;
 }
 
 bool enter(call *c)
@@ -250,13 +254,13 @@ bool enter(call *c)
     if (is_on_cuda && is_allocating)
         fail(c, PyExc_RuntimeError,
              "kern cannot use CUDA from code that runs while it allocates its scratch");
-    if (is_on_cuda && c->model && !c->failed)
+    if (is_on_cuda && c->first_array && !c->failed)
         find_stream(c);
     kern_log *log = c->failed ? NULL : hold_active_log(c);
     c->lease = c->failed ? NULL : borrow(c);
     if (!c->lease)
         return false;
-    if (log && c->model && c->device == CPU)
+    if (log && c->first_array && c->device == CPU)
         last_logged = *c->lease;
     const bool follows_other_streams = c->ordered && c->ordered->stream != c->stream;
     if (c->ordered)
@@ -267,35 +271,36 @@ bool enter(call *c)
     pthread_mutex_lock(&c->lease->lock);
     c->lease->holder = c;
     (void)kern_context_set_log(c->ctx, log);
-    const kern_status status = !is_on_cuda ? KERN_OK
-                               : c->model  ? join_stream(c, follows_other_streams)
-                                           : begin_alone(c->lease);
+    const kern_status status = !is_on_cuda      ? KERN_OK
+                               : c->first_array ? join_stream(c, follows_other_streams)
+                                                : begin_on_default_stream(c->lease);
     if (status != KERN_OK)
         leave(c, status);
     return status == KERN_OK;
 }
 
-/* No thread can become a user meanwhile, since this one keeps the GIL. */
+/* Destroys the abandoned handles if the lease has no users. None can arrive meanwhile, since this thread
+ * keeps the GIL. */
 static void destroy_abandoned(lease *l)
 {
     if (l->users > 0 || !l->abandoned)
         return;
-    (void)begin_alone(l);
+    (void)begin_on_default_stream(l);
     while (l->abandoned) {
         handle *h = l->abandoned;
         l->abandoned = h->next;
         h->kind->destroy(l->ctx, h->object);
         PyMem_Free(h);
     }
-    (void)end_alone(l);
+    (void)end_on_default_stream(l);
 }
 
 void leave(call *c, kern_status status)
 {
     lease *l = c->lease;
     (void)kern_context_set_log(c->ctx, NULL);
-    if (l->device != CPU && !c->model) {
-        const kern_status ending = end_alone(l);
+    if (l->device != CPU && !c->first_array) {
+        const kern_status ending = end_on_default_stream(l);
         status = ending == KERN_OK ? status : ending; /* the message is that of the later failure */
     }
     pthread_mutex_unlock(&l->lock);
@@ -308,7 +313,8 @@ void leave(call *c, kern_status status)
 
 /* ---- Handles ---- */
 
-/* It never waits for a context, which this very thread may hold. */
+/* Destroys a handle's object, now or once its device's context is free. It never waits for the context, which
+ * the calling thread itself may hold. */
 static void abandon(handle *h)
 {
     lease *l = h->device == CPU ? NULL : find_lease(&(lease){.device = h->device});

@@ -12,45 +12,89 @@ typedef struct lookup {
     int64_t widest_table;
 } lookup;
 
-/* How many values of state a kind keeps: none, one for each row, or one for each weight. */
-typedef enum extent { UNUSED, PER_ROW, PER_WEIGHT } extent;
-typedef struct state {
-    extent momentum, variance;
-} state;
+/* How many values of state an optimizer keeps: none, one for each row, or one for each weight. Python reads
+ * these numbers as the state's dimensions. */
+typedef enum state_extent { UNUSED, PER_ROW, PER_WEIGHT } state_extent;
+typedef struct state_extents {
+    state_extent momentum, variance;
+} state_extents;
 
+/* In the order of kern_optimizer_kind. */
 static const char *const OPTIMIZERS[] = {
     "sgd", "adagrad", "rowwise_adagrad", "adam", "partial_rowwise_adam", "lamb", "lars", NULL};
-static const state STATES[] = {{UNUSED, UNUSED},         {UNUSED, PER_WEIGHT},  {UNUSED, PER_ROW},
-                               {PER_WEIGHT, PER_WEIGHT}, {PER_WEIGHT, PER_ROW}, {PER_WEIGHT, PER_WEIGHT},
-                               {PER_WEIGHT, UNUSED}};
+static const state_extents STATES[] = {
+    [KERN_OPTIMIZER_SGD] = {.momentum = UNUSED, .variance = UNUSED},
+    [KERN_OPTIMIZER_ADAGRAD] = {.variance = PER_WEIGHT},
+    [KERN_OPTIMIZER_ROWWISE_ADAGRAD] = {.variance = PER_ROW},
+    [KERN_OPTIMIZER_ADAM] = {.momentum = PER_WEIGHT, .variance = PER_WEIGHT},
+    [KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM] = {.momentum = PER_WEIGHT, .variance = PER_ROW},
+    [KERN_OPTIMIZER_LAMB] = {.momentum = PER_WEIGHT, .variance = PER_WEIGHT},
+    [KERN_OPTIMIZER_LARS] = {.momentum = PER_WEIGHT},
+};
 
-static float *read_state(call *c, PyObject *object, const char *name, extent kept, const kern_table *table,
-                         int64_t *count)
+/* The positions in the tuples that _embedding.py makes. read_rows() reads a table's first three fields. */
+enum {
+    TABLE_ROWS,
+    TABLE_FORMAT,
+    TABLE_DIM,
+    TABLE_REMAP,
+    TABLE_MOMENTUM,
+    TABLE_VARIANCE,
+    TABLE_CACHE,
+    TABLE_FIELDS
+};
+enum {
+    BAGS_INDICES,
+    BAGS_OFFSETS,
+    BAGS_SAMPLE_WEIGHTS,
+    BAGS_FEATURE_TABLES,
+    BAGS_POOLING,
+    BAGS_BAD_INDICES,
+    BAGS_PARTIAL,
+    BAGS_TICKET,
+    BAGS_FIELDS
+};
+enum {
+    OPTIMIZER_KIND,
+    OPTIMIZER_DECAY,
+    OPTIMIZER_WEIGHT_DECAY,
+    OPTIMIZER_EPSILON,
+    OPTIMIZER_BETA1,
+    OPTIMIZER_BETA2,
+    OPTIMIZER_TRUST,
+    OPTIMIZER_MAX_GRADIENT,
+    OPTIMIZER_ROUNDING,
+    OPTIMIZER_SEED,
+    OPTIMIZER_FIELDS
+};
+
+static float *read_state(call *c, PyObject *object, const char *name, state_extent kept,
+                         const kern_table *table, int64_t *count)
 {
     const int flags = WRITTEN | OPTIONAL | (table->cache ? OR_ON_HOST : 0);
     *count = table->rows.count * (kept == PER_WEIGHT ? table->rows.dim : 1);
     return kept == UNUSED ? NULL : read_values(c, object, name, flags, KERN_F32, *count);
 }
 
-/* From (rows, format, dim, remap, momentum, variance, cache). `trained` is NULL if it is only read. */
-static kern_table read_table(call *c, PyObject *object, const state *trained)
+/* `trained` is the state that the optimizer needs, or NULL if the call only reads the table. */
+static kern_table read_table(call *c, PyObject *object, const state_extents *trained)
 {
     kern_table table = {.size = sizeof table};
-    PyObject *const *fields = read_items(c, object, "a table", 7).at;
+    PyObject *const *fields = read_items(c, object, "a table", TABLE_FIELDS).at;
     if (!fields)
         return table;
-    table.cache = fields[6] == Py_None ? NULL : read_handle(c, fields[6], &CACHE);
+    table.cache = fields[TABLE_CACHE] == Py_None ? NULL : read_handle(c, fields[TABLE_CACHE], &CACHE);
     table.rows = read_rows(c, fields, (trained ? WRITTEN : 0) | (table.cache ? ON_HOST : 0));
-    const array *remap = read_array(c, fields[3], "remap", OPTIONAL);
+    const array *remap = read_array(c, fields[TABLE_REMAP], "remap", OPTIONAL);
     REQUIRE(c, !remap->object || remap->count > 0, "remap must not be empty");
     table.remap = remap->data;
     table.remap_count = remap->count;
     table.remap_type = remap->type;
     if (trained) {
-        table.momentum =
-            read_state(c, fields[4], "momentum", trained->momentum, &table, &table.momentum_count);
-        table.variance =
-            read_state(c, fields[5], "variance", trained->variance, &table, &table.variance_count);
+        table.momentum = read_state(c, fields[TABLE_MOMENTUM], "momentum", trained->momentum, &table,
+                                    &table.momentum_count);
+        table.variance = read_state(c, fields[TABLE_VARIANCE], "variance", trained->variance, &table,
+                                    &table.variance_count);
     }
     return table;
 }
@@ -117,26 +161,28 @@ static const float *read_sample_weights(call *c, PyObject *object, const array *
     return NULL;
 }
 
-/* From (tables, (indices, offsets, sample_weights, feature_tables, pooling, bad_indices, partial, ticket)).
- */
-static lookup read_lookup(call *c, PyObject *const *args, const state *trained)
+/* Reads the arguments (tables, bags). */
+static lookup read_lookup(call *c, PyObject *const *args, const state_extents *trained)
 {
     lookup l = {.bags = {.size = sizeof l.bags}};
-    PyObject *const *fields = read_items(c, args[1], "bags", 8).at;
+    PyObject *const *fields = read_items(c, args[1], "bags", BAGS_FIELDS).at;
     if (!fields)
         return l;
-    const array *indices = read_array(c, fields[0], "indices", 0);
-    const array *offsets = read_array(c, fields[1], "offsets", OPTIONAL);
+    const array *indices = read_array(c, fields[BAGS_INDICES], "indices", 0);
+    const array *offsets = read_array(c, fields[BAGS_OFFSETS], "offsets", OPTIONAL);
     l.bags.indices = indices->data;
     l.bags.index_count = indices->count;
     l.bags.index_type = indices->type;
     l.bags.offsets = offsets->data;
     l.bags.offset_type = offsets->type;
-    l.bags.sample_weights = read_sample_weights(c, fields[2], indices);
-    l.bags.pooling = (kern_pooling)read_choice(c, fields[4], "pooling", CHOICES("sum", "mean", "none"));
-    l.bags.bad_indices = (kern_bad_indices)read_choice(c, fields[5], "bad_indices", CHOICES("fail", "skip"));
-    l.bags.coverage = offsets->object && !read_flag(c, fields[6]) ? KERN_COVER_ALL : KERN_COVER_ANY;
-    l.bags.ticket = read_i64(c, fields[7], "ticket");
+    l.bags.sample_weights = read_sample_weights(c, fields[BAGS_SAMPLE_WEIGHTS], indices);
+    l.bags.pooling =
+        (kern_pooling)read_choice(c, fields[BAGS_POOLING], "pooling", CHOICES("sum", "mean", "none"));
+    l.bags.bad_indices =
+        (kern_bad_indices)read_choice(c, fields[BAGS_BAD_INDICES], "bad_indices", CHOICES("fail", "skip"));
+    l.bags.coverage =
+        offsets->object && !read_flag(c, fields[BAGS_PARTIAL]) ? KERN_COVER_ALL : KERN_COVER_ANY;
+    l.bags.ticket = read_i64(c, fields[BAGS_TICKET], "ticket");
 
     const items tables = read_items(c, args[0], "tables", -1);
     l.tables = scratch(c, tables.count, sizeof *l.tables);
@@ -144,7 +190,7 @@ static lookup read_lookup(call *c, PyObject *const *args, const state *trained)
         const kern_table table = l.tables[l.table_count] = read_table(c, tables.at[l.table_count], trained);
         l.widest_table = table.rows.dim > l.widest_table ? table.rows.dim : l.widest_table;
     }
-    read_features(c, fields[3], &l);
+    read_features(c, fields[BAGS_FEATURE_TABLES], &l);
 
     const int64_t bags = count_bags(c, indices, offsets, &l.bags), features = c->failed ? 1 : l.bags.features;
     REQUIRE(c, bags % features == 0, "%" PRId64 " bags cannot be shared evenly by %" PRId64 " features", bags,
@@ -154,6 +200,7 @@ static lookup read_lookup(call *c, PyObject *const *args, const state *trained)
     return l;
 }
 
+/* Arguments: (tables, bags, dtype). */
 static PyObject *embedding_forward(call *c, PyObject *const *args)
 {
     const lookup l = read_lookup(c, args, NULL);
@@ -163,38 +210,38 @@ static PyObject *embedding_forward(call *c, PyObject *const *args)
     return result(c, pooled);
 }
 
-/* Where the C API takes 0 as the default, Python's 0 is zero. */
+/* In the C API 0 asks for a setting's default, and KERN_ZERO for zero. In Python 0 means zero. */
 static double read_setting(call *c, PyObject *object, const char *name)
 {
     const double value = read_double(c, object, name);
     return value == 0 ? KERN_ZERO : value;
 }
 
-/* From (kind, decay, weight_decay, epsilon, beta1, beta2, trust, max_gradient, rounding, seed). */
 static kern_optimizer read_optimizer(call *c, PyObject *object)
 {
     kern_optimizer o = {.size = sizeof o};
-    PyObject *const *fields = read_items(c, object, "optimizer", 10).at;
+    PyObject *const *fields = read_items(c, object, "optimizer", OPTIMIZER_FIELDS).at;
     if (!fields)
         return o;
-    o.kind = (kern_optimizer_kind)read_choice(c, fields[0], "kind", OPTIMIZERS);
-    o.decay = (kern_decay)read_choice(c, fields[1], "decay", CHOICES("l2", "decoupled"));
-    o.weight_decay = read_double(c, fields[2], "weight_decay");
-    o.epsilon = read_setting(c, fields[3], "epsilon");
-    o.beta1 = read_setting(c, fields[4], "beta1");
-    o.beta2 = read_setting(c, fields[5], "beta2");
-    o.trust = read_setting(c, fields[6], "trust");
-    o.max_gradient = read_setting(c, fields[7], "max_gradient");
-    o.rounding =
-        (kern_weight_rounding)read_choice(c, fields[8], "rounding", CHOICES("stochastic", "nearest"));
-    if (!PyIndex_Check(fields[9]))
+    o.kind = (kern_optimizer_kind)read_choice(c, fields[OPTIMIZER_KIND], "kind", OPTIMIZERS);
+    o.decay = (kern_decay)read_choice(c, fields[OPTIMIZER_DECAY], "decay", CHOICES("l2", "decoupled"));
+    o.weight_decay = read_double(c, fields[OPTIMIZER_WEIGHT_DECAY], "weight_decay");
+    o.epsilon = read_setting(c, fields[OPTIMIZER_EPSILON], "epsilon");
+    o.beta1 = read_setting(c, fields[OPTIMIZER_BETA1], "beta1");
+    o.beta2 = read_setting(c, fields[OPTIMIZER_BETA2], "beta2");
+    o.trust = read_setting(c, fields[OPTIMIZER_TRUST], "trust");
+    o.max_gradient = read_setting(c, fields[OPTIMIZER_MAX_GRADIENT], "max_gradient");
+    o.rounding = (kern_weight_rounding)read_choice(c, fields[OPTIMIZER_ROUNDING], "rounding",
+                                                   CHOICES("stochastic", "nearest"));
+    if (!PyIndex_Check(fields[OPTIMIZER_SEED]))
         fail(c, PyExc_TypeError, "seed must be an integer");
-    o.seed = c->failed ? 0 : PyLong_AsUnsignedLongLongMask(fields[9]);
+    o.seed = c->failed ? 0 : PyLong_AsUnsignedLongLongMask(fields[OPTIMIZER_SEED]);
     c->failed = PyErr_Occurred();
     return o;
 }
 
-/* An update of no rows applies the library's own rules, and gives its messages. */
+/* Checks the optimizer by an update of no rows, so that the rules and the messages are the C library's
+ * own. */
 static PyObject *optimizer_check(call *c, PyObject *const *args)
 {
     kern_optimizer optimizer = read_optimizer(c, args[0]);
@@ -206,16 +253,18 @@ static PyObject *optimizer_check(call *c, PyObject *const *args)
 
 static PyObject *optimizer_state(call *c, PyObject *const *args)
 {
-    const state kept = STATES[read_optimizer(c, args[0]).kind];
+    const state_extents kept = STATES[read_optimizer(c, args[0]).kind];
     return BUILD(c, "ii", kept.momentum, kept.variance);
 }
 
 static const array *new_weight_gradient(call *c, PyObject *wanted)
 {
-    return read_flag(c, wanted) && !c->failed ? new_array(c, KERN_F32, c->model->ndim, c->model->shape)
-                                              : NULL;
+    return read_flag(c, wanted) && !c->failed
+               ? new_array(c, KERN_F32, c->first_array->ndim, c->first_array->shape)
+               : NULL;
 }
 
+/* Arguments: (tables, bags, gradient, learning_rate, optimizer, step, wants the sample weights' gradient). */
 static PyObject *embedding_update(call *c, PyObject *const *args)
 {
     kern_optimizer optimizer = read_optimizer(c, args[4]);
@@ -229,6 +278,7 @@ static PyObject *embedding_update(call *c, PyObject *const *args)
     return result(c, of_weights);
 }
 
+/* Arguments: (tables, bags, gradient, wants the rows' gradients, wants the sample weights' gradient). */
 static PyObject *embedding_backward(call *c, PyObject *const *args)
 {
     const lookup l = read_lookup(c, args, NULL);
@@ -252,7 +302,8 @@ static PyObject *embedding_backward(call *c, PyObject *const *args)
 static void free_host_memory(kern_context *ctx, void *memory) { kern_free(ctx, memory); }
 static const handle_kind HOST_MEMORY = {.name = "the host memory", .destroy = free_host_memory};
 
-/* Gives the owner of pinned memory that the device can reach, and its address. */
+/* Allocates pinned memory that the device can reach. Returns a handle that owns the memory, and its
+ * address. */
 static PyObject *host_alloc(call *c, PyObject *const *args)
 {
     use_device(c, read_i32(c, args[0], "device"), "device");
@@ -269,7 +320,7 @@ static PyObject *cache_create(call *c, PyObject *const *args)
     const items list = read_items(c, args[1], "tables", -1);
     kern_rows *tables = scratch(c, list.count, sizeof *tables);
     for (int64_t t = 0; tables && t < list.count; t++) {
-        PyObject *const *fields = read_items(c, list.at[t], "a table", 7).at;
+        PyObject *const *fields = read_items(c, list.at[t], "a table", TABLE_FIELDS).at;
         if (fields)
             tables[t] = read_rows(c, fields, ON_HOST | WRITTEN);
     }
@@ -288,7 +339,7 @@ static PyObject *cache_prefetch(call *c, PyObject *const *args)
     return BUILD(c, "L", (long long)ticket);
 }
 
-/* From (cache, ticket, any array of the library on whose current stream to release it). */
+/* Arguments: (cache, ticket, array). The release runs on the current stream of the array's library. */
 static PyObject *cache_release(call *c, PyObject *const *args)
 {
     kern_cache *cache = read_handle(c, args[0], &CACHE);

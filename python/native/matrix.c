@@ -29,13 +29,13 @@ static PyObject *gemm(call *c, PyObject *const *args)
 static void destroy(kern_context *ctx, void *weights) { kern_weights_destroy(ctx, weights); }
 static const handle_kind WEIGHTS = {.name = "weights", .destroy = destroy};
 
-/* From (scale, zero_point), each None, a number, or an array with `count` entries. */
+/* Reads the arguments (scale, zero_point). Each is None, a number, or an array with `count` entries. */
 static kern_scaling read_scaling(call *c, PyObject *const *args, int64_t count)
 {
     kern_scaling scaling = {0};
     if (PyFloat_Check(args[0])) {
         scaling.scale = (float)read_double(c, args[0], "scale");
-        REQUIRE(c, scaling.scale != 0, "scale must be positive, not 0"); /* which C takes for none */
+        REQUIRE(c, scaling.scale != 0, "scale must be positive, not 0"); /* in C, 0 means no scale */
     } else {
         scaling.scales = read_values(c, args[0], "scale", OPTIONAL, KERN_F32, count);
     }
@@ -46,6 +46,7 @@ static kern_scaling read_scaling(call *c, PyObject *const *args, int64_t count)
     return scaling;
 }
 
+/* Arguments: (weights, scale, zero_point, dtype). */
 static PyObject *weights_pack(call *c, PyObject *const *args)
 {
     const array *src = read_matrix(c, args[0], "weights", TRANSPOSABLE);
@@ -59,6 +60,7 @@ static PyObject *weights_pack(call *c, PyObject *const *args)
     return new_handle(c, &WEIGHTS, weights);
 }
 
+/* Arguments: (x, weights, bias, activation, scale, zero_point, dtype, output_scale, output_zero_point). */
 static PyObject *linear(call *c, PyObject *const *args)
 {
     const array *x = read_array(c, args[0], "x", STRIDED);

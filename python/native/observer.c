@@ -1,4 +1,4 @@
-/* Observers. _observer.py holds the lock that each needs. */
+/* Observers. The caller, in _observer.py, holds the observer's lock. */
 #include "binding.h"
 
 static const char *const KINDS[] = {"min_max", "moving_average", "histogram", NULL};
@@ -44,7 +44,8 @@ static PyObject *observer_describe(call *c, PyObject *const *args)
                  (long long)info.skipped);
 }
 
-/* Fills `dst`, on the host, with each channel's range, or if there are `options` with its parameters. */
+/* Fills `dst`, on the host, with two arrays of 4 bytes for each channel: min and max, or with `options`,
+ * scales and zero points. */
 static kern_status summarize(kern_context *ctx, const kern_observer *observer, const kern_clip_options *clip,
                              kern_dtype type, const kern_choose_options *options, int64_t channels, void *dst)
 {
@@ -62,7 +63,7 @@ static kern_status summarize(kern_context *ctx, const kern_observer *observer, c
     return status;
 }
 
-/* From (handle, clip, lower percentile, upper percentile). */
+/* Arguments: (handle, clip, lower percentile, upper percentile). */
 static PyObject *summary(call *c, PyObject *const *args, kern_dtype type, const kern_choose_options *options)
 {
     const kern_observer *observer = read_handle(c, args[0], &OBSERVER);

@@ -28,7 +28,7 @@ kern_log *hold_active_log(call *c)
 
 static PyObject *log_create(call *c, PyObject *const *args)
 {
-    const kern_log_options options = {sizeof options, read_i64(c, args[0], "max_bytes")};
+    const kern_log_options options = {.size = sizeof options, .bytes = read_i64(c, args[0], "max_bytes")};
     kern_log *log = NULL;
     if (!c->failed)
         check(c, kern_log_create(&options, &log));
@@ -91,8 +91,9 @@ static PyObject *report_measure(call *c, PyObject *const *args)
     kern_report *report = read_handle(c, args[0], &REPORT);
     c->is_advising = true;
     c->device = read_i32(c, args[1], "device");
-    const kern_measure_options options = {sizeof options, read_double(c, args[2], "seconds"),
-                                          read_i64(c, args[3], "max_bytes")};
+    const kern_measure_options options = {.size = sizeof options,
+                                          .seconds = read_double(c, args[2], "seconds"),
+                                          .bytes = read_i64(c, args[3], "max_bytes")};
     RUN(c, kern_report_measure(c->ctx, report, &options));
     return Py_None;
 }

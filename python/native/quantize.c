@@ -6,7 +6,7 @@ static const char *const ROUNDINGS[] = {"round_then_add", "fma_then_round", "add
 
 tensor_shape read_channel_axis(call *c, const array *x, PyObject *object)
 {
-    tensor_shape shape = {1, 1, x->count};
+    tensor_shape shape = {.outer = 1, .channels = 1, .inner = x->count};
     if (object == Py_None)
         return shape;
     int32_t axis = read_i32(c, object, "channel_axis");
@@ -19,7 +19,7 @@ tensor_shape read_channel_axis(call *c, const array *x, PyObject *object)
     return shape;
 }
 
-/* None is every code of the type. */
+/* None leaves `qmin` and `qmax` at 0, which means every code of the type. */
 static void read_code_range(call *c, PyObject *object, int32_t *qmin, int32_t *qmax)
 {
     const items ends = object == Py_None ? (items){0} : read_items(c, object, "code_range", 2);
@@ -83,7 +83,8 @@ typedef kern_status per_tensor(kern_context *, kern_dtype, const void *, kern_dt
 typedef kern_status per_channel(kern_context *, kern_dtype, const void *, kern_dtype, void *, int64_t,
                                 int64_t, int64_t, const kern_channel_qparams *);
 
-/* From (src, scale, zero_point, dtype, channel_axis), and the rest of `params`. */
+/* Quantizes or dequantizes. Arguments: (src, scale, zero_point, dtype, channel_axis). `params` brings the
+ * range of codes and the rounding. */
 static PyObject *map(call *c, PyObject *const *args, const char *name, kern_qparams params, per_tensor *whole,
                      per_channel *by_channel)
 {
@@ -96,7 +97,7 @@ static PyObject *map(call *c, PyObject *const *args, const char *name, kern_qpar
         RUN(c, whole(c->ctx, src->type, src->data, dst->type, dst->data, src->count, &params));
         return result(c, dst);
     }
-    kern_channel_qparams channels = {NULL, NULL, params.qmin, params.qmax, params.rounding};
+    kern_channel_qparams channels = {.qmin = params.qmin, .qmax = params.qmax, .rounding = params.rounding};
     channels.scales = read_values(c, args[1], "scale", 0, KERN_F32, s.channels);
     if (!PyLong_Check(args[2]) || read_flag(c, args[2]))
         channels.zero_points = read_values(c, args[2], "zero_point", 0, KERN_I32, s.channels);

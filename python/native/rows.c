@@ -9,19 +9,20 @@ static kern_row_format read_packed_format(call *c, PyObject *object)
     return (kern_row_format)(KERN_ROW_Q8 + read_choice(c, object, "format", PACKED_FORMATS));
 }
 
-/* FBGEMM pads these rows to an alignment. They start with their scale, so no `dim` that fits can misplace it.
- */
+/* FBGEMM pads TBE rows to an alignment. Their header comes first, so padding cannot displace it. */
 static bool is_usually_padded(kern_row_format format)
 {
     return format == KERN_ROW_TBE_Q8 || format == KERN_ROW_TBE_Q4 || format == KERN_ROW_TBE_Q2;
 }
 
-/* The most columns that fit, or 0. No format has more than 4 to a byte. */
+/* The most columns that fit in `bytes`, or 0, by binary search. No format has more than 4 columns to a
+ * byte. */
 static int64_t widest_row(kern_row_format format, int64_t bytes)
 {
     int64_t dim = 0;
-    for (int64_t step = INT64_C(4) << (63 - __builtin_clzll((uint64_t)bytes | 1)); step > 0; step /= 2)
-        dim += kern_row_bytes(format, dim + step) <= bytes ? step : 0;
+    for (int64_t increment = INT64_C(4) << (63 - __builtin_clzll((uint64_t)bytes | 1)); increment > 0;
+         increment /= 2)
+        dim += kern_row_bytes(format, dim + increment) <= bytes ? increment : 0;
     return dim;
 }
 
@@ -35,8 +36,10 @@ kern_rows read_rows(call *c, PyObject *const *args, int flags)
                 "dim must be the %" PRId64 " columns of rows", width);
         return float_rows(c, matrix);
     }
-    kern_rows rows = {read_packed_format(c, args[1]), matrix->data, matrix->shape[0], 0,
-                      matrix->stride_bytes ? matrix->stride_bytes : width};
+    kern_rows rows = {.format = read_packed_format(c, args[1]),
+                      .data = matrix->data,
+                      .count = matrix->shape[0],
+                      .stride_bytes = matrix->stride_bytes ? matrix->stride_bytes : width};
     if (matrix->type != KERN_U8)
         fail(c, PyExc_TypeError, "rows that have a format must be uint8, not %s", DTYPE_NAMES[matrix->type]);
     const bool may_be_padded = is_usually_padded(rows.format);
@@ -67,8 +70,8 @@ static PyObject *pack_rows(call *c, PyObject *const *args)
     options.range = (kern_row_range)read_choice(c, args[2], "range", CHOICES("min_max", "least_squares"));
     REQUIRE(c, src.dim > 0, "rows must have at least one column");
     const array *packed = new_matrix(c, KERN_U8, src.count, kern_row_bytes(format, src.dim));
-    RUN(c,
-        kern_rows_convert(c->ctx, &src, &(kern_rows){format, packed->data, src.count, src.dim, 0}, &options));
+    const kern_rows dst = {.format = format, .data = packed->data, .count = src.count, .dim = src.dim};
+    RUN(c, kern_rows_convert(c->ctx, &src, &dst, &options));
     return result(c, packed);
 }
 

@@ -1,7 +1,7 @@
 /* The sparse operators that sharding needs, and AUC. */
 #include "binding.h"
 
-/* From (bounds, values, weights), for `features` features. */
+/* Reads the arguments (bounds, values, weights) as a jagged array of `features` features. */
 static kern_jagged read_jagged(call *c, PyObject *const *args, kern_bounds_form form, int64_t features)
 {
     const array *values = read_array(c, args[1], "indices", 0);
@@ -46,6 +46,7 @@ static kern_bounds_form read_form(call *c, PyObject *object)
     return (kern_bounds_form)read_choice(c, object, "form", CHOICES("offsets", "lengths"));
 }
 
+/* Arguments: (offsets, indices, weights, block_sizes, ranks, wants destinations). */
 static PyObject *bucketize(call *c, PyObject *const *args)
 {
     const items sizes = read_items(c, args[3], "block_sizes", -1);
@@ -54,11 +55,13 @@ static PyObject *bucketize(call *c, PyObject *const *args)
     const kern_jagged src = read_jagged(c, args, KERN_BOUNDS_OFFSETS, sizes.count);
     const output dst = new_jagged(c, &src, args[2] != Py_None, KERN_BOUNDS_LENGTHS, ranks * src.features);
     const array *destinations = read_flag(c, args[5]) ? new_vector(c, src.type, src.count) : NULL;
-    const kern_bucketize_options options = {sizeof options, destinations ? destinations->data : NULL, NULL};
+    const kern_bucketize_options options = {.size = sizeof options,
+                                            .destinations = destinations ? destinations->data : NULL};
     RUN(c, kern_jagged_bucketize(c->ctx, &src, ranks, block_sizes, &dst.jagged, &options));
     return RESULTS(c, dst.bounds, dst.values, dst.weights, destinations);
 }
 
+/* Arguments: (bounds, indices, weights, features, permutation, the input's form, the output's form). */
 static PyObject *permute(call *c, PyObject *const *args)
 {
     const kern_bounds_form from = read_form(c, args[5]), to = read_form(c, args[6]);

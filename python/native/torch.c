@@ -68,9 +68,10 @@ static void take_tasks(void *data)
         all->task(all->work, index);
 }
 
-/* The whole team comes, as it does for PyTorch: a smaller one would make OpenMP end the other threads. */
+/* Always runs OpenMP's whole team, as PyTorch does. A smaller team would make OpenMP end the other
+ * threads. */
 void run_on_torch_threads(void *pool, int32_t count, kern_task *task, void *work)
 {
     (void)pool;
-    torch.parallel(take_tasks, &(tasks){task, work, count, 0}, 0, 0);
+    torch.parallel(take_tasks, &(tasks){.task = task, .work = work, .count = count}, 0, 0);
 }

@@ -1,7 +1,11 @@
-"""The gradient of a module's fused tables, from the backward passes that gather it to the step.
+"""The gradient of a module's fused tables, from the backward passes that accumulate it to the optimizer's
+step.
 
-It is kept as the batches themselves, with the gradients of their results. So the usual step, of one batch,
-is one call of the fused kernel, and no row's gradient is ever stored.
+The gradient is kept as the batches themselves, with the gradients of their results. So the usual step, of one
+batch, is one call of the fused kernel, and no row's gradient is ever stored.
+
+A lookup's backward calls offer(). When the pass ends, receive() gets the pass's batches. It steps at once,
+unless a FusedOptimizer holds the module; that optimizer, the holder, then calls step().
 """
 
 from __future__ import annotations
@@ -24,46 +28,46 @@ from kern.torch._passes import at_end_of_pass, is_in_pass, running_pass
 if TYPE_CHECKING:
     from kern.torch._embedding import EmbeddingBags
 
-# So many passes without a step get a warning, unless steps have come after about as many.
+# This many passes without a step cause a warning, unless earlier steps came after about as many.
 LEAST_PATIENCE = 100
 
-# The kernel's limit on a gradient depends on the batch, but is above this for any that fits in memory.
+# The kernel's limit on a gradient depends on the batch, but exceeds this for any batch that fits in memory.
 _SURELY_ACCEPTED = 2.0**20
 
-# Each Gathered that a FusedOptimizer has held, by the id() of its anchor.
-HELD: WeakValueDictionary[int, Gathered] = WeakValueDictionary()
+# Each GradientAccumulator that a FusedOptimizer has held, by the id() of its anchor.
+HELD: WeakValueDictionary[int, GradientAccumulator] = WeakValueDictionary()
 
 
-class Gathered:
+class GradientAccumulator:
     def __init__(self, module: EmbeddingBags) -> None:
         self._module = ref(module)
         self._lock = threading.RLock()  # threads may run passes at once, and kernels release the GIL
         self._holder: ref[torch.optim.Optimizer] | None = None
         self._watched: ref[Tensor] | None = None  # the anchor that has our hook
-        self._passes, self._patience = 0, LEAST_PATIENCE  # since the holder's last step
+        self._passes, self._patience = 0, LEAST_PATIENCE  # passes since the holder's last step
         self.batches: list[BatchGradient] = []
         self.drop()
 
     @property
     def module(self) -> EmbeddingBags:
         module = self._module()
-        assert module is not None  # only it and its running calls own this object
+        assert module is not None  # only the module and its running calls own this object
         return module
 
     def hold(self, optimizer: torch.optim.Optimizer) -> None:
-        """Leaves the steps to an optimizer, for as long as that lives."""
+        """Leaves stepping to `optimizer`, for as long as the optimizer lives."""
         self._holder = ref(optimizer)
 
     def drop(self) -> None:
         self.batches.clear()
-        self._factor: float | Tensor | None = None  # by which the batches' gradients are yet to be multiplied
-        self._scaler: torch.GradScaler | None = None  # whose scale they still carry
+        self._factor: float | Tensor | None = None  # yet to be multiplied into the batches' gradients
+        self._scaler: torch.GradScaler | None = None  # the scaler whose scale the gradients still carry
         self._is_unscaled = False
         self.has_overflowed: bool | None = None  # known once a GradScaler has asked
         self.is_zeroed = False
-        self.outlasts_zeroing = False
+        self.outlasts_zeroing = False  # another optimizer has stepped, so its zero_grad() must not drop this
 
-    # ---- Gathering ----
+    # ---- Accumulating ----
 
     def before_lookup(self, trains: bool) -> None:
         if is_in_pass():
@@ -76,7 +80,7 @@ class Gathered:
                 batch.set_gradient(batch.gradient.clone())
 
     def offer(self, batch: BatchGradient) -> None:
-        """For a lookup's backward, which runs before the anchor's gradient is accumulated."""
+        """Called by a lookup's backward, which runs before the anchor's gradient is accumulated."""
         anchor = self.module.anchor
         with self._lock:
             if self.batches and self._was_zeroed():
@@ -95,7 +99,7 @@ class Gathered:
         running_pass().take(self)
 
     def receive(self, batches: list[BatchGradient], scaler: torch.GradScaler | None) -> None:
-        """Ends a pass."""
+        """Adds the batches of a pass that has ended."""
         with self._lock:
             self._receive(batches, scaler)
 
@@ -108,7 +112,7 @@ class Gathered:
             )
         if not self.batches:
             self.drop()
-        self._multiply()
+        self._apply_factor()
         self.batches += batches
         if not is_held:
             self.step()
@@ -118,7 +122,9 @@ class Gathered:
         for batch in batches:
             if batch.borrowed_version is not None:
                 batch.copy_bags()
-        at_end_of_pass(self._show)  # after DistributedDataParallel, which may replace the anchor's gradient
+        at_end_of_pass(
+            self._publish_anchor_gradient
+        )  # after DistributedDataParallel, which may replace the anchor's gradient
         self._passes += 1
         if self._passes == self._patience:
             _warn(
@@ -126,7 +132,7 @@ class Gathered:
                 "FusedOptimizer.step(), and their gradients pile up until then"
             )
 
-    def _show(self) -> None:
+    def _publish_anchor_gradient(self) -> None:
         anchor = self.module.anchor
         anchor.grad = AnchorGradient.of(self, anchor)
         HELD[id(anchor)] = self
@@ -135,7 +141,7 @@ class Gathered:
         return self.is_zeroed or self.module.anchor.grad is None
 
     def move(self, device: torch.device) -> None:
-        self._multiply()
+        self._apply_factor()
         for batch in self.batches:
             batch.copy_bags(lambda tensor: tensor.to(device))
             batch.set_gradient(batch.gradient.to(device, copy=True))
@@ -146,7 +152,7 @@ class Gathered:
         self._factor = factor * (1.0 if self._factor is None else self._factor)
 
     def unscale(self, inverse_scale: float) -> None:
-        """A GradScaler comes here for each optimizer that has the anchor, and with 1 to look for overflow."""
+        """A GradScaler calls this for each optimizer that has the anchor, and with 1 to look for overflow."""
         if inverse_scale != 1 and not self._is_unscaled:
             self.scale(inverse_scale)
             self._is_unscaled = True
@@ -169,11 +175,11 @@ class Gathered:
         return float(self.module._whole_norm(extremes, math.inf))
 
     def norm(self, order: float) -> Tensor:
-        """Of all the rows' gradients together, as a step would apply them."""
+        """The norm of all the rows' gradients together, as a step would apply them."""
         return self._norm(order, self.module.optimizer.max_gradient if self.module.optimizer else math.inf)
 
     def _norm(self, order: float, bound: float) -> Tensor:
-        self._multiply()
+        self._apply_factor()
         tables, norms = for_kernels(self.module.weights), []
         if self.batches and not self.is_zeroed:
             batch = self._joined()
@@ -188,7 +194,7 @@ class Gathered:
     # ---- Stepping ----
 
     def begin_step(self) -> None:
-        """For the holder. Another optimizer that has the anchor may step and zero it before ours steps."""
+        """Called by the holder. Another optimizer may have stepped and zeroed the anchor first."""
         self._passes, self._patience = 0, max(self._patience, 2 * self._passes)
         if self.outlasts_zeroing:
             return
@@ -204,31 +210,31 @@ class Gathered:
         """Raises if step() would refuse the gradient, and changes no row. On a GPU it waits."""
         with self._lock:
             if self.batches:
-                batch = self._ready()
+                batch = self._final_batch()
                 self.module._refuse_spent_rate()
                 if not self._largest_magnitude() < _SURELY_ACCEPTED:
-                    self.module._rehearse(batch)
+                    self.module._try_on_spare_tables(batch)
 
     def step(self) -> None:
-        """Applies the gradient and drops it. It also drops one that is refused, so training can go on."""
+        """Applies the gradient and drops it. A refused gradient is dropped too, so training can go on."""
         with self._lock:
             if not self.batches:
                 return
             try:
-                self.module._update(self._ready(), done=self.batches.clear)
+                self.module._update(self._final_batch(), done=self.batches.clear)
             finally:
                 self.drop()
 
-    def _ready(self) -> BatchGradient:
+    def _final_batch(self) -> BatchGradient:
         if self._scaler and not self._is_unscaled and self._scaler.get_scale() != 1:
             raise RuntimeError(
                 "the gradient of fused tables is still scaled: call scaler.step() on the FusedOptimizer, "
                 "and not its own step()"
             )
-        self._multiply()
+        self._apply_factor()
         return self._joined()
 
-    def _multiply(self) -> None:
+    def _apply_factor(self) -> None:
         if self._factor is not None:
             for batch in self.batches:
                 batch.set_gradient(batch.gradient * self._factor)

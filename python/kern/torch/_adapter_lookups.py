@@ -1,6 +1,6 @@
-"""torch.nn.functional's embedding() and embedding_bag() on packed rows, which refuse what those refuse.
+"""torch.nn.functional's embedding() and embedding_bag() on packed rows, with PyTorch's own errors.
 
-Each is also one operator, so a graph holds none of the sizes and keeps all of the checks.
+Each is also registered as one operator, so that a traced graph fixes no sizes and keeps all of the checks.
 """
 
 from __future__ import annotations
@@ -66,7 +66,7 @@ def embedding_bag(
 def _check_bags(
     input: Tensor, offsets: Tensor | None, weights: Tensor | None, mode: str, include_last_offset: bool
 ) -> None:
-    """Each exception has the class of PyTorch's."""
+    """Raises the same classes of exception as PyTorch does."""
     if weights is not None and weights.shape != input.shape:
         shapes = f"{tuple(input.shape)}, not {tuple(weights.shape)}"
         raise ValueError(f"per_sample_weights must have the shape of input, {shapes}")
@@ -89,15 +89,15 @@ def _require_integers(name: str, x: Tensor) -> None:
 
 
 def _is_readable(x: Tensor) -> bool:
-    """Whether the host can read it without waiting for a device."""
+    """Whether the host can read `x` without waiting for a device."""
     return x.is_cpu
 
 
 def _without_minus_one(indices: Tensor) -> Tensor:
-    """kern takes -1 for no row. On a GPU it becomes the lowest integer, which the kernel then reports."""
+    """Refuses -1, which kern would take for no row. On a GPU, -1 becomes an index that the kernel reports."""
     if not _is_readable(indices):
         return indices.masked_fill(indices == -1, torch.iinfo(indices.dtype).min)
-    values = indices.numpy()  # whose min() is several times as fast
+    values = indices.numpy()  # NumPy's min() is several times as fast
     if values.size and values.min() < 0:
         position = (values < 0).argmax()
         raise kern.OutOfRangeError(f"position {position}: index {values.flat[position]} is negative")

@@ -1,4 +1,7 @@
-"""The anchor's `.grad`, through which PyTorch's tools reach a gradient that waits for FusedOptimizer."""
+"""The anchor's `.grad`, through which PyTorch's tools reach a gradient that waits for FusedOptimizer.
+
+The anchor is a Parameter of one element that stands for a module's fused tables: see EmbeddingBags.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ import torch
 from torch import Tensor
 
 if TYPE_CHECKING:
-    from kern.torch._gathered import Gathered
+    from kern.torch._accumulator import GradientAccumulator
 
 _NORMS = {"norm", "linalg_norm", "linalg_vector_norm"}
 _MEASURES = {"abs", "square", "pow", "__pow__", "isfinite", "isinf", "isnan"}
@@ -21,15 +24,18 @@ _HARMLESS = {"detach_", "requires_grad_", "share_memory_", "nan_to_num_"}  # a s
 
 
 class AnchorGradient(Tensor):
-    """One number that stands for the tables' whole gradient. Measuring it gives that gradient's norm, which
-    is computed only then. Scaling, unscaling or zeroing it does the same to that gradient."""
+    """One number that stands for the tables' whole gradient.
 
-    _gathered: ref[Gathered]
+    Taking its norm or magnitude gives the norm of the tables' gradient, which is computed only then. Scaling,
+    unscaling or zeroing it does the same to the tables' gradient.
+    """
+
+    _accumulator: ref[GradientAccumulator]
 
     @staticmethod
-    def of(gathered: Gathered, anchor: Tensor) -> AnchorGradient:
+    def of(accumulator: GradientAccumulator, anchor: Tensor) -> AnchorGradient:
         gradient = torch.zeros_like(anchor).as_subclass(AnchorGradient)
-        gradient._gathered = ref(gathered)
+        gradient._accumulator = ref(accumulator)
         return gradient
 
     @classmethod
@@ -42,38 +48,38 @@ class AnchorGradient(Tensor):
         with torch.DisableTorchFunctionSubclass():
             subjects = args[0] if args and isinstance(args[0], list | tuple) else args[:1]
             for place, subject in enumerate(subjects):
-                if isinstance(subject, cls) and (gathered := subject._gathered()):
+                if isinstance(subject, cls) and (accumulator := subject._accumulator()):
                     # A list of tensors may come with a list of operands, one for each.
                     operands = [
                         x[place] if subjects is args[0] and isinstance(x, list | tuple) else x
                         for x in args[1:]
                     ]
-                    subject._forward_to(gathered, name, operands, kwargs)
+                    subject._forward_to(accumulator, name, operands, kwargs)
             return func(*args, **kwargs)
 
     def _forward_to(
-        self, gathered: Gathered, name: str, operands: list[Any], options: dict[str, Any]
+        self, accumulator: GradientAccumulator, name: str, operands: list[Any], options: dict[str, Any]
     ) -> None:
         if name in _NORMS:
             order = operands[0] if operands else options.get("ord", options.get("p"))
-            self.copy_(gathered.norm(2 if order is None or order == "fro" else order))
+            self.copy_(accumulator.norm(2 if order is None or order == "fro" else order))
         elif name in _MEASURES:
-            self.copy_(gathered.norm(2))
+            self.copy_(accumulator.norm(2))
         elif name in ("mul_", "__imul__"):
-            gathered.scale(operands[0])
+            accumulator.scale(operands[0])
         elif name in ("div_", "__idiv__", "__itruediv__"):
-            gathered.scale(1 / operands[0])
+            accumulator.scale(1 / operands[0])
         elif name == "zero_":
-            gathered.is_zeroed = True
+            accumulator.is_zeroed = True
         elif name == "_amp_foreach_non_finite_check_and_unscale_":
-            gathered.unscale(float(operands[1]))
-            self.fill_(math.inf if gathered.has_overflowed else 0)
+            accumulator.unscale(float(operands[1]))
+            self.fill_(math.inf if accumulator.has_overflowed else 0)
         elif name in _CLAMPS:
             raise NotImplementedError(
                 "the gradient of fused tables cannot be clipped by value: leave their `anchor` out, and give "
                 "kern.Optimizer a max_gradient; or clip by the norm"
             )
-        elif gathered.batches and _changes_values(name, options):
+        elif accumulator.batches and _changes_values(name, options):
             raise NotImplementedError(
                 f"{name}() cannot reach the gradient of fused tables, which can only be multiplied, divided "
                 "or zeroed: leave their `anchor` out, or make the EmbeddingBags without an optimizer"

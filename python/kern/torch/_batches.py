@@ -16,19 +16,19 @@ from kern._embedding import Bags, Table, embedding_backward
 
 @dataclass(eq=False, slots=True)
 class BatchGradient:
-    """A batch whose `feature_tables` are given, and the gradient of its lookup's result."""
+    """A batch and the gradient of its lookup's result. The batch's `feature_tables` must be given."""
 
     bags: Bags[Tensor]
     gradient: Tensor
     ticket: Ticket | None = None  # holds the batch's rows in a cache
-    borrowed_version: int | None = None  # of a gradient whose memory the caller may still write
+    borrowed_version: int | None = None  # the gradient's version, while the caller may still write it
 
     @property
     def feature_tables(self) -> Sequence[int]:
         return self.bags.feature_tables or ()
 
     def copy_bags(self, copy: Callable[[Tensor], Tensor] = Tensor.clone) -> None:
-        """For a batch that is kept after its tensors may have been refilled."""
+        """Copies the batch's tensors, which the caller may refill while the batch is still kept."""
         bags = self.bags
         bags.indices = copy(bags.indices)
         bags.offsets, bags.sample_weights = (
@@ -48,7 +48,7 @@ class BatchGradient:
             )
 
     def offsets(self) -> Tensor:
-        """As int64, and also for bags that came without them."""
+        """The bags' offsets as int64, made up for bags that came without any."""
         bags, features = self.bags, len(self.feature_tables)
         if isinstance(bags.offsets, Tensor):
             return bags.offsets.long()
@@ -110,7 +110,10 @@ def sum_by_row(
 
 
 def _select(batch: BatchGradient, group: list[int], dims: Sequence[int]) -> BatchGradient | None:
-    """The features that read a group of equally wide tables, numbered by their place in it; if any do."""
+    """The part of the batch that reads a group of equally wide tables, or None if there is none.
+
+    The tables are renumbered by their place in `group`.
+    """
     features = [f for f, table in enumerate(batch.feature_tables) if table in group]
     offsets, bags = batch.offsets(), batch.bags
     size = (len(offsets) - 1) // len(batch.feature_tables)

@@ -22,7 +22,7 @@ PREFETCH_LIFETIME = 8  # in forwards of other batches, after which a prefetch is
 
 
 class HostTensors(NamedByPosition, Sequence[Tensor]):
-    """Pinned tensors that a GPU works on. Taking one first calls `settle`, which makes it the host's."""
+    """Pinned tensors that a GPU works on. Indexing first calls `settle`, so that the host may use them."""
 
     def __init__(self, tensors: Sequence[Tensor], gpu: torch.device, settle: Callable[[], None]) -> None:
         self.unsettled = tuple(tensors)
@@ -45,12 +45,12 @@ class HostTensors(NamedByPosition, Sequence[Tensor]):
 
 
 def for_kernels(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    """The tensors for a call on the GPU, which needs no wait."""
+    """The tensors without settling them, for a call on the GPU, which needs no wait."""
     return tensors.unsettled if isinstance(tensors, HostTensors) else tensors
 
 
 class SettlingCache(Cache):
-    """A cache that knows whether it has been used since the host last had its tables."""
+    """A cache that can settle: write its rows back and forget them. Settling again is free until a use."""
 
     is_settled = True
 
@@ -63,7 +63,7 @@ class SettlingCache(Cache):
 
 @dataclass(eq=False)
 class Prefetch:
-    """A batch that was fetched ahead of its forward. Its tensors are kept, so their addresses stay theirs."""
+    """A batch that was fetched ahead of its forward. Keeping its tensors stops reuse of their addresses."""
 
     ticket: Ticket
     tensors: list[Tensor]
@@ -78,7 +78,7 @@ class Prefetch:
 
 
 class CachedTables(HostTensors):
-    """Taking a table empties the cache into it, so it may be read and written until the next lookup."""
+    """Indexing settles the cache, so the host may read and write the table until the next lookup."""
 
     def __init__(
         self, tables: Sequence[Tensor], gpu: torch.device, share: float, policy: CachePolicy
@@ -88,7 +88,7 @@ class CachedTables(HostTensors):
         super().__init__(tables, gpu, self.settle)
         self._side_stream = SideStream(gpu)
         self._prefetches: list[Prefetch] = []  # oldest first
-        self._lock = threading.Lock()  # for that list
+        self._lock = threading.Lock()  # guards `_prefetches`
 
     def describe(self) -> CacheInfo:
         return self._cache.describe()
@@ -107,7 +107,7 @@ class CachedTables(HostTensors):
                 self._prefetches.append(Prefetch(ticket, tensors, _versions(tensors)))
 
     def look_up(self, bags: Bags[Tensor], has_backward: bool) -> tuple[Tensor, Ticket | None]:
-        """Gives the result, and for a backward the ticket to give to use(), if one was to be had."""
+        """Returns the result and, if there will be a backward and one was available, a ticket for use()."""
         ticket = self._claim(_tensors_of(bags))
         self._cache.release_dropped(bags.indices)
         tables = self._attached()
@@ -135,7 +135,7 @@ class CachedTables(HostTensors):
         return [self._cache.attach(Table(table)) for table in self.unsettled]
 
     def _claim(self, tensors: list[Tensor]) -> Ticket | None:
-        """Takes this batch's prefetch. It drops those of these tensors that are stale, and expired ones."""
+        """Takes the ticket of this batch's prefetch, if any, and drops stale and expired prefetches."""
         claimed, kept = None, []
         with self._lock:
             for prefetch in self._prefetches:
@@ -159,7 +159,7 @@ class SideStream:
 
     @contextmanager
     def reading(self, tensors: Sequence[Tensor]) -> Iterator[None]:
-        """Makes it current, for work that reads tensors which the caller's stream makes and may free."""
+        """Makes the side stream current, for reading tensors that the caller's stream makes and may free."""
         self._stream.wait_stream(torch.cuda.current_stream(self._stream.device))
         with torch.cuda.stream(self._stream):
             yield

@@ -15,7 +15,7 @@ from kern.torch._embedding import FLOATS, EmbeddingBags
 from kern.torch._linear import WEIGHT_TYPES, QuantizedLinear, can_hold
 from kern.torch._quantized import QuantizedEmbeddingBags, Range
 
-# They hand their layers' weights to fused kernels, so each call would have to expand those.
+# These modules hand their layers' weights to fused kernels, so each call would have to expand the weights.
 _READ_THEIR_WEIGHTS = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
 
 
@@ -92,7 +92,7 @@ def _is_plain(weight: torch.Tensor) -> bool:
 
 
 def _tie(layer: nn.Module, to: nn.Module) -> None:
-    """Tables that shared a weight still do, and so do linear layers. The two have different formats."""
+    """Keeps tied weights tied. A table and a linear layer cannot stay tied, since their formats differ."""
     for name in ("quantized_weight", "scale") if isinstance(layer, QuantizedLinear) else ("weights",):
         setattr(layer, name, getattr(to, name))
 

@@ -163,7 +163,7 @@ class EmbeddingBags(FloatTables):
             _guards.guard(self)
 
     def _may_be_recomputed(self) -> bool:
-        """A compiled lookup without a backward may still run within a pass, which Gathered must hear of."""
+        """Checkpointing may rerun a compiled lookup within a backward pass. The accumulator must know."""
         return (
             self.training
             and self.optimizer is not None
@@ -171,14 +171,14 @@ class EmbeddingBags(FloatTables):
             and not is_exporting()
         )
 
-    # ---- What _training.py and _gathered.py call ----
+    # ---- What _training.py and _accumulator.py call ----
 
     def _trained(self) -> list[Tensor]:
         return [self.anchor] if self.optimizer else [*self.weights]
 
     def _forward(self, bags: Bags[Tensor], trains: bool, has_backward: bool) -> tuple[Tensor, Receipt]:
         if self.optimizer:
-            self._gathered.before_lookup(trains)
+            self._accumulator.before_lookup(trains)
             if trains:
                 self._refuse_replicas()
         if isinstance(self.weights, CachedTables):
@@ -224,8 +224,8 @@ class EmbeddingBags(FloatTables):
             # between them. So a KeyboardInterrupt finds all of them done, or none.
             list(map(operator.call, calls))
 
-    def _rehearse(self, batch: BatchGradient) -> None:
-        """Lets the kernel judge a gradient, by an update of spare tables that have one row each."""
+    def _try_on_spare_tables(self, batch: BatchGradient) -> None:
+        """Raises if the kernel would refuse the gradient, by updating spare tables of one row each."""
         assert self.optimizer
         zeros = batch.gradient.new_zeros
         tables = []
@@ -237,7 +237,7 @@ class EmbeddingBags(FloatTables):
         synchronize(batch.gradient.device)
 
     def _whole_norm(self, parts: Sequence[Tensor], order: float) -> Tensor:
-        """Joins numbers, each of which is the norm of a part."""
+        """The norm of a whole, from the norms of its parts."""
         nothing = self.anchor.new_zeros((), dtype=torch.float32)
         norm: Tensor = torch.linalg.vector_norm(torch.stack([*parts] or [nothing]), order)
         return norm

@@ -39,7 +39,7 @@ class FusedTable(nn.Parameter):
             super().__setattr__(name, value)
 
     def detach(self) -> Tensor:
-        """nn.Parameter() insists that this keeps the type."""
+        """Returns a FusedTable, since nn.Parameter() insists that detach() keeps the type."""
         return FusedTable(self.data, requires_grad=False)
 
     def __reduce_ex__(self, protocol: Any) -> Any:

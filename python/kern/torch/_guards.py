@@ -1,6 +1,6 @@
-"""Hooks on those of PyTorch's tools that would otherwise get fused tables wrong, and in silence.
+"""Hooks on the PyTorch tools that would otherwise silently mishandle fused tables.
 
-They are installed when the first fused module is made, and change nothing for other modules.
+The hooks are installed when the first fused module is made, and change nothing for other modules.
 """
 
 from __future__ import annotations
@@ -22,14 +22,14 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.optim.swa_utils import AveragedModel
 
+from kern.torch._accumulator import HELD
 from kern.torch._anchor_gradient import AnchorGradient
 from kern.torch._fused_table import FusedTable
-from kern.torch._gathered import HELD
 from kern.torch._passes import running_pass
 
 _FUSED: WeakSet[nn.Module] = WeakSet()
 
-# The anchors, and their gradients, that are hidden from an optimizer while it steps.
+# While an optimizer steps: each of its anchors, the zeros that stand in as `.grad`, and the real `.grad`.
 _HIDDEN: WeakKeyDictionary[Optimizer, list[tuple[Tensor, Tensor, Tensor]]] = WeakKeyDictionary()
 
 
@@ -49,7 +49,7 @@ def _install() -> None:
 
 @functools.cache
 def watch_scalers() -> None:
-    """Makes a pass know its GradScaler. That has no hook, and a scaled gradient looks like any other."""
+    """Tells each pass its GradScaler. GradScaler has no hook, and a scaled gradient looks like any other."""
     for kind in torch.GradScaler, *torch.GradScaler.__subclasses__():
         _watch_scaler(kind)
     torch.GradScaler.__init_subclass__ = classmethod(_watch_new_scaler)  # type: ignore[assignment]
@@ -101,7 +101,10 @@ def _refuse_tying(module: nn.Module, name: str, parameter: nn.Parameter | None) 
 
 
 def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """An optimizer of model.parameters() has the anchors too. Its arithmetic must not reach the tables."""
+    """Hides the anchors' gradients from an ordinary optimizer, whose arithmetic must not reach the tables.
+
+    An optimizer of model.parameters() has the anchors too.
+    """
     if getattr(optimizer, "_steps_fused_tables", False):
         return None
     closure: Any = args[1] if len(args) > 1 else kwargs.get("closure")
@@ -110,7 +113,8 @@ def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, 
         return None
 
     def run_and_hide() -> Any:
-        for anchor, _, _ in _HIDDEN.get(optimizer, ()):  # LBFGS runs it again, and means to drop the last
+        # LBFGS reruns the closure, and means to drop the last gradient.
+        for anchor, _, _ in _HIDDEN.get(optimizer, ()):
             HELD[id(anchor)].outlasts_zeroing = False
         _show_anchors(optimizer)
         loss = closure()
@@ -146,7 +150,7 @@ def _show_anchors(optimizer: Optimizer, *_: object) -> None:
 
 
 def replicating_wrapper(parameter: Tensor) -> DistributedDataParallel | None:
-    """The DistributedDataParallel whose forward is running, if it has the parameter. No public name tells."""
+    """The DistributedDataParallel whose forward is running, if it has the parameter. Uses private APIs."""
     wrapper = DistributedDataParallel._active_ddp_module
     return wrapper if wrapper and any(p is parameter for p in wrapper._module_parameters) else None
 

@@ -13,7 +13,7 @@ _MODULES: WeakValueDictionary[int, nn.Module] = WeakValueDictionary()
 
 
 def new_handle(module: nn.Module) -> Tensor:
-    """It is a tensor so that modules share compiled code, and random so that no other process knows it."""
+    """A handle is a tensor, so that modules share compiled code. Its random value is this process's own."""
     key = secrets.randbits(63)
     _MODULES[key] = module
     with torch.inference_mode(False):

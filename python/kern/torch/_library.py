@@ -36,18 +36,17 @@ def define(
 
 
 def define_effect_for_jit(schema: str, kernel: Callable[..., None]) -> None:
-    """Registers an operator without results that torch.jit.trace keeps. It drops those of define()."""
+    """Registers an operator without results that torch.jit.trace keeps. It would drop one from define()."""
     _LIBRARY.define(schema, alias_analysis="CONSERVATIVE")  # type: ignore[no-untyped-call]
     torch.library.impl("kern::" + schema[: schema.index("(")], "default", kernel, lib=_LIBRARY)
 
 
 def is_traced(x: Tensor) -> bool:
-    """Whether a call on `x` must go through an operator. Others save the dispatcher's time."""
+    """Whether a call on `x` must go through an operator. Other calls skip the dispatcher, to save time."""
     if torch.compiler.is_compiling() or type(x) is not Tensor or x.is_meta:
         return True
-    if (
-        has_torch_function_unary(x) and get_proxy_mode() is not None
-    ):  # make_fx(); the first test is the fast one
+    # Detects make_fx(). The first test is the fast one.
+    if has_torch_function_unary(x) and get_proxy_mode() is not None:
         return True
     return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
 

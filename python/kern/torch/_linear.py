@@ -55,7 +55,7 @@ class QuantizedLinear(Versioned):
         self.register_buffer("quantized_weight", zeros.new_zeros((out_features, in_features), dtype=dtype))
         self.register_buffer("scale", zeros + 1 if dtype == torch.int8 else None)
         self.register_buffer("bias", zeros if bias else None)
-        self._count_writes()
+        self._version_buffers()
 
     @classmethod
     def from_float(
@@ -103,8 +103,8 @@ class QuantizedLinear(Versioned):
         if self.bias is not None and bias is not None:
             self.bias.copy_(bias.detach())
 
-    def _count_writes(self) -> None:
-        """Tensors that were made in inference mode do not, so they would be packed at every call."""
+    def _version_buffers(self) -> None:
+        """Clones buffers from inference mode, which have no version and so would be packed at every call."""
         with torch.inference_mode(False):
             for name, buffer in list(self.named_buffers()):
                 if buffer.is_inference():
@@ -116,16 +116,16 @@ class QuantizedLinear(Versioned):
             return new if new.dtype == buffer.dtype else buffer.to(new.device)
 
         super()._apply(keeping_type, recurse)  # type: ignore[no-untyped-call]
-        self._count_writes()
+        self._version_buffers()
         return self
 
     def _load_from_state_dict(self, *args: Any) -> None:
         super()._load_from_state_dict(*args)
-        self._count_writes()
+        self._version_buffers()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._count_writes()
+        self._version_buffers()
 
 
 def can_hold(inputs: int, outputs: int, dtype: torch.dtype) -> bool:
@@ -154,7 +154,7 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    """It takes the rounding of the input as exact."""
+    """The gradient of the input, as if quantizing the input were exact."""
     return gradient @ _expand(*ctx.saved_tensors), None, None, None
 
 

@@ -71,7 +71,7 @@ class Lookup(Versioned):
 
 
 def check_batch(indices: Tensor, offsets: Tensor | None, sample_weights: Tensor | None) -> None:
-    """What kern cannot check: by then PyTorch would have tripped over it."""
+    """Checks what cannot be left to kern, because PyTorch would trip over it first."""
     require_type("indices", indices, Tensor)
     if offsets is not None:
         require_type("offsets", offsets, Tensor)

@@ -27,7 +27,7 @@ def resolve(device: Device | None) -> torch.device:
 
 
 def zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A large CPU tensor gets huge pages, which spare a gather most of its TLB misses.
+    """A zeroed tensor. A large one on the CPU gets huge pages, which spare a lookup most of its TLB misses.
 
     As in kern_alloc_table(), its end lies on small pages unless a whole huge page adds at most a 32nd.
     """
@@ -38,8 +38,8 @@ def zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Ten
     on_huge_pages = (size + min(size // 32, _HUGE_PAGE - 1)) // _HUGE_PAGE * _HUGE_PAGE
     memory = mmap.mmap(-1, max(size, on_huge_pages) + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
     to_boundary = -torch.frombuffer(memory, dtype=torch.uint8).data_ptr() % _HUGE_PAGE
-    with contextlib.suppress(OSError):  # the kernel may have been built without them
-        memory.madvise(mmap.MADV_NOHUGEPAGE)  # or it may give them to every mapping
+    with contextlib.suppress(OSError):  # Linux may have been built without huge pages
+        memory.madvise(mmap.MADV_NOHUGEPAGE)  # Linux may be set to give every mapping huge pages
         memory.madvise(mmap.MADV_HUGEPAGE, to_boundary, on_huge_pages)
     return torch.frombuffer(memory, dtype=dtype, count=count, offset=to_boundary).view(*shape).detach()
 
@@ -56,7 +56,7 @@ def pinned(tensor: Tensor, dtype: torch.dtype, gpu: torch.device) -> Tensor:
 
 
 def pinned_empty(shape: Sequence[int], dtype: torch.dtype, gpu: torch.device) -> Tensor:
-    """It takes its own size, which PyTorch's pinned allocator would round up to a power of two, and keep."""
+    """Pinned memory of the exact size. PyTorch's allocator would round up to a power of two, and keep it."""
     size = math.prod(shape) * dtype.itemsize
     if size == 0:
         return torch.empty(shape, dtype=dtype, device="cpu")

@@ -98,7 +98,7 @@ class Observer(Versioned):
         self._record = _Record(new)
         self._handle = new_handle(self)
         self.register_buffer("_place", torch.empty(0, device=device), persistent=False)
-        # So that wrong options are refused now, and not after a calibration.
+        # A trial run refuses wrong options now, and not after a calibration.
         trial = new()
         trial.observe(np.ones(1, np.float32))
         self._choose(trial)

@@ -44,21 +44,21 @@ class FusedOptimizer(torch.optim.Optimizer):
             )
         with torch.enable_grad():
             loss = closure() if closure else None
-        gradients = [module._gathered for module in self._fused]
+        accumulators = [module._accumulator for module in self._fused]
         scale = getattr(self, "grad_scale", None)
-        for gathered in gradients:
-            gathered.begin_step()
+        for accumulator in accumulators:
+            accumulator.begin_step()
             if scale is not None:
-                gathered.unscale(1 / float(scale))
-        if any(gathered.has_overflowed for gathered in gradients):
+                accumulator.unscale(1 / float(scale))
+        if any(accumulator.has_overflowed for accumulator in accumulators):
             self.zero_grad()
         try:
             with torch.no_grad():
-                for gathered in gradients[1:]:
-                    if gathered.module.anchor.is_cpu:  # a GPU reports bad data late, to spare the wait
-                        gathered.check()
-                for gathered in gradients:
-                    gathered.step()
+                for accumulator in accumulators[1:]:
+                    if accumulator.module.anchor.is_cpu:  # a GPU reports bad data late, to spare the wait
+                        accumulator.check()
+                for accumulator in accumulators:
+                    accumulator.step()
         except BaseException:
             self.zero_grad()
             raise
@@ -72,7 +72,7 @@ class FusedOptimizer(torch.optim.Optimizer):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for module in self._fused:
-            module._gathered.drop()
+            module._accumulator.drop()
             module.anchor.grad = None
 
     def clip_grad_norm_(
@@ -97,4 +97,4 @@ class FusedOptimizer(torch.optim.Optimizer):
     def _hold_modules(self) -> None:
         for module, group in zip(self._fused, self.param_groups, strict=True):
             module._group = group
-            module._gathered.hold(self)
+            module._accumulator.hold(self)

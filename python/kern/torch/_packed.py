@@ -8,7 +8,7 @@ from torch import Tensor, UntypedStorage
 
 from kern._matrix import PackedWeights
 
-# By storage and then address, since a compiled graph may pass an alias, and layers may share a storage.
+# Keyed by storage and then address, since a compiled graph may pass an alias, and layers may share a storage.
 _COPIES: weakref.WeakKeyDictionary[UntypedStorage, dict[int, tuple[object, PackedWeights]]]
 _COPIES = weakref.WeakKeyDictionary()
 
@@ -25,5 +25,5 @@ def packed(weight: Tensor, scale: Tensor | None) -> PackedWeights:
 
 
 def _stamp(x: Tensor) -> object:
-    """Differs after any write that autograd would notice."""
+    """A value that differs after any write to `x` that autograd would notice."""
     return weakref.ref(x.untyped_storage()), x.data_ptr(), x._version, x.shape, x.stride(), x.dtype

@@ -76,7 +76,7 @@ class SparseTables(nn.EmbeddingBag, nn.ParameterList):
 class _Link(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *tables: Tensor) -> Tensor:
-        ctx.tables = tables  # and not saved for the backward, which would then run only once
+        ctx.tables = tables  # with save_for_backward(), the backward could run only once
         return torch.zeros(1, dtype=torch.float32, device=tables[0].device)
 
     @staticmethod
@@ -94,7 +94,7 @@ def sparse_gradients(
 
 
 def _sparse(table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-    """It copies, since a view would keep the room for every index of the batch alive."""
+    """Copies its arguments, since a view would keep the room for every index of the batch alive."""
     return torch.sparse_coo_tensor(
         rows.clone()[None],
         values.to(table.dtype, copy=True),

@@ -1,6 +1,6 @@
-"""Backward passes, in which the gradients of a module's lookups meet.
+"""Backward passes, which collect the gradients of all of a module's lookups and deliver them together.
 
-PyTorch has no public way to name the running pass or to act at its end, so this file uses its private one.
+PyTorch has no public way to name the running pass or to act at its end, so this file uses private APIs.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _NO_PASS = -1
 
 # Only autograd's engine keeps a pass alive, so one that fails takes its gradients with it.
 _RUNNING: WeakValueDictionary[int, Pass] = WeakValueDictionary()
-_ENDING = threading.RLock()  # or a pass could leave its batches to another thread's that has just ended
+_ENDING = threading.RLock()  # keeps a pass from leaving its batches to one that has just ended
 
 
 class Receiver(Protocol):
@@ -29,10 +29,10 @@ class Receiver(Protocol):
 class Pass:
     def __init__(self, number: int) -> None:
         self._number = number
-        self.scaler: torch.GradScaler | None = None  # that scaled the loss
+        self.scaler: torch.GradScaler | None = None  # the scaler of the pass's loss
 
-        # A lookup's backward cannot tell whether the pass is after the tables' gradient, so it only offers
-        # its batch. The node that stands for the tables runs if the pass is, and takes what was offered.
+        # A lookup's backward cannot tell whether the pass wants the tables' gradient, so it only offers its
+        # batch. The node that stands for the tables runs only if the pass does, and takes the offers.
         self.offered: defaultdict[object, list[BatchGradient]] = defaultdict(list)
         self._taken: dict[Receiver, list[BatchGradient]] = {}
         self._enclosed: set[Receiver] = set()

@@ -47,7 +47,7 @@ class Report:
 
 
 class NamedByPosition:
-    """For a sequence whose key is "name.0": torch.distributed.checkpoint follows each key as attributes."""
+    """Lets a sequence's items be read as attributes, as torch.distributed.checkpoint does for "name.0"."""
 
     def __getattr__(self, name: str) -> Any:
         if not name.isdigit():

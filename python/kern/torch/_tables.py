@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from kern._embedding import Optimizer
 from kern._types import CachePolicy
 from kern.torch import _cached, _memory
+from kern.torch._accumulator import GradientAccumulator
 from kern.torch._cached import CachedTables, HostTensors
 from kern.torch._fused_table import FusedTable
-from kern.torch._gathered import Gathered
 from kern.torch._lookup import Lookup
 from kern.torch._parameters import SparseTables
 from kern.torch._state import Report, Tensors
@@ -37,10 +37,10 @@ class FloatTables(Lookup):
     variance: Sequence[Tensor]
     anchor: Tensor
     step: int
-    _group: dict[str, Any]  # FusedOptimizer shows it to schedulers
-    _gathered: Gathered
-    _plain_tables: list[Tensor]  # aliases of fused ones, since torch.export cannot take a FusedTable
-    _spent_rate: float | None = None  # that was loaded, unless the user has chosen a rate since
+    _group: dict[str, Any]  # the parameter group that FusedOptimizer shows to schedulers
+    _accumulator: GradientAccumulator
+    _plain_tables: list[Tensor]  # aliases of the fused tables, since torch.export cannot take a FusedTable
+    _spent_rate: float | None = None  # a loaded rate below _SPENT_SHARE, until the user sets a rate
 
     @property
     def learning_rate(self) -> float:
@@ -81,7 +81,7 @@ class FloatTables(Lookup):
             self.momentum = self.variance = Tensors()
             return
         self.anchor = nn.Parameter(torch.zeros(1, device=device))
-        self._gathered = Gathered(self)  # type: ignore[arg-type]
+        self._accumulator = GradientAccumulator(self)  # type: ignore[arg-type]
         self.weights = [torch.empty(shape, dtype=dtype, device="meta") for shape in self.tables]
         states = [self.optimizer.state_shapes(*shape) for shape in self.tables]
         self.momentum, self.variance = (
@@ -131,7 +131,7 @@ class FloatTables(Lookup):
         new, probe = fn(old), old.float()
         keeps_state = fn(probe) is probe
         if new.device != old.device:
-            self._gathered.move(new.device)
+            self._accumulator.move(new.device)
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         self._note_anchor()
         if self._is_cached_on(old.device) or self._is_cached_on(new.device):
@@ -149,12 +149,12 @@ class FloatTables(Lookup):
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no gradient, as a Parameter's has none."""
         state = super().__getstate__()  # type: ignore[no-untyped-call]
-        return {name: value for name, value in state.items() if name not in ("_gathered", "_plain_tables")}
+        return {name: value for name, value in state.items() if name not in ("_accumulator", "_plain_tables")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         if self.optimizer is not None:
-            self._gathered = Gathered(self)  # type: ignore[arg-type]
+            self._accumulator = GradientAccumulator(self)  # type: ignore[arg-type]
             self._place()
 
     def _fused_state(self) -> dict[str, Tensor]:
@@ -201,7 +201,10 @@ class FloatTables(Lookup):
         state_dict[prefix + "anchor"] = self.anchor
 
     def _assign(self, state: dict[str, Tensor]) -> None:
-        """Takes the tensors themselves, and moves to their device, unless that is where cached ones live."""
+        """Adopts the loaded tensors without copying, and moves the module to their device.
+
+        A cached module that is given host tensors stays on its GPU.
+        """
         self.weights, self.momentum, self.variance = (
             [tensor for key, tensor in state.items() if key.startswith(name)]
             for name in ("weights", "momentum", "variance")
@@ -213,7 +216,7 @@ class FloatTables(Lookup):
 
 
 def _moved(tensor: Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """What has no values yet becomes zeros."""
+    """The tensor with this type and device. A meta tensor becomes zeros."""
     if tensor.is_meta:
         return _memory.zeros(tensor.shape, dtype, device)
     return _memory.keeping_huge_pages(lambda t: t.to(device, dtype))(tensor)

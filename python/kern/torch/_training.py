@@ -1,7 +1,7 @@
 """The lookup that has a backward: an autograd Function when eager, and two operators when compiled.
 
-The operators take a handle of the module, and not its tables, since a compiler can represent neither a
-gathered gradient, a sparse one nor a cache. What keeps the backward in the graph is that it returns the
+The operators take a handle of the module, and not its tables, since a compiler cannot represent an
+accumulated gradient, a sparse gradient or a cache. The backward stays in the graph because it returns the
 gradient of an `anchor`, a tensor of one element that stands for the tables.
 """
 
@@ -29,7 +29,7 @@ _RECEIPT = "_kern_receipt"
 class Receipt(NamedTuple):
     """What a lookup leaves for its backward."""
 
-    step: int  # the module's, at the time
+    step: int  # the module's optimizer step at the time of the lookup
     ticket: Ticket | None  # holds the batch's rows in a cache
 
 
@@ -67,12 +67,12 @@ class EagerLookup(torch.autograd.Function):
             ctx.gradients = sparse_gradients(batch, ctx.trained, wanted)
             return None, None, None, None, of_weights, *ctx.gradients
         if any(wanted):
-            module._gathered.offer(batch)
+            module._accumulator.offer(batch)
         return None, None, None, None, of_weights, *map(torch.zeros_like, ctx.trained)
 
 
 def _lookup(handle: Tensor, anchor: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
-    """The receipt travels on a new handle's storage, which lives until the backward or the graph's end."""
+    """Returns the result and a copy of the handle, whose storage carries the receipt to the backward."""
     module, trains = module_of(handle), args[-1]
     result, receipt = module._forward(module._bags(*args[:3]), trains, has_backward=trains)
     for_backward = handle.clone()
@@ -104,7 +104,7 @@ def _lookup_backward(
     if trains:
         batch.copy_bags()  # the compiler reuses an operator's arguments as soon as it returns
         batch.set_gradient(gradient.clone())
-        (module._gathered if module.optimizer else module.weights).offer(batch)
+        (module._accumulator if module.optimizer else module.weights).offer(batch)
     return torch.zeros_like(unique), of_weights
 
 
@@ -121,7 +121,7 @@ def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tens
 def _backward(ctx: Any, gradient: Tensor, _: object) -> tuple[Tensor | None, ...]:
     handle, *bags = ctx.saved_tensors
     trains, wants_weights = ctx.needs_input_grad[1], ctx.needs_input_grad[4]
-    # The compiler merges calls that have equal arguments, but holds no two empty tensors to be equal.
+    # The compiler merges calls that have equal arguments, but takes no two torch.empty() results as equal.
     unique = torch.empty(1, dtype=torch.float32, device=gradient.device)
     of_anchor, of_weights = torch.ops.kern.module_lookup_backward(
         handle, unique, *bags, gradient, trains, wants_weights

@@ -14,19 +14,19 @@ from kern._types import Pooling
 
 @dataclass
 class Batch:
-    """kern.Bags in one form, whichever the caller and the other ranks chose: flat, int64, with offsets."""
+    """kern.Bags in the layout that all ranks share, whatever the caller gave: flat, int64, with offsets."""
 
     indices: Tensor
     offsets: Tensor
     sample_weights: Tensor | None
     size: int
 
-    def at_each_index(self, of_bags: Tensor) -> Tensor:
+    def at_each_index(self, per_bag: Tensor) -> Tensor:
         """Repeats each bag's value for its indices."""
-        return of_bags.repeat_interleave(self.offsets.diff(), output_size=len(self.indices))
+        return per_bag.repeat_interleave(self.offsets.diff(), output_size=len(self.indices))
 
     def factors(self, pooling: Pooling) -> Tensor | None:
-        """What each row is multiplied by. A mean is among them, since no other rank sees the whole bag."""
+        """Each row's multiplier. It includes a mean's 1 / length, since no other rank sees the whole bag."""
         if pooling != "mean":
             return self.sample_weights
         shares = self.at_each_index(1 / self.offsets.diff().float())
@@ -41,7 +41,7 @@ def read_batch(
     pooling: Pooling,
     device: torch.device,
 ) -> Batch:
-    """Checks all but the values of the indices."""
+    """Checks everything except the values of the indices, which check_indices() does."""
     for name, given in ("indices", indices), ("offsets", offsets), ("sample_weights", sample_weights):
         if given is None and name != "indices":
             continue
@@ -52,7 +52,7 @@ def read_batch(
 
     weights = None if sample_weights is None else sample_weights.float()
 
-    # A lookup in tables of one weight applies kern's own rules, and gives its messages.
+    # A lookup in 1 x 1 tables checks the batch by kern's own rules, and with kern's messages.
     bags = kern.Bags(indices, offsets, sample_weights=weights, pooling=pooling, bad_indices="skip")
     kern.embedding_forward([torch.zeros(1, 1, dtype=torch.float32, device=device)] * features, bags)
     kern.synchronize(device)

@@ -1,4 +1,8 @@
-"""What the ranks send each other in a forward: a header, the bags, their factors if any, and the rows."""
+"""The all-to-all exchange of a sharded forward.
+
+Each rank sends the others a header, then the bags that they serve, then the bags' factors if there are any.
+After its own lookup, it sends the resulting rows back.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ from kern.torch.distributed._routes import Parts, Routes
 
 
 class Mode(NamedTuple):
-    """What decides which collectives follow, and so must be the same on all ranks."""
+    """The settings that decide which collectives follow, and so must be the same on all ranks."""
 
     grad_enabled: bool = False
     training: bool = False
@@ -23,11 +27,14 @@ class Mode(NamedTuple):
     sample_weights_require_grad: bool = False
 
 
-class Step:
+class Exchange:
+    """One forward's messages. All ranks must call the same methods in the same order."""
+
     def __init__(
         self, group: Group, routes: Routes, parts: Parts | Exception, mode: Mode, device: torch.device
     ) -> None:
         """Exchanges the headers. If any rank has an exception for its parts, all raise it."""
+        # A header is [failed, number of indices for the receiver, batch size, *mode].
         if isinstance(parts, Exception):
             error, headers = parts, [[True, 0, 0, *mode]] * group.size
         else:
@@ -41,10 +48,10 @@ class Step:
         for name, values in zip(Mode._fields, modes, strict=True):
             require_same(name, [bool(value) for value in values])
         self.group, self.routes = group, routes
-        self.batch: int = max(batches)  # empty bags bring every rank's up to this
+        self.batch: int = max(batches)  # every rank's batch is padded to this size with empty bags
 
     def send_bags(self) -> tuple[Tensor, Tensor]:
-        """Gives the indices and offsets that this rank is to look up: all rank 0's features, and so on."""
+        """Returns the indices and offsets for this rank to look up: rank 0's bags, then rank 1's, etc."""
         bags = [len(served) * self.batch for served in self.routes.served]
         lengths = pad(self.parts.lengths, (0, self.batch - self.parts.batch)).flatten()
         pairs = zip(
@@ -62,9 +69,13 @@ class Step:
         return torch.cat(pieces[1::2]), pad(torch.cat(pieces[::2]).cumsum(0), (1, 0))
 
     def send_factors(self, factors: Tensor) -> Tensor:
-        """Their gradient undoes the rows' averaging: it is that of the caller's own loss, as DDP expects."""
+        """Sends each index's factor to its rank. The backward undoes the averaging in return_rows(), so that
+        the factors get the gradient of the caller's own loss, as DDP expects.
+        """
         sent = factors[self.parts.positions]
-        return self.group.exchange(sent, self.parts.counts, self.counts, scale=self.group.size)
+        return self.group.differentiable_all_to_all(
+            sent, self.parts.counts, self.counts, scale=self.group.size
+        )
 
     def return_pooled(self, sums: Tensor) -> Tensor:
         widths, ranks = self.routes.widths, self.group.size
@@ -82,5 +93,5 @@ class Step:
         return result
 
     def return_rows(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
-        """The tables' gradient becomes the mean over the ranks."""
-        return self.group.exchange(rows, sent, received, scale=1 / self.group.size)
+        """Sends rows back to the ranks that asked. The backward averages their gradient over the ranks."""
+        return self.group.differentiable_all_to_all(rows, sent, received, scale=1 / self.group.size)

@@ -1,4 +1,4 @@
-"""The collectives, which are only those that both gloo and NCCL have."""
+"""A process group's collectives. Only those that both gloo and NCCL have are used."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from kern import OutOfRangeError
 
 T = TypeVar("T")
 
-# What a failure is raised as on every rank, so that all take the same `except` branch.
-KINDS = (OutOfRangeError, NotImplementedError, MemoryError, TypeError, ValueError)
+# A failure is raised as the same class on every rank, so that all take the same `except` branch.
+SHARED_ERRORS = (OutOfRangeError, NotImplementedError, MemoryError, TypeError, ValueError)
 
-# For each default group, one that has only this process.
-_SOLITARY: WeakKeyDictionary[Any, dist.ProcessGroup] = WeakKeyDictionary()
+# For each default group, a group that has only this process.
+_SINGLE_RANK_GROUPS: WeakKeyDictionary[Any, dist.ProcessGroup] = WeakKeyDictionary()
 
 
 class Group:
@@ -41,16 +41,16 @@ class Group:
 
     def prepare_meshes_of_one(self) -> None:
         """Lets mesh_of_one() broadcast, as distribute_tensor() does. Every process must call it."""
-        if self.size == dist.get_world_size() and dist.group.WORLD not in _SOLITARY:
-            _SOLITARY[dist.group.WORLD], _ = dist.new_subgroups(1)  # type: ignore[no-untyped-call]
+        if self.size == dist.get_world_size() and dist.group.WORLD not in _SINGLE_RANK_GROUPS:
+            _SINGLE_RANK_GROUPS[dist.group.WORLD], _ = dist.new_subgroups(1)  # type: ignore[no-untyped-call]
 
     def mesh_of_one(self, rank: int, device_type: str) -> DeviceMesh:
-        if rank == self.rank and dist.group.WORLD in _SOLITARY:
-            return DeviceMesh.from_group(_SOLITARY[dist.group.WORLD], device_type)
+        if rank == self.rank and dist.group.WORLD in _SINGLE_RANK_GROUPS:
+            return DeviceMesh.from_group(_SINGLE_RANK_GROUPS[dist.group.WORLD], device_type)
         return DeviceMesh(device_type, [self.global_rank(rank)], _init_backend=False)
 
     def _sendable(self, values: Tensor) -> Tensor:
-        """NCCL cannot send a tensor that is on the host."""
+        """Makes a tensor contiguous, and moves it to the GPU for NCCL, which cannot send host memory."""
         is_stranded = values.is_cpu and dist.get_backend(self.process_group) == "nccl"
         return (values.cuda() if is_stranded else values).contiguous()
 
@@ -68,14 +68,14 @@ class Group:
         return message
 
     def gather(self, value: T) -> list[T]:
-        """Each rank's value. It is slow, and not for use in a step that goes well."""
+        """Each rank's value. It pickles, and is too slow for the normal path of a training step."""
         values = [value] * self.size
         dist.all_gather_object(values, value, self.process_group)
         return values
 
     def raise_together(self, error: Exception | None) -> None:
-        """If any rank gives an error, all raise that of the first such rank."""
-        kind = next((kind for kind in KINDS if isinstance(error, kind)), RuntimeError)
+        """If any rank gives an error, every rank raises the error of the lowest such rank."""
+        kind = next((kind for kind in SHARED_ERRORS if isinstance(error, kind)), RuntimeError)
         for rank, (its_kind, message) in enumerate(
             self.gather((kind, None if error is None else str(error)))
         ):
@@ -91,18 +91,20 @@ class Group:
         self.raise_together(None)
 
     def all_to_all(self, values: Tensor, sent: Sequence[int], received: Sequence[int]) -> Tensor:
-        """Gives each rank in turn so many of the rows of `values`, and takes so many from each."""
+        """Sends the next sent[r] rows of `values` to each rank r, and takes received[r] rows from it."""
         result = values.new_empty(sum(received), *values.shape[1:])
         dist.all_to_all_single(result, values.contiguous(), list(received), list(sent), self.process_group)
         return result
 
-    def exchange(self, values: Tensor, sent: Sequence[int], received: Sequence[int], scale: float) -> Tensor:
+    def differentiable_all_to_all(
+        self, values: Tensor, sent: Sequence[int], received: Sequence[int], scale: float
+    ) -> Tensor:
         """all_to_all(), whose gradient travels back the same way, times `scale`."""
-        result: Tensor = Exchange.apply(values, self, sent, received, scale)  # type: ignore[no-untyped-call]
+        result: Tensor = DifferentiableAllToAll.apply(values, self, sent, received, scale)  # type: ignore[no-untyped-call]
         return result
 
 
-class Exchange(torch.autograd.Function):
+class DifferentiableAllToAll(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, values: Tensor, group: Group, sent: Sequence[int], received: Sequence[int], scale: float
@@ -118,7 +120,7 @@ class Exchange(torch.autograd.Function):
 
 
 def require_same(name: str, values: Sequence[object]) -> None:
-    """Takes one value from each rank."""
+    """Raises unless `values`, one from each rank, are all equal."""
     for rank, value in enumerate(values):
         if value != values[0]:
             raise ValueError(f"ranks disagree on {name}: {values[0]} on rank 0, but {value} on rank {rank}")

@@ -18,7 +18,7 @@ from kern.torch.distributed._plan import Placement, rows_on
 
 @dataclass(frozen=True)
 class Layout:
-    """Serves a table, and every tensor that has a row for each of its rows."""
+    """How a table's rows are spread over the ranks. Its optimizer's state is spread the same way."""
 
     group: Group
     placement: Placement
@@ -71,8 +71,9 @@ class OnOneRank(DTensor):
     _layout: Layout
 
     def to_local(self, **options: Any) -> Tensor:
-        """On the other ranks it has no values, and takes a copy of the whole tensor without keeping it, which
-        a load with `broadcast_from_rank0` makes."""
+        """The other ranks hold no values, and get a meta tensor of the whole shape. A load with
+        `broadcast_from_rank0` can then copy the whole tensor into it, and nothing is kept.
+        """
         if self._layout.placement == self._layout.group.rank:
             return super().to_local(**options)
         return torch.empty(self.shape, dtype=self.dtype, device="meta")

@@ -19,7 +19,7 @@ _NUMBERS = "step", "learning_rate"
 class Entries(NamedTuple):
     """What a rank was given to load."""
 
-    tensors: dict[str, tuple[tuple[int, ...], torch.dtype]]  # the shape and type of those that have rows
+    tensors: dict[str, tuple[tuple[int, ...], torch.dtype]]  # each sharded entry's shape and type
     numbers: dict[str, Tensor]
     has_all_rows: bool
 
@@ -32,7 +32,10 @@ def layouts_by_key(layouts: Sequence[Layout], prefix: str) -> dict[str, Layout]:
 def keep_own_rows(
     group: Group, layouts: Sequence[Layout], state: dict[str, Any], prefix: str, *, copy: bool
 ) -> None:
-    """If only rank 0 has any of the module's entries, as after `broadcast_from_rank0`, it deals them out."""
+    """Replaces the sharded entries of `state` by this rank's rows.
+
+    If only rank 0 has the module's entries, as after `broadcast_from_rank0`, it sends each rank its rows.
+    """
     sharded = {key: layout for key, layout in layouts_by_key(layouts, prefix).items() if key in state}
     numbers = {prefix + name: state[prefix + name] for name in _NUMBERS if prefix + name in state}
     with group.failing_together():

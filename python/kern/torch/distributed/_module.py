@@ -18,13 +18,13 @@ from kern.torch._lookup import Lookup
 from kern.torch._passes import running_pass
 from kern.torch._state import Report
 from kern.torch.distributed._batch import check_indices, read_batch
+from kern.torch.distributed._exchange import Exchange, Mode
 from kern.torch.distributed._group import Group, require_same
 from kern.torch.distributed._layout import Layout
 from kern.torch.distributed._loading import keep_own_rows, layouts_by_key
 from kern.torch.distributed._optimizer_state import watch_optimizers_of
 from kern.torch.distributed._plan import Placement, complete_plan
 from kern.torch.distributed._routes import Parts, Routes
-from kern.torch.distributed._step import Mode, Step
 
 _ROWS_PER_SEED = 4096
 _SHARED_SETTINGS = "tables", "feature_tables", "pooling", "optimizer", "learning_rate", "bad_indices", "plan"
@@ -141,15 +141,17 @@ class ShardedEmbeddingBags(EmbeddingBags):
         except Exception as error:
             parts = error
 
-        step = Step(self._ranks, self._routes, parts, self._mode(sample_weights), device)
-        rows = super().forward(*step.send_bags(), None if factors is None else step.send_factors(factors))
+        exchange = Exchange(self._ranks, self._routes, parts, self._mode(sample_weights), device)
+        rows = super().forward(
+            *exchange.send_bags(), None if factors is None else exchange.send_factors(factors)
+        )
         trains_parameters = self.optimizer is None and any(table.requires_grad for table in self.weights)
         if trains_parameters and rows.requires_grad and self._ranks.size > 1:
             rows.register_hook(_refuse_local_scaler)  # type: ignore[no-untyped-call]
         return (
-            step.return_unpooled(rows, indices.numel())
+            exchange.return_unpooled(rows, indices.numel())
             if self.pooling == "none"
-            else step.return_pooled(rows)
+            else exchange.return_pooled(rows)
         )
 
     def prefetch(self, indices: Tensor, offsets: Tensor | None = None) -> None:
@@ -169,7 +171,7 @@ class ShardedEmbeddingBags(EmbeddingBags):
         )
 
     def _refuse_replicas(self) -> None:
-        """DistributedDataParallel leaves fused shards alone, as it should."""
+        """Allows DistributedDataParallel, which rightly leaves fused shards alone."""
         self._require_own_anchor()
 
     def _refuse_replicated_shards(self) -> None:
@@ -181,7 +183,7 @@ class ShardedEmbeddingBags(EmbeddingBags):
             )
 
     def _bags(self, indices: Tensor, offsets: Tensor | None, sample_weights: Tensor | None) -> Bags[Tensor]:
-        """Those that the ranks sent. Their sample weights hold the division of a mean."""
+        """The bags that the ranks sent to this one. A mean is a sum here: the sample weights divide."""
         bags = super()._bags(indices, offsets, sample_weights)
         bags.feature_tables = self._served_tables
         bags.pooling = "none" if self.pooling == "none" else "sum"
@@ -193,13 +195,13 @@ class ShardedEmbeddingBags(EmbeddingBags):
         return super()._whole_norm(self._ranks.all_to_all(own, one_each, one_each).unbind(), order)
 
     def _update(self, batch: BatchGradient, done: Callable[[], None]) -> None:
-        """The kernel would refuse a bad gradient only on the ranks that it reaches."""
-        self._gathered.check()
+        """Checks on all ranks first: the kernel refuses a bad gradient only on the ranks that it reaches."""
+        self._accumulator.check()
         super()._update(batch, done)
 
-    def _rehearse(self, batch: BatchGradient) -> None:
+    def _try_on_spare_tables(self, batch: BatchGradient) -> None:
         with self._ranks.failing_together():
-            super()._rehearse(batch)
+            super()._try_on_spare_tables(batch)
 
     def _load(self, state_dict: dict[str, Any], prefix: str, assign: bool, report: Report) -> None:
         keep_own_rows(self._ranks, self._layouts, state_dict, prefix, copy=assign)
@@ -224,7 +226,7 @@ def _show_whole_tables(
 
 
 def _draw_rows(table: Tensor, rows: range, seed: int) -> None:
-    """Each block of the whole table has a seed of its own, so a rank draws only those that it overlaps."""
+    """Each block of the whole table has its own seed, so a rank draws only the blocks that it overlaps."""
     generator = torch.Generator(table.device)
     block = table.new_empty(_ROWS_PER_SEED, table.shape[1])
     for first in range(rows.start - rows.start % _ROWS_PER_SEED, rows.stop, _ROWS_PER_SEED):

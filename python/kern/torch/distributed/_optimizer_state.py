@@ -45,7 +45,7 @@ def _install() -> None:
 
 
 def _layouts(optimizer: Optimizer) -> Iterator[Layout | None]:
-    """Of each of its parameters that is a shard."""
+    """For each of the optimizer's parameters, its layout if it is a shard, and otherwise None."""
     known = {id(t): layout for m in _MODULES for t, layout in zip(m.weights, m._layouts, strict=True)}
     return (known.get(id(p)) for group in optimizer.param_groups for p in group["params"])
 
@@ -73,7 +73,6 @@ def _whole(layout: Layout, name: str, local: Tensor) -> Tensor:
 
 
 def _local(layout: Layout, name: str, saved: Tensor) -> Tensor:
-    is_local = type(saved) is Tensor and len(saved) == len(
-        layout.own
-    )  # as version 1 of each rank's file has it
+    # Version 1 saved each rank's own rows as a plain tensor.
+    is_local = type(saved) is Tensor and len(saved) == len(layout.own)
     return saved if is_local else layout.local(name, saved, copy=True)

@@ -14,8 +14,8 @@ def complete_plan(
 ) -> dict[int, Placement]:
     """Places the tables that `chosen` leaves out.
 
-    One that is more than a rank's share of all weights is cut by rows. The others go whole, largest first, to
-    the rank that holds least.
+    A table that is larger than a rank's share of all weights is cut by rows. The others go whole, largest
+    first, to the rank that holds least.
     """
     check_plan(chosen, len(tables), ranks)
     sizes = [rows * dim for rows, dim in tables]

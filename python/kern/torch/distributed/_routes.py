@@ -18,10 +18,10 @@ from kern.torch.distributed._plan import Placement, block_size
 class Parts:
     """A batch, cut up for the ranks: first all that rank 0 serves, and so on."""
 
-    batch: int
+    batch: int  # the number of samples
     lengths: Tensor  # a row of `batch` for each feature that a rank serves
-    indices: Tensor  # into that rank's shards
-    counts: list[int]  # of the indices for each rank
+    indices: Tensor  # into the serving rank's shards
+    counts: list[int]  # the number of indices for each rank
     positions: Tensor | None  # where each index was in the batch
 
 
@@ -69,15 +69,15 @@ class Routes:
         first_bags = list(accumulate((len(served) * batch.size for served in self.served), initial=0))
         counts = offsets[first_bags].diff().tolist()
         return Parts(
-            batch.size,
-            offsets.diff().view(len(permutation), batch.size),
-            indices[: sum(counts)],
-            counts,
-            None if destinations is None else by_rank(inverse(destinations))[1][: sum(counts)],
+            batch=batch.size,
+            lengths=offsets.diff().view(len(permutation), batch.size),
+            indices=indices[: sum(counts)],
+            counts=counts,
+            positions=None if destinations is None else by_rank(inverse(destinations))[1][: sum(counts)],
         )
 
     def join(self, pooled: Sequence[Tensor]) -> Tensor:
-        """Sets each rank's columns in the order of the features, and adds up the row-wise partial sums."""
+        """Puts the ranks' columns in the order of the features, and adds up the row-wise partial sums."""
         cut_dims = [self.dims[f] for f in self.cut]
         partial_sums = []
         columns: dict[int, Tensor] = {}
@@ -91,7 +91,7 @@ class Routes:
 
 
 def inverse(destinations: Tensor) -> Tensor:
-    """The position that went to each destination. Those that went to -1 end up in a spare last place."""
+    """Inverts a permutation. Positions whose destination is -1 land in a spare place, and are dropped."""
     positions = destinations.new_empty(len(destinations) + 1)
     positions[destinations] = torch.arange(len(destinations), device=destinations.device)
     return positions[:-1]
