@@ -1,7 +1,7 @@
-/* What packed weights hold.
+/* What packed weights hold. cpu/linear/kernels.h gives the layout.
  *
- * The outputs are cut into strips as wide as a vector. A strip is a sequence of steps, each with `depth`
- * inputs' weights for every lane. The activations of a step take 4 bytes: an f32, two i16 or four bytes. */
+ * The outputs are cut into strips as wide as a vector, and the inputs into k-groups of `k_group_size`. The
+ * activations of a k-group take 4 bytes: an f32, two i16 or four bytes. */
 #ifndef KERNI_JOBS_WEIGHTS_H
 #define KERNI_JOBS_WEIGHTS_H
 
@@ -10,7 +10,7 @@
 
 /* What this process's kernels ask for. */
 typedef struct kerni_linear_tier {
-    int lanes, depth;
+    int lanes, k_group_size;
     bool is_signed;       /* the activations */
     bool converts_freely; /* whether widening f16 takes nothing from the multiply-adds */
 } kerni_linear_tier;
@@ -20,7 +20,7 @@ struct kern_weights {
     kern_dtype type;
     int64_t outputs, inputs, bytes;
     kerni_linear_tier tier;
-    int64_t steps, strip_bytes;
+    int64_t k_groups, strip_bytes;
     char *strips;
     float *scales;
     int32_t *zero_points;

@@ -26,7 +26,7 @@ typedef struct kerni_staged_row {
 
 /* Turns some of the job's rows into steps for I8 weights. `spare` has a byte for each input, and a vector
  * more. */
-typedef void kerni_stage_kernel(const kerni_linear_job *job, kerni_span rows, char *steps, int64_t stride,
+typedef void kerni_stage_kernel(const kerni_linear_job *job, kerni_span rows, char *k_groups, int64_t stride,
                                 kerni_staged_row *staged, uint8_t *spare);
 KERNI_DECLARE_TIERS(kerni_stage_kernel, stage_activations);
 
@@ -41,8 +41,8 @@ KERNI_DECLARE_TIERS(kerni_round_kernel, round_weights);
 
 typedef struct kerni_linear_tile {
     kern_dtype type; /* of the strips */
-    int depth, rows, strips;
-    int64_t steps;
+    int k_group_size, rows, strips;
+    int64_t k_groups;
     const char *activations, *weights;
     int64_t row_stride, strip_bytes;
     const char *ahead; /* a strip to prefetch */

@@ -17,7 +17,7 @@ enum {
 
 /* What a share has of its own. */
 typedef struct workspace {
-    char *steps;
+    char *codes;
     kerni_staged_row *staged;
     uint8_t *spare;
     char *widened;
@@ -25,7 +25,7 @@ typedef struct workspace {
 
 typedef struct linear_work {
     const kerni_linear_job *job;
-    int64_t strips, block_rows, steps_stride, widened_strip_bytes;
+    int64_t strips, block_rows, codes_stride, widened_strip_bytes;
     int32_t shares;
     bool shares_rows; /* or else strips */
     char *scratch;
@@ -37,7 +37,7 @@ static workspace take_workspace(const linear_work *work, kerni_arena *a)
     const kern_weights *w = work->job->weights;
     const int64_t staged_rows = w->type == KERN_I8 ? work->block_rows : 0;
     workspace own;
-    own.steps = kerni_take(a, staged_rows, work->steps_stride);
+    own.codes = kerni_take(a, staged_rows, work->codes_stride);
     own.staged = kerni_take(a, staged_rows, sizeof *own.staged);
     own.spare = kerni_take(a, staged_rows ? w->inputs + KERNI_LINE : 0, 1);
     own.widened = kerni_take(a, KERNI_PANEL_STRIPS, work->widened_strip_bytes);
@@ -84,24 +84,24 @@ static void run_block(const linear_work *work, const workspace *own, kerni_span 
     const int64_t lanes = w->tier.lanes,
                   panel = rows.end - rows.begin == 1 ? STRIPS_FOR_ONE_ROW : KERNI_PANEL_STRIPS;
     if (has_codes)
-        KERNI_BEST(stage_activations)(job, rows, own->steps, work->steps_stride, own->staged, own->spare);
+        KERNI_BEST(stage_activations)(job, rows, own->codes, work->codes_stride, own->staged, own->spare);
     for (int64_t strip = strips.begin; strip < strips.end; strip += panel) {
         const int64_t count = kerni_min(panel, strips.end - strip);
         const char *weights = w->strips + strip * w->strip_bytes;
         kerni_linear_tile tile = {.type = widens ? KERN_F32 : w->type,
-                                  .depth = w->tier.depth,
+                                  .k_group_size = w->tier.k_group_size,
                                   .strips = (int)count,
-                                  .steps = w->steps,
+                                  .k_groups = w->k_groups,
                                   .activations =
-                                      has_codes ? own->steps : job->src + rows.begin * job->src_stride,
+                                      has_codes ? own->codes : job->src + rows.begin * job->src_stride,
                                   .weights = widens ? own->widened : weights,
-                                  .row_stride = has_codes ? work->steps_stride : job->src_stride,
+                                  .row_stride = has_codes ? work->codes_stride : job->src_stride,
                                   .strip_bytes = widens ? work->widened_strip_bytes : w->strip_bytes,
                                   .sums_stride = 4 * lanes * panel};
         kerni_widen_kernel *widen = KERNI_BEST(widen_strip);
         for (int64_t s = 0; widens && s < count; s++)
             widen(w->type, weights + s * w->strip_bytes, (float *)(own->widened + s * tile.strip_bytes),
-                  w->steps * lanes);
+                  w->k_groups * lanes);
         const kerni_linear_sums block = {sums,
                                          tile.sums_stride,
                                          rows,
@@ -131,7 +131,7 @@ static void run_share(void *state, int32_t share)
 /* Blocks of about equal height, in whole tiles. */
 static int64_t block_rows_for(const kern_weights *w, int64_t rows)
 {
-    const int64_t fitting = (w->type == KERN_I8 ? CODE_BLOCK_BYTES : FLOAT_BLOCK_BYTES) / (4 * w->steps);
+    const int64_t fitting = (w->type == KERN_I8 ? CODE_BLOCK_BYTES : FLOAT_BLOCK_BYTES) / (4 * w->k_groups);
     const int64_t most = kerni_max(LEAST_BLOCK_ROWS, kerni_min(fitting, MOST_BLOCK_ROWS));
     return rows <= most
                ? rows
@@ -143,7 +143,7 @@ kern_status kerni_cpu_linear(kern_context *ctx, const kerni_linear_job *job)
     const kern_weights *w = job->weights;
     linear_work work = {.job = job,
                         .strips = kerni_divide_up(w->outputs, w->tier.lanes),
-                        .steps_stride = kerni_spread_stride(4 * w->steps)};
+                        .codes_stride = kerni_spread_stride(4 * w->k_groups)};
     work.shares = kerni_share_count(
         ctx, kerni_capped_product(work.strips * w->strip_bytes, 1 + job->rows / PRODUCTS_AS_SLOW_AS_A_BYTE));
     work.shares_rows =
@@ -151,7 +151,7 @@ kern_status kerni_cpu_linear(kern_context *ctx, const kerni_linear_job *job)
     work.block_rows = block_rows_for(
         w, work.shares_rows ? kerni_share(job->rows, KERNI_TILE_ROWS, 0, work.shares).end : job->rows);
     if (kerni_dtype_size(w->type) == 2 && !w->tier.converts_freely && work.block_rows >= LEAST_WIDENED_ROWS)
-        work.widened_strip_bytes = kerni_spread_stride(4 * w->steps * w->tier.lanes);
+        work.widened_strip_bytes = kerni_spread_stride(4 * w->k_groups * w->tier.lanes);
 
     kerni_arena needed = {0};
     take_workspace(&work, &needed);

@@ -12,7 +12,7 @@ enum {
 kerni_linear_tier VEC_KERNEL(describe_linear)(void)
 {
     return (kerni_linear_tier){
-        .lanes = VEC_LANES, .depth = 2, .converts_freely = VEC_LANES >= 8 && !kerni_on_intel()};
+        .lanes = VEC_LANES, .k_group_size = 2, .converts_freely = VEC_LANES >= 8 && !kerni_on_intel()};
 }
 
 VEC_INLINE vint load_weights(product kind, const char *p)
@@ -24,7 +24,7 @@ VEC_INLINE vint load_weights(product kind, const char *p)
 
 VEC_INLINE void multiply(product kind, int rows, int strips, const kerni_linear_tile *tile, int first_strip)
 {
-    const int64_t step_bytes = kind == OF_F32 || kind == OF_QUADS ? VEC_BYTES : VEC_BYTES / 2;
+    const int64_t k_group_bytes = kind == OF_F32 || kind == OF_QUADS ? VEC_BYTES : VEC_BYTES / 2;
     const int64_t row_stride = tile->row_stride, strip_bytes = tile->strip_bytes;
     const char *a = tile->activations, *b = tile->weights + first_strip * strip_bytes;
     const int64_t ahead = tile->ahead - b;
@@ -38,7 +38,7 @@ VEC_INLINE void multiply(product kind, int rows, int strips, const kerni_linear_
             float_sums[r][s] = vf32_splat(0);
         }
     }
-    const char *end = a + 4 * tile->steps;
+    const char *end = a + 4 * tile->k_groups;
     do {
         vint weights[WIDEST];
         UNROLL
@@ -59,7 +59,7 @@ VEC_INLINE void multiply(product kind, int rows, int strips, const kerni_linear_
                                                   : vint_dot_pairs(sums[r][s], x, weights[s]);
             }
         }
-        b += step_bytes;
+        b += k_group_bytes;
     } while ((a += 4) < end);
     char *to = tile->sums + first_strip * VEC_BYTES;
     const int64_t sums_stride = tile->sums_stride;
@@ -118,7 +118,7 @@ void VEC_KERNEL(multiply_tile)(const kerni_linear_tile *tile)
 kerni_linear_tier VEC_DOT_KERNEL(describe_linear)(void)
 {
     kerni_linear_tier tier = VEC_KERNEL(describe_linear)();
-    tier.depth = 4;
+    tier.k_group_size = 4;
     tier.is_signed = VEC_QUADS_SIGNED;
     return tier;
 }
@@ -127,7 +127,7 @@ KERNI_NOINLINE void multiply_quads(const kerni_linear_tile *tile) { multiply_any
 
 void VEC_DOT_KERNEL(multiply_tile)(const kerni_linear_tile *tile)
 {
-    if (tile->depth == 4)
+    if (tile->k_group_size == 4)
         multiply_quads(tile);
     else
         VEC_KERNEL(multiply_tile)(tile);

@@ -41,17 +41,17 @@ KERNI_NOINLINE void copy_matrix(int64_t size, const char *from, char *to, side a
 
 /* Lays out some weights as the steps of a strip, but in the job's type. */
 static void gather(const kerni_pack_job *job, kerni_linear_tier tier, kerni_span outputs, kerni_span inputs,
-                   char *steps)
+                   char *k_groups)
 {
     const int64_t size = kerni_dtype_size(job->type), count = inputs.end - inputs.begin,
                   stride = job->input_stride;
     const char *from = job->src + outputs.begin * job->output_stride + inputs.begin * stride;
-    const side lanes = {outputs.end - outputs.begin, job->output_stride, tier.depth * size};
+    const side lanes = {outputs.end - outputs.begin, job->output_stride, tier.k_group_size * size};
     /* A lane's part of a step moves as one, if all of it is there and lies together. */
-    const int64_t together = stride == size && count % tier.depth == 0 ? tier.depth : 1;
-    for (int64_t i = 0; i < kerni_min(tier.depth, count); i += together)
-        copy_matrix(together * size, from + i * stride, steps + i * size, lanes,
-                    (side){kerni_divide_up(count - i, tier.depth), tier.depth * stride,
+    const int64_t together = stride == size && count % tier.k_group_size == 0 ? tier.k_group_size : 1;
+    for (int64_t i = 0; i < kerni_min(tier.k_group_size, count); i += together)
+        copy_matrix(together * size, from + i * stride, k_groups + i * size, lanes,
+                    (side){kerni_divide_up(count - i, tier.k_group_size), tier.k_group_size * stride,
                            tier.lanes * lanes.to_stride});
 }
 
@@ -59,19 +59,19 @@ static void gather(const kerni_pack_job *job, kerni_linear_tier tier, kerni_span
 static void describe_outputs(const kern_scaling *s, const kern_weights *w, kerni_span outputs,
                              const int8_t *strip)
 {
-    const int64_t depth = w->tier.depth, step_bytes = depth * w->tier.lanes;
+    const int64_t k_group_size = w->tier.k_group_size, k_group_bytes = k_group_size * w->tier.lanes;
     int32_t sums[KERNI_LINE] = {0}; /* of each byte of a step */
-    for (int64_t step = 0; step < w->steps; step++, strip += step_bytes) {
+    for (int64_t k_group = 0; k_group < w->k_groups; k_group++, strip += k_group_bytes) {
         VECTORIZE
-        for (int64_t i = 0; i < step_bytes; i++)
+        for (int64_t i = 0; i < k_group_bytes; i++)
             sums[i] += strip[i];
     }
     for (int64_t output = outputs.begin; output < outputs.end; output++) {
         w->scales[output] = s->scales ? s->scales[output] : s->scale;
         w->zero_points[output] = s->zero_points ? s->zero_points[output] : s->zero_point;
         w->sums[output] = -(int32_t)w->inputs * w->zero_points[output];
-        for (int64_t i = 0; i < depth; i++)
-            w->sums[output] += sums[(output - outputs.begin) * depth + i];
+        for (int64_t i = 0; i < k_group_size; i++)
+            w->sums[output] += sums[(output - outputs.begin) * k_group_size + i];
     }
 }
 
@@ -80,18 +80,18 @@ static bool pack_strip(const kerni_pack_job *job, const kern_weights *w, int64_t
 {
     const int64_t lanes = w->tier.lanes, piece = PIECE_BYTES / (lanes * kerni_dtype_size(job->type));
     const kerni_span outputs = {strip * lanes, kerni_min((strip + 1) * lanes, w->outputs)};
-    char *steps = memset(w->strips + strip * w->strip_bytes, 0, (size_t)w->strip_bytes);
+    char *k_groups = memset(w->strips + strip * w->strip_bytes, 0, (size_t)w->strip_bytes);
     _Alignas(KERNI_LINE) char unconverted[PIECE_BYTES] = {0};
     for (int64_t first = 0; first < w->inputs; first += piece) {
         const kerni_span inputs = {first, kerni_min(first + piece, w->inputs)};
-        char *to = steps + first * lanes * kerni_dtype_size(w->type);
+        char *to = k_groups + first * lanes * kerni_dtype_size(w->type);
         gather(job, w->tier, outputs, inputs, job->type == w->type ? to : unconverted);
         if (job->type != w->type &&
             !KERNI_BEST(round_weights)(job->type, unconverted, w->type, to, (inputs.end - first) * lanes))
             return false;
     }
     if (w->type == KERN_I8)
-        describe_outputs(&job->scaling, w, outputs, (const int8_t *)steps);
+        describe_outputs(&job->scaling, w, outputs, (const int8_t *)k_groups);
     return true;
 }
 
@@ -140,9 +140,10 @@ kern_status kerni_cpu_pack_weights(kern_context *ctx, const kerni_pack_job *job,
                       .tier = KERNI_BEST_WITH_DOT(describe_linear)(),
                       .has_scales = job->scaling.scales || job->scaling.scale > 0,
                       .is_per_output = job->scaling.scales != NULL};
-    w.tier.depth = w.type == KERN_I8 ? w.tier.depth : 1;
-    w.steps = kerni_divide_up(w.inputs, w.tier.depth);
-    w.strip_bytes = kerni_spread_stride(w.steps * w.tier.depth * w.tier.lanes * kerni_dtype_size(w.type));
+    w.tier.k_group_size = w.type == KERN_I8 ? w.tier.k_group_size : 1;
+    w.k_groups = kerni_divide_up(w.inputs, w.tier.k_group_size);
+    w.strip_bytes =
+        kerni_spread_stride(w.k_groups * w.tier.k_group_size * w.tier.lanes * kerni_dtype_size(w.type));
     pack_work work = {job, &w, kerni_divide_up(w.outputs, w.tier.lanes),
                       kerni_share_count(ctx, 4 * w.outputs * w.inputs), false};
     kerni_arena needed = {0};

@@ -68,20 +68,20 @@ static void quantize_row(const char *row, int64_t n, const kerni_staged_row *sta
 }
 
 /* Flipping a code's top bit moves it between i8 and u8. */
-static void make_steps(const kern_weights *w, kern_dtype type, const uint8_t *codes, char *steps,
-                       kerni_staged_row *staged)
+static void store_k_groups(const kern_weights *w, kern_dtype type, const uint8_t *codes, char *k_groups,
+                           kerni_staged_row *staged)
 {
     const int64_t n = w->inputs;
     const uint8_t to_unsigned = type == KERN_I8 ? 0x80 : 0, to_signed = w->tier.is_signed ? 0x80 : 0;
-    memset(steps + 4 * (w->steps - 1), 0, 4);
-    if (w->tier.depth == 4) {
+    memset(k_groups + 4 * (w->k_groups - 1), 0, 4);
+    if (w->tier.k_group_size == 4) {
         const vint flip = vint_splat((int32_t)((to_unsigned ^ to_signed) * 0x01010101U));
         for (int64_t i = 0; i < n; i += VEC_BYTES)
-            vint_store(steps + i, vint_xor(vint_load_up_to(codes + i, n - i), flip));
+            vint_store(k_groups + i, vint_xor(vint_load_up_to(codes + i, n - i), flip));
     } else {
         VECTORIZE
         for (int64_t i = 0; i < n; i++)
-            ((int16_t *)steps)[i] = (int16_t)(codes[i] ^ to_unsigned);
+            ((int16_t *)k_groups)[i] = (int16_t)(codes[i] ^ to_unsigned);
     }
     staged->zero_point += to_unsigned - to_signed;
     if (w->has_zero_points) {
@@ -93,8 +93,8 @@ static void make_steps(const kern_weights *w, kern_dtype type, const uint8_t *co
     }
 }
 
-void VEC_KERNEL(stage_activations)(const kerni_linear_job *job, kerni_span rows, char *steps, int64_t stride,
-                                   kerni_staged_row *staged, uint8_t *spare)
+void VEC_KERNEL(stage_activations)(const kerni_linear_job *job, kerni_span rows, char *k_groups,
+                                   int64_t stride, kerni_staged_row *staged, uint8_t *spare)
 {
     const kern_scaling *given = &job->options.src_scaling;
     const int64_t n = job->weights->inputs;
@@ -108,12 +108,12 @@ void VEC_KERNEL(stage_activations)(const kerni_linear_job *job, kerni_span rows,
                     ? choose_for(job->src + r * job->src_stride, n)
                     : (kerni_staged_row){given->scales ? given->scales[r] : given->scale,
                                          given->zero_points ? given->zero_points[r] : given->zero_point, 0};
-        for (int64_t r = first; r < end; r++, steps += stride) {
+        for (int64_t r = first; r < end; r++, k_groups += stride) {
             const char *row = job->src + r * job->src_stride;
             if (is_dynamic)
                 quantize_row(row, n, &staged[r - rows.begin], spare);
-            make_steps(job->weights, job->src_type, is_dynamic ? spare : (const uint8_t *)row, steps,
-                       &staged[r - rows.begin]);
+            store_k_groups(job->weights, job->src_type, is_dynamic ? spare : (const uint8_t *)row, k_groups,
+                           &staged[r - rows.begin]);
         }
     }
 }
