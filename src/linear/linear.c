@@ -1,3 +1,4 @@
+/* Packing a linear layer's weights, and applying them. cpu/linear/kernels.h explains the packed GEMM. */
 #include "jobs/linear.h"
 #include "entry/strides.h"
 #include "profile/logged_call.h"
@@ -16,7 +17,8 @@ static bool is_code_of(kern_dtype type, int32_t code)
     return code >= kerni_lowest_code(type) && code <= kerni_highest_code(type);
 }
 
-/* For `n` rows of `type`. Its messages start with the name of a field. */
+/* Checks the scaling of `n` rows of `type`. Messages start with a field's name, so that the caller can prefix
+ * the argument's name. */
 static kern_status check_scaling(kern_dtype type, int64_t n, const kern_scaling *s)
 {
     if (!is_byte(type)) {
@@ -68,9 +70,14 @@ kern_status kern_weights_pack(kern_context *ctx, kern_dtype type, const void *sr
     REQUIRE_CPU(ctx);
     KERNI_TRY_AS(check_scaling(type, outputs, &ours.scaling), "options->scaling.");
     const int64_t size = kerni_dtype_size(type);
-    const kerni_pack_job job = {
-        type,        packed_type, src, outputs, inputs, by_output ? stride : size, by_output ? size : stride,
-        ours.scaling};
+    const kerni_pack_job job = {.type = type,
+                                .packed_type = packed_type,
+                                .src = src,
+                                .outputs = outputs,
+                                .inputs = inputs,
+                                .output_stride = by_output ? stride : size,
+                                .input_stride = by_output ? size : stride,
+                                .scaling = ours.scaling};
     return kerni_cpu_pack_weights(ctx, &job, weights);
 }
 
@@ -79,11 +86,15 @@ void kern_weights_destroy(kern_context *ctx, kern_weights *weights) { kern_free(
 kern_status kern_weights_describe(const kern_weights *weights, kern_weights_info *info)
 {
     KERNI_REQUIRE(weights && info, "%s must not be NULL", weights ? "info" : "weights");
-    const kern_weights_info ours = {sizeof ours,    weights->outputs, weights->inputs,
-                                    weights->bytes, weights->type,    0};
+    const kern_weights_info ours = {.size = sizeof ours,
+                                    .outputs = weights->outputs,
+                                    .inputs = weights->inputs,
+                                    .bytes = weights->bytes,
+                                    .packed_type = weights->type};
     return kerni_write_sized("info", &ours, sizeof ours, info);
 }
 
+/* Checks the parameters of a `dst` of codes, and copies them to the job. ReLU becomes a higher `qmin`. */
 static kern_status read_dst_codes(kerni_linear_job *job)
 {
     kern_qparams *codes = &job->dst_codes;
@@ -133,8 +144,14 @@ kern_status kern_linear(kern_context *ctx, const kern_weights *weights, int64_t 
     KERNI_LOG(kern_linear, ctx, weights, rows, src_type, src, src_stride, dst_type, dst, dst_stride, options);
     KERNI_REQUIRE(weights, "weights must not be NULL");
     KERNI_REQUIRE_LENGTH(rows);
-    kerni_linear_job job = {weights, rows,       src_type,   dst_type, src,
-                            dst,     src_stride, dst_stride, {0},      {.scale = 0}};
+    kerni_linear_job job = {.weights = weights,
+                            .rows = rows,
+                            .src_type = src_type,
+                            .dst_type = dst_type,
+                            .src = src,
+                            .dst = dst,
+                            .src_stride = src_stride,
+                            .dst_stride = dst_stride};
     KERNI_TRY(kerni_read_sized("options", options, &job.options, sizeof job.options));
     options = &job.options;
     KERNI_TRY(check_types(&job));

@@ -49,22 +49,22 @@ typedef struct range_end {
 
 void kerni_clip_l2(kerni_histogram h, float *min, float *max)
 {
-    const double quantile_step = 1e-5, exact_total = total_of(h), total = (float)exact_total;
+    const double increment = 1e-5, exact_total = total_of(h), total = (float)exact_total;
     range_end low = {.quantile = 0, .bin = 0, .cumulative = h.counts[0]};
     range_end high = {.quantile = 1, .bin = h.bins - 1, .cumulative = exact_total};
     int32_t first = 0, last = h.bins - 1;
     for (double least = INFINITY; low.quantile < high.quantile;) {
-        while (low.bin < last && (float)low.cumulative < (float)((low.quantile + quantile_step) * total))
+        while (low.bin < last && (float)low.cumulative < (float)((low.quantile + increment) * total))
             low.cumulative += h.counts[++low.bin];
-        while (high.bin > first && (float)high.cumulative > (float)((high.quantile - quantile_step) * total))
+        while (high.bin > first && (float)high.cumulative > (float)((high.quantile - increment) * total))
             high.cumulative -= h.counts[high.bin--];
         /* Only the end that would drop more bins moves. */
         int32_t left = (int32_t)kerni_min(low.bin, last), right = (int32_t)kerni_max(high.bin, first);
         if (left - first > last - right) {
-            low.quantile += quantile_step;
+            low.quantile += increment;
             right = last;
         } else {
-            high.quantile -= quantile_step;
+            high.quantile -= increment;
             left = first;
         }
         if (left == first && right == last)

@@ -1,10 +1,11 @@
+/* Packs weights into strips, in the layout that kernels.h describes. */
 #include "cpu/linear/kernels.h"
 #include "cpu/transpose/kernels.h"
 #include "jobs/rows.h"
 #include "runtime/arena.h"
 #include "runtime/status.h"
 
-/* A strip is filled by so many bytes of weights at a time, which stay in L1. */
+/* A strip is filled in pieces of this many bytes, which stay in L1 until they are converted. */
 enum { PIECE_BYTES = 8192 };
 
 typedef struct pack_work {
@@ -15,52 +16,69 @@ typedef struct pack_work {
     atomic_bool overflows;
 } pack_work;
 
-/* One side of a matrix that is being copied. */
-typedef struct side {
+/* One axis of a matrix that is being copied. Strides are in bytes. */
+typedef struct copy_axis {
     int64_t count, from_stride, to_stride;
-} side;
+} copy_axis;
 
-KERNI_INLINE void copy_items(size_t size, const char *from, char *to, side outer, side inner)
+KERNI_INLINE void copy_items(size_t size, const char *from, char *to, copy_axis outer, copy_axis inner)
 {
     for (int64_t i = 0; i < outer.count; i++, from += outer.from_stride, to += outer.to_stride)
         for (int64_t j = 0; j < inner.count; j++)
             memcpy(to + j * inner.to_stride, from + j * inner.from_stride, size);
 }
 
-/* Items have 1, 2 or 4 bytes. It reads them in the order of memory. */
-KERNI_NOINLINE void copy_matrix(int64_t size, const char *from, char *to, side a, side b)
+/* Copies a matrix of items of 1, 2 or 4 bytes, which it reads in the order of memory. */
+KERNI_NOINLINE void copy_matrix(int64_t size, const char *from, char *to, copy_axis a, copy_axis b)
 {
-    const side outer = a.from_stride > b.from_stride ? a : b, inner = a.from_stride > b.from_stride ? b : a;
-    if (inner.from_stride == size && outer.to_stride == size)
-        KERNI_BEST(transpose_cached)
-    (&(kerni_transpose_job){size, outer.count, inner.count, from, to, outer.from_stride, inner.to_stride});
-    else if (size == 4) copy_items(4, from, to, outer, inner);
-    else if (size == 2) copy_items(2, from, to, outer, inner);
-    else copy_items(1, from, to, outer, inner);
+    const copy_axis outer = a.from_stride > b.from_stride ? a : b,
+                    inner = a.from_stride > b.from_stride ? b : a;
+    if (inner.from_stride == size && outer.to_stride == size) {
+        const kerni_transpose_job transpose = {.element_size = size,
+                                               .rows = outer.count,
+                                               .cols = inner.count,
+                                               .src = from,
+                                               .dst = to,
+                                               .src_stride_bytes = outer.from_stride,
+                                               .dst_stride_bytes = inner.to_stride};
+        KERNI_BEST(transpose_cached)(&transpose);
+    } else if (size == 4) {
+        copy_items(4, from, to, outer, inner);
+    } else if (size == 2) {
+        copy_items(2, from, to, outer, inner);
+    } else {
+        copy_items(1, from, to, outer, inner);
+    }
 }
 
-/* Lays out some weights as the steps of a strip, but in the job's type. */
-static void gather(const kerni_pack_job *job, kerni_linear_tier tier, kerni_span outputs, kerni_span inputs,
-                   char *k_groups)
+/* Lays out the weights of a strip's `outputs` and of some `inputs` as k-groups. They keep the source's
+ * type. */
+static void interleave(const kerni_pack_job *job, kerni_linear_tier tier, kerni_span outputs,
+                       kerni_span inputs, char *k_groups)
 {
     const int64_t size = kerni_dtype_size(job->type), count = inputs.end - inputs.begin,
                   stride = job->input_stride;
     const char *from = job->src + outputs.begin * job->output_stride + inputs.begin * stride;
-    const side lanes = {outputs.end - outputs.begin, job->output_stride, tier.k_group_size * size};
-    /* A lane's part of a step moves as one, if all of it is there and lies together. */
+    const copy_axis lanes = {.count = outputs.end - outputs.begin,
+                             .from_stride = job->output_stride,
+                             .to_stride = tier.k_group_size * size};
+    /* An output's weights in a k-group move as one item if they are adjacent in the source and no k-group is
+     * partial. Otherwise each position within the k-groups is copied separately. */
     const int64_t together = stride == size && count % tier.k_group_size == 0 ? tier.k_group_size : 1;
     for (int64_t i = 0; i < kerni_min(tier.k_group_size, count); i += together)
         copy_matrix(together * size, from + i * stride, k_groups + i * size, lanes,
-                    (side){kerni_divide_up(count - i, tier.k_group_size), tier.k_group_size * stride,
-                           tier.lanes * lanes.to_stride});
+                    (copy_axis){.count = kerni_divide_up(count - i, tier.k_group_size),
+                                .from_stride = tier.k_group_size * stride,
+                                .to_stride = tier.lanes * lanes.to_stride});
 }
 
-/* Fills in the arrays for the outputs of a strip of codes. */
-static void describe_outputs(const kern_scaling *s, const kern_weights *w, kerni_span outputs,
-                             const int8_t *strip)
+/* For a packed strip of codes, stores what the output stage needs of each output: its scale, its zero point,
+ * and the sum of its codes less that zero point. */
+static void fill_output_arrays(const kern_scaling *s, const kern_weights *w, kerni_span outputs,
+                               const int8_t *strip)
 {
     const int64_t k_group_size = w->tier.k_group_size, k_group_bytes = k_group_size * w->tier.lanes;
-    int32_t sums[KERNI_LINE] = {0}; /* of each byte of a step */
+    int32_t sums[KERNI_LINE] = {0}; /* one for each byte of a k-group */
     for (int64_t k_group = 0; k_group < w->k_groups; k_group++, strip += k_group_bytes) {
         VECTORIZE
         for (int64_t i = 0; i < k_group_bytes; i++)
@@ -80,18 +98,18 @@ static bool pack_strip(const kerni_pack_job *job, const kern_weights *w, int64_t
 {
     const int64_t lanes = w->tier.lanes, piece = PIECE_BYTES / (lanes * kerni_dtype_size(job->type));
     const kerni_span outputs = {strip * lanes, kerni_min((strip + 1) * lanes, w->outputs)};
-    char *k_groups = memset(w->strips + strip * w->strip_bytes, 0, (size_t)w->strip_bytes);
+    char *packed = memset(w->strips + strip * w->strip_bytes, 0, (size_t)w->strip_bytes);
     _Alignas(KERNI_LINE) char unconverted[PIECE_BYTES] = {0};
     for (int64_t first = 0; first < w->inputs; first += piece) {
         const kerni_span inputs = {first, kerni_min(first + piece, w->inputs)};
-        char *to = k_groups + first * lanes * kerni_dtype_size(w->type);
-        gather(job, w->tier, outputs, inputs, job->type == w->type ? to : unconverted);
+        char *to = packed + first * lanes * kerni_dtype_size(w->type);
+        interleave(job, w->tier, outputs, inputs, job->type == w->type ? to : unconverted);
         if (job->type != w->type &&
             !KERNI_BEST(round_weights)(job->type, unconverted, w->type, to, (inputs.end - first) * lanes))
             return false;
     }
     if (w->type == KERN_I8)
-        describe_outputs(&job->scaling, w, outputs, (const int8_t *)k_groups);
+        fill_output_arrays(&job->scaling, w, outputs, (const int8_t *)packed);
     return true;
 }
 
@@ -104,8 +122,8 @@ static void pack_share(void *state, int32_t share)
             atomic_store(&work->overflows, true);
 }
 
-/* Names the first weight that overflows the packed type, given that one does. */
-static kern_status refuse(const kerni_pack_job *job)
+/* Reports the first weight that overflows the packed type. There must be one. */
+static kern_status report_overflow(const kerni_pack_job *job)
 {
     int64_t output = 0, input = 0;
     float x = 0;
@@ -121,6 +139,7 @@ static kern_status refuse(const kerni_pack_job *job)
                       output, input, kerni_dtype_name(job->packed_type));
 }
 
+/* Lays out the one allocation: the header, the arrays for each output, and the strips. Returns the header. */
 static kern_weights *take_arrays(kerni_arena *a, int64_t strips, kern_weights *w)
 {
     const int64_t padded = w->type == KERN_I8 ? strips * w->tier.lanes : 0;
@@ -134,9 +153,9 @@ static kern_weights *take_arrays(kerni_arena *a, int64_t strips, kern_weights *w
 
 kern_status kerni_cpu_pack_weights(kern_context *ctx, const kerni_pack_job *job, kern_weights **weights)
 {
-    kern_weights w = {job->packed_type,
-                      job->outputs,
-                      job->inputs,
+    kern_weights w = {.type = job->packed_type,
+                      .outputs = job->outputs,
+                      .inputs = job->inputs,
                       .tier = KERNI_BEST_WITH_DOT(describe_linear)(),
                       .has_scales = job->scaling.scales || job->scaling.scale > 0,
                       .is_per_output = job->scaling.scales != NULL};
@@ -144,8 +163,10 @@ kern_status kerni_cpu_pack_weights(kern_context *ctx, const kerni_pack_job *job,
     w.k_groups = kerni_divide_up(w.inputs, w.tier.k_group_size);
     w.strip_bytes =
         kerni_spread_stride(w.k_groups * w.tier.k_group_size * w.tier.lanes * kerni_dtype_size(w.type));
-    pack_work work = {job, &w, kerni_divide_up(w.outputs, w.tier.lanes),
-                      kerni_share_count(ctx, 4 * w.outputs * w.inputs), false};
+    pack_work work = {.job = job,
+                      .weights = &w,
+                      .strips = kerni_divide_up(w.outputs, w.tier.lanes),
+                      .shares = kerni_share_count(ctx, 4 * w.outputs * w.inputs)};
     kerni_arena needed = {0};
     take_arrays(&needed, work.strips, &w);
     void *memory;
@@ -156,7 +177,7 @@ kern_status kerni_cpu_pack_weights(kern_context *ctx, const kerni_pack_job *job,
     kerni_run_shares(ctx, work.shares, pack_share, &work);
     if (atomic_load(&work.overflows)) {
         kern_free(ctx, memory);
-        return refuse(job);
+        return report_overflow(job);
     }
     for (int64_t output = 0; w.type == KERN_I8 && output < w.outputs; output++)
         w.has_zero_points |= w.zero_points[output] != 0;

@@ -1,10 +1,11 @@
-/* Bringing the factors into the form that the tiles read. */
+/* Stages rows of activations for I8 weights: quantizes rows of f32, and stores the codes as the k-groups that
+ * the tiles read. See kernels.h. */
 #include "cpu/linear/kernels.h"
 #include "cpu/vec/blocks.h"
 #include "formulas/qparams.h"
-#include "jobs/rows.h"
 
-/* Raw bits give the range: the largest as signed is the max, and as unsigned the min. NaNs exceed both. */
+/* Finds a row's range, widened to include 0, from the raw bits. The largest as a signed integer is the max,
+ * and the largest as an unsigned integer is the min. A NaN ends up in one of the two. */
 VEC_INLINE void find_range(const char *row, int64_t n, float *min, float *max)
 {
     vint high = vint_splat(0), low = vint_splat(INT32_MIN), other_high = high, other_low = low;
@@ -42,14 +43,15 @@ VEC_INLINE void quantize_block(const char *from, int64_t count, vf32 inverse, vi
                                    vint_add_i16(vint_pack_i16(q.v[2], q.v[3]), zero_points)));
 }
 
-static kerni_staged_row choose_for(const char *row, int64_t n)
+/* Chooses a row's parameters for u8 codes. The scale is NaN if there are none, as for a row with a NaN. */
+static kerni_staged_row choose_qparams(const char *row, int64_t n)
 {
-    static const kerni_choice choice = {KERN_CHOOSE_FBGEMM, .qmax = UINT8_MAX};
+    static const kerni_choice choice = {.method = KERN_CHOOSE_FBGEMM, .qmax = UINT8_MAX};
     float min, max;
     find_range(row, n, &min, &max);
     kerni_staged_row staged = {0};
-    return kerni_choose(&choice, min, max, &staged.scale, &staged.zero_point) ? staged
-                                                                              : (kerni_staged_row){NAN, 0, 0};
+    const bool is_chosen = kerni_choose(&choice, min, max, &staged.scale, &staged.zero_point);
+    return is_chosen ? staged : (kerni_staged_row){.scale = NAN};
 }
 
 static void quantize_row(const char *row, int64_t n, const kerni_staged_row *staged, uint8_t *codes)
@@ -59,7 +61,7 @@ static void quantize_row(const char *row, int64_t n, const kerni_staged_row *sta
         return;
     }
     const vf32 inverse = vf32_splat(1 / staged->scale);
-    const vint zero_points = vint_splat(staged->zero_point * 0x10001);
+    const vint zero_points = vint_splat(staged->zero_point * 0x10001); /* in every 16-bit lane */
     int64_t i = 0;
     for (; i + BLOCK <= n; i += BLOCK)
         quantize_block(row + 4 * i, BLOCK, inverse, zero_points, codes + i);
@@ -67,13 +69,18 @@ static void quantize_row(const char *row, int64_t n, const kerni_staged_row *sta
         quantize_block(row + 4 * i, n - i, inverse, zero_points, codes + i);
 }
 
-/* Flipping a code's top bit moves it between i8 and u8. */
+/* Stores a row's codes as the multiply-add takes them: for k-groups of 2, as u8 widened to i16; for k-groups
+ * of 4, as bytes, which are i8 if the tier `is_signed` and otherwise u8. `type` is I8 if the given codes are
+ * signed.
+ *
+ * Flipping a code's top bit adds 128 to an i8 to make a u8, or the reverse. The row's zero point moves by as
+ * much, so that the differences stay the same. */
 static void store_k_groups(const kern_weights *w, kern_dtype type, const uint8_t *codes, char *k_groups,
                            kerni_staged_row *staged)
 {
     const int64_t n = w->inputs;
     const uint8_t to_unsigned = type == KERN_I8 ? 0x80 : 0, to_signed = w->tier.is_signed ? 0x80 : 0;
-    memset(k_groups + 4 * (w->k_groups - 1), 0, 4);
+    memset(k_groups + 4 * (w->k_groups - 1), 0, 4); /* the last k-group may be partial */
     if (w->tier.k_group_size == 4) {
         const vint flip = vint_splat((int32_t)((to_unsigned ^ to_signed) * 0x01010101U));
         for (int64_t i = 0; i < n; i += VEC_BYTES)
@@ -99,15 +106,17 @@ void VEC_KERNEL(stage_activations)(const kerni_linear_job *job, kerni_span rows,
     const kern_scaling *given = &job->options.src_scaling;
     const int64_t n = job->weights->inputs;
     const bool is_dynamic = job->src_type == KERN_F32;
-    /* Choosing is one long chain, so several rows' choices come together and overlap. */
-    for (int64_t first = rows.begin; first < rows.end; first += 4) {
-        const int64_t end = kerni_min(first + 4, rows.end);
+    enum { ROWS_AT_ONCE = 4 };
+    /* Choosing a row's parameters is one long chain of dependent operations. Choosing for several rows in a
+     * run lets the CPU overlap their chains. */
+    for (int64_t first = rows.begin; first < rows.end; first += ROWS_AT_ONCE) {
+        const int64_t end = kerni_min(first + ROWS_AT_ONCE, rows.end);
         for (int64_t r = first; r < end; r++)
             staged[r - rows.begin] =
-                is_dynamic
-                    ? choose_for(job->src + r * job->src_stride, n)
-                    : (kerni_staged_row){given->scales ? given->scales[r] : given->scale,
-                                         given->zero_points ? given->zero_points[r] : given->zero_point, 0};
+                is_dynamic ? choose_qparams(job->src + r * job->src_stride, n)
+                           : (kerni_staged_row){.scale = given->scales ? given->scales[r] : given->scale,
+                                                .zero_point = given->zero_points ? given->zero_points[r]
+                                                                                 : given->zero_point};
         for (int64_t r = first; r < end; r++, k_groups += stride) {
             const char *row = job->src + r * job->src_stride;
             if (is_dynamic)
@@ -116,33 +125,4 @@ void VEC_KERNEL(stage_activations)(const kerni_linear_job *job, kerni_span rows,
                            &staged[r - rows.begin]);
         }
     }
-}
-
-void VEC_KERNEL(widen_strip)(kern_dtype type, const char *from, float *to, int64_t count)
-{
-    for (int64_t i = 0; i < count; i += VEC_LANES)
-        vf32_store(to + i, type == KERN_F16 ? vf32_load_widened(KERN_F16, from + 2 * i)
-                                            : vf32_load_widened(KERN_BF16, from + 2 * i));
-}
-
-bool VEC_KERNEL(round_weights)(kern_dtype from_type, const char *from, kern_dtype to_type, char *to,
-                               int64_t count)
-{
-    const int64_t from_size = kerni_dtype_size(from_type);
-    vint largest = vint_splat(0); /* of the finite magnitudes */
-    for (int64_t i = 0; i < count; i += VEC_LANES) {
-        const vf32 x = tidy_nans(vf32_load_as(from_type, from + i * from_size));
-        const vint magnitude = vf32_magnitude(x);
-        largest = vint_max_signed(4, largest,
-                                  vint_where_le(vf32_from_bits(magnitude), vf32_splat(FLT_MAX), magnitude));
-        if (to_type == KERN_F32)
-            vint_store(to + 4 * i, vf32_bits(x));
-        else if (to_type == KERN_F16)
-            vf32_store_f16(to + 2 * i, x);
-        else
-            vint_store_front(to + 2 * i, vf32_to_bf16(x, x), VEC_BYTES / 2);
-    }
-    const vint overflows =
-        vint_where_le(vf32_splat(kerni_overflowing(to_type)), vf32_from_bits(largest), vint_splat(-1));
-    return vf32_all_finite(vf32_from_bits(overflows));
 }
