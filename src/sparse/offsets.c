@@ -16,8 +16,10 @@ static kern_status recode(kern_context *ctx, kern_dtype type, kern_bounds_form f
         {to_offsets ? "lengths" : "offsets", from, (n + (!to_offsets && n > 0)) * size}};
     KERNI_REQUIRE_ARRAYS(arrays, 1);
     const kern_jagged shape = {.features = 1, .batch = n, .dim = 1, .bounds_type = type, .type = type};
-    kerni_source src = {
-        .array = shape, .label = to_offsets ? KERNI_IN_LENGTHS : KERNI_IN_OFFSETS, .padded_batch = n};
+    kerni_source src = {.array = shape,
+                        .label = to_offsets ? KERNI_IN_LENGTHS : KERNI_IN_OFFSETS,
+                        .first_segment = 0,
+                        .padded_batch = n};
     src.array.form = from_form;
     src.array.bounds = (void *)from;
     src.array.count = type == KERN_I32 ? INT32_MAX : KERNI_MAX_LENGTH;
