@@ -1,19 +1,26 @@
+/* Each pass sorts by one digit, from the lowest up: it counts the digits, turns the counts into places, and
+ * moves the words. */
 #include "cpu/sort.h"
 
-enum { FEW_WORDS = 24, CACHED_WORDS = 1 << 18, GROUP = 4 };
+enum {
+    FEW_WORDS = 24,         /* up to here an insertion sort is faster */
+    CACHED_WORDS = 1 << 18, /* up to here a pass stays in the cache */
+    GROUP = 4               /* words whose counters are updated together */
+};
 
 /* One pass, by the digit at `shift`. */
 typedef struct pass {
     const uint64_t *from;
     uint64_t *to;
-    int64_t n, digits;
+    int64_t n;
+    int64_t digits; /* how many values a digit has: a power of two */
     int shift;
     int32_t shares;
     kerni_sort_counts *counts;
 } pass;
 
-/* Counts some words, or moves them to their places. Reading all their digits first lets the updates
- * overlap. */
+/* Counts `n` words from `first` on, or moves them to their places. Reading all their digits first lets the
+ * updates overlap. */
 KERNI_INLINE void tally(const pass *p, int64_t *counts, int64_t first, int n, bool moves)
 {
     uint64_t words[GROUP];
@@ -55,6 +62,8 @@ static void copy_share(void *work, int32_t share)
     memcpy(p->to + own.begin, p->from + own.begin, (size_t)(own.end - own.begin) * sizeof *p->to);
 }
 
+/* Replaces each count by the place of the first such word. Lower shares come first, which keeps the sort
+ * stable. */
 static void counts_to_places(const pass *p)
 {
     int64_t place = 0;
@@ -85,12 +94,13 @@ void kerni_sort(kern_context *ctx, int32_t shares, uint64_t *words, uint64_t *sp
         sort_by_insertion(words, n, (UINT64_C(1) << bits) - 1);
         return;
     }
-    /* Nearly as many counters as words would cost more than the pass that they save. So would writing to so
-     * many places beyond the cache. */
+    /* A wider digit saves a pass, but costs more than that if there are nearly as many counters as words, or
+     * if the words scatter to too many places beyond the cache. */
     const int64_t widest = kerni_min(kerni_bit_width(n) - 2, KERNI_SORT_DIGIT_BITS - (n > CACHED_WORDS));
     pass p = {.from = words, .to = spare, .n = n, .shares = shares, .counts = counts};
     while (p.shift < bits) {
-        const int width = (int)kerni_divide_up(bits - p.shift, kerni_divide_up(bits - p.shift, widest));
+        const int64_t passes_left = kerni_divide_up(bits - p.shift, widest);
+        const int width = (int)kerni_divide_up(bits - p.shift, passes_left);
         p.digits = INT64_C(1) << width;
         kerni_run_shares(ctx, shares, count_share, &p);
         counts_to_places(&p);

@@ -1,3 +1,4 @@
+/* Checks of rows, of matrices, and of structs that start with their size. */
 #include "entry/arguments.h"
 
 enum { LARGEST_STRUCT = 1024 };

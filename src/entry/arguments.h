@@ -49,7 +49,7 @@ static inline bool kerni_overlap(kerni_array a, kerni_array b)
     return (distance < (uintptr_t)b.bytes || -distance < (uintptr_t)a.bytes) && a.bytes > 0 && b.bytes > 0;
 }
 
-/* Checks that the arrays are there, and that none of the first `outputs` overlaps another. */
+/* Checks that no array with bytes is NULL, and that none of the first `outputs` arrays overlaps any other. */
 KERNI_INLINE kern_status kerni_check_arrays(const kerni_array *arrays, int count, int outputs)
 {
     UNROLL
@@ -66,28 +66,32 @@ KERNI_INLINE kern_status kerni_check_arrays(const kerni_array *arrays, int count
 #define KERNI_REQUIRE_ARRAYS(arrays, outputs)                                                                \
     KERNI_TRY(kerni_check_arrays(arrays, KERNI_COUNT(arrays), outputs))
 
-/* Checks a table and spells out its stride. `extent` gets the bytes from its first row to its last. Messages
- * start with the name of a field. */
+/* Checks a table, and replaces a stride of 0 by the length of a row. `extent` gets the bytes from its first
+ * row to its last. Messages start with the name of a field. */
 kern_status kerni_check_rows(kern_rows *table, kerni_array *extent);
 
-/* The same for rows that must be f32; or f16 or bf16 too, if the call `takes_halves`. */
+/* kerni_check_rows() for rows of f32, or also of f16 or bf16 if the call `takes_halves`. */
 kern_status kerni_check_matrix(kern_rows *matrix, bool takes_halves, kerni_array *extent);
 
-/* Copies and checks such an argument, which `extent` names. */
+/* Copies a caller's matrix, and applies kerni_check_matrix() to the copy. `extent->name` is the argument's
+ * name. */
 kern_status kerni_read_matrix(const kern_rows *theirs, bool takes_halves, kern_rows *ours,
                               kerni_array *extent);
 
+/* Checks that the matrix is `count` x `dim`. */
 kern_status kerni_check_size(const char *name, const kern_rows *matrix, int64_t count, int64_t dim);
 
-/* Copies a caller's struct that starts with its size into `ours`, of `size` bytes. Fields that the caller's
- * version lacks become 0, as do all if `theirs` is NULL. Fields that ours lacks must be 0. */
+/* A sized struct starts with its own size, so that versions of it may differ. This function copies the
+ * caller's into `ours`, of `size` bytes. Fields that the caller's version lacks become 0, as do all if
+ * `theirs` is NULL. Fields that ours lacks must be 0. */
 kern_status kerni_read_sized(const char *name, const void *theirs, void *ours, size_t size);
 
-/* The reverse, for a result. The caller's size stays, and fields that ours lacks become 0. */
+/* The reverse of kerni_read_sized(), for a result. The caller's size stays, and fields that ours lacks become
+ * 0. */
 kern_status kerni_write_sized(const char *name, const void *ours, size_t size, void *theirs);
 
-/* Finds element `i` of a caller's array of such structs. The first one's size gives the stride, so that one
- * must have been read before any other is found. */
+/* Finds element `i` of a caller's array of sized structs. The size of element 0 gives the stride, so check
+ * element 0 with kerni_read_sized() first. */
 static inline kern_status kerni_find_sized(const char *name, const void *array, int64_t i,
                                            const void **element)
 {

@@ -1,3 +1,4 @@
+/* The entry points of contexts. */
 #include "runtime/context.h"
 
 #include "entry/arguments.h"
@@ -23,7 +24,7 @@ static kern_status start_own_pool(kern_context *ctx)
 
 kern_status kern_cpu_context_create(const kern_cpu_options *options, kern_context **ctx)
 {
-    kern_context draft = {0};
+    kern_context draft = {0}; /* on the stack, since allocating the context takes its allocator */
     kern_cpu_options *cpu = &draft.cpu;
     KERNI_REQUIRE(ctx, "ctx must not be NULL");
     KERNI_TRY(kerni_read_sized("options", options, cpu, sizeof *cpu));

@@ -6,15 +6,16 @@
 #include "entry/arguments.h"
 #include "formulas/optimizer_step.h"
 
-/* Checks the caller's arguments, and works out all that is the same for every row. */
+/* Checks the caller's optimizer, and works out the part of a step that is the same for every row. */
 kern_status kerni_plan_step(const kern_optimizer *optimizer, double learning_rate, kerni_step *step,
                             float *max_gradient);
 
-/* Checks that a table has room for the state that `kind` keeps, and fills in two arrays, the momentum and the
- * variance, as far as they are used. Its messages start with the name of a field. */
+/* Checks that a table has room for the state that `kind` keeps, and describes the momentum in `state[0]` and
+ * the variance in `state[1]`. Messages start with the name of a field. */
 kern_status kerni_check_state(kern_optimizer_kind kind, const kern_table *table, kerni_array *state);
 
-/* Spells out a `max_gradient`, which is infinite if nothing is clamped. Its message starts with that name. */
+/* Checks the caller's `max_gradient`, and gives infinity if nothing is to be clamped. The message starts with
+ * the field's name. */
 kern_status kerni_plan_clamp(double theirs, float *max_gradient);
 
 #endif

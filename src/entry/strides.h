@@ -4,8 +4,8 @@
 
 #include "entry/arguments.h"
 
-/* Takes valid lengths, and elements of `size` bytes. It spells the stride out in bytes, and gives the named
- * `extent` the bytes from the first element to the last. */
+/* `rows` and `cols` must be valid lengths, and an element has `size` bytes. Converts `*stride` from elements,
+ * or 0 for a dense matrix, to bytes. Sets `extent->bytes` to the bytes from the first element to the last. */
 KERNI_INLINE kern_status kerni_check_stride(const char *name, int64_t size, int64_t rows, int64_t cols,
                                             int64_t *stride, kerni_array *extent)
 {

@@ -1,3 +1,4 @@
+/* The version of the library, which may differ from that of the headers in use. */
 #include "kern/core.h"
 
 #define QUOTE(token) #token

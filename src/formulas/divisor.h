@@ -10,12 +10,12 @@ typedef struct kerni_divisor {
     int64_t shift;
 } kerni_divisor;
 
-/* 0 counts as 1. */
+/* A `d` of 0 counts as 1. */
 static inline kerni_divisor kerni_divisor_of(int64_t d)
 {
     const int64_t value = kerni_max(d, 1), shift = kerni_bit_width(value - 1) - 1;
-    return (kerni_divisor){value, (uint64_t)(((unsigned __int128)1 << (64 + shift)) / (uint64_t)value) + 1,
-                           shift};
+    const uint64_t multiplier = (uint64_t)(((unsigned __int128)1 << (64 + shift)) / (uint64_t)value) + 1;
+    return (kerni_divisor){.value = value, .multiplier = multiplier, .shift = shift};
 }
 
 KERNI_INLINE int64_t kerni_quotient(const kerni_divisor *d, int64_t n)

@@ -6,18 +6,18 @@
 
 enum { F32_MANTISSA_BITS = 23, F32_EXPONENT = 0x7f800000 };
 
-/* For |x| that rounds to at most kerni_fp8_top(). Adding a large enough power of two rounds it to a whole
- * number of the steps at its exponent, and leaves that number in the lowest bits. */
+/* For |x| that rounds to at most kerni_fp8_top(). Adding a large enough power of two rounds |x| to a whole
+ * number of FP8's ulps at its exponent, and leaves that number in the lowest bits. */
 VEC_INLINE vint fp8_encode(int mantissa_bits, vf32 x)
 {
     const int dropped = F32_MANTISSA_BITS - mantissa_bits;
     const vint least = vf32_bits(vf32_splat(kerni_fp8_least_normal(mantissa_bits)));
     vint exponent = vint_max_signed(4, vint_and(vf32_bits(x), vint_splat(F32_EXPONENT)), least);
     vint large = vint_add(exponent, vint_splat(dropped << F32_MANTISSA_BITS));
-    vint steps =
+    vint ulps =
         vint_sub(vf32_bits(vf32_add(vf32_from_bits(vf32_magnitude(x)), vf32_from_bits(large))), large);
     vint sign = vint_and(vint_shift_right(vf32_bits(x), 24), vint_splat(0x80));
-    return vint_or(sign, vint_add(steps, vint_shift_right(vint_sub(exponent, least), dropped)));
+    return vint_or(sign, vint_add(ulps, vint_shift_right(vint_sub(exponent, least), dropped)));
 }
 
 /* Read as if it were normal, a subnormal comes out halfway from its value to the least normal. */

@@ -1,5 +1,5 @@
-/* Which bin holds a value, and how counts move when the range grows. The arithmetic is PyTorch's, but for
- * growths of under a bin. */
+/* Which bin holds a value, and how counts move when the range grows. The arithmetic is PyTorch's, except
+ * where the range grows by less than a bin. */
 #ifndef KERNI_FORMULAS_HISTOGRAM_H
 #define KERNI_FORMULAS_HISTOGRAM_H
 
@@ -11,21 +11,23 @@ typedef struct kerni_histogram {
     float min, max;
 } kerni_histogram;
 
-/* x lies in bin (x * shrink - origin) * bins / width, rounded down, or in the last. */
+/* x lies in bin (x * shrink - origin) * bins / width, rounded down, or in the last bin if that is beyond it.
+ */
 typedef struct kerni_binning {
     float shrink; /* 1, or a power of two that keeps a huge range from overflowing */
     float origin, width;
     int32_t bins;
 } kerni_binning;
 
-/* An old bin moves in so many equal parts, each to the new bin that holds its centre. */
+/* An old bin moves in this many equal parts, each to the new bin that holds its centre. */
 enum { KERNI_BIN_PARTS = 16 };
 
-/* For min < max. */
+/* Needs min < max. */
 KERNI_SHARED kerni_binning kerni_binning_of(float min, float max, int32_t bins)
 {
     float shrink = isfinite((max - min) * (float)bins) ? 1 : 0x1p-18F;
-    return (kerni_binning){shrink, min * shrink, max * shrink - min * shrink, bins};
+    return (kerni_binning){
+        .shrink = shrink, .origin = min * shrink, .width = max * shrink - min * shrink, .bins = bins};
 }
 
 KERNI_SHARED int32_t kerni_bin_of(kerni_binning b, float x)
@@ -35,26 +37,30 @@ KERNI_SHARED int32_t kerni_bin_of(kerni_binning b, float x)
 
 /* Evenly spaced points from `min` to `max`. */
 typedef struct kerni_grid {
-    double min, max, step;
-    int32_t steps;
+    double min, max, spacing;
+    int32_t intervals;
 } kerni_grid;
 
-KERNI_SHARED kerni_grid kerni_grid_of(double min, double max, int32_t steps)
+KERNI_SHARED kerni_grid kerni_grid_of(double min, double max, int32_t intervals)
 {
-    return (kerni_grid){min, max, kerni_narrow(kerni_narrow(max - min) / steps), steps};
+    return (kerni_grid){.min = min,
+                        .max = max,
+                        .spacing = kerni_narrow(kerni_narrow(max - min) / intervals),
+                        .intervals = intervals};
 }
 
-/* Each half is measured from its own end. */
+/* As in torch.linspace(), each half of the points is measured from its own end. */
 KERNI_SHARED float kerni_grid_point(const kerni_grid *g, int32_t i)
 {
-    return (float)(i < (g->steps + 1) / 2 ? g->min + g->step * i : g->max - g->step * (g->steps - i));
+    return (float)(i < (g->intervals + 1) / 2 ? g->min + g->spacing * i
+                                              : g->max - g->spacing * (g->intervals - i));
 }
 
 KERNI_SHARED void kerni_add_in_parts(kerni_histogram from, double *to, float min, float max)
 {
     const kerni_grid parts = kerni_grid_of(from.min, from.max, from.bins * KERNI_BIN_PARTS),
                      edges = kerni_grid_of(min, max, from.bins);
-    const float half_part = (float)(parts.step / 2);
+    const float half_part = (float)(parts.spacing / 2);
     int32_t bin = 0;
     float next_edge = kerni_grid_point(&edges, 1);
     for (int32_t old = 0; old < from.bins; old++) {
@@ -68,8 +74,9 @@ KERNI_SHARED void kerni_add_in_parts(kerni_histogram from, double *to, float min
     }
 }
 
-/* Shares each old bin between the two new ones that it overlaps, for a range that grew by under a bin. Parts
- * would round such short moves away, and many of them would then stretch the histogram. */
+/* Shares each old bin between the two new ones that it overlaps, for a range that grew by under a bin.
+ * kerni_add_in_parts() would round such short moves away, and many lost moves would then stretch the
+ * histogram. */
 KERNI_SHARED void kerni_add_by_overlap(kerni_histogram from, double *to, float min, float max)
 {
     const double range = (double)max - min;
@@ -86,7 +93,8 @@ KERNI_SHARED void kerni_add_by_overlap(kerni_histogram from, double *to, float m
     }
 }
 
-/* Adds the counts of `from` to as many bins over [min, max], which holds its range. */
+/* Adds the counts of `from` to `to`, which has as many bins over [min, max]. That range must contain the
+ * range of `from`. */
 KERNI_SHARED void kerni_add_histogram(kerni_histogram from, double *to, float min, float max)
 {
     if (from.min == min && from.max == max) {

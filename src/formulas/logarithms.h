@@ -1,4 +1,4 @@
-/* A logarithm and an exponential in f64, written out since those of libm differ between machines. They have
+/* A logarithm and an exponential in f64, written out since libm's differ between machines. They have
  * no branches, so that a CPU can vectorize them. */
 #ifndef KERNI_FORMULAS_LOGARITHMS_H
 #define KERNI_FORMULAS_LOGARITHMS_H
@@ -41,7 +41,7 @@ KERNI_INLINE double kerni_expm1(double x)
 {
     const double shifted = x * (1 / KERNI_LN2) + 0x1p52, r = x - (shifted - 0x1p52) * KERNI_LN2;
     const double power = kerni_f64_from_bits((kerni_f64_bits(shifted) + 1023) << 52);
-    double sum = 0, factorial = 479001600;
+    double sum = 0, factorial = 479001600; /* 12! */
     UNROLL
     for (int i = 12; i >= 1; i--) {
         sum = sum * r + 1 / factorial;

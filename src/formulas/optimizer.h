@@ -11,8 +11,8 @@
 
 #include "formulas/optimizer_step.h"
 
-/* A sum over a row sends column c to partial sum c % 16. Then the upper half of those is added to the lower,
- * until one is left. */
+/* A sum over a row sends column c to partial sum c % 16. Then the upper half of the partial sums is added to
+ * the lower half, until one sum is left. */
 enum { KERNI_PARTIAL_SUMS = 16 };
 
 typedef struct kerni_weight {
@@ -32,12 +32,14 @@ VEC_INLINE vf32 kerni_with_decay(vf32 x, float decay, vf32 weight)
     return decay != 0 ? kerni_plus_times(x, decay, weight) : x;
 }
 
+/* x / (sqrt(variance) + epsilon) */
 VEC_INLINE vf32 kerni_over_deviation(const kerni_step *s, vf32 x, vf32 variance)
 {
     return vf32_div(x, vf32_add(vf32_sqrt(variance), vf32_splat(s->epsilon)));
 }
 
-/* Returns the direction. It updates the state, except for a velocity, which has to wait for the factor. */
+/* Stage 1. Returns the direction, and sets `*measure` to what stage 2 sums the squares of. Updates the state,
+ * except for a velocity, which has to wait for the factor. */
 VEC_INLINE vf32 kerni_direction(kern_optimizer_kind kind, const kerni_step *s, vf32 gradient, kerni_weight *w,
                                 vf32 *measure)
 {
@@ -61,7 +63,8 @@ VEC_INLINE vf32 kerni_direction(kern_optimizer_kind kind, const kerni_step *s, v
     return direction;
 }
 
-/* Takes the totals of the squares. It updates `*variance`, for the kinds that keep one for the row. */
+/* Stage 2. Returns the row's factor, given its sums of squares. Updates `*variance`, for the kinds that keep
+ * a variance for each row. */
 VEC_INLINE float kerni_row_factor(kern_optimizer_kind kind, const kerni_step *s, float gradient_squares,
                                   float weight_squares, int64_t dim, float *variance)
 {
@@ -80,6 +83,7 @@ VEC_INLINE float kerni_row_factor(kern_optimizer_kind kind, const kerni_step *s,
     return factor > FLT_MAX ? FLT_MAX : factor; /* so that a zero gradient moves nothing */
 }
 
+/* Stage 3. */
 VEC_INLINE void kerni_move(kern_optimizer_kind kind, const kerni_step *s, float factor, vf32 direction,
                            kerni_weight *w)
 {
@@ -92,7 +96,8 @@ VEC_INLINE void kerni_move(kern_optimizer_kind kind, const kerni_step *s, float 
     }
 }
 
-/* NaNs and infinities stay as they are: they tell of an overflow, which a clamp would hide. */
+/* Clamps to [-limit, limit]. NaNs and infinities stay as they are: they tell of an overflow, which a clamp
+ * would hide. */
 VEC_INLINE vf32 kerni_clamp_gradient(vf32 x, float limit)
 {
     const vint magnitude = vf32_magnitude(x), most = vf32_bits(vf32_splat(limit));
@@ -108,8 +113,9 @@ VEC_INLINE vint kerni_fold_high_half(vint x)
     return vint_xor(x, vint_and(vint_shift_right(x, 16), vint_splat(0xffff)));
 }
 
-/* Random bits for some columns of the row that has this kerni_row_noise_key(). The `exact` new weights join
- * the key, so that tables which are trained in separate calls, with one seed, still round independently. */
+/* Random bits for some columns of a row. `row_key` comes from kerni_row_noise_key(). The `exact` new weights
+ * join the key, so that tables which are trained in separate calls, with one seed, still round independently.
+ */
 VEC_INLINE vint kerni_noise(uint64_t row_key, vint columns, vf32 exact)
 {
     vint x =
@@ -120,7 +126,8 @@ VEC_INLINE vint kerni_noise(uint64_t row_key, vint columns, vf32 exact)
 }
 
 /* Returns a value that f16 or bf16 holds, or that overflows it: noise is added to the bits that the type
- * lacks, and those are cleared. f16's subnormals are first raised to where f32 has their spacing there. */
+ * lacks, and those bits are cleared. A subnormal of f16 first has the least normal added, so that it lacks as
+ * many bits as a normal does. */
 VEC_INLINE vf32 kerni_round_stochastically(kern_dtype type, vf32 x, vint noise)
 {
     const int32_t lacking = type == KERN_F16 ? 0x1fff : 0xffff;

@@ -9,14 +9,14 @@ typedef struct kerni_step {
     kern_optimizer_kind kind;
     float rate, epsilon, trust;
 
-    float beta1, beta2;             /* what the momentum and the variance keep, */
-    float rest1, rest2;             /* and one minus that */
+    float beta1, beta2;             /* the part of the old momentum, and variance, that is kept */
+    float rest1, rest2;             /* 1 - beta */
     float correction1, correction2; /* 1 / (1 - beta^t) */
-    /* The weight decay, in the one place where it acts. */
-    float gradient_decay, direction_decay; /* otherwise 0 */
-    float weight_kept;                     /* otherwise 1 */
-    bool stochastic;
-    uint64_t noise_key; /* of the seed and the step */
+    /* The weight decay acts in at most one of three places. The others are 0, 0 and 1. */
+    float gradient_decay, direction_decay; /* times the weight, added to the gradient or the direction */
+    float weight_kept;                     /* multiplies the weight */
+    bool stochastic;                       /* the rounding of f16 and bf16 weights */
+    uint64_t noise_key;                    /* made from the seed and the step's number */
 } kerni_step;
 
 /* The key of a row's noise, for kerni_noise(). */
@@ -25,9 +25,9 @@ KERNI_INLINE uint64_t kerni_row_noise_key(uint64_t noise_key, int64_t table, int
     return kerni_random(noise_key + (uint64_t)table * UINT64_C(0xd1342543de82ef95), (uint64_t)row);
 }
 
-/* ---- The kinds. Kernels know of them only what follows, and the formulas. ---- */
+/* ---- The kinds. Kernels know only these properties, and the formulas. ---- */
 
-/* Each gets a loop of its own on each device. The compiler warns if one is missing. */
+/* Each kind gets its own loop on each device. The compiler warns if a kind is missing here. */
 /* clang-format off */
 #define KERNI_EACH_OPTIMIZER(CASE) \
     CASE(KERN_OPTIMIZER_SGD) \
@@ -56,10 +56,10 @@ KERNI_INLINE bool kerni_has_momentum(kern_optimizer_kind kind)
            kind == KERN_OPTIMIZER_LAMB || kind == KERN_OPTIMIZER_LARS;
 }
 
-/* Whether its momentum is a sum of steps, and so changes only when the weight moves. */
+/* Whether the momentum is a sum of steps, and so changes only when the weight moves. */
 KERNI_INLINE bool kerni_has_velocity(kern_optimizer_kind kind) { return kind == KERN_OPTIMIZER_LARS; }
 
-/* Whether its momentum is an average of gradients, which is corrected by the number of the step. */
+/* Whether the momentum is an average of gradients, which is corrected by the number of the step. */
 KERNI_INLINE bool kerni_is_like_adam(kern_optimizer_kind kind)
 {
     return kerni_has_momentum(kind) && !kerni_has_velocity(kind);
@@ -75,13 +75,14 @@ KERNI_INLINE bool kerni_has_row_variance(kern_optimizer_kind kind)
     return kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD || kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM;
 }
 
-/* Whether the size of its step follows the norm of the row. */
+/* Whether the size of a step follows the norm of the row. */
 KERNI_INLINE bool kerni_has_trust_ratio(kern_optimizer_kind kind)
 {
     return kind == KERN_OPTIMIZER_LAMB || kind == KERN_OPTIMIZER_LARS;
 }
 
-/* The others can move each column as soon as they know its direction. */
+/* Whether a step needs sums over the whole row. Other kinds can move each column as soon as they know its
+ * direction. */
 KERNI_INLINE bool kerni_needs_row_sums(kern_optimizer_kind kind)
 {
     return kerni_has_row_variance(kind) || kerni_has_trust_ratio(kind);

@@ -24,7 +24,8 @@ typedef struct kerni_choice {
 /* Rounds as f32 arithmetic does, but keeps a value that would overflow there. */
 KERNI_SHARED double kerni_narrow(double x) { return fabs(x) <= FLT_MAX ? (float)x : x; }
 
-KERNI_SHARED float kerni_form_scale(const kerni_choice *choice, double scale)
+/* Rounds a scale to f32, and then up to a power of two if the choice asks for that. */
+KERNI_SHARED float kerni_round_scale(const kerni_choice *choice, double scale)
 {
     float rounded = (float)scale;
     if (!choice->power_of_two || !kerni_scale_is_valid(rounded))
@@ -41,22 +42,23 @@ KERNI_SHARED int32_t kerni_nearest_code(const kerni_choice *choice, double code)
     return (int32_t)(code + 0x1.8p52 - 0x1.8p52);
 }
 
-/* For min <= 0 <= max. */
+/* FBGEMM's choice, for min <= 0 <= max. Returns the zero point. */
 KERNI_SHARED int32_t kerni_choose_as_fbgemm(const kerni_choice *choice, double min, double max, float *scale)
 {
     const float least_scale = 6.1e-5F;
-    double qmin = choice->qmin, qmax = choice->qmax, steps = qmax - qmin;
+    double qmin = choice->qmin, qmax = choice->qmax, intervals = qmax - qmin;
     bool symmetric = choice->symmetric && min < 0 && max > 0;
     if (symmetric) {
-        int64_t above = (int64_t)steps / 2, below = -above - 1;
-        float down = (float)min / (float)below, up = (float)max / (float)above, step = down > up ? down : up;
-        min = kerni_narrow((double)step * (double)below);
-        max = kerni_narrow((double)step * (double)above);
+        int64_t above = (int64_t)intervals / 2, below = -above - 1;
+        float down = (float)min / (float)below, up = (float)max / (float)above,
+              larger = down > up ? down : up;
+        min = kerni_narrow((double)larger * (double)below);
+        max = kerni_narrow((double)larger * (double)above);
     }
-    float s = (float)((max - min) / steps);
-    s = kerni_form_scale(choice, s > 0x1p-128F ? s : 0.1F);
-    if (s < least_scale) { /* stretch the range to suit */
-        float width = least_scale * (float)steps, stretch = least_scale / s;
+    float s = (float)((max - min) / intervals);
+    s = kerni_round_scale(choice, s > 0x1p-128F ? s : 0.1F);
+    if (s < least_scale) { /* stretch the range to suit the least scale */
+        float width = least_scale * (float)intervals, stretch = least_scale / s;
         double stretched_min = min == 0 ? 0 : max == 0 ? -width : (float)min * stretch;
         max = min == 0 ? width : (float)max * stretch;
         min = stretched_min;
@@ -70,13 +72,13 @@ KERNI_SHARED int32_t kerni_choose_as_fbgemm(const kerni_choice *choice, double m
                               fabs(qmin) + fabs(low) < fabs(qmax) + fabs(high) ? qmin - low : qmax - high);
 }
 
-/* For min <= 0 <= max. */
+/* The choice of PyTorch's observers, for min <= 0 <= max. Returns the zero point. */
 KERNI_SHARED int32_t kerni_choose_as_observer(const kerni_choice *choice, double min, double max,
                                               float *scale)
 {
-    float steps = (float)((double)choice->qmax - choice->qmin);
+    float intervals = (float)((double)choice->qmax - choice->qmin);
     double width = choice->symmetric ? 2 * (-min > max ? -min : max) : kerni_narrow(max - min);
-    float s = kerni_form_scale(choice, width / steps);
+    float s = kerni_round_scale(choice, width / intervals);
     *scale = s = s > FLT_EPSILON ? s : FLT_EPSILON;
     if (choice->symmetric)
         return choice->middle;

@@ -18,11 +18,12 @@ VEC_INLINE vf32 mean_of_row(kern_dtype type, const kerni_row_fit *row)
     return vf32_div(sum, vf32_splat((float)row->dim));
 }
 
-/* Each end of the range moves toward the mean on its own. Candidate 0 is the row's header so far. The results
- * are still to be rounded to f16. */
+/* The starting header of candidate `i`. Each end of the row's range moves toward the mean on its own.
+ * Candidate 0 is the row's header so far. The results are still to be rounded to f16. */
 VEC_INLINE void first_candidate(const kerni_row_fit *row, float mean, int i, float *scale, float *bias)
 {
-    static const float shrinks[][SHRINKS] = {{1, 0.6F, 0.45F, 0.3F}, {1, 0.9F, 0.8F, 0.7F}};
+    static const float shrinks[][SHRINKS] = {{1, 0.6F, 0.45F, 0.3F}, /* for 2 bits */
+                                             {1, 0.9F, 0.8F, 0.7F}}; /* for 4 bits */
     const float *shrink = shrinks[row->bits == 4];
     const float low = mean + shrink[i / SHRINKS] * (row->min - mean),
                 high = mean + shrink[i % SHRINKS] * (row->max - mean);
@@ -36,14 +37,14 @@ VEC_INLINE float error_to_beat(const kerni_row_fit *row, float first_error)
     return first_error * (1 - (float)(row->dim + 8) * 0x1p-23F) - 0x1p-100F;
 }
 
-/* A fit moves only part of the way to where later ones would, so each step overshoots. */
-VEC_INLINE vf32 step_toward(vf32 from, vf32 to)
+/* A fit moves only part of the way to where later fits would, so each pass moves past the fit. */
+VEC_INLINE vf32 overshoot(vf32 from, vf32 to)
 {
     return vf32_round_to_f16(vf32_fma(vf32_sub(to, from), vf32_splat(1.75F), from));
 }
 
-/* Returns the squared errors of a vector of candidates, and moves them on. One whose codes are all equal
- * becomes NaN, and never wins again. */
+/* Returns the squared errors of a vector of candidates, and replaces each by a better fit. A candidate whose
+ * codes are all equal becomes NaN, and never wins again. */
 VEC_INLINE vf32 try_candidates(kern_dtype type, const kerni_row_fit *row, vf32 mean, float *scales,
                                float *biases)
 {
@@ -62,13 +63,13 @@ VEC_INLINE vf32 try_candidates(kern_dtype type, const kerni_row_fit *row, vf32 m
     }
     vf32 mean_code = vf32_div(codes, vf32_splat((float)row->dim));
     vf32 slope = vf32_div(products, vf32_sub(squares, vf32_mul(codes, mean_code)));
-    vf32_store(scales, step_toward(scale, slope));
-    vf32_store(biases, step_toward(bias, vf32_sub(mean, vf32_mul(slope, mean_code))));
+    vf32_store(scales, overshoot(scale, slope));
+    vf32_store(biases, overshoot(bias, vf32_sub(mean, vf32_mul(slope, mean_code))));
     return error;
 }
 
-/* With a scale this large no code overflows before it is clamped. And a row that fits f16 must still unpack
- * to it. */
+/* The scale must be large enough that no code overflows before it is clamped. And a row whose values fit f16
+ * must still unpack to finite f16. */
 VEC_INLINE bool is_usable(const kerni_row_fit *row, float scale, float bias)
 {
     const float f16_max = 65504, last_value = scale * (float)kerni_top_code(row->bits) + bias;

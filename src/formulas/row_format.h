@@ -7,7 +7,7 @@
 #include "formulas/floats.h"
 #include "kern/rows.h"
 
-/* What a row's elements are. A row of any but the first kind has a header of two numbers too. */
+/* What a row's elements are. A row that is not plain also has a header of two numbers. */
 typedef enum kerni_coding {
     KERNI_PLAIN,  /* the values */
     KERNI_AFFINE, /* integer codes; the header is a scale and a bias */
@@ -31,22 +31,32 @@ KERNI_SHARED bool kerni_is_row_format(kern_row_format format)
 /* `format` must be valid. */
 KERNI_SHARED const kerni_row_traits *kerni_traits(kern_row_format format)
 {
+    /* In the order of kern_row_format. CUDA compiles this as C++, which cannot name the rows. */
+    /* clang-format off */
     static const kerni_row_traits traits[] = {
-        /* in the order of kern_row_format */
-        {"f32", KERNI_PLAIN, 32, KERN_F32, false, 0},    {"f16", KERNI_PLAIN, 16, KERN_F16, false, 0},
-        {"bf16", KERNI_PLAIN, 16, KERN_BF16, false, 0},  {"q8", KERNI_AFFINE, 8, KERN_F32, false, 0},
-        {"q4", KERNI_AFFINE, 4, KERN_F16, false, 0},     {"q2", KERNI_AFFINE, 2, KERN_F16, false, 0},
-        {"tbe_q8", KERNI_AFFINE, 8, KERN_F16, true, 0},  {"tbe_q4", KERNI_AFFINE, 4, KERN_F16, true, 0},
-        {"tbe_q2", KERNI_AFFINE, 2, KERN_F16, true, 0},  {"hfp8_e4m3", KERNI_FP8, 8, KERN_F32, false, 3},
-        {"hfp8_e5m2", KERNI_FP8, 8, KERN_F32, false, 2},
+     /*  name         coding        bits  type       header_first  mantissa_bits */
+        {"f32",       KERNI_PLAIN,  32,   KERN_F32,  false,        0},
+        {"f16",       KERNI_PLAIN,  16,   KERN_F16,  false,        0},
+        {"bf16",      KERNI_PLAIN,  16,   KERN_BF16, false,        0},
+        {"q8",        KERNI_AFFINE, 8,    KERN_F32,  false,        0},
+        {"q4",        KERNI_AFFINE, 4,    KERN_F16,  false,        0},
+        {"q2",        KERNI_AFFINE, 2,    KERN_F16,  false,        0},
+        {"tbe_q8",    KERNI_AFFINE, 8,    KERN_F16,  true,         0},
+        {"tbe_q4",    KERNI_AFFINE, 4,    KERN_F16,  true,         0},
+        {"tbe_q2",    KERNI_AFFINE, 2,    KERN_F16,  true,         0},
+        {"hfp8_e4m3", KERNI_FP8,    8,    KERN_F32,  false,        3},
+        {"hfp8_e5m2", KERNI_FP8,    8,    KERN_F32,  false,        2},
     };
+    /* clang-format on */
     return &traits[format - KERN_ROW_F32];
 }
 
 /* Where things lie in a row, in bytes. */
 typedef struct kerni_row_layout {
-    int64_t elements, element_bytes; /* with their padding, which is zero */
-    int64_t header, bytes;
+    int64_t elements;      /* the offset of the first element */
+    int64_t element_bytes; /* of all elements and their padding, which is zero */
+    int64_t header;        /* the offset of the header */
+    int64_t bytes;         /* of the whole row */
 } kerni_row_layout;
 
 KERNI_SHARED kerni_row_layout kerni_layout(kern_row_format format, int64_t dim)
@@ -54,10 +64,13 @@ KERNI_SHARED kerni_row_layout kerni_layout(kern_row_format format, int64_t dim)
     const kerni_row_traits *t = kerni_traits(format);
     int64_t body = t->coding == KERNI_FP8 ? (dim + 3) / 4 * 4 : (dim * t->bits + 7) / 8;
     int64_t header = t->coding == KERNI_PLAIN ? 0 : 2 * kerni_dtype_size(t->type);
-    return (kerni_row_layout){t->header_first ? header : 0, body, t->header_first ? 0 : body, body + header};
+    return (kerni_row_layout){.elements = t->header_first ? header : 0,
+                              .element_bytes = body,
+                              .header = t->header_first ? 0 : body,
+                              .bytes = body + header};
 }
 
-/* The table's stride must be spelled out. */
+/* The address of a row. The table's stride must be spelled out, not 0. */
 KERNI_SHARED char *kerni_row(const kern_rows *table, int64_t row)
 {
     return (char *)table->data + row * table->stride_bytes;
@@ -84,7 +97,7 @@ KERNI_SHARED float kerni_fp8_least_normal(int mantissa_bits)
     return kerni_f32_from_bits((uint32_t)(127 + 2 - (128 >> mantissa_bits)) << 23);
 }
 
-/* These keep a constant row, or one of zeros, from dividing by zero. */
+/* Added to a divisor, so that a constant row or a row of zeros does not divide by zero. */
 #define KERNI_Q8_EPSILON 1e-8F
 #define KERNI_FP8_EPSILON 1e-20F
 

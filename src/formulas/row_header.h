@@ -7,7 +7,7 @@
 /* A row's code for x is that of (x - offset) * factor. */
 typedef struct row_lanes {
     vf32 offset, factor, header[2];
-    vf32 last_value; /* what the highest code stands for: finite only if all others are */
+    vf32 last_value; /* what the highest code stands for: if it is finite, so are all values */
 } row_lanes;
 
 VEC_INLINE row_lanes fit_fp8(const kerni_row_traits *to, vf32 min, vf32 max)
@@ -15,10 +15,11 @@ VEC_INLINE row_lanes fit_fp8(const kerni_row_traits *to, vf32 min, vf32 max)
     const vf32 top = vf32_splat(kerni_fp8_top(to->mantissa_bits)), zero = vf32_splat(0);
     vf32 largest = vf32_from_bits(vint_max_signed(4, vf32_magnitude(min), vf32_magnitude(max)));
     vf32 divisor = vf32_div(top, vf32_add(largest, vf32_splat(KERNI_FP8_EPSILON)));
-    return (row_lanes){zero, divisor, {divisor, zero}, vf32_div(top, divisor)};
+    return (row_lanes){
+        .offset = zero, .factor = divisor, .header = {divisor, zero}, .last_value = vf32_div(top, divisor)};
 }
 
-/* The codes are the same whichever type the header has. */
+/* For 8-bit codes, which are the same whichever type the header has. */
 VEC_INLINE row_lanes fit_bytes(const kerni_row_traits *to, vf32 min, vf32 max)
 {
     const vf32 top = vf32_splat(UINT8_MAX);
@@ -28,16 +29,20 @@ VEC_INLINE row_lanes fit_bytes(const kerni_row_traits *to, vf32 min, vf32 max)
         bias = vf32_round_to_f16(bias);
     }
     vf32 factor = vf32_div(top, vf32_add(width, vf32_splat(KERNI_Q8_EPSILON)));
-    return (row_lanes){min, factor, {scale, bias}, vf32_fma(top, scale, bias)};
+    return (row_lanes){
+        .offset = min, .factor = factor, .header = {scale, bias}, .last_value = vf32_fma(top, scale, bias)};
 }
 
 VEC_INLINE row_lanes with_header(int bits, vf32 scale, vf32 bias)
 {
     vf32 last_value = vf32_fma(vf32_splat((float)kerni_top_code(bits)), scale, bias);
-    return (row_lanes){bias, vf32_div(vf32_splat(1), scale), {scale, bias}, last_value};
+    return (row_lanes){.offset = bias,
+                       .factor = vf32_div(vf32_splat(1), scale),
+                       .header = {scale, bias},
+                       .last_value = last_value};
 }
 
-/* For 4 and 2 bits. */
+/* For codes of 4 and 2 bits. A scale that rounds to 0 becomes 1. */
 VEC_INLINE row_lanes fit_fields(int bits, vf32 min, vf32 max)
 {
     vf32 bias = vf32_round_to_f16(min);

@@ -14,17 +14,21 @@ typedef struct kerni_zipf_law {
 static inline kerni_zipf_law kerni_zipf_law_of(double exponent)
 {
     const double excess = exponent - 1, odds = kerni_expm1(52 * KERNI_LN2 * (excess < 2 ? excess : 2));
-    return (kerni_zipf_law){excess, 1 / excess, kerni_expm1(excess * KERNI_LN2), odds / (1 + odds)};
+    return (kerni_zipf_law){.excess = excess,
+                            .inverse_excess = 1 / excess,
+                            .growth = kerni_expm1(excess * KERNI_LN2),
+                            .reach = odds / (1 + odds)};
 }
 
-/* In [0, 1). */
+/* A uniform number in [0, 1), from random bits. */
 KERNI_INLINE double kerni_uniform(uint64_t bits)
 {
     return kerni_f64_from_bits(kerni_f64_bits(1) | bits >> 12) - 1;
 }
 
-/* An attempt at the value whose random numbers `key` names. It is negative if it is rejected, as under a
- * third are. Drawing only from below 2^52 keeps that so for an exponent near 1. */
+/* One attempt to draw the value whose random numbers `key` names. Returns a negative number if the attempt is
+ * rejected, as fewer than a third are. Drawing only from below 2^52 keeps rejections that rare for an
+ * exponent near 1. */
 KERNI_INLINE int64_t kerni_zipf_attempt(const kerni_zipf_law *law, uint64_t key, uint64_t attempt)
 {
     const double u = kerni_uniform(kerni_random(key, 2 * attempt)),

@@ -11,28 +11,28 @@ typedef struct kerni_cached_table {
     int64_t row_bytes, first_key;
 } kerni_cached_table;
 
-/* In the type of CUDA's atomics. */
+/* Counts since the cache's creation, in the type that CUDA's atomics take. */
 typedef struct kerni_cache_tallies {
     unsigned long long hits, misses, insertions, evictions;
 } kerni_cache_tallies;
 
-/* None of this changes after its creation. */
+/* No field changes once the cache is created. */
 struct kern_cache {
     int32_t device;
     int64_t number; /* among the caches that this process has made */
     int64_t key_count, table_count;
     kerni_cached_table *tables;
-    const kerni_cached_table **by_address; /* those that have rows */
-    int64_t address_count;
+    const kerni_cached_table **by_address; /* the tables that have rows, sorted by address */
+    int64_t address_count;                 /* the length of `by_address` */
 
-    /* For logs. After a logged fetch the device copies its tallies to `seen`, on the host, in its own
-     * time. */
+    /* For logs. After a logged fetch the device copies its tallies to `seen`, on the host, without waiting.
+     */
     int64_t slots, table_bytes;
     int64_t free_bytes; /* on the device, before the cache took its share */
     kerni_cache_tallies *seen;
 };
 
-/* Where a table that has rows ends. */
+/* The address after a table's last byte. The table must have rows. */
 static inline uintptr_t kerni_end_of_rows(const kern_rows *rows)
 {
     return (uintptr_t)kerni_row(rows, rows->count - 1) +
@@ -45,7 +45,8 @@ static inline const kerni_cached_table *kerni_cached_table_at(const kern_cache *
     if (rows->count == 0 || cache->address_count == 0)
         return NULL;
     const uintptr_t end = kerni_end_of_rows(rows);
-    const kerni_cached_table **last = cache->by_address; /* to start before that */
+    /* A binary search for the last table that starts before `end`. */
+    const kerni_cached_table **last = cache->by_address;
     for (int64_t count = cache->address_count; count > 1; count -= count / 2)
         if ((uintptr_t)last[count / 2]->rows.data < end)
             last += count / 2;

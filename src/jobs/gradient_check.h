@@ -24,7 +24,8 @@ KERNI_SHARED float kerni_gradient_at(const kern_rows *matrix, int64_t row, int64
     return kerni_float_at((kern_dtype)matrix->format, kerni_row(matrix, row), column);
 }
 
-/* For a place that has a bad term. A dense update has -1 for the feature and the position. */
+/* The fault of the first bad term in a place that has one. A dense update has -1 for the feature and the
+ * position. */
 KERNI_SHARED kerni_fault kerni_gradient_fault(const kern_rows *matrix, kerni_gradient_place at, float weight,
                                               kerni_gradient_bounds bounds, int64_t feature, int64_t position)
 {
@@ -42,13 +43,15 @@ KERNI_SHARED kerni_fault kerni_gradient_fault(const kern_rows *matrix, kerni_gra
                                       .sample_weight = weight}};
 }
 
-/* For a position of bag number `bag`. */
+/* The place for the lookup at `position`, which is in bag number `bag`. */
 KERNI_SHARED kerni_gradient_place kerni_place_of_gradient(const kerni_lookup_job *job, int64_t bag,
                                                           int64_t position)
 {
     const int64_t feature = bag / job->bags.batch;
-    return (kerni_gradient_place){job->bags.pooling == KERN_POOL_NONE ? position : bag % job->bags.batch,
-                                  job->features[feature].column, kerni_table_of(job, feature)->rows.dim};
+    return (kerni_gradient_place){.row =
+                                      job->bags.pooling == KERN_POOL_NONE ? position : bag % job->bags.batch,
+                                  .column = job->features[feature].column,
+                                  .dim = kerni_table_of(job, feature)->rows.dim};
 }
 
 KERNI_SHARED float kerni_sample_weight(const kern_bags *bags, int64_t position)

@@ -1,5 +1,8 @@
 /* What a device implements. Entry points check their arguments, describe the call as a job, and hand it
- * over. A device checks only what lies in its memory. */
+ * over. A device checks only the data that lies in its memory.
+ *
+ * In a job, defaults are spelled out: a stride or an option that the caller left 0 has the value that 0
+ * stands for. */
 #ifndef KERNI_JOBS_KERNELS_H
 #define KERNI_JOBS_KERNELS_H
 
@@ -14,9 +17,9 @@
 
 typedef struct kerni_kernels {
     kerni_device_memory memory;      /* first: see kerni_memory_of() */
-    void (*destroy)(kern_context *); /* after its scratch is freed */
+    void (*destroy)(kern_context *); /* once the context's scratch is freed */
     kern_status (*copy)(kern_context *, const void *src, void *dst, int64_t bytes);
-    kern_status (*wait)(kern_context *); /* synchronize() that leaves bad data unreported */
+    kern_status (*wait)(kern_context *); /* like `synchronize`, but leaves faults unreported */
     kern_status (*synchronize)(kern_context *);
     kern_status (*set_stream)(kern_context *, void *stream);
     kern_status (*switch_stream)(kern_context *, void *stream);
@@ -51,7 +54,8 @@ typedef struct kerni_kernels {
     kern_status (*logistic_loss)(kern_context *, const kerni_loss_job *);
     kern_status (*dense_update)(kern_context *, const kerni_dense_update_job *);
 
-    /* Only a GPU has these. A cache starts as a copy of `draft`, whose lists stay the entry point's. */
+    /* Only a GPU has caches. A cache starts as a copy of `draft`, whose lists the entry point keeps owning.
+     */
     kern_status (*cache_create)(kern_context *, const kern_cache *draft, const kern_cache_options *,
                                 kern_cache **);
     kern_status (*cache_destroy)(kern_context *, kern_cache *);

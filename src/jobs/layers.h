@@ -41,20 +41,22 @@ typedef struct kerni_activate_backward_job {
     float *bias_gradient;
 } kerni_activate_backward_job;
 
-/* A column is summed downwards in bands of this many rows, and then the bands' sums are, each from +0. */
+/* For the bias gradient, a column is summed downwards in bands of this many rows, and then the bands' sums
+ * are added in order. Every sum starts from +0. */
 enum { KERNI_BAND_ROWS = 32 };
 
 /* ---- The interaction ---- */
 
-/* Never empty. Each result is a chain of FMAs from +0: along the two vectors, or over all the features, with
- * a factor of 0 for its own. The gradient of the first vector's copy is added last. */
+/* Never empty. Each result is a chain of FMAs from +0. In the forward the chain runs along the two vectors.
+ * In the backward it runs over all the features, with a factor of 0 for the feature itself. The gradient of
+ * the first vector's copy is added last. */
 typedef struct kerni_interact_job {
-    kern_rows src, dst;     /* in the backward, `dst` is its gradient */
+    kern_rows src, dst;     /* in the backward, `dst` is the output's gradient */
     kern_rows src_gradient; /* only in the backward */
-    int64_t features, dim;  /* of a vector */
+    int64_t features, dim;  /* a row of `src` is `features` vectors of `dim` elements */
 } kerni_interact_job;
 
-/* The number of the pair (i, 0). */
+/* Pairs (i, j) with j < i are numbered row by row. This gives the number of (i, 0). */
 KERNI_SHARED int64_t kerni_pairs_before(int64_t i) { return i * (i - 1) / 2; }
 
 /* ---- The logistic loss ---- */

@@ -6,10 +6,10 @@
 #include "runtime/context.h"
 #include "runtime/dtype.h"
 
-/* Then no sum of products of two differences of codes can wrap. */
+/* With at most this many inputs, a sum of (code - zero point) * (weight - zero point) fits i32. */
 enum { KERNI_MOST_CODE_INPUTS = 32768 };
 
-/* Strides are in bytes. */
+/* In both jobs, strides are in bytes. */
 typedef struct kerni_pack_job {
     kern_dtype type, packed_type;
     const char *src;

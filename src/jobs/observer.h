@@ -14,21 +14,22 @@ typedef struct kerni_ranges {
     float *min, *max;
 } kerni_ranges;
 
-/* The arrays follow it in the same block of memory. For a GPU that block is `on_device`, and the host has a
- * handle, whose arrays are those and whose `count` takes in the skipped values too. */
+/* The arrays follow the struct in one block of memory. For a GPU that block is `on_device`, and the caller
+ * holds a handle on the host. The handle's arrays point into the block, and its `count` includes the skipped
+ * values. */
 struct kern_observer {
     kern_observer_options options; /* spelled out */
-    int64_t count, skipped;        /* their sum fits int64_t too */
+    int64_t count, skipped;        /* finite values, and others; their sum fits int64_t too */
     kerni_ranges seen;
-    double *bins;       /* equal parts of the range; while that is a point, the middle one has all */
-    kerni_ranges batch; /* these two are room to work in */
-    double *spare_bins;
+    double *bins;       /* equal parts of the range; while min == max, the middle bin has all */
+    kerni_ranges batch; /* scratch: the ranges of the current batch */
+    double *spare_bins; /* scratch for widening the histogram */
     kern_observer *on_device;
     int32_t device;
 };
 
-/* Takes in `count` > 0 values in [min, max]. A moving average goes `weight` of the way there. The observer's
- * totals are left to the caller. */
+/* Adds `count` > 0 values in [min, max] to a channel's range. A moving average goes `weight` of the way to
+ * [min, max]. The observer's totals are left to the caller. */
 KERNI_SHARED void kerni_take_range(kern_observer *observer, int64_t channel, int64_t count, float min,
                                    float max, float weight)
 {
@@ -36,7 +37,7 @@ KERNI_SHARED void kerni_take_range(kern_observer *observer, int64_t channel, int
     if (observer->options.kind == KERN_OBSERVER_MOVING_AVERAGE && observer->seen.counts[channel] > 0) {
         *low = kerni_moving_average(*low, min, weight);
         *high = kerni_moving_average(*high, max, weight);
-        *high = *high < *low ? *low : *high; /* rounding may cross two close ones */
+        *high = *high < *low ? *low : *high; /* rounding may swap close ends */
     } else {
         *low = min < *low || (min == *low && signbit(min)) ? min : *low;
         *high = max > *high || (max == *high && !signbit(max)) ? max : *high;
@@ -46,11 +47,14 @@ KERNI_SHARED void kerni_take_range(kern_observer *observer, int64_t channel, int
 
 KERNI_SHARED kerni_histogram kerni_histogram_of(const kern_observer *observer)
 {
-    return (kerni_histogram){observer->bins, observer->options.bins, observer->seen.min[0],
-                             observer->seen.max[0]};
+    return (kerni_histogram){.counts = observer->bins,
+                             .bins = observer->options.bins,
+                             .min = observer->seen.min[0],
+                             .max = observer->seen.max[0]};
 }
 
-/* Moves the observer's counts to bins that hold [min, max] too, before its range is widened likewise. */
+/* Moves the observer's counts to bins that hold [min, max] too. Call it before widening the observer's range.
+ */
 KERNI_SHARED void kerni_widen_histogram(kern_observer *observer, float min, float max)
 {
     const kerni_histogram old = kerni_histogram_of(observer);

@@ -34,15 +34,15 @@ typedef struct kerni_map_job {
     void *dst;
     kerni_shape shape;
     kern_qparams params;        /* with the range of codes spelled out */
-    const float *scales;        /* if not NULL, these two replace the scale and zero point of `params` */
-    const int32_t *zero_points; /* NULL for zeros */
+    const float *scales;        /* if not NULL, one for each channel, in place of `params` */
+    const int32_t *zero_points; /* with `scales`; NULL for zeros */
     const void *gradient;       /* fake_quantize_backward's second input */
     /* requantize's arrays, if it has any. The shape is then {1, rows, cols}. */
     const kern_requantize_params *terms;
 } kerni_map_job;
 
-/* A job that lacks its shape and parameters. With an initializer, gcc would clear it by `rep stos`, which
- * takes as long as the rest of a small call. */
+/* Starts a job, which still lacks its shape and parameters. With an initializer, gcc would clear the job by
+ * `rep stos`, which takes as long as the rest of a small call. */
 static inline kerni_map_job kerni_map(kern_dtype src_type, const void *src, kern_dtype dst_type, void *dst,
                                       kern_dtype code_type)
 {
@@ -61,8 +61,9 @@ static inline kerni_map_job kerni_map(kern_dtype src_type, const void *src, kern
     return job;
 }
 
+/* Finds the range, chooses parameters for it, and quantizes. */
 typedef struct kerni_dynamic_job {
-    kerni_map_job map; /* whose scales and zero points are those below, once they are chosen */
+    kerni_map_job map; /* reads the two arrays below, once they are chosen */
     kerni_choice choice;
     float *scales;
     int32_t *zero_points;

@@ -18,7 +18,7 @@ static inline bool kerni_keeps_elements(const kerni_rows_job *job)
                                                   kerni_traits(job->dst.format)->coding != KERNI_PLAIN);
 }
 
-/* Says why a row cannot be converted. */
+/* Why a row, which a kernel has refused, cannot be converted to format `to`. */
 KERNI_SHARED kerni_fault kerni_row_fault(const kern_rows *src, kern_row_format to, int64_t row)
 {
     const kerni_row_traits *from = kerni_traits(src->format);

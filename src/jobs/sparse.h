@@ -9,11 +9,11 @@
 #include "jobs/fault.h"
 #include "kern/sparse.h"
 
-/* An input. */
+/* A jagged array that a job reads. */
 typedef struct kerni_source {
     kern_jagged array;
     int64_t label;                       /* its number in `srcs`, or a kerni_bounds_label */
-    int64_t first_segment, padded_batch; /* among the segments of all sources, with their padding */
+    int64_t first_segment, padded_batch; /* in a concatenation, whose batches are padded */
 } kerni_source;
 
 typedef struct kerni_concat_job {
@@ -38,16 +38,17 @@ typedef struct kerni_bucketize_job {
     void *destinations, *positions;
 } kerni_bucketize_job;
 
+/* Copies a jagged array to a padded dense one, or back. */
 typedef struct kerni_dense_job {
     kerni_source jagged;
     const int64_t *widths; /* host memory */
     char *dense;
     int64_t dense_bytes;
-    uint64_t padding; /* repeated to 8 bytes */
+    uint64_t padding; /* the padding value, repeated to fill 8 bytes */
     bool to_dense;
 } kerni_dense_job;
 
-/* Only the outputs that are not NULL are made. */
+/* A jagged product or its backward. Only the outputs that are not NULL are computed. */
 typedef struct kerni_product_job {
     kerni_source jagged;
     int64_t heads, head_dim, width;
@@ -66,10 +67,10 @@ typedef struct kerni_columns_job {
     int64_t block_count;
     kern_rows dst;
     int64_t row_bytes;
-    bool may_be_elsewhere; /* than on the device */
+    bool may_be_elsewhere; /* the blocks may lie outside the device's memory */
 } kerni_columns_job;
 
-/* The padding for weights. */
+/* The `padding` of sample weights: two f32 of 1. */
 #define KERNI_TWO_ONES UINT64_C(0x3f8000003f800000)
 
 KERNI_SHARED int64_t kerni_segment_count(const kern_jagged *j) { return j->features * j->batch; }
@@ -79,7 +80,8 @@ KERNI_SHARED int64_t kerni_value_bytes(const kern_jagged *j) { return j->dim * k
 enum { KERNI_BOUNDS_ONLY = -1 };
 KERNI_SHARED bool kerni_takes_values(const kern_jagged *j) { return j->count != KERNI_BOUNDS_ONLY; }
 
-/* Bound `i` of an input that has segments. In the form of starts, one more than there are may be read. */
+/* Bound `i` of an input that has segments. With KERN_BOUNDS_STARTS, `i` may also be the number of segments,
+ * whose bound is the number of values. */
 KERNI_SHARED int64_t kerni_bound(const kern_jagged *j, int64_t i)
 {
     return j->form == KERN_BOUNDS_STARTS && i == kerni_segment_count(j)
@@ -93,7 +95,8 @@ KERNI_SHARED int64_t kerni_first_value(const kern_jagged *j)
     return j->form == KERN_BOUNDS_LENGTHS || kerni_segment_count(j) == 0 ? 0 : kerni_bound(j, 0);
 }
 
-/* What is wrong with bound `i`, if all before it are right. `sum` is that of the lengths before it. */
+/* What is wrong with bound `i`, given that the bounds before it are right. `sum` is the total of the lengths
+ * before it. */
 KERNI_SHARED kerni_fault kerni_bound_fault(const kerni_source *src, int64_t i, int64_t sum)
 {
     const kern_jagged *j = &src->array;
@@ -110,7 +113,7 @@ KERNI_SHARED kerni_fault kerni_bound_fault(const kerni_source *src, int64_t i, i
                                    .value_count = j->count}};
 }
 
-/* What is wrong with an output that is to have so many values, if anything. */
+/* What is wrong with an output that is to have `total` values, if anything. */
 KERNI_SHARED kerni_fault kerni_output_fault(const kern_jagged *dst, int64_t total)
 {
     const kerni_fault_kind kind = kerni_takes_values(dst) && total > dst->count       ? KERNI_FAULT_VALUE_ROOM
@@ -119,7 +122,7 @@ KERNI_SHARED kerni_fault kerni_output_fault(const kern_jagged *dst, int64_t tota
     return (kerni_fault){.kind = kind, .room = {.available = dst->count, .needed = total}};
 }
 
-/* For an I64 element that does not fit I32. */
+/* The fault of an I64 element that does not fit I32. */
 KERNI_SHARED kerni_fault kerni_narrowing_fault(const kerni_source *src, int64_t element)
 {
     return (kerni_fault){.kind = KERNI_FAULT_NARROWING,
@@ -155,11 +158,12 @@ KERNI_INLINE float kerni_label_at(kern_dtype type, const void *labels, int64_t i
 /* `i` counts through all tasks. */
 KERNI_INLINE kerni_sample kerni_sample_at(const kerni_auc_job *job, int64_t i)
 {
-    return (kerni_sample){kerni_float_at(job->type, job->predictions, i),
-                          kerni_label_at(job->label_type, job->labels, i),
-                          job->weights ? job->weights[i] : 1};
+    return (kerni_sample){.prediction = kerni_float_at(job->type, job->predictions, i),
+                          .label = kerni_label_at(job->label_type, job->labels, i),
+                          .weight = job->weights ? job->weights[i] : 1};
 }
 
+/* The fault of a sample that kerni_is_good_sample() refused. */
 KERNI_SHARED kerni_fault kerni_sample_fault(const kerni_auc_job *job, int64_t i)
 {
     const kerni_sample s = kerni_sample_at(job, i);
@@ -178,18 +182,20 @@ KERNI_SHARED kerni_fault kerni_sample_fault(const kerni_auc_job *job, int64_t i)
 typedef struct kerni_zipf_job {
     kerni_zipf_law law;
     uint64_t seed;
-    int64_t first, n;
-    bool wraps;
+    int64_t first, n; /* the part of the seed's sequence to draw */
+    bool wraps;       /* whether values become indices below `rows` */
     kerni_divisor rows;
     kern_dtype type;
     void *dst;
 } kerni_zipf_job;
 
+/* The key of the random numbers for element `i` of the output. */
 KERNI_INLINE uint64_t kerni_zipf_key(const kerni_zipf_job *job, int64_t i)
 {
     return kerni_random(kerni_random(job->seed, 0), (uint64_t)(job->first + i));
 }
 
+/* What is stored for a drawn rank `k`, which is 1 or more. */
 KERNI_INLINE int64_t kerni_zipf_output(const kerni_zipf_job *job, int64_t k)
 {
     return job->wraps ? kerni_remainder(&job->rows, k - 1) : k;

@@ -4,12 +4,14 @@
 
 #include "runtime/base.h"
 
-/* With no memory yet, it only measures. */
+/* An arena whose `memory` is NULL only measures. So the same calls, made twice, first size a block and then
+ * cut it. */
 typedef struct kerni_arena {
     char *memory;
     int64_t used;
 } kerni_arena;
 
+/* The next array of `count` elements of `size` bytes, at a multiple of a cache line. */
 static inline void *kerni_take(kerni_arena *a, int64_t count, int64_t size)
 {
     void *taken = a->memory ? a->memory + a->used : NULL;

@@ -1,4 +1,4 @@
-/* Small things that all of kern uses. */
+/* Compiler attributes, limits and integer helpers that all of kern uses. */
 #ifndef KERNI_RUNTIME_BASE_H
 #define KERNI_RUNTIME_BASE_H
 
@@ -6,8 +6,8 @@
 #include <stdint.h>
 #include <string.h>
 
-/* KERNI_SHARED is for a function that every device compiles. KERNI_INLINE is for one that must also be
- * inlined, so that constant arguments fold away. */
+/* KERNI_SHARED is for a function that every device compiles. KERNI_INLINE is for such a function that must
+ * also be inlined, so that constant arguments fold away. */
 #ifdef __CUDACC__
 #define KERNI_SHARED static inline __host__ __device__
 #else
@@ -22,7 +22,7 @@
 #elif defined(__cplusplus)
 #define UNROLL
 #elif defined(__clang__)
-#pragma clang diagnostic ignored "-Wpass-failed" /* it stays a loop where nothing is inlined */
+#pragma clang diagnostic ignored "-Wpass-failed" /* the loop stays rolled where nothing is inlined */
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define UNROLL _Pragma("GCC unroll 16")
@@ -36,7 +36,7 @@
 /* Bytes in a cache line, and in a huge page. */
 enum { KERNI_LINE = 64, KERNI_HUGE_PAGE = 2 << 20 };
 
-/* No array is this long, and the bytes of any shorter one fit int64_t. */
+/* The most elements that an array may have. Its bytes then fit int64_t, with room for sums of them. */
 #define KERNI_MAX_LENGTH (INT64_C(1) << 56)
 
 KERNI_SHARED int64_t kerni_min(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -57,10 +57,10 @@ KERNI_SHARED int64_t kerni_divide_up(int64_t n, int64_t unit) { return (n + unit
 /* `n` rounded up to a multiple of a positive `unit`. */
 KERNI_SHARED int64_t kerni_round_up(int64_t n, int64_t unit) { return kerni_divide_up(n, unit) * unit; }
 
-/* So many elements of 4 bytes, rounded up to whole cache lines. */
+/* `n` elements of 4 bytes, rounded up to as many as fill whole cache lines. */
 static inline int64_t kerni_padded(int64_t n) { return kerni_round_up(n, KERNI_LINE / 4); }
 
-/* For sizes of memory: one that would overflow becomes one that cannot be allocated. */
+/* a * b, but at most KERNI_MAX_LENGTH. A size that would overflow thus becomes too large to allocate. */
 static inline int64_t kerni_capped_product(int64_t a, int64_t b)
 {
     int64_t product;

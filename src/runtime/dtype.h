@@ -11,15 +11,25 @@ KERNI_SHARED bool kerni_is_float(kern_dtype type)
 {
     return type == KERN_F32 || type == KERN_F16 || type == KERN_BF16;
 }
+/* Whether the type can hold quantized values. */
 KERNI_SHARED bool kerni_is_code(kern_dtype type)
 {
     return type == KERN_I8 || type == KERN_U8 || type == KERN_I32;
 }
 
-/* `type` must be valid. */
+/* In bytes, or 0 for an unknown type. */
 KERNI_INLINE int64_t kerni_dtype_size(kern_dtype type)
 {
-    return 0x84112240 >> 4 * type & 0xf; /* a digit for each, from the right */
+    switch (type) {
+    case KERN_I8:
+    case KERN_U8: return 1;
+    case KERN_F16:
+    case KERN_BF16: return 2;
+    case KERN_F32:
+    case KERN_I32: return 4;
+    case KERN_I64: return 8;
+    }
+    return 0;
 }
 
 KERNI_SHARED int32_t kerni_lowest_code(kern_dtype type)

@@ -1,13 +1,13 @@
-/* Loading a BLAS at run time. With BLAS=0 it always fails, and nothing refers to dlopen(). */
+/* Loading a BLAS at run time. With BLAS=0 loading always fails, and nothing refers to dlopen(). */
 #ifndef KERNI_RUNTIME_LOADER_H
 #define KERNI_RUNTIME_LOADER_H
 
 #include "runtime/base.h"
 
 typedef struct kerni_library {
-    const char *variable;       /* of the environment, which may name the only file to try */
-    const char *const *files;   /* to try otherwise, up to a NULL; "" is what the program has linked */
-    const char *const *symbols; /* that it must have, up to a NULL */
+    const char *variable;       /* an environment variable that may name the only file to try */
+    const char *const *files;   /* tried otherwise; ends in NULL. "" is the program itself */
+    const char *const *symbols; /* what a file must have; ends in NULL */
     char failure[200];          /* what the user can do, and why the first file was of no use */
 } kerni_library;
 
@@ -15,7 +15,7 @@ typedef struct kerni_library {
  * its handle, which is never closed, or NULL. */
 void *kerni_load(kerni_library *library, void *functions);
 
-/* NULL if neither the library nor those that it needs have it. */
+/* NULL if neither the library nor its dependencies have the symbol. */
 void *kerni_find_symbol(void *handle, const char *symbol);
 
 #endif

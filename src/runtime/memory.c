@@ -1,3 +1,4 @@
+/* Allocating from a GPU, from a host's allocator, or from the system. */
 #include "runtime/memory.h"
 
 #include "runtime/os.h"
@@ -27,8 +28,8 @@ kern_status kerni_allocate(kern_context *ctx, int64_t bytes, void **memory)
     return allocate(ctx, bytes, KERNI_LINE, memory);
 }
 
-/* Asks for the huge pages that lie wholly in the block. The rest is kept off them, since Linux may give every
- * mapping huge pages, and a few bytes would then take 2 MiB. */
+/* Asks for the huge pages that lie wholly in the block. The tail is kept on small pages, since Linux may give
+ * every mapping huge pages, and a few bytes would then take 2 MiB. */
 static void ask_for_huge_pages(char *block, int64_t bytes)
 {
     const int64_t head = kerni_bytes_to_align(block, KERNI_HUGE_PAGE),

@@ -1,10 +1,10 @@
-/* Runs a call's shares in the caller's floating-point mode. Other threads may have another: kern's inherit
- * that of the moment when they were started, and a host's are its own affair. */
+/* Runs a call's shares in the caller's floating-point mode. Other threads may be in another mode: kern's
+ * threads keep the mode that they were started in, and a host's threads may be in any. */
 #include "runtime/context.h"
 
-/* The bits that control rounding, subnormals and traps. */
+/* A mode is the bits that control rounding, subnormals and traps. */
 #if defined(__x86_64__)
-enum { STICKY_FLAGS = 0x3f };
+enum { STICKY_FLAGS = 0x3f }; /* the bits of MXCSR that record exceptions */
 static uint64_t get_mode(void) { return __builtin_ia32_stmxcsr() & ~STICKY_FLAGS; }
 static void set_mode(uint64_t mode)
 {
@@ -43,5 +43,6 @@ static void run_share(void *state, int32_t index)
 
 void kerni_run_on_pool(kern_context *ctx, int32_t shares, kern_task *task, void *work)
 {
-    ctx->cpu.parallel_for(ctx->cpu.pool, shares, run_share, &(shared_call){task, work, get_mode()});
+    ctx->cpu.parallel_for(ctx->cpu.pool, shares, run_share,
+                          &(shared_call){.task = task, .work = work, .mode = get_mode()});
 }

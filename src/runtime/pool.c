@@ -1,7 +1,9 @@
-/* Task i is offered to worker i - 1, so that repeated calls find their data in the same core's cache. The
- * caller runs task 0, then takes back each offer that is still open. So it waits only for tasks that are
- * under way, never for a thread to wake up, and in the child of a fork() it simply does all the work. There
- * is no lock that a fork() could leave held. */
+/* A thread pool without locks.
+ *
+ * Task i is offered to worker i - 1, so that repeated calls find their data in the same core's cache. The
+ * caller runs task 0, then takes back each offer that is still open. So the caller waits only for tasks that
+ * are under way, never for a thread to wake up, and in the child of a fork() it simply does all the work.
+ * There is no lock that a fork() could leave held. */
 #include "runtime/pool.h"
 
 #include <stdatomic.h>
@@ -9,14 +11,22 @@
 #include "runtime/os.h"
 #include "runtime/status.h"
 
-/* Waking a thread costs tens of microseconds, so one that has just worked polls this long for more. */
+/* Waking a thread costs tens of microseconds, so a worker that has just finished a task polls this long for
+ * more. */
 enum { POLL_NS = 100000, POLLS_PER_CLOCK_READ = 64 };
 
-enum state { STARTING, IDLE, ASLEEP, OFFERED, RUNNING, STOPPING };
+enum state {
+    STARTING, /* its thread has not run yet */
+    IDLE,     /* it polls for an offer */
+    ASLEEP,   /* it waits on its semaphore */
+    OFFERED, /* a task is ready, and goes to whichever of the worker and the caller changes the state first */
+    RUNNING, /* the worker has taken the task */
+    STOPPING
+};
 
 typedef struct worker {
     _Alignas(KERNI_LINE) atomic_int state;
-    int32_t index;
+    int32_t index; /* of the task that it is offered */
     kern_task *task;
     void *work;
     kerni_semaphore wake;
@@ -24,12 +34,12 @@ typedef struct worker {
 } worker;
 
 struct kerni_pool {
-    int32_t process;
+    int32_t process; /* that started the threads */
     int32_t worker_count;
     worker workers[];
 };
 
-static void relax(void)
+static void pause_cpu(void)
 {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
@@ -39,25 +49,28 @@ static void relax(void)
 }
 
 /* Polls briefly. Returns whether the worker left `state`. */
-static bool leaves(worker *w, int state)
+static bool poll_for_change(worker *w, int state)
 {
     for (int i = 0; i < POLLS_PER_CLOCK_READ; i++) {
         if (atomic_load_explicit(&w->state, memory_order_acquire) != state)
             return true;
-        relax();
+        pause_cpu();
     }
     return false;
 }
 
-static void wait_to_leave(worker *w, int state)
+static void wait_for_change(worker *w, int state)
 {
-    while (!leaves(w, state))
+    while (!poll_for_change(w, state))
         kerni_thread_yield();
 }
 
-static bool move(worker *w, int from, int to) { return atomic_compare_exchange_strong(&w->state, &from, to); }
+static bool change_state(worker *w, int from, int to)
+{
+    return atomic_compare_exchange_strong(&w->state, &from, to);
+}
 
-static void tell(worker *w, int state)
+static void set_state_and_wake(worker *w, int state)
 {
     if (atomic_exchange(&w->state, state) == ASLEEP)
         kerni_semaphore_post(&w->wake);
@@ -66,8 +79,8 @@ static void tell(worker *w, int state)
 static void wait_while_idle(worker *w)
 {
     int64_t deadline = kerni_os_nanoseconds() + POLL_NS;
-    while (!leaves(w, IDLE)) {
-        if (kerni_os_nanoseconds() > deadline && move(w, IDLE, ASLEEP)) {
+    while (!poll_for_change(w, IDLE)) {
+        if (kerni_os_nanoseconds() > deadline && change_state(w, IDLE, ASLEEP)) {
             kerni_semaphore_wait(&w->wake);
             return;
         }
@@ -80,7 +93,7 @@ static void work_until_stopped(void *argument)
     atomic_store(&w->state, IDLE);
     while (atomic_load(&w->state) != STOPPING) {
         wait_while_idle(w);
-        if (move(w, OFFERED, RUNNING)) {
+        if (change_state(w, OFFERED, RUNNING)) {
             w->task(w->work, w->index);
             atomic_store_explicit(&w->state, IDLE, memory_order_release);
         }
@@ -93,14 +106,15 @@ void kerni_pool_run(void *pool, int32_t count, kern_task *task, void *work)
     for (worker *w = first; w < end; w++) {
         w->task = task;
         w->work = work;
-        tell(w, OFFERED);
+        set_state_and_wake(w, OFFERED);
     }
     task(work, 0);
     for (worker *w = first; w < end; w++)
-        if (atomic_load_explicit(&w->state, memory_order_relaxed) == OFFERED && move(w, OFFERED, IDLE))
+        if (atomic_load_explicit(&w->state, memory_order_relaxed) == OFFERED &&
+            change_state(w, OFFERED, IDLE))
             task(work, w->index);
     for (worker *w = first; w < end; w++)
-        wait_to_leave(w, RUNNING);
+        wait_for_change(w, RUNNING);
 }
 
 size_t kerni_pool_bytes(int32_t threads)
@@ -128,7 +142,7 @@ kern_status kerni_pool_start(kerni_pool *pool, int32_t threads)
 
     /* A thread may allocate as it starts, under a lock that some allocators leave held across a fork(). */
     for (int32_t i = 0; i < pool->worker_count; i++)
-        wait_to_leave(&pool->workers[i], STARTING);
+        wait_for_change(&pool->workers[i], STARTING);
 
     if (error == 0)
         return KERN_OK;
@@ -142,7 +156,7 @@ void kerni_pool_stop(kerni_pool *pool)
     if (kerni_os_process_id() != pool->process) /* the threads stayed with the parent */
         return;
     for (int32_t i = 0; i < pool->worker_count; i++)
-        tell(&pool->workers[i], STOPPING);
+        set_state_and_wake(&pool->workers[i], STOPPING);
     for (int32_t i = 0; i < pool->worker_count; i++) {
         kerni_thread_join(&pool->workers[i].thread);
         kerni_semaphore_destroy(&pool->workers[i].wake);

@@ -1,4 +1,4 @@
-/* kern's own threads. */
+/* kern's own thread pool. */
 #ifndef KERNI_RUNTIME_POOL_H
 #define KERNI_RUNTIME_POOL_H
 

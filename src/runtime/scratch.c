@@ -1,4 +1,4 @@
-/* Lending a context's scratch, and giving a CPU's back once its calls have become small.
+/* Lending a context's scratch, and freeing a CPU context's scratch once its calls have become small.
  *
  * A call needs a scratch block if it borrows over half of it. A large block that no call has needed for a
  * while is freed. If such a block is soon needed again, the calls are a loop of large and small ones, and
@@ -21,14 +21,16 @@ kern_status kerni_borrow(kern_context *ctx, kerni_block *block, int64_t bytes, v
         if (block->data && !kerni_on_cpu(ctx)) /* growing waits for the device, and batches vary in size */
             bytes = kerni_min(bytes + bytes / 4, KERNI_MAX_LENGTH);
         void *larger;
-        KERNI_TRY(kerni_allocate_table(ctx, bytes, &larger)); /* first, since a graph may use the old block */
+        KERNI_TRY(
+            kerni_allocate_table(ctx, bytes, &larger)); /* before freeing: a graph may use the old block */
         kerni_free(ctx, block->data);
-        *block = (kerni_block){larger, bytes};
+        *block = (kerni_block){.data = larger, .bytes = bytes};
     }
     *memory = block->data;
     return KERN_OK;
 }
 
+/* Notes that a call borrowed `bytes` of a block of `block_bytes`. */
 static void note_use(kerni_scratch_use *use, int64_t bytes, int64_t block_bytes)
 {
     if (use->freed_bytes > 0 && bytes > use->freed_bytes / 2) {

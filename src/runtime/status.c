@@ -1,3 +1,4 @@
+/* Each thread's last error message. */
 #include "runtime/status.h"
 
 #include <stdarg.h>

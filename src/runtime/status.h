@@ -10,7 +10,7 @@
 /* Sets this thread's message. */
 __attribute__((cold, format(printf, 1, 2))) void kerni_set_error(const char *format, ...);
 
-/* Puts more words in front of it. */
+/* Puts more words in front of this thread's message. */
 __attribute__((cold, format(printf, 1, 2))) void kerni_prefix_error(const char *format, ...);
 
 /* Sets the message, and has the value `status`. */
@@ -34,7 +34,8 @@ __attribute__((cold, format(printf, 1, 2))) void kerni_prefix_error(const char *
             return tried;                                                                                    \
     } while (0)
 
-/* The same for a check whose message starts with a field's name. The format says whose field it is. */
+/* KERNI_TRY() for a check whose message starts with a field's name. The format, such as "options->", goes in
+ * front of the message and says whose field it is. */
 #define KERNI_TRY_AS(call, ...)                                                                              \
     do {                                                                                                     \
         kern_status tried = (call);                                                                          \

@@ -1,4 +1,4 @@
-/* Hands out tasks as threads become free. */
+/* A work queue, which hands out tasks as threads become free. */
 #include <stdatomic.h>
 
 #include "runtime/context.h"
@@ -20,7 +20,8 @@ static void take_tasks(void *state, int32_t share)
 void kerni_run_uneven(kern_context *ctx, int32_t shares, int64_t count, kerni_uneven_task *task, void *work)
 {
     if (shares > 1 && count > 1) {
-        kerni_run_shares(ctx, (int32_t)kerni_min(shares, count), take_tasks, &(queue){task, work, count, 0});
+        kerni_run_shares(ctx, (int32_t)kerni_min(shares, count), take_tasks,
+                         &(queue){.task = task, .work = work, .count = count});
         return;
     }
     for (int64_t index = 0; index < count; index++)

@@ -59,6 +59,7 @@ VEC_INLINE vint vint_load_nibbles_mixed(const char *p, int64_t first)
 
 VEC_INLINE vf32 vf32_look_up(vf32 table, vint indices) { return _mm256_permutevar8x32_ps(table, indices); }
 
+/* A multiply-add by (1, 2^bits) joins each pair of neighbouring fields. */
 VEC_INLINE vint vint_squeeze(int bits, vint v)
 {
     vint fields = _mm256_min_epu8(v, _mm256_set1_epi8((char)((1 << bits) - 1)));
@@ -197,10 +198,10 @@ VEC_INLINE void vint_transpose_segments(vint v[2])
     v[0] = lows;
 }
 
-VEC_INLINE vint vint_load_segments(const char *p, int64_t step)
+VEC_INLINE vint vint_load_segments(const char *p, int64_t stride)
 {
     vint low = simde_mm256_castsi128_si256(simde_mm_loadu_si128((const void *)p));
-    return simde_mm256_inserti128_si256(low, simde_mm_loadu_si128((const void *)(p + step)), 1);
+    return simde_mm256_inserti128_si256(low, simde_mm_loadu_si128((const void *)(p + stride)), 1);
 }
 
 VEC_INLINE void vint_store_segment(void *p, vint v, int segment)
@@ -220,6 +221,7 @@ VEC_INLINE void vint_interleave(int64_t size, vint a, vint b, vint *first, vint 
 /* Puts each segment's even elements in its low half, and the odd ones in its high half. */
 VEC_INLINE vint evens_first(int64_t size, vint v)
 {
+    /* The byte numbers of a segment's even and odd elements of 1 and 2 bytes, from the right. */
     const int64_t even_1 = 0x0e0c0a0806040200, odd_1 = 0x0f0d0b0907050301;
     const int64_t even_2 = 0x0d0c090805040100, odd_2 = 0x0f0e0b0a07060302;
     switch (size) {

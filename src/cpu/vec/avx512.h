@@ -5,7 +5,7 @@
 #include "cpu/vec/simde_avx512.h"
 
 #define VEC_KERNEL(name) kerni_##name##_avx512
-#define VEC_HALF_WIDTH_KERNEL(name) kerni_##name##_avx2
+#define VEC_HALF_WIDTH_KERNEL(name) kerni_##name##_avx2 /* for work that is too narrow for this tier */
 #define VEC_BYTES 64
 #define VEC_LANES 16
 #define VEC_REGISTERS 32
@@ -70,6 +70,7 @@ VEC_INLINE vint vint_load_nibbles_mixed(const char *p, int64_t first)
 
 VEC_INLINE vf32 vf32_look_up(vf32 table, vint indices) { return _mm512_permutexvar_ps(indices, table); }
 
+/* A multiply-add by (1, 2^bits) joins each pair of neighbouring fields. */
 VEC_INLINE vint vint_squeeze(int bits, vint v)
 {
     vint fields = _mm512_min_epu8(v, _mm512_set1_epi8((char)((1 << bits) - 1)));
@@ -214,14 +215,14 @@ VEC_INLINE void vint_transpose_segments(vint v[4])
     v[3] = simde_mm512_shuffle_i32x4(ab_odd, cd_odd, 0xdd);
 }
 
-VEC_INLINE vint vint_load_segments(const char *p, int64_t step)
+VEC_INLINE vint vint_load_segments(const char *p, int64_t stride)
 {
     vint v = simde_mm512_broadcast_i32x4(simde_mm_loadu_si128((const void *)p));
-    if (__builtin_constant_p(step) && step == 0)
+    if (__builtin_constant_p(stride) && stride == 0)
         return v;
-    v = simde_mm512_inserti32x4(v, simde_mm_loadu_si128((const void *)(p + step)), 1);
-    v = simde_mm512_inserti32x4(v, simde_mm_loadu_si128((const void *)(p + 2 * step)), 2);
-    return simde_mm512_inserti32x4(v, simde_mm_loadu_si128((const void *)(p + 3 * step)), 3);
+    v = simde_mm512_inserti32x4(v, simde_mm_loadu_si128((const void *)(p + stride)), 1);
+    v = simde_mm512_inserti32x4(v, simde_mm_loadu_si128((const void *)(p + 2 * stride)), 2);
+    return simde_mm512_inserti32x4(v, simde_mm_loadu_si128((const void *)(p + 3 * stride)), 3);
 }
 
 VEC_INLINE void vint_store_segment(void *p, vint v, int segment)

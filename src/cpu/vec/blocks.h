@@ -19,7 +19,8 @@ typedef struct ints {
     vint v[4];
 } ints;
 
-/* Returns where a whole block can be read: at `p`, or in `padded` after a copy. */
+/* Returns where a whole block can be read: at `p`, or in `padded`, where a shorter block is copied and
+ * followed by zeros. */
 VEC_INLINE const char *whole_block(const void *p, int64_t size, int64_t count, ints *padded)
 {
     if (count == BLOCK)
@@ -31,7 +32,7 @@ VEC_INLINE const char *whole_block(const void *p, int64_t size, int64_t count, i
     return (const char *)padded;
 }
 
-/* From a code type. */
+/* Loads a block of u8, i8 or i32 as i32. */
 VEC_INLINE ints load_ints(kern_dtype type, const void *p, int64_t count)
 {
     ints padded, r;
@@ -46,7 +47,7 @@ VEC_INLINE ints load_ints(kern_dtype type, const void *p, int64_t count)
     return r;
 }
 
-/* From a float type. */
+/* Loads a block of any float type as f32. */
 VEC_INLINE floats load_floats(kern_dtype type, const void *p, int64_t count)
 {
     ints padded;
@@ -81,14 +82,14 @@ VEC_INLINE void store_packed(destination to, int64_t size, ints packed)
     }
 }
 
-/* Replaces each NaN by one that has a zero low half. */
+/* Replaces each NaN by a NaN with a zero low half, as vf32_to_bf16() requires. */
 VEC_INLINE vf32 tidy_nans(vf32 x)
 {
     vint nan = vint_splat(0x7fc00000);
     return vf32_from_bits(vint_xor(nan, vint_where_le(x, x, vint_xor(nan, vf32_bits(x)))));
 }
 
-/* To a float type. */
+/* Stores a block as any float type. */
 VEC_INLINE void store_floats(kern_dtype type, destination to, floats x)
 {
     if (type == KERN_F32) {

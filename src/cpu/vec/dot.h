@@ -2,12 +2,12 @@
  *
  * - vint_load_pairs() widens VEC_BYTES / 2 values of i8 to i16.
  * - vint_dot_pairs() adds to each lane the products of its two i16 of `a` and of `b`. Each product fits i16.
- * - vint_dot_quads() does so for its four bytes. Those of `b` are signed, and those of `a` if
+ * - vint_dot_quads() does likewise for its four bytes. `b` is signed, and `a` is too if
  *   VEC_QUADS_SIGNED. It takes an extension of the tier, so only a kernel that VEC_DOT_KERNEL() names may use
  *   it. Tiers without such an extension do not define that macro. See KERNI_BEST_WITH_DOT().
  * - vint_low_bytes() brings the lowest byte of each lane to the front.
  *
- * The dot products are written in assembly. So it needs no compiler flag that would let such instructions
+ * The dot products are written in assembly. So they need no compiler flag, which would let such instructions
  * into other code, and compilers keep the sums in their registers. */
 #ifndef KERNI_CPU_VEC_DOT_H
 #define KERNI_CPU_VEC_DOT_H
@@ -54,7 +54,7 @@ VEC_INLINE vint vint_dot_pairs(vint sums, vint a, vint b)
     __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(a), "x"(b));
     return sums;
 }
-#define vint_dot_quads vint_dot_pairs /* never reached */
+#define vint_dot_quads vint_dot_pairs /* never reached, but shared kernel code names it */
 
 #elif defined(KERNI_TIER_neon) && defined(SIMDE_ARM_NEON_A64V8_NATIVE)
 

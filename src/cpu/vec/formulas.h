@@ -3,7 +3,7 @@
 #define KERNI_CPU_VEC_FORMULAS_H
 
 #include "cpu/vec/vec.h"
-/* after the vectors, which it needs */
+/* The formulas need the vectors, so this include comes second. */
 #include "formulas/vector_formulas.h"
 
 #endif

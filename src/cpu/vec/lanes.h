@@ -1,5 +1,5 @@
 /* The operations that SIMDe lacks or does not emulate faithfully, as plain loops over any vector width. The
- * scalar tier and the emulated ones use these; a native tier has its own. */
+ * scalar tier and the emulated ones use these loops; a native tier has its own. */
 #ifndef KERNI_CPU_VEC_LANES_H
 #define KERNI_CPU_VEC_LANES_H
 
@@ -28,7 +28,8 @@ VEC_INLINE vint vint_load_part(const void *p, int64_t bytes)
 
 VEC_INLINE void vint_store_part(void *p, vint v, int64_t bytes) { memcpy(p, &v, (size_t)bytes); }
 
-/* Stores around the cache, at a multiple of VEC_BYTES. Other threads see it after vec_finish_streams. */
+/* Stores around the cache, at a multiple of VEC_BYTES. Other threads see the store after vec_finish_streams.
+ */
 VEC_INLINE void vint_stream(void *p, vint v)
 {
 #ifdef KERNI_EMULATED
@@ -84,7 +85,8 @@ VEC_INLINE vint vint_load_fields(int bits, const char *p, int64_t first)
     return r.ints;
 }
 
-/* vint_load_fields() of 4 bits, but with 16 lanes the first eight fields take the even ones. */
+/* vint_load_fields() of 4 bits, but with 16 lanes the first eight fields take the even lanes, which is
+ * cheaper. See vf32_mix(). */
 VEC_INLINE vint vint_load_nibbles_mixed(const char *p, int64_t first)
 {
     lanes from = {.ints = vint_load_fields(4, p, first)}, r;
@@ -114,6 +116,7 @@ VEC_INLINE vint vint_squeeze(int bits, vint v)
 
 /* ---- Conversions, to nearest with ties to even unless they say otherwise ---- */
 
+/* Converts `a` and then `b` to one vector of f16. */
 VEC_OUTLINE vint vf32_to_f16(vf32 a, vf32 b)
 {
     lanes low = {.floats = a}, high = {.floats = b}, r;
@@ -144,7 +147,7 @@ VEC_INLINE vint vf32_to_i32(vf32 x)
     return r.ints;
 }
 
-/* The same toward zero. */
+/* Like vf32_to_i32(), but rounds toward zero. */
 VEC_INLINE vint vf32_truncate_to_i32(vf32 x)
 {
     lanes r = {.floats = x};
@@ -197,7 +200,7 @@ VEC_INLINE vint vint_shift_left(vint v, int bits)
     return r.ints;
 }
 
-/* Shifts copies of the sign in. */
+/* An arithmetic shift: copies of the sign come in. */
 VEC_INLINE vint vint_shift_right(vint v, int bits)
 {
     lanes r = {.ints = v};

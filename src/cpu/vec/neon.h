@@ -12,7 +12,8 @@
 typedef simde_int32x4_t vint;
 typedef simde_float32x4_t vf32;
 
-/* NEON has a type for each kind of lane. These view a vint as one, and apply a binary operation to it. */
+/* NEON has a type for each kind of lane. AS() views a vint as such a type, FROM() is the reverse, and ON()
+ * applies a binary operation to two views. */
 #define AS(lane, v) simde_vreinterpretq_##lane##_s32(v)
 #define FROM(lane, v) simde_vreinterpretq_s32_##lane(v)
 #define ON(lane, operation, a, b) FROM(lane, simde_##operation##_##lane(AS(lane, a), AS(lane, b)))
@@ -195,9 +196,9 @@ VEC_INLINE vint vint_zip_low(int64_t size, vint a, vint b) { return ON_SIZE(size
 VEC_INLINE vint vint_zip_high(int64_t size, vint a, vint b) { return ON_SIZE(size, vzip2q, a, b); }
 VEC_INLINE void vint_transpose_segments(const vint v[1]) { (void)v; }
 
-VEC_INLINE vint vint_load_segments(const char *p, int64_t step)
+VEC_INLINE vint vint_load_segments(const char *p, int64_t stride)
 {
-    (void)step;
+    (void)stride;
     return vint_load(p);
 }
 

@@ -10,8 +10,8 @@ enum { SUM_VECTORS = KERNI_PARTIAL_SUMS / VEC_LANES };
     UNROLL                                                                                                   \
     for (int64_t k = 0; (k) < SUM_VECTORS; (k)++)
 
-/* Brings the partial sums of the next columns to the front. total_of() gives the same after any number of
- * turns, since it adds halves. */
+/* Brings the partial sums of the next columns to the front. total_of() gives the same total after any number
+ * of rotations, since it adds halves. */
 VEC_INLINE void rotate(vf32 partial[SUM_VECTORS])
 {
     const vf32 first = partial[0];
@@ -19,6 +19,7 @@ VEC_INLINE void rotate(vf32 partial[SUM_VECTORS])
         partial[k] = k + 1 < SUM_VECTORS ? partial[k + 1] : first;
 }
 
+/* Adds up the partial sums, which it overwrites. */
 VEC_INLINE float total_of(vf32 partial[SUM_VECTORS])
 {
     UNROLL

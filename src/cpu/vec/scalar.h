@@ -91,7 +91,7 @@ VEC_INLINE vint vint_pack_i16(vint a, vint b)
     return join_halves(clamp((int32_t)a, INT16_MIN, INT16_MAX), clamp((int32_t)b, INT16_MIN, INT16_MAX));
 }
 
-/* Saturates. */
+/* Adds lanes of i16, and saturates. */
 VEC_INLINE vint vint_add_i16(vint a, vint b)
 {
     return vint_pack_i16((vint)((int16_t)a + (int16_t)b), (vint)((int16_t)(a >> 16) + (int16_t)(b >> 16)));
@@ -108,7 +108,8 @@ VEC_INLINE vint vint_pack_bytes(kern_dtype type, vint a, vint b)
     return bytes;
 }
 
-/* To nearest, ties to even. A NaN must have a zero low half, or rounding could carry out of it. */
+/* Converts `a` and then `b` to one vector of bf16, to nearest with ties to even. A NaN must have a zero low
+ * half, or rounding could carry out of it. */
 VEC_INLINE vint vf32_to_bf16(vf32 a, vf32 b)
 {
     return join_halves(kerni_f32_to_bf16(a), kerni_f32_to_bf16(b));

@@ -4,7 +4,7 @@
 
 #include "cpu/vec/vec.h"
 
-/* Streams the whole lines of `to`, and stores the rest. */
+/* Copies `bytes`. The whole lines of `to` are streamed, and its two ends are stored as usual. */
 VEC_INLINE void stream_out(char *to, const char *from, int64_t bytes)
 {
     int64_t at = kerni_min(kerni_bytes_to_align(to, KERNI_LINE), bytes);

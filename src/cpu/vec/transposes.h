@@ -1,5 +1,6 @@
 /* Transposes of small blocks, of elements of `size` bytes. Strides count bytes. A tile is a square whose rows
- * are TILE_BYTES, a patch one whose rows are 16 bytes, and a strip the patches along one edge of a tile. */
+ * are TILE_BYTES. A patch is a square whose rows are 16 bytes. A strip is the patches along one edge of a
+ * tile. */
 #ifndef KERNI_CPU_VEC_TRANSPOSES_H
 #define KERNI_CPU_VEC_TRANSPOSES_H
 

@@ -3,7 +3,7 @@
  * They are built from these shuffles of each tier. A segment is 16 bytes of a vector.
  *   vint_zip_low, vint_zip_high  alternate the elements in the low, or high, half of each segment of a and b
  *   vint_transpose_segments      transposes a square of segments
- *   vint_load_segments           loads each segment from its own place, `step` bytes after the one before
+ *   vint_load_segments           loads each segment from its own place, `stride` bytes after the one before
  *   vint_store_segment           stores one segment
  *   vint_interleave              alternates all elements of a and b; vint_deinterleave undoes it
  */
@@ -45,7 +45,8 @@ VEC_INLINE void store_in_order(const vint *rows, int64_t count, char *dst, int64
     }
 }
 
-/* With `prefetch` it asks for each row's next line. The test is made once, and two rows do not repay it. */
+/* With `prefetch`, asks for each row's next line. `prefetch` is tested outside the loop, and only where there
+ * are enough rows to repay the test. */
 VEC_INLINE void store_rows(const vint *rows, int64_t count, char *dst, int64_t dst_stride, bool prefetch)
 {
     if (prefetch && count > 2)
@@ -89,7 +90,8 @@ VEC_INLINE void transpose_tile(int64_t size, const char *src, int64_t src_stride
 }
 
 #if VEC_BYTES == 64
-/* The same by halves. Its loads do one round of shuffles for free, but come to each line twice. */
+/* transpose_tile() with half a vector from each row at a time. Its loads do one round of shuffles for free,
+ * but come to each line twice. */
 VEC_INLINE void transpose_tile_by_halves(int64_t size, const char *src, int64_t src_stride, char *dst,
                                          int64_t dst_stride, bool prefetch)
 {
@@ -116,7 +118,8 @@ VEC_INLINE void transpose_tile_by_halves(int64_t size, const char *src, int64_t 
 #define HALVES_PAY(size, src_stride) ((size) > 1 && (src_stride) % (512 * (size)) != 0)
 #endif
 
-/* A strip down `patches`, 1 or SEGMENTS, of which it stores the first `cols` columns. It reads them all. */
+/* Transposes a column of `patches` patches, 1 or SEGMENTS. Reads all 16 bytes of each row, but stores only
+ * the first `cols` columns. */
 VEC_INLINE void transpose_tall_strip(int64_t size, int64_t patches, int64_t cols, const char *src,
                                      int64_t src_stride, char *dst, int64_t dst_stride)
 {
@@ -142,8 +145,9 @@ VEC_INLINE void transpose_tall_strip(int64_t size, int64_t patches, int64_t cols
     }
 }
 
-/* A strip across, of which it reads the first `rows` rows. It writes 16 bytes to each row of `dst` all the
- * same, in order, so where those rows overlap each overwrites the excess of the one before. */
+/* Transposes a row of SEGMENTS patches, and reads only its first `rows` rows. Each row of `dst` still gets 16
+ * bytes. The rows are written in order, so where they overlap, each overwrites the excess of the row before.
+ */
 VEC_INLINE void transpose_wide_strip(int64_t size, int64_t rows, const char *src, int64_t src_stride,
                                      char *dst, int64_t dst_stride)
 {
@@ -167,7 +171,7 @@ VEC_INLINE void transpose_wide_strip(int64_t size, int64_t rows, const char *src
     }
 }
 
-/* deal() to four, for AVX2, whose shuffles are slow to cross segments. The loads do the crossing. */
+/* deal() with four ways, for AVX2, whose shuffles are slow to cross segments. The loads do the crossing. */
 VEC_INLINE void deal_within_segments(int64_t size, const char *src, vint v[4])
 {
     UNROLL
@@ -185,14 +189,14 @@ VEC_INLINE void deal_within_segments(int64_t size, const char *src, vint v[4])
     }
 }
 
-/* Deals `ways` (2 or 4) vectors of interleaved elements out to as many. */
+/* Loads `ways` (2 or 4) vectors of interleaved elements, and deals element i to v[i % ways]. */
 VEC_INLINE void deal(int64_t size, int64_t ways, const char *src, vint v[4])
 {
     if (SEGMENTS == 2 && ways == 4) {
         deal_within_segments(size, src, v);
         return;
     }
-    const int64_t pair = ways == 4 && size == 2 ? 4 : size; /* pairs of these move faster than single ones */
+    const int64_t pair = ways == 4 && size == 2 ? 4 : size; /* 2-byte elements move faster in pairs */
     vint_deinterleave(pair, vint_load_once(src), vint_load_once(src + VEC_BYTES), &v[0], &v[1]);
     if (ways == 2)
         return;
@@ -213,7 +217,7 @@ VEC_INLINE void split_tile(int64_t size, int64_t ways, const char *src, char *ds
         vint_store(dst + i * dst_stride, v[i]);
 }
 
-/* Streams out its first column alone. */
+/* Like split_tile(), but streams out the first column alone. */
 VEC_INLINE void stream_column(int64_t size, int64_t ways, const char *src, char *dst)
 {
     vint v[4];

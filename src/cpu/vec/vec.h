@@ -1,5 +1,5 @@
 /* The vectors of the tier that is being compiled: `vint`, which is VEC_BYTES of integers, and `vf32`, as
- * many bytes of floats. Every tier has the same operations; scalar.h says what each one means. */
+ * many bytes of floats. Every tier has the same operations; scalar.h and lanes.h say what each means. */
 #ifndef KERNI_CPU_VEC_VEC_H
 #define KERNI_CPU_VEC_VEC_H
 
@@ -15,10 +15,11 @@
 #endif
 #if defined(KERNI_EMULATED) || defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 #define VEC_INLINE VEC_OUTLINE
-/* Forced inlining would double the size of this fallback, so a kernel that is worth it has to ask. */
+/* Forced inlining would double the size of this fallback, so a kernel that gains enough defines
+ * VEC_ALWAYS_INLINE. */
 #elif defined(KERNI_TIER_scalar) && !defined(VEC_ALWAYS_INLINE)
 #define VEC_INLINE static inline
-#ifndef __clang__ /* where counts stay variables, gcc suspects those that no caller passes */
+#ifndef __clang__ /* where counts stay variables, gcc warns of counts that no caller passes */
 #pragma GCC diagnostic ignored "-Warray-bounds"
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
@@ -46,10 +47,10 @@ VEC_INLINE vint vint_pin(vint v)
     return v;
 }
 
-/* For a vector that several operations use. */
+/* vint_load() for a vector that several operations use. */
 VEC_INLINE vint vint_load_once(const void *p) { return vint_pin(vint_load(p)); }
 
-/* A whole vector if there are that many `bytes`, and otherwise a part. */
+/* Loads a whole vector if `bytes` fills one, and otherwise only `bytes`. */
 VEC_INLINE vint vint_load_up_to(const void *p, int64_t bytes)
 {
     return bytes >= VEC_BYTES ? vint_load_once(p) : vint_load_part(p, bytes);
@@ -73,7 +74,7 @@ VEC_INLINE vint vint_front_mask(int64_t bytes)
     return vint_load((const char *)ones_then_zeros + 64 - bytes);
 }
 
-/* The bits of |x|. As integers they sort like it, with NaN last. */
+/* The bits of |x|. As integers they sort as |x| does, with NaN last. */
 VEC_INLINE vint vf32_magnitude(vf32 x) { return vint_and(vf32_bits(x), vint_splat(INT32_MAX)); }
 
 VEC_INLINE vf32 vf32_load(const float *p) { return vf32_from_bits(vint_load(p)); }
@@ -91,7 +92,7 @@ VEC_INLINE vf32 vf32_splat_as(kern_dtype type, const void *p)
     return type == KERN_F16 ? vf32_splat_f16(p) : vf32_splat(kerni_float_at(type, p, 0));
 }
 
-/* 0, 1, 2 and so on. */
+/* Lane i holds i. */
 VEC_INLINE vint vint_lane_numbers(void)
 {
     static const int32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
@@ -106,12 +107,12 @@ VEC_INLINE vf32 vf32_field_values(int bits)
     return vf32_load(bits == 4 ? nibbles : pairs);
 }
 
-/* From the order of the columns to that of vint_load_nibbles_mixed(), or back. */
+/* Permutes lanes from the order of the columns to the order of vint_load_nibbles_mixed(), or back. */
 VEC_INLINE vf32 vf32_mix(vf32 x, bool back)
 {
-    static const int32_t orders[2][16] = {{0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15},
-                                          {0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15}};
-    return VEC_LANES == 16 ? vf32_look_up(x, vint_load(orders[back])) : x;
+    static const int32_t mixing[] = {0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15};
+    static const int32_t unmixing[] = {0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15};
+    return VEC_LANES == 16 ? vf32_look_up(x, vint_load(back ? unmixing : mixing)) : x;
 }
 
 /* The nearest value that f16 has. */
@@ -129,7 +130,7 @@ VEC_INLINE bool vf32_all_finite(vf32 x)
 }
 
 /* Hides how `p` was computed. gcc would keep a register or a stack slot for each row of a tile, where
- * stepping one pointer is cheaper. */
+ * advancing one pointer is cheaper. */
 #define VEC_OPAQUE(p) __asm__("" : "+r"(p))
 
 /* Asks for a line in L2. It never faults, so `offset` may reach past the array. */
@@ -139,14 +140,14 @@ KERNI_INLINE void vec_prefetch(const void *p, int64_t offset)
     __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
 }
 
-/* The same in L1. */
+/* vec_prefetch() into L1. */
 KERNI_INLINE void vec_prefetch_near(const void *p, int64_t offset)
 {
     uintptr_t address = (uintptr_t)p + (uintptr_t)offset;
     __builtin_prefetch((const void *)address, 0, 3); // NOLINT(performance-no-int-to-ptr)
 }
 
-/* vec_prefetch() of so many `bytes`. CPUs do not see that short rows form one stream. */
+/* vec_prefetch() of a run of `bytes`. CPUs do not see that short rows form one stream. */
 KERNI_INLINE void vec_prefetch_run(const void *p, int64_t offset, int64_t bytes)
 {
     for (int64_t line = 0; line < bytes; line += KERNI_LINE)
@@ -156,7 +157,7 @@ KERNI_INLINE void vec_prefetch_run(const void *p, int64_t offset, int64_t bytes)
 /* Where kerni_on_intel(), kernels ask for their output this many bytes early. */
 enum { OUTPUT_AHEAD = 512 };
 
-/* vec_prefetch_near() of the whole lines in so many `bytes`, up to four. */
+/* vec_prefetch_near() of the whole lines in `bytes`, up to four. */
 KERNI_INLINE void vec_prefetch_output(const void *p, int64_t offset, int64_t bytes)
 {
     UNROLL
