@@ -44,9 +44,9 @@ WARNINGS = -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wstrict-pro
 # CI sets WERROR=1, which applies to everything but the tests.
 WARNINGS += $(if $(WERROR),-Werror)
 LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude -iquote .
-# Results are the same everywhere only if the compiler does the arithmetic as written, so these come last.
+# Results are the same everywhere only if the compiler does the arithmetic as written, so these flags come last.
 EXACT    := -fno-fast-math -ffp-contract=off -fno-math-errno
-# Linking with these would switch the whole host process to flushing subnormals.
+# Linking with these flags would switch the whole host process to flushing subnormals.
 FAST_MATH := -Ofast -ffast-math -funsafe-math-optimizations
 LDLIBS   += -lm -lpthread
 
@@ -54,12 +54,13 @@ LDLIBS   += -lm -lpthread
 BLAS ?= $(if $(filter -static,$(LDFLAGS)),0,1)
 override CPPFLAGS += $(if $(filter 0,$(BLAS)),-DKERNI_NO_BLAS)
 
-# V=1 shows whole commands.
+# The start of each recipe, which makes its folder and prints a short line. V=1 shows whole commands.
 step    = @mkdir -p $(@D); $(if $(V),set -x;,echo '  $1 $@';)
 COMPILE = $(call step,CC) $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(EXACT) $(OPTIONS) -MMD -MP -c $< -o $@
 LINK    = $(call step,LD) $(CC) $(filter-out $(FAST_MATH),$(CFLAGS) $(LDFLAGS)) $(filter %.o,$^) $(filter %.a,$^) -o $@
 ARCHIVE = $(call step,AR) rm -f $@ && $(AR) rcs $@ $(filter %.o,$^)
 
+# Writes $$CURRENT to the target, but only if it differs or a real prerequisite is newer.
 RECORD_SETTINGS = @mkdir -p $(@D); $(if $(filter-out always,$?),,echo "$$CURRENT" | cmp -s - $@ ||) echo "$$CURRENT" >$@
 
 # This file changes when the compiler, its flags or these rules do, and every object depends on it.
@@ -127,8 +128,10 @@ $(BUILD)/libkern.so.$(VERSION): $(OBJECTS) $(BUILD)/cuda-settings packaging/expo
 $(BUILD)/libkern.so: $(BUILD)/libkern.so.$(VERSION)
 	@ln -sf libkern.so.$(VERSION) $@.$(MAJOR) && ln -sf libkern.so.$(MAJOR) $@
 
+# Installs the template packaging/$1.in as $(LIBDIR)/$2/$1.
 fill_in = sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@LIBDIR@|$(LIBDIR)|' -e 's|@VERSION@|$(VERSION)|' \
-	-e 's|@CUDA_LIBS@|$(CUDA_LIBS)|' -e 's|@INCLUDEDIR@|$(INCLUDEDIR)|' -e "s|@LIB_TO_INCLUDE@|$$(realpath -ms --relative-to='$(LIBDIR)' '$(INCLUDEDIR)')|" \
+	-e 's|@CUDA_LIBS@|$(CUDA_LIBS)|' -e 's|@INCLUDEDIR@|$(INCLUDEDIR)|' \
+	-e "s|@LIB_TO_INCLUDE@|$$(realpath -ms --relative-to='$(LIBDIR)' '$(INCLUDEDIR)')|" \
 	packaging/$1.in | install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/$2/$1'
 
 install: lib

@@ -1,5 +1,5 @@
 /* How an entry point gets into its context's log. The log itself is in profile/log, which is reached only
- * through pointers, so a program without one links none of it. */
+ * through pointers, so a program that makes no log links none of that code. */
 #ifndef KERNI_PROFILE_LOGGED_CALL_H
 #define KERNI_PROFILE_LOGGED_CALL_H
 
@@ -9,7 +9,7 @@
 #include "runtime/context.h"
 
 /* What the log makes of an argument. */
-typedef enum kerni_kind {
+typedef enum kerni_argument_kind {
     KERNI_IS_ABSENT,
     KERNI_IS_INTEGER,
     KERNI_IS_ENUM,
@@ -17,9 +17,9 @@ typedef enum kerni_kind {
     KERNI_IS_FORMAT,
     KERNI_IS_REAL,
     KERNI_IS_ADDRESS,
-    /* These point to structs, which it copies from. */
+    /* The rest point to structs, which the log copies. */
     KERNI_IS_ROWS,
-    KERNI_IS_TABLES, /* one, unless the next argument is their count */
+    KERNI_IS_TABLES, /* one table, unless the next argument is their count */
     KERNI_IS_BAGS,
     KERNI_IS_JAGGED,
     KERNI_IS_QPARAMS,
@@ -27,10 +27,10 @@ typedef enum kerni_kind {
     KERNI_IS_WEIGHTS,
     KERNI_IS_WEIGHTS_OPTIONS,
     KERNI_IS_CACHE
-} kerni_kind;
+} kerni_argument_kind;
 
-/* No entry point takes a long double, so those fill up a short list. Whatever is as small as an int is
- * logged as an enum is. */
+/* No entry point takes a long double, so long doubles pad a short list of arguments. Any other type of the
+ * size of an int is logged as an enum. */
 /* clang-format off */
 #define KERNI_KIND_OF(x) _Generic((x),                                                                       \
     long double: KERNI_IS_ABSENT,                                                                            \
@@ -54,19 +54,23 @@ typedef enum kerni_kind {
 enum { KERNI_MOST_ARGUMENTS = 10 };
 #define KERNI_FIRST(first, ...) (first)
 
-/* What a pattern needs of a call's data, which may be gone by the time that it looks. */
+/* A glimpse is a summary of a call's data that the log keeps for the advisor, since the data may be gone by
+ * the time of a report. */
 typedef enum kerni_glimpse {
     KERNI_NO_GLIMPSE,
     KERNI_GLIMPSE_RANGE,  /* the results of kern_min_max() */
     KERNI_GLIMPSE_WEIGHTS /* a hash of what kern_weights_pack() read */
 } kerni_glimpse;
 
+/* What the log knows of an entry point. */
 typedef struct kerni_signature {
-    const char *name, *arguments;                     /* the second as in "ctx, type, x, n" */
-    uint8_t glimpse, kinds[KERNI_MOST_ARGUMENTS + 1]; /* of those after the context */
+    const char *name;
+    const char *arguments; /* their names, as in "ctx, type, x, n" */
+    uint8_t glimpse;
+    uint8_t kinds[KERNI_MOST_ARGUMENTS + 1]; /* of the arguments after the context, then KERNI_IS_ABSENT */
 } kerni_signature;
 
-/* Defines `signature`. The list, from `ctx` on, ends in more padding than it has names for. */
+/* Defines `signature`. The caller pads the arguments with long doubles, so that `a` to `k` always exist. */
 #define KERNI_SIGNATURE(name, arguments, glimpse, ctx, a, b, c, d, e, f, g, h, i, j, k, ...)                 \
     _Static_assert(KERNI_KIND_OF(k) == KERNI_IS_ABSENT,                                                      \
                    name " has more than KERNI_MOST_ARGUMENTS arguments");                                    \
@@ -77,7 +81,7 @@ typedef struct kerni_signature {
         {KERNI_KIND_OF(a), KERNI_KIND_OF(b), KERNI_KIND_OF(c), KERNI_KIND_OF(d), KERNI_KIND_OF(e),           \
          KERNI_KIND_OF(f), KERNI_KIND_OF(g), KERNI_KIND_OF(h), KERNI_KIND_OF(i), KERNI_KIND_OF(j)}}
 
-/* The first member of a log. */
+/* How entry points reach a log. It is the first member of kern_log. */
 typedef struct kerni_recorder {
     /* Moves the context's `log` to its `open_log`. */
     void (*begin)(kern_context *);
@@ -86,9 +90,9 @@ typedef struct kerni_recorder {
 } kerni_recorder;
 
 /* The first line of an entry point, with its name and its arguments in their order. With a log, the function
- * calls itself without the log, and records that call. So every way out is seen, and a call that kern makes
- * on the way is not. The recursion is one deep, and goes through a pointer for the linter's sake.
- * With a log or without, the call counts towards the expiry of the context's scratch. */
+ * calls itself without the log, and records that call. So every way out is seen, and calls that kern itself
+ * makes meanwhile are not logged. The recursion is one deep, and goes through a pointer for the linter's
+ * sake. With a log or without, the call counts towards the expiry of the context's scratch. */
 #define KERNI_LOG(function, ...) KERNI_LOG_WITH(KERNI_NO_GLIMPSE, function, __VA_ARGS__)
 
 #define KERNI_LOG_WITH(glimpse, function, ...)                                                               \

@@ -5,10 +5,12 @@ void kerni_prepare_layer(kerni_trial *trial, kerni_layer *layer, kern_weights **
     const int64_t count = kerni_capped_product(layer->outputs, layer->inputs);
     layer->options.size = sizeof layer->options;
     layer->options.scaling = (kern_scaling){.scale = layer->type == KERN_I8 ? 1 : 0};
-    layer->values = kerni_scratch(trial, KERNI_ON_DEVICE, count * kerni_dtype_size(layer->type));
-    layer->src = kerni_scratch(trial, KERNI_ON_DEVICE, 4 * kerni_capped_product(layer->rows, layer->inputs));
-    layer->dst = kerni_scratch(trial, KERNI_ON_DEVICE, 4 * kerni_capped_product(layer->rows, layer->outputs));
-    kerni_charge(trial, 2 * 4 * count); /* these packed weights, and those of a run */
+    layer->values = kerni_trial_memory(trial, KERNI_ON_DEVICE, count * kerni_dtype_size(layer->type));
+    layer->src =
+        kerni_trial_memory(trial, KERNI_ON_DEVICE, 4 * kerni_capped_product(layer->rows, layer->inputs));
+    layer->dst =
+        kerni_trial_memory(trial, KERNI_ON_DEVICE, 4 * kerni_capped_product(layer->rows, layer->outputs));
+    kerni_charge(trial, 2 * 4 * count); /* `*weights`, and the weights that a run may pack */
     if (kerni_is_live(trial))
         trial->status = kerni_pack_layer(trial, layer, weights);
 }

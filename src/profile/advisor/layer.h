@@ -7,14 +7,14 @@
 typedef struct kerni_layer {
     kern_dtype type, src_type;
     int64_t outputs, inputs, rows;
-    kern_weights_options options; /* its layout and packed type */
+    kern_weights_options options; /* only the layout and the packed type are used */
 
     /* kerni_prepare_layer() fills in the rest. */
     const void *values, *src;
     void *dst;
 } kerni_layer;
 
-/* Also packs it into `weights`, one of the trial's. */
+/* Makes the layer's data, and packs it into `*weights`, which is an element of the trial's `weights`. */
 KERNI_COLD void kerni_prepare_layer(kerni_trial *trial, kerni_layer *layer, kern_weights **weights);
 
 kern_status kerni_pack_layer(kerni_trial *trial, const kerni_layer *layer, kern_weights **weights);

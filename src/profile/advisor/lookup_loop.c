@@ -1,11 +1,11 @@
-/* A loop of lookups, each in one other table, that one call could make. */
+/* A loop of lookups, each in a different table, that one call could make. */
 #include "profile/advisor/lookups.h"
 
 enum { FEWEST_TABLES = 3 };
 
 typedef struct loop {
     kerni_lookup first;
-    int64_t count, span, indices;
+    int64_t count, span, indices; /* how many tables, calls and indices the loop has */
     kern_rows tables[KERNI_MOST_SCRATCH_TABLES];
 } loop;
 
@@ -14,6 +14,7 @@ static bool is_single(const kerni_call *call, kerni_lookup *l)
     return !call->cache && kerni_read_lookup(call, l) && l->table_count == 1 && l->bags.features == 1;
 }
 
+/* Whether the call may just be preparing a lookup's input. */
 static bool only_feeds(const kerni_call *call)
 {
     return kerni_is_call(call, "kern_copy") || kerni_is_call(call, "kern_lengths_to_offsets") ||
@@ -31,7 +32,7 @@ static bool can_join(const loop *so_far, const kerni_lookup *next, const kern_ro
            !next->bags.sample_weights == !first->bags.sample_weights && table->count > 0;
 }
 
-/* It ends where a table comes again. */
+/* Reads the loop that starts at the first of the calls. A loop ends before a table comes again. */
 static bool read_loop(kerni_calls calls, loop *found)
 {
     found->count = found->span = found->indices = 0;
@@ -96,7 +97,7 @@ static void prepare(kerni_trial *trial, const kerni_finding *f, void *state)
         starts[t + 1] =
             kerni_min(starts[t] + kerni_round_up(kerni_bytes_of(rows), KERNI_LINE), KERNI_MAX_LENGTH);
     }
-    char *data = kerni_scratch(trial, KERNI_ON_DEVICE, starts[found.count]);
+    char *data = kerni_trial_memory(trial, KERNI_ON_DEVICE, starts[found.count]);
     for (int64_t t = 0; t < found.count; t++)
         l->tables[t].rows.data = data ? data + starts[t] : NULL;
     kerni_prepare_lookups(trial, &found.first, l);
@@ -111,4 +112,11 @@ static kern_status run(kerni_trial *trial, void *state, bool as_advised)
     return KERN_OK;
 }
 
-const kerni_pattern kerni_lookup_loop = {"lookup_loop", match, advise, sizeof(kerni_lookups), prepare, run};
+const kerni_pattern kerni_lookup_loop = {
+    .name = "lookup_loop",
+    .match = match,
+    .advise = advise,
+    .state_bytes = sizeof(kerni_lookups),
+    .prepare = prepare,
+    .run = run,
+};

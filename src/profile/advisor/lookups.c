@@ -99,16 +99,17 @@ void kerni_prepare_lookups(kerni_trial *trial, const kerni_lookup *like, kerni_l
     const int64_t count = kerni_capped_product(l->turns, per_turn),
                   outputs =
                       pools ? kerni_capped_product(l->batch, dims) : kerni_capped_product(per_turn, widest);
-    char *indices = kerni_scratch(trial, KERNI_ON_DEVICE, count * kerni_dtype_size(like->bags.index_type));
+    char *indices =
+        kerni_trial_memory(trial, KERNI_ON_DEVICE, count * kerni_dtype_size(like->bags.index_type));
     l->bags = (kern_bags){.size = sizeof l->bags,
                           .batch = l->batch,
                           .indices = indices,
                           .index_type = like->bags.index_type,
                           .pooling = like->bags.pooling};
     if (like->bags.sample_weights)
-        l->bags.sample_weights = kerni_scratch(trial, KERNI_ON_DEVICE, 4 * per_turn);
-    l->out =
-        (kern_rows){.format = like->out_format, .data = kerni_scratch(trial, KERNI_ON_DEVICE, 4 * outputs)};
+        l->bags.sample_weights = kerni_trial_memory(trial, KERNI_ON_DEVICE, 4 * per_turn);
+    l->out = (kern_rows){.format = like->out_format,
+                         .data = kerni_trial_memory(trial, KERNI_ON_DEVICE, 4 * outputs)};
     draw_indices(trial, l, indices, count);
 }
 
@@ -133,13 +134,13 @@ void kerni_prepare_both_tables(kerni_trial *trial, const kerni_finding *f, kerni
     if (!kerni_read_lookup(f->example.calls[0], &like))
         return;
     const double share = (double)f->table_count / (double)like.table_count;
-    l->table_count = 2;
+    l->table_count = KERNI_WAYS;
     l->batch = kerni_max(1, (int64_t)(share * (double)(like.bags.features * like.bags.batch)));
     l->indices_per_table = (int64_t)(share * (double)like.bags.index_count);
-    l->tables[0].rows = f->table;
-    l->tables[0].rows.count =
+    l->tables[KERNI_AS_IS].rows = f->table;
+    l->tables[KERNI_AS_IS].rows.count =
         kerni_max(f->table.count, kerni_min(f->table_bytes, trial->budget / 3) / f->table.stride_bytes);
-    l->tables[1] = l->tables[0];
+    l->tables[KERNI_AS_ADVISED] = l->tables[KERNI_AS_IS];
     kerni_prepare_lookups(trial, &like, l);
 }
 

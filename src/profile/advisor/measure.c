@@ -7,7 +7,7 @@
 
 enum { FEWEST_SAMPLES = 3, MOST_SAMPLES = 15, SAMPLE_NANOSECONDS = 1000000, DEFAULT_BYTES = 1 << 30 };
 #define DEFAULT_SECONDS 2.0
-#define LEAST_SPEEDUP 1.05 /* a smaller one may be noise */
+#define LEAST_SPEEDUP 1.05 /* a smaller speedup may be noise */
 
 typedef struct benchmark {
     kerni_trial trial;
@@ -15,7 +15,8 @@ typedef struct benchmark {
     void *state;
 } benchmark;
 
-/* The nanoseconds of so many runs in a row, up to when the device has finished them. */
+/* The nanoseconds that `runs` runs in a row take until the device has finished them, or 0 if the trial is no
+ * longer live. */
 static int64_t time_runs(benchmark *b, bool as_advised, int64_t runs)
 {
     kerni_trial *trial = &b->trial;
@@ -34,9 +35,9 @@ static int ascending(const void *a, const void *b)
     return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
 }
 
-/* The two ways take turns, so that a change in the machine's speed meets both. After `soon` it settles for
- * the fewest samples. Returns false if it did not get those. */
-static bool time_both_ways(benchmark *b, int64_t soon, double seconds[2])
+/* The two ways take turns, so that a change in the machine's speed affects both. After `soft_deadline`,
+ * FEWEST_SAMPLES are enough. Returns false if there were fewer. */
+static bool time_both_ways(benchmark *b, int64_t soft_deadline, double seconds[KERNI_WAYS])
 {
     for (int64_t i = 0; i <= b->trial.warm_ups; i++)
         time_runs(b, false, 1);
@@ -45,17 +46,18 @@ static bool time_both_ways(benchmark *b, int64_t soon, double seconds[2])
     while (time_runs(b, false, runs) < SAMPLE_NANOSECONDS && kerni_is_live(&b->trial))
         runs *= 2;
 
-    int64_t samples[2][MOST_SAMPLES];
+    int64_t samples[KERNI_WAYS][MOST_SAMPLES];
     int count = 0;
-    for (; count < MOST_SAMPLES && (count < FEWEST_SAMPLES || kerni_os_nanoseconds() < soon); count++) {
-        samples[0][count] = time_runs(b, false, runs);
-        samples[1][count] = time_runs(b, true, runs);
-        if (!samples[1][count])
+    for (; count < MOST_SAMPLES && (count < FEWEST_SAMPLES || kerni_os_nanoseconds() < soft_deadline);
+         count++) {
+        samples[KERNI_AS_IS][count] = time_runs(b, false, runs);
+        samples[KERNI_AS_ADVISED][count] = time_runs(b, true, runs);
+        if (!samples[KERNI_AS_ADVISED][count])
             break;
     }
     if (count < FEWEST_SAMPLES || b->trial.status != KERN_OK)
         return false;
-    for (int way = 0; way < 2; way++) {
+    for (int way = 0; way < KERNI_WAYS; way++) {
         qsort(samples[way], (size_t)count, sizeof **samples, ascending);
         const int64_t median = samples[way][count / 2];
         seconds[way] = (double)median * 1e-9 / (double)runs;
@@ -63,26 +65,26 @@ static bool time_both_ways(benchmark *b, int64_t soon, double seconds[2])
     return true;
 }
 
-static void judge(kerni_finding *f, const double seconds[2])
+static void judge(kerni_finding *f, const double seconds[KERNI_WAYS])
 {
     kern_finding *facts = &f->facts;
-    facts->seconds_as_is = seconds[0];
-    facts->seconds_as_advised = seconds[1];
-    facts->speedup = seconds[0] / seconds[1];
+    facts->seconds_as_is = seconds[KERNI_AS_IS];
+    facts->seconds_as_advised = seconds[KERNI_AS_ADVISED];
+    facts->speedup = seconds[KERNI_AS_IS] / seconds[KERNI_AS_ADVISED];
     facts->verdict = facts->speedup >= LEAST_SPEEDUP ? KERN_VERDICT_HELPS : KERN_VERDICT_DOES_NOT_HELP;
     f->reason[0] = '\0';
     if (facts->verdict != KERN_VERDICT_HELPS)
         return;
     /* Real data may be kinder to the caches than scratch, and calls cannot save more than they took. */
-    double spent = seconds[0] * f->work / f->example.work;
+    double spent = seconds[KERNI_AS_IS] * f->work / f->example.work;
     if (facts->device == KERNI_CPU && facts->logged_seconds < spent)
         spent = facts->logged_seconds;
     facts->saved_seconds = spent * (1 - 1 / facts->speedup);
 }
 
-static void measure(kerni_finding *f, kerni_trial fresh, int64_t soon)
+static void measure(kerni_finding *f, kerni_trial fresh, int64_t soft_deadline)
 {
-    benchmark b = {fresh, f->pattern, calloc(1, f->pattern->state_bytes)};
+    benchmark b = {.trial = fresh, .pattern = f->pattern, .state = calloc(1, f->pattern->state_bytes)};
     if (!b.state) {
         kerni_say(f->reason, "could not allocate its benchmark");
         return;
@@ -93,10 +95,10 @@ static void measure(kerni_finding *f, kerni_trial fresh, int64_t soon)
         kerni_say(f->reason, "it needs %s of scratch data, and the memory budget is %s",
                   kerni_bytes_word(b.trial.bytes).letters, kerni_bytes_word(fresh.budget).letters);
     } else {
-        double seconds[2];
+        double seconds[KERNI_WAYS];
         b.trial = fresh;
         f->pattern->prepare(&b.trial, f, memset(b.state, 0, f->pattern->state_bytes));
-        if (time_both_ways(&b, soon, seconds))
+        if (time_both_ways(&b, soft_deadline, seconds))
             judge(f, seconds);
         else
             kerni_say(f->reason, "%s",
@@ -111,7 +113,7 @@ static bool is_wanted(const kerni_finding *f)
     return f->facts.verdict == KERN_VERDICT_NOT_MEASURED && f->pattern->prepare;
 }
 
-/* Those that took longest come first, in case the time runs out. */
+/* The findings that took longest come first, in case the time runs out. */
 static kern_status measure_all(kern_context *ctx, kern_report *report, const kern_measure_options *options)
 {
     KERNI_TRY(kern_synchronize(ctx));
@@ -126,7 +128,7 @@ static kern_status measure_all(kern_context *ctx, kern_report *report, const ker
             f->was_tried = true;
             measure(f, fresh, now + (fresh.deadline - now) / (count - i));
         } else if (is_wanted(f) && !f->was_tried) {
-            kerni_say(f->reason, "it needs a context on %s", kerni_device_name(f->facts.device).letters);
+            kerni_say(f->reason, "it needs a context on %s", kerni_device_word(f->facts.device).letters);
         }
     }
     kerni_sort_findings(report);

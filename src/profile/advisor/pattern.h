@@ -1,4 +1,5 @@
-/* What a pattern is, and what shared code does for it. To add one, write its file and list it in report.c. */
+/* A pattern is one kind of mistake that the advisor finds in a log. To add a pattern, write its file and list
+ * it in report.c. */
 #ifndef KERNI_PROFILE_ADVISOR_PATTERN_H
 #define KERNI_PROFILE_ADVISOR_PATTERN_H
 
@@ -11,26 +12,29 @@
 /* Calls that succeeded, in the order that one thread made them on one device. A NULL follows the last. */
 typedef const kerni_call *const *kerni_calls;
 
-/* An occurrence of a pattern. The pattern gives the key, and the rest if they are not 1. */
+/* An occurrence of a pattern. The pattern sets `key`, and changes `span` and `work` from 1 if need be. */
 typedef struct kerni_match {
     uint64_t key; /* equal for the same mistake */
-    int64_t span; /* the calls that it takes up */
-    double work;  /* what its time grows with; 0 if it is only evidence */
+    int64_t span; /* how many calls the occurrence covers */
+    double work;  /* a size that its time grows with; 0 if it only adds evidence */
     kerni_calls calls;
 } kerni_match;
 
-enum { KERNI_SENTENCE = 256 };
+enum { KERNI_SENTENCE = 256 }; /* bytes in each text of a finding */
+
+/* A benchmark runs in two ways. These index arrays, and equal the `as_advised` of run(). */
+enum { KERNI_AS_IS, KERNI_AS_ADVISED, KERNI_WAYS };
 
 /* All matches of one key. */
 typedef struct kerni_finding {
     const struct kerni_pattern *pattern;
-    kerni_match example; /* the one with the most work, which is what gets timed */
-    const kerni_call *latest;
-    double work;                      /* that the advice would speed up */
-    kern_rows table;                  /* for a pattern about tables: one that stands for those concerned */
-    int64_t table_count, table_bytes; /* and their totals */
-    bool was_tried;                   /* by a context on its device */
-    kern_finding facts;               /* but for its texts */
+    kerni_match example;              /* the match with the most work, which the benchmark imitates */
+    const kerni_call *latest;         /* the first call of the last match */
+    double work;                      /* the total that the advice would speed up */
+    kern_rows table;                  /* in a pattern about tables: the largest of those concerned */
+    int64_t table_count, table_bytes; /* totals over the tables concerned */
+    bool was_tried;                   /* whether a context on its device has tried to measure it */
+    kern_finding facts;               /* except for the texts, which are below */
     char problem[KERNI_SENTENCE], advice[KERNI_SENTENCE], reason[KERNI_SENTENCE];
 } kerni_finding;
 
@@ -53,16 +57,17 @@ extern const kerni_pattern kerni_unaligned_gemm, kerni_unaligned_layer, kerni_re
     kerni_range_then_quantize, kerni_lookup_loop, kerni_small_pages, kerni_straddling_rows,
     kerni_cache_misses, kerni_needless_cache;
 
-/* Writes one of a finding's texts. Floats go through kerni_real(). */
+/* Writes one of a finding's texts. Floats go through kerni_real_word(). */
 __attribute__((cold, format(printf, 2, 3))) void kerni_say(char sentence[KERNI_SENTENCE], const char *format,
                                                            ...);
 
-/* Adds a line to the report's notes, unless it is there. */
+/* Adds a line to the report's notes, unless they already have it. */
 void kerni_note(kern_report *report, const char *line);
 
 /* As in "1.5 GiB". */
 kerni_word kerni_bytes_word(int64_t bytes);
 
+/* KERNI_KEY() hashes its integer arguments into the key of a match. */
 uint64_t kerni_hash(const int64_t *numbers, int count);
 #define KERNI_KEY(...)                                                                                       \
     kerni_hash((const int64_t[]){__VA_ARGS__}, KERNI_COUNT(((const int64_t[]){__VA_ARGS__})))

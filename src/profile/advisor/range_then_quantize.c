@@ -1,4 +1,6 @@
 /* A min/max, and then a quantize of the same data with the parameters for that range. */
+#include <stdlib.h>
+
 #include "profile/advisor/trial.h"
 
 typedef struct tensor {
@@ -10,7 +12,7 @@ typedef struct tensor {
     int32_t *zero_points;
 } tensor;
 
-/* The shape in a call of either form. */
+/* The shape in a call that works per tensor or per channel. */
 static tensor tensor_of(const kerni_call *call)
 {
     const int64_t channels = kerni_integer(call, "channels");
@@ -20,15 +22,22 @@ static tensor tensor_of(const kerni_call *call)
                     .per_channel = channels > 0};
 }
 
-/* Whether the dynamic call could choose about the same. A host's own formula may differ in the last
- * digits. */
+/* Whether the dynamic call could choose about the parameters that were given. A host's own formula may differ
+ * in the last digits. */
 static bool fits_range(const kerni_call *range, const kerni_call *quantize)
 {
     const kern_qparams *given = kerni_address(quantize, "params");
-    for (int way = 0; way < 4; way++) {
+    static const struct {
+        kern_choose_method method;
+        kern_scheme scheme;
+    } choices[] = {{KERN_CHOOSE_FBGEMM, KERN_AFFINE},
+                   {KERN_CHOOSE_OBSERVER, KERN_AFFINE},
+                   {KERN_CHOOSE_FBGEMM, KERN_SYMMETRIC},
+                   {KERN_CHOOSE_OBSERVER, KERN_SYMMETRIC}};
+    for (int i = 0; i < KERNI_COUNT(choices); i++) {
         const kern_choose_options options = {.size = sizeof options,
-                                             .method = way & 1 ? KERN_CHOOSE_OBSERVER : KERN_CHOOSE_FBGEMM,
-                                             .scheme = way & 2 ? KERN_SYMMETRIC : KERN_AFFINE,
+                                             .method = choices[i].method,
+                                             .scheme = choices[i].scheme,
                                              .qmin = given->qmin,
                                              .qmax = given->qmax};
         kern_qparams chosen;
@@ -36,7 +45,7 @@ static bool fits_range(const kerni_call *range, const kerni_call *quantize)
                                 (kern_dtype)kerni_integer(quantize, "dst_type"), &options,
                                 &chosen) == KERN_OK &&
             fabsf(chosen.scale - given->scale) <= 1e-4F * given->scale &&
-            (uint64_t)((int64_t)chosen.zero_point - given->zero_point + 1) <= 2)
+            llabs((int64_t)chosen.zero_point - given->zero_point) <= 1)
             return true;
     }
     return false;
@@ -100,9 +109,9 @@ static void prepare(kerni_trial *trial, const kerni_finding *f, void *state)
     t->type = (kern_dtype)kerni_integer(quantize_of(f), "src_type");
     t->code_type = (kern_dtype)kerni_integer(quantize_of(f), "dst_type");
     const int64_t elements = t->outer * t->channels * t->inner;
-    t->src = kerni_scratch(trial, KERNI_ON_DEVICE, elements * kerni_dtype_size(t->type));
-    t->dst = kerni_scratch(trial, KERNI_ON_DEVICE, elements * kerni_dtype_size(t->code_type));
-    t->min = kerni_scratch(trial, KERNI_ON_DEVICE, 4 * 4 * t->channels);
+    t->src = kerni_trial_memory(trial, KERNI_ON_DEVICE, elements * kerni_dtype_size(t->type));
+    t->dst = kerni_trial_memory(trial, KERNI_ON_DEVICE, elements * kerni_dtype_size(t->code_type));
+    t->min = kerni_trial_memory(trial, KERNI_ON_DEVICE, 4 * 4 * t->channels); /* and the next three arrays */
     if (!t->min)
         return;
     t->max = t->min + t->channels;
@@ -133,5 +142,11 @@ static kern_status run(kerni_trial *trial, void *state, bool as_advised)
     return kern_quantize(ctx, t->type, t->src, t->code_type, t->dst, t->inner, &params);
 }
 
-const kerni_pattern kerni_range_then_quantize = {"range_then_quantize", match,   advise,
-                                                 sizeof(tensor),        prepare, run};
+const kerni_pattern kerni_range_then_quantize = {
+    .name = "range_then_quantize",
+    .match = match,
+    .advise = advise,
+    .state_bytes = sizeof(tensor),
+    .prepare = prepare,
+    .run = run,
+};

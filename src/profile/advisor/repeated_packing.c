@@ -1,5 +1,5 @@
-/* The same weights, packed again and again. An occurrence includes the call that applies them, if it is
- * next. */
+/* The same weights, packed again and again. An occurrence includes the call that applies them, if that call
+ * comes next. */
 #include "profile/advisor/layer.h"
 
 enum { FEWEST_PACKINGS = 3 };
@@ -65,5 +65,11 @@ static kern_status run(kerni_trial *trial, void *state, bool as_advised)
     return status;
 }
 
-const kerni_pattern kerni_repeated_packing = {"repeated_packing",  match,   advise,
-                                              sizeof(kerni_layer), prepare, run};
+const kerni_pattern kerni_repeated_packing = {
+    .name = "repeated_packing",
+    .match = match,
+    .advise = advise,
+    .state_bytes = sizeof(kerni_layer),
+    .prepare = prepare,
+    .run = run,
+};

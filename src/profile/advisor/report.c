@@ -1,8 +1,6 @@
 /* Running the patterns over a log, and reading the findings. */
 #include "profile/advisor/report.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "entry/arguments.h"
@@ -16,42 +14,6 @@ static const kerni_pattern *const patterns[] = {&kerni_unaligned_gemm,   &kerni_
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 #define OUT_OF_MEMORY() KERNI_FAIL(KERN_OUT_OF_MEMORY, "could not allocate a report")
 
-void kerni_say(char sentence[KERNI_SENTENCE], const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(sentence, KERNI_SENTENCE, format, arguments);
-    va_end(arguments);
-}
-
-void kerni_note(kern_report *report, const char *line)
-{
-    const size_t used = strlen(report->notes);
-    if (!strstr(report->notes, line))
-        (void)snprintf(report->notes + used, sizeof report->notes - used, "%s\n", line);
-}
-
-kerni_word kerni_bytes_word(int64_t bytes)
-{
-    static const char units[][4] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
-    double amount = (double)bytes;
-    int unit = 0;
-    for (; amount >= 999.5 && unit + 1 < KERNI_COUNT(units); unit++)
-        amount /= 1024;
-    kerni_word word;
-    (void)snprintf(word.letters, sizeof word.letters, "%.20s %.3s", kerni_real(amount, 3).letters,
-                   units[unit]);
-    return word;
-}
-
-uint64_t kerni_hash(const int64_t *numbers, int count)
-{
-    uint64_t hash = 0;
-    for (int i = 0; i < count; i++)
-        hash = kerni_random(hash, (uint64_t)numbers[i]);
-    return hash;
-}
-
 static int by_caller(const kerni_call *a, const kerni_call *b)
 {
     return a->thread != b->thread ? ORDER(a->thread, b->thread) : ORDER(a->device, b->device);
@@ -63,7 +25,8 @@ static int by_caller_and_time(const void *left, const void *right)
     return by_caller(a, b) ? by_caller(a, b) : ORDER(a, b);
 }
 
-/* Totals the calls, and lists those that succeeded. `length` counts the NULLs too. */
+/* Totals the calls, and lists the successful ones in `report->calls`: a list for each thread and device,
+ * ending in NULL. `*length` counts the NULLs too. */
 static kern_status list_calls(kern_report *report, int64_t *length)
 {
     kern_log_info log = {.size = sizeof log};
@@ -77,7 +40,9 @@ static kern_status list_calls(kern_report *report, int64_t *length)
     if (!lists)
         return OUT_OF_MEMORY();
 
-    const kerni_call **sorted = lists + log.calls + 1, *call = NULL; /* the lists never catch up with these */
+    /* The calls are sorted in the upper half of the memory. The lists grow from the start, and never reach a
+     * sorted call that is still to be read. */
+    const kerni_call **sorted = lists + log.calls + 1, *call = NULL;
     int64_t count = 0;
     for (int64_t i = 0; i < log.calls; i++) {
         call = kerni_next_call(report->log, call);
@@ -102,7 +67,8 @@ static int by_key(const void *left, const void *right)
     return a->key != b->key ? ORDER(a->key, b->key) : ORDER(a->calls[0], b->calls[0]);
 }
 
-/* Takes the matches of one key, in the order of time. */
+/* Makes a finding of the matches of one key, which are in the order of time, unless the pattern sees no
+ * problem in them. */
 static kern_status add_finding(kern_report *report, const kerni_pattern *pattern, const kerni_match *matches,
                                int64_t count)
 {
@@ -121,7 +87,7 @@ static kern_status add_finding(kern_report *report, const kerni_pattern *pattern
     kerni_say(f.reason, pattern->prepare ? "measuring was not asked for" : "the pattern has no benchmark");
 
     const int64_t found = report->info.findings;
-    if ((found & (found - 1)) == 0) {
+    if ((found & (found - 1)) == 0) { /* full: the capacity is a power of two */
         kerni_finding *larger = realloc(report->findings, (size_t)kerni_max(1, 2 * found) * sizeof f);
         if (!larger)
             return OUT_OF_MEMORY();
@@ -131,9 +97,9 @@ static kern_status add_finding(kern_report *report, const kerni_pattern *pattern
     return KERN_OK;
 }
 
-/* `matches` is room for one for each call. */
-static kern_status apply(kern_report *report, const kerni_pattern *pattern, int64_t length,
-                         kerni_match *matches)
+/* Adds the findings of one pattern. `matches` is scratch, with room for a match for each call. */
+static kern_status apply_pattern(kern_report *report, const kerni_pattern *pattern, int64_t length,
+                                 kerni_match *matches)
 {
     int64_t count = 0;
     for (int64_t i = 0; i < length; i++) {
@@ -153,14 +119,14 @@ static kern_status apply(kern_report *report, const kerni_pattern *pattern, int6
     return KERN_OK;
 }
 
-static kern_status survey(kern_report *report)
+static kern_status apply_all_patterns(kern_report *report)
 {
     int64_t length = 0;
     KERNI_TRY(list_calls(report, &length));
     kerni_match *matches = malloc(((size_t)report->info.calls + 1) * sizeof *matches);
     kern_status status = matches ? KERN_OK : OUT_OF_MEMORY();
     for (int i = 0; patterns[i] && status == KERN_OK; i++)
-        status = apply(report, patterns[i], length, matches);
+        status = apply_pattern(report, patterns[i], length, matches);
     free(matches);
     kerni_sort_findings(report);
     return report->pages.ran_out_of_memory ? OUT_OF_MEMORY() : status;
@@ -190,7 +156,7 @@ KERNI_COLD kern_status kern_report_create(kern_log *log, kern_report **report)
     log->owners++;
     made->log = log;
     made->seconds_per_tick = 1e-9 * kerni_nanoseconds_per_tick(log);
-    const kern_status status = survey(made);
+    const kern_status status = apply_all_patterns(made);
     if (status == KERN_OK)
         *report = made;
     else

@@ -6,11 +6,11 @@
 #include "profile/advisor/pattern.h"
 
 struct kern_report {
-    kern_log *log;            /* which it keeps alive, since findings point to its records */
+    kern_log *log;            /* kept alive, since findings point to its records */
     const kerni_call **calls; /* lists of kerni_calls, one after another */
     double seconds_per_tick;
     kerni_finding *findings;
-    kern_report_info info; /* but for its notes */
+    kern_report_info info; /* except for the notes, which are below */
     char notes[1024];
     kerni_page_map pages;
 };

@@ -40,9 +40,17 @@ static void prepare(kerni_trial *trial, const kerni_finding *f, void *state)
 {
     kerni_lookups *l = state;
     kerni_prepare_both_tables(trial, f, l);
-    l->tables[0].rows.data = kerni_scratch(trial, KERNI_ON_SMALL_PAGES, kerni_bytes_of(&l->tables[0].rows));
-    l->tables[1].rows.data = kerni_scratch(trial, KERNI_ON_DEVICE, kerni_bytes_of(&l->tables[1].rows));
+    l->tables[KERNI_AS_IS].rows.data =
+        kerni_trial_memory(trial, KERNI_ON_SMALL_PAGES, kerni_bytes_of(&l->tables[KERNI_AS_IS].rows));
+    l->tables[KERNI_AS_ADVISED].rows.data =
+        kerni_trial_memory(trial, KERNI_ON_DEVICE, kerni_bytes_of(&l->tables[KERNI_AS_ADVISED].rows));
 }
 
-const kerni_pattern kerni_small_pages = {"small_pages",         match,   advise,
-                                         sizeof(kerni_lookups), prepare, kerni_run_either_tables};
+const kerni_pattern kerni_small_pages = {
+    .name = "small_pages",
+    .match = match,
+    .advise = advise,
+    .state_bytes = sizeof(kerni_lookups),
+    .prepare = prepare,
+    .run = kerni_run_either_tables,
+};

@@ -1,4 +1,4 @@
-/* Rows that touch more cache lines than their length needs, for their address or their stride. */
+/* Rows that touch more cache lines than their length needs, because of their address or their stride. */
 #include "profile/advisor/lookups.h"
 
 enum { LARGE_TABLE = 2 << 20, GPU_SECTOR = 32 };
@@ -6,7 +6,7 @@ enum { LARGE_TABLE = 2 << 20, GPU_SECTOR = 32 };
 
 static int64_t line_on(int32_t device) { return device == KERNI_CPU ? KERNI_LINE : GPU_SECTOR; }
 
-/* On average. Rows' places in their lines repeat after `line` of them. */
+/* The average number of lines that a row touches. The rows' offsets within lines repeat after `line` rows. */
 static double lines_touched(uintptr_t address, int64_t stride, int64_t row_bytes, int64_t line)
 {
     int64_t lines = 0;
@@ -15,7 +15,7 @@ static double lines_touched(uintptr_t address, int64_t stride, int64_t row_bytes
     return (double)lines / (double)line;
 }
 
-/* One at which no row straddles, unless that takes over a quarter more memory. */
+/* A stride at which no row straddles, unless that takes over a quarter more memory. */
 static int64_t better_stride(const kern_rows *table, int64_t line)
 {
     const int64_t bytes = kern_row_bytes(table->format, table->dim),
@@ -53,8 +53,8 @@ static bool advise(kerni_finding *f, kern_report *report)
               " bytes touches %s cache lines where %s would do.",
               f->table_count, f->table_count > 1 ? "s" : "", table->data,
               kern_row_bytes(table->format, table->dim),
-              kerni_real(lines_of(table, device, false), 3).letters,
-              kerni_real(lines_of(table, device, true), 3).letters);
+              kerni_real_word(lines_of(table, device, false), 3).letters,
+              kerni_real_word(lines_of(table, device, true), 3).letters);
     kerni_say(f->advice,
               "Start it at a multiple of %" PRId64
               " bytes, as kern_alloc_table() does, with a stride_bytes of %" PRId64 ".",
@@ -65,13 +65,19 @@ static bool advise(kerni_finding *f, kern_report *report)
 static void prepare(kerni_trial *trial, const kerni_finding *f, void *state)
 {
     kerni_lookups *l = state;
-    kern_rows *as_is = &l->tables[0].rows, *as_advised = &l->tables[1].rows;
+    kern_rows *as_is = &l->tables[KERNI_AS_IS].rows, *as_advised = &l->tables[KERNI_AS_ADVISED].rows;
     kerni_prepare_both_tables(trial, f, l);
-    char *data = kerni_scratch(trial, KERNI_ON_DEVICE, kerni_bytes_of(as_is) + KERNI_LINE);
+    char *data = kerni_trial_memory(trial, KERNI_ON_DEVICE, kerni_bytes_of(as_is) + KERNI_LINE);
     as_is->data = data ? data + (uintptr_t)f->table.data % KERNI_LINE : NULL;
     as_advised->stride_bytes = better_stride(&f->table, line_on(f->facts.device));
-    as_advised->data = kerni_scratch(trial, KERNI_ON_DEVICE, kerni_bytes_of(as_advised));
+    as_advised->data = kerni_trial_memory(trial, KERNI_ON_DEVICE, kerni_bytes_of(as_advised));
 }
 
-const kerni_pattern kerni_straddling_rows = {"straddling_rows",     match,   advise,
-                                             sizeof(kerni_lookups), prepare, kerni_run_either_tables};
+const kerni_pattern kerni_straddling_rows = {
+    .name = "straddling_rows",
+    .match = match,
+    .advise = advise,
+    .state_bytes = sizeof(kerni_lookups),
+    .prepare = prepare,
+    .run = kerni_run_either_tables,
+};

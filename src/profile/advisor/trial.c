@@ -21,20 +21,22 @@ static kern_status map_small_pages(int64_t bytes, void **memory)
     return KERN_OK;
 }
 
-/* Bytes from 0x30 to 0x3f make normal numbers below 2 in every float type. */
+/* Fills memory with random bytes from 0x30 to 0x3f, which make normal numbers below 2 in every float type.
+ * After the first chunk, the memory is copied onto itself in chunks that double. */
 static void fill(kerni_trial *trial, char *memory, int64_t bytes)
 {
-    enum { LARGEST_STEP = 4 << 20 };
+    enum { LARGEST_CHUNK = 4 << 20 };
+    const uint64_t each_byte = UINT64_C(0x0101010101010101);
     uint64_t words[512];
     for (int i = 0; i < KERNI_COUNT(words); i++)
-        words[i] = (kerni_random(0, (uint64_t)i) & UINT64_MAX / 0xff * 0x0f) | UINT64_MAX / 0xff * 0x30;
-    for (int64_t done = 0, step; done < bytes && kerni_is_live(trial); done += step) {
-        step = kerni_min(bytes - done, done ? kerni_min(done, LARGEST_STEP) : (int64_t)sizeof words);
-        trial->status = kern_copy(trial->ctx, done ? memory : (char *)words, memory + done, step);
+        words[i] = (kerni_random(0, (uint64_t)i) & each_byte * 0x0f) | each_byte * 0x30;
+    for (int64_t done = 0, chunk; done < bytes && kerni_is_live(trial); done += chunk) {
+        chunk = kerni_min(bytes - done, done ? kerni_min(done, LARGEST_CHUNK) : (int64_t)sizeof words);
+        trial->status = kern_copy(trial->ctx, done ? memory : (char *)words, memory + done, chunk);
     }
 }
 
-void *kerni_scratch(kerni_trial *trial, kerni_place place, int64_t bytes)
+void *kerni_trial_memory(kerni_trial *trial, kerni_place place, int64_t bytes)
 {
     kerni_charge(trial, bytes < KERNI_HUGE_PAGE ? bytes : kerni_round_up(bytes, KERNI_HUGE_PAGE));
     if (!kerni_is_live(trial))
@@ -44,7 +46,8 @@ void *kerni_scratch(kerni_trial *trial, kerni_place place, int64_t bytes)
                     : place == KERNI_ON_HOST ? kern_alloc_host(trial->ctx, bytes, &memory)
                                              : map_small_pages(bytes, &memory);
     if (memory)
-        trial->blocks[trial->block_count++] = (struct kerni_trial_block){memory, bytes, place};
+        trial->blocks[trial->block_count++] =
+            (struct kerni_trial_block){.data = memory, .bytes = bytes, .place = place};
     fill(trial, memory, bytes);
     return memory;
 }
@@ -52,8 +55,8 @@ void *kerni_scratch(kerni_trial *trial, kerni_place place, int64_t bytes)
 void kerni_end_trial(kerni_trial *trial)
 {
     (void)kern_cache_destroy(trial->ctx, trial->cache);
-    kern_weights_destroy(trial->ctx, trial->weights[0]);
-    kern_weights_destroy(trial->ctx, trial->weights[1]);
+    for (int way = 0; way < KERNI_WAYS; way++)
+        kern_weights_destroy(trial->ctx, trial->weights[way]);
     for (const struct kerni_trial_block *b = trial->blocks; b < trial->blocks + trial->block_count; b++) {
         if (b->place == KERNI_ON_SMALL_PAGES)
             kerni_os_unmap_pages(b->data, (size_t)b->bytes);

@@ -1,7 +1,7 @@
 /* The scratch data of one finding's benchmark.
  *
  * A pattern's prepare() runs twice: first only to count its bytes against the budget, when all memory is
- * NULL. It need not check for failure: after the first, the calls below do nothing. */
+ * NULL. It need not check for failure: once a call below has failed, the others do nothing. */
 #ifndef KERNI_PROFILE_ADVISOR_TRIAL_H
 #define KERNI_PROFILE_ADVISOR_TRIAL_H
 
@@ -15,15 +15,15 @@ typedef enum kerni_place {
 
 struct kerni_trial {
     kern_context *ctx;
-    int64_t budget, bytes; /* of scratch: allowed, and taken */
-    int64_t deadline;
+    int64_t budget, bytes; /* bytes of scratch that are allowed, and taken */
+    int64_t deadline;      /* by kerni_os_nanoseconds() */
     bool only_counts, is_late;
     kern_status status;
-    int64_t turn;     /* differs on every run */
+    int64_t turn;     /* counts the runs, so that each can use other data */
     int64_t warm_ups; /* runs before the clock starts, beyond the first */
 
-    /* What ends with the trial. */
-    kern_weights *weights[2];
+    /* What kerni_end_trial() frees. */
+    kern_weights *weights[KERNI_WAYS];
     kern_cache *cache;
     int block_count;
     struct kerni_trial_block {
@@ -33,16 +33,17 @@ struct kerni_trial {
     } blocks[8];
 };
 
-/* Whether to go on making data. */
+/* Whether the trial should go on: it is not just counting, has not failed, and has time left. */
 KERNI_COLD bool kerni_is_live(kerni_trial *trial);
 
-/* Counts memory that kern will take by itself. */
+/* Counts memory that kern will allocate by itself against the budget. */
 void kerni_charge(kerni_trial *trial, int64_t bytes);
 
-/* Memory whose bytes are ordinary values of any type or row format. */
-KERNI_COLD void *kerni_scratch(kerni_trial *trial, kerni_place place, int64_t bytes);
+/* Memory that lasts until the trial ends, or NULL unless the trial is live. Its bytes are ordinary values in
+ * any type or row format. */
+KERNI_COLD void *kerni_trial_memory(kerni_trial *trial, kerni_place place, int64_t bytes);
 
-/* Frees it all. */
+/* Frees the trial's memory, weights and cache. */
 void kerni_end_trial(kerni_trial *trial);
 
 #endif

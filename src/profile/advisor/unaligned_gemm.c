@@ -46,13 +46,15 @@ static kern_rows matrix(kerni_trial *trial, kern_row_format format, int64_t rows
                         bool transposed)
 {
     const int64_t bytes = kerni_capped_product(rows, kern_row_bytes(format, cols));
-    return (kern_rows){format, kerni_scratch(trial, KERNI_ON_DEVICE, bytes), transposed ? cols : rows,
-                       transposed ? rows : cols, 0};
+    return (kern_rows){.format = format,
+                       .data = kerni_trial_memory(trial, KERNI_ON_DEVICE, bytes),
+                       .count = transposed ? cols : rows,
+                       .dim = transposed ? rows : cols};
 }
 
 static void prepare(kerni_trial *trial, const kerni_finding *f, void *state)
 {
-    for (int as_advised = 0; as_advised < 2; as_advised++) {
+    for (int as_advised = 0; as_advised < KERNI_WAYS; as_advised++) {
         product *p = (product *)state + as_advised;
         *p = product_of(f->latest, as_advised ? MULTIPLE : 1);
         p->a = matrix(trial, p->a.format, p->m, p->k, p->transposed & KERN_TRANSPOSED_A);
@@ -67,5 +69,11 @@ static kern_status run(kerni_trial *trial, void *state, bool as_advised)
     return kern_gemm(trial->ctx, p->transposed, 1, &p->a, &p->b, 0, &p->c);
 }
 
-const kerni_pattern kerni_unaligned_gemm = {"unaligned_gemm",    match,   advise,
-                                            2 * sizeof(product), prepare, run};
+const kerni_pattern kerni_unaligned_gemm = {
+    .name = "unaligned_gemm",
+    .match = match,
+    .advise = advise,
+    .state_bytes = KERNI_WAYS * sizeof(product),
+    .prepare = prepare,
+    .run = run,
+};

@@ -1,4 +1,5 @@
-/* The same as unaligned_gemm.c for packed weights of f16, bf16 or i8. A batch may have any number of rows. */
+/* Packed weights of f16, bf16 or i8 whose dimensions do not fill whole tiles. A batch may have any number of
+ * rows. */
 #include "profile/advisor/layer.h"
 
 static int64_t multiple_for(kern_dtype type) { return type == KERN_I8 ? 16 : type == KERN_F32 ? 1 : 8; }
@@ -32,7 +33,7 @@ static void prepare(kerni_trial *trial, const kerni_finding *f, void *state)
 {
     const kerni_call *call = f->example.calls[0];
     const kerni_logged_weights *w = kerni_address(call, "weights");
-    for (int as_advised = 0; as_advised < 2; as_advised++) {
+    for (int as_advised = 0; as_advised < KERNI_WAYS; as_advised++) {
         const int64_t multiple = as_advised ? multiple_for(w->packed_type) : 1;
         kerni_layer *layer = (kerni_layer *)state + as_advised;
         layer->type = w->packed_type;
@@ -49,5 +50,11 @@ static kern_status run(kerni_trial *trial, void *state, bool as_advised)
     return kerni_apply_layer(trial, (const kerni_layer *)state + as_advised, trial->weights[as_advised]);
 }
 
-const kerni_pattern kerni_unaligned_layer = {"unaligned_layer",       match,   advise,
-                                             2 * sizeof(kerni_layer), prepare, run};
+const kerni_pattern kerni_unaligned_layer = {
+    .name = "unaligned_layer",
+    .match = match,
+    .advise = advise,
+    .state_bytes = KERNI_WAYS * sizeof(kerni_layer),
+    .prepare = prepare,
+    .run = run,
+};

@@ -14,6 +14,7 @@ static inline int64_t kerni_ticks(void)
 #endif
 }
 
+/* One moment by both clocks. */
 typedef struct kerni_instant {
     int64_t nanoseconds, ticks;
 } kerni_instant;

@@ -13,7 +13,7 @@ static kerni_instant read_both_clocks(void)
         const int64_t before = kerni_os_nanoseconds(), ticks = kerni_ticks(),
                       gap = kerni_os_nanoseconds() - before;
         if (gap < least)
-            best = (kerni_instant){before + gap / 2, ticks};
+            best = (kerni_instant){.nanoseconds = before + gap / 2, .ticks = ticks};
         least = kerni_min(least, gap);
     }
     return best;
@@ -39,7 +39,8 @@ KERNI_COLD kern_status kern_log_create(const kern_log_options *options, kern_log
     if (!made)
         return KERNI_FAIL(KERN_OUT_OF_MEMORY, "could not allocate a log of %" PRId64 " bytes", capacity);
     kerni_os_prefer_huge_pages(made, bytes);
-    for (size_t at = 0; at < bytes; at += SMALLEST_PAGE) /* or page faults would cost more than the records */
+    /* Touch every page now, since page faults would cost more than writing the records. */
+    for (size_t at = 0; at < bytes; at += SMALLEST_PAGE)
         ((volatile char *)made)[at] = 0;
     made->recorder = kerni_log_recorder;
     made->created = read_both_clocks();
@@ -86,10 +87,10 @@ bool kerni_is_call(const kerni_call *call, const char *name)
 kerni_value kerni_argument(const kerni_call *call, const char *name)
 {
     const char *names = call->signature->arguments;
-    kerni_pass_name(&names); /* the context */
+    kerni_skip_name(&names); /* the context */
     for (int i = 0; *names; i++) {
         const char *next = names;
-        const size_t length = kerni_pass_name(&names);
+        const size_t length = kerni_skip_name(&names);
         if (strncmp(next, name, length) == 0 && !name[length])
             return call->arguments[i];
     }

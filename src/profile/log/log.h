@@ -9,21 +9,21 @@
 #include "profile/log/clock.h"
 #include "profile/logged_call.h"
 
-/* Reading a log is rare, so such a function, and what leads to it, is compiled for size. */
+/* Marks the functions that read a log. They run rarely, so they and their callers are compiled for size. */
 #define KERNI_COLD __attribute__((cold))
 
 enum { KERNI_CPU = -1 }; /* as the number of a device */
 
-/* A call's tables. Calls with the same ones mostly share a list. */
+/* A call's tables. Calls on the same tables usually share one list. */
 typedef struct kerni_logged_tables {
     int64_t count;
     struct kerni_logged_table {
         kern_rows rows;
-        const kern_cache *cache; /* only to be compared */
+        const kern_cache *cache; /* only compared: it may have been destroyed */
     } tables[];
 } kerni_logged_tables;
 
-/* A cache, with its tallies as far as the device had got. */
+/* A cache, with the tallies that the device had reported by the time of the call. */
 typedef struct kerni_logged_cache {
     int64_t number, slots, rows, table_bytes, free_bytes;
     int64_t hits, misses;
@@ -35,21 +35,21 @@ typedef struct kerni_logged_weights {
     kern_dtype packed_type;
 } kerni_logged_weights;
 
-/* An argument. One that is a struct has the `address` of the log's copy, or NULL if the call failed. */
+/* An argument. For a struct, `address` is that of the log's copy, or NULL if the call failed. */
 typedef union kerni_value {
     int64_t integer;
     double real;
     const void *address;
 } kerni_value;
 
-/* The copies of its structs follow the arguments. */
+/* The record of one call. Copies of the structs that it was given follow `arguments`. */
 typedef struct kerni_call {
-    _Atomic int32_t bytes; /* up to the next record; 0 until this one is complete */
+    _Atomic int32_t bytes; /* up to the next record; 0 until the record is complete */
     kern_status status;
     int32_t device, thread;
     int64_t start, duration; /* in ticks, from the log's creation */
     const kerni_signature *signature;
-    const kerni_logged_cache *cache; /* that it used, or NULL */
+    const kerni_logged_cache *cache; /* the cache that the call used, or NULL */
     union {
         struct {
             float min, max; /* known only on the CPU */
@@ -59,7 +59,7 @@ typedef struct kerni_call {
     kerni_value arguments[];
 } kerni_call;
 
-enum { KERNI_RECENT_TABLES = 256 };
+enum { KERNI_RECENT_TABLES = 256 }; /* slots in the hash table of lists that calls may share */
 
 /* Records are added without a lock, which a fork() could leave held, and never change. */
 struct kern_log {
@@ -68,14 +68,17 @@ struct kern_log {
     int64_t capacity;
     _Atomic int64_t owners; /* its creator, and the reports on it */
     const kerni_logged_tables *_Atomic recent_tables[KERNI_RECENT_TABLES];
-    _Alignas(KERNI_LINE) _Atomic int64_t used; /* it may pass `capacity` */
+    _Alignas(KERNI_LINE) _Atomic int64_t used; /* bytes of `records`; it may pass `capacity` */
     _Atomic int64_t dropped;
     _Alignas(KERNI_LINE) char records[];
 };
 
 extern const kerni_recorder kerni_log_recorder;
 
-/* By the system's clock, from the log's creation to now. */
+/* Fills in the `glimpse` of a call that succeeded on the CPU, if its signature asks for one. */
+void kerni_take_glimpse(kerni_call *call);
+
+/* The length of a tick, measured by the system's clock from the log's creation to now. */
 KERNI_COLD double kerni_nanoseconds_per_tick(const kern_log *log);
 
 static inline int32_t kerni_device_of(const kern_context *ctx)
@@ -85,17 +88,17 @@ static inline int32_t kerni_device_of(const kern_context *ctx)
 
 static inline kern_log *kerni_log_of(const kern_context *ctx) { return ctx ? (kern_log *)ctx->log : NULL; }
 
-/* The call that ended next, or NULL. The first follows NULL. */
+/* The call that ended after `call`, or NULL if there is none. Pass NULL to get the first. */
 KERNI_COLD const kerni_call *kerni_next_call(const kern_log *log, const kerni_call *call);
 
-/* Whether the call is of that function. */
+/* Whether the call is of the entry point `name`. */
 KERNI_COLD bool kerni_is_call(const kerni_call *call, const char *name);
 
-/* By its name in the header. It is 0 or NULL if the function has none such. */
+/* The argument that the public header calls `name`, or zero if the entry point has no such argument. */
 KERNI_COLD kerni_value kerni_argument(const kerni_call *call, const char *name);
 
-/* Steps through the `arguments` of a signature, and gives the length of the name that it passed. */
-static inline size_t kerni_pass_name(const char **names)
+/* Moves `*names` past one name in the `arguments` of a signature, and returns the length of that name. */
+static inline size_t kerni_skip_name(const char **names)
 {
     const size_t length = strcspn(*names, ",");
     *names += length + ((*names)[length] ? sizeof ", " - 1 : 0);

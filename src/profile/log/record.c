@@ -5,16 +5,18 @@
 #include "jobs/weights.h"
 #include "profile/log/log.h"
 
-static const uint8_t copy_bytes[] = {[KERNI_IS_ROWS] = sizeof(kern_rows),
-                                     [KERNI_IS_BAGS] = sizeof(kern_bags),
-                                     [KERNI_IS_JAGGED] = sizeof(kern_jagged),
-                                     [KERNI_IS_QPARAMS] = (sizeof(kern_qparams) + 7) / 8 * 8,
-                                     [KERNI_IS_CHANNEL_QPARAMS] = sizeof(kern_channel_qparams),
-                                     [KERNI_IS_WEIGHTS] = sizeof(kerni_logged_weights),
-                                     [KERNI_IS_WEIGHTS_OPTIONS] = sizeof(kern_weights_options),
-                                     [KERNI_IS_CACHE] = 0};
+/* The room that the copy of each kind of struct takes in a record, a multiple of 8. */
+static const uint8_t bytes_of_copy[] = {[KERNI_IS_ROWS] = sizeof(kern_rows),
+                                        [KERNI_IS_BAGS] = sizeof(kern_bags),
+                                        [KERNI_IS_JAGGED] = sizeof(kern_jagged),
+                                        [KERNI_IS_QPARAMS] = (sizeof(kern_qparams) + 7) / 8 * 8,
+                                        [KERNI_IS_CHANNEL_QPARAMS] = sizeof(kern_channel_qparams),
+                                        [KERNI_IS_WEIGHTS] = sizeof(kerni_logged_weights),
+                                        [KERNI_IS_WEIGHTS_OPTIONS] = sizeof(kern_weights_options),
+                                        [KERNI_IS_CACHE] = 0};
 
-/* A call that has ended. Only one that succeeded is known to point to structs. */
+/* A call that has ended, before it has a record. Its structs are read only if it succeeded, since otherwise
+ * the pointers may be bad. */
 typedef struct draft {
     kerni_value values[KERNI_MOST_ARGUMENTS];
     int count;
@@ -30,13 +32,13 @@ static const kern_table *table_at(const draft *d, int64_t t)
     return (const kern_table *)((const char *)d->tables + (size_t)t * d->tables->size);
 }
 
-static const kerni_logged_tables *_Atomic *place_of_tables(kern_log *log, const draft *d)
+static const kerni_logged_tables *_Atomic *slot_for_tables(kern_log *log, const draft *d)
 {
     return &log->recent_tables[kerni_random((uintptr_t)d->tables->rows.data, (uint64_t)d->table_count) %
                                KERNI_RECENT_TABLES];
 }
 
-/* Not 0 unless they are the same. It has no branch, since a short call may have many tables. */
+/* 0 only if the two tables are the same. There is no branch, since a short call may have many tables. */
 static uint64_t difference(const struct kerni_logged_table *known, const kern_table *table)
 {
     const kern_rows *a = &known->rows, *b = &table->rows;
@@ -46,10 +48,11 @@ static uint64_t difference(const struct kerni_logged_table *known, const kern_ta
            ((uintptr_t)known->cache ^ (uintptr_t)table->cache);
 }
 
-/* Finds their cache too. Tables of an older version have none, and are copied every time. */
+/* Looks in the log for a list of the draft's tables, and counts the bytes of a new list if there is none.
+ * Also finds the tables' cache. A kern_table of an older version has no cache, and is copied every time. */
 static void look_for_tables(kern_log *log, draft *d)
 {
-    const kerni_logged_tables *known = *place_of_tables(log, d);
+    const kerni_logged_tables *known = *slot_for_tables(log, d);
     const int64_t whole = d->tables->size >= sizeof(kern_table) ? d->table_count : 0;
     const bool may_be_same = known && known->count == whole;
     uint64_t differences = !may_be_same;
@@ -72,24 +75,29 @@ static char *copy_tables(const draft *d, char *room)
         kern_table older;
         if (table->size < sizeof older)
             table = memcpy(memset(&older, 0, sizeof older), table, table->size);
-        list->tables[t] = (struct kerni_logged_table){table->rows, table->cache};
+        list->tables[t] = (struct kerni_logged_table){.rows = table->rows, .cache = table->cache};
     }
     return (char *)&list->tables[list->count];
 }
 
-/* The device may be writing the tallies, so they may be of neighbouring batches. */
+/* The device may be writing the tallies, so they may come from two neighbouring batches. */
 static const kerni_logged_cache *copy_cache(const kern_cache *cache, void *room)
 {
     const volatile kerni_cache_tallies *seen = cache->seen;
     const int64_t misses = (int64_t)seen->misses, fills = (int64_t)(seen->insertions - seen->evictions);
-    *(kerni_logged_cache *)room =
-        (kerni_logged_cache){cache->number,     cache->slots,        cache->key_count, cache->table_bytes,
-                             cache->free_bytes, (int64_t)seen->hits, misses,           misses - fills};
+    *(kerni_logged_cache *)room = (kerni_logged_cache){.number = cache->number,
+                                                       .slots = cache->slots,
+                                                       .rows = cache->key_count,
+                                                       .table_bytes = cache->table_bytes,
+                                                       .free_bytes = cache->free_bytes,
+                                                       .hits = (int64_t)seen->hits,
+                                                       .misses = misses,
+                                                       .crowded_out = misses - fills};
     return room;
 }
 
 /* `room` is zeros, which stand for what an older struct lacks. */
-static void copy_struct(kerni_kind kind, const void *theirs, void *room)
+static void copy_struct(kerni_argument_kind kind, const void *theirs, void *room)
 {
     const bool is_sized =
         kind == KERNI_IS_BAGS || kind == KERNI_IS_JAGGED || kind == KERNI_IS_WEIGHTS_OPTIONS;
@@ -98,57 +106,10 @@ static void copy_struct(kerni_kind kind, const void *theirs, void *room)
                                                     : SIZE_MAX;
     const kern_weights *weights = theirs;
     if (kind == KERNI_IS_WEIGHTS)
-        *(kerni_logged_weights *)room =
-            (kerni_logged_weights){weights->outputs, weights->inputs, weights->type};
+        *(kerni_logged_weights *)room = (kerni_logged_weights){
+            .outputs = weights->outputs, .inputs = weights->inputs, .packed_type = weights->type};
     else
-        memcpy(room, theirs, bytes < copy_bytes[kind] ? bytes : copy_bytes[kind]);
-}
-
-/* Hashes the bytes eight at a time, each with its place. `key` tells one array or row from another. */
-static uint64_t hash_of(const char *data, int64_t bytes, uint64_t key)
-{
-    uint64_t sum = 0, word;
-    int64_t at = 0;
-    for (; at + 8 <= bytes; at += 8) {
-        memcpy(&word, data + at, 8);
-        sum += kerni_random(word, (uint64_t)at);
-    }
-    word = 0;
-    memcpy(&word, data + at, (size_t)(bytes - at));
-    return kerni_random(sum + kerni_random(word, (uint64_t)at), key);
-}
-
-/* Hashes all that kern_weights_pack() read. With only a sample, the advice to pack once could be given for
- * weights that change. */
-static uint64_t fingerprint(const kerni_value *arguments)
-{
-    enum { TYPE, SRC, OUTPUTS, INPUTS, STRIDE, OPTIONS };
-    const kern_weights_options none = {0},
-                               *options = arguments[OPTIONS].address ? arguments[OPTIONS].address : &none;
-    const kern_dtype type = (kern_dtype)arguments[TYPE].integer;
-    const bool by_input = options->layout == KERN_LAYOUT_ROW_PER_INPUT;
-    const int64_t size = kerni_dtype_size(type), rows = arguments[by_input ? INPUTS : OUTPUTS].integer,
-                  row_bytes = size * arguments[by_input ? OUTPUTS : INPUTS].integer,
-                  stride = arguments[STRIDE].integer ? size * arguments[STRIDE].integer : row_bytes;
-    uint64_t sum = 0;
-    for (int64_t row = 0; row < rows; row++)
-        sum += hash_of((const char *)arguments[SRC].address + row * stride, row_bytes, (uint64_t)row);
-    const void *const per_output[] = {options->scaling.scales, options->scaling.zero_points};
-    for (int i = 0; type == KERN_I8 && i < KERNI_COUNT(per_output); i++)
-        if (per_output[i])
-            sum += hash_of(per_output[i], 4 * arguments[OUTPUTS].integer, (uint64_t)(rows + i));
-    return sum;
-}
-
-static void take_glimpse(kerni_call *call)
-{
-    enum { MIN = 3, MAX };
-    if (call->signature->glimpse == KERNI_GLIMPSE_RANGE) {
-        call->glimpse.min = *(const float *)call->arguments[MIN].address;
-        call->glimpse.max = *(const float *)call->arguments[MAX].address;
-    } else if (call->signature->glimpse == KERNI_GLIMPSE_WEIGHTS) {
-        call->glimpse.fingerprint = fingerprint(call->arguments);
-    }
+        memcpy(room, theirs, bytes < bytes_of_copy[kind] ? bytes : bytes_of_copy[kind]);
 }
 
 /* Fills in all that follows the record's header. */
@@ -160,7 +121,7 @@ static void copy_arguments(kern_log *log, const draft *d, kerni_call *call)
         room += sizeof *call->cache;
     }
     for (int i = 0; i < d->count; i++) {
-        const kerni_kind kind = call->signature->kinds[i];
+        const kerni_argument_kind kind = call->signature->kinds[i];
         kerni_value value = d->values[i];
         if (kind == KERNI_IS_CACHE) {
             value.address = call->cache;
@@ -169,11 +130,11 @@ static void copy_arguments(kern_log *log, const draft *d, kerni_call *call)
         } else if (kind == KERNI_IS_TABLES && value.address) {
             value.address = room;
             room = copy_tables(d, room);
-            *place_of_tables(log, d) = value.address;
+            *slot_for_tables(log, d) = value.address;
         } else if (kind >= KERNI_IS_ROWS && value.address) {
             copy_struct(kind, value.address, room);
             value.address = room;
-            room += copy_bytes[kind];
+            room += bytes_of_copy[kind];
         }
         call->arguments[i] = value;
     }
@@ -182,7 +143,7 @@ static void copy_arguments(kern_log *log, const draft *d, kerni_call *call)
 static void read_arguments(const uint8_t *kinds, bool succeeded, va_list arguments, draft *d)
 {
     for (d->count = 0; kinds[d->count] != KERNI_IS_ABSENT; d->count++) {
-        const kerni_kind kind = kinds[d->count];
+        const kerni_argument_kind kind = kinds[d->count];
         kerni_value *value = &d->values[d->count];
         if (kind == KERNI_IS_INTEGER)
             value->integer = va_arg(arguments, int64_t);
@@ -194,7 +155,7 @@ static void read_arguments(const uint8_t *kinds, bool succeeded, va_list argumen
             value->address = va_arg(arguments, const void *);
         if (kind >= KERNI_IS_ROWS && !succeeded)
             value->address = NULL;
-        d->bytes += (int64_t)sizeof *value + (value->address ? copy_bytes[kind] : 0);
+        d->bytes += (int64_t)sizeof *value + (value->address ? bytes_of_copy[kind] : 0);
         if (kind == KERNI_IS_CACHE)
             d->cache = value->address;
         if (kind == KERNI_IS_TABLES) {
@@ -225,7 +186,7 @@ static kern_status end(const kerni_signature *signature, kern_status status, ker
     kern_log *log = (kern_log *)(ctx->log = ctx->open_log);
     ctx->open_log = NULL;
 
-    draft d;
+    draft d; /* no initializer, which would clear `values` on every call */
     d.bytes = sizeof(kerni_call);
     d.cache = NULL;
     d.tables = NULL;
@@ -254,10 +215,10 @@ static kern_status end(const kerni_signature *signature, kern_status status, ker
     call->duration = kerni_max(0, now - ctx->call_start);
     call->signature = signature;
     copy_arguments(log, &d, call);
-    if (status == KERN_OK && kerni_on_cpu(ctx))
-        take_glimpse(call);
+    if (status == KERN_OK && signature->glimpse != KERNI_NO_GLIMPSE && kerni_on_cpu(ctx))
+        kerni_take_glimpse(call);
     atomic_store_explicit(&call->bytes, (int32_t)d.bytes, memory_order_release);
     return status;
 }
 
-const kerni_recorder kerni_log_recorder = {begin, end};
+const kerni_recorder kerni_log_recorder = {.begin = begin, .end = end};

@@ -1,3 +1,4 @@
+/* Text is gathered in a buffer, so that the host's writer is called once for many pieces. */
 #include "profile/log/text.h"
 
 #include <math.h>
@@ -42,14 +43,14 @@ kern_status kerni_finish_text(kerni_text *text)
                : KERNI_FAIL(text->status, "write failed with status %d", (int)text->status);
 }
 
-kerni_word kerni_real(double x, int digits)
+kerni_word kerni_real_word(double x, int digits)
 {
     kerni_word word = {"null"};
     if (!isfinite(x))
         return word;
     (void)snprintf(word.letters, sizeof word.letters, "%.*g", digits, x);
     char *mark = word.letters + strspn(word.letters, "+-0123456789e");
-    if (*mark) { /* the locale's, which may be several bytes */
+    if (*mark) { /* the locale's decimal mark, which may be several bytes */
         const char *fraction = mark + strcspn(mark, "0123456789");
         *mark = '.';
         memmove(mark + 1, fraction, strlen(fraction) + 1);
@@ -57,7 +58,7 @@ kerni_word kerni_real(double x, int digits)
     return word;
 }
 
-kerni_word kerni_device_name(int32_t device)
+kerni_word kerni_device_word(int32_t device)
 {
     kerni_word word = {"cpu"};
     if (device != KERNI_CPU)

@@ -4,10 +4,11 @@
 #include "profile/log/text.h"
 #include "runtime/status.h"
 
-/* What the trace shows of a struct. */
+/* A field of a logged struct that the trace shows. */
 typedef struct field {
     char name[15];
-    uint8_t owner, kind, offset, bytes;
+    uint8_t owner, kind; /* the kerni_argument_kind of the struct, and of the field */
+    uint8_t offset, bytes;
 } field;
 
 /* clang-format off */
@@ -51,7 +52,7 @@ static const field fields[] = {
     FIELD(CACHE, kerni_logged_cache, misses, INTEGER),
 };
 
-/* Of a call's tables, so that a trace is not mostly lists of them. */
+/* Only this many of a call's tables are shown, so that a trace is not mostly lists of tables. */
 enum { MOST_TABLES = 4 };
 
 static kerni_value read_field(const field *f, const void *owner)
@@ -59,13 +60,13 @@ static kerni_value read_field(const field *f, const void *owner)
     const char *at = (const char *)owner + f->offset;
     if (f->kind == KERNI_IS_REAL)
         return (kerni_value){.real = kerni_float_at(KERN_F32, at, 0)};
-    return (kerni_value){kerni_index_at(f->bytes == 4 ? KERN_I32 : KERN_I64, at, 0)};
+    return (kerni_value){.integer = kerni_index_at(f->bytes == 4 ? KERN_I32 : KERN_I64, at, 0)};
 }
 
-static void print_plain(kerni_text *text, kerni_kind kind, kerni_value value)
+static void print_plain(kerni_text *text, kerni_argument_kind kind, kerni_value value)
 {
     if (kind == KERNI_IS_REAL)
-        kerni_print(text, "%s", kerni_real(value.real, 9).letters);
+        kerni_print(text, "%s", kerni_real_word(value.real, 9).letters);
     else if (kind == KERNI_IS_TYPE && kerni_is_dtype((kern_dtype)value.integer))
         kerni_print(text, "\"%s\"", kerni_dtype_name((kern_dtype)value.integer));
     else if (kind == KERNI_IS_FORMAT)
@@ -76,7 +77,7 @@ static void print_plain(kerni_text *text, kerni_kind kind, kerni_value value)
         kerni_print(text, "%" PRId64, value.integer);
 }
 
-static void print_struct(kerni_text *text, kerni_kind kind, const void *copy)
+static void print_struct(kerni_text *text, kerni_argument_kind kind, const void *copy)
 {
     char separator = '{';
     for (const field *f = fields; f < fields + KERNI_COUNT(fields); f++) {
@@ -89,7 +90,7 @@ static void print_struct(kerni_text *text, kerni_kind kind, const void *copy)
     kerni_print(text, "}");
 }
 
-static void print_argument(kerni_text *text, kerni_kind kind, kerni_value value)
+static void print_argument(kerni_text *text, kerni_argument_kind kind, kerni_value value)
 {
     if (kind < KERNI_IS_ROWS || !value.address) {
         print_plain(text, kind, value);
@@ -105,24 +106,28 @@ static void print_argument(kerni_text *text, kerni_kind kind, kerni_value value)
     }
 }
 
-static void print_call(kerni_text *text, const kerni_call *call, int process, double tick)
+static void print_call(kerni_text *text, const kerni_call *call, int process, double tick_ns)
 {
-    static const char statuses[][20] = {"ok",          "invalid_argument", "out_of_range",
-                                        "unsupported", "out_of_memory",    "device_error"};
+    static const char statuses[][20] = {[KERN_OK] = "ok",
+                                        [KERN_INVALID_ARGUMENT] = "invalid_argument",
+                                        [KERN_OUT_OF_RANGE] = "out_of_range",
+                                        [KERN_UNSUPPORTED] = "unsupported",
+                                        [KERN_OUT_OF_MEMORY] = "out_of_memory",
+                                        [KERN_DEVICE_ERROR] = "device_error"};
     const kerni_signature *signature = call->signature;
-    const int64_t start = (int64_t)(tick * (double)call->start),
-                  duration = (int64_t)(tick * (double)(call->start + call->duration)) - start;
-    const kerni_word device = kerni_device_name(call->device);
+    const int64_t start = (int64_t)(tick_ns * (double)call->start),
+                  duration = (int64_t)(tick_ns * (double)(call->start + call->duration)) - start;
+    const kerni_word device = kerni_device_word(call->device);
     kerni_print(text,
                 ",\n{\"name\":\"%s\",\"cat\":\"%s\",\"ph\":\"X\",\"pid\":%d,\"tid\":%d,\"ts\":%" PRId64
                 ".%03d,\"dur\":%" PRId64 ".%03d,\"args\":{\"device\":\"%s\",\"status\":\"%s\"",
                 signature->name, device.letters, process, call->thread, start / 1000, (int)(start % 1000),
                 duration / 1000, (int)(duration % 1000), device.letters, statuses[call->status]);
     const char *names = signature->arguments;
-    kerni_pass_name(&names); /* the context */
+    kerni_skip_name(&names); /* the context */
     for (int i = 0; signature->kinds[i] != KERNI_IS_ABSENT; i++) {
         const char *name = names;
-        kerni_print(text, ",\"%.*s\":", (int)kerni_pass_name(&names), name);
+        kerni_print(text, ",\"%.*s\":", (int)kerni_skip_name(&names), name);
         print_argument(text, signature->kinds[i], call->arguments[i]);
     }
     kerni_print(text, "}}");
@@ -133,17 +138,17 @@ KERNI_COLD kern_status kern_log_write_trace(const kern_log *log, kern_writer *wr
     KERNI_REQUIRE(log && write, "%s must not be NULL", log ? "write" : "log");
     kerni_text text = {.write = write, .sink = sink};
     const int process = kerni_os_process_id();
-    const double tick = kerni_nanoseconds_per_tick(log);
+    const double tick_ns = kerni_nanoseconds_per_tick(log);
     kerni_print(&text,
                 "{\"displayTimeUnit\":\"ns\",\"otherData\":{\"kern\":\"%s\",\"dropped\":%" PRId64
                 "},\"traceEvents\":[\n{\"name\":\"process_name\",\"ph\":\"M\",\"pid\":%d,\"args\":{\"name\":"
                 "\"kern\"}}",
                 kern_version(), (int64_t)log->dropped, process);
-    /* Calls that end from now on are left out, or a busy log could keep this going until it is full. */
+    /* Calls that end from now on are left out, or a busy log could keep the loop going until it is full. */
     const char *end = log->records + kerni_min(log->used, log->capacity);
     for (const kerni_call *call = NULL;
          text.status == KERN_OK && (call = kerni_next_call(log, call)) && (const char *)call < end;)
-        print_call(&text, call, process, tick);
+        print_call(&text, call, process, tick_ns);
     kerni_print(&text, "\n]}\n");
     return kerni_finish_text(&text);
 }
