@@ -85,7 +85,7 @@ typedef void kerni_uneven_task(void *work, int64_t index, int32_t share);
 void kerni_run_uneven(kern_context *ctx, int32_t shares, int64_t count, kerni_uneven_task *task, void *work);
 
 /* Gives the block's memory, after growing the block to `bytes` if need be. Growing loses the contents. A
- * GPU's `scratch` may be borrowed only by a function of kerni_kernels, and only until that function returns.
+ * GPU's `scratch` may be borrowed only by a function of kerni_kernels, and only until it returns.
  */
 kern_status kerni_borrow(kern_context *ctx, kerni_block *block, int64_t bytes, void **memory);
 

@@ -17,19 +17,22 @@ KERNI_SHARED bool kerni_is_code(kern_dtype type)
     return type == KERN_I8 || type == KERN_U8 || type == KERN_I32;
 }
 
-/* In bytes, or 0 for an unknown type. */
+/* In bytes. `type` must be valid. */
 KERNI_INLINE int64_t kerni_dtype_size(kern_dtype type)
 {
-    switch (type) {
-    case KERN_I8:
-    case KERN_U8: return 1;
-    case KERN_F16:
-    case KERN_BF16: return 2;
-    case KERN_F32:
-    case KERN_I32: return 4;
-    case KERN_I64: return 8;
-    }
-    return 0;
+    /* A switch would put a range check into kernels. CUDA compiles this as C++, which cannot name the rows.
+     */
+    static const uint8_t sizes[KERN_I64 + 1] = {
+        0, /* no type */
+        4, /* KERN_F32 */
+        2, /* KERN_F16 */
+        2, /* KERN_BF16 */
+        1, /* KERN_I8 */
+        1, /* KERN_U8 */
+        4, /* KERN_I32 */
+        8, /* KERN_I64 */
+    };
+    return sizes[type];
 }
 
 KERNI_SHARED int32_t kerni_lowest_code(kern_dtype type)
