@@ -8,11 +8,11 @@
 #include "kern/linear.h"
 #include "runtime/base.h"
 
-/* What this process's kernels ask for. */
+/* The layout that this process's kernels want their operands in. */
 typedef struct kerni_linear_tier {
     int lanes, k_group_size;
-    bool is_signed;       /* the activations */
-    bool converts_freely; /* whether widening f16 takes nothing from the multiply-adds */
+    bool is_signed;       /* whether staged activations are i8 and not u8 */
+    bool converts_freely; /* whether widening f16 in a tile does not slow the multiply-adds */
 } kerni_linear_tier;
 
 /* One allocation. The arrays for each output are padded to whole strips, and are there only for I8. */
@@ -24,7 +24,7 @@ struct kern_weights {
     char *strips;
     float *scales;
     int32_t *zero_points;
-    int32_t *sums; /* of the codes less their zero point */
+    int32_t *sums; /* of each output's codes, less their zero point */
     bool has_scales, has_zero_points, is_per_output;
 };
 
