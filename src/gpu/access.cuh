@@ -5,12 +5,13 @@
 
 #include <type_traits>
 
-#include <cuda_fp16.h>
-
 #include "gpu/context.cuh"
 
 namespace kerni
 {
+
+/* The widest access. */
+constexpr int VECTOR_BYTES = 16;
 
 template <int BYTES> struct packed {
     static constexpr int WORDS = (BYTES + 3) / 4;
@@ -29,23 +30,6 @@ template <int BYTES> struct packed {
 };
 
 DEVICE bool is_aligned(const void *p, int bytes) { return (uintptr_t)p % bytes == 0; }
-
-/* The compiler cannot tell that of a pointer that it read from memory, and would use slower generic
- * accesses. */
-DEVICE void assume_global([[maybe_unused]] const void *p)
-{
-#ifdef __CUDA_ARCH__
-    __builtin_assume(__isGlobal(p));
-#endif
-}
-
-/* Asks for the memory at `p` to be brought into L2. */
-DEVICE void prefetch([[maybe_unused]] const void *p)
-{
-#ifdef __CUDA_ARCH__
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(p));
-#endif
-}
 
 /* How many of `most` things are left, when `left` may be any number. */
 DEVICE int up_to(int most, int64_t left) { return (int)kerni_max(0, kerni_min(most, left)); }

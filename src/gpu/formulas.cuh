@@ -22,7 +22,7 @@ DEVICE vf32 vf32_sub(vf32 a, vf32 b) { return __fsub_rn(a, b); }
 DEVICE vf32 vf32_mul(vf32 a, vf32 b) { return __fmul_rn(a, b); }
 DEVICE vf32 vf32_div(vf32 a, vf32 b) { return __fdiv_rn(a, b); }
 DEVICE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) { return __fmaf_rn(a, b, c); }
-DEVICE vf32 vf32_sqrt(vf32 x) { return __fsqrt_rn(x); }
+DEVICE vf32 vf32_sqrt(vf32 x) { return kerni::rounded_sqrt(x); }
 DEVICE vf32 vf32_at_most(vf32 x, vf32 limit) { return x < limit ? x : limit; }
 DEVICE vf32 vf32_round(vf32 x) { return rintf(x); }
 DEVICE vf32 vf32_round_to_f16(vf32 x) { return __half2float(__float2half_rn(x)); }

@@ -2,7 +2,7 @@
 #ifndef KERNI_GPU_GROUPS_CUH
 #define KERNI_GPU_GROUPS_CUH
 
-#include "gpu/context.cuh"
+#include "gpu/launch.cuh"
 
 namespace kerni
 {
@@ -21,7 +21,7 @@ struct group {
 
     __device__ explicit group(int lanes)
         : size(lanes), lane((int)threadIdx.x & (lanes - 1)),
-          mask(~lane_mask{0} >> (WARP - lanes) << (threadIdx.x % WARP - lane))
+          mask(lane_range(threadIdx.x % WARP - lane, lanes))
     {
     }
 

@@ -5,7 +5,7 @@ namespace kerni
 namespace
 {
 
-__global__ void __launch_bounds__(BLOCK, 4) parcel_kernel(const __grid_constant__ parcel p) { p.store(); }
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) parcel_kernel(const __grid_constant__ parcel p) { p.store(); }
 
 } // namespace
 

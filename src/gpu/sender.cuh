@@ -3,7 +3,7 @@
 #ifndef KERNI_GPU_SENDER_CUH
 #define KERNI_GPU_SENDER_CUH
 
-#include "gpu/context.cuh"
+#include "gpu/launch.cuh"
 
 namespace kerni
 {

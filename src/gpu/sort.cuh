@@ -2,7 +2,7 @@
 #ifndef KERNI_GPU_SORT_CUH
 #define KERNI_GPU_SORT_CUH
 
-#include "gpu/context.cuh"
+#include "gpu/memory.cuh"
 
 namespace kerni
 {

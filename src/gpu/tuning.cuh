@@ -2,7 +2,7 @@
 #ifndef KERNI_GPU_TUNING_CUH
 #define KERNI_GPU_TUNING_CUH
 
-#include "gpu/context.cuh"
+#include "gpu/launch.cuh"
 
 namespace kerni
 {
@@ -37,7 +37,7 @@ template <int LOADS, int BYTES, int BLOCKS> struct variant {
 
 /* Goes before the name of a kernel that takes a variant. The table's blocks fill the registers of sm_90.
  * Other architectures need a few more for the same source, and give up a block rather than spill. */
-#if __CUDA_ARCH__ == 900
+#if KERNI_IS_TUNED_ARCH
 #define TUNED_BOUNDS(Variant) LAUNCH_BOUNDS(BLOCK, Variant::RESIDENT_BLOCKS)
 #else
 #define TUNED_BOUNDS(Variant) LAUNCH_BOUNDS(BLOCK, Variant::RESIDENT_BLOCKS - (Variant::RESIDENT_BLOCKS > 2))

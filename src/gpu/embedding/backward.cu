@@ -1,6 +1,7 @@
 /* The backward up to the sums: it collects the lookups, sorts them by row, and describes each row's run. */
 #include "gpu/embedding/cache/view.cuh"
 #include "gpu/embedding/runs.cuh"
+#include "gpu/operations.cuh"
 
 namespace kerni
 {
@@ -124,7 +125,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 6)
 
 /* A lane is one of the CPU's partial sums. */
 template <bool CACHED>
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4)
     weight_gradient_kernel(const __grid_constant__ backward_task task, float *found,
                            const __grid_constant__ cache_view cache)
 {

@@ -18,7 +18,7 @@ struct description_layout {
     }
 };
 
-__global__ void __launch_bounds__(WARP, 1)
+__global__ void LAUNCH_BOUNDS(WARP, 1)
     conclude_batch_kernel(const __grid_constant__ batch b, bool matrix_is_output)
 {
     bool is_unwritten = false;

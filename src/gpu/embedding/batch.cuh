@@ -3,6 +3,7 @@
 #define KERNI_GPU_EMBEDDING_BATCH_CUH
 
 #include "gpu/access.cuh"
+#include "gpu/faults.cuh"
 #include "gpu/groups.cuh"
 
 namespace kerni

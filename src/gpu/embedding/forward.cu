@@ -1,5 +1,6 @@
 /* The forward's host side: it chooses a kernel for each feature, and cuts the batch into tiles. */
 #include "gpu/embedding/forward_kernel.cuh"
+#include "gpu/operations.cuh"
 #include "gpu/tuner.cuh"
 
 namespace kerni
@@ -196,14 +197,14 @@ kern_status launch_class(context *ctx, const batch &b, const cache_view &cache, 
     return launch_grid(ctx, {c.count * parts, BLOCK}, c.choice.kernel, task, cache);
 }
 
-__global__ void __launch_bounds__(BLOCK, 4) check_offsets_kernel(const __grid_constant__ batch b)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) check_offsets_kernel(const __grid_constant__ batch b)
 {
     check_offsets(b);
 }
 
 /* Checks the offsets, and clears what no feature writes. If `are_all_as_wide` as the output, that is only the
  * rows of the positions in no bag. */
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4)
     begin_unpooled_kernel(const __grid_constant__ batch b, bool are_all_as_wide)
 {
     check_offsets(b);

@@ -4,6 +4,7 @@
 #include "gpu/embedding/lookup_sort.cuh"
 
 #include "gpu/access.cuh"
+#include "gpu/faults.cuh"
 #include "gpu/groups.cuh"
 
 namespace kerni
@@ -135,7 +136,7 @@ DEVICE int move_round(const sort_pass &pass, int64_t begin, int count, int next_
             continue;
         const int digit = pass.digit_of(words[k]);
         const lane_mask same = lanes_with_same_digit(digit, pass.digit_bits);
-        ranks[k] = places[warp][digit] + __popc(same & ~(ALL_LANES << lane));
+        ranks[k] = places[warp][digit] + count_lanes(same & lanes_below(lane));
         __syncwarp();
         if (same >> lane == 1)
             places[warp][digit] = ranks[k] + 1;
@@ -184,7 +185,7 @@ __global__ void LAUNCH_BOUNDS(THREADS, 1) sort_in_one_block_kernel(const lookup_
     }
 }
 
-__global__ void __launch_bounds__(BLOCK, 4) count_runs_kernel(const sorted_lookups sorted, int64_t *counts)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) count_runs_kernel(const sorted_lookups sorted, int64_t *counts)
 {
     for (int64_t i = thread_number(); i - threadIdx.x < sorted.n; i += thread_count()) {
         const int runs = sum_over_block<BLOCK>(i < sorted.n && sorted.starts_run(i)).total;
@@ -260,7 +261,7 @@ kern_status number_runs(context *ctx, const sorted_lookups &sorted, const run_nu
     if (sorted.n == 0)
         return KERN_OK;
     KERNI_TRY(launch(ctx, sorted.n, count_runs_kernel, sorted, r.runs_before));
-    return forget_notes_unless(ctx, scan(ctx, r.runs_before, kerni_divide_up(sorted.n, BLOCK), r.work));
+    return clear_notes_on_failure(ctx, scan(ctx, r.runs_before, kerni_divide_up(sorted.n, BLOCK), r.work));
 }
 
 } // namespace kerni

@@ -1,6 +1,7 @@
 /* Bias and activation, in both directions. A thread takes four columns. */
 #include "gpu/formulas.cuh"
 #include "gpu/groups.cuh"
+#include "gpu/operations.cuh"
 
 namespace kerni
 {
@@ -8,7 +9,7 @@ namespace
 {
 using quad = run<float, 4>;
 
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4)
     activate_kernel(const __grid_constant__ kerni_activate_job job, const divisor by_quads, int64_t threads)
 {
     for (int64_t number = thread_number(); number < threads; number += thread_count()) {
@@ -27,7 +28,7 @@ __global__ void __launch_bounds__(BLOCK, 4)
 }
 
 /* A thread goes down a band. `sums` has a dense row for each, or is NULL. */
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4)
     activate_backward_kernel(const __grid_constant__ kerni_activate_backward_job job, int64_t band_rows,
                              float *sums, const divisor by_quads, int64_t threads)
 {

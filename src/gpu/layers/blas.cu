@@ -1,5 +1,5 @@
 /* Hands products to cuBLAS, whose header the build does not need. */
-#include "gpu/context.cuh"
+#include "gpu/operations.cuh"
 
 extern "C" {
 #include "runtime/loader.h"

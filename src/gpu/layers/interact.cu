@@ -2,6 +2,7 @@
  * the result, and brings squares of the factors through shared memory. */
 #include "gpu/access.cuh"
 #include "gpu/groups.cuh"
+#include "gpu/operations.cuh"
 
 namespace kerni
 {
@@ -37,7 +38,7 @@ DEVICE void store_result(const kerni_interact_job &job, int64_t sample, int64_t 
 }
 
 template <bool BACKWARD>
-__global__ void __launch_bounds__(BLOCK, 3)
+__global__ void LAUNCH_BOUNDS(BLOCK, 3)
     interact_kernel(const __grid_constant__ kerni_interact_job job, const divisor by_rows,
                     const divisor by_cols, int64_t squares)
 {

@@ -1,5 +1,7 @@
 /* The logistic loss. A block takes a group of logits. */
-#include "gpu/context.cuh"
+#include "gpu/faults.cuh"
+#include "gpu/memory.cuh"
+#include "gpu/operations.cuh"
 
 namespace kerni
 {
@@ -20,7 +22,7 @@ __device__ double score_logit(const kerni_loss_job &job, int64_t i)
     return job.loss ? kerni_logit_loss(logit, job.labels[i], odds) : 0;
 }
 
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4)
     score_kernel(const __grid_constant__ kerni_loss_job job, double *group_sums, fault_record *faults)
 {
     __shared__ double losses[BLOCK];
@@ -40,7 +42,7 @@ __global__ void __launch_bounds__(BLOCK, 4)
     }
 }
 
-__global__ void __launch_bounds__(1, 1) mean_loss_kernel(const double *group_sums, int64_t n, float *loss)
+__global__ void LAUNCH_BOUNDS(1, 1) mean_loss_kernel(const double *group_sums, int64_t n, float *loss)
 {
     *loss = kerni_mean_loss(group_sums, n);
 }

@@ -1,5 +1,6 @@
 /* Hands all the rows of a matrix to the embeddings' optimizer, each as a run of one lookup. */
 #include "gpu/embedding/runs.cuh"
+#include "gpu/operations.cuh"
 
 namespace kerni
 {
@@ -16,7 +17,7 @@ struct dense_diagnosis {
 };
 
 /* It also concludes the check of the gradient. */
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4)
     describe_rows_kernel(const __grid_constant__ backward_task task, const __grid_constant__ kern_table table,
                          kern_table *table_on_device)
 {

@@ -1,5 +1,7 @@
 /* Choosing parameters for each channel, by itself and within dynamic quantization. */
 #include "gpu/access.cuh"
+#include "gpu/faults.cuh"
+#include "gpu/operations.cuh"
 #include "gpu/quantize/parts.cuh"
 
 namespace kerni
@@ -9,7 +11,7 @@ namespace
 
 /* The outputs may lie where the ranges do. A range without parameters is bad data of kind 1, and gets some
  * that are harmless. */
-__global__ void __launch_bounds__(BLOCK, 2)
+__global__ void LAUNCH_BOUNDS(BLOCK, 2)
     choose_kernel(const __grid_constant__ kerni_choose_job job, fault_record *faults)
 {
     for (int64_t i = thread_number(); i < job.channels; i += thread_count()) {

@@ -3,9 +3,9 @@
 #define KERNI_GPU_QUANTIZE_EXTREMES_CUH
 
 #include "gpu/access.cuh"
+#include "gpu/faults.cuh"
 #include "gpu/groups.cuh"
 #include "gpu/quantize/parts.cuh"
-#include "gpu/streaming.cuh"
 
 namespace kerni
 {

@@ -1,7 +1,9 @@
 /* The operations that work element by element. The kernel here takes any job, a run of elements to a
  * thread. map_aligned.cu has faster ones for the usual jobs. */
+#include "gpu/faults.cuh"
 #include "gpu/formulas.cuh"
 #include "gpu/groups.cuh"
+#include "gpu/operations.cuh"
 #include "gpu/quantize/parts.cuh"
 
 namespace kerni
@@ -118,7 +120,7 @@ DEVICE float requantized(const kern_requantize_params &terms, const cursor &at, 
 /* Unless GENERAL, all elements have the same parameters, so the cursor stays where it is, and none is
  * divided. */
 template <operation OP, bool GENERAL>
-__global__ void __launch_bounds__(BLOCK, GENERAL ? 2 : 4) map_kernel(const __grid_constant__ map_task task)
+__global__ void LAUNCH_BOUNDS(BLOCK, GENERAL ? 2 : 4) map_kernel(const __grid_constant__ map_task task)
 {
     const kerni_map_job &job = task.job;
     const kern_qparams &params = job.params;
@@ -180,7 +182,7 @@ struct channel_check {
     }
 };
 
-__global__ void __launch_bounds__(BLOCK, 4) check_channels_kernel(const channel_check c, fault_record *faults)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) check_channels_kernel(const channel_check c, fault_record *faults)
 {
     for (int64_t i = thread_number(); i < c.count; i += thread_count()) {
         if (!kerni_scale_is_valid(c.scales[i]))

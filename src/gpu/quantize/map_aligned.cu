@@ -93,7 +93,7 @@ __global__ void TUNED_BOUNDS(V) map_aligned_kernel(const __grid_constant__ align
     const affine common(job.params, OP == CONVERT || CHANNELS ? 1 : scale_of(0),
                         OP == CONVERT || CHANNELS ? 0 : zero_point_of(0));
 
-    KEEP_ROLLED
+    NO_UNROLL
     for (int64_t first = int64_t{blockIdx.x} * BLOCK * V::IN_FLIGHT + threadIdx.x; first < task.runs;
          first += thread_count() * V::IN_FLIGHT) {
         const int left = (int)kerni_min(V::IN_FLIGHT * BLOCK, task.runs - first);

@@ -1,4 +1,5 @@
 /* Min/max of flat arrays, and of channels that lie in long rows. */
+#include "gpu/operations.cuh"
 #include "gpu/quantize/extremes.cuh"
 #include "gpu/tuner.cuh"
 
@@ -20,7 +21,7 @@ struct row_plan {
     int64_t down;
 };
 
-__global__ void __launch_bounds__(BLOCK, 4) clear_ranges_kernel(const range_task task)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) clear_ranges_kernel(const range_task task)
 {
     for (int64_t i = thread_number(); i < task.shape.channels; i += thread_count())
         extremes::none().write(task, i);
@@ -38,12 +39,12 @@ DEVICE void scan_row(const range_task &task, int64_t first, int64_t place, int64
                   head = is_aligned(row, SIZE) ? up_to((int)(-(uintptr_t)row % VECTOR_BYTES / SIZE), inner)
                                                : inner,
                   vectors = (int64_t)((uint64_t)(inner - head) / ELEMENTS);
-    KEEP_ROLLED
+    NO_UNROLL
     for (int64_t i = place; i < head; i += across)
         found->take(task, first + i);
 
     const int apart = (int)kerni_min(across, BLOCK), lane = (int)place & (apart - 1);
-    KEEP_ROLLED
+    NO_UNROLL
     for (int64_t v = (place - lane) * IN_FLIGHT + lane; v < vectors; v += across * IN_FLIGHT) {
         const char *at = row + head * SIZE + v * VECTOR_BYTES;
         const int left = (int)kerni_min(IN_FLIGHT * BLOCK, vectors - v);
@@ -60,12 +61,12 @@ DEVICE void scan_row(const range_task &task, int64_t first, int64_t place, int64
             *bits = wider;
             continue;
         }
-        KEEP_ROLLED
+        NO_UNROLL
         for (int i = 0; i < IN_FLIGHT * ELEMENTS && i / ELEMENTS * apart < left; i++)
             found->take(task, first + head + (v + i / ELEMENTS * apart) * ELEMENTS + i % ELEMENTS);
     }
 
-    KEEP_ROLLED
+    NO_UNROLL
     for (int64_t i = head + vectors * ELEMENTS + place; i < inner; i += across)
         found->take(task, first + i);
 }
@@ -83,7 +84,7 @@ DEVICE extremes merge_team(const range_task &task, int team, extremes found)
     if (warp.lane == 0)
         of_warp[threadIdx.x / WARP] = found;
     __syncthreads();
-    KEEP_ROLLED
+    NO_UNROLL
     for (int i = 1; (threadIdx.x & (team - 1)) == 0 && i < team / WARP; i++)
         found.merge(of_warp[threadIdx.x / WARP + i]);
     __syncthreads();

@@ -26,7 +26,7 @@ struct strip_plan {
 DEVICE extremes scan_column(const range_task &task, int64_t first, int64_t step, int64_t end)
 {
     extremes found = extremes::none();
-    KEEP_ROLLED
+    NO_UNROLL
     for (int64_t i = first; i < end; i += step)
         found.take(task, i);
     return found;
@@ -48,7 +48,7 @@ __global__ void TUNED_BOUNDS(V)
                       first =
                           (plan.strips.quotient(item) * DEPTH + threadIdx.x / STRIP) * row_length + column;
         bit_extremes bits[ELEMENTS];
-        KEEP_ROLLED
+        NO_UNROLL
         for (int64_t at = first; at < whole; at += V::IN_FLIGHT * step) {
             packed<VECTOR_BYTES> x[V::IN_FLIGHT];
             UNROLL
@@ -64,7 +64,7 @@ __global__ void TUNED_BOUNDS(V)
             slots[threadIdx.x] = extremes::none();
         __syncthreads();
         const int64_t first_stretch = plan.by_inner.quotient(strip_start);
-        KEEP_ROLLED
+        NO_UNROLL
         for (int i = 0; i < ELEMENTS; i++) {
             extremes found = extremes::none();
             if (task.treatment == specials::KEEP || bits[0].are_finite(task.type))
@@ -105,7 +105,7 @@ template <int SIZE> kern_status scan_strips(context *ctx, const range_task &task
 }
 
 /* For any alignment. A thread takes every `slices`th row of one column. */
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4)
     scan_columns_kernel(const __grid_constant__ range_task task, const divisor by_columns,
                         const divisor by_inner, int64_t slices)
 {

@@ -1,5 +1,8 @@
 /* Observing a batch. Counts are integers until they join the bins, so their order makes no difference. */
 #include "gpu/access.cuh"
+#include "gpu/launch.cuh"
+#include "gpu/memory.cuh"
+#include "gpu/operations.cuh"
 #include "gpu/quantize/parts.cuh"
 
 #include "formulas/histogram.h"
@@ -19,12 +22,12 @@ DEVICE float joint_min(const kern_observer *o) { return fminf(o->seen.min[0], o-
 DEVICE float joint_max(const kern_observer *o) { return fmaxf(o->seen.max[0], o->batch.max[0]); }
 
 /* One thread, since the counts must be added in the CPU's order. It has work only when the range grows. */
-__global__ void __launch_bounds__(1, 1) widen_kernel(kern_observer *observer)
+__global__ void LAUNCH_BOUNDS(1, 1) widen_kernel(kern_observer *observer)
 {
     kerni_widen_histogram(observer, joint_min(observer), joint_max(observer));
 }
 
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4)
     tally_kernel(const kern_observer *observer, kern_dtype type, const void *x, int64_t n, unsigned *totals)
 {
     __shared__ unsigned tallies[SHARED_BINS];
@@ -54,14 +57,14 @@ __global__ void __launch_bounds__(BLOCK, 4)
             atomicAdd(&totals[i], tallies[i]);
 }
 
-__global__ void __launch_bounds__(BLOCK, 4) add_totals_kernel(kern_observer *observer, const unsigned *totals)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) add_totals_kernel(kern_observer *observer, const unsigned *totals)
 {
     for (int64_t bin = thread_number(); bin < observer->options.bins; bin += thread_count())
         observer->bins[bin] += totals[bin];
 }
 
 /* `batch.counts` hold what each channel skipped. */
-__global__ void __launch_bounds__(BLOCK, 2) take_ranges_kernel(kern_observer *observer, int64_t per_channel)
+__global__ void LAUNCH_BOUNDS(BLOCK, 2) take_ranges_kernel(kern_observer *observer, int64_t per_channel)
 {
     const kerni_ranges batch = observer->batch;
     int64_t taken = 0, skipped = 0;

@@ -4,6 +4,9 @@
 #include "gpu/groups.cuh"
 #include "gpu/quantize/rows.cuh"
 
+#include "gpu/faults.cuh"
+#include "gpu/operations.cuh"
+
 namespace kerni
 {
 namespace
@@ -71,7 +74,7 @@ DEVICE uint32_t encode(const kerni_row_traits &to, const row_lanes &fit, float x
 }
 
 template <bool SEARCHES>
-__global__ void __launch_bounds__(BLOCK, 2) pack_kernel(const __grid_constant__ rows_task task)
+__global__ void LAUNCH_BOUNDS(BLOCK, 2) pack_kernel(const __grid_constant__ rows_task task)
 {
     const group g(task.group_size);
     const side &src = task.src, &dst = task.dst;
@@ -126,7 +129,7 @@ DEVICE run<float, RUN> decode(const side &src, int64_t row, int64_t col, const r
     return x;
 }
 
-__global__ void __launch_bounds__(BLOCK, 3) unpack_kernel(const __grid_constant__ rows_task task)
+__global__ void LAUNCH_BOUNDS(BLOCK, 3) unpack_kernel(const __grid_constant__ rows_task task)
 {
     const group g(task.group_size);
     const side &src = task.src, &dst = task.dst;
@@ -149,7 +152,7 @@ __global__ void __launch_bounds__(BLOCK, 3) unpack_kernel(const __grid_constant_
 }
 
 /* Keeps the elements, and at most moves the header and changes its type. */
-__global__ void __launch_bounds__(BLOCK, 4) move_kernel(const __grid_constant__ rows_task task)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) move_kernel(const __grid_constant__ rows_task task)
 {
     const group g(task.group_size);
     const side &src = task.src, &dst = task.dst;

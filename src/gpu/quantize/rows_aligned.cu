@@ -58,8 +58,7 @@ DEVICE void pack_run(int bits, const row_lanes &fit, const packed<VECTOR_BYTES> 
 
 /* A group takes a row. */
 template <kern_dtype TYPE>
-__global__ void __launch_bounds__(BLOCK, 4)
-    pack_aligned_kernel(const __grid_constant__ aligned_rows_task task)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) pack_aligned_kernel(const __grid_constant__ aligned_rows_task task)
 {
     constexpr int N = run_length(TYPE, KERN_U8);
     const group g(task.group_size);
@@ -67,7 +66,7 @@ __global__ void __launch_bounds__(BLOCK, 4)
     /* Past the row's end, a lane does the last run again, and does not store it. */
     const auto run_of = [&](int k) { return (uint32_t)(g.lane + k * g.size); };
     const uint32_t last = task.row_runs.value - 1;
-    KEEP_ROLLED
+    NO_UNROLL
     for (int64_t row = g.number(); row < src.count; row += g.count()) {
         packed<VECTOR_BYTES> runs[IN_FLIGHT];
         UNROLL
@@ -107,15 +106,14 @@ __global__ void __launch_bounds__(BLOCK, 4)
 /* A thread takes IN_FLIGHT runs, of any rows, and reads the words that hold their codes and headers. Past the
  * end, it does its first run again. */
 template <kern_dtype TYPE>
-__global__ void __launch_bounds__(BLOCK, 4)
-    unpack_aligned_kernel(const __grid_constant__ aligned_rows_task task)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) unpack_aligned_kernel(const __grid_constant__ aligned_rows_task task)
 {
     constexpr int N = run_length(KERN_U8, TYPE);
     const side &src = task.src, &dst = task.dst;
     const int bits = src.traits.bits;
     const bool has_wide_header = src.traits.type == KERN_F32;
     const uint32_t total = (uint32_t)src.count * task.row_runs.value;
-    KEEP_ROLLED
+    NO_UNROLL
     for (uint32_t first = blockIdx.x * BLOCK * IN_FLIGHT + threadIdx.x; first < total;
          first += gridDim.x * BLOCK * IN_FLIGHT) {
         uint32_t rows[IN_FLIGHT], runs[IN_FLIGHT] = {}, words[IN_FLIGHT][N / QUAD], headers[IN_FLIGHT][2];

@@ -5,9 +5,7 @@
 #ifndef KERNI_GPU_QUANTIZE_RUNS_CUH
 #define KERNI_GPU_QUANTIZE_RUNS_CUH
 
-#include <cuda_bf16.h>
-
-#include "gpu/streaming.cuh"
+#include "gpu/access.cuh"
 
 namespace kerni
 {

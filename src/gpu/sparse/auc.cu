@@ -1,4 +1,6 @@
 /* Each task in turn: sorts its samples, and joins their rankings level by level, a thread to a node. */
+#include "gpu/faults.cuh"
+#include "gpu/operations.cuh"
 #include "gpu/sort.cuh"
 
 namespace kerni
@@ -23,7 +25,7 @@ struct auc_task {
     }
 };
 
-__global__ void __launch_bounds__(BLOCK, 4) sample_keys_kernel(const __grid_constant__ auc_task task)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) sample_keys_kernel(const __grid_constant__ auc_task task)
 {
     for (int64_t i = thread_number(); i < task.job.n; i += thread_count()) {
         const kerni_sample s = kerni_sample_at(&task.job, task.first + i);
@@ -34,7 +36,7 @@ __global__ void __launch_bounds__(BLOCK, 4) sample_keys_kernel(const __grid_cons
     }
 }
 
-__global__ void __launch_bounds__(BLOCK, 2)
+__global__ void LAUNCH_BOUNDS(BLOCK, 2)
     leaves_kernel(const __grid_constant__ auc_task task, kerni_ranking *leaves)
 {
     for (int64_t number = thread_number(); number * KERNI_AUC_FAN < task.job.n; number += thread_count()) {
@@ -46,14 +48,14 @@ __global__ void __launch_bounds__(BLOCK, 2)
     }
 }
 
-__global__ void __launch_bounds__(BLOCK, 2)
+__global__ void LAUNCH_BOUNDS(BLOCK, 2)
     level_kernel(const kerni_ranking *level, int64_t count, kerni_ranking *above)
 {
     for (int64_t number = thread_number(); number * KERNI_AUC_FAN < count; number += thread_count())
         above[number] = kerni_join_node(level, count, number);
 }
 
-__global__ void __launch_bounds__(1, 1) root_kernel(const kerni_ranking *level, int64_t count, double *auc)
+__global__ void LAUNCH_BOUNDS(1, 1) root_kernel(const kerni_ranking *level, int64_t count, double *auc)
 {
     *auc = kerni_area_share(count > 0 ? kerni_join_node(level, count, 0) : kerni_ranking{});
 }
@@ -62,7 +64,7 @@ __global__ void __launch_bounds__(1, 1) root_kernel(const kerni_ranking *level, 
 kern_status find_area(context *ctx, const auc_task &task, kerni_ranking *nodes, double *auc)
 {
     KERNI_TRY(launch(ctx, task.job.n, sample_keys_kernel, task));
-    KERNI_TRY(forget_notes_unless(ctx, sort_by_key(ctx, task.order)));
+    KERNI_TRY(clear_notes_on_failure(ctx, sort_by_key(ctx, task.order)));
     int64_t count = kerni_divide_up(task.job.n, KERNI_AUC_FAN);
     KERNI_TRY(launch(ctx, count, leaves_kernel, task, nodes));
     for (; count > KERNI_AUC_FAN; nodes += count, count = kerni_divide_up(count, KERNI_AUC_FAN))

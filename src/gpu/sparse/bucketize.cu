@@ -1,5 +1,6 @@
 /* The output's order makes this a stable sort of all indices by rank. Each key carries its segment above
  * that. */
+#include "gpu/operations.cuh"
 #include "gpu/sender.cuh"
 #include "gpu/sparse/segments.cuh"
 
@@ -32,7 +33,7 @@ struct bucketize_task {
     }
 };
 
-__global__ void __launch_bounds__(BLOCK, 4) rank_kernel(const __grid_constant__ bucketize_task task)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) rank_kernel(const __grid_constant__ bucketize_task task)
 {
     for (int64_t position = thread_number(); position < task.by_rank.n; position += thread_count()) {
         const int64_t segment = task.out.in.has_bad_input() ? -1 : task.out.in.place_of(position).segment;
@@ -43,7 +44,7 @@ __global__ void __launch_bounds__(BLOCK, 4) rank_kernel(const __grid_constant__ 
 }
 
 /* A segment of the output starts after all the indices of those before it. */
-__global__ void __launch_bounds__(BLOCK, 4) rank_offsets_kernel(const __grid_constant__ bucketize_task task)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) rank_offsets_kernel(const __grid_constant__ bucketize_task task)
 {
     for (int64_t i = thread_number(); i <= kerni_segment_count(&task.out.dst); i += thread_count())
         task.out.offsets[i] = last_at_most(int64_t{task.by_rank.n} + 1, i - 1, [&](int64_t count) {
@@ -51,7 +52,7 @@ __global__ void __launch_bounds__(BLOCK, 4) rank_offsets_kernel(const __grid_con
         });
 }
 
-__global__ void __launch_bounds__(BLOCK, 4) scatter_kernel(const __grid_constant__ bucketize_task task)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) scatter_kernel(const __grid_constant__ bucketize_task task)
 {
     if (!task.out.can_be_written())
         return;
@@ -97,7 +98,7 @@ kern_status jagged_bucketize(context *ctx, const kerni_bucketize_job *job)
         blocks.add(kerni_divisor_of(job->block_sizes[f]));
     KERNI_TRY(blocks.flush());
     KERNI_TRY(launch(ctx, src.count, rank_kernel, task));
-    KERNI_TRY(forget_notes_unless(ctx, sort_by_key(ctx, task.by_rank)));
+    KERNI_TRY(clear_notes_on_failure(ctx, sort_by_key(ctx, task.by_rank)));
     KERNI_TRY(launch(ctx, offsets, rank_offsets_kernel, task));
     KERNI_TRY(write_bounds(ctx, task.out, nullptr));
     KERNI_TRY(launch(ctx, src.count, scatter_kernel, task));

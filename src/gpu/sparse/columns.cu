@@ -1,5 +1,7 @@
 /* Blocks of columns side by side. One kernel takes those on the device, and the copy engines any others. */
 #include "gpu/groups.cuh"
+#include "gpu/memory.cuh"
+#include "gpu/operations.cuh"
 #include "gpu/sender.cuh"
 #include "gpu/sparse/gather.cuh"
 
@@ -38,8 +40,7 @@ kern_status copy_block(context *ctx, const kerni_column_block &b, const kern_row
 {
     const bool is_pitched = kerni_max(b.stride_bytes, dst.stride_bytes) <= INT32_MAX;
     for (int64_t row = 0; !is_pitched && row < dst.count; row++)
-        KERNI_TRY(
-            ctx->kernels->copy(ctx, b.from + row * b.stride_bytes, kerni_row(&dst, row) + b.start, b.bytes));
+        KERNI_TRY(copy_bytes(ctx, b.from + row * b.stride_bytes, kerni_row(&dst, row) + b.start, b.bytes));
     if (!is_pitched)
         return KERN_OK;
     KERNI_TRY(check(cudaMemcpy2DAsync(kerni_row(&dst, 0) + b.start, (size_t)dst.stride_bytes, b.from,

@@ -1,4 +1,5 @@
 /* Between jagged and padded. */
+#include "gpu/operations.cuh"
 #include "gpu/sender.cuh"
 #include "gpu/sparse/gather.cuh"
 #include "gpu/sparse/segments.cuh"

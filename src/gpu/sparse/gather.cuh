@@ -5,8 +5,8 @@
 #ifndef KERNI_GPU_SPARSE_GATHER_CUH
 #define KERNI_GPU_SPARSE_GATHER_CUH
 
+#include "gpu/access.cuh"
 #include "gpu/groups.cuh"
-#include "gpu/streaming.cuh"
 #include "gpu/tuner.cuh"
 
 namespace kerni
@@ -66,7 +66,7 @@ template <int UNIT, int IN_FLIGHT> DEVICE void copy_span(const char *from, char 
 {
     constexpr int LOADS = IN_FLIGHT * VECTOR_BYTES / UNIT, APART = WARP * UNIT;
     static_assert(SPAN_BYTES % (LOADS * APART) == 0);
-    KEEP_ROLLED
+    NO_UNROLL
     for (unsigned at = threadIdx.x % WARP * UNIT; at < SPAN_BYTES; at += LOADS * APART) {
         packed<UNIT> x[LOADS];
         UNROLL
@@ -85,7 +85,7 @@ template <int UNIT, int LOADS> DEVICE void copy_parts(const stretch *parts, int 
     constexpr int LANES = LINE_BYTES / UNIT, AT_ONCE = WARP / LANES;
     static_assert(LANES % LOADS == 0);
     const int offset = (int)(threadIdx.x % LANES) * UNIT;
-    KEEP_ROLLED
+    NO_UNROLL
     for (int first = (int)(threadIdx.x % WARP / LANES); first < count; first += LOADS * AT_ONCE) {
         packed<UNIT> x[LOADS];
         UNROLL
@@ -111,7 +111,7 @@ DEVICE void copy_odd_parts(const stretch *parts, int count, uint64_t padding)
 {
     constexpr int LANES = LINE_BYTES / VECTOR_BYTES;
     const int offset = (int)(threadIdx.x % LANES) * VECTOR_BYTES;
-    KEEP_ROLLED
+    NO_UNROLL
     for (int i = (int)(threadIdx.x % WARP / LANES); i < count; i += WARP / LANES)
         if (offset < parts[i].bytes)
             copy_vector(parts[i], offset, up_to(VECTOR_BYTES, parts[i].bytes - offset), padding);
@@ -124,7 +124,7 @@ template <int IN_FLIGHT> DEVICE void copy_together(const group &warp, const stre
     __shared__ stretch lists[BLOCK / WARP][WARP];
     stretch *parts = lists[threadIdx.x / WARP];
     const lane_mask busy = __ballot_sync(warp.mask, part.bytes > 0);
-    const int count = __popc(busy), busy_before = __popc(busy & ((lane_mask{1} << warp.lane) - 1));
+    const int count = count_lanes(busy), busy_before = count_lanes(busy & lanes_below(warp.lane));
     parts[part.bytes > 0 ? busy_before : count + warp.lane - busy_before] = part;
     warp.sync();
 

@@ -1,4 +1,5 @@
 /* Concatenating and permuting. The output's values are pieces: one for each source, or for each feature. */
+#include "gpu/operations.cuh"
 #include "gpu/sparse/gather.cuh"
 #include "gpu/sparse/segments.cuh"
 
@@ -81,7 +82,7 @@ kern_status copy_pieces(context *ctx, const Output &out, int64_t pieces, bool of
 }
 
 /* For sources that differ from the output in the type of their indices. */
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4)
     resize_kernel(const __grid_constant__ concatenation out, const divisor by_dim)
 {
     const int64_t elements = out.can_be_written() ? out.total() * by_dim.value : 0;
@@ -96,7 +97,7 @@ __global__ void __launch_bounds__(BLOCK, 4)
 }
 
 /* The source's offsets may be nonsense here, so they are subtracted without a sign. */
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4)
     permute_lengths_kernel(const __grid_constant__ permutation out, const divisor by_batch)
 {
     const auto is_feature = [&](int64_t f) { return f >= 0 && f < out.in.only.array.features; };
@@ -139,7 +140,7 @@ kern_status jagged_permute(context *ctx, const kerni_permute_job *job)
                              [&](kerni_arena *a) { take(a, terms, &out.offsets); }));
     KERNI_TRY(launch(ctx, kerni_max(terms, job->dst.features), permute_lengths_kernel, out,
                      divisor(job->dst.batch)));
-    KERNI_TRY(forget_notes_unless(ctx, scan(ctx, out.offsets, terms, out.in.work)));
+    KERNI_TRY(clear_notes_on_failure(ctx, scan(ctx, out.offsets, terms, out.in.work)));
     KERNI_TRY(write_bounds(ctx, out, job->needed));
     KERNI_TRY(copy_pieces(ctx, out, job->dst.features, false));
     KERNI_TRY(copy_pieces(ctx, out, job->dst.features, true));

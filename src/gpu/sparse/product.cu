@@ -1,5 +1,6 @@
 /* The product of vectors and jagged matrices, with each sum in the CPU's order. */
 #include "gpu/formulas.cuh"
+#include "gpu/operations.cuh"
 #include "gpu/sparse/segments.cuh"
 
 namespace kerni
@@ -28,7 +29,7 @@ struct product_task {
 };
 
 /* A thread takes an element of the output. */
-__global__ void __launch_bounds__(BLOCK, 4) product_kernel(const __grid_constant__ product_task t)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) product_kernel(const __grid_constant__ product_task t)
 {
     if (t.in.has_bad_input())
         return;
@@ -45,7 +46,7 @@ __global__ void __launch_bounds__(BLOCK, 4) product_kernel(const __grid_constant
 }
 
 /* A group takes an element of the vectors, and a lane is one of the CPU's partial sums. */
-__global__ void __launch_bounds__(BLOCK, 4) vector_gradient_kernel(const __grid_constant__ product_task t)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) vector_gradient_kernel(const __grid_constant__ product_task t)
 {
     const group g(KERNI_PARTIAL_SUMS);
     if (t.in.has_bad_input())
@@ -67,7 +68,7 @@ __global__ void __launch_bounds__(BLOCK, 4) vector_gradient_kernel(const __grid_
 }
 
 /* A group takes a value. */
-__global__ void __launch_bounds__(BLOCK, 4) value_gradient_kernel(const __grid_constant__ product_task t)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) value_gradient_kernel(const __grid_constant__ product_task t)
 {
     const group g(group_size_for(t.dim.value));
     if (t.in.has_bad_input())

@@ -34,14 +34,14 @@ DEVICE int64_t checked_length(const segments &s, int64_t number)
     return 0;
 }
 
-__global__ void __launch_bounds__(BLOCK, 4) lengths_kernel(const __grid_constant__ segments s)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) lengths_kernel(const __grid_constant__ segments s)
 {
     for (int64_t number = thread_number(); number <= s.n; number += thread_count())
         s.offsets[number] = number < s.n ? checked_length(s, number) : 0;
 }
 
 /* Sums may have wrapped, but only after the first that is too large. */
-__global__ void __launch_bounds__(BLOCK, 4) check_sums_kernel(const __grid_constant__ segments s)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) check_sums_kernel(const __grid_constant__ segments s)
 {
     for (int64_t number = thread_number(); number < s.n; number += thread_count())
         if (const kerni_source &src = s.source_of(number);
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(BLOCK, 4) check_sums_kernel(const __grid_const
             note_bad(s.faults, BAD_INPUT, 2 * number);
 }
 
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4)
     bounds_kernel(const __grid_constant__ jagged_output out, int64_t *total)
 {
     if (out.in.has_bad_input())
@@ -94,7 +94,7 @@ kern_status find_offsets(context *ctx, const kerni_source *srcs, const segments 
         KERNI_TRY(descriptors.flush());
     }
     KERNI_TRY(launch(ctx, s.n + 1, lengths_kernel, s));
-    KERNI_TRY(forget_notes_unless(ctx, scan(ctx, s.offsets, s.n + 1, s.work)));
+    KERNI_TRY(clear_notes_on_failure(ctx, scan(ctx, s.offsets, s.n + 1, s.work)));
     for (int64_t k = 0; k < s.source_count; k++)
         if (srcs[k].array.form == KERN_BOUNDS_LENGTHS)
             return launch(ctx, s.n, check_sums_kernel, s);

@@ -4,6 +4,7 @@
 #define KERNI_GPU_SPARSE_SEGMENTS_CUH
 
 #include "gpu/access.cuh"
+#include "gpu/faults.cuh"
 #include "gpu/groups.cuh"
 #include "gpu/sort.cuh"
 

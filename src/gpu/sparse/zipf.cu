@@ -1,11 +1,13 @@
 #include "gpu/access.cuh"
+#include "gpu/launch.cuh"
+#include "gpu/operations.cuh"
 
 namespace kerni
 {
 namespace
 {
 
-__global__ void __launch_bounds__(BLOCK, 4) zipf_kernel(const __grid_constant__ kerni_zipf_job job)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) zipf_kernel(const __grid_constant__ kerni_zipf_job job)
 {
     for (int64_t i = thread_number(); i < job.n; i += thread_count()) {
         const uint64_t key = kerni_zipf_key(&job, i);

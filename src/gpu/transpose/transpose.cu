@@ -1,6 +1,7 @@
 /* Transposes through tiles in shared memory, so that a warp both reads and writes along a row. */
+#include "gpu/access.cuh"
 #include "gpu/groups.cuh"
-#include "gpu/streaming.cuh"
+#include "gpu/operations.cuh"
 #include "gpu/tuner.cuh"
 
 namespace kerni
@@ -91,7 +92,7 @@ __global__ void TUNED_BOUNDS(V) transpose_vectors_kernel(const __grid_constant__
     const unsigned in_col = (threadIdx.x % LINE + threadIdx.x / (LINE * STACKS_DOWN) * LINE) * ELEMENTS,
                    in_row = threadIdx.x / LINE % STACKS_DOWN * STACK;
     const unsigned out_vector = threadIdx.x % OUT_VECTORS, out_row = threadIdx.x / OUT_VECTORS;
-    KEEP_ROLLED
+    NO_UNROLL
     for (int64_t number = blockIdx.x; number < order.count; number += gridDim.x) {
         const int64_t row = order.row(number) * ROWS, col = order.col(number) * COLS;
         const unsigned rows = up_to(ROWS, job.rows - row), cols = up_to(COLS, job.cols - col);
@@ -150,14 +151,14 @@ constexpr int SMALL_SIDE = 32, LARGE_SIDE = 64;
 
 /* A tile is SIDE elements square. If they are ALIGNED, a thread has all its loads in flight together. */
 template <int SIZE, int SIDE, bool ALIGNED>
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4)
     transpose_elements_kernel(const __grid_constant__ kerni_transpose_job job,
                               const __grid_constant__ tile_order order)
 {
     constexpr int ROWS_AT_ONCE = BLOCK / SIDE, LOADS = SIDE / ROWS_AT_ONCE, WORDS = packed<SIZE>::WORDS;
     __shared__ uint32_t tile[WORDS][SIDE][SIDE + 1]; /* the spare column spreads a column over the banks */
     const int x = (int)(threadIdx.x % SIDE), y = (int)(threadIdx.x / SIDE);
-    KEEP_ROLLED
+    NO_UNROLL
     for (int64_t number = blockIdx.x; number < order.count; number += gridDim.x) {
         const int64_t row = order.row(number) * SIDE, col = order.col(number) * SIDE;
         const int rows = up_to(SIDE, job.rows - row), cols = up_to(SIDE, job.cols - col);

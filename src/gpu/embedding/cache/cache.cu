@@ -1,6 +1,9 @@
 /* Sizing, creating and destroying a cache. */
 #include "gpu/embedding/cache/cache.cuh"
 
+#include "gpu/operations.cuh"
+#include "gpu/streams.cuh"
+
 #include <initializer_list>
 #include <stdlib.h>
 
@@ -90,7 +93,7 @@ kern_status start(context *ctx, cache *c, kern_cache_policy policy)
     KERNI_TRY(fill_bytes(ctx, d.counts, 0, d.counts ? d.no_name() * int64_t{sizeof *d.counts} : 0));
     KERNI_TRY(kern_copy(ctx, c->tables, d.tables, d.table_count * int64_t{sizeof *d.tables}));
     KERNI_TRY(cache_invalidate(ctx, c));
-    return ctx->kernels->wait(ctx);
+    return wait_for_stream(ctx);
 }
 
 void dispose(context *ctx, cache *c)
@@ -134,7 +137,7 @@ kern_status cache_destroy(context *ctx, kern_cache *base)
     if (status == KERN_UNSUPPORTED)
         return status;
     if (status == KERN_OK)
-        status = ctx->kernels->wait(ctx);
+        status = wait_for_stream(ctx);
     dispose(ctx, static_cast<cache *>(base));
     if (status == KERN_OK)
         return KERN_OK;
@@ -148,7 +151,7 @@ kern_status cache_describe(context *ctx, kern_cache *base, kern_cache_info *info
     kerni_cache_tallies totals;
     KERNI_TRY(follow_fetches(ctx, base));
     KERNI_TRY(kern_copy(ctx, d.totals, &totals, sizeof totals));
-    KERNI_TRY(ctx->kernels->wait(ctx));
+    KERNI_TRY(wait_for_stream(ctx));
     *info = {sizeof *info,
              d.slot_count(),
              d.slot_count() * (d.slot_bytes + BYTES_BESIDE_ROW) +

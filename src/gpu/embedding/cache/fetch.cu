@@ -28,7 +28,7 @@ DEVICE bool is_held(const fetch_task &task, int64_t name)
 }
 
 /* The extras are each table's first key, or -1 if it is not cached. Bad offsets do no harm here. */
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4)
     name_kernel(const __grid_constant__ fetch_task task, const __grid_constant__ batch b)
 {
     const auto *first_keys = static_cast<const int64_t *>(b.extras);
@@ -82,7 +82,7 @@ DEVICE void add_to_total(counter *total, int own)
 }
 
 /* Each run of one name is an entry, which the thread of its first lookup describes. */
-__global__ void __launch_bounds__(BLOCK, 4) find_kernel(const __grid_constant__ fetch_task task)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) find_kernel(const __grid_constant__ fetch_task task)
 {
     const fetched_batch &batch = task.batch;
     const sorted_lookups &sorted = task.sort.sorted;
@@ -207,8 +207,7 @@ DEVICE void fill_set(const group &g, const fetch_task &task, int64_t first, inse
 }
 
 /* A group looks through so many entries at once, and takes the sets whose first miss is among them. */
-__global__ void __launch_bounds__(BLOCK, 4)
-    insert_kernel(const __grid_constant__ fetch_task task, int at_once)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) insert_kernel(const __grid_constant__ fetch_task task, int at_once)
 {
     const group g(WAYS);
     insert_tally tally = {};
@@ -220,7 +219,7 @@ __global__ void __launch_bounds__(BLOCK, 4)
     add_to_total(&task.d.totals->evictions, tally.evictions);
 }
 
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4)
     locate_kernel(const __grid_constant__ directory d, const fetched_batch batch)
 {
     for (int64_t position = thread_number(); position < batch.n; position += thread_count()) {
@@ -230,8 +229,7 @@ __global__ void __launch_bounds__(BLOCK, 4)
     }
 }
 
-__global__ void __launch_bounds__(BLOCK, 4)
-    follow_kernel(const fetched_batch older, const fetched_batch newer)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) follow_kernel(const fetched_batch older, const fetched_batch newer)
 {
     for (int64_t entry = thread_number(); entry < *older.count; entry += thread_count())
         if (older.slots[entry] == NO_SLOT)

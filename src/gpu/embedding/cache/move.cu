@@ -26,7 +26,7 @@ DEVICE void move_row(const group &g, const directory &d, int64_t name, int64_t s
 
 __host__ __device__ int lanes_for(const directory &d) { return group_size_for(d.slot_bytes / CHUNK); }
 
-__global__ void __launch_bounds__(BLOCK, 4)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4)
     exchange_kernel(const __grid_constant__ directory d, const fetched_batch batch, const int64_t *evicted,
                     entry_state filled)
 {
@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(BLOCK, 4)
     }
 }
 
-__global__ void __launch_bounds__(BLOCK, 4) write_back_kernel(const __grid_constant__ directory d)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4) write_back_kernel(const __grid_constant__ directory d)
 {
     const group g(lanes_for(d));
     for (int64_t slot = g.number(); slot < d.slot_count(); slot += g.count())

@@ -1,5 +1,6 @@
 /* The calls that use a cache: their tickets, and the events that order their streams. */
 #include "gpu/embedding/cache/cache.cuh"
+#include "gpu/operations.cuh"
 
 namespace kerni
 {
