@@ -1,5 +1,5 @@
-/* Loads and stores at any address in global memory. They are as wide as the alignment allows, up to 16 bytes,
- * and touch only the bytes that they are told are there. */
+/* Loads and stores at any address in global memory. Each is as wide as the alignment allows, up to 16 bytes,
+ * and touches no byte past the count that it is given. */
 #ifndef KERNI_GPU_ACCESS_CUH
 #define KERNI_GPU_ACCESS_CUH
 
@@ -13,27 +13,36 @@ namespace kerni
 /* The widest access. */
 constexpr int VECTOR_BYTES = 16;
 
+/* Bytes in registers. */
 template <int BYTES> struct packed {
     static constexpr int WORDS = (BYTES + 3) / 4;
     uint32_t words[WORDS];
 
-    /* Field `i` of so many `bits`, counting from the lowest. */
+    /* Field `i`, counting from the lowest, where each field has `bits` bits. */
     __device__ uint32_t field(int bits, int i) const
     {
         return words[i * bits / 32] >> i * bits % 32 & ~0U >> (32 - bits);
     }
-    /* It must be zero so far. */
+    /* The field must be zero so far. */
     __device__ void set_field(int bits, int i, uint32_t x)
     {
         words[i * bits / 32] |= (x & ~0U >> (32 - bits)) << i * bits % 32;
     }
 };
 
+/* Selectors for __byte_perm(a, b, selector). Each hex digit, from the lowest, picks a byte of the result: 0
+ * to 3 from `a`, and 4 to 7 from `b`. */
+constexpr unsigned LOW_HALVES = 0x5410, HIGH_HALVES = 0x7632;
+constexpr unsigned INTERLEAVE_LOW_BYTES = 0x5140, INTERLEAVE_HIGH_BYTES = 0x7362;
+constexpr unsigned BYTE_UNDER_SECOND =
+    0x7650; /* plus i: `b`, with its lowest byte replaced by byte i of `a` */
+
 DEVICE bool is_aligned(const void *p, int bytes) { return (uintptr_t)p % bytes == 0; }
 
-/* How many of `most` things are left, when `left` may be any number. */
+/* Clamps `left`, a count of remaining things that may be negative or huge, to [0, most]. */
 DEVICE int up_to(int most, int64_t left) { return (int)kerni_max(0, kerni_min(most, left)); }
 
+/* Reads the first `bytes` of a word, which may be any number. The other bytes are zero. */
 DEVICE uint32_t load_word(const uint8_t *p, int bytes)
 {
     if (bytes >= 4 && is_aligned(p, 4))
@@ -61,6 +70,7 @@ DEVICE void store_word(uint8_t *p, int bytes, uint32_t word)
     }
 }
 
+/* The widest vector type that divides BYTES, a multiple of 8. */
 template <int BYTES> using widest = std::conditional_t<BYTES == 8, uint2, uint4>;
 
 template <typename Vector> DEVICE void split(const Vector &v, uint32_t *words)
@@ -116,15 +126,16 @@ template <int BYTES> DEVICE void store(void *p, const packed<BYTES> &x, int byte
         store_word(static_cast<uint8_t *>(p) + 4 * i, bytes - 4 * i, x.words[i]);
 }
 
-/* ---- Whole accesses at a multiple of their size, for kernels whose host has checked that. Having no
- * branches, several of them can be in flight together. ---- */
+/* ---- Whole accesses at a multiple of their size, which the host must have checked. They have no branches,
+ * so several can be in flight together. ---- */
 
 template <int BYTES>
 using aligned_unit = std::conditional_t<
     BYTES == 1, uint8_t,
     std::conditional_t<BYTES == 2, uint16_t, std::conditional_t<BYTES == 4, uint32_t, widest<BYTES>>>>;
 
-enum access_kind { READ_ONLY /* by the whole kernel */, WRITABLE };
+/* READ_ONLY promises that no thread of the kernel writes the memory. */
+enum access_kind { READ_ONLY, WRITABLE };
 
 /* More than 16 bytes need an alignment of only 16. */
 template <int BYTES, access_kind KIND = READ_ONLY> DEVICE packed<BYTES> load_aligned(const void *p)
@@ -156,29 +167,29 @@ template <int BYTES> DEVICE void store_aligned(void *p, const packed<BYTES> &x)
     }
 }
 
-/* ---- Runs of N elements, of which the first `count` are in memory ---- */
+/* ---- Chunks: N neighbouring elements, of which the first `count` are in memory ---- */
 
-template <typename T, int N> struct run {
+template <typename T, int N> struct chunk {
     T at[N];
 };
 
-/* From the bits of a float type. */
+/* Converts the bits of an f32, f16 or bf16 to a float. */
 DEVICE float widen(kern_dtype type, uint32_t bits)
 {
     return type == KERN_F16 ? __half2float(__ushort_as_half((uint16_t)bits))
                             : __uint_as_float(type == KERN_BF16 ? bits << 16 : bits);
 }
 
-/* To the bits of f16 or bf16. */
+/* Rounds a float to the bits of an f16 or bf16. */
 DEVICE uint32_t narrow(kern_dtype type, float x)
 {
     return type == KERN_F16 ? __half_as_ushort(__float2half_rn(x)) : kerni_f32_to_bf16(x);
 }
 
 template <int N>
-DEVICE run<float, N> load_floats(kern_dtype type, const void *array, int64_t first, int count = N)
+DEVICE chunk<float, N> load_floats(kern_dtype type, const void *array, int64_t first, int count = N)
 {
-    run<float, N> r;
+    chunk<float, N> r;
     if (type == KERN_F32) {
         const auto x = load<4 * N>(static_cast<const char *>(array) + 4 * first, 4 * count);
         UNROLL
@@ -193,29 +204,13 @@ DEVICE run<float, N> load_floats(kern_dtype type, const void *array, int64_t fir
     return r;
 }
 
-/* K whole runs, `apart` elements from each other, at multiples of 16 bytes. Having no branches, their loads
- * are in flight together. */
-template <kern_dtype TYPE, int N, int K>
-DEVICE void load_aligned_runs(const void *p, int apart, run<float, N> (&x)[K])
-{
-    constexpr int BITS = TYPE == KERN_F32 ? 32 : 16, VECTORS = N * BITS / 128;
-    packed<16 * VECTORS> raw[K];
-    UNROLL
-    for (int i = 0; i < K * VECTORS; i++)
-        split(__ldg(static_cast<const uint4 *>(p) + i / VECTORS * apart * BITS / 128 + i % VECTORS),
-              raw[i / VECTORS].words + 4 * (i % VECTORS));
-    UNROLL
-    for (int i = 0; i < K * N; i++)
-        x[i / N].at[i % N] = widen(TYPE, raw[i / N].field(BITS, i % N));
-}
-
 DEVICE float load_float(kern_dtype type, const void *array, int64_t i)
 {
     return load_floats<1>(type, array, i).at[0];
 }
 
 template <int N>
-DEVICE void store_floats(kern_dtype type, void *array, int64_t first, const run<float, N> &x, int count = N)
+DEVICE void store_floats(kern_dtype type, void *array, int64_t first, const chunk<float, N> &x, int count = N)
 {
     if (type == KERN_F32) {
         packed<4 * N> bits;
@@ -232,8 +227,8 @@ DEVICE void store_floats(kern_dtype type, void *array, int64_t first, const run<
     }
 }
 
-/* kerni_index_at(), which would read byte by byte. Indices at odd addresses are rare, so their path is only
- * kept short. */
+/* kerni_index_at() in one load, where that function would read byte by byte. Unaligned indices are rare, so
+ * their path is short rather than fast. */
 DEVICE int64_t load_index(kern_dtype type, const void *array, int64_t i)
 {
     assume_global(array);
@@ -256,7 +251,7 @@ DEVICE void store_index(kern_dtype type, void *array, int64_t i, int64_t value)
           packed<8>{{(uint32_t)value, (uint32_t)((uint64_t)value >> 32)}}, size);
 }
 
-/* ---- Keys: see kerni_flip_key() ---- */
+/* ---- Integer keys that order as their floats do: see kerni_flip_key() ---- */
 
 DEVICE int32_t key_of(float x) { return kerni_flip_key((int32_t)__float_as_uint(x)); }
 DEVICE float value_of(int32_t key) { return __uint_as_float((uint32_t)kerni_flip_key(key)); }

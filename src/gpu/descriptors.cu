@@ -7,13 +7,13 @@
 namespace kerni
 {
 
-/* Descriptions are appended to a page. A full page starts again, which the stream's order makes safe, unless
- * a graph reads it. Such a page is set aside for good. */
+/* Descriptions are appended to a page. A full page is overwritten from its start, which the stream's order
+ * makes safe. But a page that a graph reads is set aside for good, and a new page takes its place. */
 struct descriptor_page {
     static constexpr int MOST_ENTRIES = 128;
 
-    descriptor_page *set_aside;
-    char *on_device, *mirror; /* the mirror is the host's copy */
+    descriptor_page *set_aside; /* the previous page, if a graph reads it */
+    char *on_device, *mirror;   /* the mirror is the host's copy */
     int64_t bytes, used;
     bool is_in_a_graph;
     int entry_count;
@@ -27,8 +27,8 @@ namespace
 
 constexpr int64_t LEAST_PAGE_BYTES = 256 << 10;
 
-/* A page holds at least so many of the largest description: a step uses up to three, for each set of
- * tables. */
+/* A page has room for LEAST_ENTRIES copies of the largest description. A fetch, a forward and a backward each
+ * use a description of their own, for each set of tables. */
 constexpr int64_t LEAST_ENTRIES = 8;
 
 void drop_page(context *ctx)
@@ -59,8 +59,8 @@ kern_status add_page(context *ctx, int64_t bytes)
     return KERN_OK;
 }
 
-/* A capture cannot allocate. So other calls start afresh once half of the page is used, and a capture may
- * fill the rest. */
+/* A capture cannot allocate. So a call outside a capture treats a half-used page as full, which leaves the
+ * other half for captures. */
 kern_status make_room(context *ctx, int64_t bytes, bool is_capturing)
 {
     descriptor_page *page = ctx->descriptors;
@@ -76,6 +76,7 @@ kern_status make_room(context *ctx, int64_t bytes, bool is_capturing)
     return KERN_OK;
 }
 
+/* Gives the device's copy of a description with the draft's bytes, or NULL. */
 const char *find(const descriptor_page &page, const void *draft, int64_t bytes)
 {
     for (int i = page.entry_count - 1; i >= 0; i--)

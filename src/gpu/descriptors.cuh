@@ -8,6 +8,7 @@
 namespace kerni
 {
 
+/* Gives the context its first page, and frees all its pages. */
 kern_status open_descriptors(context *ctx);
 void close_descriptors(context *ctx);
 
@@ -15,7 +16,7 @@ void close_descriptors(context *ctx);
 kern_status draft_descriptors(context *ctx, int64_t bytes, void **draft);
 
 /* Gives the device's copy of the draft, and sends it unless it is there already. Kernels may use the copy
- * until the next draft is kept; those captured in a graph may use it as long as the context lives. */
+ * until the next draft is kept; kernels in a graph may use it as long as the context lives. */
 kern_status keep_descriptors(context *ctx, int64_t bytes, const void **on_device);
 
 } // namespace kerni

@@ -1,4 +1,5 @@
-/* formulas/vector_formulas.h for one thread. Each operation says how it rounds, so that none can be fused. */
+/* Compiles formulas/vector_formulas.h for the GPU, where a vector is one thread's scalar. Each operation says
+ * how it rounds, so that none can be fused. */
 #ifndef KERNI_GPU_FORMULAS_CUH
 #define KERNI_GPU_FORMULAS_CUH
 

@@ -7,14 +7,14 @@
 namespace kerni
 {
 
-/* The lanes of the smallest group, of 8 at least, that gives each of so many pieces its own. */
-inline __host__ __device__ int group_size_for(int64_t pieces)
+/* The smallest group size, from 8 to 32, that gives each of `items` a lane of its own. */
+inline __host__ __device__ int group_size_for(int64_t items)
 {
-    return pieces <= 8 ? 8 : pieces <= 16 ? 16 : 32;
+    return items <= 8 ? 8 : items <= 16 ? 16 : 32;
 }
 
-/* Neighbouring lanes that work on one thing. Groups of a warp may go their own ways, but all lanes of a group
- * must make each of its calls. */
+/* Neighbouring lanes, a power of two of them, that work on one item. The groups of a warp may diverge, but
+ * all lanes of a group must make each of its calls. */
 struct group {
     int size, lane;
     lane_mask mask;
@@ -25,10 +25,11 @@ struct group {
     {
     }
 
-    /* Among those of the grid. */
+    /* The group's number in the grid, and the grid's count of groups. */
     __device__ int64_t number() const { return int64_t{blockIdx.x} * (BLOCK / size) + threadIdx.x / size; }
     __device__ int64_t count() const { return int64_t{gridDim.x} * (BLOCK / size); }
 
+    /* The `x` of lane `source`. */
     template <typename T> __device__ T from(int source, T x) const
     {
         return __shfl_sync(mask, x, source, size);
@@ -37,18 +38,19 @@ struct group {
     {
         return reinterpret_cast<const char *>(from(source, (uint64_t)p)); // NOLINT(performance-no-int-to-ptr)
     }
+    /* The `x` of the lane whose number differs in the bit `distance`. */
     template <typename T> __device__ T across(int distance, T x) const
     {
         return __shfl_xor_sync(mask, x, distance, size);
     }
-    /* Adds the upper half of the lanes to the lower, until one is left. All get the result. */
+    /* Adds the upper half of the lanes to the lower, until one lane is left. Every lane gets the sum. */
     __device__ float sum(float x) const
     {
         for (int distance = size / 2; distance > 0; distance /= 2)
             x = __fadd_rn(x, across(distance, x));
         return x;
     }
-    /* A bit for each of its lanes, from the lowest. */
+    /* The votes of the group's lanes, as bits from the lowest. */
     __device__ unsigned ballot(bool vote) const
     {
         return (unsigned)((__ballot_sync(mask, vote) & mask) >> (threadIdx.x % WARP - lane));
@@ -60,7 +62,7 @@ struct block_sum {
     int before, total; /* of the earlier threads' terms, and of all */
 };
 
-/* For all THREADS of a block. A barrier must come between two calls. */
+/* A prefix sum. All THREADS of a block must call it, and a barrier must come between two calls. */
 template <int THREADS> DEVICE block_sum sum_over_block(int term)
 {
     __shared__ int of_warp[THREADS / WARP];
@@ -83,6 +85,7 @@ template <int THREADS> DEVICE block_sum sum_over_block(int term)
     return sum;
 }
 
+/* Divides by multiplying, with a factor that the host has computed. */
 struct divisor : kerni_divisor {
     divisor() = default;
     explicit divisor(int64_t d) : kerni_divisor(kerni_divisor_of(d)) {}
@@ -91,7 +94,8 @@ struct divisor : kerni_divisor {
     __device__ int64_t remainder(int64_t n) const { return kerni_remainder(this, n); }
 };
 
-/* The last i in [0, count) with key(i) <= goal, for keys that never fall; or 0. */
+/* A binary search of keys that never fall. Gives the last i in [1, count) with key(i) <= goal, or else 0. It
+ * never evaluates key(0). */
 template <typename Key> DEVICE int64_t last_at_most(int64_t count, int64_t goal, Key key)
 {
     int64_t i = 0;

@@ -24,7 +24,7 @@ struct grid {
     int block_threads;
 };
 
-/* check() for the result of a launch. After a failure it clears the fault record. */
+/* check() for the result of a launch. After a failure it clears the fault record's notes. */
 kern_status check_launch(context *ctx, cudaError_t error);
 
 /* Every kernel starts here. A grid of no blocks launches nothing. */

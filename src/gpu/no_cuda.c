@@ -1,4 +1,4 @@
-/* What a library without a CUDA back end answers. */
+/* Takes the place of the CUDA back end in a library that is built without one. */
 #include "kern/context.h"
 #include "runtime/status.h"
 

@@ -9,10 +9,11 @@ namespace kerni
 namespace
 {
 
-/* With no memory in the workspace, a call of CUB's only says how much it needs. */
+/* If the workspace has no memory, CUB only reports the bytes that it needs, and the workspace grows to them.
+ */
 template <typename Call> kern_status call_cub(workspace *w, const char *doing, Call call)
 {
-    (void)cudaGetLastError(); /* CUB would take an error that the host has dealt with for its own */
+    (void)cudaGetLastError(); /* or CUB would report an old error, which the host has dealt with */
     size_t bytes = w->bytes;
     KERNI_TRY(check(call(w->memory, bytes), doing));
     w->bytes = bytes > w->bytes ? bytes : w->bytes;
@@ -50,7 +51,7 @@ kern_status scan(context *ctx, int64_t *terms, int64_t n, const workspace &w)
 
 kern_status plan_sorting(context *ctx, int64_t n, int64_t largest_key, sorting *s)
 {
-    *s = {(int32_t)n, kerni_bit_width(kerni_max(largest_key, 1))};
+    *s = {.n = (int32_t)n, .key_bits = kerni_bit_width(kerni_max(largest_key, 1))};
     return call_sort(ctx, s);
 }
 

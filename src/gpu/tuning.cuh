@@ -8,16 +8,17 @@ namespace kerni
 {
 
 struct tuning {
-    /* These three are compiled into the kernel. */
+    /* Compiled into the kernel. */
     int in_flight;       /* the loads that a thread starts before it uses the first */
     int lane_bytes;      /* of each of those loads */
-    int resident_blocks; /* that an SM must have registers for */
+    int resident_blocks; /* the blocks that an SM must have registers for */
 
-    /* These two only shape the launch. */
+    /* Used only to shape the launch. */
     int tile;        /* the work that a block takes at a time, in a unit that its kernel names */
-    int grid_blocks; /* the most in a grid, for each SM */
+    int grid_blocks; /* the most blocks in a grid, for each SM */
 };
 
+/* The rows of the table. */
 enum class tuned {
 #define TUNING(NAME, ...) NAME,
 #include "gpu/tuning_table.inc"
@@ -55,7 +56,7 @@ template <tuned ROW, typename Pick> auto kernel_from_table(Pick pick)
     return tuned_kernel<std::remove_const_t<decltype(kernel)>>{t, kernel};
 }
 
-/* Runs a tuned kernel on so many `blocks`, or on as many as its tuning allows. */
+/* Runs a tuned kernel on `blocks` blocks, or on fewer if its tuning allows no more. */
 template <typename Kernel, typename... Arguments>
 kern_status launch_tuned(context *ctx, int64_t blocks, const tuned_kernel<Kernel> &k,
                          const Arguments &...arguments)

@@ -99,8 +99,8 @@ void multiply(float alpha, const Factor &a, const Factor &b, int k, float beta, 
     for (int64_t j = 0; j < c.cols; j++) {
         for (int64_t i = 0; i < c.rows; i++) {
             float sum = 0;
-            for (int64_t step = 0; step < k; step++)
-                sum += a(i, step) * b(step, j);
+            for (int64_t l = 0; l < k; l++)
+                sum += a(i, l) * b(l, j);
             c.set(i, j, alpha * sum + (beta != 0 ? beta * c.get(i, j) : 0));
         }
     }

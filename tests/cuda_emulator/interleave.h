@@ -1,8 +1,8 @@
 /* Tries every interleaving of two streams' work, without running each.
  *
  * Point (i, j) of a lattice stands for i pieces of the first stream and j of the second, and an interleaving
- * is a path through it. If a step of either stream into each point leaves the same memory, then by induction
- * all paths do. That takes two runs a point. */
+ * is a path through it. If both ways into each point, by a piece of either stream, leave the same memory,
+ * then by induction all paths do. That takes two runs a point. */
 #ifndef KERN_EMULATOR_INTERLEAVE_H
 #define KERN_EMULATOR_INTERLEAVE_H
 

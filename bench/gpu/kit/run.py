@@ -100,7 +100,7 @@ class Run:
         return [entry for entry in self.entries if entry["part"] == part]
 
     def write(self, name: str, text: str) -> None:
-        """Replaces a file of the results in one step."""
+        """Replaces a file of the results atomically."""
         draft = self.logs / f"{name}.draft"
         draft.write_text(text)
         draft.replace(self.folder / name)

@@ -1,4 +1,5 @@
-/* The backward up to the sums: it collects the lookups, sorts them by row, and describes each row's run. */
+/* The backward's driver and its first kernels, which collect the lookups, sort them by row, and describe each
+ * row's run. runs.cuh explains the scheme. */
 #include "gpu/embedding/cache/view.cuh"
 #include "gpu/embedding/runs.cuh"
 #include "gpu/operations.cuh"
@@ -14,7 +15,7 @@ DEVICE int64_t first_key_of(const batch &b, int64_t table)
 }
 DEVICE int64_t no_row_key(const batch &b) { return first_key_of(b, b.table_count); }
 
-/* For any other key. Of tables that start at one key, only the last has rows. */
+/* `key` must not be no_row_key(). Of several tables that start at the same key, only the last has rows. */
 DEVICE int64_t table_of_key(const batch &b, int64_t key)
 {
     return last_at_most(b.table_count, key, [&](int64_t t) { return first_key_of(b, t); });
@@ -28,8 +29,8 @@ struct found_bag {
     int64_t number, length;
 };
 
-/* For a position that is in a bag. Bags are often equally long, so a guess comes before the search. Bad
- * offsets give a wrong bag, but one that exists. */
+/* Finds the bag of a position, which must be in one. Bags are often equally long, so a guess comes before the
+ * search. With bad offsets the bag is wrong, but it exists. */
 DEVICE found_bag bag_at(const batch &b, const bag_divisors &d, int64_t position)
 {
     const int64_t bags = b.bags.features * b.bags.batch;
@@ -41,7 +42,7 @@ DEVICE found_bag bag_at(const batch &b, const bag_divisors &d, int64_t position)
     return {bag, (int64_t)((uint64_t)offset_of(b, bag + 1) - (uint64_t)offset_of(b, bag))};
 }
 
-/* Returns the key of a position that is in a bag. */
+/* Gives the source of a lookup's gradient, and returns the lookup's key. The position must be in a bag. */
 template <bool CACHED>
 DEVICE int64_t describe_lookup(const batch &b, const cache_view &cache, const bag_divisors &d,
                                int64_t position, source *from)
@@ -50,20 +51,21 @@ DEVICE int64_t describe_lookup(const batch &b, const cache_view &cache, const ba
     const kerni_feature feature = b.features[d.by_batch.quotient(bag.number)];
     const found_row row = find_row<CACHED>(b, cache, &b.tables[feature.table], position, true);
     const int64_t matrix_row = b.bags.pooling == KERN_POOL_NONE ? position : d.by_batch.remainder(bag.number);
-    *from = {kerni_row(&b.matrix, matrix_row) +
-                 feature.column * kerni_dtype_size(kern_dtype(b.matrix.format)),
-             b.bags.pooling == KERN_POOL_MEAN ? __fdiv_rn(1, (float)bag.length) : 1,
-             b.bags.sample_weights ? b.bags.sample_weights[position] : 1};
+    *from = {.values = kerni_row(&b.matrix, matrix_row) +
+                       feature.column * kerni_dtype_size(kern_dtype(b.matrix.format)),
+             .scale = b.bags.pooling == KERN_POOL_MEAN ? __fdiv_rn(1, (float)bag.length) : 1,
+             .weight = b.bags.sample_weights ? b.bags.sample_weights[position] : 1};
     return row.address ? first_key_of(b, feature.table) + row.number : no_row_key(b);
 }
 
-/* For the kernels that run before the sort, or without it. */
+/* The key of a position. The sort overwrites it, so only kernels that run before the sort, or without the
+ * sort, may ask. */
 DEVICE int64_t key_at(const backward_task &task, int64_t position)
 {
     return task.sort.sorted.key_in(task.sort.unsorted()[position]);
 }
 
-/* Looks at each term of the lookups that this thread has collected. */
+/* Notes the first lookup with a bad gradient, among those that this thread has collected. */
 DEVICE void check_gradients(const backward_task &task)
 {
     const batch &b = task.b;
@@ -98,7 +100,8 @@ struct backward_diagnosis {
     }
 };
 
-/* It also checks the offsets, the indices, and a gradient that screen_gradient() suspects. */
+/* Writes each position's key and source. It also checks the offsets, the indices, and a gradient that
+ * screen_gradient() suspects. */
 template <bool CACHED>
 __global__ void LAUNCH_BOUNDS(BLOCK, 6)
     collect_kernel(const __grid_constant__ backward_task task, const __grid_constant__ bag_divisors divisors,
@@ -123,7 +126,8 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 6)
         check_gradients(task);
 }
 
-/* A lane is one of the CPU's partial sums. */
+/* The gradient of each sample weight: the dot product of its row and its bag's gradient. A group takes a
+ * position, and each lane keeps one of the CPU's partial sums. */
 template <bool CACHED>
 __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     weight_gradient_kernel(const __grid_constant__ backward_task task, float *found,
@@ -152,21 +156,23 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     }
 }
 
-/* The lookups in an order that has each row's together. */
+/* The lookups, in an order that keeps the lookups of each row together. */
 struct run_order {
     sorted_lookups sorted;
-    bool is_from_fetch;         /* and so has the cache's names for keys */
-    const int64_t *runs_before; /* each BLOCK of them; or NULL if the runs may be listed in any order */
+    bool is_from_fetch;         /* if so, its keys are the cache's names */
+    const int64_t *runs_before; /* see run_numbering; NULL if runs may be listed in any order */
 };
 
-/* Returns the number of the first. Pieces get their numbers in any order, which changes where their sums lie
- * and not what they are. */
+/* Cuts a long run into pieces, and returns the number of the first. Runs claim their numbers in any order,
+ * which changes where the pieces' sums lie but not their values. */
 DEVICE int32_t list_pieces(const backward_task &task, int64_t dim, int32_t start, int32_t length)
 {
     const auto pieces = (int32_t)kerni_divide_up(length, KERNI_PIECE);
     const int32_t first = atomicAdd(&task.counts->pieces, pieces);
     for (int32_t k = 0; k < pieces; k++)
-        task.pieces[first + k] = {dim, start + k * KERNI_PIECE, up_to(KERNI_PIECE, length - k * KERNI_PIECE)};
+        task.pieces[first + k] = {.dim = dim,
+                                  .start = start + k * KERNI_PIECE,
+                                  .length = up_to(KERNI_PIECE, length - k * KERNI_PIECE)};
     return first;
 }
 
@@ -191,7 +197,8 @@ DEVICE row_run describe_run(const backward_task &task, const cache_view &cache, 
     return r;
 }
 
-/* It also concludes the checks of collect_kernel(), which spares a launch. */
+/* Lists a run for each row, and puts the sources in sorted order. It also concludes the checks of
+ * collect_kernel(), which spares a launch. */
 template <bool CACHED>
 __global__ void LAUNCH_BOUNDS(BLOCK, 5)
     describe_runs_kernel(const __grid_constant__ backward_task task, const __grid_constant__ run_order order,
@@ -284,8 +291,8 @@ template <bool CACHED> kern_status run_backward(context *ctx, const void *whole_
     if (job.step)
         KERNI_TRY(screen_gradient(ctx, job.lookup.matrix, bags.sample_weights, n,
                                   {task.max_gradient, task.term_limit}));
-    const bag_divisors divisors = {divisor(bags.batch),
-                                   divisor(n / kerni_max(bags.features * bags.batch, 1))};
+    const bag_divisors divisors = {.by_batch = divisor(bags.batch),
+                                   .by_mean_length = divisor(n / kerni_max(bags.features * bags.batch, 1))};
     KERNI_TRY(launch(ctx, kerni_max(kerni_max(n, offset_count(bags)), 1), collect_kernel<CACHED>, task,
                      divisors, cache));
     if (job.sample_weight_gradient)
@@ -294,10 +301,11 @@ template <bool CACHED> kern_status run_backward(context *ctx, const void *whole_
     if (!job.step && !job.row_gradients)
         return conclude_batch(ctx, task.b, false);
 
-    /* An update takes its rows in any order, so the fetch's will do. */
+    /* An update takes its rows in any order, so it can reuse the fetch's sort. */
     const bool is_from_fetch = job.step && cache.sorted.words;
-    const run_order order = {is_from_fetch ? cache.sorted : task.sort.sorted, is_from_fetch,
-                             numbering.runs_before};
+    const run_order order = {.sorted = is_from_fetch ? cache.sorted : task.sort.sorted,
+                             .is_from_fetch = is_from_fetch,
+                             .runs_before = numbering.runs_before};
     if (!is_from_fetch)
         KERNI_TRY(sort_lookups(ctx, task.sort));
     if (job.row_gradients)

@@ -7,7 +7,7 @@ namespace kerni
 namespace
 {
 
-/* A description holds the extras, then the tables, then the features. */
+/* Byte offsets in a description, which holds the extras, then the tables, then the features. */
 struct description_layout {
     int64_t tables, features, bytes;
 
@@ -30,8 +30,10 @@ __global__ void LAUNCH_BOUNDS(WARP, 1)
         return;
     const int64_t row_bytes = b.matrix.dim * kerni_dtype_size(kern_dtype(b.matrix.format));
     for (int64_t row = 0; row < b.matrix.count; row++)
-        for (int64_t at = 16 * int64_t{threadIdx.x}; at < row_bytes; at += 16 * int64_t{WARP})
-            store(kerni_row(&b.matrix, row) + at, packed<16>{}, up_to(16, row_bytes - at));
+        for (int64_t at = VECTOR_BYTES * int64_t{threadIdx.x}; at < row_bytes;
+             at += VECTOR_BYTES * int64_t{WARP})
+            store(kerni_row(&b.matrix, row) + at, packed<VECTOR_BYTES>{},
+                  up_to(VECTOR_BYTES, row_bytes - at));
 }
 
 } // namespace

@@ -20,16 +20,21 @@ element element_of(kern_row_format format)
     return t.bits == 4 ? element::Q4 : element::Q2;
 }
 
-/* Rows at any address, or whose end splits a lane's bytes, get a kernel that checks every access. */
+/* Unaligned rows, and rows whose end splits a lane's bytes, get a kernel that checks every access. */
 using unaligned_variant = variant<2, 4, 3>;
 
 /* FP8 divides each element, which needs more registers than the table's row for 8 bits allows. */
 using fp8_variant = variant<2, 4, 4>;
 
+/* A kernel whose variant is fixed here. Its launch is shaped by the table's row `like`. */
 template <element E, typename Variant, bool ALIGNED, bool CACHED> forward_choice untuned_kernel(tuned like)
 {
     const tuning &t = TUNINGS[int(like)];
-    return {{Variant::IN_FLIGHT, Variant::LANE_BYTES, Variant::RESIDENT_BLOCKS, t.tile, t.grid_blocks},
+    return {{.in_flight = Variant::IN_FLIGHT,
+             .lane_bytes = Variant::LANE_BYTES,
+             .resident_blocks = Variant::RESIDENT_BLOCKS,
+             .tile = t.tile,
+             .grid_blocks = t.grid_blocks},
             forward_kernel<E, Variant, ALIGNED, CACHED>};
 }
 
@@ -48,25 +53,26 @@ template <element E, tuned ROW, bool IS_SWEPT, bool CACHED> forward_choice choos
 
 template <bool CACHED> forward_choice choose_kernel(element e, bool is_aligned)
 {
-    static constexpr forward_choice (*choosers[])(bool) = {
-        /* in the order of `element` */
-        choose_kernel<element::F32, tuned::FORWARD_F32, true, CACHED>,
-        choose_kernel<element::F16, tuned::FORWARD_F16, true, CACHED>,
-        choose_kernel<element::BF16, tuned::FORWARD_F16, false, CACHED>,
-        choose_kernel<element::Q8, tuned::FORWARD_Q8, true, CACHED>,
-        choose_kernel<element::Q8_F16_HEADER, tuned::FORWARD_Q8, false, CACHED>,
-        choose_kernel<element::Q4, tuned::FORWARD_Q4, true, CACHED>,
-        choose_kernel<element::Q2, tuned::FORWARD_Q2, true, CACHED>,
-        choose_kernel<element::FP8, tuned::FORWARD_Q8, false, CACHED>};
-    return choosers[int(e)](is_aligned);
+    constexpr bool SWEPT = true, UNSWEPT = false;
+    switch (e) {
+    case element::F32: return choose_kernel<element::F32, tuned::FORWARD_F32, SWEPT, CACHED>(is_aligned);
+    case element::F16: return choose_kernel<element::F16, tuned::FORWARD_F16, SWEPT, CACHED>(is_aligned);
+    case element::BF16: return choose_kernel<element::BF16, tuned::FORWARD_F16, UNSWEPT, CACHED>(is_aligned);
+    case element::Q8: return choose_kernel<element::Q8, tuned::FORWARD_Q8, SWEPT, CACHED>(is_aligned);
+    case element::Q8_F16_HEADER:
+        return choose_kernel<element::Q8_F16_HEADER, tuned::FORWARD_Q8, UNSWEPT, CACHED>(is_aligned);
+    case element::Q4: return choose_kernel<element::Q4, tuned::FORWARD_Q4, SWEPT, CACHED>(is_aligned);
+    case element::Q2: return choose_kernel<element::Q2, tuned::FORWARD_Q2, SWEPT, CACHED>(is_aligned);
+    default: return choose_kernel<element::FP8, tuned::FORWARD_Q8, UNSWEPT, CACHED>(is_aligned);
+    }
 }
 
 /* The panels that one kernel takes, in one launch. */
 struct panel_class {
     forward_choice choice;
-    int64_t first, count;
-    int64_t lanes; /* of all together */
-    int most_lanes;
+    int64_t first, count; /* among the panels of all classes */
+    int64_t lanes;        /* of all its panels together */
+    int most_lanes;       /* of its widest panel */
 };
 
 /* Sorts a job's features into classes, by their element and by whether they are aligned. */
@@ -104,6 +110,7 @@ class forward_plan
     int64_t panel_count = 0;
 
   private:
+    /* How a feature's columns divide among lanes, and the lanes among panels. */
     struct feature_cut {
         int lane_columns;
         int64_t lanes, lanes_per_panel, panels;
@@ -118,7 +125,7 @@ class forward_plan
         return 8 * c.choice.lane_bytes / kerni_traits(rows.format)->bits;
     }
 
-    /* A cache's slots are aligned to 16 bytes, so what holds for a table holds for them. */
+    /* A cache's slots are aligned to 16 bytes, so if a table's rows fit, their slots do too. */
     bool fits_aligned_kernel(int64_t feature, const panel_class &c) const
     {
         const kern_rows &rows = rows_of(feature);
@@ -133,7 +140,7 @@ class forward_plan
         return is_multiple(rows.dim, columns) &&
                is_multiple(row_starts | layout.elements, c.choice.lane_bytes) &&
                is_multiple(row_starts | layout.header, 4) &&
-               is_multiple(out_starts, kerni_min(columns * size, 16));
+               is_multiple(out_starts, kerni_min(columns * size, VECTOR_BYTES));
     }
 
     panel_class &class_for(element e, bool is_aligned)
@@ -155,7 +162,10 @@ class forward_plan
     {
         const int columns = lane_columns(rows_of(feature), c);
         const int64_t lanes = kerni_divide_up(rows_of(feature).dim, columns);
-        return {columns, lanes, kerni_min(lanes, MOST_LANES), kerni_divide_up(lanes, MOST_LANES)};
+        return {.lane_columns = columns,
+                .lanes = lanes,
+                .lanes_per_panel = kerni_min(lanes, MOST_LANES),
+                .panels = kerni_divide_up(lanes, MOST_LANES)};
     }
 
     void write_panel(int64_t feature, const feature_cut &cut, int64_t first_lane, panel *p) const
@@ -193,7 +203,10 @@ kern_status launch_class(context *ctx, const batch &b, const cache_view &cache, 
     const int64_t tiles = kerni_divide_up(bags, kerni_min(passes * (BLOCK / c.most_lanes), MOST_TILE_BAGS));
     const int64_t parts =
         kerni_min(tiles, kerni_divide_up(int64_t{ctx->sm_count} * c.choice.grid_blocks, c.count));
-    const forward_task task = {b, static_cast<const panel *>(b.extras) + c.first, (int)parts, passes};
+    const forward_task task = {.b = b,
+                               .panels = static_cast<const panel *>(b.extras) + c.first,
+                               .parts = (int)parts,
+                               .passes = passes};
     return launch_grid(ctx, {c.count * parts, BLOCK}, c.choice.kernel, task, cache);
 }
 
@@ -202,13 +215,15 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) check_offsets_kernel(const __grid_consta
     check_offsets(b);
 }
 
-/* Checks the offsets, and clears what no feature writes. If `are_all_as_wide` as the output, that is only the
- * rows of the positions in no bag. */
+constexpr int CLEARING_LANES = 8; /* for each row */
+
+/* Checks the offsets of an unpooled lookup, and zeroes the parts of the output that no feature writes. If the
+ * tables `are_all_as_wide` as the output, those parts are only the rows of positions that are in no bag. */
 __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     begin_unpooled_kernel(const __grid_constant__ batch b, bool are_all_as_wide)
 {
     check_offsets(b);
-    const group g(8);
+    const group g(CLEARING_LANES);
     const int64_t n = b.bags.index_count, bags_begin = kerni_max(0, kerni_min(offset_of(b, 0), n)),
                   bags_end =
                       kerni_max(bags_begin, kerni_min(offset_of(b, b.bags.features * b.bags.batch), n));
@@ -230,7 +245,7 @@ kern_status begin_unpooled(context *ctx, const kerni_lookup_job &job, const batc
     if (are_all_as_wide && !job.bags.offsets && job.bags.batch > 0)
         return KERN_OK;
     const int64_t threads =
-        kerni_max(offset_count(job.bags), job.bags.index_count * (are_all_as_wide ? 1 : 8));
+        kerni_max(offset_count(job.bags), job.bags.index_count * (are_all_as_wide ? 1 : CLEARING_LANES));
     return launch(ctx, threads, begin_unpooled_kernel, b, are_all_as_wide);
 }
 

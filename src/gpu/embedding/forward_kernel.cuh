@@ -1,8 +1,9 @@
 /* The forward's kernel. A block takes a tile: some neighbouring bags of one feature.
  *
- * First each thread resolves a lookup to its row's address, and stages that in shared memory. So the chain of
- * loads from offset to index is paid once for the whole tile. Then the threads divide among the bags, each
- * taking the same few bytes of every row. They exchange nothing, so a row may take any number of them. */
+ * First each thread resolves a lookup to its row's address, and stages the address in shared memory. So the
+ * chain of loads from offset to index is paid once for the whole tile. Then the threads divide among the
+ * bags, each taking the same few bytes of every row. The threads of a bag, its lanes, exchange nothing, so
+ * their number need not be a power of two. */
 #ifndef KERNI_GPU_EMBEDDING_FORWARD_KERNEL_CUH
 #define KERNI_GPU_EMBEDDING_FORWARD_KERNEL_CUH
 
@@ -13,7 +14,9 @@
 namespace kerni
 {
 
-constexpr int MOST_LANES = 64, MOST_TILE_BAGS = BLOCK, MOST_STAGED = 1024;
+constexpr int MOST_LANES = 64;        /* of a panel */
+constexpr int MOST_TILE_BAGS = BLOCK; /* so that a thread checks one offset */
+constexpr int MOST_STAGED = 1024;     /* the slots for lookups in shared memory */
 
 /* A feature's columns, or as many of them as MOST_LANES threads can take. */
 struct alignas(16) panel {
@@ -23,14 +26,14 @@ struct alignas(16) panel {
     int64_t out_column;
     int lanes, bags_at_once;
     int columns, mantissa_bits;
-    bool reports; /* bad indices, as only the first panel of a feature does */
+    bool reports; /* whether it reports bad indices, as only the first panel of a feature does */
 };
 
 struct forward_task {
     batch b;
-    const panel *panels; /* those that this launch takes */
+    const panel *panels; /* the panels that this launch takes */
     int parts;           /* the blocks of each panel, which take its tiles in turn */
-    int passes;          /* a tile has so many times `bags_at_once` bags, up to MOST_TILE_BAGS */
+    int passes;          /* a tile has `passes` times `bags_at_once` bags, up to MOST_TILE_BAGS */
 };
 
 struct forward_stage {
@@ -45,9 +48,9 @@ template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
     const panel &p;
     forward_stage &stage;
     int bags_at_once;
-    int own_bag; /* among those taken at once. A thread that is left over has one past every tile. */
+    int own_bag; /* among the `bags_at_once`; past the end of any tile if the thread is left over */
     lane_place place;
-    char *out; /* its first column, in the first row */
+    char *out; /* the thread's first column, in the output's first row */
 
     __device__ panel_worker(const batch &whole, const cache_view &view, const panel &taken,
                             forward_stage &shared)
@@ -57,13 +60,16 @@ template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
                   column = ((int)threadIdx.x - bag * p.lanes) * Sums::COLUMNS;
         const int columns = up_to(Sums::COLUMNS, p.columns - column);
         own_bag = bag < bags_at_once ? bag : MOST_TILE_BAGS;
-        place = {p.codes + column * Sums::BITS / 8, (columns * Sums::BITS + 7) / 8, columns, p.mantissa_bits};
+        place = {.codes = p.codes + column * Sums::BITS / 8,
+                 .bytes = (columns * Sums::BITS + 7) / 8,
+                 .columns = columns,
+                 .mantissa_bits = p.mantissa_bits};
         out = static_cast<char *>(b.matrix.data) + (p.out_column + column) * kerni_dtype_size(out_type());
     }
 
     __device__ kern_dtype out_type() const { return kern_dtype(b.matrix.format); }
 
-    /* The headers of all of a thread's slots are in flight together. */
+    /* Folds each row's scale and bias into its staged lookup. A thread's loads are in flight together. */
     __device__ void stage_headers(int slots) const
     {
         constexpr int EACH = MOST_STAGED / BLOCK;
@@ -82,8 +88,8 @@ template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
                 Sums::apply_header(headers[k], &stage.lookups[k * BLOCK + threadIdx.x]);
     }
 
-    /* Fills so many slots. `position_of(slot)` is negative for one that stays empty. Returns whether any
-     * position names no row. */
+    /* Fills the first `slots` slots, and ends in a barrier. `position_of(slot)` is negative for a slot that
+     * stays empty. Returns whether there are holes: positions that name no row. */
     template <typename Position> __device__ bool stage_lookups(int slots, Position position_of) const
     {
         bool has_holes = false;
@@ -108,15 +114,15 @@ template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
         typename Sums::codes codes[IN_FLIGHT];
     };
 
-    /* Starts the loads for the slots from `first` on, `step` apart, as far as they are before `end` and name
-     * rows. If they are known to be COMPLETE, all of them do. */
-    template <bool COMPLETE> __device__ loads start_loads(int first, int step, int end) const
+    /* Starts the loads for the slots from `first` on, `stride` apart, as far as they are before `end` and
+     * name rows. COMPLETE promises that all IN_FLIGHT slots qualify. */
+    template <bool COMPLETE> __device__ loads start_loads(int first, int stride, int end) const
     {
         loads l = {};
         UNROLL
         for (int k = 0; k < IN_FLIGHT; k++)
-            if (COMPLETE || first + k * step < end)
-                l.lookups[k] = stage.lookups[first + k * step];
+            if (COMPLETE || first + k * stride < end)
+                l.lookups[k] = stage.lookups[first + k * stride];
         UNROLL
         for (int k = 0; k < IN_FLIGHT; k++)
             if (COMPLETE || l.lookups[k].row)
@@ -151,7 +157,7 @@ template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
         sums.store_to(out_type(), out + out_row * b.matrix.stride_bytes, place);
     }
 
-    /* For a tile that is staged. The rows in flight belong to different bags. */
+    /* Sums a staged tile whose bags each have one lookup. The rows in flight belong to different bags. */
     __device__ void take_bags_of_one(int bags, int64_t out_row) const
     {
         char *to = out + (out_row + own_bag) * b.matrix.stride_bytes;
@@ -172,7 +178,7 @@ template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
         }
     }
 
-    /* For a tile that is staged, none of whose bags is longer than a piece. */
+    /* Sums a staged tile, none of whose bags is longer than KERNI_PIECE. */
     __device__ void take_staged_bags(int bags, bool has_holes, int64_t out_row) const
     {
         for (int bag = own_bag; bag < bags; bag += bags_at_once) {
@@ -185,8 +191,8 @@ template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
         }
     }
 
-    /* For a tile that is too long to stage. The bags that are taken at once advance together, each through a
-     * window of slots whose length divides that of a piece. */
+    /* Sums a tile that is too long to stage at once. The bags that are taken at once advance together, each
+     * through a window of slots whose length divides KERNI_PIECE. */
     __device__ void take_long_bags(int bags, int64_t out_row) const
     {
         for (int first_bag = 0; first_bag < bags; first_bag += bags_at_once) {
@@ -217,7 +223,8 @@ template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
 
     enum tile_kind { BAGS_OF_ONE, FITS, DOES_NOT_FIT, HAS_BAD_OFFSETS };
 
-    /* Stages and checks a tile's offsets. A first offset that is negative is bad, or follows one that is. */
+    /* Stages and checks a tile's offsets. A bag's start may be out of range because an earlier offset was
+     * bad, and then the earlier note wins. */
     __device__ tile_kind stage_offsets(int64_t first_bag, int bags) const
     {
         bool is_bad = false;
@@ -241,7 +248,8 @@ template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
         return __syncthreads_or(is_bad) ? HAS_BAD_OFFSETS : DOES_NOT_FIT;
     }
 
-    /* Unpooled, each of the feature's positions is a bag, and an earlier kernel has checked the offsets. */
+    /* Takes every `parts`th tile of the panel. Without pooling, each of the feature's positions is a bag, and
+     * an earlier kernel has checked the offsets. */
     __device__ void take_tiles(int64_t part, int parts, int passes) const
     {
         const bool is_pooled = b.bags.pooling != KERN_POOL_NONE;
@@ -269,6 +277,7 @@ template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
     }
 };
 
+/* All instances of the kernel share this declaration. */
 DEVICE forward_stage &shared_forward_stage()
 {
     __shared__ forward_stage stage;

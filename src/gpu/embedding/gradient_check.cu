@@ -15,11 +15,11 @@ struct screen_task {
     const float *weights;
     int64_t weight_count;
     kerni_gradient_bounds bounds;
-    float usual_weight; /* a larger one is suspect, and so is an element that would be bad with this one */
+    float usual_weight; /* a larger weight is suspect, and so is an element that is bad at this weight */
     fault_record *faults;
 };
 
-/* A NaN if there is one. */
+/* Gives a NaN if the quad holds any. */
 DEVICE float largest_magnitude(const quad &x)
 {
     uint32_t largest = 0;

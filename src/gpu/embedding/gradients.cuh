@@ -7,10 +7,13 @@
 namespace kerni
 {
 
-using quad = run<float, 4>;
+using quad = chunk<float, 4>;
 
-/* So many lanes take a row. Each takes several quads, so that a warp works on several rows at once. */
-constexpr int ROW_LANES = 8, QUAD_STEP = 4 * ROW_LANES;
+/* The lanes that share a row. Each takes several quads, so that a warp works on several rows at once. */
+constexpr int ROW_LANES = 8;
+
+/* The columns from one of a lane's quads to its next. */
+constexpr int QUAD_STRIDE = 4 * ROW_LANES;
 
 /* Whether whole quads of these float rows lie at multiples of their size. */
 inline bool has_aligned_quads(const kern_rows &rows)
@@ -19,7 +22,8 @@ inline bool has_aligned_quads(const kern_rows &rows)
     return rows.dim % 4 == 0 && starts % (4 * kerni_dtype_size(kern_dtype(rows.format))) == 0;
 }
 
-/* Loads the first `count` of four elements as they are stored. If they are ALIGNED that is all or none. */
+/* Loads the first `count` of four elements as they are stored. If ALIGNED, any positive `count` loads all
+ * four. */
 template <bool ALIGNED, access_kind KIND = READ_ONLY>
 DEVICE packed<16> load_quad(kern_dtype type, const void *array, int64_t first, int count)
 {
@@ -63,21 +67,25 @@ template <int N> DEVICE void clamp_gradients(const backward_task &task, quad (&x
         x[i / 4].at[i % 4] = kerni_clamp_gradient(x[i / 4].at[i % 4], task.max_gradient);
 }
 
-/* A lane's N quads of a row: they start at `column`, QUAD_STEP apart, and the row has `left` columns from
+/* A lane's N quads of a row: they start at `column`, QUAD_STRIDE apart, and the row has `left` columns from
  * there on. */
 template <int N> struct lane_quads {
     int64_t column;
     int left;
 
-    __device__ lane_quads(int64_t first, int64_t dim) : column(first), left(up_to(N * QUAD_STEP, dim - first))
+    __device__ lane_quads(int64_t first, int64_t dim)
+        : column(first), left(up_to(N * QUAD_STRIDE, dim - first))
     {
     }
 
     __device__ lane_quads(int32_t first, int32_t dim) : column(first), left(dim - first) {}
 
-    __device__ int64_t start(int q) const { return column + q * QUAD_STEP; }
-    __device__ bool has(int q) const { return left > q * QUAD_STEP; }
-    __device__ int count(int q) const { return min(4, left - q * QUAD_STEP); } /* not positive past the end */
+    __device__ int64_t start(int q) const { return column + q * QUAD_STRIDE; }
+    __device__ bool has(int q) const { return left > q * QUAD_STRIDE; }
+    __device__ int count(int q) const
+    {
+        return min(4, left - q * QUAD_STRIDE);
+    } /* not positive past the end */
 
     template <bool ALIGNED, access_kind KIND = READ_ONLY>
     __device__ void load_all(kern_dtype type, const void *row, packed<16> (&stored)[N]) const

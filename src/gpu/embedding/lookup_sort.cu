@@ -1,6 +1,6 @@
 /* A stable radix sort from the lowest digit up. A pass is two launches: the first counts each span's digits,
- * and the second moves the words. Its blocks each add up all the counts themselves, which costs less than a
- * launch that would do it once. A batch that one block can hold is sorted in a single launch. */
+ * and the second moves the words. Each block of the second adds up all the counts for itself, which costs
+ * less than a third launch. A batch that one block can hold is sorted in a single launch. */
 #include "gpu/embedding/lookup_sort.cuh"
 
 #include "gpu/access.cuh"
@@ -12,11 +12,12 @@ namespace kerni
 namespace
 {
 
-/* A block has a thread for each value of a digit. Counts are read four at a time. */
+/* A block has a thread for each value of a digit. Counts are read four at a time, so a digit has at least
+ * four values. */
 constexpr int MOST_DIGIT_BITS = 9, LEAST_DIGIT_BITS = 2, THREADS = 1 << MOST_DIGIT_BITS,
               WARPS = THREADS / WARP;
 
-/* A block ranks so many words at once. */
+/* A block ranks ROUND words at once. */
 constexpr int WORDS_PER_THREAD = 8, ROUND = THREADS * WORDS_PER_THREAD;
 
 struct sort_pass {
@@ -28,11 +29,14 @@ struct sort_pass {
     __device__ int digits() const { return 1 << digit_bits; }
 };
 
+/* The passes alternate between the two arrays, so that the last pass writes `sorted`. */
 __host__ __device__ sort_pass pass_of(const lookup_sort &s, int number)
 {
     const bool ends_sorted = (s.passes - number) % 2 == 1;
-    return {ends_sorted ? s.spare : s.sorted.words, ends_sorted ? s.sorted.words : s.spare,
-            s.sorted.position_bits + number * s.digit_bits, s.digit_bits};
+    return {.from = ends_sorted ? s.spare : s.sorted.words,
+            .to = ends_sorted ? s.sorted.words : s.spare,
+            .shift = s.sorted.position_bits + number * s.digit_bits,
+            .digit_bits = s.digit_bits};
 }
 
 struct span {
@@ -99,6 +103,7 @@ DEVICE int first_place_among_spans(const lookup_sort &s, const sort_pass &pass)
     return sum_over_block<THREADS>(in_all[threadIdx.x]).before + in_earlier[threadIdx.x];
 }
 
+/* All lanes of the warp call it. */
 DEVICE lane_mask lanes_with_same_digit(int digit, int digit_bits)
 {
     lane_mask same = ALL_LANES;
@@ -113,8 +118,8 @@ DEVICE lane_mask lanes_with_same_digit(int digit, int digit_bits)
     return same;
 }
 
-/* Moves up to ROUND words, of which each warp takes neighbouring ones. `next_place` is where the next word
- * with the thread's own digit goes; the result is the same for the following round. */
+/* Moves up to ROUND words, of which each warp takes a contiguous part. `next_place` is where the next word
+ * with the thread's own digit goes. Returns the `next_place` for the following round. */
 DEVICE int move_round(const sort_pass &pass, int64_t begin, int count, int next_place)
 {
     __shared__ int places[WARPS][THREADS]; /* of each warp's words with each digit; at first, their number */
@@ -138,7 +143,7 @@ DEVICE int move_round(const sort_pass &pass, int64_t begin, int count, int next_
         const lane_mask same = lanes_with_same_digit(digit, pass.digit_bits);
         ranks[k] = places[warp][digit] + count_lanes(same & lanes_below(lane));
         __syncwarp();
-        if (same >> lane == 1)
+        if (same >> lane == 1) /* the last lane with the digit */
             places[warp][digit] = ranks[k] + 1;
         __syncwarp();
     }
@@ -218,7 +223,7 @@ kern_status plan_lookup_sort(const context *ctx, int64_t n, int64_t largest_key,
             "on CUDA the tables must have under 2^56 rows, which with bags->index_count fit in 64 "
             "bits, but they have %" PRId64 " rows and it is %" PRId64,
             largest_key, n);
-    *s = {{nullptr, (int32_t)n, position_bits}};
+    *s = {.sorted = {.n = (int32_t)n, .position_bits = position_bits}};
     s->passes = (int)kerni_divide_up(key_bits, MOST_DIGIT_BITS);
     s->digit_bits = (int)kerni_max(kerni_divide_up(key_bits, s->passes), LEAST_DIGIT_BITS);
     s->span_length = n <= ROUND ? ROUND : span_length_for(ctx, n);

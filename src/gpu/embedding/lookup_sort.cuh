@@ -1,7 +1,7 @@
 /* Sorts a batch's lookups by a key, such as their row, and finds the runs of equal keys.
  *
  * A lookup is one word: its key above its position. A batch has few enough lookups that launches take most
- * of a sort's time, and this one needs about half as many as CUB's. */
+ * of a sort's time, and this sort needs about half as many as CUB's. */
 #ifndef KERNI_GPU_EMBEDDING_LOOKUP_SORT_CUH
 #define KERNI_GPU_EMBEDDING_LOOKUP_SORT_CUH
 
@@ -28,16 +28,16 @@ struct sorted_lookups {
     }
     __device__ bool starts_run(int64_t i) const { return i == 0 || key(i - 1) != key(i); }
 
-    /* Most runs are short, so the search doubles its step before it halves it. */
+    /* Most runs are short, so the search doubles its stride before it halves it. */
     __device__ int32_t run_length(int64_t start) const
     {
         const int64_t own = key(start);
         const auto is_in_run = [&](int64_t i) { return i < n && key(i) == own; };
-        int64_t last = start, step = 1;
-        for (; is_in_run(last + step); step *= 2)
-            last += step;
-        for (step /= 2; step > 0; step /= 2)
-            last += is_in_run(last + step) ? step : 0;
+        int64_t last = start, stride = 1;
+        for (; is_in_run(last + stride); stride *= 2)
+            last += stride;
+        for (stride /= 2; stride > 0; stride /= 2)
+            last += is_in_run(last + stride) ? stride : 0;
         return (int32_t)(last - start + 1);
     }
 };
@@ -59,12 +59,12 @@ struct lookup_sort {
 /* Refuses 2^31 - 1 lookups or more, and keys that leave no room in a word for the position. */
 kern_status plan_lookup_sort(const context *ctx, int64_t n, int64_t largest_key, lookup_sort *s);
 
-/* Takes all but the sorted `words`. */
+/* Takes every array but `sorted.words`, which the caller provides. */
 void take_for_lookup_sort(kerni_arena *a, lookup_sort *s);
 
 kern_status sort_lookups(context *ctx, const lookup_sort &s);
 
-/* For each BLOCK of sorted lookups, how many runs start before it. */
+/* Numbers the runs in order: `runs_before[i]` counts the runs that start before sorted lookup i * BLOCK. */
 struct run_numbering {
     int64_t *runs_before;
     workspace work;

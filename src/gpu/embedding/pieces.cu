@@ -1,6 +1,6 @@
 /* Sums the pieces of long runs. A column must be summed in the order of the lookups, which leaves work for
  * only one thread a column. So the whole block loads the gradients, through shared memory, and loads the next
- * round of them while this one is summed. */
+ * round of them while the current round is summed. */
 #include "gpu/embedding/gradients.cuh"
 #include "gpu/tuner.cuh"
 
@@ -11,7 +11,7 @@ namespace
 
 template <int IN_FLIGHT> struct piece_stage {
     source sources[KERNI_PIECE];
-    alignas(16) quad gradients[IN_FLIGHT * BLOCK]; /* clamped and scaled, a lookup after another */
+    alignas(16) quad gradients[IN_FLIGHT * BLOCK]; /* clamped and scaled, one lookup after another */
 };
 
 /* Gives each of the first `columns` threads the sum of a column, from `first_column` on. */

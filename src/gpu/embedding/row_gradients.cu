@@ -6,7 +6,7 @@ namespace kerni
 namespace
 {
 
-/* The runs are in the order of their keys, so run i is entry i. */
+/* The runs are in the order of their keys, so run i is entry i of the caller's list. */
 template <bool ALIGNED, int QUADS>
 __global__ void LAUNCH_BOUNDS(BLOCK, 3)
     store_gradients_kernel(const __grid_constant__ backward_task task,
@@ -23,7 +23,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 3)
         const started_run r = start_run(task, entry);
         if (g.lane == 0)
             found.rows[entry] = r.row;
-        for (int64_t column = 4 * g.lane; column < found.values.dim; column += QUADS * QUAD_STEP) {
+        for (int64_t column = 4 * g.lane; column < found.values.dim; column += QUADS * QUAD_STRIDE) {
             const lane_quads<QUADS> own(column, task.b.tables[r.table].rows.dim),
                 room(column, found.values.dim);
             quad x[QUADS];

@@ -8,7 +8,8 @@
 namespace kerni
 {
 
-/* What a kernel must know of a row format when it is compiled. Where the header lies can wait. */
+/* What a kernel must know of a row format when it is compiled. The header's place in the row is left to run
+ * time. */
 enum class element { F32, F16, BF16, Q8, Q8_F16_HEADER, Q4, Q2, FP8, COUNT };
 
 __host__ __device__ constexpr int bits_of(element e)
@@ -23,10 +24,11 @@ __host__ __device__ constexpr int bits_of(element e)
     }
 }
 
-/* What one thread found out about a position, for all that sum its row. With no row it is all zeros. */
+/* What one thread found out about a position, for all the lanes that sum its row. It is all zeros for a
+ * position that names no row. */
 struct alignas(16) staged_lookup {
     const char *row;
-    float scale, bias; /* both weighted; but FP8's divisor is the bias */
+    float scale, bias; /* times the sample weight; but for FP8, `bias` holds the row's divisor */
 };
 
 /* Where a lane works in every row. */
@@ -53,7 +55,7 @@ template <element E, int BYTES, bool ALIGNED> struct row_sums {
         return {{load_aligned<4>(at).words[0], E == element::Q8 ? load_aligned<4>(at + 4).words[0] : 0}};
     }
 
-    /* For a lookup whose `scale` is its weight so far. */
+    /* Folds a row's header into a lookup whose `scale` holds only its sample weight so far. */
     DEVICE void apply_header(const packed<8> &header, staged_lookup *l)
     {
         const auto number = [&](int i) {
@@ -75,11 +77,11 @@ template <element E, int BYTES, bool ALIGNED> struct row_sums {
      * selector for every code. So the exponent comes from `p`, whose value nvcc cannot know. */
     DEVICE float code_as_float(const codes &c, int i, const lane_place &p)
     {
-        constexpr uint32_t EACH_BYTE = 0x01010101, UPPER_BYTES_OF_SECOND = 0x7650, EXPONENT_BIAS = 127;
+        constexpr uint32_t EACH_BYTE = 0x01010101, EXPONENT_BIAS = 127;
         const uint32_t masked =
             c.words[i * BITS / 32] >> i * BITS % 8 & kerni_top_code(BITS % 16) * EACH_BYTE;
         const uint32_t exponent = (EXPONENT_BIAS + p.mantissa_bits) << F32_MANTISSA_BITS;
-        const uint32_t bits = __byte_perm(masked, exponent, UPPER_BYTES_OF_SECOND + i * BITS / 8 % 4);
+        const uint32_t bits = __byte_perm(masked, exponent, BYTE_UNDER_SECOND + i * BITS / 8 % 4);
         return __fsub_rn(__uint_as_float(bits), 1 << F32_MANTISSA_BITS);
     }
 
@@ -90,7 +92,8 @@ template <element E, int BYTES, bool ALIGNED> struct row_sums {
             sums[i] = __fadd_rn(sums[i], x);
     }
 
-    /* Ends a piece of the bag, and begins one whose first bias joins the sums ahead of its turn. */
+    /* Ends a piece of the bag, and begins the next. As on the CPU, a piece's biases are summed apart and
+     * added at its end, except that its first bias joins the sums at once. */
     __device__ void begin_piece(float first_bias)
     {
         if (!IS_AFFINE)

@@ -1,5 +1,6 @@
 /* The end of the backward: ROW_LANES lanes finish a row's gradient, and apply the optimizer. The rows of a
- * warp advance together, so they share the cost of each step that needs no column, such as a square root. */
+ * warp advance together, so they share the cost of work that is done once for a row, such as a square root.
+ */
 #include "gpu/embedding/gradients.cuh"
 #include "gpu/tuner.cuh"
 
@@ -10,10 +11,10 @@ namespace
 
 constexpr int ROWS_PER_WARP = WARP / ROW_LANES, ROWS_PER_BLOCK = BLOCK / ROW_LANES;
 
-/* The most that an update spends on `directions`, unless one block needs more. */
+/* The most floats that an update spends on `directions`, unless one block needs more. */
 constexpr int64_t DIRECTION_FLOATS = 1 << 24;
 
-/* In place of a table's type: tables may differ in type, and lie at any address. */
+/* Stands for the type in the general kernel, whose tables may differ in type, and lie at any address. */
 constexpr auto ANY_TABLE = kern_dtype(0);
 
 /* A sum of squares along a row, in the order that KERNI_PARTIAL_SUMS describes. The lower four lanes of a row
@@ -31,7 +32,7 @@ struct row_squares {
         }
     }
 
-    /* Only the row's first lane gets it. */
+    /* Only the row's first lane gets the right total. */
     __device__ float total() const
     {
         quad sums = partial;
@@ -55,7 +56,7 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
     const started_run &r;
     int64_t dim;
 
-    /* Of the current pass. The weights stay as they were stored until they are needed. */
+    /* The lane's quads in the current pass. The weights stay in their stored type until they are needed. */
     packed<16> weights[QUADS];
     quad directions[QUADS];
 
@@ -92,10 +93,11 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
         own.template load_all<ALIGNED, WRITABLE>(KERN_F32, state + r.row * dim, stored);
     }
 
-    /* The first stage. The loads come first, so that they are in flight while the gradient is summed.
-     * `warp_left` is the most columns that any row of the warp has, from this pass on. */
-    __device__ void direct(const own_quads &own, int64_t warp_left, row_squares *of_gradient,
-                           row_squares *of_weights)
+    /* The first stage: sums the gradient, updates the moments, and leaves the weights' `directions`. With few
+     * QUADS there are registers to load the weights and state while the gradient is summed. `warp_left` is
+     * the most columns that any row of the warp has, from this pass on. */
+    __device__ void find_directions(const own_quads &own, int64_t warp_left, row_squares *of_gradient,
+                                    row_squares *of_weights)
     {
         packed<16> momenta[QUADS] = {}, variances[QUADS] = {};
         if (QUADS > 2)
@@ -109,7 +111,7 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
             sum_run<ALIGNED>(task, r, own, directions);
         UNROLL
         for (int q = 0; q < QUADS; q++) {
-            if (q > 0 && warp_left <= q * QUAD_STEP)
+            if (q > 0 && warp_left <= q * QUAD_STRIDE)
                 break;
             const quad values = widen_quad(type(), weights[q]);
             quad momentum = widen_quad(KERN_F32, momenta[q]), variance = widen_quad(KERN_F32, variances[q]),
@@ -134,6 +136,7 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
         }
     }
 
+    /* The second stage: moves the weights along their directions, and stores them. */
     __device__ void move(const own_quads &own, float factor) const
     {
         packed<16> velocities[QUADS] = {};
@@ -186,11 +189,11 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
             directions[q] = widen_quad(KERN_F32, stored[q]);
     }
 
-    /* For all the lanes of a warp. Those that have no row take one of no columns. */
+    /* Updates the row. All lanes of a warp call it, and lanes without a row pass a row of no columns. */
     __device__ void apply()
     {
         using column = std::conditional_t<ALIGNED, int32_t, int64_t>;
-        constexpr int PASS = QUADS * QUAD_STEP;
+        constexpr int PASS = QUADS * QUAD_STRIDE;
         const int lane = (int)(threadIdx.x % ROW_LANES);
         auto warp_dim = (column)dim;
         UNROLL
@@ -204,7 +207,7 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
         column pass = 0;
         for (;; pass += PASS) {
             const own_quads own(pass + 4 * lane, (column)dim);
-            direct(own, warp_dim - pass, &of_gradient, &of_weights);
+            find_directions(own, warp_dim - pass, &of_gradient, &of_weights);
             if (!kerni_needs_row_sums(KIND))
                 move(own, step.rate);
             if (pass + PASS >= warp_dim)
@@ -232,7 +235,10 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
     }
 };
 
-/* Brings the start of a row that the same lanes will update next into L2. Each lane covers BYTES of it. */
+/* A tuning with fewer `lane_bytes` turns the prefetch off. */
+constexpr int LEAST_PREFETCH_BYTES = 32;
+
+/* Prefetches into L2 the start of a row that the same lanes will update next. Each lane covers BYTES. */
 template <kern_dtype TYPE, int BYTES> DEVICE void prefetch_row(const started_run &r)
 {
     const int at = (int)threadIdx.x % ROW_LANES * BYTES;
@@ -257,9 +263,9 @@ __global__ void TUNED_BOUNDS(Variant) update_kernel(const __grid_constant__ back
         NO_UNROLL
         for (int i = 0; i < taken; i += ROWS_PER_WARP) {
             const started_run &r = of_warp[i + lane / ROW_LANES];
-            if (Variant::LANE_BYTES >= 32 && i == 0)
+            if (Variant::LANE_BYTES >= LEAST_PREFETCH_BYTES && i == 0)
                 prefetch_row<TYPE, Variant::LANE_BYTES>(r);
-            if (Variant::LANE_BYTES >= 32 && i + ROWS_PER_WARP < taken)
+            if (Variant::LANE_BYTES >= LEAST_PREFETCH_BYTES && i + ROWS_PER_WARP < taken)
                 prefetch_row<TYPE, Variant::LANE_BYTES>((&r)[ROWS_PER_WARP]);
             const kern_table &table = task.b.tables[r.table];
             const int64_t dim = TYPE == ANY_TABLE && r.dim == INT32_MAX ? table.rows.dim : r.dim;
@@ -271,8 +277,8 @@ __global__ void TUNED_BOUNDS(Variant) update_kernel(const __grid_constant__ back
 
 using update_choice = tuned_kernel<void (*)(backward_task, kerni_step, int)>;
 
-/* The tuning's `in_flight` is the quads that a lane takes in one pass. Its `lane_bytes` are those that a lane
- * prefetches of the next row, where under 32 turns the prefetch off. */
+/* The tuning's `in_flight` is the quads that a lane takes in one pass. Its `lane_bytes` is how much of the
+ * next row a lane prefetches. */
 template <kern_optimizer_kind KIND, kern_dtype TYPE> update_choice choose_aligned_kernel()
 {
     constexpr bool IS_LIGHT = KIND == KERN_OPTIMIZER_SGD || KIND == KERN_OPTIMIZER_ROWWISE_ADAGRAD;
@@ -323,6 +329,7 @@ struct update_plan {
     bool keeps_directions;
 };
 
+/* The tuning's `tile` is the most rows that a row's lanes update for each staging of runs. */
 update_plan plan_update(const context *ctx, const kerni_backward_job &job, int64_t widest)
 {
     update_plan plan = {};
@@ -341,7 +348,7 @@ update_plan plan_update(const context *ctx, const kerni_backward_job &job, int64
     plan.blocks = kerni_min(kerni_divide_up(n, turns * ROWS_PER_BLOCK),
                             int64_t{ctx->sm_count} * plan.choice.grid_blocks);
     plan.keeps_directions =
-        kerni_needs_row_sums(job.step->kind) && widest > plan.choice.in_flight * QUAD_STEP;
+        kerni_needs_row_sums(job.step->kind) && widest > plan.choice.in_flight * QUAD_STRIDE;
     if (plan.keeps_directions)
         plan.blocks = kerni_min(plan.blocks, kerni_max(DIRECTION_FLOATS / ROWS_PER_BLOCK / widest, 1));
     return plan;

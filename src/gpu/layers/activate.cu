@@ -7,7 +7,7 @@ namespace kerni
 {
 namespace
 {
-using quad = run<float, 4>;
+using quad = chunk<float, 4>;
 
 __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     activate_kernel(const __grid_constant__ kerni_activate_job job, const divisor by_quads, int64_t threads)
@@ -27,7 +27,8 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     }
 }
 
-/* A thread goes down a band. `sums` has a dense row for each, or is NULL. */
+/* A thread goes down four columns of a band of rows. `sums` gets a dense row of column sums for each band,
+ * unless it is NULL. */
 __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     activate_backward_kernel(const __grid_constant__ kerni_activate_backward_job job, int64_t band_rows,
                              float *sums, const divisor by_quads, int64_t threads)
@@ -77,8 +78,9 @@ kern_status activate_backward(context *ctx, const kerni_activate_backward_job *j
                   bands = kerni_divide_up(count, KERNI_BAND_ROWS);
     if (!job->bias_gradient)
         return pass_back(ctx, *job, count, 1, nullptr);
+    /* A second pass, with no activation, sums the bands' sums as one band. */
     kerni_activate_backward_job totals = {};
-    totals.gradient = {KERN_ROW_F32, nullptr, bands, dim, 4 * dim};
+    totals.gradient = {.format = KERN_ROW_F32, .count = bands, .dim = dim, .stride_bytes = 4 * dim};
     KERNI_TRY(kerni_scratch_borrow(ctx, 4 * bands * dim, &totals.gradient.data));
     KERNI_TRY(pass_back(ctx, *job, bands, KERNI_BAND_ROWS, totals.gradient.data));
     return pass_back(ctx, totals, 1, bands, job->bias_gradient);

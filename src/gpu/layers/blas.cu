@@ -16,17 +16,19 @@ constexpr int SUCCESS = 0, ALLOC_FAILED = 3, ARCH_MISMATCH = 8, NOT_SUPPORTED = 
 constexpr int AS_IS = 0, TRANSPOSED = 1;
 constexpr int COMPUTE_32F = 68, ANY_ALGORITHM = -1;
 
-/* Otherwise the parts of a long sum may meet in the type of the output. This mode has no TF32. */
+/* Without this math mode, cuBLAS may add the parts of a long sum in the output's type. The mode also leaves
+ * TF32 off. */
 constexpr int DISALLOW_REDUCED_PRECISION_REDUCTION = 16;
 
+/* The loader fills these in, in the order of `symbols`. */
 struct {
     int (*create)(void **handle);
     int (*destroy)(void *handle);
     int (*set_math_mode)(void *handle, int mode);
     int (*set_stream)(void *handle, cudaStream_t stream);
-    int (*gemm)(void *handle, int a_form, int b_form, int m, int n, int k, const void *alpha, const void *a,
-                cudaDataType a_type, int a_stride, const void *b, cudaDataType b_type, int b_stride,
-                const void *beta, void *c, cudaDataType c_type, int c_stride, int compute_type,
+    int (*gemm)(void *handle, int a_operation, int b_operation, int m, int n, int k, const void *alpha,
+                const void *a, cudaDataType a_type, int a_stride, const void *b, cudaDataType b_type,
+                int b_stride, const void *beta, void *c, cudaDataType c_type, int c_stride, int compute_type,
                 int algorithm);
     const char *(*describe)(int status);
 } cublas;
@@ -77,7 +79,7 @@ cudaDataType type_of(const kerni_operand &x)
     return x.type == KERN_F32 ? CUDA_R_32F : x.type == KERN_F16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
-int form_of(const kerni_operand &x) { return x.is_transposed ? TRANSPOSED : AS_IS; }
+int operation_of(const kerni_operand &x) { return x.is_transposed ? TRANSPOSED : AS_IS; }
 
 } // namespace
 
@@ -88,16 +90,16 @@ void close_blas(context *ctx)
     ctx->blas = nullptr;
 }
 
-/* cuBLAS is column-major, and so sees the transpose of each matrix. That of a * b is b' * a'. */
+/* cuBLAS is column-major, and so sees the transpose of each matrix. The transpose of a * b is b' * a'. */
 kern_status gemm(context *ctx, const kerni_gemm_job *job)
 {
     if (!ctx->blas)
         KERNI_TRY(open_blas(ctx));
     KERNI_TRY(check_blas(cublas.set_stream(ctx->blas, ctx->stream), "choosing the stream"));
     const kerni_operand &a = job->a, &b = job->b, &c = job->c;
-    return check_blas(cublas.gemm(ctx->blas, form_of(b), form_of(a), job->n, job->m, job->k, &job->alpha,
-                                  b.data, type_of(b), b.stride, a.data, type_of(a), a.stride, &job->beta,
-                                  c.data, type_of(c), c.stride, COMPUTE_32F, ANY_ALGORITHM),
+    return check_blas(cublas.gemm(ctx->blas, operation_of(b), operation_of(a), job->n, job->m, job->k,
+                                  &job->alpha, b.data, type_of(b), b.stride, a.data, type_of(a), a.stride,
+                                  &job->beta, c.data, type_of(c), c.stride, COMPUTE_32F, ANY_ALGORITHM),
                       "multiplying");
 }
 

@@ -11,7 +11,7 @@ namespace
 
 constexpr int SIDE = 32, ROWS_AT_ONCE = BLOCK / SIDE;
 
-/* Whatever lies outside the sample is 0. */
+/* Element `k` of a sample's feature, or 0 if either is out of range. */
 DEVICE float element_of(const kerni_interact_job &job, int64_t sample, int64_t feature, int64_t k)
 {
     return feature < job.features && k < job.dim
@@ -19,6 +19,7 @@ DEVICE float element_of(const kerni_interact_job &job, int64_t sample, int64_t f
                : 0;
 }
 
+/* The gradient of the product of features `i` and `j`, or 0 if there is no such pair. */
 DEVICE float pair_gradient(const kerni_interact_job &job, int64_t sample, int64_t i, int64_t j)
 {
     const int64_t later = kerni_max(i, j), at = job.dim + kerni_pairs_before(later) + kerni_min(i, j);
@@ -42,10 +43,10 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 3)
     interact_kernel(const __grid_constant__ kerni_interact_job job, const divisor by_rows,
                     const divisor by_cols, int64_t squares)
 {
-    __shared__ float left[SIDE][SIDE],
-        right[SIDE][SIDE + 1]; /* the spare column spreads a column over the banks */
+    __shared__ float left[SIDE][SIDE];
+    __shared__ float right[SIDE][SIDE + 1]; /* the spare column spreads a column over the banks */
     const int x = (int)threadIdx.x % SIDE, y = (int)threadIdx.x / SIDE;
-    const int64_t steps = BACKWARD ? job.features : job.dim;
+    const int64_t depth = BACKWARD ? job.features : job.dim;
     for (int64_t number = blockIdx.x; number < squares; number += gridDim.x) {
         const int64_t strip = by_cols.quotient(number), sample = by_rows.quotient(strip),
                       row = by_rows.remainder(strip) * SIDE, col = by_cols.remainder(number) * SIDE;
@@ -54,18 +55,18 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 3)
         for (int64_t k = threadIdx.x; !BACKWARD && row == 0 && k < job.dim; k += BLOCK)
             store_float(kerni_row(&job.dst, sample), k, element_of(job, sample, 0, k));
         float sums[SIDE / ROWS_AT_ONCE] = {};
-        for (int64_t step = 0; step < steps; step += SIDE) {
+        for (int64_t first_k = 0; first_k < depth; first_k += SIDE) {
             for (int i = y; i < SIDE; i += ROWS_AT_ONCE) {
                 if (BACKWARD) {
-                    left[i][x] = pair_gradient(job, sample, row + i, step + x);
-                    right[i][x] = element_of(job, sample, step + i, col + x);
+                    left[i][x] = pair_gradient(job, sample, row + i, first_k + x);
+                    right[i][x] = element_of(job, sample, first_k + i, col + x);
                 } else {
-                    left[i][x] = element_of(job, sample, row + i, step + x);
-                    right[x][i] = element_of(job, sample, col + i, step + x);
+                    left[i][x] = element_of(job, sample, row + i, first_k + x);
+                    right[x][i] = element_of(job, sample, col + i, first_k + x);
                 }
             }
             __syncthreads();
-            for (int k = 0; k < up_to(SIDE, steps - step); k++) {
+            for (int k = 0; k < up_to(SIDE, depth - first_k); k++) {
                 UNROLL
                 for (int i = 0; i < SIDE / ROWS_AT_ONCE; i++)
                     sums[i] = __fmaf_rn(left[y + i * ROWS_AT_ONCE][k], right[k][x], sums[i]);

@@ -29,7 +29,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     for (int64_t group = blockIdx.x; group * BLOCK < job.n; group += gridDim.x) {
         const int64_t i = group * BLOCK + threadIdx.x;
         if (i < job.n && job.labels && !kerni_is_label(job.labels[i]))
-            note_bad(faults, 0, i);
+            note_bad(faults, ONLY_KIND, i);
         losses[threadIdx.x] = i < job.n ? score_logit(job, i) : 0;
         for (unsigned half = BLOCK / 2; job.loss && half > 0; half /= 2) {
             __syncthreads();

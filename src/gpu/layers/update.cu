@@ -1,4 +1,5 @@
-/* Hands all the rows of a matrix to the embeddings' optimizer, each as a run of one lookup. */
+/* The dense update. It hands all the rows of a matrix to the embeddings' optimizer, each as a run of one
+ * lookup. */
 #include "gpu/embedding/runs.cuh"
 #include "gpu/operations.cuh"
 
@@ -16,25 +17,26 @@ struct dense_diagnosis {
     }
 };
 
-/* It also concludes the check of the gradient. */
+/* Lists a run for each row. It also concludes the check of the gradient, whose first suspect is certainly
+ * bad, since there are no sample weights. */
 __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     describe_rows_kernel(const __grid_constant__ backward_task task, const __grid_constant__ kern_table table,
                          kern_table *table_on_device)
 {
     if (thread_number() == 0) {
         *table_on_device = table;
-        *task.counts = {(int32_t)table.rows.count, 0};
+        *task.counts = {.runs = (int32_t)table.rows.count};
         fault_record *faults = task.b.faults;
-        faults->first_bad[0] = faults->first_suspect;
+        faults->first_bad[ONLY_KIND] = faults->first_suspect;
         settle_update(task, conclude_here(faults, dense_diagnosis{task}, nullptr));
     }
     for (int64_t row = thread_number(); row < table.rows.count; row += thread_count()) {
-        task.sorted[row] = {kerni_row(&task.b.matrix, row), 1, 1};
-        row_run r = {row, kerni_row(&table.rows, row)};
-        r.length = 1;
-        r.first = (int32_t)row;
-        r.dim = (int32_t)kerni_min(table.rows.dim, INT32_MAX);
-        task.runs[row] = r;
+        task.sorted[row] = {.values = kerni_row(&task.b.matrix, row), .scale = 1, .weight = 1};
+        task.runs[row] = {.row = row,
+                          .weights = kerni_row(&table.rows, row),
+                          .length = 1,
+                          .first = (int32_t)row,
+                          .dim = (int32_t)kerni_min(table.rows.dim, INT32_MAX)};
     }
 }
 

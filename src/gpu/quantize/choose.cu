@@ -9,8 +9,8 @@ namespace kerni
 namespace
 {
 
-/* The outputs may lie where the ranges do. A range without parameters is bad data of kind 1, and gets some
- * that are harmless. */
+/* The outputs may lie where the ranges do. A range for which no parameters exist is noted as BAD_RANGE, and
+ * gets harmless parameters. */
 __global__ void LAUNCH_BOUNDS(BLOCK, 2)
     choose_kernel(const __grid_constant__ kerni_choose_job job, fault_record *faults)
 {
@@ -19,7 +19,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 2)
         int32_t zero_point = 0;
         const bool is_fine = kerni_choose(&job.choice, job.min[i], job.max[i], &scale, &zero_point);
         if (!is_fine)
-            note_bad(faults, 1, i);
+            note_bad(faults, BAD_RANGE, i);
         job.scales[i] = is_fine ? scale : 1;
         job.zero_points[i] = zero_point;
     }
@@ -39,7 +39,7 @@ struct dynamic_diagnosis {
 
     __device__ kerni_fault operator()(int kind, int64_t i) const
     {
-        if (kind == 1)
+        if (kind == BAD_RANGE)
             return {.kind = KERNI_FAULT_TOO_WIDE,
                     .codes = {.qmin = map.params.qmin, .qmax = map.params.qmax}};
         return {.kind = KERNI_FAULT_NOT_FINITE,
@@ -60,10 +60,15 @@ kern_status choose_qparams(context *ctx, const kerni_choose_job *job)
 kern_status quantize_dynamic(context *ctx, const kerni_dynamic_job *job)
 {
     const kerni_map_job &map = job->map;
+    /* The ranges wait in the arrays that their parameters will replace, so the call needs no scratch. */
     float *min = job->scales, *max = reinterpret_cast<float *>(job->zero_points);
     KERNI_TRY(find_ranges(ctx, {map.src_type, map.src, map.shape, min, max}, specials::NOTE_BAD, nullptr));
-    const kerni_choose_job choice = {min,         max,         map.shape.channels,
-                                     job->choice, job->scales, job->zero_points};
+    const kerni_choose_job choice = {.min = min,
+                                     .max = max,
+                                     .channels = map.shape.channels,
+                                     .choice = job->choice,
+                                     .scales = job->scales,
+                                     .zero_points = job->zero_points};
     KERNI_TRY(launch(ctx, choice.channels, choose_kernel, choice, ctx->faults));
     KERNI_TRY(conclude(ctx, dynamic_diagnosis{map}));
     return quantize_unchecked(ctx, &map);

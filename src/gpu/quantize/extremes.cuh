@@ -41,7 +41,8 @@ struct bit_extremes {
     __device__ bool is_empty() const { return unsigned_min > unsigned_max; }
     __device__ bool are_finite(kern_dtype type) const
     {
-        const uint32_t infinity = type == KERN_F16 ? 0x7c000000 : 0x7f800000;
+        constexpr uint32_t F16_INFINITY = 0x7c00, F32_INFINITY = 0x7f800000; /* bf16's is f32's upper half */
+        const uint32_t infinity = type == KERN_F16 ? F16_INFINITY << 16 : F32_INFINITY;
         return signed_max < (int32_t)infinity && unsigned_max < (SIGN_BIT | infinity);
     }
     __device__ float lowest(kern_dtype type) const
@@ -53,7 +54,7 @@ struct bit_extremes {
         return value(type, signed_max >= 0 ? (uint32_t)signed_max : unsigned_min);
     }
 
-    /* Widening f16 makes every NaN positive, and a negative one has to stay the lowest. */
+    /* Widening f16 makes every NaN positive, and a negative NaN has to stay the lowest. */
     DEVICE float value(kern_dtype type, uint32_t bits)
     {
         const float x = widen(type, type == KERN_F32 ? bits : bits >> 16);
@@ -61,7 +62,8 @@ struct bit_extremes {
     }
 };
 
-/* The extremes as keys, which put NaNs beyond the infinities. It is an aggregate, for shared memory. */
+/* The extremes as keys, which put NaNs beyond the infinities. It has no constructor, so that it can lie in
+ * shared memory. */
 struct extremes {
     int32_t lowest, highest;
     counter skipped;
@@ -80,19 +82,20 @@ struct extremes {
             merge({key_of(bits.lowest(type)), key_of(bits.highest(type)), 0});
     }
 
-    /* Reads an element at any alignment. Those that are not finite must come in ascending order. */
+    /* Reads an element at any alignment. Only a thread's first element that is not finite is noted, so such
+     * elements must come in ascending order of position. */
     __device__ void take(const range_task &task, int64_t position)
     {
         const float x = load_float(task.type, task.x, position);
         if (task.treatment == specials::KEEP || isfinite(x))
             merge({key_of(x), key_of(x), 0});
         else if (skipped++ == 0 && task.treatment == specials::NOTE_BAD)
-            note_bad(task.faults, 0, position);
+            note_bad(task.faults, BAD_VALUE, position);
     }
 
     __device__ bool has_nan() const { return lowest < key_of(-INFINITY) || highest > key_of(INFINITY); }
 
-    /* For the only thread that has results for the channel. */
+    /* Writes a channel's results. No other thread may have results for the channel. */
     __device__ void write(const range_task &task, int64_t channel) const
     {
         task.min[channel] = has_nan() ? NAN : value_of(lowest);
@@ -101,9 +104,10 @@ struct extremes {
             task.skipped[channel] = skipped;
     }
 
-    /* For one of several, after clear_ranges(). The atomics order floats as bit_extremes does, so the outputs
-     * need no last pass. Each output gets the NaN that nothing can displace. */
-    __device__ void hand_in(const range_task &task, int64_t channel) const
+    /* Merges one of several threads' results into a channel's, after clear_ranges(). The atomics order floats
+     * as bit_extremes does, so the outputs need no last pass. A NaN gets the sign with which no other value
+     * can displace it. */
+    __device__ void merge_into_outputs(const range_task &task, int64_t channel) const
     {
         constexpr uint32_t QUIET_NAN = 0x7fc00000;
         const uint32_t low = has_nan() ? SIGN_BIT | QUIET_NAN : __float_as_uint(value_of(lowest)),
@@ -125,7 +129,7 @@ struct extremes {
 kern_status clear_ranges(context *ctx, const range_task &task);
 
 /* find_ranges() of a tensor that is not empty, for channels that lie in short stretches. */
-kern_status scan_columns(context *ctx, const range_task &task);
+kern_status reduce_columns(context *ctx, const range_task &task);
 
 } // namespace kerni
 

@@ -1,5 +1,5 @@
-/* The operations that work element by element. The kernel here takes any job, a run of elements to a
- * thread. map_aligned.cu has faster ones for the usual jobs. */
+/* The operations that work element by element. The kernel here takes any job, a chunk of elements to a
+ * thread. map_aligned.cu has faster kernels for the usual jobs. */
 #include "gpu/faults.cuh"
 #include "gpu/formulas.cuh"
 #include "gpu/groups.cuh"
@@ -13,25 +13,25 @@ namespace
 
 struct map_task {
     kerni_map_job job;
-    kern_requantize_params terms; /* all 0 if the job has none */
+    kern_requantize_params terms; /* of a requantization; otherwise all 0 */
     divisor by_inner, by_channels;
 };
 
-using floats = run<float, RUN>;
-using ints = run<int32_t, RUN>;
+using floats = chunk<float, CHUNK>;
+using ints = chunk<int32_t, CHUNK>;
 
 DEVICE ints load_codes(kern_dtype type, const void *array, int64_t first, int count)
 {
     ints r;
     if (type == KERN_I32) {
-        const auto x = load<4 * RUN>(static_cast<const char *>(array) + 4 * first, 4 * count);
+        const auto x = load<4 * CHUNK>(static_cast<const char *>(array) + 4 * first, 4 * count);
         UNROLL
-        for (int i = 0; i < RUN; i++)
+        for (int i = 0; i < CHUNK; i++)
             r.at[i] = (int32_t)x.words[i];
     } else {
-        const auto x = load<RUN>(static_cast<const char *>(array) + first, count);
+        const auto x = load<CHUNK>(static_cast<const char *>(array) + first, count);
         UNROLL
-        for (int i = 0; i < RUN; i++)
+        for (int i = 0; i < CHUNK; i++)
             r.at[i] = type == KERN_U8 ? (int32_t)x.field(8, i) : (int8_t)x.field(8, i);
     }
     return r;
@@ -39,10 +39,10 @@ DEVICE ints load_codes(kern_dtype type, const void *array, int64_t first, int co
 
 DEVICE void store_codes(kern_dtype type, void *array, int64_t first, const ints &codes, int count)
 {
-    packed<4 * RUN> wide;
-    packed<RUN> bytes = {};
+    packed<4 * CHUNK> wide;
+    packed<CHUNK> bytes = {};
     UNROLL
-    for (int i = 0; i < RUN; i++) {
+    for (int i = 0; i < CHUNK; i++) {
         wide.words[i] = (uint32_t)codes.at[i];
         bytes.set_field(8, i, (uint32_t)codes.at[i]);
     }
@@ -117,8 +117,8 @@ DEVICE float requantized(const kern_requantize_params &terms, const cursor &at, 
     return __fadd_rn(rintf(y), __int2float_rn(at.zero_point));
 }
 
-/* Unless GENERAL, all elements have the same parameters, so the cursor stays where it is, and none is
- * divided. */
+/* Unless GENERAL, all elements have the same parameters, so the cursor stays where it is, and the rounding
+ * rule does not divide. */
 template <operation OP, bool GENERAL>
 __global__ void LAUNCH_BOUNDS(BLOCK, GENERAL ? 2 : 4) map_kernel(const __grid_constant__ map_task task)
 {
@@ -127,23 +127,23 @@ __global__ void LAUNCH_BOUNDS(BLOCK, GENERAL ? 2 : 4) map_kernel(const __grid_co
     const int64_t n = kerni_elements(job.shape);
     cursor at = {};
     read_channel(job, &at);
-    for (int64_t first = RUN * thread_number(); first < n; first += RUN * thread_count()) {
-        const int count = up_to(RUN, n - first);
+    for (int64_t first = CHUNK * thread_number(); first < n; first += CHUNK * thread_count()) {
+        const int count = up_to(CHUNK, n - first);
         floats x = {}, gradient = {};
         ints codes = {};
         if (OP == DEQUANTIZE || OP == REQUANTIZE)
             codes = load_codes(job.src_type, job.src, first, count);
         else
-            x = load_floats<RUN>(job.src_type, job.src, first, count);
+            x = load_floats<CHUNK>(job.src_type, job.src, first, count);
         if (OP == FAKE_BACKWARD)
-            gradient = load_floats<RUN>(job.src_type, job.gradient, first, count);
+            gradient = load_floats<CHUNK>(job.src_type, job.gradient, first, count);
         if (GENERAL) {
             at.column = task.by_inner.remainder(first);
             at.channel = task.by_channels.remainder(task.by_inner.quotient(first));
             read_channel(job, &at);
         }
         UNROLL
-        for (int i = 0; i < RUN; i++) {
+        for (int i = 0; i < CHUNK; i++) {
             if (OP == QUANTIZE || OP == FAKE)
                 codes.at[i] = saturate(params, unsaturated_code<GENERAL>(params.rounding, at, x.at[i]));
             if (OP == DEQUANTIZE || OP == FAKE)
@@ -164,7 +164,11 @@ __global__ void LAUNCH_BOUNDS(BLOCK, GENERAL ? 2 : 4) map_kernel(const __grid_co
     }
 }
 
-/* The arrays of parameters that a job may have. */
+/* The kinds of note_bad(). */
+constexpr int BAD_SCALE = 0, BAD_ZERO_POINT = 1;
+
+/* The arrays of parameters that a job may have, which only the device can check. It is also their diagnosis.
+ */
 struct channel_check {
     kerni_fault_kind scale_fault;
     const float *scales;
@@ -174,7 +178,7 @@ struct channel_check {
 
     __device__ kerni_fault operator()(int kind, int64_t i) const
     {
-        return kind == 0
+        return kind == BAD_SCALE
                    ? kerni_fault{.kind = scale_fault, .element = {.position = i, .value = scales[i]}}
                    : kerni_fault{
                          .kind = KERNI_FAULT_ZERO_POINT,
@@ -186,18 +190,24 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) check_channels_kernel(const channel_chec
 {
     for (int64_t i = thread_number(); i < c.count; i += thread_count()) {
         if (!kerni_scale_is_valid(c.scales[i]))
-            note_bad(faults, 0, i);
+            note_bad(faults, BAD_SCALE, i);
         if (c.zero_points && (c.zero_points[i] < c.qmin || c.zero_points[i] > c.qmax))
-            note_bad(faults, 1, i);
+            note_bad(faults, BAD_ZERO_POINT, i);
     }
 }
 
 kern_status check_channels(context *ctx, const kerni_map_job *job)
 {
-    channel_check c = {KERNI_FAULT_SCALE,   job->scales,      job->zero_points,
-                       job->shape.channels, job->params.qmin, job->params.qmax};
+    channel_check c = {.scale_fault = KERNI_FAULT_SCALE,
+                       .scales = job->scales,
+                       .zero_points = job->zero_points,
+                       .count = job->shape.channels,
+                       .qmin = job->params.qmin,
+                       .qmax = job->params.qmax};
     if (job->terms)
-        c = {KERNI_FAULT_MULTIPLIER, job->terms->multipliers, nullptr, job->shape.inner, 0, 0};
+        c = {.scale_fault = KERNI_FAULT_MULTIPLIER,
+             .scales = job->terms->multipliers,
+             .count = job->shape.inner};
     if (!c.scales)
         return KERN_OK;
     KERNI_TRY(launch(ctx, c.count, check_channels_kernel, c, ctx->faults));
@@ -208,12 +218,14 @@ template <operation OP> kern_status map_unchecked(context *ctx, const kerni_map_
 {
     if (can_map_aligned(OP, *job))
         return map_aligned(ctx, OP, *job);
-    const map_task task = {*job, job->terms ? *job->terms : kern_requantize_params{},
-                           divisor(job->shape.inner), divisor(job->shape.channels)};
-    const int64_t runs = kerni_divide_up(kerni_elements(job->shape), RUN);
+    const map_task task = {.job = *job,
+                           .terms = job->terms ? *job->terms : kern_requantize_params{},
+                           .by_inner = divisor(job->shape.inner),
+                           .by_channels = divisor(job->shape.channels)};
+    const int64_t chunks = kerni_divide_up(kerni_elements(job->shape), CHUNK);
     const bool is_general =
         job->terms || job->shape.channels > 1 || job->params.rounding == KERN_DIVIDE_THEN_ROUND;
-    return launch(ctx, runs, is_general ? map_kernel<OP, OP != CONVERT> : map_kernel<OP, false>, task);
+    return launch(ctx, chunks, is_general ? map_kernel<OP, OP != CONVERT> : map_kernel<OP, false>, task);
 }
 
 template <operation OP> kern_status map(context *ctx, const kerni_map_job *job)

@@ -1,7 +1,7 @@
-/* Quantizing, dequantizing, fake quantization and converting, at the speed of memory. A thread takes runs of
- * elements that fill a vector on the wider side, so a warp's accesses are contiguous on both. */
+/* Quantizing, dequantizing, fake quantization and converting, at the speed of memory. A thread takes chunks
+ * of elements that fill a vector on the wider side, so a warp's accesses are contiguous on both. */
+#include "gpu/quantize/chunks.cuh"
 #include "gpu/quantize/parts.cuh"
-#include "gpu/quantize/runs.cuh"
 #include "gpu/tuner.cuh"
 
 namespace kerni
@@ -9,18 +9,18 @@ namespace kerni
 namespace
 {
 
-/* Sums and differences of such codes stay within ROUNDER's reach. */
+/* Sums and differences of codes up to LARGEST_CODE stay within ROUNDER's reach. */
 constexpr int32_t LARGEST_CODE = 1 << 20;
 
 struct aligned_task {
     kerni_map_job job;
-    int64_t runs; /* whole ones */
-    int tail;     /* the elements after them, which only a job of one channel has */
-    short_divisor by_row_runs, by_channels;
+    int64_t chunks; /* that are whole */
+    int tail;       /* the elements after them, which only a job of one channel has */
+    short_divisor by_row_chunks, by_channels;
 };
 
-/* A channel's parameters. The rounding rules differ only in where the zero point joins, so it is one of the
- * three terms, and the others are 0. */
+/* A channel's parameters. The rounding rules differ only in where the zero point joins, so one of the three
+ * terms is the zero point, and the other two are 0. */
 struct affine {
     float scale, inverse, zero_point;
     float fused_term, term_before, term_after; /* in the product, before rounding, and after */
@@ -46,25 +46,27 @@ struct affine {
         return __fadd_rn(__fadd_rn(fmaxf(fminf(scaled, highest), lowest), ROUNDER), term_after);
     }
 
-    /* Takes `bias` plus the code. */
+    /* Gives a code's value. `biased` is `bias` plus the code. */
     __device__ float decode(float biased, float bias) const
     {
         return __fmul_rn(__fsub_rn(biased, __fadd_rn(bias, zero_point)), scale);
     }
 };
 
-template <operation OP, kern_dtype FROM, kern_dtype TO, int N = run_length(FROM, TO)>
-DEVICE packed<N * size_of(TO)> map_run(const kerni_map_job &job, const affine &q,
-                                       const packed<N * size_of(FROM)> &in)
+template <operation OP, kern_dtype FROM, kern_dtype TO, int N = chunk_length(FROM, TO)>
+DEVICE packed<N * size_of(TO)> map_chunk(const kerni_map_job &job, const affine &q,
+                                         const packed<N * size_of(FROM)> &in)
 {
     float out[N];
     UNROLL
     for (int i = 0; i < N; i++) {
         if constexpr (OP == DEQUANTIZE) { /* flipping the sign bit of an i8 adds 128 to it */
             const bool is_signed = job.src_type == KERN_I8;
-            const uint32_t bytes = in.words[i / 4] ^ (is_signed ? 0x80808080 : 0);
-            out[i] = q.decode(__uint_as_float(__byte_perm(bytes, __float_as_uint(ROUNDER), 0x7650 + i % 4)),
-                              is_signed ? ROUNDER + 128 : ROUNDER);
+            constexpr uint32_t SIGN_BITS = 0x80808080;
+            const uint32_t bytes = in.words[i / 4] ^ (is_signed ? SIGN_BITS : 0);
+            out[i] = q.decode(
+                __uint_as_float(__byte_perm(bytes, __float_as_uint(ROUNDER), BYTE_UNDER_SECOND + i % 4)),
+                is_signed ? ROUNDER + 128 : ROUNDER);
         } else {
             const float x = widen(FROM, in.field(8 * size_of(FROM), i));
             out[i] = OP == QUANTIZE ? q.encode(x) : OP == FAKE ? q.decode(q.encode(x), ROUNDER) : x;
@@ -73,14 +75,14 @@ DEVICE packed<N * size_of(TO)> map_run(const kerni_map_job &job, const affine &q
     return pack<TO>(out);
 }
 
-/* A block takes IN_FLIGHT runs for each of its threads at a time. With CHANNELS, a run lies in one channel.
- * The tuning's `tile` is not used. */
+/* A block takes IN_FLIGHT chunks for each of its threads at a time. With CHANNELS, a chunk lies in one
+ * channel. The tuning's `tile` is not used. */
 template <operation OP, kern_dtype FROM, kern_dtype TO, bool CHANNELS, typename V>
 __global__ void TUNED_BOUNDS(V) map_aligned_kernel(const __grid_constant__ aligned_task task)
 {
     static_assert(V::LANE_BYTES == VECTOR_BYTES);
-    constexpr int IN_BYTES = run_length(FROM, TO) * size_of(FROM),
-                  OUT_BYTES = run_length(FROM, TO) * size_of(TO);
+    constexpr int IN_BYTES = chunk_length(FROM, TO) * size_of(FROM),
+                  OUT_BYTES = chunk_length(FROM, TO) * size_of(TO);
     const kerni_map_job &job = task.job;
     const auto *src = static_cast<const char *>(job.src);
     auto *dst = static_cast<char *>(job.dst);
@@ -94,10 +96,10 @@ __global__ void TUNED_BOUNDS(V) map_aligned_kernel(const __grid_constant__ align
                         OP == CONVERT || CHANNELS ? 0 : zero_point_of(0));
 
     NO_UNROLL
-    for (int64_t first = int64_t{blockIdx.x} * BLOCK * V::IN_FLIGHT + threadIdx.x; first < task.runs;
+    for (int64_t first = int64_t{blockIdx.x} * BLOCK * V::IN_FLIGHT + threadIdx.x; first < task.chunks;
          first += thread_count() * V::IN_FLIGHT) {
-        const int left = (int)kerni_min(V::IN_FLIGHT * BLOCK, task.runs - first);
-        /* Past the end, a thread does its first run again. With a branch, the compiler delays a load. */
+        const int left = (int)kerni_min(V::IN_FLIGHT * BLOCK, task.chunks - first);
+        /* Past the end, a thread does its first chunk again. With a branch, the compiler delays a load. */
         const auto ahead = [&](int k) { return k * BLOCK < left ? (uint32_t)(k * BLOCK) : 0; };
         packed<IN_BYTES> in[V::IN_FLIGHT];
         float scales[V::IN_FLIGHT];
@@ -107,24 +109,24 @@ __global__ void TUNED_BOUNDS(V) map_aligned_kernel(const __grid_constant__ align
             in[k] = load_aligned<IN_BYTES>(src + first * IN_BYTES + ahead(k) * IN_BYTES);
             if (CHANNELS) {
                 const uint32_t channel =
-                    task.by_channels.remainder(task.by_row_runs.quotient((uint32_t)first + ahead(k)));
+                    task.by_channels.remainder(task.by_row_chunks.quotient((uint32_t)first + ahead(k)));
                 scales[k] = scale_of(channel);
                 zero_points[k] = zero_point_of(channel);
             }
         }
         UNROLL
         for (int k = 0; k < V::IN_FLIGHT; k++) {
-            const auto out = map_run<OP, FROM, TO>(
+            const auto out = map_chunk<OP, FROM, TO>(
                 job, CHANNELS ? affine(job.params, scales[k], zero_points[k]) : common, in[k]);
             store_aligned(dst + first * OUT_BYTES + ahead(k) * OUT_BYTES, out);
         }
     }
 
     if (!CHANNELS && thread_number() < task.tail) {
-        const int64_t i = task.runs * run_length(FROM, TO) + thread_number();
+        const int64_t i = task.chunks * chunk_length(FROM, TO) + thread_number();
         const packed<IN_BYTES> in = {{load_aligned<size_of(FROM)>(src + i * size_of(FROM)).words[0]}};
         store_aligned<size_of(TO)>(dst + i * size_of(TO),
-                                   {{map_run<OP, FROM, TO>(job, common, in).words[0]}});
+                                   {{map_chunk<OP, FROM, TO>(job, common, in).words[0]}});
     }
 }
 
@@ -140,18 +142,20 @@ template <operation OP, kern_dtype FROM, kern_dtype TO, bool CHANNELS> auto choo
 template <operation OP, kern_dtype FROM, kern_dtype TO>
 kern_status launch_map(context *ctx, const kerni_map_job &job)
 {
-    constexpr int N = run_length(FROM, TO);
+    constexpr int N = chunk_length(FROM, TO);
     const bool has_channels = job.shape.channels > 1;
     const int64_t n = kerni_elements(job.shape);
-    const aligned_task task = {job, n / N, (int)(n % N),
-                               short_divisor(has_channels ? job.shape.inner / N : 1),
-                               short_divisor(job.shape.channels)};
+    const aligned_task task = {.job = job,
+                               .chunks = n / N,
+                               .tail = (int)(n % N),
+                               .by_row_chunks = short_divisor(has_channels ? job.shape.inner / N : 1),
+                               .by_channels = short_divisor(job.shape.channels)};
     const auto k =
         has_channels ? choose_kernel<OP, FROM, TO, OP != CONVERT>() : choose_kernel<OP, FROM, TO, false>();
     return launch_tuned(ctx, kerni_divide_up(n, N * BLOCK * k.in_flight), k, task);
 }
 
-/* TYPE is that of the job's values, or for converting, of its source. */
+/* TYPE is the job's float type. A conversion has two, and TYPE is then its source's. */
 template <kern_dtype TYPE> kern_status map_values(context *ctx, operation op, const kerni_map_job &job)
 {
     constexpr kern_dtype OTHER = TYPE == KERN_F32 ? KERN_F16 : KERN_F32,
@@ -173,10 +177,10 @@ bool can_map_aligned(operation op, const kerni_map_job &job)
     if ((op == QUANTIZE || op == FAKE) && (job.params.rounding == KERN_DIVIDE_THEN_ROUND ||
                                            job.params.qmin < -LARGEST_CODE || job.params.qmax > LARGEST_CODE))
         return false;
-    const int64_t n = kerni_elements(job.shape), run = run_length(job.src_type, job.dst_type);
-    return n > 0 && (uintptr_t)job.src % (run * size_of(job.src_type)) == 0 &&
-           (uintptr_t)job.dst % (run * size_of(job.dst_type)) == 0 &&
-           (job.shape.channels == 1 || (job.shape.inner % run == 0 && n / run <= INT32_MAX));
+    const int64_t n = kerni_elements(job.shape), chunk = chunk_length(job.src_type, job.dst_type);
+    return n > 0 && (uintptr_t)job.src % (chunk * size_of(job.src_type)) == 0 &&
+           (uintptr_t)job.dst % (chunk * size_of(job.dst_type)) == 0 &&
+           (job.shape.channels == 1 || (job.shape.inner % chunk == 0 && n / chunk <= INT32_MAX));
 }
 
 kern_status map_aligned(context *ctx, operation op, const kerni_map_job &job)

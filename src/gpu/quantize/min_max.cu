@@ -11,7 +11,8 @@ namespace
 /* Shorter rows are read by column instead. */
 constexpr int SHORTEST_ROW = 64;
 
-/* One block takes a channel of up to so many bytes, in less time than a second launch would need. */
+/* One block takes a channel of up to MOST_FOR_ONE_BLOCK bytes, in less time than a second launch would need.
+ */
 constexpr int64_t MOST_FOR_ONE_BLOCK = 64 << 10;
 
 /* How threads share a channel: `across` go along a row, and `down` such sets take different rows. Both
@@ -30,8 +31,8 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) clear_ranges_kernel(const range_task tas
 /* Takes a thread's share of the row that starts at element `first`. The thread is number `place` of `across`.
  * Whole vectors go to `bits`. The elements around them, and vectors with values to skip, go to `found`. */
 template <int SIZE, int IN_FLIGHT>
-DEVICE void scan_row(const range_task &task, int64_t first, int64_t place, int64_t across, bit_extremes *bits,
-                     extremes *found)
+DEVICE void reduce_row(const range_task &task, int64_t first, int64_t place, int64_t across,
+                       bit_extremes *bits, extremes *found)
 {
     constexpr int ELEMENTS = VECTOR_BYTES / SIZE;
     const char *row = static_cast<const char *>(task.x) + first * SIZE;
@@ -91,11 +92,11 @@ DEVICE extremes merge_team(const range_task &task, int team, extremes found)
     return found;
 }
 
-/* A channel that fits in a block is written directly. Otherwise each of its blocks hands in once. The
- * tuning's `tile` is not used. */
+/* A channel that fits in a block is written directly. Otherwise each of its blocks merges its results once.
+ * The tuning's `tile` is not used. */
 template <int SIZE, typename V>
 __global__ void TUNED_BOUNDS(V)
-    scan_rows_kernel(const __grid_constant__ range_task task, const __grid_constant__ row_plan plan)
+    reduce_rows_kernel(const __grid_constant__ range_task task, const __grid_constant__ row_plan plan)
 {
     static_assert(V::LANE_BYTES == VECTOR_BYTES);
     const kerni_shape &shape = task.shape;
@@ -108,14 +109,14 @@ __global__ void TUNED_BOUNDS(V)
         bit_extremes bits;
         extremes found = extremes::none();
         for (int64_t row = plan.across.quotient(member); has_channel && row < shape.outer; row += plan.down)
-            scan_row<SIZE, V::IN_FLIGHT>(task, (row * shape.channels + channel) * shape.inner,
-                                         plan.across.remainder(member), plan.across.value, &bits, &found);
+            reduce_row<SIZE, V::IN_FLIGHT>(task, (row * shape.channels + channel) * shape.inner,
+                                           plan.across.remainder(member), plan.across.value, &bits, &found);
         found.merge(task.type, bits);
         found = merge_team(task, team, found);
         if (!has_channel || (threadIdx.x & (team - 1)) != 0)
             continue;
         if (plan.per_channel.value > BLOCK)
-            found.hand_in(task, channel);
+            found.merge_into_outputs(task, channel);
         else
             found.write(task, channel);
     }
@@ -127,8 +128,8 @@ int64_t whole_teams(int64_t threads)
     return threads >= BLOCK ? kerni_round_up(threads, BLOCK) : int64_t{1} << kerni_bit_width(threads - 1);
 }
 
-/* Gives a channel as many threads as have work, up to its share of the largest grid. A row has two at least,
- * so that each load uses whole sectors of 32 bytes. */
+/* Gives a channel as many threads as have work, up to its share of the largest grid. A row has two threads at
+ * least, so that each load uses whole sectors of 32 bytes. */
 row_plan plan_rows(const context *ctx, const range_task &task, const tuning &t)
 {
     const kerni_shape &shape = task.shape;
@@ -140,13 +141,13 @@ row_plan plan_rows(const context *ctx, const range_task &task, const tuning &t)
     const int64_t useful = kerni_divide_up(row_bytes, t.in_flight * VECTOR_BYTES),
                   across = kerni_min(whole_teams(kerni_max(useful, 2)), most),
                   per_channel = whole_teams(across * kerni_min(shape.outer, most / across));
-    return {divisor(across), divisor(per_channel), per_channel / across};
+    return {.across = divisor(across), .per_channel = divisor(per_channel), .down = per_channel / across};
 }
 
-template <int SIZE> kern_status scan_rows(context *ctx, const range_task &task)
+template <int SIZE> kern_status reduce_rows(context *ctx, const range_task &task)
 {
     const auto k =
-        kernel_under_tuning<tuned::MIN_MAX>([](auto v) { return scan_rows_kernel<SIZE, decltype(v)>; });
+        kernel_under_tuning<tuned::MIN_MAX>([](auto v) { return reduce_rows_kernel<SIZE, decltype(v)>; });
     const row_plan plan = plan_rows(ctx, task, k);
     if (plan.per_channel.value > BLOCK)
         KERNI_TRY(clear_ranges(ctx, task));
@@ -170,8 +171,8 @@ kern_status find_ranges(context *ctx, const kerni_min_max_job &job, specials tre
     if (job.shape.channels == 1)
         task.shape = {1, 1, n};
     else if (job.shape.inner < SHORTEST_ROW && job.shape.outer > 1)
-        return scan_columns(ctx, task);
-    return job.type == KERN_F32 ? scan_rows<4>(ctx, task) : scan_rows<2>(ctx, task);
+        return reduce_columns(ctx, task);
+    return job.type == KERN_F32 ? reduce_rows<4>(ctx, task) : reduce_rows<2>(ctx, task);
 }
 
 kern_status min_max(context *ctx, const kerni_min_max_job *job)

@@ -12,16 +12,21 @@ namespace kerni
 namespace
 {
 
-/* A block tallies so many bins in shared memory; more go straight to the totals. A launch takes so few values
- * that no tally overflows. */
+/* A block tallies up to SHARED_BINS bins in shared memory. A larger histogram goes straight to the totals. */
 constexpr int SHARED_BINS = 4096;
+
+/* The most values of a launch, so that no tally overflows. */
 constexpr int64_t MOST_AT_ONCE = 1 << 30;
 
-/* These two give the range that the bins span once they hold the batch. */
+/* Each block ends by adding its tallies to the totals, so a thread should have several chunks to take. */
+constexpr int CHUNKS_PER_THREAD = 8;
+
+/* The range that the bins span once they hold the batch. */
 DEVICE float joint_min(const kern_observer *o) { return fminf(o->seen.min[0], o->batch.min[0]); }
 DEVICE float joint_max(const kern_observer *o) { return fmaxf(o->seen.max[0], o->batch.max[0]); }
 
-/* One thread, since the counts must be added in the CPU's order. It has work only when the range grows. */
+/* Runs on one thread, since the counts must be added in the CPU's order. It has work only when the range
+ * grows. */
 __global__ void LAUNCH_BOUNDS(1, 1) widen_kernel(kern_observer *observer)
 {
     kerni_widen_histogram(observer, joint_min(observer), joint_max(observer));
@@ -37,11 +42,11 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     for (int i = (int)threadIdx.x; i < shared_bins; i += BLOCK)
         tallies[i] = 0;
     __syncthreads();
-    for (int64_t first = RUN * thread_number(); first < n; first += RUN * thread_count()) {
-        const int count = up_to(RUN, n - first);
-        const auto values = load_floats<RUN>(type, x, first, count);
+    for (int64_t first = CHUNK * thread_number(); first < n; first += CHUNK * thread_count()) {
+        const int count = up_to(CHUNK, n - first);
+        const auto values = load_floats<CHUNK>(type, x, first, count);
         UNROLL
-        for (int i = 0; i < RUN; i++) {
+        for (int i = 0; i < CHUNK; i++) {
             if (i >= count || !isfinite(values.at[i]))
                 continue;
             const int32_t bin = min == max ? bins / 2 : kerni_bin_of(binning, values.at[i]);
@@ -63,7 +68,8 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) add_totals_kernel(kern_observer *observe
         observer->bins[bin] += totals[bin];
 }
 
-/* `batch.counts` hold what each channel skipped. */
+/* Merges the batch's ranges into the observer's. `batch.counts` holds the values that each channel skipped.
+ */
 __global__ void LAUNCH_BOUNDS(BLOCK, 2) take_ranges_kernel(kern_observer *observer, int64_t per_channel)
 {
     const kerni_ranges batch = observer->batch;
@@ -91,8 +97,8 @@ kern_status count_batch(context *ctx, const kerni_observe_job *job, unsigned *to
         const int64_t n = kerni_min(job->shape.inner - first, MOST_AT_ONCE);
         const void *x = static_cast<const char *>(job->x) + first * kerni_dtype_size(job->type);
         KERNI_TRY(fill_bytes(ctx, totals, 0, bins * int64_t{sizeof *totals}));
-        KERNI_TRY(
-            launch(ctx, kerni_max(n / RUN / 8, BLOCK), tally_kernel, observer, job->type, x, n, totals));
+        KERNI_TRY(launch(ctx, kerni_max(n / CHUNK / CHUNKS_PER_THREAD, BLOCK), tally_kernel, observer,
+                         job->type, x, n, totals));
         KERNI_TRY(launch(ctx, bins, add_totals_kernel, observer, totals));
     }
     return KERN_OK;

@@ -1,4 +1,4 @@
-/* Packing, unpacking and moving rows. A group takes a row, and each of its lanes a run of columns.
+/* Packing, unpacking and moving rows. A group takes a row, and each of its lanes a chunk of columns.
  * rows_aligned.cu has faster kernels for the usual jobs. */
 #include "gpu/formulas.cuh"
 #include "gpu/groups.cuh"
@@ -21,11 +21,11 @@ struct rows_task {
 DEVICE void find_extremes(const group &g, const side &src, int64_t row, float *min, float *max)
 {
     int32_t lowest = INT32_MAX, highest = INT32_MIN;
-    for (int64_t col = RUN * g.lane; col < src.dim; col += RUN * g.size) {
-        const int count = up_to(RUN, src.dim - col);
-        const auto x = load_floats<RUN>(src.traits.type, kerni_row(&src, row), col, count);
+    for (int64_t col = CHUNK * g.lane; col < src.dim; col += CHUNK * g.size) {
+        const int count = up_to(CHUNK, src.dim - col);
+        const auto x = load_floats<CHUNK>(src.traits.type, kerni_row(&src, row), col, count);
         UNROLL
-        for (int i = 0; i < RUN; i++) {
+        for (int i = 0; i < CHUNK; i++) {
             const int32_t key = key_of(i < count ? x.at[i] : x.at[0]);
             lowest = key < lowest ? key : lowest;
             highest = key > highest ? key : highest;
@@ -39,7 +39,8 @@ DEVICE void find_extremes(const group &g, const side &src, int64_t row, float *m
     *max = value_of(highest);
 }
 
-/* A lane is a candidate. Of equal errors the CPU keeps the first that it meets. */
+/* The least-squares search for a row's range. Each lane tries one candidate. Of candidates with equal errors
+ * the first wins, as on the CPU. */
 DEVICE row_lanes search(const group &g, kerni_row_fit row)
 {
     const float mean = mean_of_row(row.type, &row);
@@ -83,7 +84,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 2) pack_kernel(const __grid_constant__ rows
         find_extremes(g, src, row, &min, &max);
         row_lanes fit = fit_range(&dst.traits, min, max);
         if (!isfinite(fit.last_value)) {
-            note_bad(task.faults, 0, row);
+            note_bad(task.faults, ONLY_KIND, row);
             continue;
         }
         if (SEARCHES)
@@ -91,20 +92,21 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 2) pack_kernel(const __grid_constant__ rows
                              fit.header[0], fit.header[1]});
         if (g.lane == 0)
             store_floats<2>(dst.traits.type, dst.header(row), 0, {{fit.header[0], fit.header[1]}});
-        for (int64_t col = RUN * g.lane; col < src.dim; col += RUN * g.size) {
-            const int count = up_to(RUN, src.dim - col);
-            const auto x = load_floats<RUN>(src.traits.type, kerni_row(&src, row), col, count);
+        for (int64_t col = CHUNK * g.lane; col < src.dim; col += CHUNK * g.size) {
+            const int count = up_to(CHUNK, src.dim - col);
+            const auto x = load_floats<CHUNK>(src.traits.type, kerni_row(&src, row), col, count);
             uint64_t codes = 0;
             UNROLL
-            for (int i = 0; i < RUN; i++)
+            for (int i = 0; i < CHUNK; i++)
                 codes |= uint64_t{i < count ? encode(dst.traits, fit, x.at[i]) : 0} << i * dst.traits.bits;
-            store<RUN>(dst.codes(row, col), {{(uint32_t)codes, (uint32_t)(codes >> 32)}},
-                       dst.code_bytes(col));
+            store<CHUNK>(dst.codes(row, col), {{(uint32_t)codes, (uint32_t)(codes >> 32)}},
+                         dst.code_bytes(col));
         }
     }
 }
 
-/* Whether every value that the header allows is finite in `dst`. FP8's are looked at one by one. */
+/* Whether every value that the header allows is finite in `dst`. FP8's values are checked one by one instead.
+ */
 DEVICE bool header_fits(const rows_task &task, float first, float second)
 {
     if (task.src.traits.coding == KERNI_FP8)
@@ -112,15 +114,15 @@ DEVICE bool header_fits(const rows_task &task, float first, float second)
     return affine_header_fits(task.src.traits.bits, task.dst.traits.type, first, second);
 }
 
-DEVICE run<float, RUN> decode(const side &src, int64_t row, int64_t col, const run<float, 2> &header)
+DEVICE chunk<float, CHUNK> decode(const side &src, int64_t row, int64_t col, const chunk<float, 2> &header)
 {
     if (src.traits.coding == KERNI_PLAIN)
-        return load_floats<RUN>(src.traits.type, kerni_row(&src, row), col, up_to(RUN, src.dim - col));
-    const auto bytes = load<RUN>(src.codes(row, col), src.code_bytes(col));
+        return load_floats<CHUNK>(src.traits.type, kerni_row(&src, row), col, up_to(CHUNK, src.dim - col));
+    const auto bytes = load<CHUNK>(src.codes(row, col), src.code_bytes(col));
     const uint64_t codes = uint64_t{bytes.words[1]} << 32 | bytes.words[0];
-    run<float, RUN> x;
+    chunk<float, CHUNK> x;
     UNROLL
-    for (int i = 0; i < RUN; i++) {
+    for (int i = 0; i < CHUNK; i++) {
         const uint32_t code = (uint32_t)(codes >> i * src.traits.bits) & kerni_top_code(src.traits.bits);
         x.at[i] = src.traits.coding == KERNI_FP8
                       ? __fdiv_rn(fp8_decode(src.traits.mantissa_bits, code), header.at[0])
@@ -137,17 +139,17 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 3) unpack_kernel(const __grid_constant__ ro
     for (int64_t row = g.number(); row < src.count; row += g.count()) {
         const auto header = load_floats<2>(src.traits.type, src.header(row), 0, is_plain ? 0 : 2);
         bool is_fine = is_plain || header_fits(task, header.at[0], header.at[1]);
-        for (int64_t col = RUN * g.lane; col < src.dim; col += RUN * g.size) {
-            const int count = up_to(RUN, src.dim - col);
+        for (int64_t col = CHUNK * g.lane; col < src.dim; col += CHUNK * g.size) {
+            const int count = up_to(CHUNK, src.dim - col);
             const auto x = decode(src, row, col, header);
             UNROLL
-            for (int i = 0; i < RUN; i++) /* plain rows may hold infinities and NaNs */
+            for (int i = 0; i < CHUNK; i++) /* plain rows may hold infinities and NaNs */
                 is_fine &= i >= count || fabsf(x.at[i]) < kerni_overflowing(dst.traits.type) ||
                            (is_plain && !isfinite(x.at[i]));
             store_floats(dst.traits.type, kerni_row(&dst, row), col, x, count);
         }
         if (!is_fine)
-            note_bad(task.faults, 0, row);
+            note_bad(task.faults, ONLY_KIND, row);
     }
 }
 
@@ -161,14 +163,16 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) move_kernel(const __grid_constant__ rows
     for (int64_t row = g.number(); row < src.count; row += g.count()) {
         const char *from = kerni_row(&src, row) + (copies ? 0 : src.layout.elements);
         char *to = kerni_row(&dst, row) + (copies ? 0 : dst.layout.elements);
-        for (int64_t at = 16 * g.lane; at < bytes; at += 16 * g.size)
-            store(to + at, load<16>(from + at, up_to(16, bytes - at)), up_to(16, bytes - at));
+        for (int64_t at = VECTOR_BYTES * g.lane; at < bytes; at += VECTOR_BYTES * g.size) {
+            const int count = up_to(VECTOR_BYTES, bytes - at);
+            store(to + at, load<VECTOR_BYTES>(from + at, count), count);
+        }
         if (copies || g.lane > 0)
             continue;
         const auto header = load_floats<2>(src.traits.type, src.header(row), 0);
         store_floats(dst.traits.type, dst.header(row), 0, header);
         if (!isfinite(vf32_round_to_f16(header.at[0])) || !isfinite(vf32_round_to_f16(header.at[1])))
-            note_bad(task.faults, 0, row);
+            note_bad(task.faults, ONLY_KIND, row);
     }
 }
 
@@ -184,9 +188,11 @@ struct row_diagnosis {
 kern_status convert_any_rows(context *ctx, const kerni_rows_job *job)
 {
     const bool searches = job->range == KERN_RANGE_LEAST_SQUARES;
-    const rows_task task = {side(job->src), side(job->dst),
-                            searches ? int{CANDIDATES} : group_size_for(kerni_divide_up(job->src.dim, RUN)),
-                            ctx->faults};
+    const rows_task task = {.src = side(job->src),
+                            .dst = side(job->dst),
+                            .group_size = searches ? int{CANDIDATES}
+                                                   : group_size_for(kerni_divide_up(job->src.dim, CHUNK)),
+                            .faults = ctx->faults};
     const auto kernel = kerni_keeps_elements(job)               ? move_kernel
                         : task.dst.traits.coding == KERNI_PLAIN ? unpack_kernel
                         : searches                              ? pack_kernel<true>

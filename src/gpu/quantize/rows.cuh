@@ -20,18 +20,19 @@ struct side : kern_rows {
 
     __device__ char *header(int64_t row) const { return kerni_row(this, row) + layout.header; }
 
-    /* Where the codes from `col` on are, and how many bytes of a run there are, with the padding. */
+    /* The address of the chunk of codes that starts at `col`, and its bytes, the row's padding included. A
+     * whole chunk has as many bytes as a code has bits. */
     __device__ char *codes(int64_t row, int64_t col) const
     {
-        return kerni_row(this, row) + layout.elements + col / RUN * traits.bits;
+        return kerni_row(this, row) + layout.elements + col / CHUNK * traits.bits;
     }
     __device__ int code_bytes(int64_t col) const
     {
-        return up_to(traits.bits, layout.element_bytes - col / RUN * traits.bits);
+        return up_to(traits.bits, layout.element_bytes - col / CHUNK * traits.bits);
     }
 };
 
-/* Whether every value that a scale and a bias allow to codes of so many `bits` is finite in type `to`. */
+/* Whether every value that a scale and a bias allow to codes of `bits` bits is finite in type `to`. */
 DEVICE bool affine_header_fits(int bits, kern_dtype to, float scale, float bias)
 {
     const float limit = kerni_overflowing(to);
@@ -39,7 +40,7 @@ DEVICE bool affine_header_fits(int bits, kern_dtype to, float scale, float bias)
 }
 
 /* Whether convert_aligned_rows() takes a job. It packs and unpacks integer codes that fill whole words, from
- * and to aligned rows. It notes a bad row as bad data of kind 0. */
+ * and to aligned rows. It notes the number of a bad row. */
 bool can_convert_aligned_rows(const kerni_rows_job &job);
 kern_status convert_aligned_rows(context *ctx, const kerni_rows_job &job);
 

@@ -1,9 +1,9 @@
 /* Packing and unpacking rows of integer codes, when the plain rows are whole vectors and the packed ones
  * whole words. The codes go four at a time, so their width need not be compiled in. */
 #include "gpu/formulas.cuh"
+#include "gpu/quantize/chunks.cuh"
 #include "gpu/quantize/extremes.cuh"
 #include "gpu/quantize/rows.cuh"
-#include "gpu/quantize/runs.cuh"
 #include "gpu/tuning.cuh"
 
 namespace kerni
@@ -13,25 +13,25 @@ namespace
 
 constexpr int IN_FLIGHT = 4, QUAD = 4;
 
-/* Packing reads a row once and keeps it in a group's registers, which hold so many vectors. */
-constexpr int MOST_LANES = 32, MOST_RUNS = MOST_LANES * IN_FLIGHT;
+/* Packing reads a row once and keeps it in a group's registers, which hold up to MOST_CHUNKS vectors. */
+constexpr int MOST_LANES = 32, MOST_CHUNKS = MOST_LANES * IN_FLIGHT;
 
 struct aligned_rows_task {
     side src, dst;
-    short_divisor row_runs;
+    short_divisor row_chunks;
     int group_size;
     fault_record *faults;
 };
 
-/* Gives the codes of four elements of a run, from `first` on, in the low bits. */
+/* Gives the codes of four elements of a chunk, from `first` on, in the low bits. */
 template <kern_dtype TYPE>
-DEVICE uint32_t encode_quad(int bits, const row_lanes &fit, const packed<VECTOR_BYTES> &run, int first)
+DEVICE uint32_t encode_quad(int bits, const row_lanes &fit, const packed<VECTOR_BYTES> &chunk, int first)
 {
     const float top = small_to_float(kerni_top_code(bits));
     uint32_t codes = 0;
     UNROLL
     for (int i = QUAD - 1; i >= 0; i--) {
-        const float x = widen(TYPE, run.field(8 * size_of(TYPE), first + i)),
+        const float x = widen(TYPE, chunk.field(8 * size_of(TYPE), first + i)),
                     scaled = __fmul_rn(__fsub_rn(x, fit.offset), fit.factor);
         codes = codes * (1U << bits) + (__float_as_uint(__fadd_rn(fminf(fmaxf(scaled, 0), top), ROUNDER)) -
                                         __float_as_uint(ROUNDER));
@@ -40,11 +40,11 @@ DEVICE uint32_t encode_quad(int bits, const row_lanes &fit, const packed<VECTOR_
 }
 
 template <kern_dtype TYPE>
-DEVICE void pack_run(int bits, const row_lanes &fit, const packed<VECTOR_BYTES> &run, char *to)
+DEVICE void pack_chunk(int bits, const row_lanes &fit, const packed<VECTOR_BYTES> &chunk, char *to)
 {
-    constexpr int N = run_length(TYPE, KERN_U8);
-    const uint32_t low = encode_quad<TYPE>(bits, fit, run, 0),
-                   high = N > QUAD ? encode_quad<TYPE>(bits, fit, run, N - QUAD) : 0;
+    constexpr int N = chunk_length(TYPE, KERN_U8);
+    const uint32_t low = encode_quad<TYPE>(bits, fit, chunk, 0),
+                   high = N > QUAD ? encode_quad<TYPE>(bits, fit, chunk, N - QUAD) : 0;
     if (bits == 8) {
         store_aligned<4>(to, {{low}});
         if (N > QUAD)
@@ -60,22 +60,23 @@ DEVICE void pack_run(int bits, const row_lanes &fit, const packed<VECTOR_BYTES> 
 template <kern_dtype TYPE>
 __global__ void LAUNCH_BOUNDS(BLOCK, 4) pack_aligned_kernel(const __grid_constant__ aligned_rows_task task)
 {
-    constexpr int N = run_length(TYPE, KERN_U8);
+    constexpr int N = chunk_length(TYPE, KERN_U8);
     const group g(task.group_size);
     const side &src = task.src, &dst = task.dst;
-    /* Past the row's end, a lane does the last run again, and does not store it. */
-    const auto run_of = [&](int k) { return (uint32_t)(g.lane + k * g.size); };
-    const uint32_t last = task.row_runs.value - 1;
+    /* Past the row's end, a lane does the last chunk again, and does not store it. */
+    const auto chunk_of = [&](int k) { return (uint32_t)(g.lane + k * g.size); };
+    const uint32_t last = task.row_chunks.value - 1;
     NO_UNROLL
     for (int64_t row = g.number(); row < src.count; row += g.count()) {
-        packed<VECTOR_BYTES> runs[IN_FLIGHT];
+        packed<VECTOR_BYTES> chunks[IN_FLIGHT];
         UNROLL
         for (int k = 0; k < IN_FLIGHT; k++)
-            runs[k] = load_aligned<VECTOR_BYTES>(kerni_row(&src, row) + min(run_of(k), last) * VECTOR_BYTES);
+            chunks[k] =
+                load_aligned<VECTOR_BYTES>(kerni_row(&src, row) + min(chunk_of(k), last) * VECTOR_BYTES);
         bit_extremes seen;
         UNROLL
         for (int i = 0; i < IN_FLIGHT * N; i++)
-            seen.take<size_of(TYPE)>(runs[i / N], i % N);
+            seen.take<size_of(TYPE)>(chunks[i / N], i % N);
         int32_t lowest = key_of(seen.lowest(TYPE)), highest = key_of(seen.highest(TYPE));
         for (int distance = g.size / 2; distance > 0; distance /= 2) {
             lowest = min(lowest, g.across(distance, lowest));
@@ -86,7 +87,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) pack_aligned_kernel(const __grid_constan
         const row_lanes fit =
             dst.traits.bits == 8 ? fit_bytes(&dst.traits, low, high) : fit_fields(dst.traits.bits, low, high);
         if (!isfinite(fit.last_value)) {
-            note_bad(task.faults, 0, row);
+            note_bad(task.faults, ONLY_KIND, row);
             continue;
         }
         if (g.lane == 0 && dst.traits.type == KERN_F16) {
@@ -97,32 +98,32 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) pack_aligned_kernel(const __grid_constan
         }
         UNROLL
         for (int k = 0; k < IN_FLIGHT; k++)
-            if (run_of(k) <= last)
-                pack_run<TYPE>(dst.traits.bits, fit, runs[k],
-                               dst.codes(row, 0) + run_of(k) * N * dst.traits.bits / 8);
+            if (chunk_of(k) <= last)
+                pack_chunk<TYPE>(dst.traits.bits, fit, chunks[k],
+                                 dst.codes(row, 0) + chunk_of(k) * N * dst.traits.bits / 8);
     }
 }
 
-/* A thread takes IN_FLIGHT runs, of any rows, and reads the words that hold their codes and headers. Past the
- * end, it does its first run again. */
+/* A thread takes IN_FLIGHT chunks, of any rows, and reads the words that hold their codes and headers. Past
+ * the end, it does its first chunk again. */
 template <kern_dtype TYPE>
 __global__ void LAUNCH_BOUNDS(BLOCK, 4) unpack_aligned_kernel(const __grid_constant__ aligned_rows_task task)
 {
-    constexpr int N = run_length(KERN_U8, TYPE);
+    constexpr int N = chunk_length(KERN_U8, TYPE);
     const side &src = task.src, &dst = task.dst;
     const int bits = src.traits.bits;
     const bool has_wide_header = src.traits.type == KERN_F32;
-    const uint32_t total = (uint32_t)src.count * task.row_runs.value;
+    const uint32_t total = (uint32_t)src.count * task.row_chunks.value;
     NO_UNROLL
     for (uint32_t first = blockIdx.x * BLOCK * IN_FLIGHT + threadIdx.x; first < total;
          first += gridDim.x * BLOCK * IN_FLIGHT) {
-        uint32_t rows[IN_FLIGHT], runs[IN_FLIGHT] = {}, words[IN_FLIGHT][N / QUAD], headers[IN_FLIGHT][2];
-        const auto first_bit = [&](int k, int quad) { return (runs[k] * N + quad * QUAD) * bits; };
+        uint32_t rows[IN_FLIGHT], chunks[IN_FLIGHT] = {}, words[IN_FLIGHT][N / QUAD], headers[IN_FLIGHT][2];
+        const auto first_bit = [&](int k, int quad) { return (chunks[k] * N + quad * QUAD) * bits; };
         UNROLL
         for (int k = 0; k < IN_FLIGHT; k++) {
             const uint32_t number = first + k * BLOCK < total ? first + k * BLOCK : first;
-            rows[k] = task.row_runs.quotient(number);
-            runs[k] = task.row_runs.remainder(number);
+            rows[k] = task.row_chunks.quotient(number);
+            chunks[k] = task.row_chunks.remainder(number);
             UNROLL
             for (int quad = 0; quad < N / QUAD; quad++)
                 words[k][quad] =
@@ -146,11 +147,11 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) unpack_aligned_kernel(const __grid_const
                 x[i] = __fmaf_rn(__fsub_rn(__uint_as_float(code | __float_as_uint(ROUNDER)), ROUNDER), scale,
                                  bias);
             }
-            store_aligned(kerni_row(&dst, rows[k]) + runs[k] * VECTOR_BYTES, pack<TYPE>(x));
+            store_aligned(kerni_row(&dst, rows[k]) + chunks[k] * VECTOR_BYTES, pack<TYPE>(x));
             first_bad = affine_header_fits(bits, TYPE, scale, bias) ? first_bad : min(first_bad, rows[k]);
         }
         if (first_bad != UINT32_MAX)
-            note_bad(task.faults, 0, first_bad);
+            note_bad(task.faults, ONLY_KIND, first_bad);
     }
 }
 
@@ -169,30 +170,34 @@ kern_status launch_rows(context *ctx, int64_t threads, Kernel kernel, const alig
 
 template <kern_dtype TYPE> kern_status convert_rows_of(context *ctx, const kerni_rows_job &job)
 {
-    const int64_t runs = job.src.dim / run_length(TYPE, KERN_U8);
-    aligned_rows_task task = {side(job.src), side(job.dst), short_divisor(runs), 2, ctx->faults};
+    const int64_t chunks = job.src.dim / chunk_length(TYPE, KERN_U8);
+    aligned_rows_task task = {.src = side(job.src),
+                              .dst = side(job.dst),
+                              .row_chunks = short_divisor(chunks),
+                              .group_size = 2,
+                              .faults = ctx->faults};
     if (task.dst.traits.coding == KERNI_PLAIN)
-        return launch_rows(ctx, kerni_divide_up(job.src.count * runs, IN_FLIGHT), unpack_aligned_kernel<TYPE>,
-                           task);
-    while (task.group_size * IN_FLIGHT < runs)
+        return launch_rows(ctx, kerni_divide_up(job.src.count * chunks, IN_FLIGHT),
+                           unpack_aligned_kernel<TYPE>, task);
+    while (task.group_size * IN_FLIGHT < chunks)
         task.group_size *= 2;
     return launch_rows(ctx, job.src.count * task.group_size, pack_aligned_kernel<TYPE>, task);
 }
 
 } // namespace
 
-/* Unpacking counts the runs of the table, and the bits of a row, in 32 bits. */
+/* Unpacking counts the chunks of the table, and the bits of a row, in 32 bits. */
 bool can_convert_aligned_rows(const kerni_rows_job &job)
 {
     const bool packs = kerni_traits(job.src.format)->coding == KERNI_PLAIN;
     const side plain(packs ? job.src : job.dst), coded(packs ? job.dst : job.src);
-    const int64_t runs = plain.layout.bytes / VECTOR_BYTES;
+    const int64_t chunks = plain.layout.bytes / VECTOR_BYTES;
     if (plain.traits.coding != KERNI_PLAIN || coded.traits.coding != KERNI_AFFINE ||
         plain.layout.bytes % VECTOR_BYTES != 0 || coded.dim * coded.traits.bits % 32 != 0 ||
         !has_aligned_rows(plain, VECTOR_BYTES) || !has_aligned_rows(coded, 4))
         return false;
-    return packs ? job.range != KERN_RANGE_LEAST_SQUARES && runs <= MOST_RUNS
-                 : plain.count * runs <= INT32_MAX && plain.dim <= INT32_MAX / 8;
+    return packs ? job.range != KERN_RANGE_LEAST_SQUARES && chunks <= MOST_CHUNKS
+                 : plain.count * chunks <= INT32_MAX && plain.dim <= INT32_MAX / 8;
 }
 
 kern_status convert_aligned_rows(context *ctx, const kerni_rows_job &job)

@@ -1,4 +1,5 @@
-/* Each task in turn: sorts its samples, and joins their rankings level by level, a thread to a node. */
+/* The area under the ROC curve. For each task in turn, it sorts the samples, and joins their rankings level
+ * by level up a tree, a thread to a node. */
 #include "gpu/faults.cuh"
 #include "gpu/operations.cuh"
 #include "gpu/sort.cuh"
@@ -10,7 +11,7 @@ namespace
 
 struct auc_task {
     kerni_auc_job job;
-    int64_t first; /* sample */
+    int64_t first; /* the current task's first sample */
     sorting order;
     fault_record *faults;
 
@@ -30,7 +31,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) sample_keys_kernel(const __grid_constant
     for (int64_t i = thread_number(); i < task.job.n; i += thread_count()) {
         const kerni_sample s = kerni_sample_at(&task.job, task.first + i);
         if (!kerni_is_good_sample(s))
-            note_bad(task.faults, 0, task.first + i);
+            note_bad(task.faults, ONLY_KIND, task.first + i);
         task.order.keys[i] = kerni_prediction_key(s.prediction);
         task.order.values[i] = (int32_t)i;
     }
@@ -77,7 +78,7 @@ kern_status find_area(context *ctx, const auc_task &task, kerni_ranking *nodes, 
 
 kern_status auc(context *ctx, const kerni_auc_job *job)
 {
-    auc_task task = {*job, 0, {}, ctx->faults};
+    auc_task task = {.job = *job, .faults = ctx->faults};
     kerni_ranking *nodes;
     KERNI_TRY(plan_sorting(ctx, job->n, UINT32_MAX, &task.order));
     KERNI_TRY(lay_out(ctx, &ctx->scratch, [&](kerni_arena *a) {

@@ -1,5 +1,5 @@
-/* The output's order makes this a stable sort of all indices by rank. Each key carries its segment above
- * that. */
+/* Bucketizing. The output's order makes it a stable sort of all indices by rank. Each key carries the index's
+ * segment in the bits above the rank. */
 #include "gpu/operations.cuh"
 #include "gpu/sender.cuh"
 #include "gpu/sparse/segments.cuh"
@@ -43,7 +43,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) rank_kernel(const __grid_constant__ buck
     }
 }
 
-/* A segment of the output starts after all the indices of those before it. */
+/* A segment of the output starts after all the indices of the earlier segments. */
 __global__ void LAUNCH_BOUNDS(BLOCK, 4) rank_offsets_kernel(const __grid_constant__ bucketize_task task)
 {
     for (int64_t i = thread_number(); i <= kerni_segment_count(&task.out.dst); i += thread_count())
@@ -83,8 +83,11 @@ kern_status jagged_bucketize(context *ctx, const kerni_bucketize_job *job)
         return KERNI_FAIL(KERN_UNSUPPORTED,
                           "bucketizing on CUDA takes under 2^31 indices, but src->count is %" PRId64,
                           src.count);
-    bucketize_task task = {{{}, job->dst}, {}, job->ranks, divisor(src.batch), nullptr, job->destinations,
-                           job->positions};
+    bucketize_task task = {.out = {.dst = job->dst},
+                           .ranks = job->ranks,
+                           .by_batch = divisor(src.batch),
+                           .destinations = job->destinations,
+                           .positions = job->positions};
     const int64_t offsets = kerni_segment_count(&job->dst) + 1;
     KERNI_TRY(plan_sorting(ctx, src.count, job->ranks, &task.by_rank));
     KERNI_TRY(begin_segments(ctx, &job->src, 1, 0, &task.out.in, [&](kerni_arena *a) {

@@ -1,4 +1,5 @@
-/* Blocks of columns side by side. One kernel takes those on the device, and the copy engines any others. */
+/* Puts blocks of columns side by side. One kernel copies all the blocks that are on the context's device, and
+ * the copy engines take any others. */
 #include "gpu/groups.cuh"
 #include "gpu/memory.cuh"
 #include "gpu/operations.cuh"
@@ -72,7 +73,10 @@ kern_status columns(context *ctx, const kerni_columns_job *job)
         row_bytes += b->bytes;
     }
     KERNI_TRY(descriptors.flush());
-    const columns_map map = {static_cast<local_block *>(scratch), count, job->dst, divisor(row_bytes)};
+    const columns_map map = {.blocks = static_cast<local_block *>(scratch),
+                             .count = count,
+                             .dst = job->dst,
+                             .row_bytes = divisor(row_bytes)};
     return gather(ctx, map, job->dst.count * row_bytes, job->dst.count * count, 0);
 }
 

@@ -1,4 +1,4 @@
-/* Between jagged and padded. */
+/* Copies between a jagged array and a padded dense array. */
 #include "gpu/operations.cuh"
 #include "gpu/sender.cuh"
 #include "gpu/sparse/gather.cuh"
@@ -20,7 +20,8 @@ struct dense_task {
     dense_part *parts;
     char *dense;
     int64_t written_bytes;
-    divisor size, by_batch; /* of a value, in bytes */
+    divisor size; /* of a value, in bytes */
+    divisor by_batch;
 
     __device__ int64_t bytes() const { return in.has_bad_input() ? 0 : written_bytes; }
     __device__ char *values() const { return static_cast<char *>(in.only.array.values); }
@@ -65,7 +66,8 @@ kern_status jagged_dense(context *ctx, const kerni_dense_job *job)
 {
     const kern_jagged &j = job->jagged.array;
     const int64_t size = kerni_value_bytes(&j), written = job->to_dense ? job->dense_bytes : j.count * size;
-    dense_task task = {{}, nullptr, job->dense, written, divisor(size), divisor(j.batch)};
+    dense_task task = {
+        .dense = job->dense, .written_bytes = written, .size = divisor(size), .by_batch = divisor(j.batch)};
     KERNI_TRY(begin_segments(ctx, &job->jagged, 1, 0, &task.in,
                              [&](kerni_arena *a) { take(a, j.features, &task.parts); }));
     sender parts(ctx, task.parts);
@@ -75,7 +77,8 @@ kern_status jagged_dense(context *ctx, const kerni_dense_job *job)
         start += j.batch * width;
     }
     KERNI_TRY(parts.flush());
-    const int64_t segment_count = kerni_segment_count(&j); /* in the dense array, each has its padding too */
+    /* In the dense array a segment is two stretches: its values and its padding. */
+    const int64_t segment_count = kerni_segment_count(&j);
     KERNI_TRY(job->to_dense ? gather(ctx, to_dense_map{task}, written, 2 * segment_count, job->padding)
                             : gather(ctx, from_dense_map{task}, written, segment_count, 0));
     return conclude(ctx, task.in);

@@ -12,14 +12,15 @@
 namespace kerni
 {
 
+/* Bytes that are contiguous in both the source and the output. */
 struct stretch {
     const char *from; /* NULL for padding */
     char *to;
     int64_t bytes;
 };
 
-/* `padding` holds whole elements, and repeats every 8 bytes from the start of a stretch. Gives BYTES of it,
- * at a multiple of BYTES. */
+/* `padding` holds whole elements, and repeats every 8 bytes from the start of a stretch. Gives the BYTES of
+ * padding at `offset`, a multiple of BYTES. */
 template <int BYTES> DEVICE packed<BYTES> padding_at(uint64_t padding, unsigned offset)
 {
     packed<BYTES> x;
@@ -36,7 +37,8 @@ DEVICE void copy_vector(const stretch &s, int offset, int bytes, uint64_t paddin
           s.from ? load<VECTOR_BYTES>(s.from + offset, bytes) : padding_at<VECTOR_BYTES>(padding, 0), bytes);
 }
 
-/* For short stretches: a thread takes a vector of the output, and searches for each part of it. */
+/* The kernel for short stretches. A thread takes a vector of the output, and searches for each stretch in
+ * that vector. */
 template <typename Map>
 __global__ void LAUNCH_BOUNDS(BLOCK, 6)
     gather_vectors_kernel(const __grid_constant__ Map map, uint64_t padding)
@@ -54,13 +56,14 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 6)
     }
 }
 
-/* A lane finds the sources of a line of the output, and so a warp those of a span. */
+/* A lane finds the sources of one line of the output, and so a warp covers a span of WARP lines. */
 constexpr int LINE_BYTES = 128, SPAN_BYTES = WARP * LINE_BYTES;
 
 /* The copies below load as if the source were WRITABLE. Otherwise the compiler would put stores among the
  * loads, and fewer would be in flight. */
 
-/* A warp copies a whole span between multiples of UNIT. A lane has up to IN_FLIGHT vectors' worth in flight.
+/* A warp copies a whole span, between addresses that are multiples of UNIT. A lane has up to IN_FLIGHT
+ * vectors' worth in flight.
  */
 template <int UNIT, int IN_FLIGHT> DEVICE void copy_span(const char *from, char *to)
 {
@@ -117,8 +120,8 @@ DEVICE void copy_odd_parts(const stretch *parts, int count, uint64_t padding)
             copy_vector(parts[i], offset, up_to(VECTOR_BYTES, parts[i].bytes - offset), padding);
 }
 
-/* A warp copies each lane's part, which may be empty, in the widest unit that suits them all. It lists them
- * in shared memory with the empty ones last, so that a few parts take few steps. */
+/* A warp copies each lane's part, which may be empty, in the widest unit that suits them all. It lists the
+ * parts in shared memory with the empty parts last, so that a few parts take few iterations. */
 template <int IN_FLIGHT> DEVICE void copy_together(const group &warp, const stretch &part, uint64_t padding)
 {
     __shared__ stretch lists[BLOCK / WARP][WARP];
@@ -141,7 +144,7 @@ template <int IN_FLIGHT> DEVICE void copy_together(const group &warp, const stre
 }
 
 /* Given each lane's stretch from the start of its line, copies the span if one source holds all of it, and is
- * aligned well enough. Says whether it did. */
+ * aligned well enough. Returns whether it copied. */
 template <int IN_FLIGHT> DEVICE bool copy_if_unbroken(const group &warp, const stretch &s)
 {
     const auto low_bits = (unsigned)((uintptr_t)s.from | (uintptr_t)s.to);
@@ -157,14 +160,15 @@ template <int IN_FLIGHT> DEVICE bool copy_if_unbroken(const group &warp, const s
     return true;
 }
 
+/* What is left of a stretch after `bytes`. */
 DEVICE stretch after(const stretch &s, int bytes)
 {
     return s.bytes > bytes ? stretch{s.from ? s.from + bytes : nullptr, s.to + bytes, s.bytes - bytes}
                            : stretch{};
 }
 
-/* For long stretches. The lanes of a warp search side by side, and then copy together what they found, until
- * each has finished its line.
+/* The kernel for long stretches. The lanes of a warp search side by side, and then copy together what they
+ * found, until each has finished its line.
  *
  * The tuning's `tile` is the number of consecutive spans that a warp takes. A lane searches again only when
  * its stretch ends. */
@@ -196,8 +200,8 @@ __global__ void TUNED_BOUNDS(V)
     }
 }
 
-/* Writes an output of at most `most_bytes`. `stretches` estimates how many it has, and affects only the
- * speed. IS_SWEPT says whether a sweep times this instance. */
+/* Writes an output of at most `most_bytes`. `stretches` estimates how many stretches the output has, and
+ * affects only the speed. IS_SWEPT says whether a sweep times this instance. */
 template <bool IS_SWEPT = false, typename Map>
 kern_status gather(context *ctx, const Map &map, int64_t most_bytes, int64_t stretches, uint64_t padding)
 {
@@ -205,15 +209,14 @@ kern_status gather(context *ctx, const Map &map, int64_t most_bytes, int64_t str
         return launch(ctx, kerni_divide_up(most_bytes, VECTOR_BYTES), gather_vectors_kernel<Map>, map,
                       padding);
     const auto pick = [](auto v) { return gather_lines_kernel<Map, decltype(v)>; };
-    const auto run =
-        [&](const auto &k) { /* with a short output, long tiles would leave SMs idle */
-                             const int64_t spans = kerni_divide_up(most_bytes, SPAN_BYTES),
-                                           resident_warps =
-                                               int64_t{ctx->sm_count} * k.resident_blocks * (BLOCK / WARP),
-                                           tile = kerni_max(1, kerni_min(k.tile, spans / resident_warps));
-                             return launch_tuned(ctx, kerni_divide_up(spans, tile * (BLOCK / WARP)), k, map,
-                                                 padding, (int)(tile * SPAN_BYTES));
-        };
+    const auto run = [&](const auto &k) {
+        const int64_t spans = kerni_divide_up(most_bytes, SPAN_BYTES);
+        const int64_t resident_warps = int64_t{ctx->sm_count} * k.resident_blocks * (BLOCK / WARP);
+        /* With a short output, long tiles would leave SMs idle. */
+        const int64_t tile = kerni_max(1, kerni_min(k.tile, spans / resident_warps));
+        return launch_tuned(ctx, kerni_divide_up(spans, tile * (BLOCK / WARP)), k, map, padding,
+                            (int)(tile * SPAN_BYTES));
+    };
     if constexpr (IS_SWEPT)
         return run(kernel_under_tuning<tuned::JAGGED_COPY>(pick));
     else

@@ -23,7 +23,8 @@ struct concatenation : jagged_output {
                 k + 1 < in.source_count ? start(k + 1) : total()};
     }
 
-    /* An element that does not fit is noted one past its place in the output. */
+    /* A BAD_OUTPUT at 0 is a lack of room, so an index that does not fit the output's type is noted at its
+     * place in the output plus 1. */
     __device__ kerni_fault operator()(int kind, int64_t where) const
     {
         if (kind == BAD_INPUT || where == 0)
@@ -81,7 +82,7 @@ kern_status copy_pieces(context *ctx, const Output &out, int64_t pieces, bool of
                                                        out.dst.count * size, pieces, KERNI_TWO_ONES);
 }
 
-/* For sources that differ from the output in the type of their indices. */
+/* Concatenates sources whose type of index differs from the output's. */
 __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     resize_kernel(const __grid_constant__ concatenation out, const divisor by_dim)
 {
@@ -96,7 +97,8 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     }
 }
 
-/* The source's offsets may be nonsense here, so they are subtracted without a sign. */
+/* Checks the permutation, and writes the output's lengths. The source's offsets may be nonsense here, so they
+ * are subtracted without a sign. */
 __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     permute_lengths_kernel(const __grid_constant__ permutation out, const divisor by_batch)
 {

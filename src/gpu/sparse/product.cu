@@ -45,7 +45,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) product_kernel(const __grid_constant__ p
     }
 }
 
-/* A group takes an element of the vectors, and a lane is one of the CPU's partial sums. */
+/* A group takes an element of the vectors, and each lane keeps one of the CPU's partial sums. */
 __global__ void LAUNCH_BOUNDS(BLOCK, 4) vector_gradient_kernel(const __grid_constant__ product_task t)
 {
     const group g(KERNI_PARTIAL_SUMS);
@@ -92,8 +92,11 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) value_gradient_kernel(const __grid_const
 kern_status jagged_product(context *ctx, const kerni_product_job *job)
 {
     const kern_jagged &j = job->jagged.array;
-    product_task task = {
-        {}, *job, divisor(j.dim), divisor(job->head_dim), divisor(job->heads), divisor(job->width)};
+    product_task task = {.job = *job,
+                         .dim = divisor(j.dim),
+                         .head_dim = divisor(job->head_dim),
+                         .heads = divisor(job->heads),
+                         .width = divisor(job->width)};
     KERNI_TRY(begin_segments(ctx, &job->jagged, 1, 0, &task.in, [](kerni_arena *) {}));
     if (job->out)
         KERNI_TRY(launch(ctx, task.in.n * j.dim, product_kernel, task));

@@ -6,8 +6,8 @@ namespace kerni
 namespace
 {
 
-/* A segment's length, or 0 if its bounds are bad. Its start is noted at twice its number, and its end after
- * that. */
+/* A segment's length, or 0 if its bounds are bad. A bad start is noted at twice the segment's number, and a
+ * bad end at one more. */
 DEVICE int64_t checked_length(const segments &s, int64_t number)
 {
     const kerni_source &src = s.source_of(number);
@@ -40,7 +40,8 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) lengths_kernel(const __grid_constant__ s
         s.offsets[number] = number < s.n ? checked_length(s, number) : 0;
 }
 
-/* Sums may have wrapped, but only after the first that is too large. */
+/* Checks that lengths add up to no more than their source's values. The sums may have wrapped, but only after
+ * the first that is too large. */
 __global__ void LAUNCH_BOUNDS(BLOCK, 4) check_sums_kernel(const __grid_constant__ segments s)
 {
     for (int64_t number = thread_number(); number < s.n; number += thread_count())
@@ -73,8 +74,10 @@ kern_status plan_segments(context *ctx, const kerni_source *srcs, int64_t count,
                           segments *s)
 {
     const kerni_source &last = srcs[count - 1];
-    *s = {srcs[0], nullptr, count,      last.first_segment + last.array.features * last.padded_batch,
-          nullptr, {},      ctx->faults};
+    *s = {.only = srcs[0],
+          .source_count = count,
+          .n = last.first_segment + last.array.features * last.padded_batch,
+          .faults = ctx->faults};
     KERNI_TRY(plan_scan(ctx, s->n + 1, &s->work));
     return other_terms > 0 ? plan_scan(ctx, other_terms, &s->work) : KERN_OK;
 }

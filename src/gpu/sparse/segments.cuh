@@ -1,5 +1,5 @@
 /* How every operator on jagged arrays begins and ends: it checks its sources' bounds and turns them into one
- * array of offsets, and it writes its output's bounds from another. */
+ * array of offsets, and it writes its output's bounds from a second array of offsets. */
 #ifndef KERNI_GPU_SPARSE_SEGMENTS_CUH
 #define KERNI_GPU_SPARSE_SEGMENTS_CUH
 
@@ -11,12 +11,13 @@
 namespace kerni
 {
 
-/* The kinds of note_bad(). A kernel that asks has_bad_input() notes only the second. */
+/* The kinds of note_bad(). A kernel that asks has_bad_input() may note only BAD_OUTPUT, so that all its
+ * threads get the same answer. */
 constexpr int BAD_INPUT = 0, BAD_OUTPUT = 1;
 
-/* Those of all sources, with their padding. */
+/* The segments of all sources, with their padding. */
 struct segments {
-    kerni_source only; /* if there is just one, which spares a launch */
+    kerni_source only; /* the source, if there is just one: passing it here spares a launch */
     kerni_source *several;
     int64_t source_count, n;
     int64_t *offsets; /* n + 1, which start at 0 */
@@ -35,7 +36,7 @@ struct segments {
     /* A place for note_bad() that comes after those of all bounds. */
     __device__ int64_t after_bounds() const { return 2 * n; }
 
-    /* For one that comes before. */
+    /* The diagnosis of a bad bound: `where` is before after_bounds(). */
     __device__ kerni_fault operator()(int /* kind */, int64_t where) const
     {
         const kerni_source &src = source_of(where / 2);
@@ -73,7 +74,8 @@ kern_status plan_segments(context *ctx, const kerni_source *srcs, int64_t count,
 void take_for_segments(kerni_arena *a, segments *s);
 kern_status find_offsets(context *ctx, const kerni_source *srcs, const segments &s);
 
-/* All three. `take_more(arena)` takes the operator's own scratch. */
+/* Plans the segments, takes their scratch, and finds their offsets. `take_more(arena)` takes the operator's
+ * own scratch. */
 template <typename Take>
 kern_status begin_segments(context *ctx, const kerni_source *srcs, int64_t count, int64_t other_terms,
                            segments *s, Take take_more)
@@ -90,7 +92,7 @@ kern_status begin_segments(context *ctx, const kerni_source *srcs, int64_t count
 struct jagged_output {
     segments in;
     kern_jagged dst;
-    int64_t *offsets; /* one more than it has segments */
+    int64_t *offsets; /* the output's: one more than it has segments */
 
     __device__ int64_t total() const { return offsets[kerni_segment_count(&dst)]; }
     __device__ bool can_be_written() const
@@ -104,7 +106,8 @@ struct jagged_output {
     }
 };
 
-/* It notes a BAD_OUTPUT at 0 if they do not fit. `total` may be NULL. */
+/* Writes the output's bounds, and its count of values to `total` unless that is NULL. It notes a BAD_OUTPUT
+ * at 0 if the values or the bounds do not fit. */
 kern_status write_bounds(context *ctx, const jagged_output &out, int64_t *total);
 
 } // namespace kerni

@@ -1,3 +1,4 @@
+/* Draws Zipf-distributed indices by rejection, a thread to an index. */
 #include "gpu/access.cuh"
 #include "gpu/launch.cuh"
 #include "gpu/operations.cuh"

@@ -32,10 +32,10 @@ struct tile_order {
 
 /* ---- Matrices of whole, aligned vectors ---- */
 
-/* A thread transposes a vector from each of so many rows in its registers. */
+/* A thread transposes a vector from each of STACK rows in its registers. */
 constexpr int STACK = 4;
 
-/* So many vectors span the banks of shared memory, and a line of the cache. */
+/* LINE vectors span the banks of shared memory, and a line of the cache. */
 constexpr int LINE = 8;
 
 /* A tile holds LOADS vectors for each thread, and is as nearly square as whole lines allow. */
@@ -55,15 +55,16 @@ template <int SIZE> DEVICE packed<STACK * SIZE> column_of(const packed<VECTOR_BY
     const auto word = [&](int row) { return rows[row].words[j * SIZE / 4]; };
     packed<STACK * SIZE> column;
     if constexpr (SIZE == 1) { /* two columns share the first two permutations */
-        const unsigned interleave = j % 4 < 2 ? 0x5140 : 0x7362;
+        const unsigned interleave = j % 4 < 2 ? INTERLEAVE_LOW_BYTES : INTERLEAVE_HIGH_BYTES;
         column.words[0] =
             __byte_perm(__byte_perm(word(0), word(1), interleave), __byte_perm(word(2), word(3), interleave),
-                        j % 2 == 0 ? 0x5410 : 0x7632);
+                        j % 2 == 0 ? LOW_HALVES : HIGH_HALVES);
     } else {
         UNROLL
         for (int i = 0; i < column.WORDS; i++) {
             if constexpr (SIZE == 2)
-                column.words[i] = __byte_perm(word(2 * i), word(2 * i + 1), j % 2 == 0 ? 0x5410 : 0x7632);
+                column.words[i] =
+                    __byte_perm(word(2 * i), word(2 * i + 1), j % 2 == 0 ? LOW_HALVES : HIGH_HALVES);
             else
                 column.words[i] = rows[i * 4 / SIZE].words[j * SIZE / 4 + i % (SIZE / 4)];
         }
@@ -71,9 +72,9 @@ template <int SIZE> DEVICE packed<STACK * SIZE> column_of(const packed<VECTOR_BY
     return column;
 }
 
-/* The tile is kept as the output's rows. Neighbouring lanes write to rows that start in the same bank, so
- * each such row has the vectors of its lines in another order: then neither writing nor reading has a
- * conflict.
+/* Shared memory holds the tile as the output's rows. Neighbouring lanes write to rows that start in the same
+ * bank, so each such row has the vectors of its lines in another order: then neither writing nor reading has
+ * a conflict.
  *
  * The tuning's `tile` is the height of a band, in tiles. An `in_flight` below STACK counts as STACK. */
 template <int SIZE, typename V>
@@ -210,6 +211,7 @@ template <int SIZE> kern_status transpose_elements(context *ctx, const kerni_tra
                         job, order);
 }
 
+/* The job for `rows` by `cols` elements of the source, from (`row`, `col`) on. */
 kerni_transpose_job part_of(kerni_transpose_job job, int64_t row, int64_t col, int64_t rows, int64_t cols)
 {
     if (rows > 0 && cols > 0) {

@@ -12,10 +12,14 @@ namespace kerni
 namespace
 {
 
-constexpr int64_t SLOT_ALIGNMENT = 16,
-                  BYTES_BESIDE_ROW =
-                      sizeof *directory::names + sizeof *directory::stamps + sizeof *directory::dirty;
+constexpr int64_t SLOT_ALIGNMENT = VECTOR_BYTES;
+constexpr int64_t BYTES_BESIDE_ROW =
+    sizeof *directory::names + sizeof *directory::stamps + sizeof *directory::dirty;
 
+/* A ticket holds the cache's number above a count of its fetches. */
+constexpr int CACHE_NUMBER_BITS = 20, FETCH_COUNT_BITS = 42;
+
+/* Refuses rows whose first or last byte the device cannot reach at the host's address. */
 kern_status check_reach(const context *ctx, const kern_rows &rows)
 {
     if (rows.count == 0)
@@ -70,7 +74,7 @@ kern_status prepare_for_logs(context *ctx, cache *c)
     return KERN_OK;
 }
 
-/* It waits, so that any stream finds the cache ready. */
+/* Allocates and clears a new cache. It waits, so that any stream finds the cache ready. */
 kern_status start(context *ctx, cache *c, kern_cache_policy policy)
 {
     directory &d = c->on_device;
@@ -121,8 +125,9 @@ kern_status cache_create(context *ctx, const kern_cache *draft, const kern_cache
     auto *c = static_cast<cache *>(malloc(sizeof(cache)));
     if (!c)
         return KERNI_FAIL(KERN_OUT_OF_MEMORY, "could not allocate a cache");
-    *c = {*draft, PTHREAD_MUTEX_INITIALIZER, shape};
-    c->ticket_base = c->last_ticket = draft->number % (1 << 20) << 42;
+    *c = {*draft};
+    c->on_device = shape;
+    c->ticket_base = c->last_ticket = draft->number % (1 << CACHE_NUMBER_BITS) << FETCH_COUNT_BITS;
     const kern_status status = start(ctx, c, options->policy);
     if (status == KERN_OK)
         *made = c;
@@ -152,14 +157,14 @@ kern_status cache_describe(context *ctx, kern_cache *base, kern_cache_info *info
     KERNI_TRY(follow_fetches(ctx, base));
     KERNI_TRY(kern_copy(ctx, d.totals, &totals, sizeof totals));
     KERNI_TRY(wait_for_stream(ctx));
-    *info = {sizeof *info,
-             d.slot_count(),
-             d.slot_count() * (d.slot_bytes + BYTES_BESIDE_ROW) +
-                 (d.counts ? d.no_name() * int64_t{sizeof *d.counts} : 0),
-             (int64_t)totals.hits,
-             (int64_t)totals.misses,
-             (int64_t)(totals.misses - totals.insertions),
-             (int64_t)totals.evictions};
+    *info = {.size = sizeof *info,
+             .slots = d.slot_count(),
+             .bytes = d.slot_count() * (d.slot_bytes + BYTES_BESIDE_ROW) +
+                      (d.counts ? d.no_name() * int64_t{sizeof *d.counts} : 0),
+             .hits = (int64_t)totals.hits,
+             .misses = (int64_t)totals.misses,
+             .conflict_misses = (int64_t)(totals.misses - totals.insertions),
+             .evictions = (int64_t)totals.evictions};
     return KERN_OK;
 }
 

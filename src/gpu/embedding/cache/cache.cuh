@@ -1,10 +1,11 @@
-/* A row cache.
+/* A set-associative cache of rows on the device. A row's home is its place in its table.
  *
- * A fetch lists a batch's distinct rows, and finds or makes a slot for each. Fetches run one after another,
+ * A fetch lists a batch's distinct rows, and finds or makes a slot for each. The batch is then held until its
+ * ticket is released. Fetches run one after another,
  * and so do uses: lookups, updates, releases and flushes. A fetch may overlap a use, because of two rules:
- * - It evicts no row that a held batch names.
- * - If it gives a slot to a row that a held batch is using at home, it leaves that slot unfilled. The first
- * use of the new batch adopts the row: it fills the slot, and points the older batches to it. */
+ * - A fetch evicts no row that a held batch names.
+ * - If a fetch gives a slot to a row that a held batch is using at home, the slot stays unfilled. The first
+ *   use of the new batch adopts the row: it fills the slot, and points the older batches to the slot. */
 #ifndef KERNI_GPU_EMBEDDING_CACHE_CACHE_CUH
 #define KERNI_GPU_EMBEDDING_CACHE_CACHE_CUH
 
@@ -14,21 +15,22 @@
 namespace kerni
 {
 
-constexpr int WAYS = 32, MOST_HELD = 8;
+constexpr int WAYS = 32;     /* the slots of a set */
+constexpr int MOST_HELD = 8; /* batches with tickets */
 static_assert(WARP % WAYS == 0, "a group of lanes takes a set, a lane to a way");
 constexpr int64_t EMPTY = -1;
 constexpr int32_t NO_SLOT = -1;
 
-/* The cache's memory on the device. A row goes by a name, set * depth + tag, so names sort by set. */
+/* The cache's memory on the device. A row's key is its number among the rows of all the cache's tables. Its
+ * name is set * depth + tag, so that names sort by set. */
 struct directory {
     divisor sets, depth;
     int64_t slot_bytes;
     char *slots;
-    int64_t *names; /* of each slot's row, or EMPTY */
-    uint32_t
-        *stamps; /* when it was last fetched. The clock wraps, which can spoil only the choice of a victim. */
+    int64_t *names;   /* of each slot's row, or EMPTY */
+    uint32_t *stamps; /* the clock at each slot's last fetch; a wrap can only spoil the choice of a victim */
     uint8_t *dirty;
-    uint32_t *counts; /* LFU's, for each name; or NULL */
+    uint32_t *counts; /* of each name's lookups under LFU; NULL under LRU */
     kerni_cache_tallies *totals;
     kerni_cached_table *tables;
     int64_t table_count;
@@ -68,6 +70,8 @@ struct name_list {
     }
 };
 
+/* SETTLED needs no slot: the row is cached, or is not to be. MISSED_IN_USE is a miss that a held batch is
+ * using at home. */
 enum entry_state : uint8_t { SETTLED, MISSED, MISSED_IN_USE };
 
 /* What a fetch leaves on the device. Every array has room for `n`. */
@@ -82,16 +86,18 @@ struct fetched_batch : name_list {
     bool has_only_cached_tables;        /* so that every row has a name */
 };
 
+/* The host's record of a held batch. */
 struct holder {
-    int64_t ticket; /* 0 if it is free */
-    bool is_adopted, may_defer;
-    cudaEvent_t ready;
+    int64_t ticket; /* 0 if the holder is free */
+    bool is_adopted;
+    bool may_defer;    /* whether its fetch may have left slots unfilled */
+    cudaEvent_t ready; /* after its fetch */
     kerni_block memory;
     fetched_batch batch;
 };
 
 struct cache : kern_cache {
-    kerni_mutex mutex; /* for all that follows */
+    kerni_mutex mutex; /* guards all the members below */
     directory on_device;
     kerni_block memory;
     int64_t ticket_base, last_ticket; /* the base tells its tickets from those of other caches */
@@ -105,22 +111,24 @@ struct cache : kern_cache {
 
 /* ---- order.cu ---- */
 
-/* Marks the cache as broken unless all is well. It is for work that cannot be left half done. */
-kern_status break_unless(cache *c, kern_status status);
+/* Takes the status of work that cannot be left half done. A failure marks the cache as broken, and becomes
+ * KERN_DEVICE_ERROR. */
+kern_status break_on_failure(cache *c, kern_status status);
 
 /* Makes the context's stream wait for the fetches so far. */
 kern_status follow_fetches(context *ctx, kern_cache *base);
 
 /* ---- fetch.cu ---- */
 
-/* Unless it `counts`, a fetch only finds the rows that are there. The cache is unchanged if memory runs
- * out. */
-kern_status fetch(context *ctx, cache *c, const kerni_lookup_job &job, bool counts, holder *into);
+/* Fetches a batch into a holder. Unless it `inserts`, a fetch only finds the rows that are cached, and
+ * changes no slot and no statistic. The cache is unchanged if memory runs out. */
+kern_status fetch(context *ctx, cache *c, const kerni_lookup_job &job, bool inserts, holder *into);
 
 /* Gives `older` the slots that `newer` has for its rows. */
-kern_status follow(context *ctx, const directory &d, const fetched_batch &older, const fetched_batch &newer);
+kern_status share_slots(context *ctx, const directory &d, const fetched_batch &older,
+                        const fetched_batch &newer);
 
-/* Sends all of a batch's positions home. */
+/* Points all of a batch's positions to their rows' homes. */
 kern_status forget_slots(context *ctx, const directory &d, const fetched_batch &batch);
 
 /* ---- move.cu ---- */
@@ -129,7 +137,7 @@ kern_status forget_slots(context *ctx, const directory &d, const fetched_batch &
 kern_status exchange_rows(context *ctx, const directory &d, const fetched_batch &batch,
                           const int64_t *evicted);
 
-/* Fills the slots of those that MISSED_IN_USE. */
+/* Fills the slots of the entries that MISSED_IN_USE. */
 kern_status fill_deferred(context *ctx, const directory &d, const fetched_batch &batch);
 
 kern_status write_back_all(context *ctx, const directory &d);

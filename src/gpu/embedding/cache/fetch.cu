@@ -12,9 +12,9 @@ struct fetch_task {
     fetched_batch batch;
     lookup_sort sort;
     run_numbering numbering;
-    int64_t *evicted; /* by each entry that gets a slot: a row to write back, or EMPTY */
+    int64_t *evicted; /* for each entry that gets a slot: the name of a row to write back, or EMPTY */
     uint32_t now;
-    bool counts;
+    bool inserts;
     int held_count;
     name_list held[MOST_HELD];
 };
@@ -27,7 +27,8 @@ DEVICE bool is_held(const fetch_task &task, int64_t name)
     return false;
 }
 
-/* The extras are each table's first key, or -1 if it is not cached. Bad offsets do no harm here. */
+/* Writes each position's name and home. The batch's extras are each table's first key, or -1 for a table that
+ * is not cached. Bad offsets do no harm here. */
 __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     name_kernel(const __grid_constant__ fetch_task task, const __grid_constant__ batch b)
 {
@@ -44,6 +45,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     }
 }
 
+/* Searches the name's set, two ways at a load. */
 DEVICE int32_t slot_of(const directory &d, int64_t name)
 {
     const auto first = (int32_t)(d.depth.quotient(name) * WAYS);
@@ -72,7 +74,7 @@ DEVICE entry_state count_entry(const fetch_task &task, int64_t start, int64_t na
     return SETTLED;
 }
 
-/* For all the threads of a block. Their atomics on one word would take longer than their work. */
+/* All threads of a block call it. They sum first, since an atomic each would take longer than their work. */
 DEVICE void add_to_total(counter *total, int own)
 {
     const int sum = sum_over_block<BLOCK>(own).total;
@@ -99,7 +101,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) find_kernel(const __grid_constant__ fetc
         if (!starts_run)
             continue;
         const int64_t name = batch.names[entry] = sorted.key(i);
-        const bool is_row = name != task.d.no_name(), is_counted = is_row && task.counts;
+        const bool is_row = name != task.d.no_name(), is_counted = is_row && task.inserts;
         const int32_t slot = batch.slots[entry] = is_row ? slot_of(task.d, name) : NO_SLOT;
         batch.states[entry] = is_counted ? count_entry(task, i, name, slot) : SETTLED;
         hits += is_counted && slot != NO_SLOT;
@@ -109,7 +111,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) find_kernel(const __grid_constant__ fetc
     add_to_total(&task.d.totals->misses, misses);
 }
 
-/* The lowest goes first. */
+/* A pair that orders misses, or victims. The lowest goes first. */
 struct rank {
     int64_t major, minor;
 
@@ -128,8 +130,8 @@ DEVICE rank lowest(const group &g, rank own)
     return own;
 }
 
-/* Of a set's entries, from `first` on, the next to get a slot: minus its count, which is 0 under LRU, and its
- * number. */
+/* Finds the next of a set's entries, from `first` on, to get a slot. Its rank is minus its count, which is 0
+ * under LRU, and then its number. */
 DEVICE rank next_miss(const group &g, const fetch_task &task, int64_t set, int64_t first)
 {
     const fetched_batch &batch = task.batch;
@@ -144,7 +146,8 @@ DEVICE rank next_miss(const group &g, const fetch_task &task, int64_t set, int64
     return lowest(g, best);
 }
 
-/* What a slot's row is worth: its count, or minus its age. */
+/* A slot's rank as a victim: an empty slot first, then by count under LFU or by age under LRU. A row that
+ * this batch or a held batch names is NEVER evicted. */
 DEVICE rank worth_of(const fetch_task &task, int64_t slot)
 {
     const directory &d = task.d;
@@ -184,7 +187,7 @@ DEVICE bool is_first_miss_of_its_set(const fetch_task &task, int64_t entry)
 }
 
 /* Gives slots to the misses of a set, from its `first` on. A lane takes a way, and each way takes at most one
- * of them. */
+ * miss. */
 DEVICE void fill_set(const group &g, const fetch_task &task, int64_t first, insert_tally *tally)
 {
     const int64_t set = task.d.depth.quotient(task.batch.names[first]), slot = set * WAYS + g.lane;
@@ -206,7 +209,7 @@ DEVICE void fill_set(const group &g, const fetch_task &task, int64_t first, inse
         task.batch.inserted[atomicAdd(task.batch.inserted_count, 1)] = (int32_t)inserted;
 }
 
-/* A group looks through so many entries at once, and takes the sets whose first miss is among them. */
+/* A group looks through `at_once` entries at a time, and takes the sets whose first miss is among them. */
 __global__ void LAUNCH_BOUNDS(BLOCK, 4) insert_kernel(const __grid_constant__ fetch_task task, int at_once)
 {
     const group g(WAYS);
@@ -219,6 +222,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) insert_kernel(const __grid_constant__ fe
     add_to_total(&task.d.totals->evictions, tally.evictions);
 }
 
+/* Points each position to its row's slot, or to its home. */
 __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     locate_kernel(const __grid_constant__ directory d, const fetched_batch batch)
 {
@@ -229,7 +233,8 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     }
 }
 
-__global__ void LAUNCH_BOUNDS(BLOCK, 4) follow_kernel(const fetched_batch older, const fetched_batch newer)
+__global__ void LAUNCH_BOUNDS(BLOCK, 4)
+    share_slots_kernel(const fetched_batch older, const fetched_batch newer)
 {
     for (int64_t entry = thread_number(); entry < *older.count; entry += thread_count())
         if (older.slots[entry] == NO_SLOT)
@@ -237,7 +242,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) follow_kernel(const fetched_batch older,
                 older.slots[entry] = newer.slots[same];
 }
 
-/* Gives the task the holder's memory, and scratch. */
+/* Gives the task its arrays: the batch's from the holder's memory, and the rest from the scratch. */
 kern_status provide(context *ctx, const kerni_lookup_job &job, holder *into, fetch_task *task)
 {
     fetched_batch &batch = task->batch;
@@ -292,27 +297,28 @@ kern_status bring_rows(context *ctx, const fetch_task &task)
 
 } // namespace
 
-kern_status fetch(context *ctx, cache *c, const kerni_lookup_job &job, bool counts, holder *into)
+kern_status fetch(context *ctx, cache *c, const kerni_lookup_job &job, bool inserts, holder *into)
 {
-    fetch_task task = {c->on_device};
+    fetch_task task = {.d = c->on_device};
     KERNI_TRY(provide(ctx, job, into, &task));
     for (const holder &other : c->holders)
         if (other.ticket && other.batch.n > 0)
             task.held[task.held_count++] = other.batch;
-    task.counts = counts;
-    task.now = c->clock += counts;
+    task.inserts = inserts;
+    task.now = c->clock += inserts;
     into->batch = task.batch;
-    into->may_defer = counts && task.held_count > 0 && task.batch.n > 0;
+    into->may_defer = inserts && task.held_count > 0 && task.batch.n > 0;
     if (task.batch.n == 0)
         return KERN_OK;
     KERNI_TRY(find_rows(ctx, job, task));
-    return counts ? break_unless(c, bring_rows(ctx, task))
-                  : launch(ctx, task.batch.n, locate_kernel, task.d, task.batch);
+    return inserts ? break_on_failure(c, bring_rows(ctx, task))
+                   : launch(ctx, task.batch.n, locate_kernel, task.d, task.batch);
 }
 
-kern_status follow(context *ctx, const directory &d, const fetched_batch &older, const fetched_batch &newer)
+kern_status share_slots(context *ctx, const directory &d, const fetched_batch &older,
+                        const fetched_batch &newer)
 {
-    KERNI_TRY(launch(ctx, older.n, follow_kernel, older, newer));
+    KERNI_TRY(launch(ctx, older.n, share_slots_kernel, older, newer));
     return launch(ctx, older.n, locate_kernel, d, older);
 }
 

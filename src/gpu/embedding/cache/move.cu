@@ -1,12 +1,11 @@
-/* Copying rows between tables and slots. A group takes a row, and a lane always the same bytes of a slot. */
+/* Copying rows between tables and slots. A group takes a row. A lane always takes the same bytes of a slot,
+ * so writing the old row back and loading the new row need no barrier between them. */
 #include "gpu/embedding/cache/cache.cuh"
 
 namespace kerni
 {
 namespace
 {
-
-constexpr int CHUNK = 16;
 
 enum direction { TO_SLOT, TO_HOME };
 
@@ -18,13 +17,13 @@ DEVICE void move_row(const group &g, const directory &d, int64_t name, int64_t s
     char *home = kerni_row(&table.rows, key - table.first_key);
     const char *from = way == TO_SLOT ? home : d.slot(slot);
     char *to = way == TO_SLOT ? d.slot(slot) : home;
-    for (int64_t at = CHUNK * g.lane; at < table.row_bytes; at += CHUNK * g.size) {
-        const int bytes = up_to(CHUNK, table.row_bytes - at);
-        store(to + at, load<CHUNK>(from + at, bytes), bytes);
+    for (int64_t at = VECTOR_BYTES * g.lane; at < table.row_bytes; at += VECTOR_BYTES * g.size) {
+        const int bytes = up_to(VECTOR_BYTES, table.row_bytes - at);
+        store(to + at, load<VECTOR_BYTES>(from + at, bytes), bytes);
     }
 }
 
-__host__ __device__ int lanes_for(const directory &d) { return group_size_for(d.slot_bytes / CHUNK); }
+__host__ __device__ int lanes_for(const directory &d) { return group_size_for(d.slot_bytes / VECTOR_BYTES); }
 
 __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     exchange_kernel(const __grid_constant__ directory d, const fetched_batch batch, const int64_t *evicted,
@@ -55,8 +54,8 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) write_back_kernel(const __grid_constant_
 kern_status exchange_rows(context *ctx, const directory &d, const fetched_batch &batch,
                           const int64_t *evicted)
 {
-    /* It waits on the bus, which one block for each SM can fill. More would only crowd out the training
-     * stream. */
+    /* The kernel waits on the bus, which one block for each SM can fill. More would only crowd out the
+     * training stream. */
     const int64_t threads = kerni_min(batch.n * lanes_for(d), int64_t{ctx->sm_count} * BLOCK);
     return launch(ctx, threads, exchange_kernel, d, batch, evicted, MISSED);
 }

@@ -5,7 +5,7 @@
 namespace kerni
 {
 
-kern_status break_unless(cache *c, kern_status status)
+kern_status break_on_failure(cache *c, kern_status status)
 {
     c->is_broken |= status != KERN_OK;
     return status == KERN_OK ? KERN_OK : KERN_DEVICE_ERROR;
@@ -37,10 +37,10 @@ kern_status wait_for(context *ctx, cudaEvent_t event)
 
 kern_status signal(context *ctx, cache *c, cudaEvent_t event)
 {
-    return break_unless(c, check(cudaEventRecord(event, ctx->stream), "ordering the cache's streams"));
+    return break_on_failure(c, check(cudaEventRecord(event, ctx->stream), "ordering the cache's streams"));
 }
 
-/* The holder of the first ticket from this one on, or NULL. */
+/* The holder of the lowest ticket that is at least `ticket`, or NULL. */
 holder *holder_from(cache *c, int64_t ticket)
 {
     holder *first = nullptr;
@@ -60,19 +60,19 @@ kern_status find_ticket(cache *c, const char *name, int64_t ticket, holder **fou
     return KERN_OK;
 }
 
-/* A free holder must be left. */
-kern_status hold(context *ctx, cache *c, const kerni_lookup_job &job, bool counts, holder **held)
+/* Fetches a batch, and gives it a ticket. The caller ensures that a holder is free. */
+kern_status hold(context *ctx, cache *c, const kerni_lookup_job &job, bool inserts, holder **held)
 {
     holder *h = c->holders;
     while (h->ticket)
         h++;
     KERNI_TRY(wait_for(ctx, c->fetched));
     KERNI_TRY(wait_for(ctx, c->settled));
-    const kern_status status = fetch(ctx, c, job, counts, h);
+    const kern_status status = fetch(ctx, c, job, inserts, h);
     if (ctx->open_log) /* a failure only leaves the log with older tallies */
         ignore(
             cudaMemcpyAsync(c->seen, c->on_device.totals, sizeof *c->seen, cudaMemcpyDefault, ctx->stream));
-    KERNI_TRY(signal(ctx, c, c->fetched)); /* one that failed may have begun */
+    KERNI_TRY(signal(ctx, c, c->fetched)); /* even a fetch that failed may have enqueued work */
     KERNI_TRY(status);
     KERNI_TRY(signal(ctx, c, h->ready));
     h->ticket = ++c->last_ticket;
@@ -81,6 +81,7 @@ kern_status hold(context *ctx, cache *c, const kerni_lookup_job &job, bool count
     return KERN_OK;
 }
 
+/* Waits for a batch's fetch, and fills the slots that the fetch left unfilled: see cache.cuh. */
 kern_status adopt(context *ctx, cache *c, holder *h)
 {
     KERNI_TRY(wait_for(ctx, h->ready));
@@ -90,36 +91,36 @@ kern_status adopt(context *ctx, cache *c, holder *h)
     KERNI_TRY(fill_deferred(ctx, c->on_device, h->batch));
     for (const holder &older : c->holders)
         if (older.ticket && older.ticket < h->ticket)
-            KERNI_TRY(follow(ctx, c->on_device, older.batch, h->batch));
+            KERNI_TRY(share_slots(ctx, c->on_device, older.batch, h->batch));
     return KERN_OK;
 }
 
-/* Runs `work()` as a use of the batches up to `ticket`. A batch may have hit a slot that an earlier one has
- * yet to fill, so they are adopted in order. */
+/* Runs `work()` as a use of the batches up to `ticket`. A batch may have hit a slot that an earlier batch has
+ * yet to fill, so batches are adopted in order. */
 template <typename Work> kern_status use(context *ctx, cache *c, int64_t ticket, Work work)
 {
-    KERNI_TRY(break_unless(c, wait_for(ctx, c->used)));
+    KERNI_TRY(break_on_failure(c, wait_for(ctx, c->used)));
     for (holder *h = holder_from(c, 1); h && h->ticket <= ticket; h = holder_from(c, h->ticket + 1))
         if (!h->is_adopted)
-            KERNI_TRY(break_unless(c, adopt(ctx, c, h)));
+            KERNI_TRY(break_on_failure(c, adopt(ctx, c, h)));
     const kern_status status = work();
     KERNI_TRY(signal(ctx, c, c->used));
     return status;
 }
 
-/* For the end of a use. */
+/* Frees a holder at the end of a use. Later fetches may evict its rows, so they must wait for that use. */
 kern_status let_go(context *ctx, cache *c, holder *h)
 {
     h->ticket = 0;
     return signal(ctx, c, c->settled);
 }
 
-/* A use that follows every fetch so far, and precedes every later one. */
+/* Runs `work(c)` as a use that follows every fetch so far, and precedes every later fetch. */
 template <typename Work> kern_status use_alone(context *ctx, kern_cache *base, Work work)
 {
     return in_turn(ctx, base, [&](cache *c) {
         return use(ctx, c, c->last_ticket, [&] {
-            KERNI_TRY(break_unless(c, work(c)));
+            KERNI_TRY(break_on_failure(c, work(c)));
             return signal(ctx, c, c->settled);
         });
     });
@@ -159,8 +160,12 @@ kern_status through_cache(context *ctx, const kerni_lookup_job &job, bool is_for
         return use(ctx, c, h->ticket, [&] {
             const sorted_lookups sorted =
                 h->batch.has_only_cached_tables ? h->batch.sorted : sorted_lookups{};
-            const kern_status status =
-                work(ctx, whole_job, {h->batch.places, d.slots, d.slot_bytes, d.dirty, sorted});
+            const kern_status status = work(ctx, whole_job,
+                                            {.places = h->batch.places,
+                                             .slots = d.slots,
+                                             .slot_bytes = d.slot_bytes,
+                                             .dirty = d.dirty,
+                                             .sorted = sorted});
             if (!job.bags.ticket)
                 KERNI_TRY(let_go(ctx, c, h));
             return status;

@@ -1,5 +1,5 @@
-/* All that the embedding kernels know of a cache. Those that look for rows take a cache_view as their last
- * argument, and never read it unless they are compiled as CACHED. */
+/* All that the embedding kernels know of a cache. The kernels that look for rows take a cache_view as their
+ * last argument, and never read it unless they are compiled as CACHED. */
 #ifndef KERNI_GPU_EMBEDDING_CACHE_VIEW_CUH
 #define KERNI_GPU_EMBEDDING_CACHE_VIEW_CUH
 
@@ -9,7 +9,7 @@
 namespace kerni
 {
 
-/* Of the row that a position names. The cache decides it once for the batch. */
+/* Where the row that a position names is. The fetch decides that once for the batch. */
 struct alignas(16) row_place {
     const char *home; /* in its table; NULL for no row */
     char *address;    /* a slot, or the home again */
@@ -31,7 +31,7 @@ struct found_row {
     const char *address; /* NULL for no row */
 };
 
-/* row_at(), with the row's address. An index that has changed since its prefetch is a bad one. */
+/* row_at(), with the row's address. An index that has changed since its prefetch counts as bad. */
 template <bool CACHED>
 DEVICE found_row find_row(const batch &b, const cache_view &cache, const kern_table *table, int64_t position,
                           bool reports)
@@ -52,7 +52,8 @@ DEVICE void mark_updated(const cache_view &cache, const row_place &place)
         cache.dirty[(place.address - cache.slots) / cache.slot_bytes] = 1;
 }
 
-/* Enqueues `work` with the job's rows in place. Without a ticket, only a forward brings rows in. */
+/* Calls `work`, which enqueues kernels, with the job's rows in place; or directly if the job has no cache.
+ * Without a ticket, only a forward brings rows into the cache. */
 using cached_work = kern_status(context *ctx, const void *whole_job, const cache_view &view);
 kern_status through_cache(context *ctx, const kerni_lookup_job &job, bool is_forward, cached_work *work,
                           const void *whole_job);
