@@ -94,8 +94,9 @@ kern_status start(context *ctx)
 
 kern_status stop(context *ctx)
 {
-    free_kept_blocks(ctx);
+    ignore(wait_for_all_streams(ctx));
     close_streams(ctx);
+    free_kept_blocks(ctx);
     close_blas(ctx);
     return KERN_OK;
 }

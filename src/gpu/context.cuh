@@ -37,6 +37,7 @@ struct context : kern_context {
 
     /* memory.cuh */
     struct kept_block *graph_scratches; /* blocks of the context's own scratch that graphs use */
+    struct kept_block *postponed_frees; /* blocks that were freed during a capture */
 
     void *blas; /* cuBLAS's handle, from the first gemm() on */
 };

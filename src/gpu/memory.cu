@@ -16,6 +16,33 @@ struct kept_block {
 namespace
 {
 
+/* Returns false if the host is out of memory. */
+bool keep(kept_block **list, void *memory)
+{
+    auto *kept = static_cast<kept_block *>(malloc(sizeof(kept_block)));
+    if (!kept)
+        return false;
+    *kept = {.earlier = *list, .memory = memory};
+    *list = kept;
+    return true;
+}
+
+void free_now(void *memory)
+{
+    cudaPointerAttributes found = {};
+    ignore(cudaPointerGetAttributes(&found, memory));
+    ignore(found.type == cudaMemoryTypeHost ? cudaFreeHost(memory) : cudaFree(memory));
+}
+
+void free_all(kept_block **list)
+{
+    while (kept_block *kept = *list) {
+        *list = kept->earlier;
+        free_now(kept->memory);
+        free(kept);
+    }
+}
+
 bool is_graph_scratch(const context *ctx, const void *memory)
 {
     const kept_block *kept = ctx->graph_scratches;
@@ -33,6 +60,7 @@ template <side SIDE> kern_status allocate_on(context *ctx, int64_t bytes, void *
                           "cannot allocate %" PRId64
                           " bytes while a graph is being captured: make the call once before",
                           bytes);
+    free_postponed_blocks(ctx);
     void *block;
     const cudaError_t error =
         SIDE == ON_HOST ? cudaHostAlloc(&block, (size_t)bytes, cudaHostAllocMapped | cudaHostAllocPortable)
@@ -58,11 +86,21 @@ kern_status deallocate(context *ctx, void *memory)
 {
     if (is_graph_scratch(ctx, memory)) /* free_kept_blocks() frees it */
         return KERN_OK;
+    if (is_known_to_capture(ctx)) {
+        keep(&ctx->postponed_frees, memory); /* if that fails, a leak is better than a broken capture */
+        return KERN_OK;
+    }
     ignore(wait_for_all_streams(ctx));
-    cudaPointerAttributes found = {};
-    ignore(cudaPointerGetAttributes(&found, memory));
-    ignore(found.type == cudaMemoryTypeHost ? cudaFreeHost(memory) : cudaFree(memory));
+    free_all(&ctx->postponed_frees);
+    free_now(memory);
     return KERN_OK;
+}
+
+void free_postponed_blocks(context *ctx)
+{
+    if (ctx->postponed_frees)
+        ignore(wait_for_all_streams(ctx));
+    free_all(&ctx->postponed_frees);
 }
 
 kern_status copy_bytes(context *ctx, const void *src, void *dst, int64_t bytes)
@@ -111,21 +149,15 @@ kern_status keep_scratch_if_captured(context *ctx)
 {
     if (!ctx->scratch.data || is_graph_scratch(ctx, ctx->scratch.data) || !is_captured(ctx->stream))
         return KERN_OK;
-    auto *kept = static_cast<kept_block *>(malloc(sizeof(kept_block)));
-    if (!kept)
+    if (!keep(&ctx->graph_scratches, ctx->scratch.data))
         return KERNI_FAIL(KERN_OUT_OF_MEMORY, "could not allocate a note of a graph's scratch");
-    *kept = {.earlier = ctx->graph_scratches, .memory = ctx->scratch.data};
-    ctx->graph_scratches = kept;
     return KERN_OK;
 }
 
 void free_kept_blocks(context *ctx)
 {
-    while (kept_block *kept = ctx->graph_scratches) {
-        ctx->graph_scratches = kept->earlier;
-        deallocate(ctx, kept->memory);
-        free(kept);
-    }
+    free_all(&ctx->graph_scratches);
+    free_all(&ctx->postponed_frees);
 }
 
 } // namespace kerni

@@ -15,8 +15,12 @@ namespace kerni
 kern_status allocate(context *ctx, int64_t bytes, void **memory);
 kern_status allocate_host(context *ctx, int64_t bytes, void **memory);
 
-/* Frees either kind, after waiting for the work that may still use it. It never fails. */
+/* Frees either kind, after waiting for the work that may still use it. It never fails. Waiting or freeing
+ * would invalidate a capture, so during a capture the free is postponed. */
 kern_status deallocate(context *ctx, void *memory);
+
+/* Carries out the postponed frees. No capture may be under way. */
+void free_postponed_blocks(context *ctx);
 
 kern_status copy_bytes(context *ctx, const void *src, void *dst, int64_t bytes);
 
@@ -38,7 +42,7 @@ void return_lent_scratch(context *ctx);
  * This keeps the block for the graph, even after a larger call has replaced it. */
 kern_status keep_scratch_if_captured(context *ctx);
 
-/* Frees the blocks that were kept, when the context is destroyed. */
+/* Frees the graphs' scratch and the postponed blocks, when the context is destroyed. It does not wait. */
 void free_kept_blocks(context *ctx);
 
 /* Takes an array of `count` elements from an arena. */

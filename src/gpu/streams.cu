@@ -218,6 +218,11 @@ kern_status set_stream(context *ctx, void *next)
     return KERN_OK;
 }
 
+bool is_known_to_capture(const context *ctx)
+{
+    return ctx->streams ? ctx->streams->current->owner.captured != nullptr : is_captured(ctx->stream);
+}
+
 kern_status wait_for_stream(context *ctx)
 {
     return check(cudaStreamSynchronize(ctx->stream), "waiting for the stream");
@@ -236,6 +241,7 @@ kern_status take_fault_of_any_stream(context *ctx)
 kern_status synchronize(context *ctx)
 {
     KERNI_TRY(ctx->streams ? wait_for_device() : wait_for_stream(ctx));
+    free_postponed_blocks(ctx);
     return take_fault_of_any_stream(ctx);
 }
 

@@ -16,6 +16,10 @@ void close_streams(context *ctx);
 kern_status set_stream(context *ctx, void *next);
 kern_status switch_stream(context *ctx, void *next);
 
+/* is_captured() for the current stream. A stream that the context switched to may be gone and so cannot be
+ * asked: the answer is then the one at the switch. */
+bool is_known_to_capture(const context *ctx);
+
 /* Waits for the current stream, and leaves bad data unreported. */
 kern_status wait_for_stream(context *ctx);
 

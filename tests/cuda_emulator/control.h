@@ -30,7 +30,9 @@ void emulator_set_devices(int count);
  * lets a host that has no device allocator, such as PyTorch for the CPU, drive the kernels. */
 void emulator_share_host_memory(void);
 
-/* Makes a cudaStream_t say that it is part of this capture, or with 0 of none. Its work still runs. */
+/* Makes a cudaStream_t say that it is part of this capture, or with 0 of none. Its work still runs. The
+ * emulator aborts where CUDA would invalidate the capture: at a wait for the stream or for its device, and at
+ * a free, which waits too. */
 void emulator_pretend_capture(void *stream, uint64_t capture);
 
 /* Does the work that waits in two cudaStream_t of one device, and returns in how many orders its launches,

@@ -120,6 +120,12 @@ void append(cudaStream_t handle, Entry entry)
         wait_on_host(end_of(stream));
 }
 
+void refuse_wait_in_capture(const CUstream_st &stream)
+{
+    if (stream.capture && !stream.destroyed)
+        fail("the host waits for a stream that is being captured, which invalidates the capture");
+}
+
 size_t pieces_before(Mark mark)
 {
     auto begin = mark.stream->pending.begin();
@@ -154,6 +160,7 @@ void emulator::finish_stream(cudaStream_t handle)
 {
     counts.synchronizations++;
     CUstream_st &stream = stream_of(handle);
+    refuse_wait_in_capture(stream);
     if (&stream == &all_streams()[stream.device])
         take_turn(stream);
     wait_on_host(end_of(stream));
@@ -164,8 +171,10 @@ void emulator::finish_device(int device)
 {
     counts.synchronizations++;
     for (auto stream = all_streams().rbegin(); stream != all_streams().rend(); ++stream) {
-        if (stream->device == device)
-            wait_on_host(end_of(*stream));
+        if (stream->device != device)
+            continue;
+        refuse_wait_in_capture(*stream);
+        wait_on_host(end_of(*stream));
     }
 }
 

@@ -437,6 +437,30 @@ START_TEST(a_graph_keeps_the_scratch_that_a_call_outgrows)
 }
 END_TEST
 
+/* The loop's second turn is on a switched stream. */
+START_TEST(a_free_during_a_capture_is_postponed)
+{
+    cudaStream_t stream = reopen_on_new_stream();
+    void *on_device = NULL, *on_host = NULL;
+    open_pool();
+    ASSERT_OK(kern_alloc(device, 64, &on_device));
+    ASSERT_OK(kern_alloc_host(device, 64, &on_host));
+    const int64_t blocks = emulator_get_counts().live_allocations;
+    emulator_pretend_capture(stream, 1);
+    if (_i)
+        ASSERT_OK(kern_context_switch_stream(device, stream));
+    kern_free(device, on_device);
+    kern_free(device, on_host);
+    ck_assert_int_eq(emulator_get_counts().live_allocations, blocks);
+    emulator_pretend_capture(stream, 0);
+    ASSERT_OK(kern_synchronize(device));
+    ck_assert_int_eq(emulator_get_counts().live_allocations, blocks - 2);
+    kern_free(device, pool.memory);
+    close_with(stream);
+    ck_assert_int_eq(emulator_get_counts().live_allocations, 0);
+}
+END_TEST
+
 START_TEST(calls_on_switched_streams_overlap)
 {
     const tiny_lookup lookups[] = {new_tiny_lookup(0), new_tiny_lookup(7)};
@@ -469,6 +493,7 @@ START_TEST(a_capture_on_a_new_stream_neither_allocates_nor_waits)
     ck_assert_int_eq(emulator_get_counts().allocations, before.allocations);
     ck_assert_int_eq(emulator_get_counts().synchronizations, before.synchronizations);
     emulator_pretend_capture(captured, 0);
+    emulator_pretend_capture(fork, 0);
     ASSERT_OK(kern_context_switch_stream(device, NULL));
     ASSERT_FAILS(KERN_OUT_OF_RANGE, kern_synchronize(device), "7");
     kern_free(device, bad.table.rows.data);
@@ -526,10 +551,13 @@ START_TEST(a_graph_replays_a_training_step)
     take_step(device, &step); /* which makes the device copies and the scratch memory */
     take_step(NULL, &step);
 
+    void *unused = NULL;
+    ASSERT_OK(kern_alloc(device, 64, &unused));
     cudaGraph_t graph = NULL;
     cudaGraphExec_t replay = NULL;
     ASSERT_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
     take_step(device, &step);
+    kern_free(device, unused); /* which must not invalidate the capture */
     ASSERT_CUDA(cudaStreamEndCapture(stream, &graph));
     ASSERT_CUDA(cudaGraphInstantiateWithFlags(&replay, graph, 0));
     for (int i = 0; i < 3; i++) {
@@ -565,6 +593,7 @@ SUITE(runtime, RUN_ONCE)
     tcase_add_loop_test(tests, each_replay_rounds_with_new_noise, 0, 2);
     tcase_add_test(tests, a_capture_refuses_an_optimizer_that_counts_steps);
     tcase_add_test(tests, a_graph_keeps_the_scratch_that_a_call_outgrows);
+    tcase_add_loop_test(tests, a_free_during_a_capture_is_postponed, 0, 2);
     tcase_add_test(tests, calls_on_switched_streams_overlap);
     tcase_add_test(tests, a_capture_on_a_new_stream_neither_allocates_nor_waits);
     tcase_add_test(tests, a_switch_without_memory_leaves_the_context_where_it_was);
