@@ -192,7 +192,8 @@ static lookup read_lookup(call *c, PyObject *const *args, const state_extents *t
     }
     read_features(c, fields[BAGS_FEATURE_TABLES], &l);
 
-    const int64_t bags = count_bags(c, indices, offsets, &l.bags), features = c->failed ? 1 : l.bags.features;
+    const int64_t bags = count_bags(c, indices, offsets, &l.bags);
+    const int64_t features = l.bags.features > 0 ? l.bags.features : 1; /* 0 only if the call has failed */
     REQUIRE(c, bags % features == 0, "%" PRId64 " bags cannot be shared evenly by %" PRId64 " features", bags,
             features);
     l.bags.batch = bags / features;
