@@ -33,7 +33,7 @@ typedef struct safetensors {
 
 /* Maps a file and checks all of its header. */
 safetensors safetensors_open(const char *path);
-void safetensors_close(safetensors *m);
+void safetensors_close(safetensors *st);
 
 /* Whether replacing `path` would lose something other than the program's own earlier output. An earlier
  * output is a safetensors file whose metadata has `key`, with a value that matches the glob `pattern`. The
