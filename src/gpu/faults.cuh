@@ -7,6 +7,8 @@
 #ifndef KERNI_GPU_FAULTS_CUH
 #define KERNI_GPU_FAULTS_CUH
 
+#include <stddef.h>
+
 #include "gpu/launch.cuh"
 
 namespace kerni
@@ -63,7 +65,10 @@ DEVICE void post_fault(fault_record *faults, const kerni_fault &fault)
     mailbox *outbox = faults->outbox;
     if (outbox->is_full)
         return;
-    outbox->fault = fault;
+    /* Copying the whole struct would send the unset padding after `kind` too. `lookup` spans the union. */
+    static_assert(offsetof(kerni_fault, lookup) + sizeof fault.lookup == sizeof fault);
+    outbox->fault.kind = fault.kind;
+    outbox->fault.lookup = fault.lookup;
     __threadfence_system();
     outbox->is_full = 1;
 }
