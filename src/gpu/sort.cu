@@ -9,8 +9,8 @@ namespace kerni
 namespace
 {
 
-/* If the workspace has no memory, CUB only reports the bytes that it needs, and the workspace grows to them.
- */
+/* If the workspace has no memory, CUB only reports the bytes that it needs, and the workspace grows to
+ * them. */
 template <typename Call> kern_status call_cub(workspace *w, const char *doing, Call call)
 {
     (void)cudaGetLastError(); /* or CUB would report an old error, which the host has dealt with */

@@ -1,6 +1,6 @@
 /* The end of the backward: ROW_LANES lanes finish a row's gradient, and apply the optimizer. The rows of a
- * warp advance together, so they share the cost of work that is done once for a row, such as a square root.
- */
+ * warp advance together, so they share the cost of work that is done once for a row, such as a square
+ * root. */
 #include "gpu/embedding/gradients.cuh"
 #include "gpu/tuner.cuh"
 

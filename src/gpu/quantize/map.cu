@@ -167,8 +167,8 @@ __global__ void LAUNCH_BOUNDS(BLOCK, GENERAL ? 2 : 4) map_kernel(const __grid_co
 /* The kinds of note_bad(). */
 constexpr int BAD_SCALE = 0, BAD_ZERO_POINT = 1;
 
-/* The arrays of parameters that a job may have, which only the device can check. It is also their diagnosis.
- */
+/* The arrays of parameters that a job may have, which only the device can check. It is also their
+ * diagnosis. */
 struct channel_check {
     kerni_fault_kind scale_fault;
     const float *scales;

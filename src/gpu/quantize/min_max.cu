@@ -11,8 +11,8 @@ namespace
 /* Shorter rows are read by column instead. */
 constexpr int SHORTEST_ROW = 64;
 
-/* One block takes a channel of up to MOST_FOR_ONE_BLOCK bytes, in less time than a second launch would need.
- */
+/* One block takes a channel of up to MOST_FOR_ONE_BLOCK bytes, in less time than a second launch would
+ * need. */
 constexpr int64_t MOST_FOR_ONE_BLOCK = 64 << 10;
 
 /* How threads share a channel: `across` go along a row, and `down` such sets take different rows. Both

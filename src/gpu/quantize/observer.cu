@@ -68,8 +68,8 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) add_totals_kernel(kern_observer *observe
         observer->bins[bin] += totals[bin];
 }
 
-/* Merges the batch's ranges into the observer's. `batch.counts` holds the values that each channel skipped.
- */
+/* Merges the batch's ranges into the observer's. `batch.counts` holds the values that each channel
+ * skipped. */
 __global__ void LAUNCH_BOUNDS(BLOCK, 2) take_ranges_kernel(kern_observer *observer, int64_t per_channel)
 {
     const kerni_ranges batch = observer->batch;

@@ -105,8 +105,8 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 2) pack_kernel(const __grid_constant__ rows
     }
 }
 
-/* Whether every value that the header allows is finite in `dst`. FP8's values are checked one by one instead.
- */
+/* Whether every value that the header allows is finite in `dst`. FP8's values are checked one by one
+ * instead. */
 DEVICE bool header_fits(const rows_task &task, float first, float second)
 {
     if (task.src.traits.coding == KERNI_FP8)

@@ -63,8 +63,8 @@ constexpr int LINE_BYTES = 128, SPAN_BYTES = WARP * LINE_BYTES;
  * loads, and fewer would be in flight. */
 
 /* A warp copies a whole span, between addresses that are multiples of UNIT. A lane has up to IN_FLIGHT
- * vectors' worth in flight.
- */
+ * vectors' worth in
+ * flight. */
 template <int UNIT, int IN_FLIGHT> DEVICE void copy_span(const char *from, char *to)
 {
     constexpr int LOADS = IN_FLIGHT * VECTOR_BYTES / UNIT, APART = WARP * UNIT;

@@ -1,8 +1,8 @@
 /* A set-associative cache of rows on the device. A row's home is its place in its table.
  *
  * A fetch lists a batch's distinct rows, and finds or makes a slot for each. The batch is then held until its
- * ticket is released. Fetches run one after another,
- * and so do uses: lookups, updates, releases and flushes. A fetch may overlap a use, because of two rules:
+ * ticket is released. Fetches run one after another, and so do uses: lookups, updates, releases and flushes.
+ * A fetch may overlap a use, because of two rules:
  * - A fetch evicts no row that a held batch names.
  * - If a fetch gives a slot to a row that a held batch is using at home, the slot stays unfilled. The first
  *   use of the new batch adopts the row: it fills the slot, and points the older batches to the slot. */
