@@ -47,6 +47,7 @@ typedef struct kern_cpu_options {
  *  of over 1 MiB once 64 calls in a row have used at most half of it. If it needs as much again within 16384
  *  calls, it learns to wait longer, so a loop of large and small calls stops allocating too.
  *
+ *  Its threads block all signals but faults, so the host's own threads get them.
  *  After a call its threads poll for about 0.1 ms, then sleep. In the child of a fork() they are gone: the
  *  context then works on the calling thread, and can be destroyed.
  *

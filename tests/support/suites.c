@@ -19,6 +19,14 @@ void register_suite(named_suite *suite)
     *place = suite;
 }
 
+#undef _tcase_add_test
+void add_test_if_selected(TCase *tests, const TTest *test, int signal, int exit_status, int first, int end)
+{
+    const char *selected = getenv("KERN_TEST");
+    if (!selected || strcmp(selected, test->name) == 0)
+        _tcase_add_test(tests, test, signal, exit_status, first, end);
+}
+
 const named_suite *first_suite(void) { return suites; }
 
 void print_schedules(void)

@@ -31,6 +31,11 @@ typedef struct named_suite {
 
 void register_suite(named_suite *suite);
 
+/* Check's tcase_add_*test() macros all call _tcase_add_test(). This replacement leaves out every test but the
+ * one that KERN_TEST names, if that variable is set. */
+void add_test_if_selected(TCase *tests, const TTest *test, int signal, int exit_status, int first, int end);
+#define _tcase_add_test add_test_if_selected /* NOLINT(bugprone-reserved-identifier) */
+
 /* The program's suites, in the order of their names. */
 const named_suite *first_suite(void);
 
