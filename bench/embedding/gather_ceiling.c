@@ -25,7 +25,7 @@ KERNI_INLINE void touch(char *row, int64_t lines, int64_t bytes, action how)
         switch (how) {
         case READ: (void)*at; break;
         case WRITE: *at = *at; break;
-        default: __builtin_prefetch((char *)at);
+        default: __builtin_prefetch((char *)at, 0, 2);
         }
     }
 }
@@ -45,8 +45,8 @@ KERNI_INLINE void gather(const probe *shared, stretch s, int64_t lines, kern_dty
     int64_t i = kerni_index_at(type, arrays.offsets, s.bags.begin), asked = i;
     for (int64_t bag = s.bags.begin; bag < s.bags.end; bag++, s.out += s.out_stride) {
         const int64_t bag_end = kerni_index_at(type, arrays.offsets, bag + 1);
-        if (p.in_bursts ? asked < bag_end : bag == s.bags.begin)
-            for (const int64_t end = kerni_min(i + p.ahead, last + 1); asked < end; asked++)
+        if (p.in_bursts ? asked < bag_end + p.ahead / 2 : bag == s.bags.begin)
+            for (const int64_t end = kerni_min(bag_end + p.ahead, last + 1); asked < end; asked++)
                 touch(s.rows + kerni_index_at(type, arrays.indices, asked) * s.row_bytes, lines, s.row_bytes,
                       PREFETCH);
         for (; i < bag_end; i++) {
@@ -59,6 +59,8 @@ KERNI_INLINE void gather(const probe *shared, stretch s, int64_t lines, kern_dty
         }
         char *aligned = s.out - (uintptr_t)s.out % KERNI_LINE;
         for (int64_t at = 0; at + KERNI_LINE <= s.out_bytes; at += KERNI_LINE) {
+            if (s.out_stride > s.out_bytes)
+                __builtin_prefetch(aligned + at + 16 * s.out_stride, 0, 2);
             if (trains)
                 (void)*(volatile char *)(aligned + at);
             else
@@ -112,8 +114,8 @@ static void gather_share(void *work, int32_t index)
 
 void bench_gather_ceiling(const bench_case *c, const bench_args *args, int variant)
 {
-    static const int64_t distances[] = {0, 16, 32, 64, 200, 512};
-    probe p = {args, distances[variant], variant >= 4,
+    static const int64_t distances[] = {0, 32, 96, 128, 256, 512};
+    probe p = {args, distances[variant], variant >= 3,
                kerni_share_count(args->ctx, c->read_bytes + c->written_bytes)};
     kerni_run_shares(args->ctx, p.shares, gather_share, &p);
 }
