@@ -83,7 +83,13 @@ kern_status kern_embedding_update(kern_context *ctx, const kern_table *tables, i
     kerni_step step;
     kerni_backward_job job = {.step = &step, .sample_weight_gradient = sample_weight_gradient};
     KERNI_TRY(kerni_plan_step(optimizer, learning_rate, &step, &job.max_gradient));
-    return run(ctx, &(kerni_lookup_arguments){tables, table_count, bags, gradient, KERNI_UPDATE}, &job, NULL);
+    return run(ctx,
+               &(kerni_lookup_arguments){.tables = tables,
+                                         .table_count = table_count,
+                                         .bags = bags,
+                                         .matrix = gradient,
+                                         .call = KERNI_UPDATE},
+               &job, NULL);
 }
 
 kern_status kern_embedding_backward(kern_context *ctx, const kern_table *tables, int64_t table_count,
@@ -96,6 +102,11 @@ kern_status kern_embedding_backward(kern_context *ctx, const kern_table *tables,
     KERNI_TRY(kerni_read_sized("row_gradients", row_gradients, &found, sizeof found));
     kerni_backward_job job = {.sample_weight_gradient = sample_weight_gradient};
     KERNI_TRY_AS(kerni_plan_clamp(found.max_gradient, &job.max_gradient), "row_gradients->");
-    return run(ctx, &(kerni_lookup_arguments){tables, table_count, bags, gradient, KERNI_BACKWARD}, &job,
-               row_gradients ? &found : NULL);
+    return run(ctx,
+               &(kerni_lookup_arguments){.tables = tables,
+                                         .table_count = table_count,
+                                         .bags = bags,
+                                         .matrix = gradient,
+                                         .call = KERNI_BACKWARD},
+               &job, row_gradients ? &found : NULL);
 }

@@ -18,7 +18,7 @@ static bool are_same(const kern_rows *a, const kern_rows *b)
            a->stride_bytes == b->stride_bytes;
 }
 
-/* Its messages start with the name of a field. */
+/* Messages start with the name of a field, before which the caller puts the table's. */
 static kern_status check_table(const kern_context *ctx, const kern_cache *cache, const kern_table *table)
 {
     const kerni_cached_table *found = kerni_cached_table_at(cache, &table->rows);

@@ -1,25 +1,92 @@
+/* The entry points of lookups. */
 #include "cpu/embedding/drivers.h"
 #include "embedding/plan.h"
 #include "profile/logged_call.h"
 
-static kern_status look_up(kern_context *ctx, const kerni_lookup_arguments *arguments, kerni_lookup_job *job,
-                           kerni_plan *plan)
+/* A batch with no more indices or bags than this takes less time than its plan would. */
+enum { SHORT_BATCH = 256 };
+
+/* kerni_check_rows() without its messages, for rows that are not empty. Gives their extent, or 0 bytes. */
+KERNI_INLINE kerni_array extent_if_good(kern_rows *rows)
+{
+    if (!kerni_is_row_format(rows->format) || !rows->data || rows->count <= 0 || rows->dim <= 0 ||
+        rows->dim > KERNI_MAX_LENGTH)
+        return (kerni_array){0};
+    const int64_t bytes = kerni_layout(rows->format, rows->dim).bytes;
+    rows->stride_bytes = rows->stride_bytes ? rows->stride_bytes : bytes;
+    if (rows->stride_bytes < bytes || !kerni_product_fits(rows->count, rows->stride_bytes))
+        return (kerni_array){0};
+    return (kerni_array){.data = rows->data, .bytes = (rows->count - 1) * rows->stride_bytes + bytes};
+}
+
+/* Does a short call on one table of the CPU, without a plan. Returns false if the call is not of that kind,
+ * or if anything is wrong with it. The planned call then does it, or finds the message. */
+KERNI_INLINE bool did_short_lookup(const kern_context *ctx, kerni_short_lookup *job)
+{
+    if (!kerni_on_cpu(ctx) || (uint64_t)job->index_count > SHORT_BATCH ||
+        (uint64_t)job->batch > SHORT_BATCH || !job->indices || !job->offsets ||
+        !kerni_is_index(job->index_type) || (job->pooling != KERN_POOL_SUM && job->pooling != KERN_POOL_MEAN))
+        return false;
+    if (job->out.format != KERN_ROW_F32 || job->out.count != job->batch || job->out.dim != job->rows.dim)
+        return false;
+    const kerni_array rows = extent_if_good(&job->rows), out = extent_if_good(&job->out);
+    if (rows.bytes == 0 || out.bytes == 0)
+        return false;
+    const int64_t size = kerni_dtype_size(job->index_type);
+    const kerni_array indices = {.data = job->indices, .bytes = job->index_count * size},
+                      offsets = {.data = job->offsets, .bytes = (job->batch + 1) * size};
+    return !kerni_overlap(out, rows) && !kerni_overlap(out, indices) && !kerni_overlap(out, offsets) &&
+           kerni_cpu_short_lookup(job);
+}
+
+/* Whether a call on one table leaves at their defaults all the options that kerni_short_lookup lacks. */
+static bool has_plain_options(const kern_table *table, const kern_bags *bags)
+{
+    return table->size == sizeof *table && bags->size == sizeof *bags && table->remap_count == 0 &&
+           table->reserved == 0 && !table->cache && (uint64_t)bags->features <= 1 && !bags->feature_tables &&
+           !bags->sample_weights && (bags->offset_type == 0 || bags->offset_type == bags->index_type) &&
+           bags->bad_indices == KERN_BAD_INDICES_FAIL && !bags->skipped && bags->ticket == 0 &&
+           (unsigned)bags->coverage <= KERN_COVER_ALL && bags->reserved == 0;
+}
+
+static kern_status check_and_look_up(kern_context *ctx, const kerni_lookup_arguments *arguments,
+                                     kerni_lookup_job *job, kerni_plan *plan)
 {
     KERNI_TRY(kerni_plan_begin(ctx, arguments, job, plan));
     KERNI_TRY(kerni_check_regions(plan));
     return KERNI_KERNEL(ctx, embedding_forward)(ctx, job);
 }
 
+KERNI_NOINLINE kern_status look_up(kern_context *ctx, const kern_table *tables, int64_t table_count,
+                                   const kern_bags *bags, const kern_rows *out)
+{
+    kerni_lookup_job job;
+    kerni_plan plan;
+    const kerni_lookup_arguments arguments = {
+        .tables = tables, .table_count = table_count, .bags = bags, .matrix = out, .call = KERNI_FORWARD};
+    const kern_status status = check_and_look_up(ctx, &arguments, &job, &plan);
+    kerni_plan_end(ctx, &plan);
+    return status;
+}
+
 kern_status kern_embedding_forward(kern_context *ctx, const kern_table *tables, int64_t table_count,
                                    const kern_bags *bags, const kern_rows *out)
 {
     KERNI_LOG(kern_embedding_forward, ctx, tables, table_count, bags, out);
-    kerni_lookup_job job;
-    kerni_plan plan;
-    const kerni_lookup_arguments arguments = {tables, table_count, bags, out, KERNI_FORWARD};
-    kern_status status = look_up(ctx, &arguments, &job, &plan);
-    kerni_plan_end(ctx, &plan);
-    return status;
+    if (table_count == 1 && tables && bags && out && has_plain_options(tables, bags)) {
+        kerni_short_lookup job = {.rows = tables->rows,
+                                  .out = *out,
+                                  .indices = bags->indices,
+                                  .offsets = bags->offsets,
+                                  .index_count = bags->index_count,
+                                  .batch = bags->batch,
+                                  .index_type = bags->index_type,
+                                  .pooling = bags->pooling,
+                                  .coverage = bags->coverage};
+        if (did_short_lookup(ctx, &job))
+            return KERN_OK;
+    }
+    return look_up(ctx, tables, table_count, bags, out);
 }
 
 kern_status kern_embedding_bag(kern_context *ctx, const kern_rows *table, kern_pooling pooling,
@@ -28,6 +95,22 @@ kern_status kern_embedding_bag(kern_context *ctx, const kern_rows *table, kern_p
 {
     KERNI_LOG(kern_embedding_bag, ctx, table, pooling, index_type, indices, index_count, offsets, batch, out);
     KERNI_REQUIRE(table, "table must not be NULL");
+    kerni_short_lookup job = {
+        .rows = *table,
+        .out = {.format = KERN_ROW_F32, .data = out, .count = batch, .dim = table->dim, .stride_bytes = 0},
+        .indices = indices,
+        .offsets = offsets,
+        .index_count = index_count,
+        .batch = batch,
+        .index_type = index_type,
+        .pooling = pooling,
+        .coverage = KERN_COVER_ANY};
+    if (did_short_lookup(ctx, &job))
+        return KERN_OK;
+    const kern_rows rows = {.format = KERN_ROW_F32,
+                            .data = out,
+                            .count = pooling == KERN_POOL_NONE ? index_count : batch,
+                            .dim = table->dim};
     const kern_table only = {.size = sizeof only, .rows = *table};
     const kern_bags bags = {.size = sizeof bags,
                             .batch = batch,
@@ -36,7 +119,5 @@ kern_status kern_embedding_bag(kern_context *ctx, const kern_rows *table, kern_p
                             .offsets = offsets,
                             .index_type = index_type,
                             .pooling = pooling};
-    const kern_rows rows = {KERN_ROW_F32, out, pooling == KERN_POOL_NONE ? index_count : batch, table->dim,
-                            0};
-    return kern_embedding_forward(ctx, &only, 1, &bags, &rows);
+    return look_up(ctx, &only, 1, &bags, &rows);
 }

@@ -65,7 +65,7 @@ static kern_status note_bags(const kern_bags *bags, kerni_plan *plan)
     return note(plan, true, -1, kerni_optional("bags->skipped", bags->skipped, 8));
 }
 
-/* Its messages start with the name of a field. */
+/* Messages start with the name of a field, before which the caller puts the table's. */
 static kern_status check_table(const kerni_lookup_arguments *a, int64_t number, kern_table *table,
                                kerni_plan *plan)
 {
@@ -102,7 +102,7 @@ static kern_status read_tables(const kerni_lookup_arguments *a, kern_table *tabl
     return KERN_OK;
 }
 
-/* Also finds the `dim` that the matrix must have. */
+/* Gives each feature its table and its first column, and finds the `dim` that the matrix must have. */
 static kern_status lay_out_features(const kerni_lookup_job *job, kerni_feature *features, int64_t *dim)
 {
     *dim = 0;
@@ -111,7 +111,8 @@ static kern_status lay_out_features(const kerni_lookup_job *job, kerni_feature *
         KERNI_REQUIRE(table >= 0 && table < job->table_count,
                       "bags->feature_tables[%" PRId64 "] is %" PRId64 ", but there are %" PRId64 " tables", f,
                       table, job->table_count);
-        features[f] = (kerni_feature){table, job->bags.pooling == KERN_POOL_NONE ? 0 : *dim};
+        features[f] =
+            (kerni_feature){.table = table, .column = job->bags.pooling == KERN_POOL_NONE ? 0 : *dim};
         *dim = kerni_max(*dim, features[f].column + job->tables[table].rows.dim);
         KERNI_REQUIRE(*dim <= KERNI_MAX_LENGTH,
                       "the features are too wide: together they exceed 2^56 columns");

@@ -8,15 +8,16 @@
 /* An array of the call. */
 typedef struct kerni_region {
     kerni_array array;
-    int64_t table; /* that it is a field of, or -1 */
+    int64_t table; /* the table whose field the array is, or -1 */
 } kerni_region;
 
+/* The memory of a job's lists, and the call's arrays, which are checked for overlaps once all are known. */
 typedef struct kerni_plan {
     kerni_lookup_job *job;
-    kerni_region *outputs, *inputs; /* those that are not empty */
+    kerni_region *outputs, *inputs; /* without the empty arrays */
     int64_t output_count, input_count;
     void *borrowed;
-    _Alignas(int64_t) char room[4096]; /* spares a call on a few tables the borrowing */
+    _Alignas(int64_t) char room[4096]; /* so that a call on a few tables need not borrow memory */
 } kerni_plan;
 
 typedef enum kerni_lookup_call {

@@ -34,7 +34,7 @@ static kern_status refuse(const kerni_region *output, const kerni_region *other)
     return KERN_INVALID_ARGUMENT;
 }
 
-/* Of sorted, disjoint outputs, the only one that needs testing: the last to start before `input` ends. */
+/* The outputs are sorted and disjoint. So if any overlaps `input`, the last to start before its end does. */
 static const kerni_region *nearest(const kerni_region *outputs, int64_t count, const kerni_region *input)
 {
     for (; count > 1; count -= count / 2)

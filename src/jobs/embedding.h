@@ -23,6 +23,17 @@ typedef struct kerni_lookup_job {
     kern_cache *cache;  /* NULL if no table has one */
 } kerni_lookup_job;
 
+/* A few pooled bags of one table, at least one, which only the CPU takes in this form. Strides are spelled
+ * out, the output is f32, and the offsets have the type of the indices. */
+typedef struct kerni_short_lookup {
+    kern_rows rows, out;
+    const void *indices, *offsets;
+    int64_t index_count, batch;
+    kern_dtype index_type;
+    kern_pooling pooling;
+    kern_coverage coverage;
+} kerni_short_lookup;
+
 typedef struct kerni_backward_job {
     kerni_lookup_job lookup;
     const kerni_step *step;                  /* if not NULL, the rows are updated */

@@ -1,15 +1,16 @@
-/* The backward's passes: collect the lookups, check an update's gradient, sort each table's lookups by row,
- * and apply the runs. Only the last changes a table, and it cannot fail. */
+/* The backward, in passes. Only the last changes a table, and it cannot fail.
+ *
+ * 1. Collect: check each index, and pack its row and its bag into a word.
+ * 2. For an update, check that the gradient is finite, and too small to overflow.
+ * 3. Sort each table's words by row. The sort is stable, so a row's lookups keep the batch's order.
+ * 4. For each run of words with one row, sum the gradients of their bags. Apply the optimizer to that row, or
+ *    hand the sum to the caller. */
 #include "cpu/embedding/drivers.h"
 #include "cpu/embedding/gradient_check.h"
 #include "cpu/embedding/prefetch.h"
 #include "cpu/embedding/runs.h"
 #include "runtime/arena.h"
 #include "runtime/status.h"
-
-/* The gradient is copied if its units have this many lookups. In the matrix a feature's are far apart, and
- * often compete for a few sets of the cache. */
-enum { LOOKUPS_WORTH_STAGING = 8 };
 
 enum { SORT_BYTES = 32 }; /* what a pass over one word costs, in traffic */
 
@@ -18,42 +19,41 @@ static int64_t lookups_of(const kerni_lookup_job *job, int64_t feature)
     return kerni_feature_start(job, feature + 1) - kerni_feature_start(job, feature);
 }
 
-/* Leaving out a feature without lookups, whose gradient is not read. */
-static int64_t units_of(const kerni_lookup_job *job, int64_t feature)
+/* 0 for a feature without lookups, whose gradient is never read. */
+static int64_t bags_of(const kerni_lookup_job *job, int64_t feature)
 {
     const kerni_part all = kerni_whole_feature(job, feature);
     return lookups_of(job, feature) > 0 ? all.end - all.begin : 0;
 }
 
-/* The gradient is copied if its values change, or to make that of each table one matrix. */
+/* The gradient is staged, which is to say copied, if its values must change; or if features may share a
+ * table, whose bags' gradients must then become one matrix. */
 static bool stages_gradient(const kerni_backward_job *job)
 {
     const kern_bags *bags = &job->lookup.bags;
     const bool changes = job->lookup.matrix.format != KERN_ROW_F32 || bags->pooling == KERN_POOL_MEAN ||
                          job->max_gradient < INFINITY;
-    const bool is_reread = bags->pooling != KERN_POOL_NONE && bags->features > 1 &&
-                           bags->index_count / LOOKUPS_WORTH_STAGING >= bags->features * bags->batch;
-    return changes || is_reread || bags->feature_tables;
+    return changes || bags->feature_tables;
 }
 
-/* What is shared out among the tables. */
+/* The scratch arrays of which each table gets a stretch. */
 typedef struct stores {
     uint64_t *words;
     float *pieces, *staged;
 } stores;
 
 /* Gives each table its stretch of the stores, and each feature its stretch of the table's. A table's `count`
- * and `units` are totalled twice: for its size, and then to place its features. */
+ * and `bags` are totalled twice: for its size, and then to place its features. */
 static void place_lookups(kerni_backward_work *work, stores next)
 {
     const kerni_lookup_job *job = &work->collect.job->lookup;
     memset(work->tables, 0, (size_t)job->table_count * sizeof *work->tables);
     for (int64_t f = 0; f < job->bags.features; f++) {
         work->tables[job->features[f].table].count += lookups_of(job, f);
-        work->tables[job->features[f].table].units += units_of(job, f);
+        work->tables[job->features[f].table].bags += bags_of(job, f);
     }
     for (int64_t t = 0; t < job->table_count; t++) {
-        const int64_t count = work->tables[t].count, units = work->tables[t].units,
+        const int64_t count = work->tables[t].count, bags = work->tables[t].bags,
                       dim = job->tables[t].rows.dim;
         work->tables[t] =
             (kerni_runs){.words = next.words,
@@ -61,20 +61,22 @@ static void place_lookups(kerni_backward_work *work, stores next)
                          .gradients = (char *)next.staged,
                          .gradient_stride_bytes = next.staged ? 4 * dim : job->matrix.stride_bytes,
                          .pieces = next.pieces};
-        next = (stores){next.words + count, next.pieces + kerni_piece_slots(count) * dim,
-                        next.staged ? next.staged + units * dim : NULL};
+        next = (stores){.words = next.words + count,
+                        .pieces = next.pieces + kerni_piece_slots(count) * dim,
+                        .staged = next.staged ? next.staged + bags * dim : NULL};
     }
     for (int64_t f = 0; f < job->bags.features; f++) {
         kerni_runs *runs = &work->tables[job->features[f].table];
-        work->collect.features[f] = (kerni_feature_lookups){runs->words + runs->count, runs->units, NULL};
+        work->collect.features[f] =
+            (kerni_feature_lookups){.words = runs->words + runs->count, .first_bag = runs->bags};
         if (next.staged)
             work->collect.features[f].staged =
-                (float *)(runs->gradients + runs->units * runs->gradient_stride_bytes);
+                (float *)(runs->gradients + runs->bags * runs->gradient_stride_bytes);
         else if (lookups_of(job, f) > 0)
-            runs->gradients = kerni_unit_values(job, f, kerni_whole_feature(job, f).begin);
+            runs->gradients = kerni_bag_values(job, f, kerni_whole_feature(job, f).begin);
         runs->count += lookups_of(job, f);
-        runs->units += units_of(job, f);
-        runs->cold_gradients = runs->units * runs->gradient_stride_bytes > KERNI_NEAR_BYTES / 2;
+        runs->bags += bags_of(job, f);
+        runs->cold_gradients = runs->bags * runs->gradient_stride_bytes > KERNI_NEAR_BYTES / 2;
     }
 }
 
@@ -92,13 +94,14 @@ static void lay_out_scratch(kerni_backward_work *work, kerni_arena *a)
         const int64_t lookups = lookups_of(job, f), dim = kerni_table_of(job, f)->rows.dim;
         if (!job->bags.feature_tables)
             piece_floats = add_product(piece_floats, kerni_piece_slots(lookups), dim);
-        gradient_floats = add_product(gradient_floats, units_of(job, f), dim);
+        gradient_floats = add_product(gradient_floats, bags_of(job, f), dim);
         widest = kerni_max(widest, lookups > 0 ? dim : 0);
     }
-    if (job->bags.feature_tables) /* enough however they share tables, each of which needs a long run first */
+    if (job->bags.feature_tables) /* a table has slots only if it has over KERNI_PIECE lookups, so this is
+                                     enough */
         piece_floats = kerni_capped_product(2 * kerni_piece_slots(n), widest);
     work->collect.features = kerni_take(a, job->bags.features, sizeof *work->collect.features);
-    work->collect.units = job->bags.sample_weights ? kerni_take(a, n, 8) : NULL;
+    work->collect.bag_of_position = job->bags.sample_weights ? kerni_take(a, n, 8) : NULL;
     work->collect.largest_staged = kerni_take(a, work->shares, sizeof *work->collect.largest_staged);
     work->tables = kerni_take(a, job->table_count, sizeof *work->tables);
     work->sort_counts = kerni_take(a, work->shares, sizeof *work->sort_counts);
@@ -133,8 +136,8 @@ static void sort_if_unsorted(void *state, int64_t t, int32_t share)
         sort_table(NULL, 1, work, t, share);
 }
 
-/* A table with more than a thread's part of the batch is sorted by all threads, and each of the others by
- * one. */
+/* All threads together sort a table that has more than one thread's part of the batch. Each other table is
+ * sorted by a single thread. */
 static void sort_tables(kern_context *ctx, kerni_backward_work *work)
 {
     const kerni_lookup_job *job = &work->collect.job->lookup;
@@ -152,10 +155,12 @@ static int64_t cut_chunks(kerni_backward_work *work)
     int64_t count = 0;
     for (int64_t t = 0; t < work->collect.job->lookup.table_count; t++)
         for (int64_t i = 0, n = work->tables[t].count; i < n; i += KERNI_CHUNK)
-            work->chunks[count++] = (kerni_chunk){t, i, kerni_min(i + KERNI_CHUNK, n), 0};
+            work->chunks[count++] =
+                (kerni_chunk){.table = t, .begin = i, .end = kerni_min(i + KERNI_CHUNK, n)};
     return count;
 }
 
+/* Gives each chunk the place of its first run among the caller's row gradients, and checks that all fit. */
 static kern_status number_entries(kern_context *ctx, kerni_backward_work *work, int64_t chunks)
 {
     const kerni_backward_job *job = work->collect.job;
@@ -178,12 +183,16 @@ static kern_status number_entries(kern_context *ctx, kerni_backward_work *work, 
 static kern_status run_passes(kern_context *ctx, kerni_backward_work *work)
 {
     const kerni_backward_job *job = work->collect.job;
-    const kern_rows weight_gradients = {KERN_ROW_F32, job->sample_weight_gradient,
-                                        job->lookup.bags.index_count, 1, 4};
+    const kern_rows weight_gradients = {.format = KERN_ROW_F32,
+                                        .data = job->sample_weight_gradient,
+                                        .count = job->lookup.bags.index_count,
+                                        .dim = 1,
+                                        .stride_bytes = 4};
     if (job->sample_weight_gradient)
         kerni_clear_unused(&job->lookup, &weight_gradients);
     memset(work->collect.largest_staged, 0, (size_t)work->shares * sizeof *work->collect.largest_staged);
-    KERNI_TRY(kerni_run_parts(ctx, work->shares, &job->lookup, KERNI_BEST(collect), &work->collect));
+    const int64_t bad = kerni_run_parts(ctx, work->shares, &job->lookup, KERNI_BEST(collect), &work->collect);
+    KERNI_TRY(kerni_report_bad_indices(&job->lookup, bad));
     if (!job->step && !job->row_gradients)
         return KERN_OK;
     if (job->step)

@@ -1,9 +1,6 @@
 #include "cpu/embedding/batch.h"
 
-#include "cpu/embedding/kernels.h"
 #include "runtime/status.h"
-
-const char kerni_no_row[KERNI_LINE];
 
 /* Parts are small enough that the threads finish together, and large enough to be worth starting. */
 enum { PARTS_PER_SHARE = 16, LEAST_PART_BYTES = 64 << 10 };
@@ -28,8 +25,8 @@ static kern_status check_order(kern_context *ctx, const kerni_lookup_job *job)
     const int64_t count = job->bags.features * job->bags.batch;
     if (!job->bags.offsets)
         return KERN_OK;
-    offsets_work work = {&job->bags, kerni_share_count(ctx, count * kerni_dtype_size(job->bags.offset_type)),
-                         false};
+    offsets_work work = {.bags = &job->bags,
+                         .shares = kerni_share_count(ctx, count * kerni_dtype_size(job->bags.offset_type))};
     kerni_run_shares(ctx, work.shares, check_share, &work);
     if (!atomic_load(&work.failed) && kerni_offset(job, 0) >= 0 &&
         kerni_offset(job, count) <= job->bags.index_count)
@@ -48,18 +45,18 @@ kern_status kerni_check_offsets(kern_context *ctx, const kerni_lookup_job *job)
     return uncovered.kind == KERNI_NO_FAULT ? KERN_OK : kerni_report(uncovered);
 }
 
-/* Grows with the work that comes before a unit: a lookup and a unit each count as one. */
-static int64_t progress(const kerni_lookup_job *job, int64_t unit)
+/* The work that comes before a bag, in which a lookup and a bag each count as one. */
+static int64_t work_before(const kerni_lookup_job *job, int64_t bag)
 {
-    return kerni_unit_start(job, unit) + unit;
+    return kerni_bag_start(job, bag) + bag;
 }
 
 static int64_t feature_bytes(const kerni_lookup_job *job, int64_t feature)
 {
-    enum { MOST_STEPS = 1 << 22, MOST_BYTES = 1 << 16 }; /* so that no total overflows */
+    enum { MOST_WORK = 1 << 22, MOST_BYTES = 1 << 16 }; /* so that no total overflows */
     const kerni_part all = kerni_whole_feature(job, feature);
     const kern_rows *rows = &kerni_table_of(job, feature)->rows;
-    return kerni_min(progress(job, all.end) - progress(job, all.begin), MOST_STEPS) *
+    return kerni_min(work_before(job, all.end) - work_before(job, all.begin), MOST_WORK) *
            kerni_min(kerni_layout(rows->format, rows->dim).bytes + KERNI_LINE, MOST_BYTES);
 }
 
@@ -71,17 +68,17 @@ int64_t kerni_batch_bytes(const kerni_lookup_job *job)
     return bytes;
 }
 
-/* The unit at which part `index` of a feature's `count` starts. */
-static int64_t cut(const kerni_lookup_job *job, kerni_part all, int64_t index, int64_t count)
+/* For part `index` of the `count` into which a feature is cut. The parts have about equal work. */
+static int64_t first_bag_of_part(const kerni_lookup_job *job, kerni_part all, int64_t index, int64_t count)
 {
     if (index == 0 || index == count)
         return index == 0 ? all.begin : all.end;
-    const int64_t first = progress(job, all.begin);
+    const int64_t first = work_before(job, all.begin);
     const int64_t goal =
-        first + kerni_share(progress(job, all.end) - first, 1, (int32_t)index, (int32_t)count).begin;
+        first + kerni_share(work_before(job, all.end) - first, 1, (int32_t)index, (int32_t)count).begin;
     while (all.begin < all.end) {
         const int64_t middle = (all.begin + all.end) / 2;
-        if (progress(job, middle) < goal)
+        if (work_before(job, middle) < goal)
             all.begin = middle + 1;
         else
             all.end = middle;
@@ -107,8 +104,8 @@ static void take_parts(void *state, int32_t share)
         const int64_t count = kerni_divide_up(feature_bytes(p->job, f), p->part_bytes);
         const kerni_part all = kerni_whole_feature(p->job, f);
         for (; index < first + count; index = atomic_fetch_add(&p->next, 1)) {
-            const kerni_part part = {f, cut(p->job, all, index - first, count),
-                                     cut(p->job, all, index - first + 1, count)};
+            const kerni_part part = {f, first_bag_of_part(p->job, all, index - first, count),
+                                     first_bag_of_part(p->job, all, index - first + 1, count)};
             bad += part.begin < part.end ? p->task(p->work, part, share) : 0;
         }
         first += count;
@@ -127,14 +124,14 @@ static kern_status refuse_first_bad_index(const kerni_lookup_job *job)
     return KERNI_FAIL(KERN_OUT_OF_RANGE, "the indices changed during the call");
 }
 
-kern_status kerni_run_parts(kern_context *ctx, int32_t shares, const kerni_lookup_job *job,
-                            kerni_part_task *task, void *work)
+int64_t kerni_run_parts(kern_context *ctx, int32_t shares, const kerni_lookup_job *job, kerni_part_task *task,
+                        void *work)
 {
     int64_t bad = 0;
     if (shares > 1) {
         const int64_t part_bytes =
             kerni_max(kerni_batch_bytes(job) / shares / PARTS_PER_SHARE, LEAST_PART_BYTES);
-        parts_work parts = {job, task, work, part_bytes, 0, 0};
+        parts_work parts = {.job = job, .task = task, .work = work, .part_bytes = part_bytes};
         kerni_run_shares(ctx, shares, take_parts, &parts);
         bad = atomic_load(&parts.bad);
     }
@@ -142,6 +139,11 @@ kern_status kerni_run_parts(kern_context *ctx, int32_t shares, const kerni_looku
         const kerni_part all = kerni_whole_feature(job, f);
         bad += all.begin < all.end ? task(work, all, 0) : 0;
     }
+    return bad;
+}
+
+kern_status kerni_report_bad_indices(const kerni_lookup_job *job, int64_t bad)
+{
     if (bad > 0 && job->bags.bad_indices == KERN_BAD_INDICES_FAIL)
         return refuse_first_bad_index(job);
     if (job->bags.skipped)

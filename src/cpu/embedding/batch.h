@@ -2,17 +2,18 @@
 #ifndef KERNI_CPU_EMBEDDING_BATCH_H
 #define KERNI_CPU_EMBEDDING_BATCH_H
 
+#include "cpu/tier.h"
 #include "jobs/embedding.h"
 #include "runtime/context.h"
 
-/* A unit is what one row of the matrix holds for one feature. Pooled, it is a bag, and has the bag's number;
- * unpooled, it is a position. This gives the position at which it starts. */
-static inline int64_t kerni_unit_start(const kerni_lookup_job *job, int64_t unit)
+/* The position at which a bag starts. In this folder each position of an unpooled batch counts as a bag of
+ * one, and has the position's number. So a bag always has one row of the matrix. */
+static inline int64_t kerni_bag_start(const kerni_lookup_job *job, int64_t bag)
 {
-    return job->bags.pooling == KERN_POOL_NONE ? unit : kerni_offset(job, unit);
+    return job->bags.pooling == KERN_POOL_NONE ? bag : kerni_offset(job, bag);
 }
 
-/* Some units of one feature. */
+/* The bags [begin, end) of one feature. */
 typedef struct kerni_part {
     int64_t feature, begin, end;
 } kerni_part;
@@ -25,26 +26,35 @@ static inline kerni_part kerni_whole_feature(const kerni_lookup_job *job, int64_
     return (kerni_part){feature, feature * job->bags.batch, (feature + 1) * job->bags.batch};
 }
 
-/* Where a unit lies in the matrix. */
-static inline char *kerni_unit_values(const kerni_lookup_job *job, int64_t feature, int64_t unit)
+/* Where a bag's result, or its gradient, lies in the matrix. */
+static inline char *kerni_bag_values(const kerni_lookup_job *job, int64_t feature, int64_t bag)
 {
-    const int64_t row = job->bags.pooling == KERN_POOL_NONE ? unit : unit - feature * job->bags.batch;
+    const int64_t row = job->bags.pooling == KERN_POOL_NONE ? bag : bag - feature * job->bags.batch;
     return kerni_row(&job->matrix, row) +
            job->features[feature].column * kerni_dtype_size((kern_dtype)job->matrix.format);
 }
 
-/* The rest of this file, and the kernels, rely on it. */
+/* Whether offsets[i] <= offsets[i + 1] for each i in the span. It may say no if an offset is negative. */
+typedef bool kerni_ascend_kernel(kern_dtype type, const void *offsets, kerni_span span);
+KERNI_DECLARE_TIERS(kerni_ascend_kernel, ascend);
+
+/* Checks that the offsets never decrease, stay within index_count, and cover what they must. Call it first:
+ * all else in this folder reads offsets without checking them. */
 kern_status kerni_check_offsets(kern_context *ctx, const kerni_lookup_job *job);
 
 /* About how many bytes the lookups and the matrix come to. */
 int64_t kerni_batch_bytes(const kerni_lookup_job *job);
 
-/* Returns the number of bad indices in the part, which is not empty. */
+/* Does the work of a part, which is not empty, and returns its number of bad indices. */
 typedef int64_t kerni_part_task(void *work, kerni_part part, int32_t share);
 
-/* Cuts the batch into parts and runs them. Then it reports the first bad index, or the number skipped. */
-kern_status kerni_run_parts(kern_context *ctx, int32_t shares, const kerni_lookup_job *job,
-                            kerni_part_task *task, void *work);
+/* Cuts the batch into parts, runs them, and returns the number of bad indices in all. */
+int64_t kerni_run_parts(kern_context *ctx, int32_t shares, const kerni_lookup_job *job, kerni_part_task *task,
+                        void *work);
+
+/* For a batch that has so many `bad` indices: refuses the first, or tells the caller how many were skipped.
+ */
+kern_status kerni_report_bad_indices(const kerni_lookup_job *job, int64_t bad);
 
 /* Clears the rows of the positions that are in no bag. */
 void kerni_clear_unused(const kerni_lookup_job *job, const kern_rows *by_position);

@@ -1,12 +1,54 @@
 /* The first pass of the backward: notes each lookup's row and gradient, and changes no table. */
-#include "cpu/embedding/kernels.h"
+#include "cpu/embedding/backward_kernels.h"
 #include "cpu/embedding/largest.h"
 #include "cpu/embedding/prefetch.h"
+#include "cpu/embedding/words.h"
 #include "cpu/vec/columns.h"
 #include "cpu/vec/row_sum.h"
 
-/* How many lookups early a dot product asks for its row, and how many units early a copy. */
-enum { ROWS_AHEAD = 16, UNITS_AHEAD = 8 };
+/* A dot product asks for its row so many lookups early, and a copy for its gradient so many bags early. */
+enum { ROWS_AHEAD = 32, BAGS_AHEAD = 16 };
+
+/* Copies a vector of indices to `words`. A sign bit of the result is set if an index is not a row. */
+KERNI_INLINE vwords copy_indices(kern_dtype type, const void *indices, int64_t position, uint64_t rows,
+                                 uint64_t *words)
+{
+    const vwords index = load_indices(type, indices, position);
+    memcpy(words, &index, sizeof index);
+    return index | (rows - 1 - index);
+}
+
+/* For at least WORDS positions, whose last vector overlaps the one before it. Returns whether every index is
+ * a row, as it usually is. */
+KERNI_INLINE bool copy_rows(kern_dtype type, const void *indices, kerni_span positions, uint64_t rows,
+                            uint64_t *words)
+{
+    const int64_t last = positions.end - positions.begin - WORDS;
+    vwords outside = copy_indices(type, indices, positions.begin + last, rows, words + last);
+    for (int64_t i = 0; i < last; i += WORDS)
+        outside |= copy_indices(type, indices, positions.begin + i, rows, words + i);
+    return any_lane(outside) >> 63 == 0;
+}
+
+/* Writes each position's row to `words`; or the table's `count`, which sorts last, if it names none. Returns
+ * the number of bad indices. */
+static int64_t find_rows(const kern_bags *bags, const kern_table *shared_table, kerni_span positions,
+                         uint64_t *words)
+{
+    const kern_table table = *shared_table; /* a copy that no store can alias */
+    const uint64_t rows = (uint64_t)table.rows.count;
+    if (table.remap_count == 0 && positions.end - positions.begin >= WORDS &&
+        (bags->index_type == KERN_I32 ? copy_rows(KERN_I32, bags->indices, positions, rows, words)
+                                      : copy_rows(KERN_I64, bags->indices, positions, rows, words)))
+        return 0;
+    int64_t bad = 0;
+    for (int64_t i = positions.begin; i < positions.end; i++) {
+        const int64_t row = kerni_row_of_index(&table, kerni_index_at(bags->index_type, bags->indices, i));
+        bad += row == KERNI_BAD_INDEX;
+        *words++ = row < 0 ? rows : (uint64_t)row;
+    }
+    return bad;
+}
 
 VEC_INLINE vint stage_columns(kern_dtype type, const char *from, float *to, int64_t col, int64_t count,
                               float limit, float scale, vint largest)
@@ -17,7 +59,7 @@ VEC_INLINE vint stage_columns(kern_dtype type, const char *from, float *to, int6
     return with_magnitudes(largest, x);
 }
 
-/* Returns `largest` with the row's magnitudes. */
+/* Copies a gradient as f32, clamped to `limit` and times `scale`. Returns `largest` with its magnitudes. */
 VEC_INLINE vint stage_row(kern_dtype type, const char *from, float *to, int64_t dim, float limit, float scale,
                           vint largest)
 {
@@ -27,17 +69,18 @@ VEC_INLINE vint stage_row(kern_dtype type, const char *from, float *to, int64_t 
     return col < dim ? stage_columns(type, from, to, col, dim - col, limit, scale, largest) : largest;
 }
 
-/* Returns where the unit's gradient is to be read. */
-static const char *stage_unit(const kerni_collect_work *work, int64_t feature, int64_t unit, float *copy,
-                              int64_t length, vint *largest)
+/* Copies the gradient of a bag of `length` positions, unless `copy` is NULL. Returns where to read it. */
+static const char *stage_gradient(const kerni_collect_work *work, int64_t feature, int64_t bag, float *copy,
+                                  int64_t length, vint *largest)
 {
     const kerni_lookup_job *job = &work->job->lookup;
-    const char *gradient = kerni_unit_values(job, feature, unit);
+    const char *gradient = kerni_bag_values(job, feature, bag);
     if (!copy)
         return gradient;
     const kern_dtype type = (kern_dtype)job->matrix.format;
     const int64_t dim = kerni_table_of(job, feature)->rows.dim;
-    kerni_prefetch_row(kerni_address((uintptr_t)gradient + UNITS_AHEAD * (uint64_t)job->matrix.stride_bytes),
+    kerni_prefetch_row(KERNI_TO_L2,
+                       kerni_address((uintptr_t)gradient + BAGS_AHEAD * (uint64_t)job->matrix.stride_bytes),
                        dim * kerni_dtype_size(type));
     *largest = stage_row(type, gradient, copy, dim, work->job->max_gradient,
                          job->bags.pooling == KERN_POOL_MEAN ? 1 / (float)length : 1, *largest);
@@ -58,14 +101,15 @@ VEC_INLINE float dot(kern_dtype type, const char *row, const char *gradient, int
     return total_of(partial) + 0; /* tiers differ in the padding that they add, which may turn -0 to +0 */
 }
 
-/* For the `n` lookups of a unit, of the `known` whose `words` still hold only their rows. */
+/* The gradients of the sample weights of a bag's `n` lookups. The first `known` words still hold only rows.
+ */
 static void find_weight_gradients(const kern_rows *rows, const uint64_t *words, int64_t n, int64_t known,
                                   const char *gradient, float *found)
 {
     const int64_t row_bytes = kerni_layout(rows->format, rows->dim).bytes;
     for (int64_t i = 0; i < n; i++) {
         if (i + ROWS_AHEAD < known && words[i + ROWS_AHEAD] < (uint64_t)rows->count)
-            kerni_prefetch_row(kerni_row(rows, (int64_t)words[i + ROWS_AHEAD]), row_bytes);
+            kerni_prefetch_row(KERNI_TO_L2, kerni_row(rows, (int64_t)words[i + ROWS_AHEAD]), row_bytes);
         found[i] =
             words[i] == (uint64_t)rows->count
                 ? 0
@@ -79,28 +123,26 @@ int64_t VEC_KERNEL(collect)(void *state, kerni_part part, int32_t share)
     const kerni_lookup_job *job = &work->job->lookup;
     const kern_table *table = kerni_table_of(job, part.feature);
     const kerni_feature_lookups own = work->features[part.feature];
-    const kerni_span positions = {kerni_unit_start(job, part.begin), kerni_unit_start(job, part.end)};
-    const int64_t row_bits = kerni_row_bits(table), first_unit = kerni_whole_feature(job, part.feature).begin;
+    const kerni_span positions = {kerni_bag_start(job, part.begin), kerni_bag_start(job, part.end)};
+    const int64_t row_bits = kerni_row_bits(table), first_bag = kerni_whole_feature(job, part.feature).begin;
     uint64_t *words = own.words + (positions.begin - kerni_feature_start(job, part.feature));
-    int64_t bad = 0, *units = work->units;
+    const int64_t bad = find_rows(&job->bags, table, positions, words);
+    int64_t *bag_of_position = work->bag_of_position;
     vint largest = vint_splat((int32_t)work->largest_staged[share]);
-    VEC_KERNEL(resolve)
-    (&job->bags, table, positions, &(kerni_row_words){0, 1, (uint64_t)table->rows.count}, words, &bad);
-    for (int64_t unit = part.begin, position = positions.begin; position < positions.end; unit++) {
-        const int64_t n = kerni_unit_start(job, unit + 1) - position,
-                      number = own.first_unit + unit - first_unit;
+    for (int64_t bag = part.begin, position = positions.begin; position < positions.end; bag++) {
+        const int64_t n = kerni_bag_start(job, bag + 1) - position, number = own.first_bag + bag - first_bag;
         if (n == 0)
             continue;
         const char *gradient =
-            stage_unit(work, part.feature, unit,
-                       own.staged ? own.staged + (unit - first_unit) * table->rows.dim : NULL, n, &largest);
+            stage_gradient(work, part.feature, bag,
+                           own.staged ? own.staged + (bag - first_bag) * table->rows.dim : NULL, n, &largest);
         if (work->job->sample_weight_gradient)
             find_weight_gradients(&table->rows, words, n, positions.end - position, gradient,
                                   work->job->sample_weight_gradient + position);
         for (int64_t i = 0; i < n; i++)
-            words[i] |= (uint64_t)(units ? position + i : number) << row_bits;
-        for (int64_t i = 0; units && i < n; i++)
-            units[position + i] = number;
+            words[i] |= (uint64_t)(bag_of_position ? position + i : number) << row_bits;
+        for (int64_t i = 0; bag_of_position && i < n; i++)
+            bag_of_position[position + i] = number;
         words += n;
         position += n;
     }

@@ -1,3 +1,5 @@
+/* Refuses an update whose gradient is not finite, or could overflow. One pass finds the largest magnitude,
+ * and only a gradient that fails by it is searched for the lookup to blame. */
 #include "cpu/embedding/gradient_check.h"
 
 #include <stdatomic.h>
@@ -8,7 +10,7 @@ typedef struct largest_work {
     _Atomic uint32_t largest;
 } largest_work;
 
-/* One row is shared by its columns, and several by rows. */
+/* Threads share a single row by its columns, and several rows by row. */
 static void find_largest_of_share(void *state, int32_t share)
 {
     largest_work *work = state;
@@ -28,12 +30,13 @@ static void find_largest_of_share(void *state, int32_t share)
         continue;
 }
 
-/* A NaN if there is one. */
+/* Returns a NaN if the rows hold one. */
 static float largest_magnitude(kern_context *ctx, kern_rows rows)
 {
     const int64_t row_bytes = rows.dim * kerni_dtype_size((kern_dtype)rows.format);
     largest_work work = {rows, kerni_share_count(ctx, rows.count * row_bytes), 0};
-    if (rows.count > 0 && rows.stride_bytes == row_bytes) /* which spares narrow rows their partial vectors */
+    if (rows.count > 0 &&
+        rows.stride_bytes == row_bytes) /* as one long row, narrow rows need no partial vectors */
         work.rows = (kern_rows){rows.format, rows.data, 1, rows.count * rows.dim, 0};
     kerni_run_shares(ctx, work.shares, find_largest_of_share, &work);
     return kerni_f32_from_bits(atomic_load(&work.largest));
@@ -46,7 +49,7 @@ static float largest_at(const kern_rows *matrix, kerni_gradient_place at)
         KERNI_BEST(largest_magnitude)(&(kern_rows){matrix->format, first, 1, at.dim, 0}));
 }
 
-/* It may find none, since a gradient that reaches no row is never bad. */
+/* The search may find no bad lookup, since a gradient that reaches no row is never bad. */
 static kern_status refuse_first_bad_lookup(const kerni_lookup_job *job, kerni_gradient_bounds bounds)
 {
     const kern_bags *bags = &job->bags;

@@ -2,7 +2,7 @@
 #ifndef KERNI_CPU_EMBEDDING_GRADIENT_CHECK_H
 #define KERNI_CPU_EMBEDDING_GRADIENT_CHECK_H
 
-#include "cpu/embedding/kernels.h"
+#include "cpu/embedding/backward_kernels.h"
 #include "jobs/gradient_check.h"
 
 /* For an update whose lookups `shares` threads have collected, and whose gradient they may have staged. */

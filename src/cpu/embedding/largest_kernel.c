@@ -1,5 +1,5 @@
 /* Finds the largest magnitude in a gradient, for an update's check of it. */
-#include "cpu/embedding/kernels.h"
+#include "cpu/embedding/backward_kernels.h"
 #include "cpu/embedding/largest.h"
 #include "cpu/vec/columns.h"
 

@@ -2,7 +2,7 @@
 #include "cpu/embedding/runs.h"
 
 /* How many lookups early a sum asks for a cold gradient. */
-enum { GRADIENTS_AHEAD = 16 };
+enum { GRADIENTS_AHEAD = 32 };
 
 /* A chunk, as one share sees it. */
 typedef struct task {
@@ -13,13 +13,15 @@ typedef struct task {
     float *sums, *directions;
 } task;
 
-/* Up to KERNI_PIECE lookups, which make whole runs or one piece. Most runs are one lookup. The optimizer
- * reads the gradient of such a run where it is, so only the others become bags to sum. */
+/* Up to KERNI_PIECE lookups, which make whole runs or one piece, as the general kernels take them. Most runs
+ * are one lookup, whose gradient the optimizer reads where it lies. Only the other runs are summed. */
 typedef struct window {
-    int64_t lookups, runs, bags;
+    int64_t lookups, runs, summed_runs;
     int64_t rows[KERNI_PIECE];
-    uint64_t run_gradients[KERNI_PIECE]; /* 0 until it is summed */
-    uint64_t gradients[KERNI_PIECE + GRADIENTS_AHEAD];
+    uint64_t run_gradients[KERNI_PIECE]; /* the address of each run's gradient, or 0 until that is summed */
+
+    /* The lookups of the runs that are summed, and where each of those runs ends. */
+    uint64_t gradients[KERNI_PIECE];
     float weights[KERNI_PIECE];
     int32_t ends[KERNI_PIECE];
 } window;
@@ -28,12 +30,12 @@ static task task_of(void *state, const kerni_chunk *chunk, int32_t share)
 {
     kerni_backward_work *work = state;
     float *group = work->groups + 2 * share * work->group_size;
-    return (task){work,
-                  &work->collect.job->lookup.tables[chunk->table],
-                  &work->tables[chunk->table],
-                  *chunk,
-                  group,
-                  group + work->group_size};
+    return (task){.work = work,
+                  .table = &work->collect.job->lookup.tables[chunk->table],
+                  .runs = &work->tables[chunk->table],
+                  .chunk = *chunk,
+                  .sums = group,
+                  .directions = group + work->group_size};
 }
 
 static uint64_t row_at(const kerni_runs *runs, int64_t i) { return runs->words[i] & runs->row_mask; }
@@ -82,68 +84,72 @@ void kerni_count_runs(void *state, int64_t index, int32_t share)
     chunk->entry = count;
 }
 
-/* Takes the runs that end within the span, or all of it if it `is_piece`. It has no branch that skewed
- * indices would make hard to predict. */
+/* Fills the window with the runs that end within the span, or with the whole span if it `is_piece`. The loop
+ * has no branch that skewed indices would make hard to predict. */
 KERNI_INLINE void read_window_as(const task *t, kerni_span span, bool is_piece, bool is_weighted, window *w)
 {
     const kerni_runs runs = *t->runs;
     const float *weights = t->work->collect.job->lookup.bags.sample_weights;
-    const int64_t *units = t->work->collect.units, row_bits = kerni_row_bits(t->table);
+    const int64_t *bag_of_position = t->work->collect.bag_of_position, row_bits = kerni_row_bits(t->table);
     const bool skips_singles = !is_weighted && !is_piece && t->work->collect.job->step;
     const uint64_t after = is_piece || span.end == runs.count ? UINT64_MAX : row_at(&runs, span.end);
-    int64_t run = 0, bag = 0, summed = 0, taken = span.begin;
+    int64_t run = 0, summed_run = 0, listed = 0, taken = span.begin;
     bool is_first = skips_singles;
     for (int64_t i = span.begin; i < span.end; i++) {
         const uint64_t row = row_at(&runs, i), above = runs.words[i] >> row_bits;
-        const uint64_t gradient = (uintptr_t)runs.gradients + (is_weighted ? (uint64_t)units[above] : above) *
-                                                                  (uint64_t)runs.gradient_stride_bytes;
+        const uint64_t gradient =
+            (uintptr_t)runs.gradients +
+            (is_weighted ? (uint64_t)bag_of_position[above] : above) * (uint64_t)runs.gradient_stride_bytes;
         const bool is_last = row != (i + 1 < span.end ? row_at(&runs, i + 1) : after),
                    is_single = is_first & is_last;
-        w->gradients[summed] = gradient;
+        w->gradients[listed] = gradient;
         if (is_weighted)
-            w->weights[summed] = weights[above];
-        summed += !is_single;
-        w->ends[bag] = (int32_t)summed;
-        bag += is_last & !is_single;
+            w->weights[listed] = weights[above];
+        listed += !is_single;
+        w->ends[summed_run] = (int32_t)listed;
+        summed_run += is_last & !is_single;
         w->rows[run] = (int64_t)row;
         w->run_gradients[run] = gradient & -(uint64_t)is_single;
         run += is_last;
         taken = is_last ? i + 1 : taken;
         is_first = is_last & skips_singles;
     }
-    for (int64_t i = summed; i < summed + GRADIENTS_AHEAD; i++)
-        w->gradients[i] = (uintptr_t)kerni_no_row;
     w->lookups = taken - span.begin;
     w->runs = run;
-    w->bags = bag;
+    w->summed_runs = summed_run;
 }
 
 static void read_window(const task *t, kerni_span span, bool is_piece, window *w)
 {
-    if (t->work->collect.units)
+    if (t->work->collect.bag_of_position)
         read_window_as(t, span, is_piece, true, w);
     else
         read_window_as(t, span, is_piece, false, w);
 }
 
-static void sum_bags(const task *t, const window *w, kerni_span bags, void *sums, int64_t stride_bytes)
+static void sum_runs(const task *t, const window *w, kerni_span summed, void *sums, int64_t stride_bytes)
 {
-    const kerni_sum_job job = {.format = KERN_ROW_F32,
-                               .dim = t->table->rows.dim,
-                               .rows = w->gradients,
-                               .weights = t->work->collect.units ? w->weights : NULL,
-                               .ahead = t->runs->cold_gradients ? GRADIENTS_AHEAD : 0,
-                               .first = bags.begin > 0 ? w->ends[bags.begin - 1] : 0,
-                               .ends = w->ends + bags.begin,
-                               .scales = NULL,
-                               .bags = bags.end - bags.begin,
+    if (summed.begin == summed.end)
+        return;
+    /* The gradients' addresses serve as indices into all of memory. */
+    const kern_rows memory = {
+        .format = KERN_ROW_F32, .count = INT64_MAX, .dim = t->table->rows.dim, .stride_bytes = 1};
+    const kerni_sum_job job = {.rows = &memory,
+                               .indices = w->gradients,
+                               .weights = t->work->collect.bag_of_position ? w->weights : NULL,
+                               .index_type = KERN_I64,
+                               .end_type = KERN_I32,
+                               .ends = w->ends + summed.begin,
+                               .first_position = summed.begin > 0 ? w->ends[summed.begin - 1] : 0,
+                               .bags = summed.end - summed.begin,
                                .sums = sums,
-                               .sums_stride_bytes = stride_bytes};
-    if (job.bags > 0)
-        KERNI_BEST(sum)(&job);
+                               .sums_stride_bytes = stride_bytes,
+                               .ahead = t->runs->cold_gradients ? GRADIENTS_AHEAD : 0,
+                               .last_to_prefetch = w->ends[w->summed_runs - 1] - 1};
+    KERNI_BEST(sum)(&job);
 }
 
-/* Completes the chunk's next entries, whose values are stored. */
+/* Completes the chunk's next row gradients, whose sums are already stored, with their rows and padding. */
 static void name_entries(const task *t, const int64_t *rows, int64_t count)
 {
     const kern_row_gradients *found = t->work->collect.job->row_gradients;
@@ -154,7 +160,7 @@ static void name_entries(const task *t, const int64_t *rows, int64_t count)
 static void hand_over(task *t, const window *w)
 {
     const kern_rows *values = &t->work->collect.job->row_gradients->values;
-    sum_bags(t, w, (kerni_span){0, w->bags}, kerni_row(values, t->chunk.entry), values->stride_bytes);
+    sum_runs(t, w, (kerni_span){0, w->summed_runs}, kerni_row(values, t->chunk.entry), values->stride_bytes);
     name_entries(t, w->rows, w->runs);
     t->chunk.entry += w->runs;
 }
@@ -164,23 +170,64 @@ static void optimize(const task *t, window *w)
 {
     const int64_t padded = kerni_padded(t->table->rows.dim);
     const int64_t group = kerni_min(KERNI_GROUP_ROWS, t->work->group_size / padded);
-    kerni_span bags = {0, 0};
+    kerni_span summed = {0, 0};
     for (int64_t done = 0; done < w->runs; done += group) {
         const int64_t count = kerni_min(group, w->runs - done);
-        bags.begin = bags.end;
+        summed.begin = summed.end;
         for (uint64_t *gradient = w->run_gradients + done; gradient < w->run_gradients + done + count;
              gradient++) {
-            const bool is_bag = *gradient == 0;
-            *gradient |= (uintptr_t)(t->sums + (bags.end - bags.begin) * padded) & -(uint64_t)is_bag;
-            bags.end += is_bag;
+            const bool needs_sum = *gradient == 0;
+            *gradient |= (uintptr_t)(t->sums + (summed.end - summed.begin) * padded) & -(uint64_t)needs_sum;
+            summed.end += needs_sum;
         }
-        sum_bags(t, w, bags, t->sums, 4 * padded);
-        const kerni_update_job update = {
-            t->work->collect.job->step, t->table,     t->chunk.table, w->rows + done,
-            w->run_gradients + done,    count,        w->runs - done, done == 0,
-            t->runs->cold_gradients,    t->directions};
+        sum_runs(t, w, summed, t->sums, 4 * padded);
+        const kerni_update_job update = {.step = t->work->collect.job->step,
+                                         .table = t->table,
+                                         .table_number = t->chunk.table,
+                                         .rows = w->rows + done,
+                                         .gradients = w->run_gradients + done,
+                                         .count = count,
+                                         .known = w->runs - done,
+                                         .is_first = done == 0,
+                                         .cold_gradients = t->runs->cold_gradients,
+                                         .directions = t->directions};
         KERNI_BEST(update)(&update);
     }
+}
+
+/* Updates the rows of the runs from the start of `span` on, up to its end or to the first long run. Returns
+ * how many lookups they have. */
+static int64_t update_fused(const task *t, kerni_span span)
+{
+    enum { MOST = KERNI_CHUNK + KERNI_PIECE }; /* a chunk's last run may end in the next chunk */
+    const kerni_runs runs = *t->runs;
+    const uint64_t *words = runs.words + span.begin;
+    const int64_t lookups = span.end - span.begin;
+    int64_t rows[MOST], count = 0;
+    int32_t ends[MOST];
+    for (int64_t i = 0; i < lookups; i++) { /* without a branch, which skewed indices would defeat */
+        const uint64_t row = words[i] & runs.row_mask;
+        count += i > 0 && row != (words[i - 1] & runs.row_mask);
+        rows[count] = (int64_t)row;
+        ends[count] = (int32_t)i + 1;
+    }
+    count += !same_row(&runs, span.end - 1, span.end);
+    int64_t short_runs = 1;
+    while (short_runs < count && ends[short_runs] - ends[short_runs - 1] <= KERNI_PIECE)
+        short_runs++;
+    const kerni_fused_job job = {.step = t->work->collect.job->step,
+                                 .table = t->table,
+                                 .words = words,
+                                 .last_word = runs.count - 1 - span.begin,
+                                 .row_bits = kerni_row_bits(t->table),
+                                 .gradients = runs.gradients,
+                                 .gradient_stride_bytes = runs.gradient_stride_bytes,
+                                 .cold_gradients = runs.cold_gradients,
+                                 .rows = rows,
+                                 .ends = ends,
+                                 .runs = short_runs};
+    KERNI_BEST(fused_update)(&job);
+    return ends[short_runs - 1];
 }
 
 static float *piece_sum(const task *t, int64_t start, bool is_first)
@@ -188,24 +235,32 @@ static float *piece_sum(const task *t, int64_t start, bool is_first)
     return t->runs->pieces + (start / KERNI_PIECE * 2 + is_first) * t->table->rows.dim;
 }
 
+/* Sums one piece of a long run into its slot. The first piece also lists the run for the last pass. */
 static void sum_piece(task *t, int64_t start, window *w)
 {
     const bool is_first = !same_row(t->runs, start - 1, start);
     read_window(t, (kerni_span){start, run_end(t->runs, start, start + KERNI_PIECE)}, true, w);
-    sum_bags(t, w, (kerni_span){0, 1}, piece_sum(t, start, is_first), 0);
+    sum_runs(t, w, (kerni_span){0, 1}, piece_sum(t, start, is_first), 0);
     if (is_first)
         t->work->long_runs[atomic_fetch_add(&t->work->long_run_count, 1)] =
-            (kerni_chunk){t->chunk.table, start, run_end(t->runs, start, INT64_MAX), t->chunk.entry++};
+            (kerni_chunk){.table = t->chunk.table,
+                          .begin = start,
+                          .end = run_end(t->runs, start, INT64_MAX),
+                          .entry = t->chunk.entry++};
 }
 
 void kerni_apply_chunk(void *state, int64_t index, int32_t share)
 {
     task t = task_of(state, &((kerni_backward_work *)state)->chunks[index], share);
     const int64_t end = next_start(t.runs, t.chunk.end);
+    const kerni_step *step = t.work->collect.job->step;
+    const bool is_fused = step && !t.work->collect.bag_of_position && kerni_can_fuse(step, &t.table->rows);
     window w;
     for (int64_t i = next_start(t.runs, t.chunk.begin); i < end; i += w.lookups) {
         if (same_row(t.runs, i - 1, i) || same_row(t.runs, i, i + KERNI_PIECE)) {
             sum_piece(&t, i, &w);
+        } else if (is_fused) {
+            w.lookups = update_fused(&t, (kerni_span){i, end});
         } else {
             read_window(&t, (kerni_span){i, kerni_min(i + KERNI_PIECE, end)}, false, &w);
             if (t.work->collect.job->step)

@@ -1,0 +1,24 @@
+/* The kernels of the forward. */
+#ifndef KERNI_CPU_EMBEDDING_FORWARD_H
+#define KERNI_CPU_EMBEDDING_FORWARD_H
+
+#include "cpu/embedding/batch.h"
+#include "cpu/embedding/sum.h"
+
+typedef struct kerni_forward_work {
+    const kerni_lookup_job *job;
+    bool is_cold;          /* whether the tables are too large to stay near the core */
+    bool has_large_output; /* which had better bypass the cache */
+    float *stage;          /* NULL, or where sums wait to become f16 or bf16 */
+    int64_t stage_floats;  /* for each share */
+} kerni_forward_work;
+
+/* Looks up one part, for a batch that threads share. It takes a kerni_forward_work. */
+KERNI_DECLARE_TIERS(kerni_part_task, forward_part);
+
+/* Looks up the whole batch as one stream, in which prefetching runs on from each table into the next. Returns
+ * the number of bad indices. */
+typedef int64_t kerni_forward_kernel(const kerni_forward_work *work);
+KERNI_DECLARE_TIERS(kerni_forward_kernel, forward_batch);
+
+#endif

@@ -1,0 +1,125 @@
+/* The usual update, in one loop: f32 rows under SGD or row-wise Adagrad. A row's gradient is summed in
+ * registers and applied from there. The bits are those of the general path, sum_kernel.c and then
+ * update_kernel.c. */
+#include "cpu/embedding/backward_kernels.h"
+#include "cpu/embedding/prefetch.h"
+#include "cpu/vec/row_sum.h"
+
+enum { MOST_VECTORS = KERNI_MOST_FUSED_DIM / VEC_LANES };
+
+/* Rows are asked for in L2 in bursts, as in the forward, at least LEAD runs early; and then in L1. */
+enum { LEAD = 48, BURST = 64, NEAR_AHEAD = 4 };
+
+enum { GRADIENTS_AHEAD = 32 }; /* lookups */
+
+/* What a loop is compiled for. */
+typedef struct loop_variant {
+    kern_optimizer_kind kind;
+    int64_t dim;
+} loop_variant;
+
+#define EACH_OF_ROW(k, loop) _Pragma("GCC unroll 32") for (int64_t k = 0; (k) < (loop).dim / VEC_LANES; (k)++)
+
+VEC_INLINE const char *gradient_of(const kerni_fused_job *job, int64_t lookup)
+{
+    return job->gradients + (job->words[lookup] >> job->row_bits) * (uint64_t)job->gradient_stride_bytes;
+}
+
+VEC_INLINE void sum_run(loop_variant v, const kerni_fused_job *job, kerni_span run, vf32 *sums)
+{
+    EACH_OF_ROW (k, v)
+        sums[k] = vf32_splat(0);
+    int64_t i = run.begin;
+    do {
+        if (job->cold_gradients)
+            kerni_prefetch_row(KERNI_TO_L2, gradient_of(job, kerni_min(i + GRADIENTS_AHEAD, job->last_word)),
+                               4 * v.dim);
+        const char *gradient = gradient_of(job, i);
+        VEC_OPAQUE(gradient);
+        EACH_OF_ROW (k, v)
+            sums[k] = vf32_add(sums[k], vf32_load_as(KERN_F32, gradient + k * VEC_BYTES));
+    } while (++i < run.end);
+}
+
+VEC_INLINE void update_row(loop_variant v, const kerni_step *step, vf32 *sums, float *weights,
+                           float *variance)
+{
+    VEC_OPAQUE(weights);
+    if (step->gradient_decay != 0)
+        EACH_OF_ROW (k, v)
+            sums[k] = kerni_with_decay(sums[k], step->gradient_decay, vf32_load(weights + k * VEC_LANES));
+    float factor = step->rate;
+    if (kerni_has_row_variance(v.kind)) {
+        vf32 squares[SUM_VECTORS];
+        EACH_SUM_VECTOR (k)
+            squares[k] = vf32_splat(0);
+        EACH_OF_ROW (k, v)
+            squares[k % SUM_VECTORS] = vf32_fma(sums[k], sums[k], squares[k % SUM_VECTORS]);
+        factor = kerni_row_factor(v.kind, step, total_of(squares), 0, v.dim, variance);
+    }
+    EACH_OF_ROW (k, v) {
+        kerni_weight w = {.value = vf32_load(weights + k * VEC_LANES)};
+        kerni_move(v.kind, step, factor, sums[k], &w);
+        vf32_store(weights + k * VEC_LANES, w.value);
+    }
+}
+
+VEC_INLINE void update_runs(loop_variant v, const kerni_fused_job *shared)
+{
+    const kerni_fused_job job = *shared; /* copies that no store can alias */
+    const kerni_step step = *job.step;
+    const kern_rows rows = job.table->rows;
+    float *const variances = job.table->variance;
+    const bool has_variance = kerni_has_row_variance(v.kind);
+    kerni_span run = {0, 0};
+    for (int64_t r = 0, asked = 0; r < job.runs; r++) {
+        if (asked < r + LEAD) {
+            for (const int64_t end = kerni_min(r + LEAD + BURST, job.runs); asked < end; asked++) {
+                kerni_prefetch_row(KERNI_TO_L2, kerni_row(&rows, job.rows[asked]), 4 * v.dim);
+                if (has_variance)
+                    vec_prefetch(variances + job.rows[asked], 0);
+            }
+        }
+        if (r + NEAR_AHEAD < job.runs)
+            kerni_prefetch_row(KERNI_TO_L1, kerni_row(&rows, job.rows[r + NEAR_AHEAD]), 4 * v.dim);
+        vf32 sums[MOST_VECTORS];
+        run = (kerni_span){run.end, job.ends[r]};
+        sum_run(v, &job, run, sums);
+        update_row(v, &step, sums, (float *)kerni_row(&rows, job.rows[r]),
+                   has_variance ? variances + job.rows[r] : NULL);
+    }
+}
+
+VEC_INLINE void update_of_dim(int64_t dim, const kerni_fused_job *job)
+{
+    if (job->step->kind == KERN_OPTIMIZER_SGD)
+        update_runs((loop_variant){.kind = KERN_OPTIMIZER_SGD, .dim = dim}, job);
+    else
+        update_runs((loop_variant){.kind = KERN_OPTIMIZER_ROWWISE_ADAGRAD, .dim = dim}, job);
+}
+
+void VEC_KERNEL(fused_update)(const kerni_fused_job *job)
+{
+    if (VEC_LANES == 1) { /* the scalar tier is not worth a loop for each */
+        update_of_dim(job->table->rows.dim, job);
+        return;
+    }
+    switch (job->table->rows.dim) {
+    case 16: update_of_dim(16, job); break;
+    case 32: update_of_dim(32, job); break;
+    case 48: update_of_dim(48, job); break;
+    case 64: update_of_dim(64, job); break;
+    case 80: update_of_dim(80, job); break;
+    case 96: update_of_dim(96, job); break;
+    case 112: update_of_dim(112, job); break;
+    case 128: update_of_dim(128, job); break;
+    case 144: update_of_dim(144, job); break;
+    case 160: update_of_dim(160, job); break;
+    case 176: update_of_dim(176, job); break;
+    case 192: update_of_dim(192, job); break;
+    case 208: update_of_dim(208, job); break;
+    case 224: update_of_dim(224, job); break;
+    case 240: update_of_dim(240, job); break;
+    default: update_of_dim(KERNI_MOST_FUSED_DIM, job);
+    }
+}
