@@ -149,12 +149,13 @@ KERN_API kern_status kern_alloc_table(kern_context *ctx, int64_t bytes, void **m
  *  that do not fit the device. On CUDA it is pinned and mapped; on the CPU it is kern_alloc_table(). */
 KERN_API kern_status kern_alloc_host(kern_context *ctx, int64_t bytes, void **memory);
 
-/** Frees what any of the three gave for a context with this device and allocator. NULL is ignored. */
+/** Frees what any of the three gave for a context with this device and allocator. NULL is ignored.
+ *  While a CUDA context's stream is being captured, the memory is freed only after the capture. */
 KERN_API void kern_free(kern_context *ctx, void *memory);
 
 /** Copies bytes, in order with the context's other calls. Each side may be on the host or on the context's
  *  device. A copy to the host is complete after kern_synchronize(). A `src` on the host may be reused at
- *  once, unless it is pinned or managed. */
+ *  once, unless it is pinned or managed, or the copy is captured in a graph, whose replays read it again. */
 KERN_API kern_status kern_copy(kern_context *ctx, const void *src, void *dst, int64_t bytes);
 
 /** Waits for the context's calls to finish. On the CPU they have finished when they return. On CUDA, it

@@ -109,8 +109,9 @@ KERN_API kern_status kern_embedding_bag(kern_context *ctx, const kern_rows *tabl
 
 /** Looks up a batch in tables of any formats and dimensions. There may be up to 2^24 tables and features.
  *
- *  Sums are in f32, in the order of the indices; docs/embeddings.md has the formulas. The rows' values are
- *  not checked: NaNs pass through, and a sum too large for the output's type is infinite.
+ *  Sums are in f32, in the order of the indices, with the biases of quantized rows added up apart;
+ *  docs/embeddings.md has the formulas. The rows' values are not checked: NaNs pass through, and a sum too
+ *  large for the output's type is infinite.
  *
  *  @param out F32, F16 or BF16 rows. Pooled: `batch` rows, each with the features side by side, so its `dim`
  *             is the sum of theirs. Unpooled: `index_count` rows, with the `dim` of the widest feature. Zeros

@@ -20,7 +20,8 @@ KERNI_INLINE kerni_array extent_if_good(kern_rows *rows)
 }
 
 /* Does a short call on one table of the CPU, without a plan. Returns false if the call is not of that kind,
- * or if anything is wrong with it. The planned call then does it, or finds the message. */
+ * or if anything is wrong with it. The output may then hold anything. The planned call does it over, or finds
+ * the message. */
 KERNI_INLINE bool did_short_lookup(const kern_context *ctx, kerni_short_lookup *job)
 {
     if (!kerni_on_cpu(ctx) || (uint64_t)job->index_count > SHORT_BATCH ||
@@ -40,7 +41,7 @@ KERNI_INLINE bool did_short_lookup(const kern_context *ctx, kerni_short_lookup *
 }
 
 /* Whether a call on one table leaves at their defaults all the options that kerni_short_lookup lacks. */
-static bool has_plain_options(const kern_table *table, const kern_bags *bags)
+static bool has_default_options(const kern_table *table, const kern_bags *bags)
 {
     return table->size == sizeof *table && bags->size == sizeof *bags && table->remap_count == 0 &&
            table->reserved == 0 && !table->cache && (uint64_t)bags->features <= 1 && !bags->feature_tables &&
@@ -73,7 +74,7 @@ kern_status kern_embedding_forward(kern_context *ctx, const kern_table *tables, 
                                    const kern_bags *bags, const kern_rows *out)
 {
     KERNI_LOG(kern_embedding_forward, ctx, tables, table_count, bags, out);
-    if (table_count == 1 && tables && bags && out && has_plain_options(tables, bags)) {
+    if (table_count == 1 && tables && bags && out && has_default_options(tables, bags)) {
         kerni_short_lookup job = {.rows = tables->rows,
                                   .out = *out,
                                   .indices = bags->indices,

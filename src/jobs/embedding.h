@@ -42,7 +42,8 @@ typedef struct kerni_backward_job {
     float max_gradient; /* infinite if nothing is clamped */
 } kerni_backward_job;
 
-/* Bags and rows' gradients are summed in pieces of this many lookups. Results depend on it. */
+/* A row's gradient, and the biases of a bag of quantized rows, are summed in pieces of this many lookups.
+ * Results depend on it. */
 enum { KERNI_PIECE = 512 };
 
 /* Where bag number `bag` starts. */

@@ -24,7 +24,7 @@ struct kern_weights {
     char *strips;
     float *scales;
     int32_t *zero_points;
-    int32_t *sums; /* of each output's codes, less their zero point */
+    int32_t *sums; /* for each output, the sum of (code - zero point) over its weights */
     bool has_scales, has_zero_points, is_per_output;
 };
 

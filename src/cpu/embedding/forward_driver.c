@@ -6,6 +6,7 @@
 
 enum { LEAST_STAGE_FLOATS = 4096 };
 
+/* The second condition is for a CPU whose whole cache is smaller than a usual L2. */
 static bool tables_are_cold(const kerni_lookup_job *job)
 {
     int64_t bytes = 0;

@@ -94,7 +94,7 @@ VEC_INLINE bool all_differ_from_next(kern_dtype type, const void *offsets, int64
     return !repeats;
 }
 
-/* For a job that has at least as many lookups as bags. */
+/* For a job that has as many lookups as bags. */
 VEC_INLINE bool has_no_empty_bag(const kerni_sum_job *sum)
 {
     if (!sum->ends || sum->bags == 1)
@@ -120,11 +120,11 @@ VEC_INLINE void plan_output(const kerni_forward_work *work, kerni_part part, ker
     const kerni_lookup_job *job = work->job;
     sum->sums = kerni_bag_values(job, part.feature, part.begin);
     sum->sums_stride_bytes = job->matrix.stride_bytes;
-    sum->streams =
+    sum->bypasses_cache =
         work->has_large_output &&
         ((uintptr_t)sum->sums | (uintptr_t)(sum->sums_stride_bytes | 4 * sum->rows->dim)) % KERNI_LINE == 0;
     const bool prefetches =
-        !sum->streams && !work->stage && sum->bags > 2 * OUTPUT_ROWS_AHEAD && job->bags.features > 1;
+        !sum->bypasses_cache && !work->stage && sum->bags > 2 * OUTPUT_ROWS_AHEAD && job->bags.features > 1;
     sum->output_ahead_bytes = prefetches ? OUTPUT_ROWS_AHEAD * sum->sums_stride_bytes : 0;
 }
 

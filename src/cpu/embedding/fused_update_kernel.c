@@ -41,13 +41,13 @@ VEC_INLINE void sum_run(loop_variant v, const kerni_fused_job *job, kerni_span r
     } while (++i < run.end);
 }
 
-VEC_INLINE void update_row(loop_variant v, const kerni_step *step, vf32 *sums, float *weights,
-                           float *variance)
+VEC_INLINE void update_row(loop_variant v, const kerni_step *step, vf32 *sums, char *weights, float *variance)
 {
     VEC_OPAQUE(weights);
     if (step->gradient_decay != 0)
         EACH_OF_ROW (k, v)
-            sums[k] = kerni_with_decay(sums[k], step->gradient_decay, vf32_load(weights + k * VEC_LANES));
+            sums[k] = kerni_with_decay(sums[k], step->gradient_decay,
+                                       vf32_load_as(KERN_F32, weights + k * VEC_BYTES));
     float factor = step->rate;
     if (kerni_has_row_variance(v.kind)) {
         vf32 squares[SUM_VECTORS];
@@ -58,9 +58,9 @@ VEC_INLINE void update_row(loop_variant v, const kerni_step *step, vf32 *sums, f
         factor = kerni_row_factor(v.kind, step, total_of(squares), 0, v.dim, variance);
     }
     EACH_OF_ROW (k, v) {
-        kerni_weight w = {.value = vf32_load(weights + k * VEC_LANES)};
+        kerni_weight w = {.value = vf32_load_as(KERN_F32, weights + k * VEC_BYTES)};
         kerni_move(v.kind, step, factor, sums[k], &w);
-        vf32_store(weights + k * VEC_LANES, w.value);
+        vint_store(weights + k * VEC_BYTES, vf32_bits(w.value));
     }
 }
 
@@ -85,7 +85,7 @@ VEC_INLINE void update_runs(loop_variant v, const kerni_fused_job *shared)
         vf32 sums[MOST_VECTORS];
         run = (kerni_span){run.end, job.ends[r]};
         sum_run(v, &job, run, sums);
-        update_row(v, &step, sums, (float *)kerni_row(&rows, job.rows[r]),
+        update_row(v, &step, sums, kerni_row(&rows, job.rows[r]),
                    has_variance ? variances + job.rows[r] : NULL);
     }
 }

@@ -71,8 +71,22 @@ kern_status kerni_check_batch_gradient(kern_context *ctx, const kerni_collect_wo
     uint32_t staged = 0;
     for (int32_t share = 0; share < shares; share++)
         staged = (uint32_t)kerni_max(staged, collected->largest_staged[share]);
-    const float element = is_staged ? kerni_f32_from_bits(staged) : largest_magnitude(ctx, job->matrix);
-    const kern_rows weights = {KERN_ROW_F32, (void *)job->bags.sample_weights, job->bags.index_count, 1, 4};
+    const int64_t first = kerni_feature_start(job, 0),
+                  count = kerni_feature_start(job, job->bags.features) - first;
+    if (count == 0)
+        return KERN_OK;
+    kern_rows gradient = job->matrix; /* without the positions that are in no bag, as are the weights */
+    if (job->bags.pooling == KERN_POOL_NONE) {
+        gradient.data = kerni_row(&gradient, first);
+        gradient.count = count;
+    }
+    const float element = is_staged ? kerni_f32_from_bits(staged) : largest_magnitude(ctx, gradient);
+    const kern_rows weights = {.format = KERN_ROW_F32,
+                               .data = job->bags.sample_weights ? (void *)(job->bags.sample_weights + first)
+                                                                : NULL,
+                               .count = count,
+                               .dim = 1,
+                               .stride_bytes = 4};
     const float weight = weights.data ? largest_magnitude(ctx, weights) : 1;
     const kerni_gradient_bounds bounds = kerni_bound_batch(collected->job);
     return kerni_is_good_term(bounds, element, weight) ? KERN_OK : refuse_first_bad_lookup(job, bounds);

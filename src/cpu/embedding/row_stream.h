@@ -28,8 +28,8 @@ void kerni_advance_row_stream(kerni_row_stream *stream, int64_t until);
 void kerni_prefetch_rows(const kern_rows *rows, kern_dtype index_type, const void *indices,
                          kerni_span positions);
 
-/* The same in L1, for a call of at most KERNI_FEW_ROWS lookups in all. So few requests to L2 at times have no
- * effect on a Zen 4, and the call then takes four times as long. */
+/* The same in L1, for a stream or a call of at most KERNI_FEW_ROWS lookups. So few requests to L2 at times
+ * have no effect on a Zen 4, and the call then takes four times as long. */
 enum { KERNI_FEW_ROWS = 64 };
 void kerni_prefetch_few_rows(const kern_rows *rows, kern_dtype index_type, const void *indices,
                              kerni_span positions);

@@ -15,16 +15,16 @@ typedef struct task {
 
 /* Up to KERNI_PIECE lookups, which make whole runs or one piece, as the general kernels take them. Most runs
  * are one lookup, whose gradient the optimizer reads where it lies. Only the other runs are summed. */
-typedef struct window {
-    int64_t lookups, runs, summed_runs;
+typedef struct run_list {
+    int64_t lookups, runs, summed_runs, summed_lookups;
     int64_t rows[KERNI_PIECE];
     uint64_t run_gradients[KERNI_PIECE]; /* the address of each run's gradient, or 0 until that is summed */
 
     /* The lookups of the runs that are summed, and where each of those runs ends. */
-    uint64_t gradients[KERNI_PIECE];
+    int64_t bags[KERNI_PIECE];
     float weights[KERNI_PIECE];
     int32_t ends[KERNI_PIECE];
-} window;
+} run_list;
 
 static task task_of(void *state, const kerni_chunk *chunk, int32_t share)
 {
@@ -84,9 +84,10 @@ void kerni_count_runs(void *state, int64_t index, int32_t share)
     chunk->entry = count;
 }
 
-/* Fills the window with the runs that end within the span, or with the whole span if it `is_piece`. The loop
+/* Lists the runs that end within the span, or with the whole span if it `is_piece`. The loop
  * has no branch that skewed indices would make hard to predict. */
-KERNI_INLINE void read_window_as(const task *t, kerni_span span, bool is_piece, bool is_weighted, window *w)
+KERNI_INLINE void list_runs_as(const task *t, kerni_span span, bool is_piece, bool is_weighted,
+                               run_list *list)
 {
     const kerni_runs runs = *t->runs;
     const float *weights = t->work->collect.job->lookup.bags.sample_weights;
@@ -94,58 +95,60 @@ KERNI_INLINE void read_window_as(const task *t, kerni_span span, bool is_piece, 
     const bool skips_singles = !is_weighted && !is_piece && t->work->collect.job->step;
     const uint64_t after = is_piece || span.end == runs.count ? UINT64_MAX : row_at(&runs, span.end);
     int64_t run = 0, summed_run = 0, listed = 0, taken = span.begin;
-    bool is_first = skips_singles;
+    bool may_be_single = skips_singles;
     for (int64_t i = span.begin; i < span.end; i++) {
         const uint64_t row = row_at(&runs, i), above = runs.words[i] >> row_bits;
-        const uint64_t gradient =
-            (uintptr_t)runs.gradients +
-            (is_weighted ? (uint64_t)bag_of_position[above] : above) * (uint64_t)runs.gradient_stride_bytes;
+        const int64_t bag = is_weighted ? bag_of_position[above] : (int64_t)above;
+        const uint64_t gradient = (uintptr_t)(runs.gradients + bag * runs.gradient_stride_bytes);
         const bool is_last = row != (i + 1 < span.end ? row_at(&runs, i + 1) : after),
-                   is_single = is_first & is_last;
-        w->gradients[listed] = gradient;
+                   is_single = may_be_single & is_last;
+        list->bags[listed] = bag;
         if (is_weighted)
-            w->weights[listed] = weights[above];
+            list->weights[listed] = weights[above];
         listed += !is_single;
-        w->ends[summed_run] = (int32_t)listed;
+        list->ends[summed_run] = (int32_t)listed;
         summed_run += is_last & !is_single;
-        w->rows[run] = (int64_t)row;
-        w->run_gradients[run] = gradient & -(uint64_t)is_single;
+        list->rows[run] = (int64_t)row;
+        list->run_gradients[run] = gradient & -(uint64_t)is_single;
         run += is_last;
         taken = is_last ? i + 1 : taken;
-        is_first = is_last & skips_singles;
+        may_be_single = is_last & skips_singles;
     }
-    w->lookups = taken - span.begin;
-    w->runs = run;
-    w->summed_runs = summed_run;
+    list->lookups = taken - span.begin;
+    list->runs = run;
+    list->summed_runs = summed_run;
+    list->summed_lookups = listed;
 }
 
-static void read_window(const task *t, kerni_span span, bool is_piece, window *w)
+static void list_runs(const task *t, kerni_span span, bool is_piece, run_list *list)
 {
     if (t->work->collect.bag_of_position)
-        read_window_as(t, span, is_piece, true, w);
+        list_runs_as(t, span, is_piece, true, list);
     else
-        read_window_as(t, span, is_piece, false, w);
+        list_runs_as(t, span, is_piece, false, list);
 }
 
-static void sum_runs(const task *t, const window *w, kerni_span summed, void *sums, int64_t stride_bytes)
+static void sum_runs(const task *t, const run_list *list, kerni_span summed, void *sums, int64_t stride_bytes)
 {
     if (summed.begin == summed.end)
         return;
-    /* The gradients' addresses serve as indices into all of memory. */
-    const kern_rows memory = {
-        .format = KERN_ROW_F32, .count = INT64_MAX, .dim = t->table->rows.dim, .stride_bytes = 1};
-    const kerni_sum_job job = {.rows = &memory,
-                               .indices = w->gradients,
-                               .weights = t->work->collect.bag_of_position ? w->weights : NULL,
+    const kern_rows gradients = {.format = KERN_ROW_F32,
+                                 .data = (void *)t->runs->gradients,
+                                 .count = t->runs->bags,
+                                 .dim = t->table->rows.dim,
+                                 .stride_bytes = t->runs->gradient_stride_bytes};
+    const kerni_sum_job job = {.rows = &gradients,
+                               .indices = list->bags,
+                               .weights = t->work->collect.bag_of_position ? list->weights : NULL,
                                .index_type = KERN_I64,
                                .end_type = KERN_I32,
-                               .ends = w->ends + summed.begin,
-                               .first_position = summed.begin > 0 ? w->ends[summed.begin - 1] : 0,
+                               .ends = list->ends + summed.begin,
+                               .first_position = summed.begin > 0 ? list->ends[summed.begin - 1] : 0,
                                .bags = summed.end - summed.begin,
                                .sums = sums,
                                .sums_stride_bytes = stride_bytes,
                                .ahead = t->runs->cold_gradients ? GRADIENTS_AHEAD : 0,
-                               .last_to_prefetch = w->ends[w->summed_runs - 1] - 1};
+                               .last_to_prefetch = list->summed_lookups - 1};
     KERNI_BEST(sum)(&job);
 }
 
@@ -157,37 +160,38 @@ static void name_entries(const task *t, const int64_t *rows, int64_t count)
     memcpy(found->rows + t->chunk.entry, rows, (size_t)count * sizeof *rows);
 }
 
-static void hand_over(task *t, const window *w)
+static void hand_over(task *t, const run_list *list)
 {
     const kern_rows *values = &t->work->collect.job->row_gradients->values;
-    sum_runs(t, w, (kerni_span){0, w->summed_runs}, kerni_row(values, t->chunk.entry), values->stride_bytes);
-    name_entries(t, w->rows, w->runs);
-    t->chunk.entry += w->runs;
+    sum_runs(t, list, (kerni_span){0, list->summed_runs}, kerni_row(values, t->chunk.entry),
+             values->stride_bytes);
+    name_entries(t, list->rows, list->runs);
+    t->chunk.entry += list->runs;
 }
 
 /* Sums a group of rows at a time, so that the optimizer finds them in L1. */
-static void optimize(const task *t, window *w)
+static void optimize(const task *t, run_list *list)
 {
     const int64_t padded = kerni_padded(t->table->rows.dim);
     const int64_t group = kerni_min(KERNI_GROUP_ROWS, t->work->group_size / padded);
     kerni_span summed = {0, 0};
-    for (int64_t done = 0; done < w->runs; done += group) {
-        const int64_t count = kerni_min(group, w->runs - done);
+    for (int64_t done = 0; done < list->runs; done += group) {
+        const int64_t count = kerni_min(group, list->runs - done);
         summed.begin = summed.end;
-        for (uint64_t *gradient = w->run_gradients + done; gradient < w->run_gradients + done + count;
+        for (uint64_t *gradient = list->run_gradients + done; gradient < list->run_gradients + done + count;
              gradient++) {
             const bool needs_sum = *gradient == 0;
             *gradient |= (uintptr_t)(t->sums + (summed.end - summed.begin) * padded) & -(uint64_t)needs_sum;
             summed.end += needs_sum;
         }
-        sum_runs(t, w, summed, t->sums, 4 * padded);
+        sum_runs(t, list, summed, t->sums, 4 * padded);
         const kerni_update_job update = {.step = t->work->collect.job->step,
                                          .table = t->table,
                                          .table_number = t->chunk.table,
-                                         .rows = w->rows + done,
-                                         .gradients = w->run_gradients + done,
+                                         .rows = list->rows + done,
+                                         .gradients = list->run_gradients + done,
                                          .count = count,
-                                         .known = w->runs - done,
+                                         .known = list->runs - done,
                                          .is_first = done == 0,
                                          .cold_gradients = t->runs->cold_gradients,
                                          .directions = t->directions};
@@ -203,17 +207,20 @@ static int64_t update_fused(const task *t, kerni_span span)
     const kerni_runs runs = *t->runs;
     const uint64_t *words = runs.words + span.begin;
     const int64_t lookups = span.end - span.begin;
-    int64_t rows[MOST], count = 0;
+    int64_t rows[MOST], last = 0;
     int32_t ends[MOST];
-    for (int64_t i = 0; i < lookups; i++) { /* without a branch, which skewed indices would defeat */
+    rows[0] = (int64_t)(words[0] & runs.row_mask);
+    ends[0] = 1;
+    for (int64_t i = 1; i < lookups; i++) { /* without a branch, which skewed indices would defeat */
         const uint64_t row = words[i] & runs.row_mask;
-        count += i > 0 && row != (words[i - 1] & runs.row_mask);
-        rows[count] = (int64_t)row;
-        ends[count] = (int32_t)i + 1;
+        last += row != (words[i - 1] & runs.row_mask);
+        rows[last] = (int64_t)row;
+        ends[last] = (int32_t)i + 1;
     }
-    count += !same_row(&runs, span.end - 1, span.end);
+    const int64_t whole_runs = same_row(&runs, span.end - 1, span.end) ? last : last + 1;
     int64_t short_runs = 1;
-    while (short_runs < count && ends[short_runs] - ends[short_runs - 1] <= KERNI_PIECE)
+    // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): `last` grows by at most 1 a turn
+    while (short_runs < whole_runs && ends[short_runs] - ends[short_runs - 1] <= KERNI_PIECE)
         short_runs++;
     const kerni_fused_job job = {.step = t->work->collect.job->step,
                                  .table = t->table,
@@ -236,11 +243,11 @@ static float *piece_sum(const task *t, int64_t start, bool is_first)
 }
 
 /* Sums one piece of a long run into its slot. The first piece also lists the run for the last pass. */
-static void sum_piece(task *t, int64_t start, window *w)
+static void sum_piece(task *t, int64_t start, run_list *list)
 {
     const bool is_first = !same_row(t->runs, start - 1, start);
-    read_window(t, (kerni_span){start, run_end(t->runs, start, start + KERNI_PIECE)}, true, w);
-    sum_runs(t, w, (kerni_span){0, 1}, piece_sum(t, start, is_first), 0);
+    list_runs(t, (kerni_span){start, run_end(t->runs, start, start + KERNI_PIECE)}, true, list);
+    sum_runs(t, list, (kerni_span){0, 1}, piece_sum(t, start, is_first), 0);
     if (is_first)
         t->work->long_runs[atomic_fetch_add(&t->work->long_run_count, 1)] =
             (kerni_chunk){.table = t->chunk.table,
@@ -255,18 +262,20 @@ void kerni_apply_chunk(void *state, int64_t index, int32_t share)
     const int64_t end = next_start(t.runs, t.chunk.end);
     const kerni_step *step = t.work->collect.job->step;
     const bool is_fused = step && !t.work->collect.bag_of_position && kerni_can_fuse(step, &t.table->rows);
-    window w;
-    for (int64_t i = next_start(t.runs, t.chunk.begin); i < end; i += w.lookups) {
+    run_list list;
+    for (int64_t i = next_start(t.runs, t.chunk.begin); i < end;) {
         if (same_row(t.runs, i - 1, i) || same_row(t.runs, i, i + KERNI_PIECE)) {
-            sum_piece(&t, i, &w);
+            sum_piece(&t, i, &list);
+            i += list.lookups;
         } else if (is_fused) {
-            w.lookups = update_fused(&t, (kerni_span){i, end});
+            i += update_fused(&t, (kerni_span){i, end});
         } else {
-            read_window(&t, (kerni_span){i, kerni_min(i + KERNI_PIECE, end)}, false, &w);
-            if (t.work->collect.job->step)
-                optimize(&t, &w);
+            list_runs(&t, (kerni_span){i, kerni_min(i + KERNI_PIECE, end)}, false, &list);
+            if (step)
+                optimize(&t, &list);
             else
-                hand_over(&t, &w);
+                hand_over(&t, &list);
+            i += list.lookups;
         }
     }
 }

@@ -29,7 +29,7 @@ static inline int64_t kerni_piece_slots(int64_t lookups)
 /* A task: the runs and pieces that start among some of a table's sorted lookups. */
 typedef struct kerni_chunk {
     int64_t table, begin, end;
-    int64_t entry; /* in the row gradients, of its first run */
+    int64_t entry; /* the place of its first run among the row gradients; before that, its number of runs */
 } kerni_chunk;
 
 enum { KERNI_CHUNK = 4 * KERNI_PIECE };

@@ -34,7 +34,7 @@ bool kerni_cpu_short_lookup(const kerni_short_lookup *job)
     sum.first_position = positions.begin;
     sum.bags = job->batch;
     sum.takes_means = job->pooling == KERN_POOL_MEAN;
-    sum.streams = false;
+    sum.bypasses_cache = false;
     sum.has_singles = false;
     sum.sums = job->out.data;
     sum.sums_stride_bytes = job->out.stride_bytes;

@@ -24,7 +24,7 @@ typedef struct kerni_sum_job {
 
     char *sums; /* a row of f32 for each bag */
     int64_t sums_stride_bytes;
-    bool streams; /* whether the sums bypass the cache, for which their rows must be whole lines */
+    bool bypasses_cache; /* whether the sums bypass the cache, for which their rows must be whole lines */
 
     int64_t ahead; /* how many positions early to ask for a row; 0 if the caller has asked for them */
     int64_t last_to_prefetch;   /* the last position that has an index into `rows` */

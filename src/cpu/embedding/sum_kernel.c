@@ -6,7 +6,7 @@
 #include "cpu/embedding/sum.h"
 #include "cpu/vec/formulas.h"
 
-/* Vectors in a panel. Every width up to WIDE has a loop. The plain loops also have the even widths up to
+/* Vectors in a panel. Every width up to WIDE has a loop. The direct loops also have the even widths up to
  * WIDEST, which serve the odd widths by skipping a vector. */
 enum { WIDE = 8, WIDEST = VEC_REGISTERS / 2 };
 
@@ -19,9 +19,9 @@ enum { WIDE = 8, WIDEST = VEC_REGISTERS / 2 };
     EACH_OF_PANEL (k, loop)                                                                                  \
         if (!is_skipped(loop, p, k))
 
-/* How a loop reads a lookup. The first two are the plain loops, for jobs that have no weights, no remapping
+/* How a loop reads a lookup. The first two are the direct loops, for jobs that have no weights, no remapping
  * and no `ahead`. */
-typedef enum lookup_style { PLAIN_I32, PLAIN_I64, GENERAL, LOOKUP_STYLES } lookup_style;
+typedef enum lookup_style { DIRECT_I32, DIRECT_I64, GENERAL, LOOKUP_STYLES } lookup_style;
 
 /* What a loop is compiled for. */
 typedef struct loop_variant {
@@ -30,7 +30,7 @@ typedef struct loop_variant {
     kern_dtype type; /* of the header, or of plain elements */
     lookup_style style;
     int width;
-    bool is_part; /* whether the panel is narrower than its one vector */
+    bool is_narrow; /* whether the panel is narrower than its one vector */
 } loop_variant;
 
 /* A panel's last vector, the tail, may overlap the vector before it, so that any width ends in whole
@@ -51,10 +51,12 @@ typedef struct factors {
     vf32 scale, bias; /* both times the sample weight; but for FP8, `bias` is the row's divisor */
 } factors;
 
+/* A vector of one lane needs no tail. */
 enum { TAIL_COLUMNS = VEC_LANES == 1 ? 0 : VEC_LANES };
 
 VEC_INLINE int64_t vectors_before_tail(loop_variant v) { return v.width - TAIL_COLUMNS / VEC_LANES; }
 
+/* A loop for an even width takes the odd width below it by leaving out the vector before the tail. */
 VEC_INLINE bool is_skipped(loop_variant v, const panel *p, int64_t k)
 {
     return v.width > WIDE && k == v.width - 2 && p->is_odd;
@@ -64,9 +66,9 @@ VEC_INLINE bool is_skipped(loop_variant v, const panel *p, int64_t k)
 
 VEC_INLINE int64_t index_at(loop_variant v, const kerni_sum_job *job, int64_t position)
 {
-    const kern_dtype type = v.style == PLAIN_I32   ? KERN_I32
-                            : v.style == PLAIN_I64 ? KERN_I64
-                                                   : job->index_type;
+    const kern_dtype type = v.style == DIRECT_I32   ? KERN_I32
+                            : v.style == DIRECT_I64 ? KERN_I64
+                                                    : job->index_type;
     return kerni_index_at(type, job->indices, position);
 }
 
@@ -142,7 +144,7 @@ VEC_INLINE void add_row(loop_variant v, const panel *p, const factors *r, int64_
     const char *first = in_row(p, p->first, row), *tail = in_row(p, p->tail, row);
     VEC_OPAQUE(first);
     vint padded;
-    if (v.is_part) {
+    if (v.is_narrow) {
         padded = vint_load_part(tail, (p->columns * v.bits + 7) / 8);
         tail = (const char *)&padded;
     }
@@ -192,24 +194,24 @@ VEC_INLINE vint stored_sum(loop_variant v, vf32 sum)
 }
 
 /* `out` is at the panel's first column. */
-VEC_INLINE void store_sums(loop_variant v, const kerni_sum_job *job, const panel *p, bool streams,
+VEC_INLINE void store_sums(loop_variant v, const kerni_sum_job *job, const panel *p, bool bypasses_cache,
                            const vf32 *sums, char *out)
 {
     VEC_OPAQUE(out);
-    if (!streams && job->output_ahead_bytes) {
+    if (!bypasses_cache && job->output_ahead_bytes) {
         const char *later = kerni_address((uintptr_t)out + (uint64_t)job->output_ahead_bytes);
         UNROLL
         for (int64_t at = 0; at < v.width * VEC_BYTES; at += KERNI_LINE)
             vec_prefetch(later, at);
     }
-    if (!v.is_part && streams) {
+    if (!v.is_narrow && bypasses_cache) {
         EACH_IN_MEMORY (k, v, p)
             vint_stream(out + offset_of_sum(v, p, k), stored_sum(v, sums[k]));
         return;
     }
     EACH_IN_MEMORY (k, v, p)
         vint_store_up_to(out + offset_of_sum(v, p, k), stored_sum(v, sums[k]),
-                         v.is_part ? 4 * p->columns : VEC_BYTES);
+                         v.is_narrow ? 4 * p->columns : VEC_BYTES);
 }
 
 /* Adds the rows at some positions to `sums`, their biases to `biases`, and their bad indices to `bad`. */
@@ -236,8 +238,9 @@ VEC_INLINE vf32 bias_at(loop_variant v, const kerni_sum_job *job, const panel *p
     return is_row(p, row) ? read_factors(v, job, p, position, row).bias : vf32_splat(0);
 }
 
-/* In each piece of a bag the first bias joins the sums at once. It starts `biases` negated, which the loop
- * cancels. */
+/* The biases are added up apart, which saves an operation on every element. But in each piece of a bag the
+ * first bias joins the sums at once, so that a bag of one gives fma(code, scale, bias), as unpacking does.
+ * That bias starts `biases` negated, which the loop cancels. */
 VEC_INLINE void sum_affine_bag(loop_variant v, const kerni_sum_job *job, const panel *p, kerni_span bag,
                                vf32 *sums, int64_t *bad)
 {
@@ -259,7 +262,7 @@ VEC_INLINE void sum_affine_bag(loop_variant v, const kerni_sum_job *job, const p
 /* ---- One panel ---- */
 
 /* For bags that each have one position. The bits are those of sum_bags(). */
-VEC_INLINE int64_t copy_singles(loop_variant v, const kerni_sum_job *job, const panel *p, bool streams)
+VEC_INLINE int64_t copy_singles(loop_variant v, const kerni_sum_job *job, const panel *p, bool bypasses_cache)
 {
     char *out = job->sums + 4 * p->column;
     int64_t bad = 0;
@@ -274,7 +277,7 @@ VEC_INLINE int64_t copy_singles(loop_variant v, const kerni_sum_job *job, const 
         } else {
             bad += row != KERNI_NO_ROW;
         }
-        store_sums(v, job, p, streams, sums, out);
+        store_sums(v, job, p, bypasses_cache, sums, out);
     }
     return bad;
 }
@@ -297,7 +300,7 @@ VEC_INLINE int64_t sum_bags(loop_variant v, const kerni_sum_job *job, const pane
             EACH_OF_PANEL (k, v)
                 sums[k] = vf32_mul(sums[k], share);
         }
-        store_sums(v, job, p, job->streams, sums, out);
+        store_sums(v, job, p, job->bypasses_cache, sums, out);
     }
     return bad;
 }
@@ -308,7 +311,7 @@ VEC_INLINE int64_t sum_panel(loop_variant v, const kerni_sum_job *shared_job, co
     if (v.style != GENERAL && shared_job->has_singles) {
         const kerni_sum_job job = *shared_job;
         const panel p = *shared_panel;
-        return job.streams ? copy_singles(v, &job, &p, true) : copy_singles(v, &job, &p, false);
+        return job.bypasses_cache ? copy_singles(v, &job, &p, true) : copy_singles(v, &job, &p, false);
     }
     const kerni_sum_job job = *shared_job;
     const panel p = *shared_panel;
@@ -329,7 +332,7 @@ typedef panel_loop *const format_loops[LOOKUP_STYLES][WIDEST + 1];
                                 .width = VEC_LANES == 1 ? (int)p->columns                                    \
                                          : (WIDTH)      ? (WIDTH)                                            \
                                                         : 1,                                                      \
-                                .is_part = (WIDTH) == 0};                                                    \
+                                .is_narrow = (WIDTH) == 0};                                                  \
         return sum_panel(v, job, p);                                                                         \
     }
 #define NAME_LOOP(format, STYLE, WIDTH) [STYLE][WIDTH] = format##_##STYLE##_##WIDTH,
@@ -337,21 +340,21 @@ typedef panel_loop *const format_loops[LOOKUP_STYLES][WIDEST + 1];
 /* clang-format off */
 #if VEC_LANES == 1 /* the scalar tier is not worth more than one loop, which takes any width */
 #define GENERAL_LOOPS(X, format) X(format, GENERAL, 1)
-#define PLAIN_LOOPS(X, format, STYLE)
+#define DIRECT_LOOPS(X, format, STYLE)
 #else
 #define NARROW_LOOPS(X, format, STYLE)                                                                       \
     X(format, STYLE, 1) X(format, STYLE, 2) X(format, STYLE, 3) X(format, STYLE, 4)                          \
     X(format, STYLE, 5) X(format, STYLE, 6) X(format, STYLE, 7) X(format, STYLE, 8)
 #define GENERAL_LOOPS(X, format) X(format, GENERAL, 0) NARROW_LOOPS(X, format, GENERAL)
 #if VEC_REGISTERS == 16
-#define PLAIN_LOOPS NARROW_LOOPS
+#define DIRECT_LOOPS NARROW_LOOPS
 #else
-#define PLAIN_LOOPS(X, format, STYLE)                                                                        \
+#define DIRECT_LOOPS(X, format, STYLE)                                                                        \
     NARROW_LOOPS(X, format, STYLE)                                                                           \
     X(format, STYLE, 10) X(format, STYLE, 12) X(format, STYLE, 14) X(format, STYLE, 16)
 #endif
 #endif
-#define ALL_LOOPS(X, format) GENERAL_LOOPS(X, format) PLAIN_LOOPS(X, format, PLAIN_I32) PLAIN_LOOPS(X, format, PLAIN_I64)
+#define ALL_LOOPS(X, format) GENERAL_LOOPS(X, format) DIRECT_LOOPS(X, format, DIRECT_I32) DIRECT_LOOPS(X, format, DIRECT_I64)
 #define DEFINE_LOOPS(format, LOOPS) LOOPS(DEFINE_LOOP, format) static format_loops format = {LOOPS(NAME_LOOP, format)};
 
 #define VARIANT_f32    .coding = KERNI_PLAIN,  .bits = 32, .type = KERN_F32
@@ -379,8 +382,8 @@ static format_loops *const loops_of_format[] = {
     [KERN_ROW_HFP8_E4M3] = &fp8, [KERN_ROW_HFP8_E5M2] = &fp8};
 /* clang-format on */
 
-/* Of the panel that starts with `left` columns to go. The last of several panels is never narrower than a
- * vector, so its tail overlaps only its own columns. */
+/* The columns of a panel, when `left` are to go. It leaves the next panel at least a vector, so that a tail
+ * overlaps only its own panel's columns. */
 VEC_INLINE int64_t panel_columns(int64_t left, int64_t widest)
 {
     return left <= widest ? left : left <= widest * 3 / 2 ? widest / 2 : widest;
@@ -392,10 +395,10 @@ int64_t VEC_KERNEL(sum)(const kerni_sum_job *job)
     const kerni_row_traits *traits = kerni_traits(rows->format);
     const kerni_row_layout layout = kerni_layout(rows->format, rows->dim);
     format_loops *loops = loops_of_format[rows->format];
-    const lookup_style plain = job->index_type == KERN_I32 ? PLAIN_I32 : PLAIN_I64,
-                       style = job->weights || job->remapped || job->ahead || !(*loops)[plain][1] ? GENERAL
-                                                                                                  : plain;
-    const int64_t widest = (style == GENERAL ? WIDE : WIDEST) * VEC_LANES;
+    const lookup_style direct = job->index_type == KERN_I32 ? DIRECT_I32 : DIRECT_I64;
+    const bool is_direct = !job->weights && !job->remapped && !job->ahead && (*loops)[direct][1];
+    const lookup_style style = is_direct ? direct : GENERAL;
+    const int64_t widest = (is_direct ? WIDEST : WIDE) * VEC_LANES;
     const uintptr_t start = (uintptr_t)rows->data;
     panel p = {.header = kerni_address(start + layout.header),
                .header_edge = kerni_address(start + (traits->header_first ? 0 : layout.bytes - 1)),
@@ -405,7 +408,7 @@ int64_t VEC_KERNEL(sum)(const kerni_sum_job *job)
 
     /* A vector starts at a whole byte, so a last byte that is not full is left to a panel of its own. */
     const int64_t whole = rows->dim & -(traits->bits == 4 ? 2 : traits->bits == 2 ? 4 : 1);
-    int64_t bad = 0;
+    int64_t bad = 0; /* every panel meets the same indices, so the last count stands */
     for (; p.column < rows->dim; p.column += p.columns) {
         const int64_t left = whole - p.column;
         p.columns = left < VEC_LANES ? rows->dim - p.column : panel_columns(left, widest);

@@ -46,7 +46,7 @@ kern_status kerni_cpu_dense_update(kern_context *ctx, const kerni_dense_update_j
     update_work work = {
         .job = job,
         .padded = padded,
-        .group = kerni_max(1, kerni_min(KERNI_GROUP_ROWS, KERNI_GROUP_FLOATS / padded)),
+        .group = kerni_max(1, kerni_min(KERNI_GROUP_ROWS, KERNI_GROUP_FLOATS / kerni_max(padded, 1))),
         .shares = (int32_t)kerni_min(kerni_share_count(ctx, 16 * count * job->gradient.dim), count)};
     void *scratch;
     KERNI_TRY(kerni_scratch_borrow(ctx, 4 * work.shares * work.group * padded, &scratch));

@@ -16,10 +16,10 @@
  * copied to scratch as two i16 or four bytes to a k-group. Rows of f32 are quantized on the way, each by its
  * own range.
  *
- * 2. TILES (multiply_kernel.c). A tile is up to KERNI_TILE_ROWS rows by a panel of strips. Its sums stay in
- * registers while it runs through all the k-groups: it loads a vector from each strip, and multiplies those
- * by each row's 4 bytes, broadcast to every lane. The depth is never split, so a sum has one order. Codes are
- * multiplied as they are, without subtracting their zero points.
+ * 2. TILES (multiply_kernel.c). A tile is up to KERNI_TILE_ROWS rows by a panel of strips. The microkernel
+ * takes as many of its strips as fit the registers, and runs through all the k-groups: it loads a vector from
+ * each strip, and multiplies those by each row's 4 bytes, broadcast to every lane. The depth is never split,
+ * so a sum has one order. Codes are multiplied as they are, without subtracting their zero points.
  *
  * 3. THE OUTPUT STAGE (output_kernel.c). The raw sums of a few tiles wait in a buffer in L1. The output stage
  * corrects them for the zero points, applies the scales, the bias and ReLU, and stores them in the type of

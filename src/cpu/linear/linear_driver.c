@@ -20,7 +20,7 @@ enum {
     LEAST_BLOCK_ROWS = 48,
     MOST_BLOCK_ROWS = 1536,
     /* From this many rows on, it pays to convert a panel of f16 or bf16 to f32 once for the block. With
-     * fewer, each tile converts the weights as it loads them. */
+     * fewer, or on a CPU that converts for free, each tile converts the weights as it loads them. */
     LEAST_WIDENED_ROWS = 48,
     SUMS_BYTES = 12 << 10,      /* the buffer between the tiles and the output stage */
     ONE_ROW_PANEL_STRIPS = 128, /* a single row reuses no weights, so wide panels only save calls */

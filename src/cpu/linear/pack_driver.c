@@ -5,8 +5,8 @@
 #include "runtime/arena.h"
 #include "runtime/status.h"
 
-/* A strip is filled in pieces of this many bytes, which stay in L1 until they are converted. */
-enum { PIECE_BYTES = 8192 };
+/* A strip is filled in slices of this many bytes, which stay in L1 until they are converted. */
+enum { SLICE_BYTES = 8192 };
 
 typedef struct pack_work {
     const kerni_pack_job *job;
@@ -78,7 +78,7 @@ static void fill_output_arrays(const kern_scaling *s, const kern_weights *w, ker
                                const int8_t *strip)
 {
     const int64_t k_group_size = w->tier.k_group_size, k_group_bytes = k_group_size * w->tier.lanes;
-    int32_t sums[KERNI_LINE] = {0}; /* one for each byte of a k-group */
+    int32_t sums[KERNI_LINE] = {0}; /* one for each byte of a strip's k-group, which is at most a line */
     for (int64_t k_group = 0; k_group < w->k_groups; k_group++, strip += k_group_bytes) {
         VECTORIZE
         for (int64_t i = 0; i < k_group_bytes; i++)
@@ -96,12 +96,12 @@ static void fill_output_arrays(const kern_scaling *s, const kern_weights *w, ker
 /* Returns false if a weight overflows the packed type. */
 static bool pack_strip(const kerni_pack_job *job, const kern_weights *w, int64_t strip)
 {
-    const int64_t lanes = w->tier.lanes, piece = PIECE_BYTES / (lanes * kerni_dtype_size(job->type));
+    const int64_t lanes = w->tier.lanes, slice = SLICE_BYTES / (lanes * kerni_dtype_size(job->type));
     const kerni_span outputs = {strip * lanes, kerni_min((strip + 1) * lanes, w->outputs)};
     char *packed = memset(w->strips + strip * w->strip_bytes, 0, (size_t)w->strip_bytes);
-    _Alignas(KERNI_LINE) char unconverted[PIECE_BYTES] = {0};
-    for (int64_t first = 0; first < w->inputs; first += piece) {
-        const kerni_span inputs = {first, kerni_min(first + piece, w->inputs)};
+    _Alignas(KERNI_LINE) char unconverted[SLICE_BYTES] = {0};
+    for (int64_t first = 0; first < w->inputs; first += slice) {
+        const kerni_span inputs = {first, kerni_min(first + slice, w->inputs)};
         char *to = packed + first * lanes * kerni_dtype_size(w->type);
         interleave(job, w->tier, outputs, inputs, job->type == w->type ? to : unconverted);
         if (job->type != w->type &&

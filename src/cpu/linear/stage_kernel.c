@@ -80,7 +80,7 @@ static void store_k_groups(const kern_weights *w, kern_dtype type, const uint8_t
 {
     const int64_t n = w->inputs;
     const uint8_t to_unsigned = type == KERN_I8 ? 0x80 : 0, to_signed = w->tier.is_signed ? 0x80 : 0;
-    memset(k_groups + 4 * (w->k_groups - 1), 0, 4); /* the last k-group may be partial */
+    memset(k_groups + 4 * (w->k_groups - 1), 0, 4); /* any padding will do, since the weights' is zero */
     if (w->tier.k_group_size == 4) {
         const vint flip = vint_splat((int32_t)((to_unsigned ^ to_signed) * 0x01010101U));
         for (int64_t i = 0; i < n; i += VEC_BYTES)
