@@ -106,7 +106,7 @@ static bench_case cached_case(bench_traffic traffic, const char *group, const ch
     c.level = traffic.cache_share < 1 ? "host" : c.level;
     c.provide = provide;
     c.finish = finish;
-    c.peers[0] = (bench_peer){.name = "cache_off", .run = on_device, .on_gpu = true};
+    c.peers[0] = (bench_peer){.name = "cache_off", .is_kern = true, .run = on_device, .on_gpu = true};
     return c;
 }
 

@@ -38,3 +38,9 @@ void bench_flush(const void *data, int64_t bytes)
     (void)data, (void)bytes;
     refuse();
 }
+
+void bench_run_shares(const bench_args *args, int64_t bytes, bench_share_task *task, void *work)
+{
+    (void)args, (void)bytes, (void)task, (void)work;
+    refuse();
+}

@@ -10,6 +10,8 @@
 extern "C" {
 #endif
 
+typedef void bench_share_task(void *work, int32_t share, int32_t shares);
+
 /* The arguments of one call, the same for kern and its peers. */
 typedef struct bench_args {
     kern_dtype src_type, dst_type;
@@ -27,6 +29,8 @@ typedef struct bench_args {
 
     /* The harness fills in the rest. */
     kern_context *ctx;
+    int32_t threads; /* the context's, which a peer is to use too */
+    void (*run_shares)(const struct bench_args *args, int64_t bytes, bench_share_task *task, void *work);
     int64_t turn; /* 0 while outputs are compared; later it differs on every call */
     const void *src;
     void *dst;
@@ -40,13 +44,16 @@ typedef void bench_fn(const bench_args *args);
 
 typedef struct bench_peer {
     const char *name;
-    bench_fn *run;     /* NULL if the peer is absent or lacks the operation */
-    double may_differ; /* the share of output bytes in which it is known to differ from kern */
-    bench_fn *before;  /* as in bench_case */
-    bool on_gpu;       /* it runs there too */
+    bench_fn *run;       /* NULL if the peer is absent or lacks the operation */
+    double may_differ;   /* the share of output bytes in which it is known to differ from kern */
+    bench_fn *before;    /* as in bench_case */
+    bool on_gpu;         /* it runs there too */
+    bool is_kern;        /* called in another way, and so no rival */
+    const char *library; /* that it comes from, if that is not its name */
 } bench_peer;
 
-enum { BENCH_PEERS = 2 };
+/* A case may have two. With several threads the harness adds a last one: kern on one thread. */
+enum { BENCH_PEERS = 3 };
 
 typedef struct bench_case {
     const char *family;

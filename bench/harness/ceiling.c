@@ -136,3 +136,21 @@ void bench_flush(const void *data, int64_t bytes)
     __asm__ volatile("dsb ish" : : : "memory");
 #endif
 }
+
+typedef struct shared_task {
+    bench_share_task *task;
+    void *work;
+    int32_t shares;
+} shared_task;
+
+static void run_share(void *state, int32_t share)
+{
+    const shared_task *shared = state;
+    shared->task(shared->work, share, shared->shares);
+}
+
+void bench_run_shares(const bench_args *args, int64_t bytes, bench_share_task *task, void *work)
+{
+    shared_task shared = {.task = task, .work = work, .shares = kerni_share_count(args->ctx, bytes)};
+    kerni_run_shares(args->ctx, shared.shares, run_share, &shared);
+}

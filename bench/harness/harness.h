@@ -96,6 +96,9 @@ double bench_median(double *samples, int count);
 enum { BENCH_CEILING_VARIANTS = 6 };
 void bench_ceiling(const bench_case *c, const bench_args *args, int variant);
 
+/* bench_args.run_shares, on the context's pool. */
+void bench_run_shares(const bench_args *args, int64_t bytes, bench_share_task *task, void *work);
+
 /* Drops the bytes from every cache. */
 void bench_flush(const void *data, int64_t bytes);
 
@@ -108,14 +111,17 @@ bool bench_find_peer(const char *name, char *path);
 void bench_load_python(const char *module, void *slot);
 
 /* Loads FBGEMM, held to kern's instruction set, if it was built. Returns its version, or NULL. */
-const char *bench_load_fbgemm(void);
+const char *bench_load_fbgemm(int32_t threads);
 const char *bench_start_openblas(void);
 
 /* ---- output.c ---- */
 
 void bench_print_heading(const bench_setup *setup);
 void bench_print_result(const bench_result *result, int number, int total);
-void bench_print_summary(const bench_result *results, int count);
 void bench_write_json(FILE *file, const bench_setup *setup, const bench_result *results, int count);
+
+/* ---- summary.c ---- */
+
+void bench_print_summary(const bench_result *results, int count);
 
 #endif

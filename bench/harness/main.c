@@ -13,7 +13,7 @@ static const char usage[] =
     "Times kern beside its peers and the machine's ceiling.\n\n"
     "  --filter GLOB   only the cases whose family/case matches, such as 'quantize/*'\n"
     "  --device NAME   cpu (the default), cuda or cuda:N\n"
-    "  --threads N     CPU threads (default 1); with more, the peer is kern on one thread\n"
+    "  --threads N     CPU threads for kern and for its peers (default 1)\n"
     "  --logs FOLDER   also replay the ids of the click logs there, whose names end in .tsv\n"
     "  --json FILE     also write the results there\n"
     "  --smoke         a few tiny cases with one sample each, only to see that they run\n"
@@ -154,7 +154,7 @@ int main(int argc, char **argv)
     const int device = parse_device(setup.device);
     if (device == CPU) {
         setup.openblas = bench_start_openblas();
-        setup.fbgemm = list || calls ? NULL : bench_load_fbgemm();
+        setup.fbgemm = list || calls ? NULL : bench_load_fbgemm(setup.threads);
     } else if (setup.threads > 1) {
         bench_die("--threads is only for --device cpu");
     }

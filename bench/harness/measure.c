@@ -7,14 +7,21 @@
 
 #include "harness.h"
 
-enum { WARM_ROUNDS = 21, LOOKUP_ROUNDS = 15, COLD_ROUNDS = 5, SAMPLE_NS = 500000 };
+enum {
+    WARM_ROUNDS = 21,
+    LOOKUP_ROUNDS = 15,
+    COLD_ROUNDS = 5,
+    SAMPLE_NS = 500000,
+    FALLING_ASLEEP_NS = 2000000
+};
 
 typedef struct contender {
     bench_fn *run; /* NULL for the ceiling */
     bench_fn *before;
     bench_args args;
     int variant;
-    int64_t calls; /* in one sample */
+    bool leaves_threads_awake; /* perhaps, if it is a peer on OpenMP */
+    int64_t calls;             /* in one sample */
     double samples[WARM_ROUNDS];
 } contender;
 
@@ -141,22 +148,27 @@ static void compare_outputs(const bench_case *c, const contender *kern, const co
 
 bench_result bench_measure(const bench_case *c, int32_t threads)
 {
-    enum { KERN = BENCH_PEERS, CEILING, CONTENDERS };
+    enum { ONE_THREAD = BENCH_PEERS - 1, KERN, CEILING, CONTENDERS };
     bench_result result = {.c = *c, .level = bench_level_of(c)};
     bench_peer *peers = result.c.peers;
     kern_context *one_thread = NULL; /* unlike NULL itself, it keeps its scratch */
     if (threads > 1) {
         bench_check(kern_cpu_context_create(
             &(kern_cpu_options){.size = sizeof(kern_cpu_options), .threads = 1}, &one_thread));
-        memset(peers, 0, sizeof result.c.peers);
-        peers[0] = (bench_peer){.name = "one_thread", .run = c->kern, .before = c->before};
+        peers[ONE_THREAD] =
+            (bench_peer){.name = "one_thread", .run = c->kern, .before = c->before, .is_kern = true};
+        for (int i = 0; i < ONE_THREAD; i++) /* the others of kern's own choose their threads themselves */
+            peers[i].run = peers[i].is_kern ? NULL : peers[i].run;
     }
     contender all[CONTENDERS] = {
         [KERN] = {.run = c->kern, .before = c->before, .args = c->args},
         [CEILING] = {.before = c->before, .args = c->args, .variant = fastest_ceiling(c)}};
     for (int i = 0; i < BENCH_PEERS; i++) {
         all[i] = (contender){.run = peers[i].run, .before = peers[i].before, .args = c->args};
-        all[i].args.ctx = one_thread;
+        all[i].args.ctx = i == ONE_THREAD ? one_thread : threads > 1 ? c->args.ctx : NULL;
+        all[i].args.threads = threads;
+        all[i].args.run_shares = bench_run_shares;
+        all[i].leaves_threads_awake = threads > 1 && i != ONE_THREAD;
         if (peers[i].run)
             compare_outputs(c, &all[KERN], &all[i], &peers[i]);
     }
@@ -167,8 +179,11 @@ bench_result bench_measure(const bench_case *c, int32_t threads)
                                 1);
     for (int round = 0; round < rounds; round++)
         for (int i = 0; i < CONTENDERS; i++)
-            if (all[i].run || i == CEILING)
+            if (all[i].run || i == CEILING) {
                 all[i].samples[round] = sample(c, &all[i]);
+                if (all[i].leaves_threads_awake)
+                    nanosleep(&(struct timespec){.tv_nsec = FALLING_ASLEEP_NS}, NULL);
+            }
     result.ns = bench_median(all[KERN].samples, rounds);
     result.spread = (all[KERN].samples[rounds * 3 / 4] - all[KERN].samples[rounds / 4]) / result.ns;
     result.ceiling_ns = bench_median(all[CEILING].samples, rounds);

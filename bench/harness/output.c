@@ -1,5 +1,4 @@
 /* The table and the JSON. */
-#include <math.h>
 #include <string.h>
 
 #include "bench/harness/gpu/gpu.h"
@@ -64,55 +63,6 @@ void bench_print_result(const bench_result *r, int number, int total)
             printf("  %s %.2fx", r->c.peers[i].name, r->peer_ns[i] / r->ns);
     putchar('\n');
     fflush(stdout);
-}
-
-static bool same_group(const bench_result *a, const bench_result *b)
-{
-    return strcmp(a->c.group, b->c.group) == 0 && strcmp(a->level, b->level) == 0;
-}
-
-/* kern's speed against the case's best peer, or infinity if it has none. */
-static double lead(const bench_result *r)
-{
-    double least = INFINITY;
-    for (int i = 0; i < BENCH_PEERS; i++)
-        if (r->c.peers[i].run)
-            least = fmin(least, r->peer_ns[i] / r->ns);
-    return least;
-}
-
-static void print_group(const bench_result *first, const bench_result *end)
-{
-    int cases = 0, contested = 0;
-    double log_ceiling = 0, log_lead = 0, worst = INFINITY;
-    for (const bench_result *r = first; r < end; r++) {
-        if (!same_group(first, r))
-            continue;
-        cases++;
-        log_ceiling += log(r->ceiling_ns / r->ns);
-        if (isfinite(lead(r))) {
-            contested++;
-            log_lead += log(lead(r));
-            worst = fmin(worst, lead(r));
-        }
-    }
-    printf("%-34s %-5s %5d %6.0f%%", first->c.group, first->level, cases, 100 * exp(log_ceiling / cases));
-    if (contested > 0)
-        printf(" %9.2fx %9.2fx", exp(log_lead / contested), worst);
-    putchar('\n');
-}
-
-void bench_print_summary(const bench_result *results, int count)
-{
-    printf("\n%-34s %-5s %5s %7s %10s %10s\n", "geometric means", "data", "cases", "ceiling", "best peer",
-           "worst case");
-    for (int i = 0; i < count; i++) {
-        int first = 0;
-        while (!same_group(&results[first], &results[i]))
-            first++;
-        if (first == i)
-            print_group(&results[i], results + count);
-    }
 }
 
 /* Writes `before`, then a member whose value is text. */

@@ -1,6 +1,7 @@
 // FBGEMM's way of doing each case, called in C++. A case with several channels is a call for each row, which
 // is much faster than QuantizeGroupwise.
 #include <cstring>
+#include <mutex>
 #include <string_view>
 
 #include <fbgemm/FbgemmConvert.h>
@@ -8,7 +9,7 @@
 #include <fbgemm/Utils.h>
 #include <torch/headeronly/version.h>
 
-#include "bench/harness/bench.h"
+#include "shares.h"
 
 // FBGEMM's conversions and 4-bit bags ignore FBGEMM_ENABLE_INSTRUCTIONS and ask this. The AVX2 adapter loads
 // before the library, so it can answer as an AVX2 CPU would.
@@ -34,11 +35,49 @@ template <typename Code> fbgemm::TensorQuantizationParams params_of_row(const be
     return {a->channel_params.scales[row], a->channel_params.zero_points[row], 8 * sizeof(Code)};
 }
 
+template <typename From, typename To> int64_t bytes_of(const bench_args *a)
+{
+    return a->channels * a->inner * int64_t{sizeof(From) + sizeof(To)};
+}
+
+// Calls `task(src, dst, count, row)` on each row, or on each thread's part of the only row.
+template <typename From, typename To, typename Task> void map_rows(const bench_args *a, Task task)
+{
+    if (a->channels == 1)
+        return in_parts(a, bytes_of<From, To>(a), a->inner, 64, [&](int64_t first, int64_t count) {
+            task(src_row<From>(a) + first, dst_row<To>(a) + first, count, 0);
+        });
+    in_parts(a, bytes_of<From, To>(a), a->channels, 1, [&](int64_t first, int64_t count) {
+        for (int64_t row = first; row < first + count; row++)
+            task(src_row<From>(a, row), dst_row<To>(a, row), a->inner, row);
+    });
+}
+
+// Of the only row.
+void find_range(const bench_args *a, float *min, float *max)
+{
+    if (a->threads <= 1)
+        return fbgemm::FindMinMax(src_row<float>(a), min, max, a->inner);
+    std::mutex merging;
+    *min = *max = *src_row<float>(a);
+    in_parts(a, 4 * a->inner, a->inner, 64, [&](int64_t first, int64_t count) {
+        float least, most;
+        fbgemm::FindMinMax(src_row<float>(a) + first, &least, &most, count);
+        const std::lock_guard lock(merging);
+        *min = std::min(*min, least);
+        *max = std::max(*max, most);
+    });
+}
+
 void min_max(const bench_args *a)
 {
-    for (int64_t row = 0; row < a->channels; row++)
-        fbgemm::FindMinMax(src_row<float>(a, row), dst_row<float>(a) + row,
-                           dst_row<float>(a) + a->channels + row, a->inner);
+    float *min = dst_row<float>(a), *max = min + a->channels;
+    if (a->channels == 1)
+        return find_range(a, min, max);
+    in_parts(a, 4 * a->channels * a->inner, a->channels, 1, [&](int64_t first, int64_t count) {
+        for (int64_t row = first; row < first + count; row++)
+            fbgemm::FindMinMax(src_row<float>(a, row), min + row, max + row, a->inner);
+    });
 }
 
 void choose(const bench_args *a)
@@ -53,85 +92,111 @@ void choose(const bench_args *a)
 
 template <typename Code, bool legacy = false> void quantize(const bench_args *a)
 {
-    for (int64_t row = 0; row < a->channels; row++)
-        fbgemm::Quantize<Code, legacy>(src_row<float>(a, row), dst_row<Code>(a, row), a->inner,
-                                       params_of_row<Code>(a, row));
+    map_rows<float, Code>(a, [&](const float *src, Code *dst, int64_t count, int64_t row) {
+        fbgemm::Quantize<Code, legacy>(src, dst, count, params_of_row<Code>(a, row));
+    });
 }
 
 template <typename Code> void dequantize(const bench_args *a)
 {
-    for (int64_t row = 0; row < a->channels; row++)
-        fbgemm::Dequantize<Code>(src_row<Code>(a, row), dst_row<float>(a, row), a->inner,
-                                 params_of_row<Code>(a, row));
+    map_rows<Code, float>(a, [&](const Code *src, float *dst, int64_t count, int64_t row) {
+        fbgemm::Dequantize<Code>(src, dst, count, params_of_row<Code>(a, row));
+    });
 }
 
 void dynamic(const bench_args *a)
 {
-    for (int64_t row = 0; row < a->channels; row++) {
-        float min = 0, max = 0;
-        fbgemm::FindMinMax(src_row<float>(a, row), &min, &max, a->inner);
+    float whole_min = 0, whole_max = 0;
+    if (a->channels == 1)
+        find_range(a, &whole_min, &whole_max);
+    map_rows<float, uint8_t>(a, [&](const float *src, uint8_t *dst, int64_t count, int64_t) {
+        float min = whole_min, max = whole_max;
+        if (a->channels > 1)
+            fbgemm::FindMinMax(src, &min, &max, count);
         auto chosen = fbgemm::ChooseQuantizationParams(min, max, 0, 255);
         chosen.precision = 8;
-        fbgemm::Quantize<uint8_t, false>(src_row<float>(a, row), dst_row<uint8_t>(a, row), a->inner, chosen);
-    }
+        fbgemm::Quantize<uint8_t, false>(src, dst, count, chosen);
+    });
 }
 
 void fake(const bench_args *a)
 {
-    for (int64_t row = 0; row < a->channels; row++)
-        fbgemm::FusedQuantizeDequantize<uint8_t>(src_row<float>(a, row), dst_row<float>(a, row), a->inner,
-                                                 params_of_row<uint8_t>(a, row));
+    map_rows<float, float>(a, [&](const float *src, float *dst, int64_t count, int64_t row) {
+        fbgemm::FusedQuantizeDequantize<uint8_t>(src, dst, count, params_of_row<uint8_t>(a, row));
+    });
 }
 
 void requantize(const bench_args *a)
 {
-    fbgemm::RequantizationParams params{a->params.scale, 0, 0, {1, a->params.zero_point, 8}};
-    fbgemm::Requantize<uint8_t>(src_row<int32_t>(a), dst_row<uint8_t>(a), a->inner, params);
+    const fbgemm::RequantizationParams params{a->params.scale, 0, 0, {1, a->params.zero_point, 8}};
+    in_parts(a, 5 * a->inner, a->inner, 64, [&](int64_t first, int64_t count) {
+        fbgemm::Requantize<uint8_t>(src_row<int32_t>(a) + first, dst_row<uint8_t>(a) + first, count, params);
+    });
 }
 
 void to_f16(const bench_args *a)
 {
-    fbgemm::FloatToFloat16_simd(src_row<float>(a), dst_row<uint16_t>(a), a->inner);
+    map_rows<float, uint16_t>(
+        a, [](auto *src, auto *dst, int64_t n, int64_t) { fbgemm::FloatToFloat16_simd(src, dst, n); });
 }
 void to_bf16(const bench_args *a)
 {
-    fbgemm::FloatToBfloat16_simd(src_row<float>(a), dst_row<uint16_t>(a), a->inner);
+    map_rows<float, uint16_t>(
+        a, [](auto *src, auto *dst, int64_t n, int64_t) { fbgemm::FloatToBfloat16_simd(src, dst, n); });
 }
 void from_f16(const bench_args *a)
 {
-    fbgemm::Float16ToFloat_simd(src_row<uint16_t>(a), dst_row<float>(a), a->inner);
+    map_rows<uint16_t, float>(
+        a, [](auto *src, auto *dst, int64_t n, int64_t) { fbgemm::Float16ToFloat_simd(src, dst, n); });
 }
 void from_bf16(const bench_args *a)
 {
-    fbgemm::Bfloat16ToFloat_simd(src_row<uint16_t>(a), dst_row<float>(a), a->inner);
+    map_rows<uint16_t, float>(
+        a, [](auto *src, auto *dst, int64_t n, int64_t) { fbgemm::Bfloat16ToFloat_simd(src, dst, n); });
 }
 
+// Threads share the longer side.
 template <typename T> void transpose(const bench_args *a)
 {
-    fbgemm::transpose_simd<T>(a->channels, a->inner, src_row<T>(a), a->src_stride, dst_row<T>(a),
-                              a->dst_stride);
+    const bool by_rows = a->channels >= a->inner;
+    in_parts(a, bytes_of<T, T>(a), by_rows ? a->channels : a->inner, 64, [&](int64_t first, int64_t count) {
+        fbgemm::transpose_simd<T>(by_rows ? count : a->channels, by_rows ? a->inner : count,
+                                  src_row<T>(a) + first * (by_rows ? a->src_stride : 1), a->src_stride,
+                                  dst_row<T>(a) + first * (by_rows ? 1 : a->dst_stride), a->dst_stride);
+    });
+}
+
+template <int bits> int packed_bytes(const bench_args *a)
+{
+    return static_cast<int>(a->inner * bits / 8 + (bits == 8 ? 8 : 4));
 }
 
 template <typename Plain, int bits> void pack(const bench_args *a)
 {
-    auto cols = static_cast<int>(a->inner);
-    if (bits == 8)
-        fbgemm::FloatOrHalfToFused8BitRowwiseQuantizedSBFloat(src_row<Plain>(a), a->channels, cols,
-                                                              dst_row<uint8_t>(a));
-    else
-        fbgemm::FloatOrHalfToFusedNBitRowwiseQuantizedSBHalf(bits, src_row<Plain>(a), a->channels, cols,
-                                                             dst_row<uint8_t>(a));
+    const auto cols = static_cast<int>(a->inner);
+    in_parts(a, bytes_of<Plain, uint8_t>(a), a->channels, 1, [&](int64_t first, int64_t count) {
+        uint8_t *packed = dst_row<uint8_t>(a) + first * packed_bytes<bits>(a);
+        if (bits == 8)
+            fbgemm::FloatOrHalfToFused8BitRowwiseQuantizedSBFloat(src_row<Plain>(a, first), count, cols,
+                                                                  packed);
+        else
+            fbgemm::FloatOrHalfToFusedNBitRowwiseQuantizedSBHalf(bits, src_row<Plain>(a, first), count, cols,
+                                                                 packed);
+    });
 }
 
 template <typename Plain, int bits> void unpack(const bench_args *a)
 {
-    auto bytes = static_cast<int>(a->inner * bits / 8 + (bits == 8 ? 8 : 4));
-    if (bits == 8)
-        fbgemm::Fused8BitRowwiseQuantizedSBFloatToFloatOrHalf(src_row<uint8_t>(a), a->channels, bytes,
-                                                              dst_row<Plain>(a));
-    else
-        fbgemm::FusedNBitRowwiseQuantizedSBHalfToFloatOrHalf(bits, src_row<uint8_t>(a), a->channels, bytes,
-                                                             dst_row<Plain>(a));
+    const int bytes = packed_bytes<bits>(a);
+    in_parts(a, bytes_of<uint8_t, Plain>(a), a->channels, 1, [&](int64_t first, int64_t count) {
+        const uint8_t *packed = src_row<uint8_t>(a) + first * bytes;
+        if (bits == 8)
+            fbgemm::Fused8BitRowwiseQuantizedSBFloatToFloatOrHalf(packed, count, bytes,
+                                                                  dst_row<Plain>(a, first));
+        else
+            fbgemm::FusedNBitRowwiseQuantizedSBHalfToFloatOrHalf(bits, packed, count, bytes,
+                                                                 dst_row<Plain>(a, first));
+    });
 }
 
 const struct {

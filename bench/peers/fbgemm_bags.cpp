@@ -4,6 +4,7 @@
 #include <fbgemm/FbgemmEmbedding.h>
 
 #include "bench/embedding/traffic.h"
+#include "shares.h"
 
 namespace
 {
@@ -25,7 +26,7 @@ auto generate(const bench_traffic &t, int64_t dim, int prefetch)
 }
 
 // Each case starts at turn 0, with the comparison of outputs. Unpooled cases run as bags of one, for which
-// FBGEMM has faster kernels.
+// FBGEMM has faster kernels. Each thread takes its part of every table's bags, as fbgemm_gpu's threads do.
 template <typename In, typename Index, typename Out, int prefetch> void bags(const bench_args *a)
 {
     const bench_traffic &t = *a->traffic;
@@ -33,15 +34,20 @@ template <typename In, typename Index, typename Out, int prefetch> void bags(con
     for (int64_t i = 0; a->turn == 0 && i < t.table_count; i++)
         kernels[i] = generate<In, Index, Out>(t, t.shapes[i].dim, prefetch);
     const bench_batch_arrays &arrays = *bench_batch_of_turn(a);
-    const auto *offsets = static_cast<const Index *>(arrays.offsets);
-    auto *out = static_cast<Out *>(t.out);
-    for (int64_t i = 0; i < t.table_count; i++, offsets += t.batch) {
-        const kern_rows &rows = t.tables[i].rows;
-        kernels[i](t.batch, offsets[t.batch] - offsets[0], rows.count, static_cast<const In *>(rows.data),
-                   static_cast<const Index *>(arrays.indices) + offsets[0], offsets,
-                   t.sample_weights ? t.sample_weights + offsets[0] : nullptr, out);
-        out += t.pooling == KERN_POOL_NONE ? t.batch * rows.dim : rows.dim;
-    }
+    const int64_t bytes =
+        a->threads > 1 ? t.lookups * (t.width / t.table_count * int64_t{sizeof(In)} + 64) : 0;
+    in_parts(a, 2 * bytes, t.batch, 1, [&](int64_t first, int64_t count) {
+        const auto *offsets = static_cast<const Index *>(arrays.offsets) + first;
+        const bool pools = t.pooling != KERN_POOL_NONE;
+        auto *out = static_cast<Out *>(t.out) + first * (pools ? t.width : t.shapes->dim);
+        for (int64_t i = 0; i < t.table_count; i++, offsets += t.batch) {
+            const kern_rows &rows = t.tables[i].rows;
+            kernels[i](count, offsets[count] - offsets[0], rows.count, static_cast<const In *>(rows.data),
+                       static_cast<const Index *>(arrays.indices) + offsets[0], offsets,
+                       t.sample_weights ? t.sample_weights + offsets[0] : nullptr, out);
+            out += pools ? rows.dim : t.batch * rows.dim;
+        }
+    });
 }
 
 template <typename In, int prefetch> bench_fn *by_output(const bench_args *a)

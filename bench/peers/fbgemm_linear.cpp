@@ -10,25 +10,36 @@
 #include <fbgemm/QuantUtils.h>
 
 #include "bench/linear/gemm.h"
+#include "shares.h"
 
 namespace
 {
 using namespace fbgemm;
 constexpr auto PER_OUTPUT = QuantizationGranularity::OUT_CHANNEL;
 
+// What each thread needs for itself.
+struct staging {
+    std::vector<uint8_t> activations = std::vector<uint8_t>(PackAMatrix<uint8_t>::packedBufferSize() + 64);
+    std::vector<int32_t> row_sums =
+        std::vector<int32_t>(PackAWithQuantRowOffset<uint8_t>::rowOffsetBufferSize());
+
+    uint8_t *buffer() { return activations.data() + (-reinterpret_cast<uintptr_t>(activations.data()) & 63); }
+};
+
+// A product takes about as long as moving so many bytes.
+int64_t work_of(const bench_args *a) { return a->channels * a->inner * (1 + a->outer / 8); }
+
 struct packed_codes {
     int n, k;
     PackBMatrix<int8_t> weights;
     std::vector<int32_t> sums, zeros, accumulators;
     std::vector<float> products, multipliers;
-    std::vector<uint8_t> activations;
-    std::vector<int32_t> row_sums;
+    std::vector<staging> of_share;
 
     explicit packed_codes(const bench_args *a)
         : n(a->channels), k(a->inner),
           weights(matrix_op_t::Transpose, k, n, static_cast<const int8_t *>(a->layer->weights), k), sums(n),
-          zeros(n), accumulators(a->outer * n), activations(PackAMatrix<uint8_t>::packedBufferSize() + 64),
-          row_sums(PackAWithQuantRowOffset<uint8_t>::rowOffsetBufferSize())
+          zeros(n), accumulators(a->outer * n), of_share(std::max(a->threads, 1))
     {
         for (int j = 0; j < n; j++) {
             for (int i = 0; i < k; i++)
@@ -37,8 +48,6 @@ struct packed_codes {
             multipliers.push_back(products[j] / a->layer->dst_scale);
         }
     }
-
-    uint8_t *buffer() { return activations.data() + (-reinterpret_cast<uintptr_t>(activations.data()) & 63); }
 };
 
 packed_codes &codes_for(const bench_args *a)
@@ -53,13 +62,17 @@ packed_codes &codes_for(const bench_args *a)
 void integer(const bench_args *a)
 {
     packed_codes &p = codes_for(a);
-    PackAMatrix<uint8_t> src(matrix_op_t::NoTranspose, a->outer, p.k, static_cast<const uint8_t *>(a->src),
-                             p.k, p.buffer());
-    DoNothing<> nothing;
-    const ReQuantizeOutput<true, PER_OUTPUT, float> finish(
-        nothing, p.multipliers.data(), 0, a->layer->src_zero_point, p.zeros.data(), p.row_sums.data(),
-        p.sums.data(), a->layer->bias, p.n, 1, p.products.data());
-    fbgemmPacked(src, p.weights, static_cast<uint8_t *>(a->dst), p.accumulators.data(), p.n, finish, 0, 1);
+    in_shares(a, work_of(a), [&](int share, int shares) {
+        staging &own = p.of_share[share];
+        PackAMatrix<uint8_t> src(matrix_op_t::NoTranspose, a->outer, p.k,
+                                 static_cast<const uint8_t *>(a->src), p.k, own.buffer());
+        DoNothing<> nothing;
+        const ReQuantizeOutput<true, PER_OUTPUT, float> finish(
+            nothing, p.multipliers.data(), 0, a->layer->src_zero_point, p.zeros.data(), own.row_sums.data(),
+            p.sums.data(), a->layer->bias, p.n, 1, p.products.data());
+        fbgemmPacked(src, p.weights, static_cast<uint8_t *>(a->dst), p.accumulators.data(), p.n, finish,
+                     share, shares);
+    });
 }
 
 // As in PyTorch, the whole batch has one range. Every row of the case has nearly that one.
@@ -70,14 +83,17 @@ void dynamic(const bench_args *a)
     float min, max;
     FindMinMax(x, &min, &max, a->outer * p.k);
     const TensorQuantizationParams q = ChooseQuantizationParams(min, max, 0, 255);
-    PackAWithQuantRowOffset<uint8_t> src(matrix_op_t::NoTranspose, a->outer, p.k, x, p.k, p.buffer(), q.scale,
-                                         q.zero_point, 1, p.row_sums.data());
-    DoNothing<float, float> nothing;
-    const ReQuantizeForFloat<true, PER_OUTPUT> finish(nothing, q.scale, a->layer->scales, q.zero_point,
-                                                      p.zeros.data(), p.row_sums.data(), p.sums.data(),
-                                                      a->layer->bias, p.n);
-    fbgemmPacked(src, p.weights, static_cast<float *>(a->dst), static_cast<int32_t *>(a->dst), p.n, finish, 0,
-                 1);
+    in_shares(a, work_of(a), [&](int share, int shares) {
+        staging &own = p.of_share[share];
+        PackAWithQuantRowOffset<uint8_t> src(matrix_op_t::NoTranspose, a->outer, p.k, x, p.k, own.buffer(),
+                                             q.scale, q.zero_point, 1, own.row_sums.data());
+        DoNothing<float, float> nothing;
+        const ReQuantizeForFloat<true, PER_OUTPUT> finish(nothing, q.scale, a->layer->scales, q.zero_point,
+                                                          p.zeros.data(), own.row_sums.data(), p.sums.data(),
+                                                          a->layer->bias, p.n);
+        fbgemmPacked(src, p.weights, static_cast<float *>(a->dst), static_cast<int32_t *>(a->dst), p.n,
+                     finish, share, shares);
+    });
 }
 
 void halves(const bench_args *a)
@@ -86,8 +102,10 @@ void halves(const bench_args *a)
     if (a->turn == 0)
         packed = std::make_unique<PackedGemmMatrixFP16>(matrix_op_t::Transpose, a->inner, a->channels, 1.F,
                                                         static_cast<const float *>(a->layer->weights));
-    cblas_gemm_compute(matrix_op_t::NoTranspose, a->outer, static_cast<const float *>(a->src), *packed, 0.F,
-                       static_cast<float *>(a->dst));
+    in_shares(a, 2 * work_of(a), [&](int share, int shares) {
+        cblas_gemm_compute(matrix_op_t::NoTranspose, a->outer, static_cast<const float *>(a->src), *packed,
+                           0.F, static_cast<float *>(a->dst), share, shares);
+    });
 }
 
 // The output's scale and the zero point of the activations are folded into the scales and the bias

@@ -22,7 +22,7 @@ bool bench_find_peer(const char *name, char *path)
     return access(path, F_OK) == 0;
 }
 
-const char *bench_load_fbgemm(void)
+const char *bench_load_fbgemm(int32_t threads)
 {
     bool held_to_avx2 = strcmp(kern_cpu_isa(), "avx512") != 0;
     char adapter[PATH_MAX];
@@ -32,7 +32,10 @@ const char *bench_load_fbgemm(void)
         setenv("FBGEMM_ENABLE_INSTRUCTIONS", "AVX2", 1);
         setenv("ONEDNN_MAX_CPU_ISA", "AVX2", 1);
     }
-    setenv("OMP_NUM_THREADS", "1", 1);
+    char count[16];
+    snprintf(count, sizeof count, "%d", threads);
+    setenv("OMP_NUM_THREADS", count, 1); /* for oneDNN and PyTorch */
+    setenv("KMP_BLOCKTIME", "1", 1);     /* ms; their idle threads must be asleep by kern's next sample */
     void *library = dlopen(adapter, RTLD_NOW | RTLD_LOCAL);
     const char *const *version = library ? dlsym(library, "bench_fbgemm_version") : NULL;
     if (!version)
@@ -54,5 +57,6 @@ void bench_fbgemm_bags(bench_case *c)
     c->peers[0] = bench_fbgemm("bags", &c->args);
     c->peers[1] = bench_fbgemm("bags_far", &c->args);
     c->peers[1].name = "fbgemm_64";
+    c->peers[1].library = "fbgemm";
     c->tolerance = c->args.traffic->format > KERN_ROW_BF16 ? 1e-3 : 0;
 }

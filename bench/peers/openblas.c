@@ -2,25 +2,33 @@
 
 #include "bench/harness/harness.h"
 
-static void transpose_f32(const bench_args *a)
+/* OpenBLAS transposes on one thread, so each of ours takes some of the rows. */
+static void transpose_share(void *work, int32_t share, int32_t shares)
 {
-    cblas_somatcopy(CblasRowMajor, CblasTrans, (blasint)a->channels, (blasint)a->inner, 1, a->src,
-                    (blasint)a->src_stride, a->dst, (blasint)a->dst_stride);
+    const bench_args *a = work;
+    const int64_t first = a->channels * share / shares;
+    const blasint rows = (blasint)(a->channels * (share + 1) / shares - first), cols = (blasint)a->inner;
+    if (rows > 0 && a->src_type == KERN_I64)
+        cblas_domatcopy(CblasRowMajor, CblasTrans, rows, cols, 1,
+                        (const double *)a->src + first * a->src_stride, (blasint)a->src_stride,
+                        (double *)a->dst + first, (blasint)a->dst_stride);
+    else if (rows > 0)
+        cblas_somatcopy(CblasRowMajor, CblasTrans, rows, cols, 1,
+                        (const float *)a->src + first * a->src_stride, (blasint)a->src_stride,
+                        (float *)a->dst + first, (blasint)a->dst_stride);
 }
 
-static void transpose_f64(const bench_args *a)
+static void transpose(const bench_args *a)
 {
-    cblas_domatcopy(CblasRowMajor, CblasTrans, (blasint)a->channels, (blasint)a->inner, 1, a->src,
-                    (blasint)a->src_stride, a->dst, (blasint)a->dst_stride);
+    if (a->threads > 1)
+        a->run_shares(a, 2 * a->channels * a->inner * bench_size_of(a->src_type), transpose_share, (void *)a);
+    else
+        transpose_share((void *)a, 0, 1);
 }
 
 bench_peer bench_openblas_transpose(const bench_args *args)
 {
-    int64_t size = bench_size_of(args->src_type);
-    return (bench_peer){.name = "openblas",
-                        .run = size == 4   ? transpose_f32
-                               : size == 8 ? transpose_f64
-                                           : NULL};
+    return (bench_peer){.name = "openblas", .run = bench_size_of(args->src_type) >= 4 ? transpose : NULL};
 }
 
 const char *bench_start_openblas(void)

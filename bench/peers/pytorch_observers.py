@@ -9,7 +9,6 @@ import torch
 from torch.ao import quantization
 
 warnings.simplefilter("ignore")  # PyTorch is retiring its observers
-torch.set_num_threads(1)
 
 BY_KIND = (
     quantization.MinMaxObserver,

@@ -6,7 +6,6 @@ import warnings
 import torch
 
 warnings.simplefilter("ignore")
-torch.set_num_threads(1)
 
 SGD, ADAGRAD, ROWWISE_ADAGRAD = range(3)
 FBGEMM, PYTORCH = range(2)

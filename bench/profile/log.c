@@ -82,7 +82,7 @@ static bench_case model(const char *group, const char *prefix, int operation, ke
     c.reduces = operation == MIN_MAX;
     c.prepare = start;
     c.finish = finish;
-    c.peers[0] = (bench_peer){.name = "log_off", .run = without_log};
+    c.peers[0] = (bench_peer){.name = "log_off", .is_kern = true, .run = without_log};
     return c;
 }
 

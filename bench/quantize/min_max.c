@@ -36,7 +36,7 @@ BENCH_CASES(add_min_max_cases)
     bench_add_gpu_length(c);
 
     c = model("min/max against two passes", "fused_", KERN_F32, whole);
-    c.peers[0] = (bench_peer){.name = "two_passes", .run = two_passes};
+    c.peers[0] = (bench_peer){.name = "two_passes", .is_kern = true, .run = two_passes};
     if (!bench_on_gpu())
         bench_add_lengths(c, false);
 
