@@ -100,7 +100,8 @@ template <int SIZE> kern_status reduce_strips(context *ctx, const range_task &ta
     const auto k =
         kernel_from_table<tuned::MIN_MAX>([](auto v) { return reduce_strips_kernel<SIZE, decltype(v)>; });
     const int64_t n = kerni_elements(task.shape), columns = task.shape.channels * task.shape.inner,
-                  strips = kerni_min(columns / std::gcd(columns, COLUMNS), kerni_divide_up(n, COLUMNS)),
+                  strips = kerni_max(
+                      1, kerni_min(columns / std::gcd(columns, COLUMNS), kerni_divide_up(n, COLUMNS))),
                   slices = kerni_max(1, kerni_min(n / (strips * COLUMNS * DEPTH * LEAST_ROWS),
                                                   int64_t{ctx->sm_count} * k.grid_blocks / strips));
     return launch_tuned(ctx, strips * slices, k, task,
