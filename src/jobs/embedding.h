@@ -104,6 +104,12 @@ KERNI_SHARED kerni_fault kerni_coverage_fault(const kerni_lookup_job *job)
         .coverage = {.first_offset = first, .last_offset = last, .index_count = job->bags.index_count}};
 }
 
+/* For a backward whose caller gave too little room for the rows' gradients. */
+KERNI_SHARED kerni_fault kerni_room_fault(int64_t available, int64_t needed)
+{
+    return (kerni_fault){.kind = KERNI_FAULT_ROOM, .room = {.available = available, .needed = needed}};
+}
+
 KERNI_SHARED kerni_fault kerni_index_fault(const kerni_lookup_job *job, int64_t feature, int64_t position)
 {
     const int64_t index = kerni_index_at(job->bags.index_type, job->bags.indices, position);

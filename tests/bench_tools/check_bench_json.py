@@ -7,7 +7,7 @@ import json
 import sys
 from pathlib import Path
 
-promised = json.loads((Path(__file__).parent / "fixtures" / "bench-v1.json").read_text())
+promised = json.loads((Path(__file__).resolve().parents[1] / "fixtures" / "bench-v1.json").read_text())
 actual = json.loads(Path(sys.argv[1]).read_text())
 
 

@@ -128,7 +128,7 @@ class EmbeddingBags(FloatTables):
                 trains,
             )
         else:
-            tables = self._plain_tables if self.optimizer else [*self.weights]
+            tables = self._plain_tables if self.optimizer else self._parameter_tables()
             result = self._read(tables, None, indices, offsets, sample_weights)
         return result
 
@@ -174,7 +174,10 @@ class EmbeddingBags(FloatTables):
     # ---- What _training.py and _accumulator.py call ----
 
     def _trained(self) -> list[Tensor]:
-        return [self.anchor] if self.optimizer else [*self.weights]
+        return [self.anchor] if self.optimizer else self._parameter_tables()
+
+    def _parameter_tables(self) -> list[Tensor]:
+        return [table for table in self.weights]
 
     def _forward(self, bags: Bags[Tensor], trains: bool, has_backward: bool) -> tuple[Tensor, Receipt]:
         if self.optimizer:

@@ -175,9 +175,7 @@ static kern_status number_entries(kern_context *ctx, kerni_backward_work *work, 
         }
     }
     const int64_t room = job->row_gradients->values.count;
-    return entries > room ? kerni_report((kerni_fault){.kind = KERNI_FAULT_ROOM,
-                                                       .room = {.available = room, .needed = entries}})
-                          : KERN_OK;
+    return entries > room ? kerni_report(kerni_room_fault(room, entries)) : KERN_OK;
 }
 
 static kern_status run_passes(kern_context *ctx, kerni_backward_work *work)

@@ -184,7 +184,7 @@ VEC_INLINE void update_as(kern_dtype type, const kerni_update_job *job)
         return;
     }
 #define UPDATE(KIND)                                                                                         \
-    case KIND: update_rows((loop_variant){.kind = KIND, .type = type}, job); break;
+    case KIND: update_rows((loop_variant){.kind = (KIND), .type = type}, job); break;
     switch (job->step->kind) {
         KERNI_EACH_OPTIMIZER(UPDATE)
     }

@@ -16,8 +16,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 3)
     for (int64_t t = thread_number(); t <= task.b.table_count; t += thread_count())
         found.offsets[t] = last_at_most(runs + 1, t - 1, [&](int64_t i) { return task.runs[i - 1].table; });
     if (thread_number() == 0 && runs > found.values.count)
-        post_fault(task.b.faults,
-                   {.kind = KERNI_FAULT_ROOM, .room = {.available = found.values.count, .needed = runs}});
+        post_fault(task.b.faults, kerni_room_fault(found.values.count, runs));
     const group g(ROW_LANES);
     for (int64_t entry = g.number(); entry < kerni_min(runs, found.values.count); entry += g.count()) {
         const started_run r = start_run(task, entry);
