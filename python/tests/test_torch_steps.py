@@ -210,7 +210,7 @@ def test_a_backward_in_the_closure_of_another_optimizer(kind, by_name):
         dense.zero_grad()
         loss = module(ROW_0).sum() + other.square().sum()
         loss.backward()
-        return loss
+        return loss.detach()  # or PyTorch 2.8's LBFGS warns
 
     fused, other = FusedOptimizer(module := ones()), nn.Parameter(torch.ones(1))
     both = [module.anchor, other]

@@ -66,7 +66,7 @@ VEC_INLINE void microkernel(product_kind kind, int rows, int strips, const kerni
                 if (kind <= OF_BF16)
                     float_sums[r][s] =
                         vf32_fma(vf32_from_bits(x), vf32_from_bits(weights[s]), float_sums[r][s]);
-                else
+                else // NOLINTNEXTLINE(bugprone-branch-clone): a tier that lacks one product names the other
                     sums[r][s] = kind == OF_QUADS ? vint_dot_quads(sums[r][s], x, weights[s])
                                                   : vint_dot_pairs(sums[r][s], x, weights[s]);
             }
