@@ -12,7 +12,7 @@ NO_KERNELS = (
     # Lifetimes and descriptions
     "kern_*_create kern_*_destroy kern_*_describe kern_row_bytes kern_cache_describe",
     # Contexts and memory
-    "kern_context_set_* kern_alloc* kern_free kern_copy kern_synchronize",
+    "kern_context_set_* kern_context_switch_stream kern_alloc* kern_free kern_copy kern_synchronize",
     "kern_version kern_last_error kern_cpu_isa",
     # Checkpoints
     "kern_observer_save* kern_observer_load kern_cache_flush kern_cache_invalidate",
