@@ -10,8 +10,6 @@
 #include "examples/dlrm/log.h"
 #include "traffic.h"
 
-#define COUNT(array) (sizeof(array) / sizeof *(array))
-
 enum { LARGEST_TABLE = 1 << 20, SMALLEST_TABLE = 300, LONGEST_CYCLE = 8 };
 
 /* The tables take their dimensions and mean lengths from two cycles, each of which ends with 0. */
@@ -72,7 +70,7 @@ static bench_traffic traffic_of(const recommender *model, kern_row_format format
 
 static void add_model(const recommender *model, int64_t small_batch)
 {
-    for (size_t f = 0; f < COUNT(formats); f++) {
+    for (size_t f = 0; f < BENCH_COUNT(formats); f++) {
         for (int on_small_pages = !bench_on_gpu(); on_small_pages >= 0; on_small_pages--) {
             bench_traffic traffic = traffic_of(model, formats[f].format, on_small_pages);
             bench_add_forward(&traffic, formats[f].group, "real_");
@@ -106,7 +104,7 @@ static void add_replay(const char *path)
         traffic.shapes[traffic.table_count++] =
             (bench_table_shape){.rows = 1 << 16, .dim = 64, .length = mean_length > 1 ? mean_length : 1};
     }
-    for (size_t f = 0; f < COUNT(formats); f++) {
+    for (size_t f = 0; f < BENCH_COUNT(formats); f++) {
         traffic.format = formats[f].format;
         bench_add_forward(&traffic, "replayed logs", "replay_");
         if (traffic.format == KERN_ROW_F32)

@@ -2,8 +2,6 @@
 #include "bench/harness/harness.h"
 #include "traffic.h"
 
-#define COUNT(array) (sizeof(array) / sizeof *(array))
-
 static bench_traffic tables_of(kern_row_format format, int64_t tables, int64_t rows, int64_t dim,
                                int64_t length)
 {
@@ -31,8 +29,8 @@ static bench_traffic lopsided_tables(void)
 static void add_grid(const char *group, kern_row_format format, int64_t table_bytes)
 {
     static const int64_t dims[] = {32, 64, 100, 128, 172, 256}, lengths[] = {1, 20, 100};
-    for (size_t d = 0; d < COUNT(dims); d++) {
-        for (size_t l = 0; l < COUNT(lengths); l++) {
+    for (size_t d = 0; d < BENCH_COUNT(dims); d++) {
+        for (size_t l = 0; l < BENCH_COUNT(lengths); l++) {
             bench_traffic traffic =
                 tables_of(format, 1, table_bytes / kern_row_bytes(format, dims[d]), dims[d], lengths[l]);
             traffic.batch = lengths[l] < 100 ? 512 : 128;
@@ -46,7 +44,7 @@ static void add_grid(const char *group, kern_row_format format, int64_t table_by
 static void add_gpu_grid(const char *group, kern_row_format format)
 {
     static const int64_t dims[] = {32, 64, 100, 256};
-    for (size_t d = 0; d < COUNT(dims); d++) {
+    for (size_t d = 0; d < BENCH_COUNT(dims); d++) {
         bench_traffic traffic = tables_of(format, 32, 12800000 / dims[d], dims[d], 20);
         traffic.batch = 2048;
         bench_add_forward(&traffic, group, "");
@@ -74,7 +72,7 @@ static void add_variants(int64_t tables, int64_t rows)
 {
     static const kern_row_format formats[] = {KERN_ROW_BF16, KERN_ROW_Q2, KERN_ROW_TBE_Q8, KERN_ROW_TBE_Q4,
                                               KERN_ROW_HFP8_E4M3};
-    for (size_t i = 0; i < COUNT(formats); i++) {
+    for (size_t i = 0; i < BENCH_COUNT(formats); i++) {
         const bench_traffic traffic = tables_of(formats[i], tables, rows, 128, 20);
         bench_add_forward(&traffic, "bags, other formats", "");
     }
@@ -207,7 +205,7 @@ BENCH_CASES(add_backward_cases)
                   {.tables = 8, .dim = 32, .length = 100, .ids = BENCH_ZIPF},
                   {.tables = 8, .dim = 100, .length = 20, .ids = BENCH_UNIFORM},
                   {.tables = 4, .dim = 256, .length = 20, .ids = BENCH_ZIPF}};
-    for (size_t i = 0; i < COUNT(others); i++) {
+    for (size_t i = 0; i < BENCH_COUNT(others); i++) {
         bench_traffic traffic =
             tables_of(KERN_ROW_F32, others[i].tables, 100000, others[i].dim, others[i].length);
         traffic.index_type = KERN_I64;

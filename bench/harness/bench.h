@@ -10,6 +10,8 @@
 extern "C" {
 #endif
 
+#define BENCH_COUNT(array) (sizeof(array) / sizeof *(array))
+
 typedef void bench_share_task(void *work, int32_t share, int32_t shares);
 
 /* The arguments of one call, the same for kern and its peers. */

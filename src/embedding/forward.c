@@ -6,19 +6,6 @@
 /* A batch with no more indices or bags than this takes less time than its plan would. */
 enum { SHORT_BATCH = 256 };
 
-/* kerni_check_rows() without its messages, for rows that are not empty. Gives their extent, or 0 bytes. */
-KERNI_INLINE kerni_array extent_if_good(kern_rows *rows)
-{
-    if (!kerni_is_row_format(rows->format) || !rows->data || rows->count <= 0 || rows->dim <= 0 ||
-        rows->dim > KERNI_MAX_LENGTH)
-        return (kerni_array){0};
-    const int64_t bytes = kerni_layout(rows->format, rows->dim).bytes;
-    rows->stride_bytes = rows->stride_bytes ? rows->stride_bytes : bytes;
-    if (rows->stride_bytes < bytes || !kerni_product_fits(rows->count, rows->stride_bytes))
-        return (kerni_array){0};
-    return (kerni_array){.data = rows->data, .bytes = (rows->count - 1) * rows->stride_bytes + bytes};
-}
-
 /* Does a short call on one table of the CPU, without a plan. Returns false if the call is not of that kind,
  * or if anything is wrong with it. The output may then hold anything. The planned call does it over, or finds
  * the message. */
@@ -30,8 +17,9 @@ KERNI_INLINE bool did_short_lookup(const kern_context *ctx, kerni_short_lookup *
         return false;
     if (job->out.format != KERN_ROW_F32 || job->out.count != job->batch || job->out.dim != job->rows.dim)
         return false;
-    const kerni_array rows = extent_if_good(&job->rows), out = extent_if_good(&job->out);
-    if (rows.bytes == 0 || out.bytes == 0)
+    kerni_array rows = {0}, out = {0};
+    if (kerni_check_rows_inline(&job->rows, &rows) != KERN_OK ||
+        kerni_check_rows_inline(&job->out, &out) != KERN_OK || rows.bytes == 0 || out.bytes == 0)
         return false;
     const int64_t size = kerni_dtype_size(job->index_type);
     const kerni_array indices = {.data = job->indices, .bytes = job->index_count * size},

@@ -5,22 +5,7 @@ enum { LARGEST_STRUCT = 1024 };
 
 kern_status kerni_check_rows(kern_rows *table, kerni_array *extent)
 {
-    KERNI_REQUIRE(kerni_is_row_format(table->format), "format is unknown: %d", (int)table->format);
-    KERNI_REQUIRE(table->count >= 0, "count must not be negative: %" PRId64, table->count);
-    KERNI_REQUIRE(table->dim > 0 && table->dim <= KERNI_MAX_LENGTH, "dim must be in [1, 2^56], not %" PRId64,
-                  table->dim);
-    const int64_t bytes = kerni_layout(table->format, table->dim).bytes;
-    KERNI_REQUIRE(table->stride_bytes == 0 || table->stride_bytes >= bytes,
-                  "stride_bytes must be 0 or at least a row's %" PRId64 " bytes, not %" PRId64, bytes,
-                  table->stride_bytes);
-    table->stride_bytes = table->stride_bytes ? table->stride_bytes : bytes;
-    KERNI_REQUIRE(kerni_product_fits(table->count, table->stride_bytes),
-                  "count is too large: %" PRId64 " rows of %" PRId64 " bytes exceed 2^56 bytes", table->count,
-                  table->stride_bytes);
-    KERNI_REQUIRE(table->data || table->count == 0, "data must not be NULL");
-    extent->data = table->data;
-    extent->bytes = table->count ? (table->count - 1) * table->stride_bytes + bytes : 0;
-    return KERN_OK;
+    return kerni_check_rows_inline(table, extent);
 }
 
 kern_status kerni_check_matrix(kern_rows *matrix, bool takes_halves, kerni_array *extent)

@@ -28,7 +28,7 @@ KERNI_INLINE void prefetch_rows_as(kern_dtype type, const void *indices, kerni_s
     const int64_t bytes = kerni_layout(rows.format, rows.dim).bytes;
 #define LINES(n)                                                                                             \
     case n: prefetch_lines(type, indices, positions, rows, bytes, n); break;
-    switch (kerni_min((bytes + KERNI_LINE - 1) / KERNI_LINE, MOST_LINES)) {
+    switch (kerni_min(kerni_divide_up(bytes, KERNI_LINE), MOST_LINES)) {
         /* clang-format off */
         LINES(1) LINES(2) LINES(3) LINES(4) LINES(5) LINES(6) LINES(7) LINES(8)
         LINES(9) LINES(10) LINES(11) LINES(12) LINES(13) LINES(14) LINES(15) LINES(MOST_LINES)
