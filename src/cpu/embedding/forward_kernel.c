@@ -7,10 +7,11 @@
  * Together their rows fit L2. */
 enum { WINDOW = 128, LEAD = 128 };
 
-/* The rows of a longer window would not, so the summing kernel asks for them itself. */
+/* A burst of more than LONGEST_BURST rows could overflow L2. For so long a window the summing kernel asks for
+ * each row itself, AHEAD_IN_LONG_BAGS lookups early. */
 enum { LONGEST_BURST = 1024, AHEAD_IN_LONG_BAGS = 64 };
 
-/* Wider rows may take the summing kernel more than one pass. */
+/* The summing kernel may need several passes for rows of more columns than this. */
 enum { WIDEST_SINGLE_PASS = 8 * VEC_LANES };
 
 /* Where features lie side by side, the sums of one feature lie too far apart for the CPU to foresee. */
@@ -42,7 +43,7 @@ VEC_INLINE void select_bags(const kerni_lookup_job *job, kerni_part part, kerni_
     sum->bags = part.end - part.begin;
 }
 
-/* Sees to it that the rows of the bags in `sum`, which end at the position `end`, come in time. */
+/* Prefetches the rows of the bags in `sum`, which end at the position `end`; or has the kernel do so. */
 VEC_INLINE void request_rows(kerni_row_stream *stream, kerni_sum_job *sum, int64_t end)
 {
     const bool is_long = end - sum->first_position > LONGEST_BURST;

@@ -2,7 +2,7 @@
 
 #include "cpu/embedding/prefetch.h"
 
-/* Of a longer row the stream asks for the start, and the CPU's own prefetcher finds the rest. */
+/* The stream asks for at most so many lines of a row. The CPU's own prefetcher finds the rest. */
 enum { MOST_LINES = 16 };
 
 /* A row lies in so many `lines` from its start on, and perhaps in one more. Each line has an instruction of

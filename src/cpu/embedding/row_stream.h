@@ -11,14 +11,14 @@
 
 typedef struct kerni_row_stream {
     const kerni_lookup_job *job;
-    int64_t feature;   /* that has the position `next` */
+    int64_t feature;   /* the last feature that the stream has entered */
     int64_t next;      /* the first position that the stream has not passed */
     int64_t end;       /* of this feature's positions */
     int64_t final_end; /* of all the positions that the stream is for */
-    bool is_short;     /* whether those are at most KERNI_FEW_ROWS */
+    bool is_short;     /* whether the stream has at most KERNI_FEW_ROWS positions */
 } kerni_row_stream;
 
-/* For `positions`, which start in `feature`. */
+/* Starts a stream over `positions`, the first of which lies in `feature`. */
 kerni_row_stream kerni_open_row_stream(const kerni_lookup_job *job, int64_t feature, kerni_span positions);
 
 /* Asks for the rows before the position `until`. A caller may first move `next` on within its feature. */

@@ -84,8 +84,8 @@ void kerni_count_runs(void *state, int64_t index, int32_t share)
     chunk->entry = count;
 }
 
-/* Lists the runs that end within the span, or with the whole span if it `is_piece`. The loop
- * has no branch that skewed indices would make hard to predict. */
+/* Lists the runs that end within the span. If the span `is_piece`, all of it counts as one run. The loop has
+ * no branch that skewed indices would make hard to predict. */
 KERNI_INLINE void list_runs_as(const task *t, kerni_span span, bool is_piece, bool is_weighted,
                                run_list *list)
 {
