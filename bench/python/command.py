@@ -8,7 +8,6 @@ from pathlib import Path
 
 import calls
 import embeddings
-import linear
 import output
 import torch
 from measure import Setup, measure
@@ -16,6 +15,7 @@ from report.files import check_output
 from report.results import BadInput, Result
 
 import kern
+import linear
 
 DEFAULT_JSON = Path(__file__).resolve().parents[2] / "build/bench/python.json"
 
