@@ -3,7 +3,8 @@
  *
  *  A batch has `features` x `batch` bags, feature by feature. Bag b of feature f is number n = f * batch + b,
  *  and holds the indices at positions [offsets[n], offsets[n + 1]). Positions in no bag are not looked at.
- *  The index -1 names no row: it adds nothing and is not trained, but counts in the length of its bag.
+ *  With `feature_batches` the features have different numbers of bags, which are numbered through in the same
+ * way. The index -1 names no row: it adds nothing and is not trained, but counts in the length of its bag.
  *
  *  These are KERN_OUT_OF_RANGE, and then no weight or state has changed. The message names the first of the
  *  earliest kind, with its feature and position:
@@ -79,7 +80,7 @@ typedef struct kern_bags {
 
     const void *indices;
     int64_t index_count;
-    /** `features` x `batch` + 1 of them. NULL if the bags are equally long and hold all the indices. */
+    /** One for each bag, and one more. NULL if the bags are equally long and hold all the indices. */
     const void *offsets;
     const float *sample_weights; /**< A factor for each position, or NULL. */
     kern_dtype index_type;       /**< KERN_I32 or KERN_I64 */
@@ -94,6 +95,13 @@ typedef struct kern_bags {
 
     kern_coverage coverage;
     int32_t reserved; /**< 0 */
+
+    /** In host memory: the number of bags of each feature, in place of `batch`, which must then be 0. NULL if
+     *  every feature has `batch`. Pooled, each feature then has a block of the output, with its bags' dense
+     *  rows one after another. */
+    const int64_t *feature_batches;
+    /** In host memory: each feature once, in the order of those blocks. NULL if that is the features' own. */
+    const int32_t *feature_order;
 } kern_bags;
 
 /** Looks up `batch` bags in one table of any format. It is short for kern_embedding_forward(), whose names
@@ -108,6 +116,7 @@ KERN_API kern_status kern_embedding_bag(kern_context *ctx, const kern_rows *tabl
                                         const void *offsets, int64_t batch, float *out);
 
 /** Looks up a batch in tables of any formats and dimensions. There may be up to 2^24 tables and features.
+ *  A program that makes many calls on the same tables can have them checked once: see table_set.h.
  *
  *  Sums are in f32, in the order of the indices, with the biases of quantized rows added up apart;
  *  docs/embeddings.md has the formulas. The rows' values are not checked: NaNs pass through, and a sum too
@@ -115,7 +124,8 @@ KERN_API kern_status kern_embedding_bag(kern_context *ctx, const kern_rows *tabl
  *
  *  @param out F32, F16 or BF16 rows. Pooled: `batch` rows, each with the features side by side, so its `dim`
  *             is the sum of theirs. Unpooled: `index_count` rows, with the `dim` of the widest feature. Zeros
- *             fill the rest of a narrower row, and the row of a position in no bag.
+ *             fill the rest of a narrower row, and the row of a position in no bag. Pooled with
+ *             `feature_batches`: one row that holds all the features' blocks, or 0 x 1 if there is no bag.
  */
 KERN_API kern_status kern_embedding_forward(kern_context *ctx, const kern_table *tables, int64_t table_count,
                                             const kern_bags *bags, const kern_rows *out);

@@ -19,5 +19,6 @@
 #include "rows.h"
 #include "sparse.h"
 #include "statistics.h"
+#include "table_set.h"
 
 #endif

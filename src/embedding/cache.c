@@ -84,21 +84,35 @@ kern_status kern_cache_destroy(kern_context *ctx, kern_cache *cache)
     return status;
 }
 
-kern_status kern_cache_prefetch(kern_context *ctx, const kern_table *tables, int64_t table_count,
-                                const kern_bags *bags, int64_t *ticket)
+static kern_status prefetch(kern_context *ctx, const kerni_lookup_arguments *arguments, int64_t *ticket)
 {
-    KERNI_LOG(kern_cache_prefetch, ctx, tables, table_count, bags, ticket);
     KERNI_REQUIRE(ticket, "ticket must not be NULL");
     kerni_lookup_job job;
     kerni_plan plan;
-    const kerni_lookup_arguments arguments = {tables, table_count, bags, NULL, KERNI_PREFETCH};
-    kern_status status = kerni_plan_begin(ctx, &arguments, &job, &plan);
+    kern_status status = kerni_plan_begin(ctx, arguments, &job, &plan);
     if (status == KERN_OK && job.cache)
         status = ctx->kernels->cache_prefetch(ctx, &job, ticket);
     else if (status == KERN_OK)
         *ticket = 0;
     kerni_plan_end(ctx, &plan);
     return status;
+}
+
+kern_status kern_cache_prefetch(kern_context *ctx, const kern_table *tables, int64_t table_count,
+                                const kern_bags *bags, int64_t *ticket)
+{
+    KERNI_LOG(kern_cache_prefetch, ctx, tables, table_count, bags, ticket);
+    const kerni_lookup_arguments arguments = {
+        .tables = tables, .table_count = table_count, .bags = bags, .call = KERNI_PREFETCH};
+    return prefetch(ctx, &arguments, ticket);
+}
+
+kern_status kern_table_set_prefetch(kern_context *ctx, const kern_table_set *set, const kern_bags *bags,
+                                    int64_t *ticket)
+{
+    KERNI_LOG(kern_table_set_prefetch, ctx, set, bags, ticket);
+    KERNI_REQUIRE(set, "set must not be NULL");
+    return prefetch(ctx, &(kerni_lookup_arguments){.set = set, .bags = bags, .call = KERNI_PREFETCH}, ticket);
 }
 
 kern_status kern_cache_release(kern_context *ctx, kern_cache *cache, int64_t ticket)

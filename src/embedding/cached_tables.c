@@ -1,6 +1,6 @@
 /* Checks that a call and a cache agree. It is apart from cache.c, which a program without caches need not
  * link. */
-#include "embedding/plan.h"
+#include "embedding/tables.h"
 #include "jobs/cache.h"
 #include "runtime/context.h"
 
@@ -32,9 +32,10 @@ static kern_status check_table(const kern_context *ctx, const kern_cache *cache,
     return kerni_check_cache(ctx, cache);
 }
 
-kern_status kerni_check_cached_tables(const kern_context *ctx, const kerni_lookup_job *job)
+kern_status kerni_check_cached_tables(const kern_context *ctx, const kern_table *tables, int64_t table_count,
+                                      const kern_cache *cache)
 {
-    for (int64_t t = 0; t < job->table_count; t++)
-        KERNI_TRY_AS(check_table(ctx, job->cache, &job->tables[t]), "tables[%" PRId64 "].", t);
+    for (int64_t t = 0; t < table_count; t++)
+        KERNI_TRY_AS(check_table(ctx, cache, &tables[t]), "tables[%" PRId64 "].", t);
     return KERN_OK;
 }

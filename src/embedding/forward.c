@@ -35,7 +35,26 @@ static bool has_default_options(const kern_table *table, const kern_bags *bags)
            table->reserved == 0 && !table->cache && (uint64_t)bags->features <= 1 && !bags->feature_tables &&
            !bags->sample_weights && (bags->offset_type == 0 || bags->offset_type == bags->index_type) &&
            bags->bad_indices == KERN_BAD_INDICES_FAIL && !bags->skipped && bags->ticket == 0 &&
-           (unsigned)bags->coverage <= KERN_COVER_ALL && bags->reserved == 0;
+           (unsigned)bags->coverage <= KERN_COVER_ALL && bags->reserved == 0 && !bags->feature_batches &&
+           !bags->feature_order;
+}
+
+/* did_short_lookup() for the arguments of kern_embedding_forward() with one table. */
+KERNI_INLINE bool did_short_forward(const kern_context *ctx, const kern_table *table, const kern_bags *bags,
+                                    const kern_rows *out)
+{
+    if (!bags || !out || !has_default_options(table, bags))
+        return false;
+    kerni_short_lookup job = {.rows = table->rows,
+                              .out = *out,
+                              .indices = bags->indices,
+                              .offsets = bags->offsets,
+                              .index_count = bags->index_count,
+                              .batch = bags->batch,
+                              .index_type = bags->index_type,
+                              .pooling = bags->pooling,
+                              .coverage = bags->coverage};
+    return did_short_lookup(ctx, &job);
 }
 
 static kern_status check_and_look_up(kern_context *ctx, const kerni_lookup_arguments *arguments,
@@ -46,13 +65,17 @@ static kern_status check_and_look_up(kern_context *ctx, const kerni_lookup_argum
     return KERNI_KERNEL(ctx, embedding_forward)(ctx, job);
 }
 
-KERNI_NOINLINE kern_status look_up(kern_context *ctx, const kern_table *tables, int64_t table_count,
-                                   const kern_bags *bags, const kern_rows *out)
+KERNI_NOINLINE kern_status look_up(kern_context *ctx, const kern_table_set *set, const kern_table *tables,
+                                   int64_t table_count, const kern_bags *bags, const kern_rows *out)
 {
     kerni_lookup_job job;
     kerni_plan plan;
-    const kerni_lookup_arguments arguments = {
-        .tables = tables, .table_count = table_count, .bags = bags, .matrix = out, .call = KERNI_FORWARD};
+    const kerni_lookup_arguments arguments = {.set = set,
+                                              .tables = tables,
+                                              .table_count = table_count,
+                                              .bags = bags,
+                                              .matrix = out,
+                                              .call = KERNI_FORWARD};
     const kern_status status = check_and_look_up(ctx, &arguments, &job, &plan);
     kerni_plan_end(ctx, &plan);
     return status;
@@ -62,20 +85,21 @@ kern_status kern_embedding_forward(kern_context *ctx, const kern_table *tables, 
                                    const kern_bags *bags, const kern_rows *out)
 {
     KERNI_LOG(kern_embedding_forward, ctx, tables, table_count, bags, out);
-    if (table_count == 1 && tables && bags && out && has_default_options(tables, bags)) {
-        kerni_short_lookup job = {.rows = tables->rows,
-                                  .out = *out,
-                                  .indices = bags->indices,
-                                  .offsets = bags->offsets,
-                                  .index_count = bags->index_count,
-                                  .batch = bags->batch,
-                                  .index_type = bags->index_type,
-                                  .pooling = bags->pooling,
-                                  .coverage = bags->coverage};
-        if (did_short_lookup(ctx, &job))
-            return KERN_OK;
-    }
-    return look_up(ctx, tables, table_count, bags, out);
+    if (table_count == 1 && tables && did_short_forward(ctx, tables, bags, out))
+        return KERN_OK;
+    return look_up(ctx, NULL, tables, table_count, bags, out);
+}
+
+/* The short lookup knows nothing of a table's state, which a call on a set must not write over. */
+kern_status kern_table_set_forward(kern_context *ctx, const kern_table_set *set, const kern_bags *bags,
+                                   const kern_rows *out)
+{
+    KERNI_LOG(kern_table_set_forward, ctx, set, bags, out);
+    KERNI_REQUIRE(set, "set must not be NULL");
+    if (set->table_count == 1 && set->features == 1 && !set->tables->momentum && !set->tables->variance &&
+        did_short_forward(ctx, set->tables, bags, out))
+        return KERN_OK;
+    return look_up(ctx, set, NULL, 0, bags, out);
 }
 
 kern_status kern_embedding_bag(kern_context *ctx, const kern_rows *table, kern_pooling pooling,
@@ -108,5 +132,5 @@ kern_status kern_embedding_bag(kern_context *ctx, const kern_rows *table, kern_p
                             .offsets = offsets,
                             .index_type = index_type,
                             .pooling = pooling};
-    return look_up(ctx, &only, 1, &bags, &rows);
+    return look_up(ctx, NULL, &only, 1, &bags, &rows);
 }

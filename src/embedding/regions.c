@@ -1,7 +1,8 @@
-/* Finds overlaps among the arrays of a call, which may be thousands, without trying every pair. */
-#include "embedding/plan.h"
+#include "embedding/regions.h"
 
 static uintptr_t start_of(const kerni_region *region) { return (uintptr_t)region->array.data; }
+
+static uintptr_t end_of(kerni_array array) { return (uintptr_t)array.data + (uintptr_t)array.bytes; }
 
 /* Shell's sort, since qsort() allocates. */
 static void sort_by_address(kerni_region *regions, int64_t count)
@@ -18,6 +19,39 @@ static void sort_by_address(kerni_region *regions, int64_t count)
     }
 }
 
+/* If any region overlaps the array, the last to start before the array's end does. */
+const kerni_region *kerni_find_overlap(kerni_regions sorted, kerni_array array)
+{
+    const kerni_region *last = sorted.at;
+    for (int64_t count = sorted.count; count > 1; count -= count / 2)
+        last += start_of(&last[count / 2]) < end_of(array) ? count / 2 : 0;
+    return sorted.count > 0 && kerni_overlap(last->array, array) ? last : NULL;
+}
+
+kerni_clash kerni_find_clash(kerni_regions outputs, kerni_regions inputs)
+{
+    sort_by_address(outputs.at, outputs.count);
+    for (int64_t i = 1; i < outputs.count; i++)
+        if (kerni_overlap(outputs.at[i].array, outputs.at[i - 1].array))
+            return (kerni_clash){.output = &outputs.at[i], .other = &outputs.at[i - 1]};
+    for (int64_t i = 0; i < inputs.count; i++) {
+        const kerni_region *output = kerni_find_overlap(outputs, inputs.at[i].array);
+        if (output)
+            return (kerni_clash){.output = output, .other = &inputs.at[i]};
+    }
+    return (kerni_clash){0};
+}
+
+kerni_regions kerni_keep_outermost(kerni_regions regions)
+{
+    sort_by_address(regions.at, regions.count);
+    kerni_regions kept = {.at = regions.at};
+    for (int64_t i = 0; i < regions.count; i++)
+        if (kept.count == 0 || end_of(regions.at[i].array) > end_of(kept.at[kept.count - 1].array))
+            kept.at[kept.count++] = regions.at[i];
+    return kept;
+}
+
 static void prefix_name(const kerni_region *region, const char *after)
 {
     if (region->table < 0)
@@ -26,34 +60,12 @@ static void prefix_name(const kerni_region *region, const char *after)
         kerni_prefix_error("tables[%" PRId64 "].%s%s", region->table, region->array.name, after);
 }
 
-static kern_status refuse(const kerni_region *output, const kerni_region *other)
+kern_status kerni_refuse_clash(kerni_clash clash)
 {
+    if (!clash.output)
+        return KERN_OK;
     kerni_set_error("%s", "");
-    prefix_name(other, "");
-    prefix_name(output, " overlaps ");
+    prefix_name(clash.other, "");
+    prefix_name(clash.output, " overlaps ");
     return KERN_INVALID_ARGUMENT;
-}
-
-/* The outputs are sorted and disjoint. So if any overlaps `input`, the last to start before its end does. */
-static const kerni_region *nearest(const kerni_region *outputs, int64_t count, const kerni_region *input)
-{
-    for (; count > 1; count -= count / 2)
-        if (start_of(&outputs[count / 2]) < start_of(input) + (uintptr_t)input->array.bytes)
-            outputs += count / 2;
-    return outputs;
-}
-
-kern_status kerni_check_regions(kerni_plan *plan)
-{
-    const kerni_region *outputs = plan->outputs;
-    sort_by_address(plan->outputs, plan->output_count);
-    for (int64_t i = 1; i < plan->output_count; i++)
-        if (kerni_overlap(outputs[i].array, outputs[i - 1].array))
-            return refuse(&outputs[i], &outputs[i - 1]);
-    for (int64_t i = 0; i < plan->input_count && plan->output_count > 0; i++) {
-        const kerni_region *input = &plan->inputs[i], *output = nearest(outputs, plan->output_count, input);
-        if (kerni_overlap(output->array, input->array))
-            return refuse(output, input);
-    }
-    return KERN_OK;
 }

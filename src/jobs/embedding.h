@@ -5,19 +5,30 @@
 #include "formulas/optimizer_step.h"
 #include "formulas/row_format.h"
 #include "jobs/fault.h"
-#include "kern/embedding.h"
+#include "jobs/table_set.h"
 
 typedef struct kerni_feature {
     int64_t table;
     int64_t column; /* where it starts in a row of the matrix */
 } kerni_feature;
 
-/* All defaults and strides are spelled out. `tables` and `features` are host memory. */
+/* Where a feature's bags lie in a batch that has `feature_batches`. */
+typedef struct kerni_feature_block {
+    int64_t first_bag;
+    int64_t column; /* pooled: where the feature's dense rows start in the matrix's one row */
+} kerni_feature_block;
+
+/* All defaults and strides are spelled out. `tables`, `features`, `blocks` and `set` are host memory. */
 typedef struct kerni_lookup_job {
     const kern_table *tables;
     int64_t table_count;
     const kerni_feature *features;
+    /* NULL if every feature has `bags.batch` bags. Otherwise one for each feature, and a last one whose
+     * `first_bag` is `bag_count`. The features' columns then do not count. */
+    const kerni_feature_block *blocks;
+    const kern_table_set *set; /* that `tables` and `features` belong to, or NULL */
     kern_bags bags;
+    int64_t bag_count;
     int64_t bag_length; /* if there are no offsets */
     kern_rows matrix;   /* the output, or its gradient */
     kern_cache *cache;  /* NULL if no table has one */
@@ -53,15 +64,70 @@ KERNI_SHARED int64_t kerni_offset(const kerni_lookup_job *job, int64_t bag)
                              : bag * job->bag_length;
 }
 
+/* The number of a feature's first bag, before which the bags of the feature before it end. */
+KERNI_SHARED int64_t kerni_first_bag(const kerni_lookup_job *job, int64_t feature)
+{
+    return job->blocks ? job->blocks[feature].first_bag : feature * job->bags.batch;
+}
+
+/* The feature that has bag number `bag`, which must exist. */
+KERNI_SHARED int64_t kerni_feature_of_bag(const kerni_lookup_job *job, int64_t bag)
+{
+    if (!job->blocks)
+        return bag / job->bags.batch;
+    int64_t feature = 0;
+    for (int64_t count = job->bags.features; count > 1; count -= count / 2)
+        feature += job->blocks[feature + count / 2].first_bag <= bag ? count / 2 : 0;
+    return feature;
+}
+
 /* Where a feature's positions start, and those of the one before it end. */
 KERNI_SHARED int64_t kerni_feature_start(const kerni_lookup_job *job, int64_t feature)
 {
-    return kerni_offset(job, feature * job->bags.batch);
+    return kerni_offset(job, kerni_first_bag(job, feature));
 }
 
 KERNI_SHARED const kern_table *kerni_table_of(const kerni_lookup_job *job, int64_t feature)
 {
     return &job->tables[job->features[feature].table];
+}
+
+/* Where a bag's result, or its gradient, lies in the matrix. */
+typedef struct kerni_place {
+    int64_t row, column, dim;
+} kerni_place;
+
+/* Whether each feature has a dense block of the matrix's one row. */
+KERNI_SHARED bool kerni_has_dense_blocks(const kerni_lookup_job *job)
+{
+    return job->blocks && job->bags.pooling != KERN_POOL_NONE;
+}
+
+/* The place of a feature's bag number `bag`, which counts through all features; or, unpooled, of the
+ * feature's position `bag`. */
+KERNI_SHARED kerni_place kerni_place_of(const kerni_lookup_job *job, int64_t feature, int64_t bag)
+{
+    const int64_t dim = kerni_table_of(job, feature)->rows.dim;
+    const int64_t row = job->bags.pooling == KERN_POOL_NONE ? bag : bag - kerni_first_bag(job, feature);
+    if (kerni_has_dense_blocks(job))
+        return (kerni_place){.row = 0, .column = job->blocks[feature].column + row * dim, .dim = dim};
+    return (kerni_place){.row = row, .column = job->features[feature].column, .dim = dim};
+}
+
+/* The bytes from the place of one of a feature's bags to the next. */
+KERNI_SHARED int64_t kerni_bag_stride_bytes(const kerni_lookup_job *job, int64_t feature)
+{
+    return kerni_has_dense_blocks(job)
+               ? kerni_table_of(job, feature)->rows.dim * kerni_dtype_size((kern_dtype)job->matrix.format)
+               : job->matrix.stride_bytes;
+}
+
+static inline int64_t kerni_widest_table(const kerni_lookup_job *job)
+{
+    int64_t widest = job->set ? job->set->widest_table : 0;
+    for (int64_t t = 0; !job->set && t < job->table_count; t++)
+        widest = kerni_max(widest, job->tables[t].rows.dim);
+    return widest;
 }
 
 enum { KERNI_NO_ROW = -1, KERNI_BAD_INDEX = -2 };
@@ -84,12 +150,15 @@ static inline int kerni_row_bits(const kern_table *table) { return kerni_bit_wid
 KERNI_SHARED kerni_fault kerni_offset_fault(const kerni_lookup_job *job, int64_t number)
 {
     const int64_t previous = number > 0 ? kerni_offset(job, number - 1) : 0;
+    const int64_t ended_bag = kerni_max(number - 1, 0);
+    const int64_t feature = job->bag_count > 0 ? kerni_feature_of_bag(job, ended_bag) : 0;
     return (kerni_fault){.kind = KERNI_FAULT_OFFSET,
                          .offset = {.position = number,
                                     .value = kerni_offset(job, number),
                                     .previous = previous,
                                     .index_count = job->bags.index_count,
-                                    .batch = job->bags.batch}};
+                                    .feature = feature,
+                                    .bag = ended_bag - kerni_first_bag(job, feature)}};
 }
 
 /* For offsets that are in order and in range. Its kind is KERNI_NO_FAULT if they cover what they must. */

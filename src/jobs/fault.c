@@ -31,10 +31,9 @@ static void describe_row_span(const kerni_fault *f)
 
 static void describe_offset(const kerni_fault *f)
 {
-    const int64_t ended_bag = kerni_max(f->offset.position - 1, 0), batch = kerni_max(f->offset.batch, 1);
     kerni_set_error("feature " N ", bag " N ": offsets[" N "] is " N ", outside [" N ", " N "]",
-                    ended_bag / batch, ended_bag % batch, f->offset.position, f->offset.value,
-                    f->offset.previous, f->offset.index_count);
+                    f->offset.feature, f->offset.bag, f->offset.position, f->offset.value, f->offset.previous,
+                    f->offset.index_count);
 }
 
 static void describe_lookup(const kerni_fault *f)

@@ -56,7 +56,7 @@ typedef struct kerni_fault {
         struct { int64_t row, src_format, dst_format; float scale, bias; } row_header; /* FP8's divisor is `scale` */
         struct { int64_t row, column, dst_format; float value; } row_value;
         struct { int64_t row, dst_format; float min, max; } row_span;
-        struct { int64_t position, value, previous, index_count, batch; } offset;
+        struct { int64_t position, value, previous, index_count, feature, bag; } offset;
         struct { int64_t first_offset, last_offset, index_count; } coverage;
         struct { int64_t feature, position, index, table, limit, remapped_row; } lookup;
         struct { int64_t feature, position, row, column; float limit, value, sample_weight; } gradient;

@@ -8,16 +8,9 @@
 
 static inline kerni_gradient_bounds kerni_bound_batch(const kerni_backward_job *job)
 {
-    int64_t widest = 0;
-    for (int64_t t = 0; t < job->lookup.table_count; t++)
-        widest = kerni_max(widest, job->lookup.tables[t].rows.dim);
-    return kerni_bound_gradients(job->step, job->max_gradient, job->lookup.bags.index_count, widest);
+    return kerni_bound_gradients(job->step, job->max_gradient, job->lookup.bags.index_count,
+                                 kerni_widest_table(&job->lookup));
 }
-
-/* Where the gradient of a lookup lies in the matrix. */
-typedef struct kerni_gradient_place {
-    int64_t row, column, dim;
-} kerni_gradient_place;
 
 KERNI_SHARED float kerni_gradient_at(const kern_rows *matrix, int64_t row, int64_t column)
 {
@@ -26,7 +19,7 @@ KERNI_SHARED float kerni_gradient_at(const kern_rows *matrix, int64_t row, int64
 
 /* The fault of the first bad term in a place that has one. A dense update has -1 for the feature and the
  * position. */
-KERNI_SHARED kerni_fault kerni_gradient_fault(const kern_rows *matrix, kerni_gradient_place at, float weight,
+KERNI_SHARED kerni_fault kerni_gradient_fault(const kern_rows *matrix, kerni_place at, float weight,
                                               kerni_gradient_bounds bounds, int64_t feature, int64_t position)
 {
     int64_t column = at.column;
@@ -44,14 +37,10 @@ KERNI_SHARED kerni_fault kerni_gradient_fault(const kern_rows *matrix, kerni_gra
 }
 
 /* The place for the lookup at `position`, which is in bag number `bag`. */
-KERNI_SHARED kerni_gradient_place kerni_place_of_gradient(const kerni_lookup_job *job, int64_t bag,
-                                                          int64_t position)
+KERNI_SHARED kerni_place kerni_place_of_gradient(const kerni_lookup_job *job, int64_t bag, int64_t position)
 {
-    const int64_t feature = bag / job->bags.batch;
-    return (kerni_gradient_place){.row =
-                                      job->bags.pooling == KERN_POOL_NONE ? position : bag % job->bags.batch,
-                                  .column = job->features[feature].column,
-                                  .dim = kerni_table_of(job, feature)->rows.dim};
+    return kerni_place_of(job, kerni_feature_of_bag(job, bag),
+                          job->bags.pooling == KERN_POOL_NONE ? position : bag);
 }
 
 KERNI_SHARED float kerni_sample_weight(const kern_bags *bags, int64_t position)
@@ -64,8 +53,8 @@ KERNI_SHARED kerni_fault kerni_lookup_gradient_fault(const kerni_lookup_job *job
                                                      int64_t position)
 {
     return kerni_gradient_fault(&job->matrix, kerni_place_of_gradient(job, bag, position),
-                                kerni_sample_weight(&job->bags, position), bounds, bag / job->bags.batch,
-                                position);
+                                kerni_sample_weight(&job->bags, position), bounds,
+                                kerni_feature_of_bag(job, bag), position);
 }
 
 #endif

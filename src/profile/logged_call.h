@@ -3,9 +3,9 @@
 #ifndef KERNI_PROFILE_LOGGED_CALL_H
 #define KERNI_PROFILE_LOGGED_CALL_H
 
-#include "kern/cache.h"
 #include "kern/linear.h"
 #include "kern/sparse.h"
+#include "kern/table_set.h"
 #include "runtime/context.h"
 
 /* What the log makes of an argument. */
@@ -19,7 +19,8 @@ typedef enum kerni_argument_kind {
     KERNI_IS_ADDRESS,
     /* The rest point to structs, which the log copies. */
     KERNI_IS_ROWS,
-    KERNI_IS_TABLES, /* one table, unless the next argument is their count */
+    KERNI_IS_TABLES,    /* one table, unless the next argument is their count */
+    KERNI_IS_TABLE_SET, /* which is logged as its tables */
     KERNI_IS_BAGS,
     KERNI_IS_JAGGED,
     KERNI_IS_QPARAMS,
@@ -41,6 +42,7 @@ typedef enum kerni_argument_kind {
     double: KERNI_IS_REAL,                                                                                   \
     const kern_rows *: KERNI_IS_ROWS,                                                                        \
     const kern_table *: KERNI_IS_TABLES,                                                                     \
+    const kern_table_set *: KERNI_IS_TABLE_SET,                                                              \
     const kern_bags *: KERNI_IS_BAGS,                                                                        \
     const kern_jagged *: KERNI_IS_JAGGED,                                                                    \
     const kern_qparams *: KERNI_IS_QPARAMS,                                                                  \

@@ -17,7 +17,7 @@ ENDS_WITH(kern_observer_info, skipped);
 ENDS_WITH(kern_clip_options, upper_percentile);
 ENDS_WITH(kern_rows_options, reserved);
 ENDS_WITH(kern_table, cache);
-ENDS_WITH(kern_bags, reserved);
+ENDS_WITH(kern_bags, feature_order);
 ENDS_WITH(kern_row_gradients, max_gradient);
 ENDS_WITH(kern_optimizer, reserved);
 ENDS_WITH(kern_cache_options, reserved);

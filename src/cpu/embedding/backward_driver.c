@@ -59,7 +59,8 @@ static void place_lookups(kerni_backward_work *work, stores next)
             (kerni_runs){.words = next.words,
                          .row_mask = (UINT64_C(1) << kerni_row_bits(&job->tables[t])) - 1,
                          .gradients = (char *)next.staged,
-                         .gradient_stride_bytes = next.staged ? 4 * dim : job->matrix.stride_bytes,
+                         .gradient_stride_bytes =
+                             next.staged || kerni_has_dense_blocks(job) ? 4 * dim : job->matrix.stride_bytes,
                          .pieces = next.pieces};
         next = (stores){.words = next.words + count,
                         .pieces = next.pieces + kerni_piece_slots(count) * dim,

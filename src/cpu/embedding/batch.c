@@ -6,7 +6,7 @@
 enum { PARTS_PER_SHARE = 16, LEAST_PART_BYTES = 64 << 10 };
 
 typedef struct offsets_work {
-    const kern_bags *bags;
+    const kerni_lookup_job *job;
     int32_t shares;
     atomic_bool failed;
 } offsets_work;
@@ -14,18 +14,18 @@ typedef struct offsets_work {
 static void check_share(void *state, int32_t index)
 {
     offsets_work *work = state;
-    const kern_bags *bags = work->bags;
-    const kerni_span own = kerni_share(bags->features * bags->batch, 1, index, work->shares);
+    const kern_bags *bags = &work->job->bags;
+    const kerni_span own = kerni_share(work->job->bag_count, 1, index, work->shares);
     if (!KERNI_BEST(ascend)(bags->offset_type, bags->offsets, own))
         atomic_store(&work->failed, true);
 }
 
 static kern_status check_order(kern_context *ctx, const kerni_lookup_job *job)
 {
-    const int64_t count = job->bags.features * job->bags.batch;
+    const int64_t count = job->bag_count;
     if (!job->bags.offsets)
         return KERN_OK;
-    offsets_work work = {.bags = &job->bags,
+    offsets_work work = {.job = job,
                          .shares = kerni_share_count(ctx, count * kerni_dtype_size(job->bags.offset_type))};
     kerni_run_shares(ctx, work.shares, check_share, &work);
     if (!atomic_load(&work.failed) && kerni_offset(job, 0) >= 0 &&

@@ -7,7 +7,7 @@
 #include "runtime/context.h"
 
 /* The position at which a bag starts. In this folder each position of an unpooled batch counts as a bag of
- * one, and has the position's number. So a bag always has one row of the matrix. */
+ * one, and has the position's number. So a bag always has one place in the matrix. */
 static inline int64_t kerni_bag_start(const kerni_lookup_job *job, int64_t bag)
 {
     return job->bags.pooling == KERN_POOL_NONE ? bag : kerni_offset(job, bag);
@@ -23,15 +23,14 @@ static inline kerni_part kerni_whole_feature(const kerni_lookup_job *job, int64_
     if (job->bags.pooling == KERN_POOL_NONE)
         return (kerni_part){feature, kerni_feature_start(job, feature),
                             kerni_feature_start(job, feature + 1)};
-    return (kerni_part){feature, feature * job->bags.batch, (feature + 1) * job->bags.batch};
+    return (kerni_part){feature, kerni_first_bag(job, feature), kerni_first_bag(job, feature + 1)};
 }
 
 /* Where a bag's result, or its gradient, lies in the matrix. */
 static inline char *kerni_bag_values(const kerni_lookup_job *job, int64_t feature, int64_t bag)
 {
-    const int64_t row = job->bags.pooling == KERN_POOL_NONE ? bag : bag - feature * job->bags.batch;
-    return kerni_row(&job->matrix, row) +
-           job->features[feature].column * kerni_dtype_size((kern_dtype)job->matrix.format);
+    const kerni_place at = kerni_place_of(job, feature, bag);
+    return kerni_row(&job->matrix, at.row) + at.column * kerni_dtype_size((kern_dtype)job->matrix.format);
 }
 
 /* Whether offsets[i] <= offsets[i + 1] for each i in the span. It may say no if an offset is negative. */

@@ -79,9 +79,10 @@ static const char *stage_gradient(const kerni_collect_work *work, int64_t featur
         return gradient;
     const kern_dtype type = (kern_dtype)job->matrix.format;
     const int64_t dim = kerni_table_of(job, feature)->rows.dim;
-    kerni_prefetch_row(KERNI_TO_L2,
-                       kerni_address((uintptr_t)gradient + BAGS_AHEAD * (uint64_t)job->matrix.stride_bytes),
-                       dim * kerni_dtype_size(type));
+    kerni_prefetch_row(
+        KERNI_TO_L2,
+        kerni_address((uintptr_t)gradient + BAGS_AHEAD * (uint64_t)kerni_bag_stride_bytes(job, feature)),
+        dim * kerni_dtype_size(type));
     *largest = stage_row(type, gradient, copy, dim, work->job->max_gradient,
                          job->bags.pooling == KERN_POOL_MEAN ? 1 / (float)length : 1, *largest);
     return (const char *)copy;

@@ -77,9 +77,9 @@ static int64_t sum_in_windows(const kerni_forward_work *work, kerni_part part, i
         sum->sums = stage ? (char *)stage : out;
         bad += VEC_KERNEL(sum)(sum);
         if (job->matrix.format == KERN_ROW_F16)
-            narrow_rows(KERN_F16, sum, out, job->matrix.stride_bytes);
+            narrow_rows(KERN_F16, sum, out, kerni_bag_stride_bytes(job, part.feature));
         else if (job->matrix.format == KERN_ROW_BF16)
-            narrow_rows(KERN_BF16, sum, out, job->matrix.stride_bytes);
+            narrow_rows(KERN_BF16, sum, out, kerni_bag_stride_bytes(job, part.feature));
         if (job->bags.pooling == KERN_POOL_NONE)
             kerni_clear_rows(&job->matrix, window.begin, sum->bags, dim);
     }
@@ -120,7 +120,7 @@ VEC_INLINE void plan_output(const kerni_forward_work *work, kerni_part part, ker
 {
     const kerni_lookup_job *job = work->job;
     sum->sums = kerni_bag_values(job, part.feature, part.begin);
-    sum->sums_stride_bytes = job->matrix.stride_bytes;
+    sum->sums_stride_bytes = kerni_bag_stride_bytes(job, part.feature);
     sum->bypasses_cache =
         work->has_large_output &&
         ((uintptr_t)sum->sums | (uintptr_t)(sum->sums_stride_bytes | 4 * sum->rows->dim)) % KERNI_LINE == 0;

@@ -42,7 +42,7 @@ static float largest_magnitude(kern_context *ctx, kern_rows rows)
     return kerni_f32_from_bits(atomic_load(&work.largest));
 }
 
-static float largest_at(const kern_rows *matrix, kerni_gradient_place at)
+static float largest_at(const kern_rows *matrix, kerni_place at)
 {
     char *first = kerni_row(matrix, at.row) + at.column * kerni_dtype_size((kern_dtype)matrix->format);
     return kerni_f32_from_bits(
@@ -53,8 +53,8 @@ static float largest_at(const kern_rows *matrix, kerni_gradient_place at)
 static kern_status refuse_first_bad_lookup(const kerni_lookup_job *job, kerni_gradient_bounds bounds)
 {
     const kern_bags *bags = &job->bags;
-    for (int64_t bag = 0; bag < bags->features * bags->batch; bag++) {
-        const kern_table *table = kerni_table_of(job, bag / bags->batch);
+    for (int64_t bag = 0; bag < job->bag_count; bag++) {
+        const kern_table *table = kerni_table_of(job, kerni_feature_of_bag(job, bag));
         for (int64_t p = kerni_offset(job, bag), end = kerni_offset(job, bag + 1); p < end; p++)
             if (kerni_row_of_index(table, kerni_index_at(bags->index_type, bags->indices, p)) >= 0 &&
                 !kerni_is_good_term(bounds, largest_at(&job->matrix, kerni_place_of_gradient(job, bag, p)),
@@ -97,7 +97,7 @@ kern_status kerni_check_dense_gradient(kern_context *ctx, const kern_rows *gradi
 {
     if (kerni_is_good_term(bounds, largest_magnitude(ctx, *gradient), 1))
         return KERN_OK;
-    kerni_gradient_place at = {0, 0, gradient->dim};
+    kerni_place at = {0, 0, gradient->dim};
     while (at.row + 1 < gradient->count && kerni_is_good_term(bounds, largest_at(gradient, at), 1))
         at.row++;
     return kerni_report(kerni_gradient_fault(gradient, at, 1, bounds, -1, -1));

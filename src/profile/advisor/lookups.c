@@ -2,6 +2,7 @@
 
 bool kerni_read_lookup(const kerni_call *call, kerni_lookup *l)
 {
+    const bool is_on_set = kerni_is_call(call, "kern_table_set_forward");
     if (kerni_is_call(call, "kern_embedding_bag")) {
         *l = (kerni_lookup){.bags = {.batch = kerni_integer(call, "batch"),
                                      .index_count = kerni_integer(call, "index_count"),
@@ -10,10 +11,10 @@ bool kerni_read_lookup(const kerni_call *call, kerni_lookup *l)
                             .out_format = KERN_ROW_F32,
                             .table_count = 1,
                             .only = kerni_address(call, "table")};
-    } else if (kerni_is_call(call, "kern_embedding_forward")) {
+    } else if (is_on_set || kerni_is_call(call, "kern_embedding_forward")) {
         l->bags = *(const kern_bags *)kerni_address(call, "bags");
         l->out_format = ((const kern_rows *)kerni_address(call, "out"))->format;
-        l->list = kerni_address(call, "tables");
+        l->list = kerni_address(call, is_on_set ? "set" : "tables");
         l->table_count = l->list->count;
     } else {
         return false;

@@ -4,7 +4,7 @@
 
 #include "profile/advisor/trial.h"
 
-/* A call of kern_embedding_forward() or of its short form. */
+/* A call of kern_embedding_forward(), of its short form, or of kern_table_set_forward(). */
 typedef struct kerni_lookup {
     kern_bags bags; /* with `features` spelled out */
     kern_row_format out_format;

@@ -23,6 +23,12 @@ typedef struct kerni_logged_tables {
     } tables[];
 } kerni_logged_tables;
 
+/* Whether the log keeps such an argument as kerni_logged_tables. */
+static inline bool kerni_lists_tables(kerni_argument_kind kind)
+{
+    return kind == KERNI_IS_TABLES || kind == KERNI_IS_TABLE_SET;
+}
+
 /* A cache, with the tallies that the device had reported by the time of the call. */
 typedef struct kerni_logged_cache {
     int64_t number, slots, rows, table_bytes, free_bytes;

@@ -2,6 +2,7 @@
 #include <stdarg.h>
 
 #include "jobs/cache.h"
+#include "jobs/table_set.h"
 #include "jobs/weights.h"
 #include "profile/log/log.h"
 
@@ -24,6 +25,7 @@ typedef struct draft {
     const kern_cache *cache;
     const kern_table *tables;
     int64_t table_count;
+    const kern_table_set *set;               /* if the tables are a set's */
     const kerni_logged_tables *known_tables; /* if the log has them already */
 } draft;
 
@@ -112,6 +114,20 @@ static void copy_struct(kerni_argument_kind kind, const void *theirs, void *room
         memcpy(room, theirs, bytes < bytes_of_copy[kind] ? bytes : bytes_of_copy[kind]);
 }
 
+/* A logged batch has the number of its set's features. If it has `feature_batches`, which will be gone by the
+ * time of a report, it has their mean as its `batch`. */
+static void complete_bags(const draft *d, kern_bags *bags)
+{
+    bags->features = d->set ? d->set->features : bags->features;
+    if (!bags->feature_batches)
+        return;
+    const int64_t features = kerni_max(bags->features ? bags->features : d->table_count, 1);
+    int64_t total = 0;
+    for (int64_t f = 0; f < features; f++)
+        total += bags->feature_batches[f];
+    bags->batch = kerni_divide_up(total, features);
+}
+
 /* Fills in all that follows the record's header. */
 static void copy_arguments(kern_log *log, const draft *d, kerni_call *call)
 {
@@ -125,14 +141,16 @@ static void copy_arguments(kern_log *log, const draft *d, kerni_call *call)
         kerni_value value = d->values[i];
         if (kind == KERNI_IS_CACHE) {
             value.address = call->cache;
-        } else if (kind == KERNI_IS_TABLES && d->known_tables) {
+        } else if (kerni_lists_tables(kind) && d->known_tables) {
             value.address = d->known_tables;
-        } else if (kind == KERNI_IS_TABLES && value.address) {
+        } else if (kerni_lists_tables(kind) && value.address) {
             value.address = room;
             room = copy_tables(d, room);
             *slot_for_tables(log, d) = value.address;
         } else if (kind >= KERNI_IS_ROWS && value.address) {
             copy_struct(kind, value.address, room);
+            if (kind == KERNI_IS_BAGS)
+                complete_bags(d, (kern_bags *)room);
             value.address = room;
             room += bytes_of_copy[kind];
         }
@@ -161,6 +179,10 @@ static void read_arguments(const uint8_t *kinds, bool succeeded, va_list argumen
         if (kind == KERNI_IS_TABLES) {
             d->tables = value->address;
             d->table_count = 1;
+        } else if (kind == KERNI_IS_TABLE_SET && value->address) {
+            d->set = value->address;
+            d->tables = d->set->tables;
+            d->table_count = d->set->table_count;
         } else if (kind == KERNI_IS_INTEGER && d->count > 0 && kinds[d->count - 1] == KERNI_IS_TABLES) {
             d->table_count = value->integer;
         }
@@ -190,6 +212,7 @@ static kern_status end(const kerni_signature *signature, kern_status status, ker
     d.bytes = sizeof(kerni_call);
     d.cache = NULL;
     d.tables = NULL;
+    d.set = NULL;
     d.table_count = 0;
     d.known_tables = NULL;
     va_list arguments;

@@ -94,7 +94,7 @@ static void print_argument(kerni_text *text, kerni_argument_kind kind, kerni_val
 {
     if (kind < KERNI_IS_ROWS || !value.address) {
         print_plain(text, kind, value);
-    } else if (kind != KERNI_IS_TABLES) {
+    } else if (!kerni_lists_tables(kind)) {
         print_struct(text, kind, value.address);
     } else {
         const kerni_logged_tables *list = value.address;
