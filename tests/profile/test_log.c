@@ -158,6 +158,10 @@ static void call_everything(void)
         kern_embedding_forward(ctx, 0, 0, 0, 0),
         kern_embedding_update(ctx, 0, 0, 0, 0, 0, 0, 0),
         kern_embedding_backward(ctx, 0, 0, 0, 0, 0, 0),
+        kern_table_set_forward(ctx, 0, 0, 0),
+        kern_table_set_update(ctx, 0, 0, 0, 0, 0, 0),
+        kern_table_set_backward(ctx, 0, 0, 0, 0, 0),
+        kern_table_set_prefetch(ctx, 0, 0, 0),
         kern_activate(ctx, 0, 0, 0),
         kern_activate_backward(ctx, 0, 0, 0, 0),
         kern_interact(ctx, 0, 0, 0),
@@ -241,7 +245,7 @@ START_TEST(every_function_that_computes_is_logged)
         "kern_context_set_allocator kern_context_switch_stream "
         "kern_context_set_log kern_observer_create kern_observer_describe "
         "kern_observer_save kern_observer_load kern_cache_create kern_cache_destroy "
-        "kern_report_measure ";
+        "kern_report_measure kern_table_set_create ";
     kern_log *log = start_log(ctx, 0);
     call_everything();
     const int calls = read_trace(log);

@@ -1,4 +1,4 @@
-/* The generators of embedding.h, and the dense update that shares their optimizers. */
+/* The generators of embedding.h and table_set.h, and the dense update that shares their optimizers. */
 #include "generators.h"
 
 static kern_optimizer any_optimizer(void)
@@ -26,6 +26,13 @@ static float *state_of(int64_t needed, value_kind kind, int64_t *room)
     return *room ? floats_of(*room < needed ? *room : needed, kind) : NULL;
 }
 
+static void will_train(const kern_table *t)
+{
+    will_update(t->rows.data);
+    will_update(t->momentum);
+    will_update(t->variance);
+}
+
 static void add_state(kern_table *t, kern_optimizer_kind kind)
 {
     const bool by_row = kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD || kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM;
@@ -34,9 +41,7 @@ static void add_state(kern_table *t, kern_optimizer_kind kind)
         t->momentum = state_of(weights, FINITE, &t->momentum_count);
     if (kind != KERN_OPTIMIZER_SGD && kind != KERN_OPTIMIZER_LARS)
         t->variance = state_of(by_row ? t->rows.count : weights, FRACTION, &t->variance_count);
-    will_update(t->rows.data);
-    will_update(t->momentum);
-    will_update(t->variance);
+    will_train(t);
 }
 
 static int64_t any_dim(void)
@@ -47,7 +52,9 @@ static int64_t any_dim(void)
 
 typedef struct lookup {
     kern_table tables[MOST_LISTED];
-    int32_t feature_tables[MOST_LISTED];
+    int32_t feature_tables[MOST_LISTED], feature_order[MOST_LISTED];
+    int64_t feature_dims[MOST_LISTED], feature_batches[MOST_LISTED];
+    int64_t rows, features; /* of each table, and of the lookup; no fuzzer changes these two */
     int64_t table_count, widest, out_count, out_dim;
     kern_bags bags;
 } lookup;
@@ -65,52 +72,106 @@ static kern_table any_table(kern_row_format last_format, int64_t rows)
     return t;
 }
 
-static void draw_bags(kern_bags *b, int64_t features, int64_t rows)
+/* Gives each feature a batch size of its own, and returns their sum. */
+static int64_t draw_feature_batches(lookup *l)
 {
+    int64_t bags = 0;
+    for (int32_t f = 0; f < l->features; f++) {
+        l->feature_batches[f] = any_length(9, (f + 1) * 100 / l->features);
+        bags = plus(bags, l->feature_batches[f]);
+        const int64_t place = draw(0, f);
+        l->feature_order[f] = l->feature_order[place];
+        l->feature_order[place] = (int32_t)fuzzed_int(f);
+    }
+    kern_bags *b = &l->bags;
+    b->batch = fuzzed_int(0);
+    b->feature_batches = listed(l->feature_batches, b->features);
+    if (b->feature_batches && fuzzed_int(b->pooling != KERN_POOL_NONE) && draw(0, 1))
+        b->feature_order = l->feature_order;
+    return bags;
+}
+
+static void size_output(lookup *l)
+{
+    const bool pools = l->bags.pooling != KERN_POOL_NONE;
+    l->out_count = pools ? l->bags.batch : l->bags.index_count;
+    l->out_dim = pools ? l->out_dim : l->widest;
+    if (pools && l->bags.feature_batches) {
+        int64_t values = 0;
+        for (int64_t f = 0; f < l->features; f++)
+            values = plus(values, times(l->feature_batches[f], l->feature_dims[f]));
+        l->out_count = values != 0;
+        l->out_dim = values ? values : 1;
+    }
+    l->out_count = fuzzed_int(l->out_count);
+    l->out_dim = fuzzed_int(l->out_dim);
+}
+
+static void draw_bags(lookup *l, bool has_feature_batches)
+{
+    kern_bags *b = &l->bags;
     b->pooling = (kern_pooling)any(0, KERN_POOL_NONE);
     b->bad_indices = (kern_bad_indices)any(0, KERN_BAD_INDICES_SKIP);
     b->index_type = any_index_type();
     b->offset_type = any_index_type();
-    b->batch = any_length(9, 200 / features);
-    const int64_t bags = times(b->features ? b->features : features, b->batch);
+    b->batch = any_length(9, 200 / l->features);
+    int64_t bags = has_feature_batches ? draw_feature_batches(l) : 0;
+    if (!b->feature_batches)
+        bags = times(b->features ? b->features : l->features, b->batch);
     const int64_t usual = is_large() ? 25 : draw(0, 6);
     const bool has_a_long_bag = b->pooling != KERN_POOL_NONE && bags > 0 && bags < 4;
     b->index_count = fuzzed_int(times(bags, has_a_long_bag ? 120 * usual : usual));
     if (draw(0, 3))
         b->offsets = bounds_of(b->offset_type ? b->offset_type : b->index_type, KERN_BOUNDS_OFFSETS, bags,
                                b->index_count);
-    b->indices = integers_of(b->index_type, b->index_count, -1, b->bad_indices ? rows + 1 : rows - 1);
+    b->indices = integers_of(b->index_type, b->index_count, -1, b->bad_indices ? l->rows + 1 : l->rows - 1);
     b->sample_weights = draw(0, 2) ? NULL : floats_of(b->index_count, FINITE);
     b->skipped = draw(0, 1) ? NULL : aligned_array_of(KERN_I64, 1, BLANK);
     b->ticket = fuzzed_int(0);
     b->coverage = (kern_coverage)fuzzed_int(KERN_COVER_ANY);
     b->reserved = (int32_t)fuzzed_int(0);
+    size_output(l);
 }
 
-static void draw_lookup(lookup *l, kern_row_format last_format)
+static void draw_tables(lookup *l, kern_row_format last_format)
 {
     const int64_t rows = is_large() ? 300 : draw(1, 24), tables = draw(1, 3);
-    *l = (lookup){.table_count = tables, .bags = SIZED(kern_bags)};
+    *l = (lookup){.rows = rows, .table_count = fuzzed_int(tables), .bags = SIZED(kern_bags)};
     for (int64_t t = 0; t < tables; t++)
         l->tables[t] = any_table(last_format, rows);
     if (tables == 1) /* in a longer list, a wrong size would misplace the next table */
         l->tables[0].size = fuzzed_size(sizeof(kern_table));
 
     const bool shares_tables = draw(0, 1);
-    const int64_t features = shares_tables ? draw(1, MOST_LISTED) : tables;
-    for (int64_t f = 0; f < features; f++) {
+    l->features = shares_tables ? draw(1, MOST_LISTED) : tables;
+    for (int64_t f = 0; f < l->features; f++) {
         const int64_t t = shares_tables ? draw(0, tables - 1) : f, dim = l->tables[t].rows.dim;
         l->feature_tables[f] = (int32_t)fuzzed_int(t);
+        l->feature_dims[f] = dim;
         l->widest = dim > l->widest ? dim : l->widest;
         l->out_dim = plus(l->out_dim, dim);
     }
-    l->bags.features = fuzzed_int(features);
+    l->bags.features = fuzzed_int(l->features);
     l->bags.feature_tables = shares_tables ? listed(l->feature_tables, l->bags.features) : NULL;
-    draw_bags(&l->bags, features, rows);
-    const bool pools = l->bags.pooling != KERN_POOL_NONE;
-    l->out_count = fuzzed_int(pools ? l->bags.batch : l->bags.index_count);
-    l->out_dim = fuzzed_int(pools ? l->out_dim : l->widest);
-    l->table_count = fuzzed_int(tables);
+}
+
+/* Only a fuzzer gives these calls batch sizes for each feature. The calls on a set have them in any round. */
+static void draw_lookup(lookup *l, kern_row_format last_format)
+{
+    draw_tables(l, last_format);
+    draw_bags(l, fuzzed_int(0) != 0);
+}
+
+/* Makes a set of the lookup's tables, and draws bags for it. The set is NULL if a fuzzer spoiled the tables.
+ */
+static kern_table_set *draw_set(kern_context *ctx, lookup *l)
+{
+    kern_table_set *set = NULL;
+    CALL(kern_table_set_create, ctx, listed(l->tables, l->table_count), l->table_count,
+         l->bags.feature_tables, l->bags.features, fuzzed_pointer(&set));
+    l->bags.feature_tables = fuzzed_int(0) ? l->feature_tables : NULL;
+    draw_bags(l, draw(0, 2) != 0);
+    return set;
 }
 
 static kern_rows output_of(const lookup *l, value_kind kind)
@@ -154,22 +215,69 @@ static void update(kern_context *ctx)
          fuzzed_pointer(&gradient), fuzzed_pointer(&optimizer), rate, weight_gradient);
 }
 
-static void backward(kern_context *ctx)
+static kern_row_gradients room_for_gradients(const lookup *l)
 {
-    lookup l;
-    draw_lookup(&l, KERN_ROW_BF16);
     int64_t widest = 0;
-    for (const kern_table *t = l.tables; t->rows.format; t++)
+    for (const kern_table *t = l->tables; t->rows.format; t++)
         widest = t->rows.dim > widest ? t->rows.dim : widest;
     kern_row_gradients room = SIZED(kern_row_gradients);
     room.values = rows_of(KERN_ROW_F32, fuzzed_int(is_large() ? 900 : 72), fuzzed_int(widest), BLANK);
     room.rows = aligned_array_of(KERN_I64, room.values.count, BLANK);
-    room.offsets = aligned_array_of(KERN_I64, plus(l.table_count, 1), BLANK);
+    room.offsets = aligned_array_of(KERN_I64, plus(l->table_count, 1), BLANK);
     room.max_gradient = fuzzed_real(draw(0, 2) ? 0 : 1.5);
+    return room;
+}
+
+static void backward(kern_context *ctx)
+{
+    lookup l;
+    draw_lookup(&l, KERN_ROW_BF16);
+    const kern_row_gradients room = room_for_gradients(&l);
     const kern_rows gradient = output_of(&l, ODD);
     float *weight_gradient = draw(0, 1) ? NULL : floats_of(l.bags.index_count, BLANK);
     CALL(kern_embedding_backward, ctx, listed(l.tables, l.table_count), l.table_count,
          fuzzed_pointer(&l.bags), fuzzed_pointer(&gradient), fuzzed_pointer(&room), weight_gradient);
+}
+
+static void set_forward(kern_context *ctx)
+{
+    lookup l;
+    draw_tables(&l, KERN_ROW_HFP8_E5M2);
+    kern_table_set *set = draw_set(ctx, &l);
+    const kern_rows out = output_of(&l, BLANK);
+    CALL(kern_table_set_forward, ctx, set, fuzzed_pointer(&l.bags), fuzzed_pointer(&out));
+    kern_table_set_destroy(set);
+}
+
+static void set_update(kern_context *ctx)
+{
+    lookup l;
+    draw_tables(&l, KERN_ROW_BF16);
+    const kern_optimizer optimizer = any_optimizer();
+    for (kern_table *t = l.tables; t->rows.format; t++)
+        add_state(t, optimizer.kind);
+    kern_table_set *set = draw_set(ctx, &l);
+    for (const kern_table *t = l.tables; t->rows.format; t++)
+        will_train(t);
+    const kern_rows gradient = output_of(&l, FINITE);
+    const double rate = any_scale();
+    float *weight_gradient = draw(0, 2) ? NULL : floats_of(l.bags.index_count, BLANK);
+    CALL(kern_table_set_update, ctx, set, fuzzed_pointer(&l.bags), fuzzed_pointer(&gradient),
+         fuzzed_pointer(&optimizer), rate, weight_gradient);
+    kern_table_set_destroy(set);
+}
+
+static void set_backward(kern_context *ctx)
+{
+    lookup l;
+    draw_tables(&l, KERN_ROW_BF16);
+    kern_table_set *set = draw_set(ctx, &l);
+    const kern_row_gradients room = room_for_gradients(&l);
+    const kern_rows gradient = output_of(&l, ODD);
+    float *weight_gradient = draw(0, 1) ? NULL : floats_of(l.bags.index_count, BLANK);
+    CALL(kern_table_set_backward, ctx, set, fuzzed_pointer(&l.bags), fuzzed_pointer(&gradient),
+         fuzzed_pointer(&room), weight_gradient);
+    kern_table_set_destroy(set);
 }
 
 static void dense_update(kern_context *ctx)
@@ -192,5 +300,8 @@ const generator embedding_generators[] = {
     {.name = "update", .generate = update, .rounds = 60, .large_rounds = 2},
     {.name = "backward", .generate = backward, .rounds = 20, .large_rounds = 1},
     {.name = "dense_update", .generate = dense_update, .rounds = 50, .large_rounds = 1},
+    {.name = "set_forward", .generate = set_forward, .rounds = 40, .large_rounds = 2},
+    {.name = "set_update", .generate = set_update, .rounds = 30, .large_rounds = 1},
+    {.name = "set_backward", .generate = set_backward, .rounds = 20, .large_rounds = 1},
     {0},
 };

@@ -94,10 +94,12 @@ END_TEST
 static bool needs_no_digest(const char *function)
 {
     static const char *const prefixes[] = {
-        "kern_gemm",   /* another library's bits */
-        "kern_cache_", /* not on the CPU */
-        "kern_alloc",       "kern_context_", "kern_cpu_context_", "kern_cuda_context_", /* no results */
-        "kern_synchronize", "kern_log_",     "kern_report_",      "kern_weights_describe"};
+        "kern_gemm",                                    /* another library's bits */
+        "kern_cache_",       "kern_table_set_prefetch", /* not on the CPU */
+        "kern_alloc",        "kern_context_",
+        "kern_cpu_context_", "kern_cuda_context_", /* no results */
+        "kern_synchronize",  "kern_log_",
+        "kern_report_",      "kern_weights_describe"};
     for (int i = 0; i < COUNT(prefixes); i++)
         if (strncmp(function, prefixes[i], strlen(prefixes[i])) == 0)
             return true;

@@ -54,6 +54,8 @@ void copy_members(const kern_table &from, kern_table *to)
 
 kern_status draft_batch(context *ctx, const kerni_lookup_job &job, int64_t extra_bytes, void **extras)
 {
+    if (job.blocks)
+        return KERNI_FAIL(KERN_UNSUPPORTED, "bags->feature_batches must be NULL on CUDA");
     const description_layout layout(job, extra_bytes);
     KERNI_TRY(draft_descriptors(ctx, layout.bytes, extras));
     char *draft = static_cast<char *>(*extras);
