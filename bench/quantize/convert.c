@@ -1,4 +1,4 @@
-#include "bench/harness/bench.h"
+#include "bench/quantize/short_calls.h"
 
 static void convert(const bench_args *a)
 {
@@ -15,6 +15,8 @@ BENCH_CASES(add_convert_cases)
         if (c.args.dst_type == KERN_BF16) /* FBGEMM rounds ties away from zero */
             c.peers[0].may_differ = 1e-3;
         bench_add_lengths(c, true);
+        if (c.args.dst_type == KERN_F16)
+            add_short_calls(c, "convert, short");
     }
     bench_add_shape(bench_model("convert", "convert f16 to bf16", "", KERN_F16, KERN_BF16, convert), 1, 1,
                     65536);

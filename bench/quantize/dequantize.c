@@ -1,4 +1,4 @@
-#include "bench/harness/bench.h"
+#include "bench/quantize/short_calls.h"
 
 static void whole(const bench_args *a)
 {
@@ -21,6 +21,7 @@ static bench_case model(const char *group, kern_dtype src_type, kern_dtype dst_t
 BENCH_CASES(add_dequantize_cases)
 {
     bench_add_lengths(model("dequantize", KERN_U8, KERN_F32), true);
+    add_short_calls(model("dequantize", KERN_U8, KERN_F32), "dequantize, short");
     bench_add_lengths(model("dequantize", KERN_I8, KERN_F32), false);
     bench_add_lengths(model("dequantize, other types", KERN_I8, KERN_BF16), false);
     bench_add_shape(model("dequantize, other types", KERN_U8, KERN_F16), 1, 1, 65536);

@@ -1,4 +1,4 @@
-#include "bench/harness/bench.h"
+#include "bench/quantize/short_calls.h"
 
 static void whole(const bench_args *a)
 {
@@ -34,6 +34,7 @@ BENCH_CASES(add_min_max_cases)
     c.peers[0] = bench_fbgemm("min_max", &c.args);
     bench_add_lengths(c, true);
     bench_add_gpu_length(c);
+    add_short_calls(c, "min/max, short");
 
     c = model("min/max against two passes", "fused_", KERN_F32, whole);
     c.peers[0] = (bench_peer){.name = "two_passes", .is_kern = true, .run = two_passes};

@@ -1,4 +1,4 @@
-#include "bench/harness/bench.h"
+#include "bench/quantize/short_calls.h"
 
 static void whole(const bench_args *a)
 {
@@ -159,6 +159,7 @@ BENCH_CASES(add_quantize_cases)
     const bench_case plain = model("quantize", "", KERN_F32, KERN_U8, whole, "quantize");
     bench_add_lengths(plain, true);
     bench_add_gpu_length(plain);
+    add_short_calls(plain, "quantize, short");
     bench_add_lengths(model("quantize", "", KERN_F32, KERN_I8, whole, "quantize"), false);
     add_per_channel();
     add_dynamic();
