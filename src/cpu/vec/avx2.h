@@ -104,6 +104,11 @@ VEC_INLINE bool vf32_any_nan(vf32 a, vf32 b, vf32 c, vf32 d)
     return _mm256_movemask_ps(
                _mm256_or_ps(_mm256_cmp_ps(a, b, _CMP_UNORD_Q), _mm256_cmp_ps(c, d, _CMP_UNORD_Q))) != 0;
 }
+
+VEC_INLINE bool vint_any_equal_i16(vint a, vint b)
+{
+    return _mm256_movemask_epi8(_mm256_cmpeq_epi16(a, b)) != 0;
+}
 #else
 #include "cpu/vec/lanes.h"
 #endif
@@ -196,6 +201,13 @@ VEC_INLINE void vint_transpose_segments(vint v[2])
     vint lows = simde_mm256_permute2x128_si256(v[0], v[1], 0x20);
     v[1] = simde_mm256_permute2x128_si256(v[0], v[1], 0x31);
     v[0] = lows;
+}
+
+/* The even and the odd segments of a followed by b. */
+VEC_INLINE void vint_deinterleave_segments(vint a, vint b, vint *even, vint *odd)
+{
+    *even = simde_mm256_permute2x128_si256(a, b, 0x20);
+    *odd = simde_mm256_permute2x128_si256(a, b, 0x31);
 }
 
 VEC_INLINE vint vint_load_segments(const char *p, int64_t stride)

@@ -113,6 +113,8 @@ VEC_INLINE bool vf32_any_nan(vf32 a, vf32 b, vf32 c, vf32 d)
     return !_kortestz_mask16_u8(_mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q),
                                 _mm512_cmp_ps_mask(c, d, _CMP_UNORD_Q));
 }
+
+VEC_INLINE bool vint_any_equal_i16(vint a, vint b) { return _mm512_cmpeq_epi16_mask(a, b) != 0; }
 #else
 #include "cpu/vec/lanes.h"
 #endif
@@ -213,6 +215,13 @@ VEC_INLINE void vint_transpose_segments(vint v[4])
     v[1] = simde_mm512_shuffle_i32x4(ab_odd, cd_odd, 0x88);
     v[2] = simde_mm512_shuffle_i32x4(ab_even, cd_even, 0xdd);
     v[3] = simde_mm512_shuffle_i32x4(ab_odd, cd_odd, 0xdd);
+}
+
+/* The even and the odd segments of a followed by b. */
+VEC_INLINE void vint_deinterleave_segments(vint a, vint b, vint *even, vint *odd)
+{
+    *even = simde_mm512_shuffle_i32x4(a, b, 0x88);
+    *odd = simde_mm512_shuffle_i32x4(a, b, 0xdd);
 }
 
 VEC_INLINE vint vint_load_segments(const char *p, int64_t stride)

@@ -228,4 +228,14 @@ VEC_INLINE bool vf32_any_nan(vf32 a, vf32 b, vf32 c, vf32 d)
     return found;
 }
 
+/* Whether some 16-bit lane is the same in both. */
+VEC_INLINE bool vint_any_equal_i16(vint a, vint b)
+{
+    lanes left = {.ints = a}, right = {.ints = b};
+    bool found = false;
+    for (int i = 0; i < 2 * VEC_LANES; i++)
+        found |= left.u16[i] == right.u16[i];
+    return found;
+}
+
 #endif

@@ -115,6 +115,11 @@ VEC_INLINE bool vf32_any_nan(vf32 a, vf32 b, vf32 c, vf32 d)
 {
     return __builtin_isnan(vmaxvq_f32(vmaxq_f32(vmaxq_f32(a, b), vmaxq_f32(c, d))));
 }
+
+VEC_INLINE bool vint_any_equal_i16(vint a, vint b)
+{
+    return vmaxvq_u16(vceqq_u16(AS(u16, a), AS(u16, b))) != 0;
+}
 #else
 #include "cpu/vec/lanes.h"
 #endif
