@@ -43,17 +43,25 @@ enum { KERNI_BUILT_FEATURES = KERNI_SCALAR };
 #endif
 
 /* Zero until the first call that needs them. Threads that race to detect them all store the same values. */
+#pragma GCC visibility push(hidden) /* so that reading one takes no detour through the table of addresses */
 extern atomic_int kerni_detected_features;
 extern atomic_int kerni_detected_cache_bytes;
 extern atomic_bool kerni_detected_intel;
+#pragma GCC visibility pop
 
 /* Asks the CPU, applies the cap in KERN_ISA, stores the variables above, and returns the features. */
 kerni_features kerni_detect_cpu(void);
 
+/* The features, or 0 if no call has detected them yet. */
+static inline kerni_features kerni_known_features(void)
+{
+    return atomic_load_explicit(&kerni_detected_features, memory_order_acquire);
+}
+
 static inline kerni_features kerni_cpu_features(void)
 {
-    const kerni_features known = atomic_load_explicit(&kerni_detected_features, memory_order_acquire);
-    return known ? known : kerni_detect_cpu();
+    const kerni_features known = kerni_known_features();
+    return __builtin_expect(known != 0, 1) ? known : kerni_detect_cpu();
 }
 
 /* For tests: pretends that the CPU lacks `features`, until kerni_detect_cpu(). Mask a tier's extensions along

@@ -24,6 +24,17 @@
                    KERNI_OVERRIDE(KERNI_AVX2, kerni_##name##_avx2,                                           \
                                   KERNI_OVERRIDE(KERNI_NEON, kerni_##name##_neon, kerni_##name##_scalar)))
 
+/* KERNI_BEST() for a path for short calls, which cannot afford to call the detection. The result is NULL
+ * until another path has detected the CPU, and on the scalar tier, which therefore need not define the
+ * kernel. */
+#define KERNI_BEST_SIMD_IF_KNOWN(name)                                                                       \
+    (KERNI_IS_KNOWN(KERNI_AVX512) ? kerni_##name##_avx512                                                    \
+     : KERNI_IS_KNOWN(KERNI_AVX2) ? kerni_##name##_avx2                                                      \
+     : KERNI_IS_KNOWN(KERNI_NEON) ? kerni_##name##_neon                                                      \
+                                  : NULL)
+
+#define KERNI_IS_KNOWN(feature) ((KERNI_BUILT_FEATURES & (feature)) && (kerni_known_features() & (feature)))
+
 /* For a kernel that 8-bit dot products override. Its file names the override by VEC_DOT_KERNEL(), which
  * vec/dot.h defines. */
 #define KERNI_DECLARE_WITH_DOT(type, name)                                                                   \

@@ -43,19 +43,16 @@ static kern_status read_size(const char *name, const void *theirs, size_t size, 
     return KERN_OK;
 }
 
-kern_status kerni_read_sized(const char *name, const void *theirs, void *ours, size_t size)
+kern_status kerni_read_other_size(const char *name, const void *theirs, void *ours, size_t size)
 {
-    size_t their_size = 0;
-    if (theirs) {
-        KERNI_TRY(read_size(name, theirs, size, &their_size));
-        for (size_t i = size; i < their_size; i++)
-            if (((const char *)theirs)[i] != 0)
-                return KERNI_FAIL(KERN_UNSUPPORTED, "%s sets a field at byte %zu that kern %s does not have",
-                                  name, i, kern_version());
-        memcpy(ours, theirs, their_size < size ? their_size : size);
-    }
-    if (their_size < size)
-        memset((char *)ours + their_size, 0, size - their_size);
+    size_t their_size;
+    KERNI_TRY(read_size(name, theirs, size, &their_size));
+    for (size_t i = size; i < their_size; i++)
+        if (((const char *)theirs)[i] != 0)
+            return KERNI_FAIL(KERN_UNSUPPORTED, "%s sets a field at byte %zu that kern %s does not have",
+                              name, i, kern_version());
+    memset(ours, 0, size);
+    memcpy(ours, theirs, their_size < size ? their_size : size);
     return KERN_OK;
 }
 

@@ -43,10 +43,12 @@ static inline kerni_array kerni_optional(const char *name, const void *data, int
     return (kerni_array){name, data, data ? bytes : 0};
 }
 
+/* One unsigned comparison covers both orders of the arrays. */
 static inline bool kerni_overlap(kerni_array a, kerni_array b)
 {
-    uintptr_t distance = (uintptr_t)a.data - (uintptr_t)b.data;
-    return (distance < (uintptr_t)b.bytes || -distance < (uintptr_t)a.bytes) && a.bytes > 0 && b.bytes > 0;
+    const uint64_t last_of_a = (uintptr_t)a.data + (uint64_t)a.bytes - 1;
+    return last_of_a - (uintptr_t)b.data < (uint64_t)a.bytes + (uint64_t)b.bytes - 1 && a.bytes > 0 &&
+           b.bytes > 0;
 }
 
 /* Checks that no array with bytes is NULL, and that none of the first `outputs` arrays overlaps any other. */
@@ -102,10 +104,22 @@ kern_status kerni_read_matrix(const kern_rows *theirs, bool takes_halves, kern_r
 /* Checks that the matrix is `count` x `dim`. */
 kern_status kerni_check_size(const char *name, const kern_rows *matrix, int64_t count, int64_t dim);
 
+/* The part of kerni_read_sized() for a struct whose size is not ours. */
+kern_status kerni_read_other_size(const char *name, const void *theirs, void *ours, size_t size);
+
 /* A sized struct starts with its own size, so that versions of it may differ. This function copies the
  * caller's into `ours`, of `size` bytes. Fields that the caller's version lacks become 0, as do all if
  * `theirs` is NULL. Fields that ours lacks must be 0. */
-kern_status kerni_read_sized(const char *name, const void *theirs, void *ours, size_t size);
+KERNI_INLINE kern_status kerni_read_sized(const char *name, const void *theirs, void *ours, size_t size)
+{
+    if (!theirs)
+        memset(ours, 0, size);
+    else if (memcmp(theirs, &size, sizeof size) == 0)
+        memcpy(ours, theirs, size);
+    else
+        return kerni_read_other_size(name, theirs, ours, size);
+    return KERN_OK;
+}
 
 /* The reverse of kerni_read_sized(), for a result. The caller's size stays, and fields that ours lacks become
  * 0. */

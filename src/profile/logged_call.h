@@ -111,4 +111,18 @@ typedef struct kerni_recorder {
         kerni_count_call(logging);                                                                           \
     } while (0)
 
+/* Stands in for KERNI_LOG() on a path for short calls, which then makes no call before its kernel and so
+ * saves no registers. Returns true, and counts the call, if the context is the CPU's and KERNI_LOG() would do
+ * nothing else. Otherwise the entry point must go on to a function that starts with KERNI_LOG(). */
+KERNI_INLINE bool kerni_enter_short_call(kern_context *ctx)
+{
+    if (!ctx)
+        return true;
+    const int64_t calls = ctx->scratch_use.calls + 1;
+    if (__builtin_expect(ctx->kernels || ctx->log || calls == ctx->scratch_use.expiry, 0))
+        return false;
+    ctx->scratch_use.calls = calls;
+    return true;
+}
+
 #endif
