@@ -47,13 +47,18 @@ static kern_status note_row_gradients(const kerni_lookup_job *job, kern_row_grad
     return KERN_OK;
 }
 
+static bool is_sortable(const kerni_lookup_job *job, int64_t t)
+{
+    const int lookup_bits = kerni_bit_width(kerni_max(job->bags.index_count, job->bag_count));
+    return kerni_row_bits(&job->tables[t]) + lookup_bits <= 64;
+}
+
 static kern_status check_sortable(const kerni_lookup_job *job)
 {
-    const int64_t first = job->set ? kerni_checked(job->set)->weakest[KERNI_WEAKEST_ROW_COUNT] : 0,
-                  end = job->set ? first + 1 : job->table_count;
-    const int lookup_bits = kerni_bit_width(kerni_max(job->bags.index_count, job->bag_count));
-    for (int64_t t = first; t < end; t++)
-        if (kerni_row_bits(&job->tables[t]) + lookup_bits > 64)
+    if (job->set && is_sortable(job, kerni_checked(job->set)->weakest[KERNI_WEAKEST_ROW_COUNT]))
+        return KERN_OK;
+    for (int64_t t = 0; t < job->table_count; t++)
+        if (!is_sortable(job, t))
             return KERNI_FAIL(KERN_UNSUPPORTED,
                               "tables[%" PRId64 "].rows.count, %" PRId64
                               ", and the number of lookups or bags need more than 64 bits together",

@@ -79,7 +79,6 @@ static void find_weakest(kerni_checked_set *checked)
         for (int demand = 0; demand < KERNI_DEMANDS; demand++)
             checked->weakest[demand] = is_weakest[demand] ? t : checked->weakest[demand];
         most_rows = kerni_max(most_rows, rows);
-        checked->set.widest_table = kerni_max(checked->set.widest_table, table->rows.dim);
     }
 }
 
@@ -107,6 +106,7 @@ static kern_status fill_set(kern_context *ctx, const kern_table *tables, const i
     KERNI_TRY(kerni_lay_out_features(set->tables, set->table_count, feature_tables, set->features, false,
                                      &checked->unpooled));
     set->feature_tables = copy_feature_tables(checked, own.feature_tables);
+    set->summary = kerni_summarize_tables(set->tables, set->table_count, set->feature_tables, set->features);
     if (set->cache)
         KERNI_TRY(kerni_check_cached_tables(ctx, set->tables, set->table_count, set->cache));
     KERNI_TRY(note_states(checked));

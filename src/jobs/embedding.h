@@ -124,10 +124,17 @@ KERNI_SHARED int64_t kerni_bag_stride_bytes(const kerni_lookup_job *job, int64_t
 
 static inline int64_t kerni_widest_table(const kerni_lookup_job *job)
 {
-    int64_t widest = job->set ? job->set->widest_table : 0;
+    int64_t widest = job->set ? job->set->summary.widest_table : 0;
     for (int64_t t = 0; !job->set && t < job->table_count; t++)
         widest = kerni_max(widest, job->tables[t].rows.dim);
     return widest;
+}
+
+static inline kerni_table_summary kerni_summary_of(const kerni_lookup_job *job)
+{
+    return job->set ? job->set->summary
+                    : kerni_summarize_tables(job->tables, job->table_count, job->bags.feature_tables,
+                                             job->bags.features);
 }
 
 enum { KERNI_NO_ROW = -1, KERNI_BAD_INDEX = -2 };
@@ -166,7 +173,7 @@ KERNI_SHARED kerni_fault kerni_coverage_fault(const kerni_lookup_job *job)
 {
     if (job->bags.coverage == KERN_COVER_ANY)
         return (kerni_fault){.kind = KERNI_NO_FAULT};
-    const int64_t first = kerni_offset(job, 0), last = kerni_feature_start(job, job->bags.features);
+    const int64_t first = kerni_offset(job, 0), last = kerni_offset(job, job->bag_count);
     const bool covers = first == 0 && last == job->bags.index_count;
     return (kerni_fault){
         .kind = covers ? KERNI_NO_FAULT : KERNI_FAULT_UNCOVERED,

@@ -2,6 +2,7 @@
 #ifndef KERNI_JOBS_TABLE_SET_H
 #define KERNI_JOBS_TABLE_SET_H
 
+#include "jobs/table_summary.h"
 #include "kern/table_set.h"
 
 struct kern_table_set {
@@ -10,7 +11,7 @@ struct kern_table_set {
     int64_t table_count, features;
     const int32_t *feature_tables; /* NULL if feature f reads table f */
     kern_cache *cache;             /* NULL if no table has one */
-    int64_t widest_table;          /* the largest `dim` */
+    kerni_table_summary summary;
 };
 
 #endif

@@ -1,7 +1,7 @@
 /* The backward's driver and its first kernels, which collect the lookups, sort them by row, and describe each
  * row's run. runs.cuh explains the scheme. */
 #include "gpu/embedding/cache/view.cuh"
-#include "gpu/embedding/runs.cuh"
+#include "gpu/embedding/gradients.cuh"
 #include "gpu/operations.cuh"
 
 namespace kerni
@@ -33,29 +33,48 @@ struct found_bag {
  * search. With bad offsets the bag is wrong, but it exists. */
 DEVICE found_bag bag_at(const batch &b, const bag_divisors &d, int64_t position)
 {
-    const int64_t bags = b.bags.features * b.bags.batch;
-    int64_t bag = kerni_min(d.by_mean_length.quotient(position), bags - 1);
+    int64_t bag = kerni_min(d.by_mean_length.quotient(position), b.bag_count - 1);
     if (const int64_t start = offset_of(b, bag), end = offset_of(b, bag + 1);
         start <= position && position < end)
         return {bag, (int64_t)((uint64_t)end - (uint64_t)start)};
-    bag = last_at_most(bags, position, [&](int64_t n) { return offset_of(b, n); });
+    bag = last_at_most(b.bag_count, position, [&](int64_t n) { return offset_of(b, n); });
     return {bag, (int64_t)((uint64_t)offset_of(b, bag + 1) - (uint64_t)offset_of(b, bag))};
 }
 
+/* The table of a lookup, and where its gradient starts in the matrix. */
+struct placed_lookup {
+    int64_t table, row, column;
+};
+
+/* kerni_place_of_gradient(), without a division. */
+template <bool HAS_BLOCKS>
+DEVICE placed_lookup place_lookup(const batch &b, const bag_divisors &d, int64_t bag, int64_t position)
+{
+    const bool is_pooled = b.bags.pooling != KERN_POOL_NONE;
+    if (HAS_BLOCKS) {
+        const int64_t feature = kerni_feature_of_bag(&b, bag);
+        const kerni_place at = kerni_place_of(&b, feature, is_pooled ? bag : position);
+        return {.table = b.features[feature].table, .row = at.row, .column = at.column};
+    }
+    const kerni_feature feature = b.features[d.by_batch.quotient(bag)];
+    return {.table = feature.table,
+            .row = is_pooled ? d.by_batch.remainder(bag) : position,
+            .column = feature.column};
+}
+
 /* Gives the source of a lookup's gradient, and returns the lookup's key. The position must be in a bag. */
-template <bool CACHED>
+template <bool HAS_BLOCKS, bool CACHED>
 DEVICE int64_t describe_lookup(const batch &b, const cache_view &cache, const bag_divisors &d,
                                int64_t position, source *from)
 {
     const found_bag bag = bag_at(b, d, position);
-    const kerni_feature feature = b.features[d.by_batch.quotient(bag.number)];
-    const found_row row = find_row<CACHED>(b, cache, &b.tables[feature.table], position, true);
-    const int64_t matrix_row = b.bags.pooling == KERN_POOL_NONE ? position : d.by_batch.remainder(bag.number);
-    *from = {.values = kerni_row(&b.matrix, matrix_row) +
-                       feature.column * kerni_dtype_size(kern_dtype(b.matrix.format)),
+    const placed_lookup at = place_lookup<HAS_BLOCKS>(b, d, bag.number, position);
+    const found_row row = find_row<CACHED>(b, cache, &b.tables[at.table], position, true);
+    *from = {.values =
+                 kerni_row(&b.matrix, at.row) + at.column * kerni_dtype_size(kern_dtype(b.matrix.format)),
              .scale = b.bags.pooling == KERN_POOL_MEAN ? __fdiv_rn(1, (float)bag.length) : 1,
              .weight = b.bags.sample_weights ? b.bags.sample_weights[position] : 1};
-    return row.address ? first_key_of(b, feature.table) + row.number : no_row_key(b);
+    return row.address ? first_key_of(b, at.table) + row.number : no_row_key(b);
 }
 
 /* The key of a position. The sort overwrites it, so only kernels that run before the sort, or without the
@@ -94,15 +113,14 @@ struct backward_diagnosis {
         const int64_t position = where - b.bags.index_count;
         if (kind == BAD_OFFSET || position < 0)
             return batch_diagnosis{b}(kind, where);
-        const int64_t bag = last_at_most(b.bags.features * b.bags.batch, position,
-                                         [&](int64_t n) { return offset_of(b, n); });
+        const int64_t bag = last_at_most(b.bag_count, position, [&](int64_t n) { return offset_of(b, n); });
         return kerni_lookup_gradient_fault(&b, bounds_of(task), bag, position);
     }
 };
 
 /* Writes each position's key and source. It also checks the offsets, the indices, and a gradient that
  * screen_gradient() suspects. */
-template <bool CACHED>
+template <bool HAS_BLOCKS, bool CACHED>
 __global__ void LAUNCH_BOUNDS(BLOCK, 6)
     collect_kernel(const __grid_constant__ backward_task task, const __grid_constant__ bag_divisors divisors,
                    const __grid_constant__ cache_view cache)
@@ -115,7 +133,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 6)
         source from = {};
         int64_t key = no_row_key(b);
         if (is_in_a_bag(b, position))
-            key = describe_lookup<CACHED>(b, cache, divisors, position, &from);
+            key = describe_lookup<HAS_BLOCKS, CACHED>(b, cache, divisors, position, &from);
         else if (CACHED && cache.places[position].home) /* its bag has changed since the prefetch */
             note_bad(b.faults, BAD_INDEX, position);
         task.sort.unsorted()[position] = task.sort.sorted.word_for(key, position);
@@ -234,7 +252,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 5)
         settle_update(task, has_bad_data);
 }
 
-void take_scratch(const context *ctx, const kerni_backward_job &job, kerni_arena *a, backward_task *task,
+void take_scratch(const context *ctx, const backward_job &job, kerni_arena *a, backward_task *task,
                   run_numbering *numbering)
 {
     const int64_t n = job.lookup.bags.index_count;
@@ -253,33 +271,32 @@ void take_scratch(const context *ctx, const kerni_backward_job &job, kerni_arena
 }
 
 /* Sizes the task, gives it its scratch, and describes its batch. */
-kern_status prepare(context *ctx, const kerni_backward_job &job, backward_task *task,
-                    run_numbering *numbering)
+kern_status prepare(context *ctx, const backward_job &job, backward_task *task, run_numbering *numbering)
 {
     const kerni_lookup_job &lookup = job.lookup;
-    int64_t rows = 0;
-    for (int64_t t = 0; t < lookup.table_count; t++)
-        rows = kerni_min(rows + lookup.tables[t].rows.count, KERNI_MAX_LENGTH);
-    for (int64_t f = 0; f < lookup.bags.features; f++)
-        task->widest = kerni_max(task->widest, kerni_round_up(kerni_table_of(&lookup, f)->rows.dim, 4));
+    task->widest = kerni_round_up(job.tables.widest_feature, 4);
     task->max_gradient = job.max_gradient;
     if (job.step)
         KERNI_TRY(plan_step(ctx, *job.step, kerni_bound_batch(&job), task));
-    KERNI_TRY(plan_lookup_sort(ctx, lookup.bags.index_count, rows, &task->sort));
+    KERNI_TRY(plan_lookup_sort(ctx, lookup.bags.index_count, job.tables.row_count, &task->sort));
     if (job.row_gradients)
         KERNI_TRY(plan_run_numbering(ctx, lookup.bags.index_count, numbering));
-    KERNI_TRY(
-        lay_out(ctx, &ctx->scratch, [&](kerni_arena *a) { take_scratch(ctx, job, a, task, numbering); }));
+    kerni_feature_block *blocks;
+    KERNI_TRY(lay_out(ctx, &ctx->scratch, [&](kerni_arena *a) {
+        take_scratch(ctx, job, a, task, numbering);
+        take(a, block_count(lookup), &blocks);
+    }));
     const auto write_first_keys = [&](int64_t *keys) {
         for (int64_t t = 0; t < lookup.table_count; t++)
             keys[t + 1] = keys[t] + lookup.tables[t].rows.count;
     };
-    return describe_batch<int64_t>(ctx, lookup, lookup.table_count + 1, write_first_keys, &task->b);
+    return describe_with_keys(ctx, described_for::BACKWARD, lookup, blocks, lookup.table_count + 1,
+                              write_first_keys, &task->b);
 }
 
 template <bool CACHED> kern_status run_backward(context *ctx, const void *whole_job, const cache_view &view)
 {
-    const auto &job = *static_cast<const kerni_backward_job *>(whole_job);
+    const backward_job job(*static_cast<const kerni_backward_job *>(whole_job));
     const kern_bags &bags = job.lookup.bags;
     const int64_t n = bags.index_count;
     cache_view cache = view;
@@ -292,8 +309,9 @@ template <bool CACHED> kern_status run_backward(context *ctx, const void *whole_
         KERNI_TRY(screen_gradient(ctx, job.lookup.matrix, bags.sample_weights, n,
                                   {task.max_gradient, task.term_limit}));
     const bag_divisors divisors = {.by_batch = divisor(bags.batch),
-                                   .by_mean_length = divisor(n / kerni_max(bags.features * bags.batch, 1))};
-    KERNI_TRY(launch(ctx, kerni_max(kerni_max(n, offset_count(bags)), 1), collect_kernel<CACHED>, task,
+                                   .by_mean_length = divisor(n / kerni_max(job.lookup.bag_count, 1))};
+    KERNI_TRY(launch(ctx, kerni_max(kerni_max(n, offset_count(job.lookup)), 1),
+                     job.lookup.blocks ? collect_kernel<true, CACHED> : collect_kernel<false, CACHED>, task,
                      divisors, cache));
     if (job.sample_weight_gradient)
         KERNI_TRY(launch(ctx, n * KERNI_PARTIAL_SUMS, weight_gradient_kernel<CACHED>, task,
@@ -311,11 +329,18 @@ template <bool CACHED> kern_status run_backward(context *ctx, const void *whole_
     if (job.row_gradients)
         KERNI_TRY(number_runs(ctx, order.sorted, numbering));
     KERNI_TRY(launch(ctx, kerni_max(n, 1), describe_runs_kernel<CACHED>, task, order, cache));
-    KERNI_TRY(sum_pieces(ctx, task, job.lookup));
+    KERNI_TRY(sum_pieces(ctx, task, job));
     return job.step ? update_rows(ctx, task, job) : store_row_gradients(ctx, task, job);
 }
 
 } // namespace
+
+/* A dense block starts after whole rows of other features, so it too is aligned if all their widths are. */
+backward_job::backward_job(const kerni_backward_job &job)
+    : kerni_backward_job(job), tables(kerni_summary_of(&lookup)),
+      has_aligned_gradient(has_aligned_quads(lookup.matrix) && tables.feature_dims % 4 == 0)
+{
+}
 
 kern_status plan_step(context *ctx, const kerni_step &step, kerni_gradient_bounds bounds, backward_task *task)
 {

@@ -1,22 +1,11 @@
 #include "gpu/embedding/batch.cuh"
 
-#include "gpu/descriptors.cuh"
+#include "gpu/sender.cuh"
 
 namespace kerni
 {
 namespace
 {
-
-/* Byte offsets in a description, which holds the extras, then the tables, then the features. */
-struct description_layout {
-    int64_t tables, features, bytes;
-
-    description_layout(const kerni_lookup_job &job, int64_t extra_bytes)
-        : tables(extra_bytes), features(tables + job.table_count * int64_t{sizeof *job.tables}),
-          bytes(features + job.bags.features * int64_t{sizeof *job.features})
-    {
-    }
-};
 
 __global__ void LAUNCH_BOUNDS(WARP, 1)
     conclude_batch_kernel(const __grid_constant__ batch b, bool matrix_is_output)
@@ -52,29 +41,42 @@ void copy_members(const kern_table &from, kern_table *to)
     to->variance = from.variance;
 }
 
-kern_status draft_batch(context *ctx, const kerni_lookup_job &job, int64_t extra_bytes, void **extras)
+batch_description::batch_description(context *owner, const kerni_lookup_job &described,
+                                     const description_name &as)
+    : ctx(owner), job(described), name(as), features_at(job.table_count * int64_t{sizeof *job.tables}),
+      extras_at(kerni_round_up(features_at + job.bags.features * int64_t{sizeof *job.features}, 16))
 {
-    if (job.blocks)
-        return KERNI_FAIL(KERN_UNSUPPORTED, "bags->feature_batches must be NULL on CUDA");
-    const description_layout layout(job, extra_bytes);
-    KERNI_TRY(draft_descriptors(ctx, layout.bytes, extras));
-    char *draft = static_cast<char *>(*extras);
+}
+
+kern_status batch_description::draft(int64_t extra_bytes, void **extras)
+{
+    void *draft;
+    bytes = extras_at + extra_bytes;
+    KERNI_TRY(draft_descriptors(ctx, bytes, &draft));
     for (int64_t t = 0; t < job.table_count; t++)
-        copy_members(job.tables[t], reinterpret_cast<kern_table *>(draft + layout.tables) + t);
-    memcpy(draft + layout.features, job.features, (size_t)(layout.bytes - layout.features));
+        copy_members(job.tables[t], static_cast<kern_table *>(draft) + t);
+    memcpy(static_cast<char *>(draft) + features_at, job.features,
+           (size_t)job.bags.features * sizeof *job.features);
+    *extras = static_cast<char *>(draft) + extras_at;
     return KERN_OK;
 }
 
-kern_status keep_batch(context *ctx, const kerni_lookup_job &job, int64_t extra_bytes, batch *b)
+batch batch_description::on_device(const kerni_feature_block *blocks) const
 {
-    const description_layout layout(job, extra_bytes);
-    const void *on_device;
-    KERNI_TRY(keep_descriptors(ctx, layout.bytes, &on_device));
-    *b = {job, on_device, ctx->faults};
-    b->tables = reinterpret_cast<const kern_table *>(static_cast<const char *>(on_device) + layout.tables);
-    b->features =
-        reinterpret_cast<const kerni_feature *>(static_cast<const char *>(on_device) + layout.features);
-    return KERN_OK;
+    batch b = {job, kept.on_device + extras_at, ctx->faults};
+    b.tables = reinterpret_cast<const kern_table *>(kept.on_device);
+    b.features = reinterpret_cast<const kerni_feature *>(kept.on_device + features_at);
+    b.blocks = job.blocks ? blocks : nullptr;
+    return b;
+}
+
+kern_status send_blocks(context *ctx, const kerni_lookup_job &job, kerni_feature_block *room)
+{
+    if (!job.blocks)
+        return KERN_OK;
+    sender blocks(ctx, room);
+    blocks.add(job.blocks, block_count(job) * int64_t{sizeof *job.blocks});
+    return blocks.flush();
 }
 
 kern_status conclude_batch(context *ctx, const batch &b, bool matrix_is_output)

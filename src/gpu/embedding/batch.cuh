@@ -3,8 +3,10 @@
 #define KERNI_GPU_EMBEDDING_BATCH_CUH
 
 #include "gpu/access.cuh"
+#include "gpu/descriptors.cuh"
 #include "gpu/faults.cuh"
 #include "gpu/groups.cuh"
+#include "gpu/memory.cuh"
 
 namespace kerni
 {
@@ -14,7 +16,7 @@ namespace kerni
  * reported before a gap, and an index before a gradient. */
 constexpr int BAD_OFFSET = 0, BAD_INDEX = 1;
 
-/* A job whose `tables` and `features` are device memory. */
+/* A job whose `tables`, `features` and `blocks` are device memory. Kernels must not follow its `set`. */
 struct batch : kerni_lookup_job {
     const void *extras; /* the operation's own part of the description */
     fault_record *faults;
@@ -23,25 +25,69 @@ struct batch : kerni_lookup_job {
 /* Copies the members that kernels read, and none of the padding between them. */
 void copy_members(const kern_table &from, kern_table *to);
 
-/* Begins the description of a job's tables, and gives zeroed room in it for the operation's extras. */
-kern_status draft_batch(context *ctx, const kerni_lookup_job &job, int64_t extra_bytes, void **extras);
+/* The operations, each of which has extras of its own. */
+enum class described_for : char { FORWARD, BACKWARD, FETCH };
 
-/* Ends that description, and gives a batch that points to its copy on the device. */
-kern_status keep_batch(context *ctx, const kerni_lookup_job &job, int64_t extra_bytes, batch *b);
-
-/* Puts a job's tables on the device, with `count` extras that `write_extras(Extra *)` fills in.
- * `write_extras` must set their members one by one: stray bytes in their padding would make each call's
- * description a new one. */
-template <typename Extra, typename Write>
-kern_status describe_batch(context *ctx, const kerni_lookup_job &job, int64_t count, Write write_extras,
-                           batch *b)
+/* Names the description of a job's tables. `options` must hold all that the extras depend on, apart from the
+ * tables and the features. */
+template <typename Options = char>
+description_name name_for(described_for operation, const kerni_lookup_job &job, const Options &options = {})
 {
-    static_assert(sizeof(Extra) % 8 == 0);
-    const int64_t bytes = kerni_capped_product(count, sizeof(Extra));
-    void *extras;
-    KERNI_TRY(draft_batch(ctx, job, bytes, &extras));
-    write_extras(static_cast<Extra *>(extras));
-    return keep_batch(ctx, job, bytes, b);
+    description_name name = {.set = job.set ? job.set->number : 0,
+                             .options = {char(operation), job.bags.pooling == KERN_POOL_NONE}};
+    static_assert(std::has_unique_object_representations_v<Options> &&
+                  2 + sizeof options <= sizeof name.options);
+    memcpy(name.options + 2, &options, sizeof options);
+    return name;
+}
+
+/* A job's description holds its tables, then its features, then the operation's extras. */
+class batch_description
+{
+  public:
+    batch_description(context *owner, const kerni_lookup_job &described, const description_name &as);
+
+    /* Looks for the description of a set. Unless it is found, draft() and keep() must follow. */
+    bool find() { return find_descriptors(ctx, name, &kept); }
+
+    /* Writes the tables and the features, and gives zeroed room for the extras, at a multiple of 16 bytes.
+     * The caller sets their members one by one: stray bytes in their padding would make each call's
+     * description a new one. */
+    kern_status draft(int64_t extra_bytes, void **extras);
+    kern_status keep() { return keep_descriptors(ctx, bytes, name, &kept); }
+
+    /* `blocks` is the device's copy of the job's blocks, if it has any. */
+    batch on_device(const kerni_feature_block *blocks) const;
+    const void *extras_on_host() const { return kept.on_host + extras_at; }
+
+  private:
+    context *ctx;
+    const kerni_lookup_job &job;
+    description_name name;
+    int64_t features_at, extras_at, bytes = 0;
+    kept_description kept = {};
+};
+
+/* A job's blocks change at each call, so they go into its scratch, and are no part of its description. */
+inline int64_t block_count(const kerni_lookup_job &job) { return job.blocks ? job.bags.features + 1 : 0; }
+
+kern_status send_blocks(context *ctx, const kerni_lookup_job &job, kerni_feature_block *room);
+
+/* Puts a job on the device, with `count` keys as its extras, which `write_keys(int64_t *)` fills in. */
+template <typename Write>
+kern_status describe_with_keys(context *ctx, described_for operation, const kerni_lookup_job &job,
+                               kerni_feature_block *room_for_blocks, int64_t count, Write write_keys,
+                               batch *b)
+{
+    batch_description description(ctx, job, name_for(operation, job));
+    if (!description.find()) {
+        void *keys;
+        KERNI_TRY(description.draft(count * int64_t{sizeof(int64_t)}, &keys));
+        write_keys(static_cast<int64_t *>(keys));
+        KERNI_TRY(description.keep());
+    }
+    *b = description.on_device(room_for_blocks);
+    return send_blocks(ctx, job, room_for_blocks);
 }
 
 /* Follows the kernels that read indices. It posts the first fault, and writes the number of skipped indices.
@@ -55,15 +101,15 @@ DEVICE int64_t offset_of(const batch &b, int64_t bag)
     return b.bags.offsets ? load_index(b.bags.offset_type, b.bags.offsets, bag) : bag * b.bag_length;
 }
 
-inline __host__ __device__ int64_t offset_count(const kern_bags &bags)
+inline __host__ __device__ int64_t offset_count(const kerni_lookup_job &job)
 {
-    return bags.offsets ? bags.features * bags.batch + 1 : 0;
+    return job.bags.offsets ? job.bag_count + 1 : 0;
 }
 
 /* Notes offsets that decrease or pass `index_count`. All threads of a kernel call it. */
 DEVICE void check_offsets(const batch &b)
 {
-    for (int64_t i = thread_number(); i < offset_count(b.bags); i += thread_count())
+    for (int64_t i = thread_number(); i < offset_count(b); i += thread_count())
         if (const int64_t offset = offset_of(b, i);
             offset < (i > 0 ? offset_of(b, i - 1) : 0) || offset > b.bags.index_count)
             note_bad(b.faults, BAD_OFFSET, i);
@@ -71,12 +117,15 @@ DEVICE void check_offsets(const batch &b)
 
 DEVICE bool is_in_a_bag(const batch &b, int64_t position)
 {
-    return position >= offset_of(b, 0) && position < offset_of(b, b.bags.features * b.bags.batch);
+    return position >= offset_of(b, 0) && position < offset_of(b, b.bag_count);
 }
 
 /* The feature of a position, which must be in a bag. */
 DEVICE int64_t feature_at(const batch &b, int64_t position)
 {
+    if (b.blocks)
+        return last_at_most(b.bags.features, position,
+                            [&](int64_t f) { return offset_of(b, b.blocks[f].first_bag); });
     return last_at_most(b.bags.features, position, [&](int64_t f) { return offset_of(b, f * b.bags.batch); });
 }
 
@@ -86,7 +135,7 @@ struct batch_diagnosis {
     __device__ kerni_fault operator()(int kind, int64_t where) const
     {
         if (kind == BAD_OFFSET)
-            return where < offset_count(b.bags) ? kerni_offset_fault(&b, where) : kerni_coverage_fault(&b);
+            return where < offset_count(b) ? kerni_offset_fault(&b, where) : kerni_coverage_fault(&b);
         return kerni_index_fault(&b, feature_at(b, where), where);
     }
 };
@@ -95,7 +144,7 @@ struct batch_diagnosis {
 template <typename Diagnosis> DEVICE bool conclude_batch_here(const batch &b, const Diagnosis &diagnosis)
 {
     if (kerni_coverage_fault(&b).kind != KERNI_NO_FAULT)
-        note_bad(b.faults, BAD_OFFSET, offset_count(b.bags));
+        note_bad(b.faults, BAD_OFFSET, offset_count(b));
     return conclude_here(b.faults, diagnosis, b.bags.skipped);
 }
 

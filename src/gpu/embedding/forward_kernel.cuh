@@ -23,39 +23,57 @@ struct alignas(16) panel {
     kern_table table;
     int64_t feature;
     int64_t codes, header; /* bytes from the start of a row */
-    int64_t out_column;
+    int64_t out_column;    /* in the output's row, or in a row of the feature's dense block */
     int lanes, bags_at_once;
     int columns, mantissa_bits;
     bool reports; /* whether it reports bad indices, as only the first panel of a feature does */
 };
 
+/* A panel is cut into parts, which take its tiles in turn. Each block of the grid takes one part. */
 struct forward_task {
     batch b;
     const panel *panels; /* the panels that this launch takes */
-    int parts;           /* the blocks of each panel, which take its tiles in turn */
+    int parts;           /* of each panel, if every feature has as many bags */
     int passes;          /* a tile has `passes` times `bags_at_once` bags, up to MOST_TILE_BAGS */
+
+    /* If features have batch sizes of their own: the number of each panel's first part, and then of all. */
+    const int64_t *first_parts;
+    int64_t panel_count;
+};
+
+/* What a block needs to know of its part. It lies in shared memory, since the kernels have no registers to
+ * spare. Without pooling, each of the feature's positions counts as a bag. */
+struct alignas(16) part_plan {
+    char *out;                /* the panel's first column, in the output's first row */
+    int64_t out_stride;       /* in bytes */
+    int64_t begin, step, end; /* the first output rows of its tiles */
+    int64_t first_bag;        /* of the feature, among those of all features */
+    unsigned panel;
 };
 
 struct forward_stage {
     staged_lookup lookups[MOST_STAGED];
     int64_t starts[MOST_TILE_BAGS + 1]; /* the tile's offsets */
+    part_plan part;
 };
+
+DEVICE int tile_bags(int bags_at_once, int passes) { return min(passes * bags_at_once, MOST_TILE_BAGS); }
 
 /* What one thread does for one panel. */
 template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
     const batch &b;
     const cache_view &cache;
-    const panel &p;
+    const panel *panels;
     forward_stage &stage;
     int bags_at_once;
     int own_bag; /* among the `bags_at_once`; past the end of any tile if the thread is left over */
     lane_place place;
-    char *out; /* the thread's first column, in the output's first row */
+    unsigned out_start; /* the bytes from the panel's first column in the output to the thread's */
 
-    __device__ panel_worker(const batch &whole, const cache_view &view, const panel &taken,
-                            forward_stage &shared)
-        : b(whole), cache(view), p(taken), stage(shared), bags_at_once(p.bags_at_once)
+    __device__ panel_worker(const forward_task &task, const cache_view &view, forward_stage &shared)
+        : b(task.b), cache(view), panels(task.panels), stage(shared), bags_at_once(own_panel().bags_at_once)
     {
+        const panel &p = own_panel();
         const int bag = (int)(threadIdx.x / (unsigned)p.lanes),
                   column = ((int)threadIdx.x - bag * p.lanes) * Sums::COLUMNS;
         const int columns = up_to(Sums::COLUMNS, p.columns - column);
@@ -64,15 +82,24 @@ template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
                  .bytes = (columns * Sums::BITS + 7) / 8,
                  .columns = columns,
                  .mantissa_bits = p.mantissa_bits};
-        out = static_cast<char *>(b.matrix.data) + (p.out_column + column) * kerni_dtype_size(out_type());
+        out_start = (unsigned)(column * kerni_dtype_size(out_type()));
     }
 
+    /* Finding the panel again at each use spares the two registers of a pointer. */
+    __device__ const panel &own_panel() const { return panels[stage.part.panel]; }
+
     __device__ kern_dtype out_type() const { return kern_dtype(b.matrix.format); }
+
+    __device__ char *out_at(int64_t row) const
+    {
+        return stage.part.out + row * stage.part.out_stride + out_start;
+    }
 
     /* Folds each row's scale and bias into its staged lookup. A thread's loads are in flight together. */
     __device__ void stage_headers(int slots) const
     {
         constexpr int EACH = MOST_STAGED / BLOCK;
+        const panel &p = own_panel();
         const char *rows[EACH] = {};
         packed<8> headers[EACH] = {};
         UNROLL
@@ -92,6 +119,7 @@ template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
      * stays empty. Returns whether there are holes: positions that name no row. */
     template <typename Position> __device__ bool stage_lookups(int slots, Position position_of) const
     {
+        const panel &p = own_panel();
         bool has_holes = false;
         NO_UNROLL
         for (int slot = (int)threadIdx.x; slot < slots; slot += BLOCK) {
@@ -154,13 +182,14 @@ template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
         sums.end_bag();
         if (b.bags.pooling == KERN_POOL_MEAN)
             sums.take_mean(length);
-        sums.store_to(out_type(), out + out_row * b.matrix.stride_bytes, place);
+        sums.store_to(out_type(), out_at(out_row), place);
     }
 
     /* Sums a staged tile whose bags each have one lookup. The rows in flight belong to different bags. */
     __device__ void take_bags_of_one(int bags, int64_t out_row) const
     {
-        char *to = out + (out_row + own_bag) * b.matrix.stride_bytes;
+        char *to = out_at(out_row + own_bag);
+        const int64_t step = bags_at_once * stage.part.out_stride;
         for (int first = own_bag; first < bags; first += IN_FLIGHT * bags_at_once) {
             const loads l = start_loads<false>(first, bags_at_once, bags);
             UNROLL
@@ -173,7 +202,7 @@ template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
                     sums.add(l.codes[k], l.lookups[k], place);
                 sums.end_bag();
                 sums.store_to(out_type(), to, place);
-                to += bags_at_once * b.matrix.stride_bytes;
+                to += step;
             }
         }
     }
@@ -248,19 +277,14 @@ template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
         return __syncthreads_or(is_bad) ? HAS_BAD_OFFSETS : DOES_NOT_FIT;
     }
 
-    /* Takes every `parts`th tile of the panel. Without pooling, each of the feature's positions is a bag, and
-     * an earlier kernel has checked the offsets. */
-    __device__ void take_tiles(int64_t part, int parts, int passes) const
+    /* Without pooling, an earlier kernel has checked the offsets. */
+    __device__ void take_tiles(int passes) const
     {
         const bool is_pooled = b.bags.pooling != KERN_POOL_NONE;
-        const int64_t first_bag = p.feature * b.bags.batch;
-        const int64_t begin = is_pooled ? 0 : offset_of(b, first_bag),
-                      end = is_pooled ? b.bags.batch : offset_of(b, first_bag + b.bags.batch);
-        const int tile_bags = min(passes * bags_at_once, MOST_TILE_BAGS);
-        for (int64_t out_row = begin + part * tile_bags; out_row < end;
-             out_row += int64_t{parts} * tile_bags) {
-            const int bags = up_to(tile_bags, end - out_row);
-            const tile_kind kind = is_pooled ? stage_offsets(first_bag + out_row, bags) : BAGS_OF_ONE;
+        const part_plan &part = stage.part;
+        for (int64_t out_row = part.begin; out_row < part.end; out_row += part.step) {
+            const int bags = up_to(tile_bags(bags_at_once, passes), part.end - out_row);
+            const tile_kind kind = is_pooled ? stage_offsets(part.first_bag + out_row, bags) : BAGS_OF_ONE;
             if (kind == BAGS_OF_ONE || kind == FITS) {
                 const int64_t start = is_pooled ? stage.starts[0] : out_row;
                 const bool has_holes = stage_lookups(is_pooled ? (int)(stage.starts[bags] - start) : bags,
@@ -277,6 +301,43 @@ template <typename Sums, int IN_FLIGHT, bool CACHED> struct panel_worker {
     }
 };
 
+struct panel_part {
+    unsigned panel, part;
+    int parts;
+};
+
+DEVICE panel_part part_of_block(const forward_task &task)
+{
+    if (!task.first_parts) {
+        const unsigned number = blockIdx.x / (unsigned)task.parts;
+        return {.panel = number, .part = blockIdx.x - number * task.parts, .parts = task.parts};
+    }
+    const int64_t *firsts = task.first_parts;
+    const int64_t number = last_at_most(task.panel_count, blockIdx.x, [&](int64_t i) { return firsts[i]; });
+    return {.panel = (unsigned)number,
+            .part = (unsigned)(blockIdx.x - firsts[number]),
+            .parts = (int)(firsts[number + 1] - firsts[number])};
+}
+
+DEVICE void plan_part(const forward_task &task, part_plan *plan)
+{
+    const batch &b = task.b;
+    const panel_part own = part_of_block(task);
+    const panel &p = task.panels[own.panel];
+    const bool is_pooled = b.bags.pooling != KERN_POOL_NONE, is_dense = kerni_has_dense_blocks(&b);
+    const int64_t first_bag = kerni_first_bag(&b, p.feature), end_bag = kerni_first_bag(&b, p.feature + 1);
+    const int64_t tile = tile_bags(p.bags_at_once, task.passes),
+                  size = kerni_dtype_size(kern_dtype(b.matrix.format)),
+                  column = (is_dense ? b.blocks[p.feature].column : 0) + p.out_column;
+    plan->panel = own.panel;
+    plan->first_bag = first_bag;
+    plan->begin = (is_pooled ? 0 : offset_of(b, first_bag)) + own.part * tile;
+    plan->step = own.parts * tile;
+    plan->end = is_pooled ? end_bag - first_bag : offset_of(b, end_bag);
+    plan->out = static_cast<char *>(b.matrix.data) + column * size;
+    plan->out_stride = is_dense ? p.table.rows.dim * size : b.matrix.stride_bytes;
+}
+
 /* All instances of the kernel share this declaration. */
 DEVICE forward_stage &shared_forward_stage()
 {
@@ -292,9 +353,11 @@ __global__ void TUNED_BOUNDS(Variant)
     const batch &b = task.b;
     if (b.bags.pooling == KERN_POOL_NONE && b.faults->first_bad[BAD_OFFSET] != NOWHERE)
         return;
-    const auto parts = (unsigned)task.parts, number = blockIdx.x / parts;
-    worker(b, cache, task.panels[number], shared_forward_stage())
-        .take_tiles(blockIdx.x - number * parts, task.parts, task.passes);
+    forward_stage &stage = shared_forward_stage();
+    if (threadIdx.x == 0)
+        plan_part(task, &stage.part);
+    __syncthreads();
+    worker(task, cache, stage).take_tiles(task.passes);
 }
 
 } // namespace kerni

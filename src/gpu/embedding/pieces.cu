@@ -83,18 +83,10 @@ __global__ void TUNED_BOUNDS(Variant) sum_pieces_kernel(const __grid_constant__ 
 
 } // namespace
 
-bool has_aligned_gradient(const kerni_lookup_job &job)
+kern_status sum_pieces(context *ctx, const backward_task &task, const backward_job &job)
 {
-    bool all = has_aligned_quads(job.matrix);
-    for (int64_t f = 0; f < job.bags.features; f++)
-        all &= kerni_table_of(&job, f)->rows.dim % 4 == 0;
-    return all;
-}
-
-kern_status sum_pieces(context *ctx, const backward_task &task, const kerni_lookup_job &job)
-{
-    const int64_t pieces = most_pieces(job.bags.index_count);
-    if (!has_aligned_gradient(job))
+    const int64_t pieces = most_pieces(job.lookup.bags.index_count);
+    if (!job.has_aligned_gradient)
         return launch(ctx, pieces * BLOCK, sum_pieces_kernel<variant<2, 16, 3>, false>, task);
     const auto pick = [](auto v) { return sum_pieces_kernel<decltype(v), true>; };
     return launch_tuned(ctx, pieces, kernel_under_tuning<tuned::SUM_PIECES>(pick), task);

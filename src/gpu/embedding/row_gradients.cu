@@ -42,11 +42,11 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 3)
 
 } // namespace
 
-kern_status store_row_gradients(context *ctx, const backward_task &task, const kerni_backward_job &job)
+kern_status store_row_gradients(context *ctx, const backward_task &task, const backward_job &job)
 {
     return launch(ctx, kerni_max(job.lookup.bags.index_count * ROW_LANES, BLOCK),
-                  has_aligned_gradient(job.lookup) ? store_gradients_kernel<true, 4>
-                                                   : store_gradients_kernel<false, 1>,
+                  job.has_aligned_gradient ? store_gradients_kernel<true, 4>
+                                           : store_gradients_kernel<false, 1>,
                   task, *job.row_gradients);
 }
 

@@ -85,17 +85,22 @@ inline int64_t most_pieces(int64_t lookups)
     return lookups / (LONGEST_SHORT_RUN + 1) + lookups / KERNI_PIECE;
 }
 
-/* Whether whole quads of the gradient can be loaded at multiples of their size. */
-bool has_aligned_gradient(const kerni_lookup_job &job);
+/* A job, with what the host needs in order to choose its kernels. */
+struct backward_job : kerni_backward_job {
+    kerni_table_summary tables;
+    bool has_aligned_gradient; /* whether its whole quads can be loaded at multiples of their size */
 
-kern_status sum_pieces(context *ctx, const backward_task &task, const kerni_lookup_job &job);
+    explicit backward_job(const kerni_backward_job &job);
+};
+
+kern_status sum_pieces(context *ctx, const backward_task &task, const backward_job &job);
 
 /* Takes the task's `directions`. Its `widest` must be set. */
-void take_directions(const context *ctx, const kerni_backward_job &job, kerni_arena *a, backward_task *task);
+void take_directions(const context *ctx, const backward_job &job, kerni_arena *a, backward_task *task);
 
-kern_status update_rows(context *ctx, const backward_task &task, const kerni_backward_job &job);
+kern_status update_rows(context *ctx, const backward_task &task, const backward_job &job);
 
-kern_status store_row_gradients(context *ctx, const backward_task &task, const kerni_backward_job &job);
+kern_status store_row_gradients(context *ctx, const backward_task &task, const backward_job &job);
 
 } // namespace kerni
 

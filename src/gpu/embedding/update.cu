@@ -307,19 +307,16 @@ template <kern_optimizer_kind KIND> update_choice choose_kernel(kern_dtype type)
 
 /* The type that all tables share, if their quads, their state's and the gradient's are aligned; or else
  * ANY_TABLE. Kernels for a known type count columns in 32 bits. */
-kern_dtype common_type(const kerni_backward_job &job)
+kern_dtype common_type(const backward_job &job)
 {
-    const kern_row_format format = job.lookup.tables[0].rows.format;
+    const kerni_table_summary &tables = job.tables;
+    const auto type = kern_dtype(job.lookup.tables[0].rows.format);
     const kern_optimizer_kind kind = job.step->kind;
-    bool all = has_aligned_gradient(job.lookup);
-    for (int64_t t = 0; t < job.lookup.table_count; t++) {
-        const kern_table &table = job.lookup.tables[t];
-        const uintptr_t states = (kerni_has_momentum(kind) ? (uintptr_t)table.momentum : 0) |
-                                 (kerni_has_weight_variance(kind) ? (uintptr_t)table.variance : 0);
-        all &= table.rows.format == format && has_aligned_quads(table.rows) && states % 16 == 0 &&
-               table.rows.dim < 1 << 30;
-    }
-    return all ? kern_dtype(format) : ANY_TABLE;
+    const uint64_t states = (kerni_has_momentum(kind) ? tables.momentum_starts : 0) |
+                            (kerni_has_weight_variance(kind) ? tables.variance_starts : 0);
+    const bool are_aligned = job.has_aligned_gradient && tables.table_dims % 4 == 0 &&
+                             tables.row_starts % (4 * kerni_dtype_size(type)) == 0 && states % 16 == 0;
+    return tables.formats == 1U << type && are_aligned && tables.widest_table < 1 << 30 ? type : ANY_TABLE;
 }
 
 struct update_plan {
@@ -330,7 +327,7 @@ struct update_plan {
 };
 
 /* The tuning's `tile` is the most rows that a row's lanes update for each staging of runs. */
-update_plan plan_update(const context *ctx, const kerni_backward_job &job, int64_t widest)
+update_plan plan_update(const context *ctx, const backward_job &job, int64_t widest)
 {
     update_plan plan = {};
     const kern_dtype type = common_type(job);
@@ -356,14 +353,14 @@ update_plan plan_update(const context *ctx, const kerni_backward_job &job, int64
 
 } // namespace
 
-void take_directions(const context *ctx, const kerni_backward_job &job, kerni_arena *a, backward_task *task)
+void take_directions(const context *ctx, const backward_job &job, kerni_arena *a, backward_task *task)
 {
     const update_plan plan = plan_update(ctx, job, task->widest);
     take(a, plan.keeps_directions ? kerni_capped_product(plan.blocks * ROWS_PER_BLOCK, task->widest) : 0,
          &task->directions);
 }
 
-kern_status update_rows(context *ctx, const backward_task &task, const kerni_backward_job &job)
+kern_status update_rows(context *ctx, const backward_task &task, const backward_job &job)
 {
     const update_plan plan = plan_update(ctx, job, task.widest);
     return launch_tuned(ctx, plan.blocks, plan.choice, task, *job.step, plan.runs_at_once);

@@ -54,6 +54,7 @@ kern_status dense_update(context *ctx, const kerni_dense_update_job *job)
     as_batch.lookup.bags.index_count = count;
     as_batch.lookup.matrix = job->gradient;
     as_batch.step = &job->step;
+    const backward_job update(as_batch);
 
     backward_task task = {};
     task.b.matrix = job->gradient;
@@ -68,12 +69,12 @@ kern_status dense_update(context *ctx, const kerni_dense_update_job *job)
         take(a, 1, &task.counts);
         take(a, count, &task.sorted);
         take(a, count, &task.runs);
-        take_directions(ctx, as_batch, a, &task);
+        take_directions(ctx, update, a, &task);
     }));
     task.b.tables = table;
     KERNI_TRY(screen_gradient(ctx, job->gradient, nullptr, 0, bounds));
     KERNI_TRY(launch(ctx, count, describe_rows_kernel, task, job->table, table));
-    return update_rows(ctx, task, as_batch);
+    return update_rows(ctx, task, update);
 }
 
 } // namespace kerni

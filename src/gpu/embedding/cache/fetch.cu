@@ -242,8 +242,10 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4)
                 older.slots[entry] = newer.slots[same];
 }
 
-/* Gives the task its arrays: the batch's from the holder's memory, and the rest from the scratch. */
-kern_status provide(context *ctx, const kerni_lookup_job &job, holder *into, fetch_task *task)
+/* Gives the task its arrays: the batch's from the holder's memory, and the rest from the scratch, which
+ * also has room for the job's `blocks`. */
+kern_status provide(context *ctx, const kerni_lookup_job &job, holder *into, fetch_task *task,
+                    kerni_feature_block **blocks)
 {
     fetched_batch &batch = task->batch;
     batch.n = job.bags.index_count;
@@ -261,17 +263,17 @@ kern_status provide(context *ctx, const kerni_lookup_job &job, holder *into, fet
         take(a, batch.n, &task->sort.sorted.words);
     }));
     batch.sorted = task->sort.sorted;
-    batch.has_only_cached_tables = true;
-    for (int64_t t = 0; t < job.table_count; t++)
-        batch.has_only_cached_tables &= job.tables[t].cache != nullptr;
+    batch.has_only_cached_tables = kerni_summary_of(&job).are_all_cached;
     return lay_out(ctx, &ctx->scratch, [&](kerni_arena *a) {
         take_for_lookup_sort(a, &task->sort);
         take_for_run_numbering(a, batch.n, &task->numbering);
         take(a, batch.n, &task->evicted);
+        take(a, block_count(job), blocks);
     });
 }
 
-kern_status find_rows(context *ctx, const kerni_lookup_job &job, const fetch_task &task)
+kern_status find_rows(context *ctx, const kerni_lookup_job &job, const fetch_task &task,
+                      kerni_feature_block *blocks)
 {
     const auto write_first_keys = [&](int64_t *keys) {
         for (int64_t t = 0; t < job.table_count; t++) {
@@ -280,7 +282,8 @@ kern_status find_rows(context *ctx, const kerni_lookup_job &job, const fetch_tas
         }
     };
     batch b;
-    KERNI_TRY(describe_batch<int64_t>(ctx, job, job.table_count, write_first_keys, &b));
+    KERNI_TRY(
+        describe_with_keys(ctx, described_for::FETCH, job, blocks, job.table_count, write_first_keys, &b));
     KERNI_TRY(launch(ctx, task.batch.n, name_kernel, task, b));
     KERNI_TRY(sort_lookups(ctx, task.sort));
     KERNI_TRY(number_runs(ctx, task.sort.sorted, task.numbering));
@@ -300,7 +303,8 @@ kern_status bring_rows(context *ctx, const fetch_task &task)
 kern_status fetch(context *ctx, cache *c, const kerni_lookup_job &job, bool inserts, holder *into)
 {
     fetch_task task = {.d = c->on_device};
-    KERNI_TRY(provide(ctx, job, into, &task));
+    kerni_feature_block *blocks;
+    KERNI_TRY(provide(ctx, job, into, &task, &blocks));
     for (const holder &other : c->holders)
         if (other.ticket && other.batch.n > 0)
             task.held[task.held_count++] = other.batch;
@@ -310,7 +314,7 @@ kern_status fetch(context *ctx, cache *c, const kerni_lookup_job &job, bool inse
     into->may_defer = inserts && task.held_count > 0 && task.batch.n > 0;
     if (task.batch.n == 0)
         return KERN_OK;
-    KERNI_TRY(find_rows(ctx, job, task));
+    KERNI_TRY(find_rows(ctx, job, task, blocks));
     return inserts ? break_on_failure(c, bring_rows(ctx, task))
                    : launch(ctx, task.batch.n, locate_kernel, task.d, task.batch);
 }
