@@ -76,10 +76,10 @@ static void draw_indices(ref_batch *b, const batch_plan *plan, const int64_t *st
     const int64_t holes = plan->plain || one_in(2) ? 0 : one_in(2) ? 4 : 100; /* one index in this many */
     void *indices =
         guarded(bags->index_count * ref_size(bags->index_type)); /* no bag writes the rest, so it stays bad */
-    for (int64_t n = 0; n < ref_bag_count(b); n++) {
-        const kern_table *table = &b->tables[ref_table_of(b, n / bags->batch)];
+    for (int64_t f = 0, first_bag = 0; f < ref_feature_count(b); first_bag += ref_batch_of(b, f++)) {
+        const kern_table *table = &b->tables[ref_table_of(b, f)];
         const int64_t count = table->remap_count ? table->remap_count : table->rows.count;
-        for (int64_t p = starts[n]; p < starts[n + 1]; p++) {
+        for (int64_t p = starts[first_bag]; p < starts[first_bag + ref_batch_of(b, f)]; p++) {
             int64_t index = -1;
             if (count > 0 && !(holes && one_in(holes)))
                 index = plan->hot && one_in(2) ? count / 2 : random_in(0, count - 1);
@@ -102,6 +102,27 @@ static void draw_sample_weights(ref_batch *b)
     b->bags.sample_weights = weights;
 }
 
+/* A plain batch has `batch` bags in its last feature, so that it is never empty. */
+static void draw_feature_batches(ref_batch *b, const batch_plan *plan)
+{
+    const int64_t features = ref_feature_count(b);
+    int64_t *batches = GUARDED(int64_t, features);
+    int32_t *order = GUARDED(int32_t, features);
+    for (int32_t f = 0; f < features; f++) {
+        batches[f] = plan->plain && f == features - 1 ? plan->batch
+                     : one_in(4)                      ? 0
+                                                      : random_in(0, plan->batch);
+        const int64_t place = random_in(0, f);
+        order[f] = order[place];
+        order[place] = f;
+    }
+    make_read_only(batches);
+    make_read_only(order);
+    b->bags.batch = 0;
+    b->bags.feature_batches = batches;
+    b->bags.feature_order = plan->pooling == KERN_POOL_NONE || one_in(3) ? NULL : order;
+}
+
 void draw_bags(ref_batch *b, batch_plan plan)
 {
     b->bags = (kern_bags){.size = sizeof b->bags,
@@ -111,13 +132,16 @@ void draw_bags(ref_batch *b, batch_plan plan)
                           .bad_indices = b->bags.bad_indices};
     b->bags.index_type = RANDOM_OF(integer_types);
     b->bags.skipped = one_in(4) ? NULL : GUARDED(int64_t, 1);
-    if (plan.features) {
+    b->bags.feature_tables = plan.feature_tables;
+    if (plan.features && !plan.feature_tables) {
         int32_t *tables = GUARDED(int32_t, plan.features);
         for (int64_t f = 0; f < plan.features; f++)
             tables[f] = (int32_t)random_in(0, plan.tables - 1);
         make_read_only(tables);
         b->bags.feature_tables = tables;
     }
+    if (plan.has_feature_batches)
+        draw_feature_batches(b, &plan);
     draw_indices(b, &plan, draw_offsets(b, &plan));
     b->lookups = GUARDED(ref_lookup, b->bags.index_count);
     ref_resolve(b);

@@ -17,9 +17,10 @@ enum {
 /* What a plan leaves open is drawn at random: the integer types, remappings, empty tables, sample weights,
  * padding, bad indices to skip, whether there are offsets, and positions before and after the bags. */
 typedef struct batch_plan {
-    int64_t tables, features; /* if `features` is not 0, each reads any table */
-    int64_t rows;             /* the most in a table, which has at least half as many or none */
-    int64_t dim;              /* 0 lets each table have its own */
+    int64_t tables, features;      /* if `features` is not 0, each reads any table */
+    const int32_t *feature_tables; /* if not NULL, the `features` read these tables */
+    int64_t rows;                  /* the most in a table, which has at least half as many or none */
+    int64_t dim;                   /* 0 lets each table have its own */
     int64_t batch, shortest, longest;
     kern_row_format format; /* 0 lets each table have its own */
     kern_pooling pooling;
@@ -27,6 +28,8 @@ typedef struct batch_plan {
     bool hot;       /* half of the lookups name one row */
     bool plain;     /* there are offsets, and every position names a row without a remapping */
     bool trainable; /* the tables are writable floats, with the state for `kind` */
+    /* Each feature has up to `batch` bags, and often none. Pooled, their blocks may be in any order. */
+    bool has_feature_batches;
 } batch_plan;
 
 /* A few small tables, features and bags, of any pooling. */

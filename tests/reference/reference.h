@@ -86,8 +86,11 @@ typedef struct ref_batch {
 
 /* Fills in `lookups` and the fields after it, from the tables and the bags. The offsets must be valid. */
 void ref_resolve(ref_batch *b);
+int64_t ref_feature_count(const ref_batch *b);
+int64_t ref_batch_of(const ref_batch *b, int64_t feature);
 int64_t ref_bag_count(const ref_batch *b);
 int64_t ref_table_of(const ref_batch *b, int64_t feature);
+int64_t ref_offset_of(const ref_batch *b, int64_t bag);
 
 /* Bags and rows' gradients are summed in pieces of this many lookups. */
 enum { REF_PIECE = 512, REF_MAX_DIM = 2200 };

@@ -82,8 +82,25 @@ static kern_status make(kern_context *ctx, const cache_call *call, const call_ar
                                    a->found.size ? &a->found : NULL, a->weight_gradient);
 }
 
+static kern_status launch_on_set(kern_context *ctx, cache_call *call)
+{
+    const call_arguments *a = &call->on_device;
+    const kern_bags bags = without_features(a->bags);
+    if (call->kind == PREFETCH)
+        return kern_table_set_prefetch(ctx, rig.set, &bags, &call->ticket);
+    if (call->kind == FORWARD)
+        return kern_table_set_forward(ctx, rig.set, &bags, &a->rows);
+    if (call->kind == UPDATE)
+        return kern_table_set_update(ctx, rig.set, &bags, &a->rows, &call->optimizer, learning_rate,
+                                     a->weight_gradient);
+    return kern_table_set_backward(ctx, rig.set, &bags, &a->rows, a->found.size ? &a->found : NULL,
+                                   a->weight_gradient);
+}
+
 kern_status launch(kern_context *ctx, cache_call *call)
 {
+    if (rig.set)
+        return launch_on_set(ctx, call);
     const call_arguments *a = &call->on_device;
     if (call->kind == PREFETCH)
         return kern_cache_prefetch(ctx, a->tables, call->batch.table_count, &a->bags, &call->ticket);

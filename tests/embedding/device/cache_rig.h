@@ -18,6 +18,7 @@ typedef struct cache_rig {
     kern_context *trainer, *fetcher;
     kern_cache *cache;
     kern_table *tables;
+    const kern_table_set *set; /* of those tables; if not NULL, the calls through the cache use it */
     kern_optimizer optimizer;
 
     ref_batch uncached; /* the NULL context's tables. A batch is a copy of this, with other bags. */

@@ -49,42 +49,95 @@ static kern_bags batch_on_device(kern_context *ctx, const ref_batch *b)
     return bags_on_device(ctx, b->bags, ref_bag_count(b));
 }
 
+kern_table_set *create_set(kern_context *ctx, const ref_batch *b, kern_optimizer_kind kind)
+{
+    kern_table *tables = tables_on_device(ctx, b, kind);
+    const size_t map_bytes = b->bags.feature_tables ? (size_t)b->bags.features * sizeof(int32_t) : 0;
+    int32_t *map = map_bytes ? memcpy(malloc(map_bytes), b->bags.feature_tables, map_bytes) : NULL;
+    kern_table_set *set = NULL;
+    ASSERT_OK(kern_table_set_create(ctx, tables, b->table_count, map, b->bags.features, &set));
+    explicit_bzero(tables, (size_t)b->table_count * sizeof *tables);
+    if (map)
+        explicit_bzero(map, map_bytes);
+    free(tables);
+    free(map);
+    return set;
+}
+
+kern_bags without_features(kern_bags bags)
+{
+    bags.feature_tables = NULL;
+    bags.features *= bags.index_count % 2; /* a call may give their number or not */
+    return bags;
+}
+
+static bool uses_new_sets;
+static const kern_table_set *set_in_use;
+
+void use_new_sets(bool does) { uses_new_sets = does; }
+void use_set(const kern_table_set *set) { set_in_use = set; }
+
+/* The arguments that name a call's tables: either `set`, or `tables`. */
+typedef struct call_tables {
+    const kern_table_set *set;
+    kern_table_set *new_set;
+    kern_table *tables;
+    kern_bags bags;
+} call_tables;
+
+static call_tables begin_call(kern_context *ctx, const ref_batch *b, kern_optimizer_kind kind)
+{
+    call_tables c = {.bags = batch_on_device(ctx, b)};
+    if (ctx && uses_new_sets)
+        c.set = c.new_set = create_set(ctx, b, kind);
+    else if (ctx && set_in_use)
+        c.set = set_in_use;
+    else
+        c.tables = tables_on_device(ctx, b, kind);
+    c.bags = c.set ? without_features(c.bags) : c.bags;
+    return c;
+}
+
+static kern_status end_call(const call_tables *c, kern_status status)
+{
+    kern_table_set_destroy(c->new_set);
+    free(c->tables);
+    return status;
+}
+
 kern_status forward(kern_context *ctx, const ref_batch *b, kern_rows out)
 {
-    const kern_bags bags = batch_on_device(ctx, b);
+    const call_tables c = begin_call(ctx, b, KERN_OPTIMIZER_SGD);
     out = ROWS_ON_DEVICE(ctx, OUTPUT, out);
-    kern_table *tables = tables_on_device(ctx, b, KERN_OPTIMIZER_SGD);
-    const kern_status status = kern_embedding_forward(ctx, tables, b->table_count, &bags, &out);
-    free(tables);
-    return status;
+    return end_call(&c, c.set ? kern_table_set_forward(ctx, c.set, &c.bags, &out)
+                              : kern_embedding_forward(ctx, c.tables, b->table_count, &c.bags, &out));
 }
 
 kern_status backward(kern_context *ctx, const ref_batch *b, kern_rows gradient,
                      const kern_row_gradients *found, float *weight_gradient)
 {
-    const kern_bags bags = batch_on_device(ctx, b);
+    const call_tables c = begin_call(ctx, b, KERN_OPTIMIZER_SGD);
     gradient = ROWS_ON_DEVICE(ctx, INPUT, gradient);
-    weight_gradient = TYPED_ON_DEVICE(ctx, OUTPUT, weight_gradient, bags.index_count);
+    weight_gradient = TYPED_ON_DEVICE(ctx, OUTPUT, weight_gradient, c.bags.index_count);
     const kern_row_gradients room =
         found ? row_gradients_on_device(ctx, *found, b->table_count) : (kern_row_gradients){0};
-    kern_table *tables = tables_on_device(ctx, b, KERN_OPTIMIZER_SGD);
-    const kern_status status = kern_embedding_backward(ctx, tables, b->table_count, &bags, &gradient,
-                                                       found ? &room : NULL, weight_gradient);
-    free(tables);
-    return status;
+    found = found ? &room : NULL;
+    return end_call(&c, c.set
+                            ? kern_table_set_backward(ctx, c.set, &c.bags, &gradient, found, weight_gradient)
+                            : kern_embedding_backward(ctx, c.tables, b->table_count, &c.bags, &gradient,
+                                                      found, weight_gradient));
 }
 
 kern_status update(kern_context *ctx, const ref_batch *b, kern_rows gradient, const kern_optimizer *optimizer,
                    float *weight_gradient)
 {
-    const kern_bags bags = batch_on_device(ctx, b);
+    const call_tables c = begin_call(ctx, b, optimizer->kind);
     gradient = ROWS_ON_DEVICE(ctx, INPUT, gradient);
-    weight_gradient = TYPED_ON_DEVICE(ctx, OUTPUT, weight_gradient, bags.index_count);
-    kern_table *tables = tables_on_device(ctx, b, optimizer->kind);
-    const kern_status status = kern_embedding_update(ctx, tables, b->table_count, &bags, &gradient, optimizer,
-                                                     learning_rate, weight_gradient);
-    free(tables);
-    return status;
+    weight_gradient = TYPED_ON_DEVICE(ctx, OUTPUT, weight_gradient, c.bags.index_count);
+    return end_call(&c, c.set ? kern_table_set_update(ctx, c.set, &c.bags, &gradient, optimizer,
+                                                      learning_rate, weight_gradient)
+                              : kern_embedding_update(ctx, c.tables, b->table_count, &c.bags, &gradient,
+                                                      optimizer, learning_rate, weight_gradient));
 }
 
 training_step random_training_step(void)

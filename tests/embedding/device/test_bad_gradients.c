@@ -28,18 +28,6 @@ static int64_t first_reader(const ref_batch *b, int64_t element)
     return -1;
 }
 
-static int64_t feature_of(const ref_batch *b, int64_t position)
-{
-    const kern_bags *bags = &b->bags;
-    const int64_t count = ref_bag_count(b), features = bags->features ? bags->features : b->table_count;
-    const kern_dtype type = bags->offset_type ? bags->offset_type : bags->index_type;
-    int64_t bag = 0;
-    while (position >= (bags->offsets ? ref_load_integer(type, bags->offsets, bag + 1)
-                                      : (bag + 1) * (bags->index_count / count)))
-        bag++;
-    return bag / (count / features);
-}
-
 static void assert_trains(const ref_batch *b, kern_rows gradient, const kern_optimizer *o)
 {
     ASSERT_OK(update(device, b, gradient, o, NULL));
@@ -61,6 +49,8 @@ static ref_batch batch_for(int round, kern_optimizer_kind kind)
                             .plain = true,
                             .trainable = true};
     plan.kind = kind;
+    plan.has_feature_batches = round == 0 ? random_in(0, 1) : round % 3 == 0;
+    use_new_sets(round % 4 == 1);
     align_device_copies(round % 2 ? ANY_ALIGNMENT : 16);
     return random_batch(plan);
 }
@@ -84,7 +74,7 @@ START_TEST(names_an_element_that_is_not_finite_if_it_reaches_a_row)
                 ASSERT_SAME_FAULT(update, &b, gradient, &o, NULL);
                 assert_message_starts("feature %" PRId64 ", position %" PRId64 ": gradient[%" PRId64
                                       ", %" PRId64 "] must be finite",
-                                      feature_of(&b, position), position, element / b.out_dim,
+                                      b.lookups[position].feature, position, element / b.out_dim,
                                       element % b.out_dim);
                 assert_trains(&b, random_gradient(&b), &o);
             }
@@ -117,7 +107,7 @@ START_TEST(names_a_sample_weight_that_is_not_finite_if_it_has_a_row)
                 ASSERT_SAME_FAULT(update, &b, gradient, &o, NULL);
                 assert_message_starts("feature %" PRId64 ", position %" PRId64 ": sample_weights[%" PRId64
                                       "] must be",
-                                      feature_of(&b, position), position, position);
+                                      b.lookups[position].feature, position, position);
                 refused++;
             }
         }

@@ -29,6 +29,28 @@ static void train_and_close(void)
     close_rig();
 }
 
+START_TEST(a_set_is_held_to_its_cache_and_its_device)
+{
+    open_trained_rig();
+    const kern_status bad = KERN_INVALID_ARGUMENT;
+    kern_table_set *set = NULL;
+    ASSERT_FAILS(bad, kern_table_set_create(NULL, rig.tables, 3, NULL, 0, &set), "but ctx is not");
+    rig.tables[1].cache = NULL;
+    ASSERT_FAILS(bad, kern_table_set_create(device, rig.tables, 3, NULL, 0, &set), "tables[1].cache is NULL");
+    rig.tables[1].cache = rig.cache;
+    ck_assert_ptr_null(set);
+
+    ASSERT_OK(kern_table_set_create(device, rig.tables, 3, NULL, 0, &set));
+    rig.set = set;
+    for (int kind = 0; kind < CACHE_CALLS; kind++) {
+        cache_call call = prepare(kind, &good);
+        ASSERT_FAILS(bad, launch(NULL, &call), "but ctx is not");
+    }
+    train_and_close();
+    kern_table_set_destroy(set);
+}
+END_TEST
+
 /* ---- Creating ---- */
 
 /* Good arguments, of which each case changes one. */
@@ -400,6 +422,7 @@ SUITE(cache_misuse, RUN_ONCE)
 {
     if (device_number == CPU)
         return;
+    tcase_add_test(tests, a_set_is_held_to_its_cache_and_its_device);
     tcase_add_test(tests, bad_options);
     tcase_add_test(tests, bad_tables_to_cache);
     tcase_add_test(tests, pageable_tables_need_a_device_that_can_read_them);

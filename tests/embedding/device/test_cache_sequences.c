@@ -180,6 +180,28 @@ END_TEST
 START_TEST(inference_keeps_its_bits) { check_random_sequences(false, (kern_cache_policy)_i, EFFORT * 4); }
 END_TEST
 
+/* The first round's batches have one size for all features, and the second round has no set. */
+START_TEST(sets_and_feature_batches_keep_their_bits)
+{
+    for (int round = 0; round < 4 * EFFORT; round++) {
+        batch_plan plan = {.tables = 3, .rows = 120, .batch = 12, .longest = 9, .trainable = round != 2};
+        plan.features = round % 2 * 5;
+        plan.has_feature_batches = round != 0;
+        place_at_random(plan, (kern_optimizer_kind)(plan.trainable ? round % OPTIMIZERS : 0), 16);
+        create_cache(with_sets(1 + round % 2, (kern_cache_policy)_i));
+        plan.feature_tables = rig.uncached.bags.feature_tables;
+        kern_table_set *set = NULL;
+        if (round != 1)
+            ASSERT_OK(kern_table_set_create(rig.fetcher, rig.tables, plan.tables, plan.feature_tables,
+                                            plan.features, &set));
+        rig.set = set;
+        check_sequence(plan, 24);
+        kern_table_set_destroy(set);
+    }
+    ck_assert(seen.hits > 0 && seen.evictions > 0 && seen.conflict_misses > 0);
+}
+END_TEST
+
 /* Fetches without lookups are quick, so these sequences are long enough for stamps and counts to spread. */
 START_TEST(the_counters_follow_the_policy)
 {
@@ -294,6 +316,7 @@ SUITE(cache_sequences, RUN_ONCE)
         return;
     tcase_add_loop_test(tests, training_keeps_its_bits, 0, POLICIES);
     tcase_add_loop_test(tests, inference_keeps_its_bits, 0, POLICIES);
+    tcase_add_loop_test(tests, sets_and_feature_batches_keep_their_bits, 0, POLICIES);
     tcase_add_loop_test(tests, the_counters_follow_the_policy, 0, POLICIES);
     tcase_add_test(tests, looks_up_rows_of_any_format_and_width);
     tcase_add_test(tests, trains_rows_of_any_format_and_width);

@@ -100,6 +100,19 @@ void check_device_copies_after_fault(const char *message);
 kern_bags bags_on_device(kern_context *ctx, kern_bags bags, int64_t bag_count);
 kern_row_gradients row_gradients_on_device(kern_context *ctx, kern_row_gradients found, int64_t table_count);
 
+/* A set of the batch's tables and features, with the state for `kind`. The arrays that it was made from are
+ * gone when this returns. */
+kern_table_set *create_set(kern_context *ctx, const ref_batch *b, kern_optimizer_kind kind);
+
+/* Bags as a call on a set takes them. */
+kern_bags without_features(kern_bags bags);
+
+/* These decide how forward(), backward() and update() reach the tables, unless the context is NULL. With
+ * use_new_sets() each call makes a set, which it destroys while its work may still be queued. Each test
+ * starts with neither. */
+void use_new_sets(bool does);
+void use_set(const kern_table_set *set);
+
 kern_status forward(kern_context *ctx, const ref_batch *b, kern_rows out);
 kern_status backward(kern_context *ctx, const ref_batch *b, kern_rows gradient,
                      const kern_row_gradients *found, float *weight_gradient);

@@ -32,6 +32,8 @@ static void open_device(void)
 {
     ASSERT_OK(create_context());
     align_device_copies(ANY_ALIGNMENT);
+    use_new_sets(false);
+    use_set(NULL);
 }
 
 void close_device(void)
