@@ -8,7 +8,6 @@ from kern._embedding import (
     Bags,
     Gradients,
     Optimizer,
-    Table,
     embedding_backward,
     embedding_bag,
     embedding_forward,
@@ -22,6 +21,7 @@ from kern._quantize import choose_qparams, dequantize, min_max, quantize, quanti
 from kern._rows import pack_rows, row_bytes, unpack_rows
 from kern._runtime import __version__, cpu_isa, get_num_threads, set_num_threads, synchronize
 from kern._sparse import auc
+from kern._tables import Table, TableSet
 
 __all__ = [
     "Bags",
@@ -33,6 +33,7 @@ __all__ = [
     "PackedWeights",
     "Profile",
     "Table",
+    "TableSet",
     "__version__",
     "auc",
     "choose_qparams",
@@ -58,5 +59,16 @@ __all__ = [
 ]
 
 # Pickles then name the public place, and survive a move of the private one.
-for _class in (Bags, Finding, Gradients, Observer, Optimizer, OutOfRangeError, PackedWeights, Profile, Table):
+for _class in (
+    Bags,
+    Finding,
+    Gradients,
+    Observer,
+    Optimizer,
+    OutOfRangeError,
+    PackedWeights,
+    Profile,
+    Table,
+    TableSet,
+):
     _class.__module__ = __name__

@@ -9,8 +9,9 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from kern import _native
-from kern._embedding import Bags, Table, bag_fields, fields_of
+from kern._embedding import Bags, bag_fields
 from kern._runtime import device_number
+from kern._tables import NativeTables, Preparation, fields_of
 from kern._types import Array, CachePolicy, Device
 
 MOST_TICKETS = 8  # kern_cache_prefetch()'s limit
@@ -51,28 +52,28 @@ class Ticket:
 
 
 class Cache:
-    """Caches a `share` of the rows of `tables`. Every Table that a call is given must be attach()ed."""
+    """Caches a `share` of the rows of float `tables`. A call goes through it if it is given tables()."""
 
-    def __init__(self, tables: Sequence[Table], device: Device, share: float, policy: CachePolicy) -> None:
+    def __init__(self, tables: Sequence[Array], device: Device, share: float, policy: CachePolicy) -> None:
         self._handle = _native.cache_create(device_number(device), fields_of(tables), share, policy)
-        self._rows = [table.rows for table in tables]
+        self._rows = tuple(tables)
+        self._preparation = Preparation(caches=(self._handle,) * len(tables))
         self._lock = threading.Lock()
         # A dropped ticket waits in `_held` for release_dropped(). The garbage collector must not release it,
         # since that may run on any thread and any stream, and in the middle of a call.
         self._held: list[int] = []
         self._live: WeakValueDictionary[int, Ticket] = WeakValueDictionary()
 
-    def attach(self, table: Table) -> Table:
-        """Routes the calls on `table` through the cache, which must outlive those calls."""
-        table._cache = self._handle
-        return table
+    def tables(self, momenta: tuple[Array, ...] = (), variances: tuple[Array, ...] = ()) -> NativeTables:
+        """The tables for a call, which the cache must outlive."""
+        return self._preparation.of(self._rows, momenta, variances)
 
-    def fetch(self, tables: Sequence[Table], bags: Bags[Any]) -> Ticket | None:
+    def fetch(self, bags: Bags[Any]) -> Ticket | None:
         """Brings a batch's rows in, on the current stream. Returns None if no ticket is left."""
         with self._lock:
             if len(self._held) >= MOST_TICKETS:
                 return None
-            ticket = Ticket(_native.cache_prefetch(fields_of(tables), bag_fields(bags)))
+            ticket = Ticket(_native.cache_prefetch(self.tables(), bag_fields(bags)))
             self._held.append(ticket.number)
             self._live[ticket.number] = ticket
         return ticket
@@ -108,4 +109,5 @@ class Cache:
         _native.cache_invalidate(self._handle)
 
     def __del__(self) -> None:
-        self._handle = None  # destroying the cache flushes it, so the rows must still exist
+        # Destroying the cache flushes it, so the rows must still exist.
+        self._handle, self._preparation = None, Preparation()

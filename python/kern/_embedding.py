@@ -14,27 +14,13 @@ from typing import Any, Generic, Literal
 
 from kern import _native
 from kern._errors import wrong_type
+from kern._tables import NativeTables, Table, TableSet, native_tables
 from kern._types import Array, BadIndices, DType, Kind, Pooling, RowFormat
 
-
-@dataclass(slots=True, eq=False)
-class Table:
-    """A matrix of rows, with what is needed to read or train it. A float matrix can stand in for one.
-
-    Args:
-        format, dim: Of packed rows, as in unpack_rows().
-        remap: For a pruned table: index i stands for row remap[i], or for none if that is -1.
-        momentum, variance: The optimizer's state: float32 zeros at first, of Optimizer.state_shapes().
-    """
-
-    rows: Array
-    format: RowFormat | None = None
-    _: KW_ONLY
-    dim: int | None = None
-    remap: Array | None = None
-    momentum: Array | None = None
-    variance: Array | None = None
-    _cache: object = field(default=None, init=False, repr=False)  # see _cache.py
+# The native module takes optimizers and bags as tuples, whose order python/native/embedding.c repeats.
+_optimizer_fields = attrgetter(
+    "kind", "decay", "weight_decay", "epsilon", "beta1", "beta2", "trust", "max_gradient", "rounding", "seed"
+)
 
 
 @dataclass(slots=True, eq=False)
@@ -51,6 +37,9 @@ class Bags(Generic[Kind]):
         bad_indices: "skip" takes each as -1.
         partial: Whether `offsets` may leave indices out, before the first bag or after the last. Otherwise
             that is an OutOfRangeError.
+        feature_batches: The number of bags of each feature, if they differ. A pooled result, and its
+            gradient, is then a vector: each feature has a block of it, with its bags' rows one after another.
+        feature_order: Each feature once, in the order of those blocks. None: the features' own order.
     """
 
     indices: Kind
@@ -61,6 +50,8 @@ class Bags(Generic[Kind]):
     pooling: Pooling = "sum"
     bad_indices: BadIndices = "fail"
     partial: bool = False
+    feature_batches: Sequence[int] | None = None
+    feature_order: Sequence[int] | None = None
     _ticket: int = field(default=0, init=False, repr=False)  # see _cache.py
 
 
@@ -112,19 +103,7 @@ class Gradients(Generic[Kind]):
     sample_weight_gradient: Kind | None
 
 
-# The native module takes these objects as tuples, whose order python/native/embedding.c repeats.
-_table_fields = attrgetter("rows", "format", "dim", "remap", "momentum", "variance", "_cache")
-_optimizer_fields = attrgetter(
-    "kind", "decay", "weight_decay", "epsilon", "beta1", "beta2", "trust", "max_gradient", "rounding", "seed"
-)
-_FLOAT_TABLE_FIELDS = (None,) * 6  # all but `rows`, for a bare matrix
 _SGD = Optimizer()
-
-
-def fields_of(tables: Sequence[Table | Array]) -> list[tuple[Any, ...]]:
-    if hasattr(tables, "__dlpack__") or isinstance(tables, Table):
-        raise wrong_type("tables", tables, "a list of tables")
-    return [_table_fields(t) if isinstance(t, Table) else (t, *_FLOAT_TABLE_FIELDS) for t in tables]
 
 
 def bag_fields(bags: Bags[Any]) -> tuple[Any, ...]:
@@ -138,6 +117,8 @@ def bag_fields(bags: Bags[Any]) -> tuple[Any, ...]:
         bags.pooling,
         bags.bad_indices,
         bags.partial,
+        bags.feature_batches,
+        bags.feature_order,
         bags._ticket,
     )
 
@@ -157,21 +138,27 @@ def embedding_bag(
     """embedding_forward() for one table. The arguments are those of Table and Bags."""
     table = (rows, format, dim, None, None, None, None)
     return _native.embedding_forward(
-        (table,), (indices, offsets, sample_weights, None, pooling, "fail", partial, 0), dtype
+        [table], (indices, offsets, sample_weights, None, pooling, "fail", partial, None, None, 0), dtype
     )
 
 
-def embedding_forward(tables: Sequence[Table | Array], bags: Bags[Kind], *, dtype: DType = "float32") -> Kind:
+def embedding_forward(
+    tables: TableSet | Sequence[Table | Array], bags: Bags[Kind], *, dtype: DType = "float32"
+) -> Kind:
     """Looks up a batch. Each sample gets a row, with its features side by side.
 
     Unpooled, each index gets a row, padded with zeros to the widest feature.
     """
-    result: Kind = _native.embedding_forward(fields_of(tables), bag_fields(bags), dtype)
+    return look_up(native_tables(tables), bags, dtype)
+
+
+def look_up(tables: NativeTables, bags: Bags[Kind], dtype: DType = "float32") -> Kind:
+    result: Kind = _native.embedding_forward(tables, bag_fields(bags), dtype)
     return result
 
 
 def embedding_update(
-    tables: Sequence[Table | Array],
+    tables: TableSet | Sequence[Table | Array],
     bags: Bags[Kind],
     gradient: Array,
     learning_rate: float,
@@ -191,11 +178,13 @@ def embedding_update(
             rounding depends on the process's earlier updates.
         sample_weight_gradient: Whether to return it.
     """
-    return bound_update(tables, bags, gradient, learning_rate, optimizer, step, sample_weight_gradient)()
+    return bound_update(
+        native_tables(tables), bags, gradient, learning_rate, optimizer, step, sample_weight_gradient
+    )()
 
 
 def bound_update(
-    tables: Sequence[Table | Array],
+    tables: NativeTables,
     bags: Bags[Kind],
     gradient: Array,
     learning_rate: float,
@@ -208,7 +197,7 @@ def bound_update(
         raise wrong_type("optimizer", optimizer, "a kern.Optimizer")
     return partial(
         _native.embedding_update,
-        fields_of(tables),
+        tables,
         bag_fields(bags),
         gradient,
         learning_rate,
@@ -219,7 +208,7 @@ def bound_update(
 
 
 def embedding_backward(
-    tables: Sequence[Table | Array],
+    tables: TableSet | Sequence[Table | Array],
     bags: Bags[Kind],
     gradient: Array,
     *,
@@ -228,12 +217,12 @@ def embedding_backward(
     """The gradients that embedding_update() would apply, NaNs and infinities too. It changes no table."""
     return Gradients(
         *_native.embedding_backward(
-            fields_of(tables), bag_fields(bags), gradient, True, sample_weight_gradient
+            native_tables(tables), bag_fields(bags), gradient, True, sample_weight_gradient
         )
     )
 
 
-def sample_weight_backward(tables: Sequence[Table | Array], bags: Bags[Kind], gradient: Array) -> Kind:
+def sample_weight_backward(tables: NativeTables, bags: Bags[Kind], gradient: Array) -> Kind:
     """Only the gradient of the sample weights, for tables that are not trained."""
-    result: Kind = _native.embedding_backward(fields_of(tables), bag_fields(bags), gradient, False, True)[3]
+    result: Kind = _native.embedding_backward(tables, bag_fields(bags), gradient, False, True)[3]
     return result

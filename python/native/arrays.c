@@ -204,6 +204,7 @@ const array *read_array(call *c, PyObject *object, const char *name, int flags)
         use_device(c, v->array.device, name);
     if (!has_allowed_layout(v, flags)) {
         REQUIRE(c, !(flags & WRITTEN), "%s is written in place, so its rows must be contiguous", name);
+        c->copies++;
         v = view_object(c, ASK(c, hooks.copy, object), name);
         REQUIRE(c, v && has_allowed_layout(v, 0), "%s must be contiguous", name);
     }
@@ -225,6 +226,51 @@ const array *read_matrix(call *c, PyObject *object, const char *name, int flags)
     const array *matrix = read_array(c, object, name, flags | STRIDED);
     REQUIRE(c, matrix->ndim == 2, "%s must have 2 dimensions, not %d", name, matrix->ndim);
     return c->failed ? &NO_ARRAY : matrix;
+}
+
+static bool layout_of_tensor(const dl_tensor *t, bool is_read_only, layout *found)
+{
+    *found = (layout){.data = t->data ? t->data + t->byte_offset : NULL,
+                      .device_type = t->device_type,
+                      .device = t->device,
+                      .ndim = t->ndim,
+                      .element = t->dtype,
+                      .is_read_only = is_read_only};
+    for (int i = 0; i < t->ndim && i < 2; i++) {
+        found->shape[i] = t->shape[i];
+        found->strides[i] = t->strides ? t->strides[i] : 0;
+    }
+    return t->ndim <= 2;
+}
+
+bool find_layout(call *c, PyObject *object, layout *found)
+{
+    dl_tensor tensor = {0};
+    if (object == Py_None)
+        return layout_of_tensor(&tensor, false, found);
+    if (is_torch(c, object) && torch.exchange && torch.exchange->view) {
+        if (torch.exchange->view(object, &tensor) == 0)
+            return layout_of_tensor(&tensor, false, found);
+        forget_error(c);
+        return false;
+    }
+    const view *v = view_object(c, object, "an array of the tables");
+    if (!v || v->is_lazy)
+        return false;
+    const array *a = &v->array;
+    tensor = (dl_tensor){.data = a->data,
+                         .device = a->device,
+                         .ndim = a->ndim,
+                         .dtype = a->element,
+                         .shape = a->shape,
+                         .strides = v->strides};
+    return layout_of_tensor(&tensor, a->is_read_only, found);
+}
+
+bool has_layout(call *c, PyObject *object, const layout *known)
+{
+    layout found;
+    return find_layout(c, object, &found) && memcmp(&found, known, sizeof found) == 0;
 }
 
 void require_type(call *c, const array *a, kern_dtype type)

@@ -37,6 +37,7 @@ typedef struct call {
     int device;               /* the first array's, unless a handle has set it */
     bool has_device;
     struct holding *holdings;
+    int64_t copies;    /* of arrays whose layout would not do */
     PyObject *written; /* NULL, or a list of the PyTorch tensors that the call writes in place */
     struct lease *lease;
     bool is_advising; /* the advisor is measuring, with the threads of the logged calls */
@@ -62,7 +63,7 @@ typedef struct binding {
 
 /* Each list ends with an empty entry. */
 extern const binding context_bindings[], quantize_bindings[], observer_bindings[], rows_bindings[],
-    matrix_bindings[], embedding_bindings[], sparse_bindings[], profile_bindings[];
+    matrix_bindings[], embedding_bindings[], cache_bindings[], sparse_bindings[], profile_bindings[];
 
 /* ---- module.c ---- */
 
@@ -135,6 +136,20 @@ enum {
 /* Views an array. If `flags` do not allow its layout, views a dense copy instead. */
 const array *read_array(call *c, PyObject *object, const char *name, int flags);
 const array *read_matrix(call *c, PyObject *object, const char *name, int flags);
+
+/* All that decides how an array of up to 2 dimensions is read. None has a layout of zeros. */
+typedef struct layout {
+    const void *data;
+    int64_t shape[2], strides[2];
+    int32_t device_type, device, ndim;
+    dl_dtype element;
+    int64_t is_read_only; /* so wide that the struct has no padding, and compares as bytes */
+} layout;
+
+/* Returns false if the object has no such layout. A tensor of PyTorch 2.10 or later takes a few nanoseconds.
+ */
+bool find_layout(call *c, PyObject *object, layout *found);
+bool has_layout(call *c, PyObject *object, const layout *known);
 
 /* Fails unless `a` has `type`, or is an optional array that is absent. */
 void require_type(call *c, const array *a, kern_dtype type);

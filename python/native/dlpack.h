@@ -40,6 +40,7 @@ typedef struct dl_exchange {
                     void (*set_error)(void *error_context, const char *kind, const char *message));
     int (*from_object)(void *object, dl_managed **managed);
     int (*to_object)(dl_managed *managed, void **object);
+    int (*view)(void *object, dl_tensor *tensor); /* may be NULL; the view lasts until Python code runs */
 } dl_exchange;
 
 #endif

@@ -1,23 +1,17 @@
-/* Lookups, training and the row cache. Tables, bags and optimizers arrive as tuples of their fields. */
-#include "binding.h"
-
-static void destroy(kern_context *ctx, void *cache) { (void)kern_cache_destroy(ctx, cache); }
-static const handle_kind CACHE = {.name = "the cache", .destroy = destroy};
+/* Lookups and training. Bags and optimizers arrive as tuples of their fields. */
+#include "tables.h"
 
 typedef struct lookup {
-    kern_table *tables;
-    int64_t table_count;
+    tables tables;
     kern_bags bags;
     int64_t rows, cols; /* of the forward's output */
-    int64_t widest_table;
+    bool is_flat;       /* whether the output is one row, which Python holds as a vector */
 } lookup;
 
-/* How many values of state an optimizer keeps: none, one for each row, or one for each weight. Python reads
- * these numbers as the state's dimensions. */
-typedef enum state_extent { UNUSED, PER_ROW, PER_WEIGHT } state_extent;
-typedef struct state_extents {
-    state_extent momentum, variance;
-} state_extents;
+/* Makes the call that suits the lookup's tables. */
+#define ON_TABLES(l, on_set, on_list, ...)                                                                   \
+    ((l).tables.set ? on_set(c->ctx, (l).tables.set, &(l).bags, __VA_ARGS__)                                 \
+                    : on_list(c->ctx, (l).tables.list, (l).tables.count, &(l).bags, __VA_ARGS__))
 
 /* In the order of kern_optimizer_kind. */
 static const char *const OPTIMIZERS[] = {
@@ -32,17 +26,7 @@ static const state_extents STATES[] = {
     [KERN_OPTIMIZER_LARS] = {.momentum = PER_WEIGHT},
 };
 
-/* The positions in the tuples that _embedding.py makes. read_rows() reads a table's first three fields. */
-enum {
-    TABLE_ROWS,
-    TABLE_FORMAT,
-    TABLE_DIM,
-    TABLE_REMAP,
-    TABLE_MOMENTUM,
-    TABLE_VARIANCE,
-    TABLE_CACHE,
-    TABLE_FIELDS
-};
+/* The positions in the tuples that _embedding.py makes. */
 enum {
     BAGS_INDICES,
     BAGS_OFFSETS,
@@ -51,6 +35,8 @@ enum {
     BAGS_POOLING,
     BAGS_BAD_INDICES,
     BAGS_PARTIAL,
+    BAGS_FEATURE_BATCHES,
+    BAGS_FEATURE_ORDER,
     BAGS_TICKET,
     BAGS_FIELDS
 };
@@ -67,55 +53,6 @@ enum {
     OPTIMIZER_SEED,
     OPTIMIZER_FIELDS
 };
-
-static float *read_state(call *c, PyObject *object, const char *name, state_extent kept,
-                         const kern_table *table, int64_t *count)
-{
-    const int flags = WRITTEN | OPTIONAL | (table->cache ? OR_ON_HOST : 0);
-    *count = table->rows.count * (kept == PER_WEIGHT ? table->rows.dim : 1);
-    return kept == UNUSED ? NULL : read_values(c, object, name, flags, KERN_F32, *count);
-}
-
-/* `trained` is the state that the optimizer needs, or NULL if the call only reads the table. */
-static kern_table read_table(call *c, PyObject *object, const state_extents *trained)
-{
-    kern_table table = {.size = sizeof table};
-    PyObject *const *fields = read_items(c, object, "a table", TABLE_FIELDS).at;
-    if (!fields)
-        return table;
-    table.cache = fields[TABLE_CACHE] == Py_None ? NULL : read_handle(c, fields[TABLE_CACHE], &CACHE);
-    table.rows = read_rows(c, fields, (trained ? WRITTEN : 0) | (table.cache ? ON_HOST : 0));
-    const array *remap = read_array(c, fields[TABLE_REMAP], "remap", OPTIONAL);
-    REQUIRE(c, !remap->object || remap->count > 0, "remap must not be empty");
-    table.remap = remap->data;
-    table.remap_count = remap->count;
-    table.remap_type = remap->type;
-    if (trained) {
-        table.momentum = read_state(c, fields[TABLE_MOMENTUM], "momentum", trained->momentum, &table,
-                                    &table.momentum_count);
-        table.variance = read_state(c, fields[TABLE_VARIANCE], "variance", trained->variance, &table,
-                                    &table.variance_count);
-    }
-    return table;
-}
-
-static void read_features(call *c, PyObject *object, lookup *l)
-{
-    const items list =
-        object == Py_None ? (items){NULL, l->table_count} : read_items(c, object, "feature_tables", -1);
-    int32_t *tables = scratch(c, list.count, sizeof *tables);
-    REQUIRE(c, list.count > 0, "there must be at least one table and one feature");
-    for (int64_t f = 0; tables && f < list.count; f++) {
-        tables[f] = list.at ? read_i32(c, list.at[f], "an entry of feature_tables") : (int32_t)f;
-        REQUIRE(c, tables[f] >= 0 && tables[f] < l->table_count,
-                "feature_tables[%" PRId64 "] is %d, but there are %" PRId64 " tables", f, tables[f],
-                l->table_count);
-        const int64_t dim = c->failed || !l->tables ? 0 : l->tables[tables[f]].rows.dim;
-        l->cols = l->bags.pooling != KERN_POOL_NONE ? l->cols + dim : dim > l->cols ? dim : l->cols;
-    }
-    l->bags.features = list.count;
-    l->bags.feature_tables = list.at ? tables : NULL;
-}
 
 static int64_t count_bags(call *c, const array *indices, const array *offsets, const kern_bags *bags)
 {
@@ -161,6 +98,46 @@ static const float *read_sample_weights(call *c, PyObject *object, const array *
     return NULL;
 }
 
+static void share_evenly(call *c, int64_t bags, lookup *l)
+{
+    const int64_t features =
+        l->tables.features > 0 ? l->tables.features : 1; /* 0 only if the call has failed */
+    REQUIRE(c, bags % features == 0, "%" PRId64 " bags cannot be shared evenly by %" PRId64 " features", bags,
+            features);
+    l->rows = l->bags.batch = bags / features;
+    l->cols = l->tables.total_dim;
+}
+
+static void read_feature_batches(call *c, PyObject *object, int64_t bags, lookup *l)
+{
+    const items list = read_items(c, object, "feature_batches", l->tables.features);
+    const int64_t *batches = l->bags.feature_batches = read_i64s(c, list, "an entry of feature_batches");
+    int64_t left = bags;
+    for (int64_t f = 0; batches && !c->failed && f < list.count; f++) {
+        REQUIRE(c, batches[f] >= 0, "feature_batches[%" PRId64 "] must not be negative: %" PRId64, f,
+                batches[f]);
+        REQUIRE(c, batches[f] <= left, "feature_batches add up to more than the %" PRId64 " bags", bags);
+        int64_t values = 0;
+        REQUIRE(c,
+                !__builtin_mul_overflow(batches[f], l->tables.feature_dims[f], &values) &&
+                    !__builtin_add_overflow(l->cols, values, &l->cols),
+                "feature_batches give too large a result");
+        left -= c->failed ? 0 : batches[f];
+    }
+    REQUIRE(c, left == 0, "feature_batches add up to %" PRId64 ", but there are %" PRId64 " bags",
+            bags - left, bags);
+    l->is_flat = l->bags.pooling != KERN_POOL_NONE;
+}
+
+static const int32_t *read_feature_order(call *c, PyObject *object, int64_t features)
+{
+    const items list = read_items(c, object, "feature_order", features);
+    int32_t *order = scratch(c, list.count, sizeof *order);
+    for (int64_t i = 0; order && i < list.count; i++)
+        order[i] = read_i32(c, list.at[i], "an entry of feature_order");
+    return order;
+}
+
 /* Reads the arguments (tables, bags). */
 static lookup read_lookup(call *c, PyObject *const *args, const state_extents *trained)
 {
@@ -184,30 +161,51 @@ static lookup read_lookup(call *c, PyObject *const *args, const state_extents *t
         offsets->object && !read_flag(c, fields[BAGS_PARTIAL]) ? KERN_COVER_ALL : KERN_COVER_ANY;
     l.bags.ticket = read_i64(c, fields[BAGS_TICKET], "ticket");
 
-    const items tables = read_items(c, args[0], "tables", -1);
-    l.tables = scratch(c, tables.count, sizeof *l.tables);
-    for (; l.tables && l.table_count < tables.count; l.table_count++) {
-        const kern_table table = l.tables[l.table_count] = read_table(c, tables.at[l.table_count], trained);
-        l.widest_table = table.rows.dim > l.widest_table ? table.rows.dim : l.widest_table;
-    }
-    read_features(c, fields[BAGS_FEATURE_TABLES], &l);
+    l.tables = read_tables(c, args[0], fields[BAGS_FEATURE_TABLES], trained);
+    l.bags.features = l.tables.features;
+    l.bags.feature_tables = l.tables.feature_tables;
 
     const int64_t bags = count_bags(c, indices, offsets, &l.bags);
-    const int64_t features = l.bags.features > 0 ? l.bags.features : 1; /* 0 only if the call has failed */
-    REQUIRE(c, bags % features == 0, "%" PRId64 " bags cannot be shared evenly by %" PRId64 " features", bags,
-            features);
-    l.bags.batch = bags / features;
-    l.rows = l.bags.pooling == KERN_POOL_NONE ? indices->count : l.bags.batch;
+    if (fields[BAGS_FEATURE_BATCHES] == Py_None)
+        share_evenly(c, bags, &l);
+    else
+        read_feature_batches(c, fields[BAGS_FEATURE_BATCHES], bags, &l);
+    if (fields[BAGS_FEATURE_ORDER] != Py_None)
+        l.bags.feature_order = read_feature_order(c, fields[BAGS_FEATURE_ORDER], l.tables.features);
+    if (l.bags.pooling == KERN_POOL_NONE) {
+        l.rows = indices->count;
+        l.cols = l.tables.widest_feature;
+    }
     return l;
+}
+
+/* Describes a flat output, or its gradient, as the matrix that kern takes. */
+static kern_rows flat_rows(call *c, const array *vector)
+{
+    array matrix = *vector;
+    const int64_t shape[] = {vector->count > 0, vector->count > 0 ? vector->count : 1};
+    matrix.shape = shape;
+    return float_rows(c, &matrix);
+}
+
+static kern_rows read_gradient(call *c, PyObject *object, const lookup *l)
+{
+    if (!l->is_flat)
+        return float_rows(c, read_matrix(c, object, "gradient", 0));
+    const array *vector = read_array(c, object, "gradient", 0);
+    REQUIRE(c, vector->ndim == 1 && vector->count == l->cols,
+            "with feature_batches, gradient must be a vector of %" PRId64 " values", l->cols);
+    return flat_rows(c, vector);
 }
 
 /* Arguments: (tables, bags, dtype). */
 static PyObject *embedding_forward(call *c, PyObject *const *args)
 {
     const lookup l = read_lookup(c, args, NULL);
-    const array *pooled = new_matrix(c, read_dtype(c, args[2]), l.rows, l.cols);
-    const kern_rows out = float_rows(c, pooled);
-    RUN(c, kern_embedding_forward(c->ctx, l.tables, l.table_count, &l.bags, &out));
+    const kern_dtype type = read_dtype(c, args[2]);
+    const array *pooled = l.is_flat ? new_vector(c, type, l.cols) : new_matrix(c, type, l.rows, l.cols);
+    const kern_rows out = l.is_flat ? flat_rows(c, pooled) : float_rows(c, pooled);
+    RUN(c, ON_TABLES(l, kern_table_set_forward, kern_embedding_forward, &out));
     return result(c, pooled);
 }
 
@@ -271,11 +269,11 @@ static PyObject *embedding_update(call *c, PyObject *const *args)
     kern_optimizer optimizer = read_optimizer(c, args[4]);
     optimizer.step = read_i64(c, args[5], "step");
     const lookup l = read_lookup(c, args, &STATES[optimizer.kind]);
-    const kern_rows gradient = float_rows(c, read_matrix(c, args[2], "gradient", 0));
+    const kern_rows gradient = read_gradient(c, args[2], &l);
     const double learning_rate = read_double(c, args[3], "learning_rate");
     const array *of_weights = new_weight_gradient(c, args[6]);
-    RUN(c, kern_embedding_update(c->ctx, l.tables, l.table_count, &l.bags, &gradient, &optimizer,
-                                 learning_rate, of_weights ? of_weights->data : NULL));
+    RUN(c, ON_TABLES(l, kern_table_set_update, kern_embedding_update, &gradient, &optimizer, learning_rate,
+                     of_weights ? of_weights->data : NULL));
     return result(c, of_weights);
 }
 
@@ -283,107 +281,33 @@ static PyObject *embedding_update(call *c, PyObject *const *args)
 static PyObject *embedding_backward(call *c, PyObject *const *args)
 {
     const lookup l = read_lookup(c, args, NULL);
-    const kern_rows gradient = float_rows(c, read_matrix(c, args[2], "gradient", 0));
+    const kern_rows gradient = read_gradient(c, args[2], &l);
     const array *of_weights = new_weight_gradient(c, args[4]), *offsets = NULL, *rows = NULL, *values = NULL;
     kern_row_gradients of_rows = {.size = sizeof of_rows};
     if (read_flag(c, args[3])) {
-        int64_t room = 0;
-        for (int64_t t = 0; t < l.table_count; t++)
-            room += l.tables[t].rows.count;
-        room = room < l.bags.index_count ? room : l.bags.index_count;
-        of_rows.offsets = (offsets = new_vector(c, KERN_I64, l.table_count + 1))->data;
+        const int64_t room =
+            l.tables.total_rows < l.bags.index_count ? l.tables.total_rows : l.bags.index_count;
+        of_rows.offsets = (offsets = new_vector(c, KERN_I64, l.tables.count + 1))->data;
         of_rows.rows = (rows = new_vector(c, KERN_I64, room))->data;
-        of_rows.values = float_rows(c, values = new_matrix(c, KERN_F32, room, l.widest_table));
+        of_rows.values = float_rows(c, values = new_matrix(c, KERN_F32, room, l.tables.widest_table));
     }
-    RUN(c, kern_embedding_backward(c->ctx, l.tables, l.table_count, &l.bags, &gradient,
-                                   values ? &of_rows : NULL, of_weights ? of_weights->data : NULL));
+    RUN(c, ON_TABLES(l, kern_table_set_backward, kern_embedding_backward, &gradient, values ? &of_rows : NULL,
+                     of_weights ? of_weights->data : NULL));
     return RESULTS(c, offsets, rows, values, of_weights);
-}
-
-static void free_host_memory(kern_context *ctx, void *memory) { kern_free(ctx, memory); }
-static const handle_kind HOST_MEMORY = {.name = "the host memory", .destroy = free_host_memory};
-
-/* Allocates pinned memory that the device can reach. Returns a handle that owns the memory, and its
- * address. */
-static PyObject *host_alloc(call *c, PyObject *const *args)
-{
-    use_device(c, read_i32(c, args[0], "device"), "device");
-    const int64_t bytes = read_i64(c, args[1], "bytes");
-    void *memory = NULL;
-    RUN(c, kern_alloc_host(c->ctx, bytes, &memory));
-    PyObject *owner = new_handle(c, &HOST_MEMORY, memory);
-    return BUILD(c, "OK", owner, (unsigned long long)(uintptr_t)memory);
-}
-
-static PyObject *cache_create(call *c, PyObject *const *args)
-{
-    use_device(c, read_i32(c, args[0], "device"), "device");
-    const items list = read_items(c, args[1], "tables", -1);
-    kern_rows *tables = scratch(c, list.count, sizeof *tables);
-    for (int64_t t = 0; tables && t < list.count; t++) {
-        PyObject *const *fields = read_items(c, list.at[t], "a table", TABLE_FIELDS).at;
-        if (fields)
-            tables[t] = read_rows(c, fields, ON_HOST | WRITTEN);
-    }
-    kern_cache_options options = {.size = sizeof options, .share = read_double(c, args[2], "share")};
-    options.policy = (kern_cache_policy)read_choice(c, args[3], "policy", CHOICES("lru", "lfu"));
-    kern_cache *cache = NULL;
-    RUN(c, kern_cache_create(c->ctx, tables, list.count, &options, &cache));
-    return new_handle(c, &CACHE, cache);
 }
 
 static PyObject *cache_prefetch(call *c, PyObject *const *args)
 {
     const lookup l = read_lookup(c, args, NULL);
     int64_t ticket = 0;
-    RUN(c, kern_cache_prefetch(c->ctx, l.tables, l.table_count, &l.bags, &ticket));
+    RUN(c, ON_TABLES(l, kern_table_set_prefetch, kern_cache_prefetch, &ticket));
     return BUILD(c, "L", (long long)ticket);
-}
-
-/* Arguments: (cache, ticket, array). The release runs on the current stream of the array's library. */
-static PyObject *cache_release(call *c, PyObject *const *args)
-{
-    kern_cache *cache = read_handle(c, args[0], &CACHE);
-    const int64_t ticket = read_i64(c, args[1], "ticket");
-    read_array(c, args[2], "indices", ANY_TYPE);
-    RUN(c, kern_cache_release(c->ctx, cache, ticket));
-    return Py_None;
-}
-
-static PyObject *cache_describe(call *c, PyObject *const *args)
-{
-    kern_cache *cache = read_handle(c, args[0], &CACHE);
-    kern_cache_info info = {.size = sizeof info};
-    RUN(c, kern_cache_describe(c->ctx, cache, &info));
-    return BUILD(c, "LLLLLL", (long long)info.slots, (long long)info.bytes, (long long)info.hits,
-                 (long long)info.misses, (long long)info.conflict_misses, (long long)info.evictions);
-}
-
-static PyObject *cache_flush(call *c, PyObject *const *args)
-{
-    kern_cache *cache = read_handle(c, args[0], &CACHE);
-    RUN(c, kern_cache_flush(c->ctx, cache));
-    RUN(c, kern_synchronize(c->ctx));
-    return Py_None;
-}
-
-static PyObject *cache_invalidate(call *c, PyObject *const *args)
-{
-    kern_cache *cache = read_handle(c, args[0], &CACHE);
-    RUN(c, kern_cache_invalidate(c->ctx, cache));
-    return Py_None;
 }
 
 const binding embedding_bindings[] = {BINDING(embedding_forward, 3),
                                       BINDING(embedding_update, 7),
                                       BINDING(embedding_backward, 5),
                                       BINDING(optimizer_state, 1),
-                                      BINDING(cache_create, 4),
-                                      BINDING(cache_prefetch, 2),
-                                      BINDING(cache_release, 3),
-                                      BINDING(cache_describe, 1),
-                                      BINDING(cache_flush, 1),
-                                      BINDING(cache_invalidate, 1),
-                                      BINDING(host_alloc, 2),
                                       BINDING(optimizer_check, 1),
+                                      BINDING(cache_prefetch, 2),
                                       {0}};

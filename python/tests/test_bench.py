@@ -71,6 +71,11 @@ def test_the_report_reads_every_case(bench, run, capsys):
     assert set(results["py_linear/dynamic/M=5,N=48,K=64"].peers) > {"float"}
 
 
+def test_a_recommenders_step_and_the_cost_of_tables_are_timed(run):
+    results = json.loads(run("--filter", "py_*_step/*").read_text())["results"]
+    assert [r["case"] for r in results] == ["clicks", "ranking", "retrieval", "wide", "T=1", "T=101"]
+
+
 def test_filter(run):
     results = json.loads(run("--filter", "py_backward/sgd/*uniform").read_text())["results"]
     assert [(r["family"], r["case"]) for r in results] == [("py_backward", "sgd/3x50x8,B=4,L=5,uniform")]

@@ -149,11 +149,12 @@ def test_opcheck():
         QuantizedLinear.from_float(nn.Linear(6, 3)),
     )
     fused = EmbeddingBags(TABLES, optimizer=kern.Optimizer(), learning_rate=0)  # since calls are repeated
+    anchor = fused.anchor.detach().requires_grad_()  # the module would refuse opcheck's autograd.grad()
     observer, bags = Observer(), (INDICES, OFFSETS, factors)
     packed = list(QuantizedEmbeddingBags.from_float(fused).weights)
     for op, args in [
         (ops.lookup, (packed, "q8", [4, 2], INDICES, OFFSETS, None, [0, 1], "none", "fail")),
-        (ops.module_lookup, (fused._handle, fused.anchor, *bags, [4, 2], "sum", True)),
+        (ops.module_lookup, (fused._handle, anchor, *bags, [4, 2], "sum", True, True)),
         (
             ops.module_lookup_backward,
             (fused._handle, torch.zeros(1), *bags[:2], factors.detach(), torch.rand(2, 6), False, True),

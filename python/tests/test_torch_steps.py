@@ -66,6 +66,18 @@ def test_a_pass_after_other_gradients_leaves_the_tables_alone(kind, is_compiled)
     assert rows(module) == [0.9, 1]
 
 
+@eager_and_compiled
+@pytest.mark.parametrize("is_held", [False, True])
+def test_the_gradient_of_fused_tables_cannot_be_asked_for(is_held, is_compiled):
+    module = ones()
+    step, call = FusedOptimizer(module).step if is_held else lambda: None, as_called(module, is_compiled)
+    with pytest.raises(RuntimeError, match="leave the anchor out"):
+        torch.autograd.grad(call(ROW_0).sum(), list(module.parameters()))
+    call(ROW_0).sum().backward()
+    step()
+    assert rows(module) == [0.9, 1]
+
+
 def test_compiled_sparse_gradients_can_be_asked_for():
     module = ones(None)
     (gradient,) = torch.autograd.grad(as_called(module, True)(ROW_0).sum(), module.weights[0])
@@ -308,6 +320,20 @@ def test_a_fused_dense_optimizer_may_share_the_anchor():
     assert rows(module) == [0.9, 1]
 
 
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_dense_optimizer_has_state_for_the_anchor(is_held):
+    """torch.distributed.checkpoint expects a checkpoint to have state for every parameter."""
+    module = ones()
+    step, dense = FusedOptimizer(module).step if is_held else lambda: None, optim.Adam(module.parameters())
+    for _ in range(3):
+        dense.zero_grad()
+        module(ROW_0).sum().backward()
+        dense.step()
+        assert module.anchor.grad is not None
+        step()
+    assert rows(module) == [0.7, 1] and "exp_avg" in dense.state_dict()["state"][0]
+
+
 def test_a_scaled_gradient_is_never_applied():
     module, scaler = ones(), torch.GradScaler("cpu")
     with pytest.raises(RuntimeError, match=r"make a kern\.torch\.FusedOptimizer"):
@@ -464,6 +490,112 @@ def test_a_fused_table_serves_as_a_tensor(tmp_path):
     assert type(torch.load(tmp_path / "saved")[0]) is torch.Tensor
     table.data = torch.full((2, 1), 3.0)
     assert as_called(module.eval(), True)(ROW_0).item() == 3
+
+
+USES_OF_A_TABLE = {
+    "head": lambda table, h: nn.functional.linear(h, table),
+    "transposed": lambda table, h: h @ table.T,
+    "by_name": lambda table, h: nn.functional.linear(h, weight=table),
+    "penalty": lambda table, h: h + table.square().sum(),
+    "rows": lambda table, h: h + table[1:].float(),
+    "listed": lambda table, h: torch.cat([table, h]),
+    "added_in_place": lambda table, h: h.clone().add_(table[0]),
+}
+
+
+@pytest.mark.parametrize("use", USES_OF_A_TABLE.values(), ids=USES_OF_A_TABLE)
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_a_loss_that_uses_a_table_itself_is_refused(backend, use):
+    def loss():
+        return use(module.weights[0], module(ROW_0)).sum()
+
+    module = ones()
+    torch.compiler.reset()
+    with pytest.raises(RuntimeError, match="only lookups train a fused table"):
+        (torch.compile(loss, backend=backend) if backend else loss)().backward()
+    assert rows(module) == [1, 1]
+
+
+@pytest.mark.parametrize("use", USES_OF_A_TABLE.values(), ids=USES_OF_A_TABLE)
+def test_a_table_may_be_used_as_a_constant(use):
+    module, h = ones(), torch.ones(1, 1, requires_grad=True)
+    (expected,) = torch.autograd.grad(use(torch.ones(2, 1), h).sum(), h)
+    assert torch.autograd.grad(use(module.weights[0], h).sum(), h)[0] == expected
+    use(module.weights[0].detach(), h).sum().backward()
+    use(module.requires_grad_(False).weights[0], h).sum().backward()
+    assert h.grad == 2 * expected
+
+
+class Retrieval(nn.Module):
+    def __init__(self, is_detached):
+        super().__init__()
+        self.bags, self.is_detached = ones(), is_detached
+
+    def forward(self, indices):
+        table = self.bags.weights[0]
+        return nn.functional.linear(self.bags(indices), table.detach() if self.is_detached else table)
+
+
+def test_a_graph_may_read_a_table():
+    model = Retrieval(is_detached=False).eval()
+    graphs = (
+        as_called(model, True),
+        torch.export.export(model, (ROW_0,)).module(),
+        torch.jit.trace(model, ROW_0),
+    )
+    assert [graph(ROW_0).tolist() for graph in graphs] == [[[1, 1]]] * 3
+    model = Retrieval(is_detached=True)
+    as_called(model, True)(ROW_0).sum().backward()
+    assert rows(model.bags) == [0.8, 1]
+
+
+def test_a_table_that_is_given_to_a_graph():
+    table, h = (module := ones()).weights[0], torch.ones(1, 1, requires_grad=True)
+    layer = nn.Embedding.from_pretrained(table, freeze=False)
+    as_called(layer, True)(ROW_0).sum().backward()
+    as_called(lambda h, table: h @ table.T, True)(h, table.detach()).sum().backward()
+    assert layer.weight.grad.tolist() == [[1], [0]] and h.grad.item() == 2
+    with pytest.raises(RuntimeError, match="only lookups train a fused table"):
+        torch.compile(lambda h, table: h @ table.T, backend="aot_eager")(h, table).sum().backward()
+    assert rows(module) == [1, 1]
+
+
+def test_a_table_is_read_and_written_with_gradients_enabled():
+    table = (module := ones()).weights[0]
+    table[0] = 2
+    table[1].add_(2)
+    table *= torch.full((2, 1), 2.0, requires_grad=True)
+    torch.add(table, 1, out=table)
+    assert table.cpu().numpy().tolist() == [[5], [7]] and not table.requires_grad
+    assert module(ROW_0).item() == 5
+
+
+@eager_and_compiled
+@pytest.mark.parametrize("make", [FusedOptimizer, lambda module: optim.SGD(module.parameters())])
+def test_training_in_eval_is_refused(make, is_compiled):
+    optimizer = make(module := ones())
+    call = as_called(module.eval(), is_compiled)
+    call(ROW_0)
+    with pytest.raises(RuntimeError, match=r"looked up in eval\(\)"):
+        optimizer.step()
+    call(ROW_0)  # a validation, after which training goes on
+    module.train()
+    call(ROW_0).sum().backward()
+    optimizer.step()
+    assert rows(module) == [0.9, 1]
+
+
+@eager_and_compiled
+def test_tables_in_eval_that_are_not_meant_to_train(is_compiled):
+    teacher, frozen, outside = modules = [ones().eval() for _ in range(3)]
+    frozen.requires_grad_(False)
+    optimizer = optim.SGD([teacher.anchor, frozen.anchor])
+    with torch.no_grad():
+        as_called(teacher, is_compiled)(ROW_0)
+    for module in frozen, outside:
+        as_called(module, is_compiled)(ROW_0)
+    optimizer.step()
+    assert all(rows(module) == [1, 1] for module in modules)
 
 
 def test_tying_is_refused():

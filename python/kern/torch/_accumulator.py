@@ -15,7 +15,7 @@ import threading
 import warnings
 from functools import partial
 from typing import TYPE_CHECKING
-from weakref import WeakMethod, WeakValueDictionary, ref
+from weakref import finalize, ref
 
 import torch
 from torch import Tensor
@@ -31,21 +31,16 @@ if TYPE_CHECKING:
 # This many passes without a step cause a warning, unless earlier steps came after about as many.
 LEAST_PATIENCE = 100
 
-# The kernel's limit on a gradient depends on the batch, but exceeds this for any batch that fits in memory.
-_SURELY_ACCEPTED = 2.0**20
-
-# Each GradientAccumulator that a FusedOptimizer has held, by the id() of its anchor.
-HELD: WeakValueDictionary[int, GradientAccumulator] = WeakValueDictionary()
-
 
 class GradientAccumulator:
     def __init__(self, module: EmbeddingBags) -> None:
         self._module = ref(module)
         self._lock = threading.RLock()  # threads may run passes at once, and kernels release the GIL
         self._holder: ref[torch.optim.Optimizer] | None = None
-        self._watched: ref[Tensor] | None = None  # the anchor that has our hook
+        self._anchor: _WatchedAnchor | None = None
         self._passes, self._patience = 0, LEAST_PATIENCE  # passes since the holder's last step
         self.batches: list[BatchGradient] = []
+        self.was_read_in_eval = False  # with gradients enabled, since an optimizer last stepped
         self.drop()
 
     @property
@@ -74,14 +69,25 @@ class GradientAccumulator:
             running_pass().enclose(self)
             return
         # Another batch is coming, which may reuse the buffers of the last, and needs the cache's room.
-        for batch in self.batches[-1:] if trains else ():
+        for batch in self.batches[-1:] if trains and self.batches else ():
             batch.ticket = None
             if batch.borrowed_version is not None:
                 batch.set_gradient(batch.gradient.clone())
 
-    def offer(self, batch: BatchGradient) -> None:
-        """Called by a lookup's backward, which runs before the anchor's gradient is accumulated."""
-        anchor = self.module.anchor
+    def offer(self, batch: BatchGradient, anchor: Tensor) -> Tensor:
+        """Called by a lookup's backward, which runs before the anchor's gradient is accumulated.
+
+        Returns the zeros that the backward is to give as that gradient.
+        """
+        if self.batches:
+            self._drop_if_zeroed()
+        running_pass().offered.setdefault(self, []).append(batch)
+        watched = self._anchor
+        if watched is None or not watched.is_of(anchor):
+            watched = self._anchor = _WatchedAnchor(anchor, self)
+        return watched.zeros
+
+    def _drop_if_zeroed(self) -> None:
         with self._lock:
             if self.batches and self._was_zeroed():
                 if self.outlasts_zeroing and not self.has_overflowed:
@@ -90,41 +96,35 @@ class GradientAccumulator:
                         "applied: call FusedOptimizer.step(), or its zero_grad() to drop it on purpose"
                     )
                 self.drop()
-        if self._watched is None or self._watched() is not anchor:
-            anchor.register_post_accumulate_grad_hook(partial(_call_if_alive, WeakMethod(self._take)))  # type: ignore[no-untyped-call]
-            self._watched = ref(anchor)
-        running_pass().offered[self].append(batch)
-
-    def _take(self) -> None:
-        running_pass().take(self)
 
     def receive(self, batches: list[BatchGradient], scaler: torch.GradScaler | None) -> None:
         """Adds the batches of a pass that has ended."""
         with self._lock:
-            self._receive(batches, scaler)
+            if self._holder and self._holder():
+                self._keep(batches, scaler)
+            elif scaler:
+                raise RuntimeError(
+                    "the loss was scaled by a GradScaler, which cannot reach tables that step in the "
+                    "backward: make a kern.torch.FusedOptimizer of the model, and give it to scaler.step()"
+                )
+            elif self.batches:  # left by a holder that is gone
+                self._apply_factor()
+                self.batches += batches
+                self.step()
+            else:
+                self.module._update(join(batches), batches.clear)
 
-    def _receive(self, batches: list[BatchGradient], scaler: torch.GradScaler | None) -> None:
-        is_held = self._holder is not None and self._holder() is not None
-        if scaler and not is_held:
-            raise RuntimeError(
-                "the loss was scaled by a GradScaler, which cannot reach tables that step in the backward: "
-                "make a kern.torch.FusedOptimizer of the model, and give it to scaler.step()"
-            )
-        if not self.batches:
-            self.drop()
-        self._apply_factor()
+    def _keep(self, batches: list[BatchGradient], scaler: torch.GradScaler | None) -> None:
+        if self.batches:
+            self._apply_factor()
         self.batches += batches
-        if not is_held:
-            self.step()
-            return
-        self._scaler, self._is_unscaled, self.has_overflowed = scaler, False, None
+        self._factor, self._scaler, self._is_unscaled, self.has_overflowed = None, scaler, False, None
         self.is_zeroed = self.outlasts_zeroing = False
         for batch in batches:
             if batch.borrowed_version is not None:
                 batch.copy_bags()
-        at_end_of_pass(
-            self._publish_anchor_gradient
-        )  # after DistributedDataParallel, which may replace the anchor's gradient
+        # This runs after DistributedDataParallel's own action, which may replace the anchor's gradient.
+        at_end_of_pass(self._publish_anchor_gradient)
         self._passes += 1
         if self._passes == self._patience:
             _warn(
@@ -133,12 +133,14 @@ class GradientAccumulator:
             )
 
     def _publish_anchor_gradient(self) -> None:
-        anchor = self.module.anchor
-        anchor.grad = AnchorGradient.of(self, anchor)
-        HELD[id(anchor)] = self
+        anchor, watched = self.module._own_anchor[0], self._anchor
+        assert watched
+        if watched.gradient is None or watched.gradient.was_used:
+            watched.gradient = AnchorGradient.of(self, anchor)
+        anchor.grad = watched.gradient
 
     def _was_zeroed(self) -> bool:
-        return self.is_zeroed or self.module.anchor.grad is None
+        return self.is_zeroed or self.module._own_anchor[0].grad is None
 
     def move(self, device: torch.device) -> None:
         self._apply_factor()
@@ -159,20 +161,9 @@ class GradientAccumulator:
         if self.has_overflowed is None:
             # The first test is the fast one, but also sees the gradients of empty bags, which reach no row.
             self.has_overflowed = not (
-                math.isfinite(self._largest_magnitude()) or math.isfinite(self._norm(math.inf, math.inf))
+                math.isfinite(self.module._largest_magnitude(self.batches))
+                or math.isfinite(self._norm(math.inf, math.inf))
             )
-
-    def _largest_magnitude(self) -> float:
-        """A bound on the gradients of the lookups' results, times their sample weights; NaN if any is."""
-        extremes: list[Tensor] = []
-        for batch in self.batches:
-            if batch.gradient.numel():
-                weights, own = batch.bags.sample_weights, batch.gradient.aminmax()
-                if isinstance(weights, Tensor) and weights.numel():
-                    extremes += [x * weights.abs().max().clamp(min=1) for x in own]
-                else:
-                    extremes += own
-        return float(self.module._whole_norm(extremes, math.inf))
 
     def norm(self, order: float) -> Tensor:
         """The norm of all the rows' gradients together, as a step would apply them."""
@@ -195,12 +186,15 @@ class GradientAccumulator:
 
     def begin_step(self) -> None:
         """Called by the holder. Another optimizer may have stepped and zeroed the anchor first."""
-        self._passes, self._patience = 0, max(self._patience, 2 * self._passes)
+        if 2 * self._passes > self._patience:
+            self._patience = 2 * self._passes
+        self._passes = 0
         if self.outlasts_zeroing:
             return
-        if self._was_zeroed():
+        gradient = self.module._own_anchor[0].grad
+        if self.is_zeroed or gradient is None:
             self.drop()
-        elif self.batches and not isinstance(self.module.anchor.grad, AnchorGradient):
+        elif self.batches and type(gradient) is not AnchorGradient:
             raise RuntimeError(
                 "the `.grad` of fused tables' `anchor` was replaced, which cannot reach their gradient: "
                 "change it in place, with mul_(), div_() or zero_()"
@@ -210,10 +204,7 @@ class GradientAccumulator:
         """Raises if step() would refuse the gradient, and changes no row. On a GPU it waits."""
         with self._lock:
             if self.batches:
-                batch = self._final_batch()
-                self.module._refuse_spent_rate()
-                if not self._largest_magnitude() < _SURELY_ACCEPTED:
-                    self.module._try_on_spare_tables(batch)
+                self.module._check_update(self._final_batch())
 
     def step(self) -> None:
         """Applies the gradient and drops it. A refused gradient is dropped too, so training can go on."""
@@ -221,7 +212,7 @@ class GradientAccumulator:
             if not self.batches:
                 return
             try:
-                self.module._update(self._final_batch(), done=self.batches.clear)
+                self.module._update(self._final_batch(), self.batches.clear)
             finally:
                 self.drop()
 
@@ -231,7 +222,8 @@ class GradientAccumulator:
                 "the gradient of fused tables is still scaled: call scaler.step() on the FusedOptimizer, "
                 "and not its own step()"
             )
-        self._apply_factor()
+        if self._factor is not None:
+            self._apply_factor()
         return self._joined()
 
     def _apply_factor(self) -> None:
@@ -241,15 +233,38 @@ class GradientAccumulator:
             self._factor = None
 
     def _joined(self) -> BatchGradient:
-        for batch in self.batches:
-            batch.require_unmodified()
-        self.batches[:] = [join(self.batches)]
-        return self.batches[0]
+        joined = join(self.batches)
+        self.batches[:] = (joined,)
+        return joined
 
 
-def _call_if_alive(method: WeakMethod, _: Tensor) -> None:  # type: ignore[type-arg]
-    if bound := method():
-        bound()
+class _WatchedAnchor:
+    """Hooks an anchor to its accumulator, and keeps the tensors that each pass would otherwise make."""
+
+    def __init__(self, anchor: Tensor, accumulator: GradientAccumulator) -> None:
+        self._anchor, self._dtype, self._device = ref(anchor), anchor.dtype, anchor.device
+        self.zeros = torch.zeros_like(anchor)
+        self.gradient: AnchorGradient | None = None
+        weak = ref(accumulator)
+        hooks = (
+            anchor.register_hook(partial(_note_sought, weak)),  # type: ignore[no-untyped-call]
+            anchor.register_post_accumulate_grad_hook(partial(_take_offers, weak)),  # type: ignore[no-untyped-call]
+        )
+        for hook in hooks:
+            finalize(self, hook.remove)
+
+    def is_of(self, anchor: Tensor) -> bool:
+        return self._anchor() is anchor and self._dtype is anchor.dtype and self._device == anchor.device
+
+
+def _note_sought(weak: ref[GradientAccumulator], _: Tensor) -> None:
+    if accumulator := weak():
+        running_pass().sought.append(accumulator)
+
+
+def _take_offers(weak: ref[GradientAccumulator], _: Tensor) -> None:
+    if accumulator := weak():
+        running_pass().take(accumulator)
 
 
 def _warn(message: str) -> None:

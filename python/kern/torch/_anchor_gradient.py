@@ -31,6 +31,7 @@ class AnchorGradient(Tensor):
     """
 
     _accumulator: ref[GradientAccumulator]
+    was_used = False  # until then it holds a zero, and can stand for the next gradient too
 
     @staticmethod
     def of(accumulator: GradientAccumulator, anchor: Tensor) -> AnchorGradient:
@@ -60,6 +61,7 @@ class AnchorGradient(Tensor):
     def _forward_to(
         self, accumulator: GradientAccumulator, name: str, operands: list[Any], options: dict[str, Any]
     ) -> None:
+        self.was_used = True
         if name in _NORMS:
             order = operands[0] if operands else options.get("ord", options.get("p"))
             self.copy_(accumulator.norm(2 if order is None or order == "fro" else order))

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from kern._cache import Ticket
-from kern._embedding import Bags, Table, embedding_backward
+from kern._embedding import Bags, embedding_backward
 
 
 @dataclass(eq=False, slots=True)
@@ -31,10 +31,10 @@ class BatchGradient:
         """Copies the batch's tensors, which the caller may refill while the batch is still kept."""
         bags = self.bags
         bags.indices = copy(bags.indices)
-        bags.offsets, bags.sample_weights = (
-            copy(given.detach()) if isinstance(given, Tensor) else None
-            for given in (bags.offsets, bags.sample_weights)
-        )
+        if isinstance(bags.offsets, Tensor):
+            bags.offsets = copy(bags.offsets)
+        if isinstance(bags.sample_weights, Tensor):
+            bags.sample_weights = copy(bags.sample_weights.detach())
 
     def set_gradient(self, own: Tensor) -> None:
         self.require_unmodified()
@@ -47,6 +47,15 @@ class BatchGradient:
                 "give backward() a clone of that tensor"
             )
 
+    def extremes(self) -> list[Tensor]:
+        """Bounds on the gradient's elements times the sample weights."""
+        if not self.gradient.numel():
+            return []
+        weights, own = self.bags.sample_weights, self.gradient.aminmax()
+        if isinstance(weights, Tensor) and weights.numel():
+            return [x * weights.abs().max().clamp(min=1) for x in own]
+        return [*own]
+
     def offsets(self) -> Tensor:
         """The bags' offsets as int64, made up for bags that came without any."""
         bags, features = self.bags, len(self.feature_tables)
@@ -58,6 +67,8 @@ class BatchGradient:
 
 def join(batches: Sequence[BatchGradient]) -> BatchGradient:
     """One batch that has the features of all, so that a row's lookups in any of them add up."""
+    for batch in batches:
+        batch.require_unmodified()
     if len(batches) == 1:
         return batches[0]
     starts = list(accumulate((batch.bags.indices.numel() for batch in batches), initial=0))
@@ -103,7 +114,7 @@ def sum_by_row(
             nothing = batch.gradient.new_empty(0, dtype=torch.int64), batch.gradient.new_empty(0, dim)
             found.update(dict.fromkeys(group, nothing))
             continue
-        sums = embedding_backward([Table(tables[t]) for t in group], part.bags, part.gradient)
+        sums = embedding_backward([tables[t] for t in group], part.bags, part.gradient)
         for t, (start, end) in zip(group, pairwise(sums.offsets.tolist()), strict=True):
             found[t] = sums.rows[start:end], sums.values[start:end]
     return found

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from kern._cache import Cache, CacheInfo, Ticket
-from kern._embedding import Bags, Table, embedding_forward
+from kern._embedding import Bags, look_up
+from kern._tables import NativeTables
 from kern._types import CachePolicy
 from kern.torch import _memory
 from kern.torch._state import NamedByPosition
@@ -44,9 +45,9 @@ class HostTensors(NamedByPosition, Sequence[Tensor]):
         return tuple(_memory.pinned_empty(t.shape, t.dtype, self._gpu).copy_(t) for t in self)
 
 
-def for_kernels(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+def for_kernels(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
     """The tensors without settling them, for a call on the GPU, which needs no wait."""
-    return tensors.unsettled if isinstance(tensors, HostTensors) else tensors
+    return tensors.unsettled if isinstance(tensors, HostTensors) else tuple(tensors)
 
 
 class SettlingCache(Cache):
@@ -83,7 +84,7 @@ class CachedTables(HostTensors):
     def __init__(
         self, tables: Sequence[Tensor], gpu: torch.device, share: float, policy: CachePolicy
     ) -> None:
-        self._cache = SettlingCache([Table(table) for table in tables], gpu, share, policy)
+        self._cache = SettlingCache(tables, gpu, share, policy)
         self.settle = self._cache.settle
         super().__init__(tables, gpu, self.settle)
         self._side_stream = SideStream(gpu)
@@ -102,7 +103,8 @@ class CachedTables(HostTensors):
             del self._prefetches[: 1 - MOST_PREFETCHES]
             self._cache.release_dropped(bags.indices)
             with self._side_stream.reading(copies):
-                ticket = self._cache.fetch(self._attached(), copy)
+                self._cache.is_settled = False
+                ticket = self._cache.fetch(copy)
             if ticket:
                 self._prefetches.append(Prefetch(ticket, tensors, _versions(tensors)))
 
@@ -110,29 +112,28 @@ class CachedTables(HostTensors):
         """Returns the result and, if there will be a backward and one was available, a ticket for use()."""
         ticket = self._claim(_tensors_of(bags))
         self._cache.release_dropped(bags.indices)
-        tables = self._attached()
+        self._cache.is_settled = False
         if has_backward and not ticket:
-            ticket = self._cache.fetch(tables, bags)
+            ticket = self._cache.fetch(bags)
         self._cache.present(ticket, bags)
-        result = embedding_forward(tables, bags)
+        result = look_up(self._cache.tables(), bags)
         if has_backward:
             return result, ticket
         self._cache.release(ticket, bags.indices)
         return result, None
 
     @contextmanager
-    def use(self, ticket: Ticket | None, bags: Bags[Tensor], is_last: bool) -> Iterator[list[Table]]:
-        """Gives the tables for calls on `bags`. The last use then releases the ticket."""
+    def use(
+        self, ticket: Ticket | None, bags: Bags[Tensor], is_last: bool, *states: Sequence[Tensor]
+    ) -> Iterator[NativeTables]:
+        """Gives the tables, with any `states`, for calls on `bags`. The last use then releases the ticket."""
         self._cache.present(ticket, bags)
+        self._cache.is_settled = False
         try:
-            yield self._attached()
+            yield self._cache.tables(*map(for_kernels, states))
         finally:
             if is_last:
                 self._cache.release(ticket, bags.indices)
-
-    def _attached(self) -> list[Table]:
-        self._cache.is_settled = False
-        return [self._cache.attach(Table(table)) for table in self.unsettled]
 
     def _claim(self, tensors: list[Tensor]) -> Ticket | None:
         """Takes the ticket of this batch's prefetch, if any, and drops stale and expired prefetches."""

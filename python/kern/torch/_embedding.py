@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,14 +12,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kern._cache import CacheInfo, Ticket
-from kern._embedding import Bags, Optimizer, Table, bound_update, embedding_forward, sample_weight_backward
+from kern._cache import CacheInfo
+from kern._embedding import Bags, Optimizer, bound_update, look_up, sample_weight_backward
 from kern._runtime import synchronize
+from kern._tables import NativeTables, Preparation, Table, fields_of
 from kern._types import BadIndices, CachePolicy, Device, Pooling
 from kern.torch import _guards, _memory
 from kern.torch._batches import BatchGradient
-from kern.torch._cached import CachedTables, for_kernels
+from kern.torch._cached import CachedTables
 from kern.torch._checks import require_choice, require_dtype, require_type
+from kern.torch._fused_table import FusedTables
 from kern.torch._handles import new_handle
 from kern.torch._library import is_exporting, is_traced
 from kern.torch._lookup import check_batch
@@ -30,6 +31,11 @@ from kern.torch._training import EagerLookup, Receipt
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
+# The kernel's limit on a gradient depends on the batch, but exceeds this for any batch that fits in memory.
+_SURELY_ACCEPTED = 2.0**20
+
+_requires_grad = operator.attrgetter("requires_grad")
+
 
 class EmbeddingBags(FloatTables):
     """Looks up bags of rows in many tables at once. `weights[t]` is table t, and starts as N(0, 1).
@@ -37,7 +43,7 @@ class EmbeddingBags(FloatTables):
     With an `optimizer` the tables are fused, and kern updates their rows in place: in FusedOptimizer.step()
     if one holds the module, and otherwise at the end of each backward pass. They are then neither parameters
     nor buffers. One parameter, `anchor`, stands for them: they are frozen if it needs no gradient, and in
-    eval().
+    eval(), where a step of an optimizer that has the anchor is refused.
 
     Without one they are Parameters, which get sparse gradients.
 
@@ -86,6 +92,7 @@ class EmbeddingBags(FloatTables):
         self.cache_policy, self.host_state = cache_policy, host_state
         self._group = {"lr": learning_rate}
         self._handle = new_handle(self)
+        self._preparation = Preparation()
         self._allocate(dtype, _memory.resolve(device))
         self.reset_parameters()
         if optimizer:
@@ -104,33 +111,18 @@ class EmbeddingBags(FloatTables):
         check_batch(indices, offsets, sample_weights)
         if sample_weights is not None:
             sample_weights = sample_weights.float()
-        records = torch.is_grad_enabled() and not is_exporting()
-        trained = self._trained() if records and (self.training or self.optimizer is None) else []
-        trains = any([leaf.requires_grad for leaf in trained])
-        has_backward = trains or (records and sample_weights is not None and sample_weights.requires_grad)
-
-        result: Tensor
-        if not is_traced(indices):
-            if not has_backward:
-                return self._forward(self._bags(indices, offsets, sample_weights), False, False)[0]
-            result = EagerLookup.apply(self, trains, indices, offsets, sample_weights, *trained)  # type: ignore[no-untyped-call]
-        elif has_backward or isinstance(self.weights, CachedTables) or self._may_be_recomputed():
-            anchor = self.weights.link if isinstance(self.weights, SparseTables) else self.anchor
-            dims = [self.tables[table][1] for table in self.feature_tables]
-            result, _ = torch.ops.kern.module_lookup(
-                self._handle,
-                anchor if trains else anchor.detach(),
-                indices,
-                offsets,
-                sample_weights,
-                dims,
-                self.pooling,
-                trains,
-            )
-        else:
-            tables = self._plain_tables if self.optimizer else self._parameter_tables()
-            result = self._read(tables, None, indices, offsets, sample_weights)
-        return result
+        if is_traced(indices):
+            return self._forward_in_graph(indices, offsets, sample_weights)
+        trained = self._trained() if torch.is_grad_enabled() else ()
+        if trained and not self.training and self.optimizer:
+            self._accumulator.was_read_in_eval, trained = True, ()
+        trains = any(map(_requires_grad, trained))
+        if trains or (
+            sample_weights is not None and sample_weights.requires_grad and torch.is_grad_enabled()
+        ):
+            result: Tensor = EagerLookup.apply(self, indices, offsets, sample_weights, *trained)  # type: ignore[no-untyped-call]
+            return result
+        return self._forward(self._bags(indices, offsets, sample_weights), False, False)[0]
 
     def prefetch(self, indices: Tensor, offsets: Tensor | None = None) -> None:
         """Starts to bring a later batch's rows into the cache, on a stream of its own, and returns at once.
@@ -162,70 +154,97 @@ class EmbeddingBags(FloatTables):
         if self.optimizer:
             _guards.guard(self)
 
-    def _may_be_recomputed(self) -> bool:
-        """Checkpointing may rerun a compiled lookup within a backward pass. The accumulator must know."""
-        return (
-            self.training
-            and self.optimizer is not None
-            and torch.compiler.is_compiling()
-            and not is_exporting()
-        )
+    def _forward_in_graph(
+        self, indices: Tensor, offsets: Tensor | None, sample_weights: Tensor | None
+    ) -> Tensor:
+        records = torch.is_grad_enabled() and not is_exporting()
+        trained = [self.anchor] if self.optimizer else [table for table in self.weights]
+        would_train = records and any([leaf.requires_grad for leaf in trained])
+        trains = would_train and (self.training or self.optimizer is None)
+        has_backward = trains or (records and sample_weights is not None and sample_weights.requires_grad)
+
+        # The accumulator must know of a lookup that checkpointing reruns within a backward pass, and of one
+        # that would have trained but for eval().
+        is_watched = self.optimizer is not None and (self.training or would_train) and _is_compiled_here()
+        if not (has_backward or is_watched or isinstance(self.weights, CachedTables)):
+            tables = self.weights.plain if isinstance(self.weights, FusedTables) else trained
+            return self._read_in_graph(tables, None, indices, offsets, sample_weights)
+        anchor = self.weights.link if isinstance(self.weights, SparseTables) else self.anchor
+        dims = [self.tables[table][1] for table in self.feature_tables]
+        bags = indices, offsets, sample_weights
+        result: Tensor = torch.ops.kern.module_lookup(
+            self._handle,
+            anchor if trains else anchor.detach(),
+            *bags,
+            dims,
+            self.pooling,
+            trains,
+            would_train,
+        )[0]
+        return result
 
     # ---- What _training.py and _accumulator.py call ----
 
-    def _trained(self) -> list[Tensor]:
-        return [self.anchor] if self.optimizer else self._parameter_tables()
+    def _trained(self) -> tuple[Tensor, ...]:
+        return (self._parameters["anchor"],) if self.optimizer else self._rows()  # type: ignore[return-value]
 
-    def _parameter_tables(self) -> list[Tensor]:
-        return [table for table in self.weights]
+    def _rows(self) -> tuple[Tensor, ...]:
+        """The tables, if they have no cache."""
+        return self.weights if self.optimizer else self.weights.as_tuple()  # type: ignore[attr-defined, return-value]
 
     def _forward(self, bags: Bags[Tensor], trains: bool, has_backward: bool) -> tuple[Tensor, Receipt]:
         if self.optimizer:
             self._accumulator.before_lookup(trains)
             if trains:
                 self._refuse_replicas()
-        if isinstance(self.weights, CachedTables):
+        if self.cache and isinstance(self.weights, CachedTables):
             result, ticket = self.weights.look_up(bags, has_backward)
-            return result, Receipt(self.step, ticket)
-        return embedding_forward([*self.weights], bags), Receipt(self.step, None)
+            return result, (self.step, ticket)
+        return look_up(self._preparation.of(self._rows()), bags), (self.step, None)
 
     def _refuse_replicas(self) -> None:
-        _guards.refuse_replicas(self.anchor)
+        _guards.refuse_replicas(self._own_anchor[0])
         self._require_own_anchor()
 
-    def _tables_for(
-        self, bags: Bags[Tensor], ticket: Ticket | None, is_last_use: bool
-    ) -> AbstractContextManager[list[Table]]:
-        if isinstance(self.weights, CachedTables):
-            return self.weights.use(ticket, bags, is_last_use)
-        return nullcontext([Table(table) for table in self.weights])
-
     def _sample_weight_gradient(self, batch: BatchGradient, receipt: Receipt, is_last_use: bool) -> Tensor:
-        if receipt.step != self.step:
+        if receipt[0] != self.step:
             raise RuntimeError(
                 "the gradient of sample_weights needs the rows of its lookup, but the tables have stepped "
                 "since: add up the losses before one backward(), or accumulate under a FusedOptimizer"
             )
-        with self._tables_for(batch.bags, batch.ticket, is_last_use) as tables:
+        if not isinstance(self.weights, CachedTables):
+            return sample_weight_backward(self._preparation.of(self._rows()), batch.bags, batch.gradient)
+        with self.weights.use(batch.ticket, batch.bags, is_last_use) as tables:
             return sample_weight_backward(tables, batch.bags, batch.gradient)
 
     def _update(self, batch: BatchGradient, done: Callable[[], None]) -> None:
+        if self._spent_rate is not None:
+            self._refuse_spent_rate()
+        if self.cache and isinstance(self.weights, CachedTables):
+            with self.weights.use(batch.ticket, batch.bags, True, self.momentum, self.variance) as tables:
+                self._update_tables(tables, batch, done)
+        else:
+            self._update_tables(self._preparation.of(self.weights, self.momentum, self.variance), batch, done)  # type: ignore[arg-type]
+
+    def _update_tables(self, tables: NativeTables, batch: BatchGradient, done: Callable[[], None]) -> None:
         assert self.optimizer
+        step = self.step + 1
+        update = bound_update(tables, batch.bags, batch.gradient, self.learning_rate, self.optimizer, step)
+        count_step = partial(self.__dict__.__setitem__, "step", step)
+        # Python runs signal handlers between its own instructions, and these three calls have none between
+        # them. So a KeyboardInterrupt finds all of them done, or none.
+        calls: tuple[Callable[[], object], ...] = update, count_step, done
+        list(map(operator.call, calls))
+
+    def _check_update(self, batch: BatchGradient) -> None:
+        """Raises if _update() would, and changes no row."""
         self._refuse_spent_rate()
-        with self._tables_for(batch.bags, batch.ticket, is_last_use=True) as tables:
-            for table, momentum in zip(tables, for_kernels(self.momentum), strict=False):
-                table.momentum = momentum
-            for table, variance in zip(tables, for_kernels(self.variance), strict=False):
-                table.variance = variance
-            step = self.step + 1
-            update = bound_update(
-                tables, batch.bags, batch.gradient, self.learning_rate, self.optimizer, step
-            )
-            count_step = partial(vars(self).__setitem__, "step", step)
-            calls: list[Callable[[], object]] = [update, count_step, done]
-            # Python runs signal handlers between its own instructions, and these three calls have none
-            # between them. So a KeyboardInterrupt finds all of them done, or none.
-            list(map(operator.call, calls))
+        if not self._largest_magnitude([batch]) < _SURELY_ACCEPTED:
+            self._try_on_spare_tables(batch)
+
+    def _largest_magnitude(self, batches: Sequence[BatchGradient]) -> float:
+        """A bound on the gradients of the lookups' results, times their sample weights; NaN if any is."""
+        return float(self._whole_norm([x for batch in batches for x in batch.extremes()], math.inf))
 
     def _try_on_spare_tables(self, batch: BatchGradient) -> None:
         """Raises if the kernel would refuse the gradient, by updating spare tables of one row each."""
@@ -236,7 +255,7 @@ class EmbeddingBags(FloatTables):
             state: dict[str, Any] = {k: zeros(v) for k, v in self.optimizer.state_shapes(1, dim).items()}
             tables.append(Table(zeros(1, dim), **state))
         bags = replace(batch.bags, indices=batch.bags.indices.clamp(max=0))
-        bound_update(tables, bags, batch.gradient, self.learning_rate, self.optimizer, 1)()
+        bound_update(fields_of(tables), bags, batch.gradient, self.learning_rate, self.optimizer, 1)()
         synchronize(batch.gradient.device)
 
     def _whole_norm(self, parts: Sequence[Tensor], order: float) -> Tensor:
@@ -244,3 +263,8 @@ class EmbeddingBags(FloatTables):
         nothing = self.anchor.new_zeros((), dtype=torch.float32)
         norm: Tensor = torch.linalg.vector_norm(torch.stack([*parts] or [nothing]), order)
         return norm
+
+
+def _is_compiled_here() -> bool:
+    """Whether the graph that is being traced will run in this process, beside its module."""
+    return torch.compiler.is_compiling() and not is_exporting()

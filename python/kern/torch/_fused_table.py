@@ -1,45 +1,75 @@
-"""The type of a fused module's `weights[t]`."""
+"""The types of a fused module's `weights`, and of each `weights[t]`.
+
+Only lookups train fused tables. So while their module trains, a table that is used in any other way stands as
+a tensor that needs a gradient, and a backward that reaches that tensor is refused.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+from weakref import ref
 
 import torch
 from torch import Tensor, nn
 
+from kern.torch._library import is_exporting
+from kern.torch._state import Tensors
+
+# These give a tensor's values in another form, and refuse a tensor that needs a gradient.
+_EXPORTS = {"numpy", "__array__", "__dlpack__"}
+_WRITES = {"__setitem__", "__set__", *(f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv"))}
+_WRITES |= {"__ifloordiv__", "__imod__", "__ipow__"}  # besides the names that end with one "_"
+_VIEWS = {getattr(Tensor, name).__get__ for name in ("T", "mT", "H", "mH", "real")}
+
 
 class FusedTable(nn.Parameter):
-    """A tensor that refuses to be frozen by itself, since its module would train it all the same.
+    """A tensor that refuses to be frozen by itself, or to be trained by anything but its module's lookups.
 
-    What is computed, copied or stored from it is a plain tensor. It is a Parameter only so that
-    torch.testing compares it with one.
+    What is computed, copied or stored from it is a plain tensor. It is a Parameter only so that torch.testing
+    compares it with one.
     """
 
-    _is_in_a_module = False
+    _module: ref[nn.Module] | None = None
 
     @staticmethod
-    def of(tensor: Tensor) -> FusedTable:
-        table = tensor if isinstance(tensor, FusedTable) else FusedTable(tensor.detach(), requires_grad=False)
-        table._is_in_a_module = True
-        return table
+    def of(tensor: Tensor, module: nn.Module) -> FusedTable:
+        is_own = isinstance(tensor, FusedTable) and tensor._module and tensor._module() is module
+        table = tensor if is_own else FusedTable(tensor.data, requires_grad=False)
+        table._module = ref(module)  # type: ignore[attr-defined]
+        return table  # type: ignore[return-value]
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if not all(issubclass(cls, kind) for kind in types):
+            return NotImplemented  # the other subclass has its turn, and calls the function again
+        kwargs = kwargs or {}
+        if torch.is_grad_enabled() and _has_a_table([args, [*kwargs.values()]]):
+            # A compiler meets a table only if it was taken from `weights` beforehand.
+            call = torch.compiler.disable(_call) if torch.compiler.is_compiling() else _call  # type: ignore[no-untyped-call]
+            return call(func, args, kwargs)
+        with torch.DisableTorchFunctionSubclass():
+            return func(*args, **kwargs)
 
     def requires_grad_(self, mode: bool = True) -> Tensor:
         self.requires_grad = mode
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "requires_grad" and self._is_in_a_module:
+        if name == "requires_grad" and self._module:
             raise RuntimeError(
                 "fused tables are frozen and thawed together: call requires_grad_() on their module, and "
                 "give a table that is to differ a module of its own"
             )
-        if name == "data" and self._is_in_a_module:  # a cache or a graph may know the table's address
+        if name == "data" and self._module:  # a cache or a graph may know the table's address
             self.copy_(value.detach().reshape(self.shape))
         else:
             super().__setattr__(name, value)
 
     def detach(self) -> Tensor:
-        """Returns a FusedTable, since nn.Parameter() insists that detach() keeps the type."""
+        """Returns a FusedTable of no module, since nn.Parameter() insists that detach() keeps the type."""
         return FusedTable(self.data, requires_grad=False)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -50,3 +80,110 @@ class FusedTable(nn.Parameter):
 
     def __repr__(self) -> str:  # type: ignore[override]
         return repr(self.data)
+
+
+class FusedTables(Tensors):
+    """Gives a graph plain aliases of the tables, since torch.export cannot take a FusedTable."""
+
+    plain: list[Tensor]
+    _tracked: list[Tensor]
+    _module: ref[nn.Module]
+
+    @staticmethod
+    def of(tensors: Iterable[Tensor], module: nn.Module) -> FusedTables:
+        tables = FusedTables([FusedTable.of(tensor, module) for tensor in tensors])
+        tables.plain, tables._module = [table.data for table in tuple.__iter__(tables)], ref(module)
+        tables._tracked = [_leaf_that_refuses(table) for table in tables.plain]
+        return tables
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._for_graph()[index] if _is_in_graph() else super().__getitem__(index)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self._for_graph()) if _is_in_graph() else super().__iter__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)
+
+    def _for_graph(self) -> list[Tensor]:
+        module: Any = self._module()
+        is_tracked = (
+            torch.is_grad_enabled() and not is_exporting() and module.training and module.anchor.requires_grad
+        )
+        return self._tracked if is_tracked else self.plain
+
+
+def _is_in_graph() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+
+
+def _has_a_table(x: Any) -> bool:
+    if isinstance(x, (list, tuple)):
+        return any([_has_a_table(each) for each in x])
+    return isinstance(x, FusedTable) and x._module is not None
+
+
+def _call(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Calls a function on tables while gradients are enabled."""
+    with torch.DisableTorchFunctionSubclass():
+        if not _is_differentiated(func, kwargs):
+            return func(*args, **kwargs)
+        if _writes_a_table(func, args):
+            with torch.no_grad():
+                return func(*args, **kwargs)
+        tracked = [_tracked(x) for x in args]
+        result = func(*tracked, **{name: _tracked(x) for name, x in kwargs.items()})
+        # A function such as cpu() returns its argument if it has nothing to do.
+        return args[0] if tracked and result is tracked[0] else result
+
+
+def _is_differentiated(func: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
+    """Whether autograd may follow the function from its result to its arguments."""
+    name = getattr(func, "__name__", "")
+    return func in _VIEWS if name == "__get__" else name not in _EXPORTS and kwargs.get("out") is None
+
+
+def _writes_a_table(func: Callable[..., Any], args: tuple[Any, ...]) -> bool:
+    name = getattr(func, "__name__", "")
+    is_write = name in _WRITES or (name.endswith("_") and not name.endswith("__"))
+    return is_write and bool(args) and isinstance(args[0], FusedTable) and args[0]._module is not None
+
+
+def _tracked(x: Any) -> Any:
+    """Stands a tensor that needs a gradient in for a table that can train, also within a list."""
+    if type(x) in (list, tuple):
+        return type(x)([_tracked(each) for each in x])
+    module = x._module() if isinstance(x, FusedTable) and x._module else None
+    if module is None or not module.anchor.requires_grad or not module.training:
+        return x
+    return _Untrainable.apply(x, module.anchor)  # type: ignore[no-untyped-call]
+
+
+def _leaf_that_refuses(table: Tensor) -> Tensor:
+    if table.is_inference():
+        return table
+    leaf = table.detach().requires_grad_()
+    leaf.register_hook(_refuse_gradient)  # type: ignore[no-untyped-call]
+    return leaf
+
+
+def _refuse_gradient(gradient: Tensor | None) -> None:
+    if gradient is None:  # a compiled graph gives None to an input that it detaches
+        return
+    raise RuntimeError(
+        "only lookups train a fused table, but the loss uses `weights[t]` itself: detach() it to use it as a "
+        "constant, give kern.Optimizer a weight_decay in place of a penalty, or make the EmbeddingBags "
+        "without an optimizer"
+    )
+
+
+class _Untrainable(torch.autograd.Function):
+    """An alias of a table. Only a pass that is after the anchor's gradient runs its backward."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, anchor: Tensor) -> Tensor:
+        return Tensor.detach(table)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> None:
+        _refuse_gradient(gradient)

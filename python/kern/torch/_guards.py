@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from typing import TYPE_CHECKING, Any
+from weakref import ref
 
 import torch
 import torch.distributed as dist
@@ -18,23 +18,18 @@ from torch.nn.modules.module import (
     register_module_parameter_registration_hook,
 )
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.optim.swa_utils import AveragedModel
 
-from kern.torch._accumulator import HELD
-from kern.torch._anchor_gradient import AnchorGradient
 from kern.torch._fused_table import FusedTable
+from kern.torch._optimizer_hooks import FUSED, watch_optimizers
 from kern.torch._passes import running_pass
 
-_FUSED: WeakSet[nn.Module] = WeakSet()
-
-# While an optimizer steps: each of its anchors, the zeros that stand in as `.grad`, and the real `.grad`.
-_HIDDEN: WeakKeyDictionary[Optimizer, list[tuple[Tensor, Tensor, Tensor]]] = WeakKeyDictionary()
+if TYPE_CHECKING:
+    from kern.torch._embedding import EmbeddingBags
 
 
-def guard(fused: nn.Module) -> None:
-    _FUSED.add(fused)
+def guard(fused: EmbeddingBags) -> None:
+    FUSED[id(fused)] = ref(fused, functools.partial(FUSED.pop, id(fused)))
     _install()
 
 
@@ -42,8 +37,7 @@ def guard(fused: nn.Module) -> None:
 def _install() -> None:
     register_module_module_registration_hook(_refuse_averaging)
     register_module_parameter_registration_hook(_refuse_tying)
-    register_optimizer_step_pre_hook(_before_step)
-    register_optimizer_step_post_hook(_show_anchors)
+    watch_optimizers()
     watch_scalers()
 
 
@@ -85,7 +79,11 @@ def _marked(scaler: torch.GradScaler, scaled: Any) -> Any:
 
 
 def _refuse_averaging(parent: nn.Module, name: str, child: nn.Module | None) -> None:
-    if isinstance(parent, AveragedModel) and child is not None and any(m in _FUSED for m in child.modules()):
+    if (
+        isinstance(parent, AveragedModel)
+        and child is not None
+        and any(id(m) in FUSED for m in child.modules())
+    ):
         raise ValueError(
             "AveragedModel cannot average fused tables, which are neither parameters nor buffers: average "
             "only the rest of the model, or make the EmbeddingBags without an optimizer"
@@ -93,60 +91,11 @@ def _refuse_averaging(parent: nn.Module, name: str, child: nn.Module | None) -> 
 
 
 def _refuse_tying(module: nn.Module, name: str, parameter: nn.Parameter | None) -> None:
-    if isinstance(parameter, FusedTable) and parameter._is_in_a_module:
+    if isinstance(parameter, FusedTable) and parameter._module:
         raise ValueError(
             f"a fused table cannot be the {name!r} of a {type(module).__name__}, since only its lookups "
             "train it: to tie weights, make the EmbeddingBags without an optimizer"
         )
-
-
-def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Hides the anchors' gradients from an ordinary optimizer, whose arithmetic must not reach the tables.
-
-    An optimizer of model.parameters() has the anchors too.
-    """
-    if getattr(optimizer, "_steps_fused_tables", False):
-        return None
-    closure: Any = args[1] if len(args) > 1 else kwargs.get("closure")
-    if not callable(closure) or not _has_anchor(optimizer):
-        _hide_anchors(optimizer)
-        return None
-
-    def run_and_hide() -> Any:
-        # LBFGS reruns the closure, and means to drop the last gradient.
-        for anchor, _, _ in _HIDDEN.get(optimizer, ()):
-            HELD[id(anchor)].outlasts_zeroing = False
-        _show_anchors(optimizer)
-        loss = closure()
-        _hide_anchors(optimizer)
-        return loss
-
-    if len(args) > 1:
-        return (args[0], run_and_hide, *args[2:]), kwargs
-    return args, kwargs | {"closure": run_and_hide}
-
-
-def _has_anchor(optimizer: Optimizer) -> bool:
-    anchors = {id(module.anchor) for module in _FUSED}
-    return any(id(p) in anchors for group in optimizer.param_groups for p in group["params"])
-
-
-def _hide_anchors(optimizer: Optimizer) -> None:
-    if not HELD:
-        return
-    hidden = _HIDDEN[optimizer] = []
-    held = dict(HELD)
-    for anchor in (p for group in optimizer.param_groups for p in group["params"] if id(p) in held):
-        if isinstance(gradient := anchor.grad, AnchorGradient):
-            held[id(anchor)].outlasts_zeroing |= not held[id(anchor)].is_zeroed
-            anchor.grad = zeros = torch.zeros_like(anchor)
-            hidden.append((anchor, zeros, gradient))
-
-
-def _show_anchors(optimizer: Optimizer, *_: object) -> None:
-    for anchor, zeros, gradient in _HIDDEN.pop(optimizer, ()):
-        if anchor.grad is zeros:
-            anchor.grad = gradient
 
 
 def replicating_wrapper(parameter: Tensor) -> DistributedDataParallel | None:

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kern._embedding import Bags, Table, embedding_forward
+from kern._embedding import Bags, embedding_forward
+from kern._tables import Table
 from kern._types import BadIndices, Pooling, RowFormat
 from kern.torch._checks import require_choice, require_type
 from kern.torch._library import define, is_traced
@@ -55,7 +56,7 @@ class Lookup(Versioned):
             bad_indices=self.bad_indices,
         )
 
-    def _read(
+    def _read_in_graph(
         self,
         tables: list[Tensor],
         format: RowFormat | None,
@@ -63,17 +64,17 @@ class Lookup(Versioned):
         offsets: Tensor | None,
         sample_weights: Tensor | None,
     ) -> Tensor:
-        lookup = torch.ops.kern.lookup if is_traced(indices) else _lookup
         dims = [dim for _, dim in self.tables]
         bags = indices, offsets, sample_weights, self.feature_tables, self.pooling, self.bad_indices
-        result: Tensor = lookup(tables, format, dims, *bags)
+        result: Tensor = torch.ops.kern.lookup(tables, format, dims, *bags)
         return result
 
 
 def check_batch(indices: Tensor, offsets: Tensor | None, sample_weights: Tensor | None) -> None:
     """Checks what cannot be left to kern, because PyTorch would trip over it first."""
-    require_type("indices", indices, Tensor)
-    if offsets is not None:
+    if type(indices) is not Tensor:
+        require_type("indices", indices, Tensor)
+    if offsets is not None and type(offsets) is not Tensor:
         require_type("offsets", offsets, Tensor)
     if sample_weights is not None:
         require_type("sample_weights", sample_weights, Tensor)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from kern.torch._checks import require_type
 from kern.torch._embedding import EmbeddingBags
+from kern.torch._optimizer_hooks import refuse_training_in_eval
 from kern.torch._passes import is_in_pass
 
 
@@ -42,23 +43,24 @@ class FusedOptimizer(torch.optim.Optimizer):
                 "FusedOptimizer.step() cannot run within a backward pass, whose gradient is not yet "
                 "gathered: without a FusedOptimizer, the tables step by themselves as each pass ends"
             )
-        with torch.enable_grad():
-            loss = closure() if closure else None
-        accumulators = [module._accumulator for module in self._fused]
-        scale = getattr(self, "grad_scale", None)
-        for accumulator in accumulators:
+        loss = torch.enable_grad()(closure)() if closure else None
+        scale, has_overflowed = self.__dict__.get("grad_scale"), False
+        for module in self._fused:
+            accumulator = module._accumulator
+            if accumulator.was_read_in_eval:
+                refuse_training_in_eval(module)
             accumulator.begin_step()
             if scale is not None:
                 accumulator.unscale(1 / float(scale))
-        if any(accumulator.has_overflowed for accumulator in accumulators):
+            has_overflowed = has_overflowed or bool(accumulator.has_overflowed)
+        if has_overflowed:
             self.zero_grad()
         try:
-            with torch.no_grad():
-                for accumulator in accumulators[1:]:
-                    if accumulator.module.anchor.is_cpu:  # a GPU reports bad data late, to spare the wait
-                        accumulator.check()
-                for accumulator in accumulators:
-                    accumulator.step()
+            for module in self._fused[1:]:
+                if module.anchor.is_cpu:  # a GPU reports bad data late, to spare the wait
+                    module._accumulator.check()
+            for module in self._fused:
+                module._accumulator.step()
         except BaseException:
             self.zero_grad()
             raise
@@ -73,7 +75,7 @@ class FusedOptimizer(torch.optim.Optimizer):
     def zero_grad(self, set_to_none: bool = True) -> None:
         for module in self._fused:
             module._accumulator.drop()
-            module.anchor.grad = None
+            module._own_anchor[0].grad = None
 
     def clip_grad_norm_(
         self, max_norm: float, parameters: Iterable[Tensor] = (), norm_type: float = 2.0

@@ -35,6 +35,12 @@ class SparseTables(nn.EmbeddingBag, nn.ParameterList):
     def weight(self) -> Tensor:  # type: ignore[override]
         return torch.empty(0, 0)
 
+    def as_tuple(self) -> tuple[Tensor, ...]:
+        """The tables, in a hundredth of the time of iterating, unless one is parametrized or pruned."""
+        if [*self._parameters] == self._names:
+            return tuple(self._parameters.values())  # type: ignore[arg-type]
+        return tuple(self)
+
     def offer(self, batch: BatchGradient) -> None:
         """Leaves a compiled lookup's gradient for the link's backward."""
         if [*map(id, self)] != self._linked:
@@ -42,7 +48,7 @@ class SparseTables(nn.EmbeddingBag, nn.ParameterList):
                 "a compiled EmbeddingBags cannot train tensors that were swapped in for its weights, as by "
                 "functional_call() or fully_shard(): leave it out of torch.compile"
             )
-        running_pass().offered[self.link.grad_fn].append(batch)
+        running_pass().offered.setdefault(self.link.grad_fn, []).append(batch)
 
     def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
         super().register_parameter(name, param)
@@ -64,6 +70,7 @@ class SparseTables(nn.EmbeddingBag, nn.ParameterList):
     def _relink(self) -> None:
         """Frozen tables are linked too, since they may be thawed."""
         tables = [table for _, table in self.named_parameters(recurse=False, remove_duplicate=False)]
+        self._names = [*map(str, range(len(self)))]
         frozen = [t for t in tables if not t.requires_grad and not t.is_inference()]
         with torch.inference_mode(False), torch.enable_grad():
             for table in frozen:

@@ -8,11 +8,14 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor, nn
 
+from kern._embedding import look_up
 from kern._rows import pack_rows, row_bytes
+from kern._tables import Preparation
 from kern._types import BadIndices, Device, Pooling, RowFormat
 from kern.torch import _memory
 from kern.torch._checks import require_type
 from kern.torch._embedding import EmbeddingBags
+from kern.torch._library import is_traced
 from kern.torch._lookup import Lookup, check_batch
 from kern.torch._state import Report, as_bytes, as_tensor
 
@@ -37,6 +40,7 @@ class QuantizedEmbeddingBags(Lookup):
     ) -> None:
         super().__init__(tables, feature_tables, pooling, bad_indices)
         self.format = format
+        self._preparation = Preparation((format,) * len(self.tables), tuple(dim for _, dim in self.tables))
         place = _memory.resolve(device)
         self.weights = BufferList(
             [_memory.zeros((rows, row_bytes(format, dim)), torch.uint8, place) for rows, dim in self.tables]
@@ -71,7 +75,10 @@ class QuantizedEmbeddingBags(Lookup):
     ) -> Tensor:
         check_batch(indices, offsets, sample_weights)
         weights = None if sample_weights is None else sample_weights.float()
-        return self._read(self.weights.as_list(), self.format, indices, offsets, weights)
+        if is_traced(indices):
+            return self._read_in_graph(self.weights.as_list(), self.format, indices, offsets, weights)
+        tables = self._preparation.of(tuple(self.weights))
+        return look_up(tables, self._bags(indices, offsets, weights))
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, format={self.format!r}"

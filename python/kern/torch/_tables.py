@@ -16,7 +16,7 @@ from kern._types import CachePolicy
 from kern.torch import _cached, _memory
 from kern.torch._accumulator import GradientAccumulator
 from kern.torch._cached import CachedTables, HostTensors
-from kern.torch._fused_table import FusedTable
+from kern.torch._fused_table import FusedTables
 from kern.torch._lookup import Lookup
 from kern.torch._parameters import SparseTables
 from kern.torch._state import Report, Tensors
@@ -39,7 +39,6 @@ class FloatTables(Lookup):
     step: int
     _group: dict[str, Any]  # the parameter group that FusedOptimizer shows to schedulers
     _accumulator: GradientAccumulator
-    _plain_tables: list[Tensor]  # aliases of the fused tables, since torch.export cannot take a FusedTable
     _spent_rate: float | None = None  # a loaded rate below _SPENT_SHARE, until the user sets a rate
 
     @property
@@ -60,7 +59,7 @@ class FloatTables(Lookup):
         self._spent_rate = None
 
     def _require_own_anchor(self) -> None:
-        if self.anchor is not self._own_anchor[0]:
+        if self._parameters.get("anchor") is not self._own_anchor[0]:
             raise RuntimeError(
                 "fused tables cannot train once their `anchor` is replaced, as by DataParallel, FSDP or "
                 "functional_call(): leave the module out of that, or make it without an optimizer"
@@ -93,6 +92,7 @@ class FloatTables(Lookup):
     def _is_cached_on(self, device: torch.device) -> bool:
         return bool(self.cache) and _cached.can_cache(device)
 
+    @torch.no_grad()
     def _place(self, dtype: torch.dtype | None = None) -> None:
         """Puts fused tables and their state where they belong for the anchor's device, with a new cache.
 
@@ -104,19 +104,19 @@ class FloatTables(Lookup):
         is_cached = self._is_cached_on(device)
         has_host_state = is_cached and self.host_state
         weights, momentum, variance = list(self.weights), list(self.momentum), list(self.variance)
-        self.weights, self.momentum, self.variance, self._plain_tables = weights, momentum, variance, []
+        self.weights, self.momentum, self.variance = weights, momentum, variance
         for t in range(len(weights)):
-            weights[t] = FusedTable.of(
-                (_memory.pinned if is_cached else _moved)(weights[t], dtype or weights[t].dtype, device)
+            weights[t] = (_memory.pinned if is_cached else _moved)(
+                weights[t], dtype or weights[t].dtype, device
             )
         for states in (momentum, variance):
             for t in range(len(states)):
                 states[t] = (_memory.pinned if has_host_state else _moved)(states[t], torch.float32, device)
 
-        self.weights, self.momentum, self.variance = Tensors(weights), Tensors(momentum), Tensors(variance)
-        self._plain_tables = [table.data for table in weights]
+        self.weights = FusedTables.of(weights, self)
+        self.momentum, self.variance = Tensors(momentum), Tensors(variance)
         if self.cache and is_cached:
-            self.weights = cached = CachedTables(weights, device, self.cache, self.cache_policy)
+            self.weights = cached = CachedTables(self.weights, device, self.cache, self.cache_policy)
             if has_host_state:
                 self.momentum, self.variance = (
                     HostTensors(states, device, cached.settle) for states in (momentum, variance)
@@ -137,8 +137,8 @@ class FloatTables(Lookup):
         if self._is_cached_on(old.device) or self._is_cached_on(new.device):
             self._place(new.dtype)
             return self
-        self.weights = Tensors(FusedTable.of(converted(table)) for table in self.weights)
-        self._plain_tables = [table.data for table in self.weights]
+        with torch.no_grad():
+            self.weights = FusedTables.of(map(converted, self.weights), self)
         # The state stays float32, and keeps its values even through to_empty(), which a load need not follow.
         self.momentum, self.variance = (
             Tensors(fn(s) if keeps_state else _moved(s, torch.float32, new.device) for s in states)
@@ -149,7 +149,7 @@ class FloatTables(Lookup):
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no gradient, as a Parameter's has none."""
         state = super().__getstate__()  # type: ignore[no-untyped-call]
-        return {name: value for name, value in state.items() if name not in ("_accumulator", "_plain_tables")}
+        return {name: value for name, value in state.items() if name != "_accumulator"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]

@@ -7,7 +7,8 @@ gradient of an `anchor`, a tensor of one element that stands for the tables.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -26,11 +27,9 @@ if TYPE_CHECKING:
 _RECEIPT = "_kern_receipt"
 
 
-class Receipt(NamedTuple):
-    """What a lookup leaves for its backward."""
-
-    step: int  # the module's optimizer step at the time of the lookup
-    ticket: Ticket | None  # holds the batch's rows in a cache
+# What a lookup leaves for its backward: the module's optimizer step at the time, and the ticket that holds
+# the batch's rows in a cache.
+Receipt: TypeAlias = tuple[int, Ticket | None]
 
 
 class EagerLookup(torch.autograd.Function):
@@ -40,40 +39,49 @@ class EagerLookup(torch.autograd.Function):
     def forward(
         ctx: Any,
         module: EmbeddingBags,
-        trains: bool,
         indices: Tensor,
         offsets: Tensor | None,
         sample_weights: Tensor | None,
         *trained: Tensor,
     ) -> Tensor:
-        ctx.module, ctx.trained = module, trained
+        wanted = ctx.needs_input_grad
+        trains = True in wanted[4:]
         # Autograd notices if these are modified. The gradient of sample weights reads the tables too.
-        read_again = trained if ctx.needs_input_grad[4] and not module.optimizer else ()
+        read_again = trained if wanted[3] and not module.optimizer else ()
         ctx.save_for_backward(indices, offsets, sample_weights, *read_again)
-        result, ctx.receipt = module._forward(module._bags(indices, offsets, sample_weights), trains, True)
+        result, receipt = module._forward(module._bags(indices, offsets, sample_weights), trains, True)
+        ctx.lookup = module, trained, trains, receipt
         return result
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        module, (wants_weights, *wanted) = ctx.module, ctx.needs_input_grad[4:]
-        bags = module._bags(*ctx.saved_tensors[:3])
-        batch = BatchGradient(bags, gradient, ctx.receipt.ticket, borrowed_version=gradient._version)
-        of_weights = (
-            module._sample_weight_gradient(batch, ctx.receipt, not any(wanted)) if wants_weights else None
-        )
-        if not module.optimizer:
-            # Autograd forgets that a sparse gradient is coalesced if it has the only reference.
-            ctx.gradients = sparse_gradients(batch, ctx.trained, wanted)
-            return None, None, None, None, of_weights, *ctx.gradients
-        if any(wanted):
-            module._accumulator.offer(batch)
-        return None, None, None, None, of_weights, *map(torch.zeros_like, ctx.trained)
+        # The wrapper matters only under create_graph=True, and would add a twentieth to a small step.
+        return (_guarded_eager_backward if torch.is_grad_enabled() else _eager_backward)(ctx, gradient)
+
+
+def _eager_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    (module, trained, trains, receipt), wanted = ctx.lookup, ctx.needs_input_grad
+    batch = BatchGradient(module._bags(*ctx.saved_tensors[:3]), gradient, receipt[1], gradient._version)
+    of_weights = module._sample_weight_gradient(batch, receipt, not trains) if wanted[3] else None
+    if not module.optimizer:
+        # Autograd forgets that a sparse gradient is coalesced if it has the only reference.
+        ctx.gradients = sparse_gradients(batch, trained, wanted[4:])
+        return None, None, None, of_weights, *ctx.gradients
+    if trains:
+        return None, None, None, of_weights, module._accumulator.offer(batch, trained[0])
+    return None, None, None, of_weights, *[None] * len(trained)
+
+
+_guarded_eager_backward: Callable[[Any, Tensor], tuple[Tensor | None, ...]] = once_differentiable(
+    _eager_backward
+)
 
 
 def _lookup(handle: Tensor, anchor: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
     """Returns the result and a copy of the handle, whose storage carries the receipt to the backward."""
-    module, trains = module_of(handle), args[-1]
+    module, (trains, would_train) = module_of(handle), args[-2:]
+    if would_train and not trains:
+        module._accumulator.was_read_in_eval = True
     result, receipt = module._forward(module._bags(*args[:3]), trains, has_backward=trains)
     for_backward = handle.clone()
     vars(for_backward.untyped_storage())[_RECEIPT] = receipt
@@ -81,7 +89,7 @@ def _lookup(handle: Tensor, anchor: Tensor, *args: Any) -> tuple[Tensor, Tensor]
 
 
 def _fake_lookup(*args: Any) -> tuple[Tensor, Tensor]:
-    handle, _, indices, offsets, _, feature_dims, pooling, _ = args
+    handle, _, indices, offsets, _, feature_dims, pooling, _, _ = args
     return new_result(indices, offsets, feature_dims, pooling), torch.empty_like(handle)
 
 
@@ -96,15 +104,18 @@ def _lookup_backward(
     wants_weights: bool,
 ) -> tuple[Tensor, Tensor]:
     module = module_of(handle)
-    receipt = getattr(handle.untyped_storage(), _RECEIPT, Receipt(module.step, None))
-    batch = BatchGradient(module._bags(indices, offsets, sample_weights), gradient, receipt.ticket)
+    receipt = getattr(handle.untyped_storage(), _RECEIPT, (module.step, None))
+    batch = BatchGradient(module._bags(indices, offsets, sample_weights), gradient, receipt[1])
     of_weights = (
         module._sample_weight_gradient(batch, receipt, not trains) if wants_weights else gradient.new_empty(0)
     )
     if trains:
         batch.copy_bags()  # the compiler reuses an operator's arguments as soon as it returns
         batch.set_gradient(gradient.clone())
-        (module._accumulator if module.optimizer else module.weights).offer(batch)
+        if module.optimizer:
+            module._accumulator.offer(batch, module.anchor)
+        else:
+            module.weights.offer(batch)
     return torch.zeros_like(unique), of_weights
 
 
@@ -126,22 +137,13 @@ def _backward(ctx: Any, gradient: Tensor, _: object) -> tuple[Tensor | None, ...
     of_anchor, of_weights = torch.ops.kern.module_lookup_backward(
         handle, unique, *bags, gradient, trains, wants_weights
     )
-    return (
-        None,
-        of_anchor if trains else None,
-        None,
-        None,
-        of_weights if wants_weights else None,
-        None,
-        None,
-        None,
-    )
+    return None, of_anchor if trains else None, None, None, of_weights if wants_weights else None, *[None] * 4
 
 
 _BAGS = "Tensor indices, Tensor? offsets, Tensor? sample_weights"
 define(
-    f"module_lookup(Tensor handle, Tensor anchor, {_BAGS}, int[] feature_dims, str pooling, bool trains) "
-    "-> (Tensor, Tensor)",
+    f"module_lookup(Tensor handle, Tensor anchor, {_BAGS}, int[] feature_dims, str pooling, bool trains, "
+    "bool would_train) -> (Tensor, Tensor)",
     _lookup,
     _fake_lookup,
     setup_context=_setup_context,

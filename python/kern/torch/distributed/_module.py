@@ -91,9 +91,8 @@ class ShardedEmbeddingBags(EmbeddingBags):
 
         self._routes = Routes(self.plan, self.tables, self.feature_tables, ranks.size)
         # A rank that serves no feature looks up an empty batch, so that it takes part in the backward too.
-        self._served_tables = [
-            self.feature_tables[f] for f in self._routes.served[ranks.rank]
-        ] * ranks.size or [0]
+        served = tuple(self.feature_tables[f] for f in self._routes.served[ranks.rank])
+        self._served_tables = served * ranks.size or (0,)
         self.register_state_dict_post_hook(_show_whole_tables)  # type: ignore[no-untyped-call]
         if optimizer is None:
             ranks.prepare_meshes_of_one()
@@ -196,7 +195,7 @@ class ShardedEmbeddingBags(EmbeddingBags):
 
     def _update(self, batch: BatchGradient, done: Callable[[], None]) -> None:
         """Checks on all ranks first: the kernel refuses a bad gradient only on the ranks that it reaches."""
-        self._accumulator.check()
+        self._check_update(batch)
         super()._update(batch, done)
 
     def _try_on_spare_tables(self, batch: BatchGradient) -> None:
