@@ -66,5 +66,8 @@ test-pytorch-%: python-environment $(DEPS)/python-%/installed | $(BLAS_DEPS)
 	@$(WITH_BLAS) $(DEPS)/python-$*/bin/python -B -m pytest -q \
 		$(PROGRAM_TESTS:%=--ignore=python/tests/test_%.py) $(PYTEST_ARGS)
 
-bench-python: python-environment | $(BLAS_DEPS)
-	$(WITH_BLAS) $(PYTHON_ENV)/bin/python -B bench/python $(BENCH_ARGS)
+# PEERS=1 adds fbgemm_gpu, which tests/peers/peers.mk installs.
+BENCH_PEERS := $(if $(filter 1,$(PEERS)),$(DEPS)/peer-packages)
+
+bench-python: python-environment $(BENCH_PEERS:%=%/installed) | $(BLAS_DEPS)
+	$(WITH_BLAS) $(BENCH_PEERS:%=PYTHONPATH='%') $(PYTHON_ENV)/bin/python -B bench/python $(BENCH_ARGS)
