@@ -22,10 +22,11 @@ static bool share_an_element(const matrix *a, const matrix *b)
     return false;
 }
 
-kern_status kern_transpose(kern_context *ctx, size_t element_size, int64_t rows, int64_t cols,
-                           const void *src, int64_t src_stride, void *dst, int64_t dst_stride)
+/* Checks the arguments one by one, and names the first that is wrong. */
+KERNI_NOINLINE kern_status check_and_transpose(kern_context *ctx, size_t element_size, int64_t rows,
+                                               int64_t cols, const void *src, int64_t src_stride, void *dst,
+                                               int64_t dst_stride)
 {
-    KERNI_LOG(kern_transpose, ctx, element_size, rows, cols, src, src_stride, dst, dst_stride);
     KERNI_REQUIRE(element_size == 1 || element_size == 2 || element_size == 4 || element_size == 8,
                   "element_size must be 1, 2, 4 or 8, not %zu", element_size);
     KERNI_REQUIRE_LENGTH(rows);
@@ -50,5 +51,37 @@ kern_status kern_transpose(kern_context *ctx, size_t element_size, int64_t rows,
                                      .dst = dst,
                                      .src_stride_bytes = from.stride,
                                      .dst_stride_bytes = to.stride};
+    return KERNI_KERNEL(ctx, transpose)(ctx, &job);
+}
+
+/* Whether the matrices are not empty, lie apart, and are so small that no product can overflow. Such a job
+ * passes every check of check_and_transpose(). The strides count elements, and 0 does not mean dense here. */
+KERNI_INLINE bool is_plainly_right(uint64_t size, uint64_t rows, uint64_t cols, const void *src,
+                                   uint64_t src_stride, const void *dst, uint64_t dst_stride)
+{
+    enum { SIDE_BITS = 26 };
+    if ((size - 1) >> 3 || size & (size - 1) || !src || !dst)
+        return false;
+    if (((rows - 1) | (cols - 1) | (src_stride - cols) | (dst_stride - rows)) >> SIDE_BITS)
+        return false;
+    const uintptr_t distance = (uintptr_t)dst - (uintptr_t)src;
+    return distance >= rows * src_stride * size && -distance >= cols * dst_stride * size;
+}
+
+kern_status kern_transpose(kern_context *ctx, size_t element_size, int64_t rows, int64_t cols,
+                           const void *src, int64_t src_stride, void *dst, int64_t dst_stride)
+{
+    KERNI_LOG(kern_transpose, ctx, element_size, rows, cols, src, src_stride, dst, dst_stride);
+    const int64_t from_stride = src_stride ? src_stride : cols, to_stride = dst_stride ? dst_stride : rows;
+    if (__builtin_expect(!is_plainly_right(element_size, rows, cols, src, from_stride, dst, to_stride), 0))
+        return check_and_transpose(ctx, element_size, rows, cols, src, src_stride, dst, dst_stride);
+    const int64_t size = (int64_t)element_size;
+    const kerni_transpose_job job = {.element_size = size,
+                                     .rows = rows,
+                                     .cols = cols,
+                                     .src = src,
+                                     .dst = dst,
+                                     .src_stride_bytes = from_stride * size,
+                                     .dst_stride_bytes = to_stride * size};
     return KERNI_KERNEL(ctx, transpose)(ctx, &job);
 }

@@ -44,7 +44,7 @@ START_TEST(transposes_thin_matrices)
 {
     const int64_t size = sizes[_i];
     for (int64_t thin = 1; thin <= 17; thin++) {
-        for (int64_t length = 1; length <= 200 / size + 17; length += thin <= 4 ? 1 : 7) {
+        for (int64_t length = 1; length <= 200 / size + 17; length += thin <= 4 || thin == 8 ? 1 : 7) {
             check_matrix(size, length, thin, 0, random_stride(length), 1);
             check_matrix(size, thin, length, random_stride(length), 0, 1);
         }
@@ -55,15 +55,31 @@ END_TEST
 START_TEST(transposes_large_matrices)
 {
     const int64_t size = sizes[_i], elements = 420000 / size;
-    const int64_t sides[] = {1, 2, 2, 2, 3, 4, 4, 4, 7, 64 / size, 24, 100, 256 / size, 256 / size + 1, 512};
+    const int64_t sides[] = {1,  2, 2, 2, 3, 4, 4, 4, 7, 8, 64 / size, 24, 100, 256 / size, 256 / size + 1,
+                             512};
     for (int i = 0; i < COUNT(sides); i++) {
         int64_t side = sides[i], length = elements / side + random_in(0, 70);
         check_matrix(size, length, side, 0, random_stride(length), CONTEXT_KINDS);
         check_matrix(size, side, length, random_stride(length), 0, CONTEXT_KINDS);
         check_at_random_strides(size, i % 2 ? side : length, i % 2 ? length : side, CONTEXT_KINDS);
     }
+    check_matrix(size, 1000, 500 / size, 0, 0, CONTEXT_KINDS);
     check_matrix(size, 400, 1024 / size, 0, 1024, CONTEXT_KINDS);
     check_matrix(size, 300, 700 / size, 8192 / size, 0, CONTEXT_KINDS);
+}
+END_TEST
+
+/* Matrices that just outgrow L1, with every kind of edge, at strides that crowd a cache set and at others. */
+START_TEST(transposes_in_bands)
+{
+    const int64_t size = sizes[_i], crowded = 2048 / size;
+    for (int trial = 0; trial < 96; trial++) {
+        const int64_t side = random_in(16, 300) / size, length = 17000 / size / side + random_in(1, 140);
+        const int64_t rows = trial & 1 ? side : length, cols = trial & 1 ? length : side;
+        const int64_t src_stride = trial & 2 ? (cols / crowded + 1) * crowded : random_stride(cols);
+        const int64_t dst_stride = trial & 4 ? (rows / crowded + 1) * crowded : random_stride(rows);
+        check_matrix(size, rows, cols, src_stride, dst_stride, ON_CALLER_STREAMING + 1);
+    }
 }
 END_TEST
 
@@ -99,5 +115,6 @@ SUITE(transpose, RUN_ON_EACH_TIER)
     tcase_add_loop_test(tests, transposes_small_matrices, 0, COUNT(sizes));
     tcase_add_loop_test(tests, transposes_thin_matrices, 0, COUNT(sizes));
     tcase_add_loop_test(tests, transposes_large_matrices, 0, COUNT(sizes));
+    tcase_add_loop_test(tests, transposes_in_bands, 0, COUNT(sizes));
     tcase_add_test(tests, allows_blocks_that_interleave);
 }

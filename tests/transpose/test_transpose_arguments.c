@@ -15,6 +15,8 @@ static const int64_t too_long = INT64_MAX / 2, half_long = INT64_C(1) << 32;
 START_TEST(refuses_bad_arguments)
 {
     REFUSED(kern_transpose(NULL, 3, 2, 4, src, 0, dst, 0), "element_size");
+    REFUSED(kern_transpose(NULL, 0, 2, 4, src, 0, dst, 0), "element_size");
+    REFUSED(kern_transpose(NULL, 16, 1, 2, src, 0, dst, 0), "element_size");
     REFUSED(kern_transpose(NULL, 4, -2, 4, src, 0, dst, 0), "rows must be");
     REFUSED(kern_transpose(NULL, 4, 2, -4, src, 0, dst, 0), "cols must be");
     REFUSED(kern_transpose(NULL, 4, 2, 4, NULL, 0, dst, 0), "src must not be NULL");
@@ -27,6 +29,8 @@ START_TEST(refuses_bad_arguments)
     REFUSED(kern_transpose(NULL, 4, 0, 4, src, INT64_MAX, dst, 0), "src is too large");
     REFUSED(kern_transpose(NULL, 4, half_long, half_long, src, 0, dst, 0), "src is too large");
     REFUSED(kern_transpose(NULL, 4, 2, 4, dst, 0, dst, 0), "dst overlaps src");
+    REFUSED(kern_transpose(NULL, 4, 2, 2, dst, 0, dst + 3, 0), "dst overlaps src");
+    REFUSED(kern_transpose(NULL, 4, 2, 2, dst + 3, 0, dst, 0), "dst overlaps src");
     ASSERT_OK(kern_transpose(NULL, 4, 0, 4, NULL, 0, NULL, 0));
 }
 END_TEST

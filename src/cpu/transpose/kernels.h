@@ -1,5 +1,5 @@
-/* The transpose kernels, which are compiled for each tier. cpu/vec/transposes.h defines the tiles, patches
- * and strips that they work in. */
+/* The transpose kernels, which are compiled for each tier. cpu/vec/transposes.h defines the tiles, slices,
+ * patches and strips that they work in. */
 #ifndef KERNI_CPU_TRANSPOSE_KERNELS_H
 #define KERNI_CPU_TRANSPOSE_KERNELS_H
 
@@ -8,23 +8,24 @@
 
 typedef void kerni_transpose_kernel(const kerni_transpose_job *job);
 
-/* The cached kernel is for matrices that fit in the cache, and the streamed kernel for larger ones. */
+/* The cached kernel is for matrices that fit in the cache, and the streamed kernel for larger ones. Each
+ * takes any job. */
 KERNI_DECLARE_TIERS(kerni_transpose_kernel, transpose_cached);
 KERNI_DECLARE_TIERS(kerni_transpose_kernel, transpose_streamed);
 
-/* Whether the job is Mx2, Mx4, 2xN or 4xN, with no gaps between its short rows, and long enough for any
- * tier's vectors. */
-static inline bool kerni_transpose_is_narrow(const kerni_transpose_job *job)
+/* Whether the job is narrow: Mx2, Mx3, Mx4 or, for elements of 1 or 2 bytes, Mx8, or the reverse. Its short
+ * rows must have no gaps, and its long ones must fill any tier's vectors. */
+KERNI_INLINE bool kerni_transpose_is_narrow(const kerni_transpose_job *job)
 {
-    bool tall = job->rows > job->cols;
-    int64_t ways = tall ? job->cols : job->rows, length = tall ? job->rows : job->cols;
-    return (ways == 2 || ways == 4) && length * job->element_size >= KERNI_LINE &&
-           (tall ? job->src_stride_bytes : job->dst_stride_bytes) == ways * job->element_size;
+    const int64_t ways = kerni_min(job->rows, job->cols), length = kerni_max(job->rows, job->cols);
+    const int64_t size = job->element_size;
+    return (ways <= 4 ? ways >= 2 : ways == 8 && size <= 2) && length * size >= KERNI_LINE &&
+           (job->rows > job->cols ? job->src_stride_bytes : job->dst_stride_bytes) == ways * size;
 }
 
-/* Only for jobs that pass kerni_transpose_is_narrow(). With `stream`, stores bypass the cache. */
-typedef void kerni_narrow_kernel(const kerni_transpose_job *job, bool stream);
-KERNI_DECLARE_TIERS(kerni_narrow_kernel, transpose_narrow);
+/* These take only narrow jobs. The streamed one takes only those of 2 or 4 ways. */
+KERNI_DECLARE_TIERS(kerni_transpose_kernel, transpose_narrow);
+KERNI_DECLARE_TIERS(kerni_transpose_kernel, transpose_narrow_streamed);
 
 /* The block of a job that starts at `row` and `col` of its source. */
 KERNI_INLINE kerni_transpose_job kerni_transpose_part(const kerni_transpose_job *job, int64_t row,

@@ -7,16 +7,6 @@ typedef struct transpose_work {
     int32_t shares;
 } transpose_work;
 
-KERNI_INLINE void transpose(const kerni_transpose_job *job, bool stream)
-{
-    if (kerni_transpose_is_narrow(job))
-        KERNI_BEST(transpose_narrow)(job, stream);
-    else if (stream)
-        KERNI_BEST(transpose_streamed)(job);
-    else
-        KERNI_BEST(transpose_cached)(job);
-}
-
 /* Splits the longer side, at whole tiles. */
 static void transpose_share(void *state, int32_t index)
 {
@@ -30,18 +20,22 @@ static void transpose_share(void *state, int32_t index)
         return;
     kerni_transpose_job part = by_rows ? kerni_transpose_part(job, own.begin, 0, length, job->cols)
                                        : kerni_transpose_part(job, 0, own.begin, job->rows, length);
-    transpose(&part, work->stream);
+    (work->stream ? KERNI_BEST(transpose_streamed) : KERNI_BEST(transpose_cached))(&part);
+}
+
+KERNI_NOINLINE void transpose_in_shares(kern_context *ctx, const kerni_transpose_job *job, int64_t traffic)
+{
+    transpose_work work = {
+        .job = job, .stream = kerni_exceeds_cache(traffic), .shares = kerni_share_count(ctx, traffic)};
+    kerni_run_shares(ctx, work.shares, transpose_share, &work);
 }
 
 kern_status kerni_cpu_transpose(kern_context *ctx, const kerni_transpose_job *job)
 {
-    int64_t traffic = 2 * job->rows * job->cols * job->element_size;
-    if (traffic <= KERNI_BYTES_PER_SHARE) {
-        transpose(job, false);
-        return KERN_OK;
-    }
-    transpose_work work = {
-        .job = job, .stream = kerni_exceeds_cache(traffic), .shares = kerni_share_count(ctx, traffic)};
-    kerni_run_shares(ctx, work.shares, transpose_share, &work);
+    const int64_t traffic = 2 * job->rows * job->cols * job->element_size;
+    if (traffic <= KERNI_BYTES_PER_SHARE)
+        KERNI_BEST(transpose_cached)(job);
+    else
+        transpose_in_shares(ctx, job, traffic);
     return KERN_OK;
 }

@@ -8,7 +8,8 @@
 enum {
     /* The longer the run that a block adds to each row of `dst`, the faster memory takes it. */
     BLOCK_ROWS = 256,
-    STAGING_BYTES = KERNI_LINE * (BLOCK_ROWS + KERNI_LINE),
+    TALL_BLOCK_ROWS = 384,
+    STAGING_BYTES = KERNI_LINE * (TALL_BLOCK_ROWS + KERNI_LINE),
     THIN_BLOCKS_AHEAD = 2,
     THIN_BLOCK_BYTES = 4096,
     LINES_AHEAD = 4
@@ -16,9 +17,9 @@ enum {
 
 /* The hardware's prefetcher cannot follow as many rows as a block has, so each block prefetches as many lines
  * as it reads. Those lines lie in a window that starts `offset` bytes after the block and is 2^log_width
- * lines wide. They are numbered row by row, and the block's part starts at line `first`. */
+ * lines wide. They are numbered row by row, and the block's part is the lines from `first` to `end`. */
 typedef struct prefetch_window {
-    int64_t offset, log_width, first;
+    int64_t offset, log_width, first, end;
 } prefetch_window;
 
 /* The window for the block at byte `at` of its source rows, where blocks have `rows` rows and start `height`
@@ -33,7 +34,24 @@ static prefetch_window window_ahead(const kerni_transpose_job *job, int64_t at, 
     int64_t row_bytes = job->cols * job->element_size;
     if (at + offset >= row_bytes) /* what comes next is the start of the rows below */
         offset += height * job->src_stride_bytes - row_bytes;
-    return (prefetch_window){.offset = offset, .log_width = log_width, .first = turn * rows};
+    return (prefetch_window){
+        .offset = offset, .log_width = log_width, .first = turn * rows, .end = (turn + 1) * rows};
+}
+
+/* Prefetches up to `count` more of the block's lines in the window. */
+KERNI_INLINE void prefetch_more(const kerni_transpose_job *block, prefetch_window *ahead, int64_t count)
+{
+    for (const int64_t end = kerni_min(ahead->first + count, ahead->end); ahead->first < end;
+         ahead->first++) {
+        const int64_t down = ahead->first >> ahead->log_width,
+                      across = ahead->first - (down << ahead->log_width);
+        vec_prefetch(block->src, ahead->offset + down * block->src_stride_bytes + across * KERNI_LINE);
+    }
+}
+
+static bool is_thin(const kerni_transpose_job *block)
+{
+    return block->cols * block->element_size != KERNI_LINE || block->rows * block->element_size < TILE_BYTES;
 }
 
 /* Transposes a block that is one cache line wide into the staging buffer. */
@@ -43,10 +61,7 @@ VEC_INLINE void stage_line(int64_t size, kerni_transpose_job block, prefetch_win
     for (int64_t r = 0; r < block.rows; r += side) {
         int64_t row = kerni_min(r, block.rows - side);
         const char *src = block.src + row * block.src_stride_bytes;
-        for (int64_t i = ahead.first + row; i < ahead.first + row + side; i++) {
-            int64_t down = i >> ahead.log_width, across = i - (down << ahead.log_width);
-            vec_prefetch(block.src, ahead.offset + down * block.src_stride_bytes + across * KERNI_LINE);
-        }
+        prefetch_more(&block, &ahead, side);
         for (int64_t at = 0; at < KERNI_LINE; at += TILE_BYTES)
             transpose_tile(size, src + at, block.src_stride_bytes,
                            block.dst + at / size * block.dst_stride_bytes + row * size,
@@ -70,7 +85,7 @@ static void stage(kerni_transpose_job block, char *staging, int64_t staging_stri
 {
     block.dst = staging;
     block.dst_stride_bytes = staging_stride;
-    if (block.cols * block.element_size != KERNI_LINE || block.rows * block.element_size < TILE_BYTES) {
+    if (is_thin(&block)) {
         prefetch_thin(&block);
         VEC_KERNEL(transpose_cached)(&block);
         return;
@@ -111,18 +126,25 @@ static void stream_in_runs(const kerni_transpose_job *job, char *staging)
 {
     const int64_t size = job->element_size, row_bytes = job->rows * size, line = KERNI_LINE / size;
     const int64_t width = kerni_min(line, job->cols);
+    /* AMD's memory system reads and writes at once if the prefetches go between the streamed rows. */
+    const bool overlaps = !kerni_on_intel();
+    const int64_t height = overlaps && job->src_stride_bytes % 1024 != 0 ? TALL_BLOCK_ROWS : BLOCK_ROWS;
     int64_t run =
-        width == line ? BLOCK_ROWS * size : kerni_max(BLOCK_ROWS, THIN_BLOCK_BYTES / width & -KERNI_LINE);
+        width == line ? height * size : kerni_max(BLOCK_ROWS, THIN_BLOCK_BYTES / width & -KERNI_LINE);
     if (job->src_stride_bytes % 8192 == 0) /* L2 holds only so many lines at this stride */
         run = kerni_min(run, 128 * size);
     const int64_t extra = ((uintptr_t)job->dst | (uintptr_t)job->dst_stride_bytes) % KERNI_LINE ? line : 0;
     for (int64_t at = 0; at < row_bytes; at += run) {
-        int64_t r = at / size, rows = kerni_min(run / size + extra, job->rows - r);
+        const int64_t run_rows = run / size, r = at / size, rows = kerni_min(run_rows + extra, job->rows - r);
+        const int64_t lines_per_row = kerni_divide_up(rows, line);
         for (int64_t c = 0; c < job->cols; c += width) {
             kerni_transpose_job block =
                 kerni_transpose_part(job, r, c, rows, kerni_min(width, job->cols - c));
-            stage(block, staging, run + KERNI_LINE, window_ahead(job, c * size, run / size, rows));
+            const prefetch_window none = {0}, ahead = window_ahead(job, c * size, run_rows, rows);
+            prefetch_window later = overlaps && !is_thin(&block) ? ahead : none;
+            stage(block, staging, run + KERNI_LINE, overlaps ? none : ahead);
             for (int64_t i = 0; i < block.cols; i++) {
+                prefetch_more(&block, &later, lines_per_row);
                 char *row = block.dst - at + i * block.dst_stride_bytes;
                 int64_t begin = written_up_to(row, at, row_bytes),
                         end = written_up_to(row, at + run, row_bytes);
@@ -134,6 +156,11 @@ static void stream_in_runs(const kerni_transpose_job *job, char *staging)
 
 void VEC_KERNEL(transpose_streamed)(const kerni_transpose_job *job)
 {
+    const int64_t ways = kerni_min(job->rows, job->cols);
+    if ((ways == 2 || ways == 4) && kerni_transpose_is_narrow(job)) { /* these need no staging */
+        VEC_KERNEL(transpose_narrow_streamed)(job);
+        return;
+    }
     _Alignas(KERNI_LINE) char staging[STAGING_BYTES];
     int64_t row_bytes = job->rows * job->element_size;
     if (row_bytes == job->dst_stride_bytes && row_bytes <= BLOCK_ROWS)

@@ -222,6 +222,18 @@ VEC_INLINE void vint_store_segment(void *p, vint v, int segment)
                                           : simde_mm256_extracti128_si256(v, 1));
 }
 
+VEC_INLINE vint vint_shuffle_bytes(vint v, vint indices) { return simde_mm256_shuffle_epi8(v, indices); }
+VEC_INLINE vint vint_select_bytes(vint mask, vint a, vint b) { return simde_mm256_blendv_epi8(b, a, mask); }
+
+/* Segment `of_a` of a, followed by segment `of_b` of b. */
+VEC_INLINE vint vint_join_segments(vint a, int64_t of_a, vint b, int64_t of_b)
+{
+    if (of_a == 0)
+        return of_b == 0 ? simde_mm256_permute2x128_si256(a, b, 0x20) : simde_mm256_blend_epi32(a, b, 0xf0);
+    return of_b == 0 ? simde_mm256_permute2x128_si256(a, b, 0x21)
+                     : simde_mm256_permute2x128_si256(a, b, 0x31);
+}
+
 VEC_INLINE void vint_interleave(int64_t size, vint a, vint b, vint *first, vint *second)
 {
     vint zipped[] = {vint_zip_low(size, a, b), vint_zip_high(size, a, b)};

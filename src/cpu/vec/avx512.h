@@ -265,13 +265,31 @@ VEC_INLINE vint vint_load_halves(const void *low, const void *high)
                                    simde_mm256_loadu_si256(high), 1);
 }
 
-/* vint_transpose_segments, on the low halves of a and b and on their high halves. */
-VEC_INLINE void vint_transpose_segments_of_halves(vint *a, vint *b)
+/* Deals the 2-byte elements of a and b to four ways, and gives ways `first` and `first` + 1 in alternate
+ * segments. */
+VEC_INLINE vint vint_pick_two_of_four_ways(vint a, vint b, int first)
 {
-    static const uint64_t even_segments[] = {0, 1, 8, 9, 4, 5, 12, 13};
-    vint even = pick(8, *a, *b, even_segments, 0);
-    *b = pick(8, *a, *b, even_segments, 2);
-    *a = even;
+    static const uint16_t two_ways[] = {0,  4,  8,  12, 16, 20, 24, 28, 1,  5,  9,  13, 17, 21, 25, 29,
+                                        32, 36, 40, 44, 48, 52, 56, 60, 33, 37, 41, 45, 49, 53, 57, 61};
+    return pick(2, a, b, two_ways, first);
+}
+
+VEC_INLINE vint vint_shuffle_bytes(vint v, vint indices) { return simde_mm512_shuffle_epi8(v, indices); }
+
+/* Views `v` as 4 x `ways` (2, 4 or 8) cells, a row in each segment, and transposes them. `back` undoes that.
+ */
+VEC_INLINE vint vint_transpose_cells(int64_t ways, vint v, bool back)
+{
+    static const uint64_t of_2[] = {0, 2, 4, 6, 1, 3, 5, 7}, of_2_back[] = {0, 4, 1, 5, 2, 6, 3, 7};
+    static const uint32_t of_4[] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    static const uint16_t of_8[] = {0, 8,  16, 24, 1, 9,  17, 25, 2, 10, 18, 26, 3, 11, 19, 27,
+                                    4, 12, 20, 28, 5, 13, 21, 29, 6, 14, 22, 30, 7, 15, 23, 31};
+    static const uint16_t of_8_back[] = {0, 4, 8,  12, 16, 20, 24, 28, 1, 5, 9,  13, 17, 21, 25, 29,
+                                         2, 6, 10, 14, 18, 22, 26, 30, 3, 7, 11, 15, 19, 23, 27, 31};
+    if (ways == 2)
+        return simde_mm512_permutexvar_epi64(vint_load(back ? of_2_back : of_2), v);
+    return ways == 4 ? simde_mm512_permutexvar_epi32(vint_load(of_4), v)
+                     : simde_mm512_permutexvar_epi16(vint_load(back ? of_8_back : of_8), v);
 }
 
 VEC_INLINE void vint_interleave(int64_t size, vint a, vint b, vint *first, vint *second)

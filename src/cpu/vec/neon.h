@@ -213,6 +213,9 @@ VEC_INLINE void vint_store_segment(void *p, vint v, int segment)
     vint_store(p, v);
 }
 
+VEC_INLINE vint vint_shuffle_bytes(vint v, vint indices) { return ON(u8, vqtbl1q, v, indices); }
+VEC_INLINE vint vint_select_bytes(vint mask, vint a, vint b) { return simde_vbslq_s32(AS(u32, mask), a, b); }
+
 VEC_INLINE void vint_interleave(int64_t size, vint a, vint b, vint *first, vint *second)
 {
     *first = vint_zip_low(size, a, b);

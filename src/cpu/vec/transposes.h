@@ -1,6 +1,6 @@
 /* Transposes of small blocks, of elements of `size` bytes. Strides count bytes. A tile is a square whose rows
- * are TILE_BYTES. A patch is a square whose rows are 16 bytes. A strip is the patches along one edge of a
- * tile. */
+ * are TILE_BYTES, and a slice is a tile or some of its columns. A patch is a square whose rows are 16 bytes.
+ * A strip is the patches along one edge of a tile. */
 #ifndef KERNI_CPU_VEC_TRANSPOSES_H
 #define KERNI_CPU_VEC_TRANSPOSES_H
 
@@ -21,19 +21,10 @@ VEC_INLINE void transpose_plain(int64_t size, int64_t rows, int64_t cols, const 
 }
 
 #if VEC_BYTES >= 16
+#include "cpu/vec/transposes_narrow.h"
 #include "cpu/vec/transposes_simd.h"
 #else
 #include "cpu/vec/transposes_scalar.h"
-#endif
-
-#ifndef HALVES_PAY /* only the widest tier has a second way to do a tile */
-VEC_INLINE void transpose_tile_by_halves(int64_t size, const char *src, int64_t src_stride, char *dst,
-                                         int64_t dst_stride, bool prefetch)
-{
-    transpose_tile(size, src, src_stride, dst, dst_stride, prefetch);
-}
-
-#define HALVES_PAY(size, src_stride) false
 #endif
 
 #endif
