@@ -87,6 +87,7 @@ typedef struct sparse_plan {
     /* No array is empty or left out, has values in no segment, or has spare room. A permutation names each
      * feature once, and no segment is cut. */
     bool plain;
+    int64_t ranks; /* of a bucketize, or 0 to draw them */
 } sparse_plan;
 
 enum { LAYOUTS = 6 };

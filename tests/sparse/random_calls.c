@@ -236,6 +236,7 @@ static void draw_bucketize(sparse_call *c, sparse_plan plan)
     plan.dim = 1;
     c->src = random_jagged(plan, type);
     c->ranks = plan.plain ? 3 : ranks[random_in(0, COUNT(ranks) - (ref_segments(&c->src) > 10 ? 3 : 1))];
+    c->ranks = plan.ranks ? plan.ranks : c->ranks;
     c->block_sizes = GUARDED(int64_t, plan.features);
     int64_t *offsets = ref_offsets(&c->src);
     for (int64_t f = 0; f < plan.features; f++) {

@@ -76,6 +76,53 @@ START_TEST(threads_and_streaming_change_nothing)
 }
 END_TEST
 
+/* Ranks on both sides of the 8 that fit a register, and segments on both sides of the 255 indices that fit a
+ * byte. Features end inside tiles of counts, and tiles inside features. */
+START_TEST(bucketizes_many_segments)
+{
+    static const int64_t ranks[] = {1, 8, 9, 200};
+    static const int64_t shapes[][3] = {{3, 700, 2}, {300, 2, 12}, {5, 3, 280}, {2, 2, 2000}};
+    for (int variant = 0; variant < LAYOUTS * LAYOUTS; variant++) {
+        const int64_t *s = shapes[(variant + variant / LAYOUTS) % COUNT(shapes)];
+        const sparse_plan plan = {s[0], s[1], s[2], 1, .variant = variant, .ranks = ranks[_i]};
+        check_random(BUCKETIZE, plan, 1 << ON_CALLER | 1 << ON_HOST_POOL_STREAMING);
+    }
+}
+END_TEST
+
+/* One rank gets all of a segment, whose count just fits a byte or just does not. */
+START_TEST(bucketizes_into_one_rank)
+{
+    enum { RANKS = 8, BLOCK = 10, SEGMENTS = 3, MOST = SEGMENTS * 256 };
+    const int64_t block = BLOCK, length = 255 + _i, count = SEGMENTS * length;
+    for (int32_t rank = 0; rank < RANKS; rank++) {
+        int32_t lengths[SEGMENTS], indices[MOST], found_lengths[RANKS * SEGMENTS], found[MOST];
+        for (int i = 0; i < count; i++) {
+            lengths[i % SEGMENTS] = (int32_t)length;
+            indices[i] = rank * BLOCK + i % BLOCK;
+        }
+        kern_jagged src = {.size = sizeof src,
+                           .features = 1,
+                           .batch = SEGMENTS,
+                           .bounds = lengths,
+                           .values = indices,
+                           .count = count,
+                           .form = KERN_BOUNDS_LENGTHS,
+                           .bounds_type = KERN_I32,
+                           .type = KERN_I32},
+                    dst = src;
+        dst.features = RANKS;
+        dst.bounds = found_lengths;
+        dst.values = found;
+        ASSERT_OK(kern_jagged_bucketize(NULL, &src, RANKS, &block, &dst, NULL));
+        for (int i = 0; i < RANKS * SEGMENTS; i++)
+            ck_assert_int_eq(found_lengths[i], i / SEGMENTS == rank ? length : 0);
+        for (int i = 0; i < count; i++)
+            ck_assert_int_eq(found[i], i % BLOCK);
+    }
+}
+END_TEST
+
 /* Every share meets a fault, and the first share is not the first to run. */
 START_TEST(threads_name_the_first_fault)
 {
@@ -129,6 +176,8 @@ SUITE(sparse, RUN_ON_EACH_TIER)
     tcase_add_loop_test(tests, threads_and_streaming_change_nothing, 0, OPERATORS);
     tcase_add_loop_test(tests, threads_name_the_first_fault, 0, PRODUCT_BACKWARD + 1);
     tcase_add_loop_test(tests, threads_name_the_first_fault, AUC, AUC + 1);
+    tcase_add_loop_test(tests, bucketizes_many_segments, 0, 4);
+    tcase_add_loop_test(tests, bucketizes_into_one_rank, 0, 2);
     tcase_add_test(tests, threads_name_the_first_value_that_does_not_fit);
 }
 
@@ -141,8 +190,8 @@ static const sparse_operator copiers[] = {CONCAT,    PERMUTE,        TO_DENSE,
 START_TEST(writes_more_than_the_cache_holds)
 {
     enum { OF_BYTES = 4, OF_HALVES = 1 }; /* variants */
-    const sparse_plan jagged = {5, 5000, 9, 301, OF_BYTES, true},
-                      columns = {40, 1200, 4, 151, OF_HALVES, true};
+    const sparse_plan jagged = {5, 5000, 9, 301, OF_BYTES, .plain = true},
+                      columns = {40, 1200, 4, 151, OF_HALVES, .plain = true};
     sparse_call c = random_call(copiers[_i], copiers[_i] < COLUMNS_CONCAT ? jagged : columns);
     call_array arrays[MOST_ARRAYS];
     int64_t written = 0;
@@ -171,7 +220,7 @@ static const sparse_operator readers[] = {CONCAT, PERMUTE, BUCKETIZE, TO_DENSE, 
 START_TEST(reads_segments_past_32_bits)
 {
     enum { OF_I64_OFFSETS = 3 };
-    sparse_call c = random_call(readers[_i], (sparse_plan){2, 5, 9, 1, OF_I64_OFFSETS, true});
+    sparse_call c = random_call(readers[_i], (sparse_plan){2, 5, 9, 1, OF_I64_OFFSETS, .plain = true});
     move_far(&c.src);
     c.destinations = NULL;
     check_on_context_kinds(c, ALL_CONTEXT_KINDS, "far segments");

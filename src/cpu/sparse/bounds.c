@@ -45,6 +45,7 @@ void kerni_recode(kern_context *ctx, const kern_jagged *j, kerni_span segments, 
     const bool lacks_end = j->form == KERN_BOUNDS_STARTS && segments.end == kerni_segment_count(j);
     const int64_t n = segments.end - segments.begin - lacks_end;
     const int32_t shares = (int32_t)kerni_min(kerni_share_count(ctx, 4 * n), MOST_SHARES);
+    to.streams = to.data && kerni_exceeds_cache(8 * n);
     if (shares > (to.data ? 2 : 1)) /* two threads do not repay a second pass */
         recode_in_shares(ctx, shares, kerni_bounds_at(j, segments.begin), n, to, total);
     else

@@ -9,8 +9,9 @@
 /* The bounds of `j` from `segment` on. `j->bounds` must not be NULL. */
 static inline kerni_bounds kerni_bounds_at(const kern_jagged *j, int64_t segment)
 {
-    return (kerni_bounds){(char *)j->bounds + segment * kerni_dtype_size(j->bounds_type), j->bounds_type,
-                          j->form == KERN_BOUNDS_LENGTHS};
+    return (kerni_bounds){.data = (char *)j->bounds + segment * kerni_dtype_size(j->bounds_type),
+                          .type = j->bounds_type,
+                          .are_lengths = j->form == KERN_BOUNDS_LENGTHS};
 }
 
 /* Runs kerni_recode_kernel on some of an input's segments, on the threads of `ctx`. It also handles

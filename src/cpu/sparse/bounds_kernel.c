@@ -84,26 +84,61 @@ VEC_INLINE vint running_sums(vint x)
     return x;
 }
 
-/* The fast path, in one pass of 32-bit lanes: `from` is I32, `to` is I32 or absent, and `n` is whole vectors.
- * If a lane may have wrapped, it returns false with `total` unchanged, and the caller must redo the block. */
-static bool recode_narrow(kerni_bounds from, int64_t n, kerni_bounds to, kerni_total *total)
+/* What recode_narrow() writes. */
+typedef enum narrow_output { NO_OUTPUT, LENGTHS, STARTS } narrow_output;
+
+/* The loop of recode_narrow(), whose first three arguments are constants. Each lane of `sums` gets the sum of
+ * its lengths, and each lane of `bits` their bitwise OR. */
+VEC_INLINE void recode_lanes(bool from_lengths, narrow_output output, bool streams, const char *from,
+                             int64_t n, char *to, int32_t first_start, vint *sums, vint *bits)
 {
     const vint last_lane = vint_splat(VEC_LANES - 1);
-    vint start = vint_splat((int32_t)total->sum), sums = vint_splat(0), bits = sums;
+    vint start = vint_splat(first_start);
+#pragma GCC unroll 2
     for (int64_t i = 0; i < 4 * n; i += VEC_BYTES) {
-        vint lengths = vint_load_once(from.data + i);
-        if (!from.are_lengths)
-            lengths = vint_sub(vint_load(from.data + i + 4), lengths);
-        sums = vint_add(sums, lengths);
-        bits = vint_or(bits, lengths);
-        if (to.data && to.are_lengths) {
-            vint_store(to.data + i, lengths);
-        } else if (to.data) {
+        vint lengths = vint_load_once(from + i);
+        if (!from_lengths)
+            lengths = vint_sub(vint_load(from + i + 4), lengths);
+        *sums = vint_add(*sums, lengths);
+        *bits = vint_or(*bits, lengths);
+        vint written = lengths;
+        if (output == STARTS) {
             const vint ends = running_sums(lengths);
-            vint_store(to.data + i, vint_add(start, vint_sub(ends, lengths)));
+            written = vint_add(start, vint_sub(ends, lengths));
             start = vint_add(start, lanes_at(ends, last_lane));
         }
+        if (streams)
+            vint_stream(to + i, written);
+        else if (output != NO_OUTPUT)
+            vint_store(to + i, written);
     }
+}
+
+VEC_INLINE void recode_lanes_to(bool from_lengths, const char *from, int64_t n, kerni_bounds to,
+                                int32_t start, vint *sums, vint *bits)
+{
+    const bool streams = to.streams && kerni_bytes_to_align(to.data, VEC_BYTES) == 0;
+    if (!to.data)
+        recode_lanes(from_lengths, NO_OUTPUT, false, from, n, NULL, start, sums, bits);
+    else if (to.are_lengths && streams)
+        recode_lanes(from_lengths, LENGTHS, true, from, n, to.data, start, sums, bits);
+    else if (to.are_lengths)
+        recode_lanes(from_lengths, LENGTHS, false, from, n, to.data, start, sums, bits);
+    else if (streams)
+        recode_lanes(from_lengths, STARTS, true, from, n, to.data, start, sums, bits);
+    else
+        recode_lanes(from_lengths, STARTS, false, from, n, to.data, start, sums, bits);
+}
+
+/* The fast path, in one pass of 32-bit lanes: `from` is I32, `to` is I32 or absent, and `n` is whole vectors.
+ * If a lane may have wrapped, it returns false with `total` unchanged, and the caller must redo the block. */
+VEC_INLINE bool recode_narrow(kerni_bounds from, int64_t n, kerni_bounds to, kerni_total *total)
+{
+    vint sums = vint_splat(0), bits = sums;
+    if (from.are_lengths)
+        recode_lanes_to(true, from.data, n, to, (int32_t)total->sum, &sums, &bits);
+    else
+        recode_lanes_to(false, from.data, n, to, (int32_t)total->sum, &sums, &bits);
     UNROLL
     for (int log = 5; log >= 2; log--) {
         if (1 << log < VEC_BYTES) {
@@ -141,6 +176,8 @@ void VEC_KERNEL(recode)(kerni_bounds from, int64_t n, kerni_bounds to, kerni_tot
     const bool is_narrow = from.type == KERN_I32 && (!to.data || to.type == KERN_I32);
     for (int64_t count; n > 0; n -= count, from = kerni_advance(from, count), to = kerni_advance(to, count)) {
         count = n < VEC_LANES ? n : kerni_min(BLOCK, n - n % VEC_LANES);
+        const int64_t unaligned = is_narrow && n > BLOCK ? kerni_bytes_to_align(to.data, VEC_BYTES) / 4 : 0;
+        count = unaligned > 0 ? unaligned : count;
         if (is_narrow && count >= VEC_LANES && recode_narrow(from, count, to, total))
             continue;
         if (from.type == KERN_I32)
@@ -148,6 +185,8 @@ void VEC_KERNEL(recode)(kerni_bounds from, int64_t n, kerni_bounds to, kerni_tot
         else
             recode_wide(KERN_I64, from, count, to, total);
     }
+    if (to.streams)
+        vec_finish_streams();
 }
 
 bool VEC_KERNEL(resize_indices)(kern_dtype from_type, const void *from, void *to, int64_t n)

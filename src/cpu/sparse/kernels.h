@@ -12,6 +12,7 @@ typedef struct kerni_bounds {
     char *data;
     kern_dtype type;
     bool are_lengths;
+    bool streams; /* of an output: its stores may bypass the cache */
 } kerni_bounds;
 
 #define KERNI_NO_BOUNDS ((kerni_bounds){0})
@@ -38,6 +39,28 @@ KERNI_DECLARE_TIERS(kerni_recode_kernel, recode);
 /* Converts `n` elements from I32 to I64, or from I64 to I32. Returns whether they all fit. */
 typedef bool kerni_resize_kernel(kern_dtype from_type, const void *from, void *to, int64_t n);
 KERNI_DECLARE_TIERS(kerni_resize_kernel, resize_indices);
+
+enum { KERNI_MOST_TILE_SEGMENTS = 512 };
+
+/* One share of a bucketize. */
+typedef struct kerni_bucketize_share {
+    const kerni_bucketize_job *job;
+    const int64_t *offsets; /* the source's checked bounds, from kerni_borrow_offsets() */
+    kerni_span segments;
+    int64_t *cursors;      /* one for each rank */
+    char *tile;            /* room for `tile_segments` bounds of the output for each rank */
+    int64_t tile_segments; /* a power of two, up to KERNI_MOST_TILE_SEGMENTS */
+} kerni_bucketize_share;
+
+typedef void kerni_bucketize_kernel(const kerni_bucketize_share *share);
+
+/* Sets each cursor to the number of the share's indices that go to its rank. Writes the output's bounds for
+ * the share's segments, but counts their starts from 0 for each rank. */
+KERNI_DECLARE_TIERS(kerni_bucketize_kernel, bucketize_count);
+
+/* Moves the share's indices, and corrects the starts. Each cursor must hold the place in the output of the
+ * share's first index for that rank. */
+KERNI_DECLARE_TIERS(kerni_bucketize_kernel, bucketize_move);
 
 typedef struct kerni_run {
     const char *from;
