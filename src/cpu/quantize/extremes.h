@@ -113,27 +113,47 @@ VEC_INLINE extremes extremes_of_row(int64_t size, const char *row, int64_t bytes
     return include(size, e, end - VEC_BYTES);
 }
 
-/* Merges neighbouring lanes of `a` and of `b`. The results of `a` fill the lower half, and those of `b` the
- * upper. */
-VEC_INLINE extremes fold_pair(int64_t size, extremes a, extremes b)
+/* Deals the lanes of `a` and `b` out to two vectors, so that lanes which belong to the same row line up. Each
+ * of `a` and `b` holds `width` bytes' worth of rows, a lane each. Wide vectors shuffle within segments for as
+ * long as they can, since that is cheaper. */
+VEC_INLINE void line_up(int64_t size, int64_t width, vint a, vint b, vint *first, vint *second)
 {
-    extremes even, odd;
-    vint_deinterleave(size, a.signed_max, b.signed_max, &even.signed_max, &odd.signed_max);
-    vint_deinterleave(size, a.unsigned_max, b.unsigned_max, &even.unsigned_max, &odd.unsigned_max);
-    vint_deinterleave(size, a.unsigned_min, b.unsigned_min, &even.unsigned_min, &odd.unsigned_min);
-    return merge(size, even, odd);
+#if VEC_BYTES > 16
+    (void)size;
+    if (width < 16) {
+        *first = vint_zip_low(width, a, b);
+        *second = vint_zip_high(width, a, b);
+    } else {
+        vint_deinterleave_segments(a, b, first, second);
+    }
+#else
+    (void)width;
+    vint_deinterleave(size, a, b, first, second);
+#endif
+}
+
+/* Halves the lanes that each row of `a` and of `b` has, so that all those rows fit one vector. Once each row
+ * has one lane left, the rows are in their order. */
+VEC_INLINE extremes fold_pair(int64_t size, int64_t rows_in_each, extremes a, extremes b)
+{
+    const int64_t width = rows_in_each * size;
+    extremes first, second;
+    line_up(size, width, a.signed_max, b.signed_max, &first.signed_max, &second.signed_max);
+    line_up(size, width, a.unsigned_max, b.unsigned_max, &first.unsigned_max, &second.unsigned_max);
+    line_up(size, width, a.unsigned_min, b.unsigned_min, &first.unsigned_min, &second.unsigned_min);
+    return merge(size, first, second);
 }
 
 /* Applies fold_pair() to e[0 .. count) until one is left, overwriting `e`. `count` is a power of two up to
  * 8. */
-VEC_INLINE extremes fold_all(int64_t size, extremes *e, int64_t count)
+VEC_INLINE extremes fold_all(int64_t size, int64_t rows_in_each, extremes *e, int64_t count)
 {
     UNROLL
     for (int level = 1; level <= 3; level++) {
         UNROLL
         for (int64_t i = 0; i < 4; i++)
             if (i < count >> level)
-                e[i] = fold_pair(size, e[2 * i], e[2 * i + 1]);
+                e[i] = fold_pair(size, rows_in_each << (level - 1), e[2 * i], e[2 * i + 1]);
     }
     return e[0];
 }
@@ -184,7 +204,7 @@ VEC_INLINE extremes extremes_of_group(int64_t size, int64_t group, const short_r
         include_group(size, group, rows, row, at, e);
     if (last > 0)
         include_group(size, group, rows, row, last, e);
-    return fold_all(size, e, group);
+    return fold_all(size, 1, e, group);
 }
 
 /* Gives lane i the extremes of row `first` + i. Lanes past the last row repeat an earlier row. Folding rows
@@ -201,7 +221,7 @@ VEC_INLINE extremes extremes_of_rows(int64_t size, const short_rows *rows, int64
         groups[i].unsigned_max = e.unsigned_max;
         groups[i].unsigned_min = need_unsigned_min ? e.unsigned_min : e.signed_max;
     }
-    return fold_all(size, groups, width / group);
+    return fold_all(size, group, groups, width / group);
 }
 
 /* Turns the bits of f32 values into keys, which sort as signed integers, and back. */
