@@ -7,10 +7,10 @@ enum { FORMATS = KERN_ROW_HFP8_E5M2, MAX_DIM = 5000 };
 
 static const kern_row_format plain[] = {KERN_ROW_F32, KERN_ROW_F16, KERN_ROW_BF16};
 
-static void check_conversion(kern_row_format from, kern_row_format to, int64_t count, int64_t dim,
-                             int context_kinds)
+static void check_table(kern_rows src, kern_row_format to, int context_kinds)
 {
-    const kern_rows src = random_table(from, count, dim);
+    const kern_row_format from = src.format;
+    const int64_t count = src.count, dim = src.dim;
     const unsigned char *expected = expected_rows(&src, to);
     const int64_t bytes = ref_row_bytes(to, dim);
     ck_assert_int_eq(kern_row_bytes(to, dim), bytes);
@@ -27,6 +27,12 @@ static void check_conversion(kern_row_format from, kern_row_format to, int64_t c
         }
     }
     release_guarded();
+}
+
+static void check_conversion(kern_row_format from, kern_row_format to, int64_t count, int64_t dim,
+                             int context_kinds)
+{
+    check_table(random_table(from, count, dim), to, context_kinds);
 }
 
 static void check_small_tables(kern_row_format from, kern_row_format to)
@@ -61,6 +67,68 @@ START_TEST(works_on_threads)
     int64_t dim = dims[_i % COUNT(dims)];
     check_conversion(KERN_ROW_F32, packed, 150000 / dim, dim, CONTEXT_KINDS);
     check_conversion(packed, KERN_ROW_F32, 150000 / dim, dim, CONTEXT_KINDS);
+}
+END_TEST
+
+/* Rows of f32 that hold both signs, as trained weights do. Long runs of such rows have a loop of their own.
+ */
+static kern_rows table_of_both_signs(int64_t count, int64_t dim)
+{
+    const kern_rows table = uniform_table(KERN_ROW_F32, count, dim);
+    for (int64_t r = 0; r < count; r++) {
+        const int64_t col = random_in(0, dim - 1);
+        ref_store(KERN_F32, row_of(&table, r), col, random_real(1, 9));
+        ref_store(KERN_F32, row_of(&table, r), (col + random_in(1, dim - 1)) % dim, random_real(-9, -1));
+    }
+    return table;
+}
+
+/* Some tables also get a few rows of any kind, which may have one sign. */
+START_TEST(packs_long_runs_of_rows_with_both_signs)
+{
+    for (int64_t dim = 2; dim < 1500; dim += dim < 70 ? 1 : dim < 200 ? 6 : 4 * random_in(1, 90)) {
+        const kern_rows src = table_of_both_signs(random_in(0, 40) + (dim < 200 ? 120 : 30), dim);
+        for (int64_t left = random_in(-3, 6); left > 0; left--) {
+            float x[1500];
+            random_row(x, dim);
+            memcpy(row_of(&src, random_in(0, src.count - 1)), x, (size_t)(4 * dim));
+        }
+        make_read_only(src.data);
+        check_table(src, (kern_row_format)(KERN_ROW_Q8 + _i), 1);
+    }
+}
+END_TEST
+
+START_TEST(finds_a_bad_value_in_any_row_of_a_long_run)
+{
+    enum { COUNT_OF_ROWS = 139, DIM = 32 };
+    const float odd[] = {NAN, -NAN, INFINITY, -INFINITY};
+    for (int64_t bad = 0; bad < COUNT_OF_ROWS; bad++) {
+        const kern_rows src = table_of_both_signs(COUNT_OF_ROWS, DIM),
+                        dst = new_table((kern_row_format)(KERN_ROW_Q8 + _i), COUNT_OF_ROWS, DIM);
+        ref_store(KERN_F32, row_of(&src, bad), random_in(0, DIM - 1), RANDOM_OF(odd));
+        char name[32];
+        snprintf(name, sizeof name, "row %" PRId64 " of src", bad);
+        ASSERT_FAILS(KERN_OUT_OF_RANGE, kern_rows_convert(NULL, &src, &dst, NULL), name);
+        release_guarded();
+    }
+}
+END_TEST
+
+/* A quick test of each header passes only those that are far from overflow, and leaves the rest to an exact
+ * one. */
+START_TEST(unpacks_rows_that_nearly_overflow)
+{
+    enum { COUNT_OF_ROWS = 9, DIM = 48 };
+    const kern_row_format from = (kern_row_format)(KERN_ROW_Q8 + _i / 3), to = plain[_i % 3];
+    const float most = from == KERN_ROW_Q8 && to != KERN_ROW_F16 ? 3e38F : 60000;
+    for (int trial = 0; trial < 20; trial++) {
+        float x[COUNT_OF_ROWS * DIM];
+        const int64_t large_row = random_in(0, COUNT_OF_ROWS - 1);
+        for (int i = 0; i < COUNT(x); i++)
+            x[i] = (float)(random_real(0, trial % 2 ? 1 : -1) * (i / DIM == large_row ? most : 1));
+        check_table(table_of(from, COUNT_OF_ROWS, DIM, x), to, 1);
+    }
 }
 END_TEST
 
@@ -192,6 +260,30 @@ START_TEST(refuses_what_overflows)
 }
 END_TEST
 
+/* Rows of whole vectors, whose headers first get the quick test. Neither number overflows alone in the last.
+ */
+START_TEST(refuses_whole_vectors_that_overflow)
+{
+    enum { DIM = 16 };
+    const float headers[][2] = {{257, 0}, {-257, 0}, {0, 65520},  {0, -65520},
+                                {NAN, 0}, {0, NAN},  {129, 32767}};
+    for (int i = 0; i < COUNT(headers); i++) {
+        float row[DIM / 4 + 2] = {[DIM / 4] = headers[i][0], headers[i][1]};
+        assert_row_refused(KERN_ROW_Q8, row, KERN_ROW_F16, DIM, "scale");
+        row[DIM / 4] *= 0x1.01p112F;
+        row[DIM / 4 + 1] *= 0x1.01p112F;
+        assert_row_refused(KERN_ROW_Q8, row, KERN_ROW_F32, DIM, "scale");
+        assert_row_refused(KERN_ROW_Q8, row, KERN_ROW_BF16, DIM, "scale");
+        uint16_t halves[2 + DIM / 2] = {0};
+        ref_store(KERN_F16, halves, 0, headers[i][0]);
+        ref_store(KERN_F16, halves, 1, headers[i][1]);
+        assert_row_refused(KERN_ROW_TBE_Q8, halves, KERN_ROW_F16, DIM, "scale");
+        if (!isfinite(ref_load(KERN_F16, halves, 0) + ref_load(KERN_F16, halves, 1)))
+            assert_row_refused(KERN_ROW_TBE_Q8, halves, KERN_ROW_F32, DIM, "scale");
+    }
+}
+END_TEST
+
 START_TEST(refuses_damaged_headers)
 {
     assert_row_refused(KERN_ROW_Q4, "\x50\xfa\x00\x7c\0\0", KERN_ROW_F32, 4, "scale inf");
@@ -256,11 +348,16 @@ SUITE(rows, RUN_ON_EACH_TIER)
     tcase_add_loop_test(tests, unpacks_as_the_reference, 0, 3 * packed);
     tcase_add_loop_test(tests, moves_between_layouts, 0, packed);
     tcase_add_loop_test(tests, works_on_threads, 0, packed);
+    const int affine = KERN_ROW_TBE_Q2 - KERN_ROW_Q8 + 1;
+    tcase_add_loop_test(tests, packs_long_runs_of_rows_with_both_signs, 0, affine);
+    tcase_add_loop_test(tests, finds_a_bad_value_in_any_row_of_a_long_run, 0, affine);
+    tcase_add_loop_test(tests, unpacks_rows_that_nearly_overflow, 0, 3 * affine);
     tcase_add_test(tests, keeps_the_published_bytes);
     tcase_add_loop_test(tests, reads_every_fp8_code, 0, 2);
     tcase_add_loop_test(tests, plain_rows_keep_infinities_and_nans, 0, 2);
     tcase_add_loop_test(tests, refuses_to_pack_what_is_not_finite, 0, packed);
     tcase_add_test(tests, refuses_what_overflows);
+    tcase_add_test(tests, refuses_whole_vectors_that_overflow);
     tcase_add_test(tests, refuses_damaged_headers);
     tcase_add_test(tests, refuses_bad_arguments);
 }

@@ -11,14 +11,16 @@ enum { BATCH_ROWS = 64 };
 
 /* The fields of row_lanes, for each row of a batch. */
 typedef struct batch {
-    _Alignas(KERNI_LINE) float offsets[BATCH_ROWS];
+    _Alignas(KERNI_LINE) float minus_offsets[BATCH_ROWS];
     float factors[BATCH_ROWS];
     char headers[2][4 * BATCH_ROWS]; /* each header's first and second number, in the header's type */
 } batch;
 
+VEC_INLINE vf32 negated(vf32 x) { return vf32_from_bits(vint_xor(vf32_bits(x), vint_splat(INT32_MIN))); }
+
 VEC_INLINE void store_fit(kern_dtype header_type, const row_lanes *fit, batch *b, int64_t first)
 {
-    vf32_store(b->offsets + first, fit->offset);
+    vf32_store(b->minus_offsets + first, negated(fit->offset));
     vf32_store(b->factors + first, fit->factor);
     UNROLL
     for (int i = 0; i < 2; i++) {

@@ -14,6 +14,7 @@ typedef struct unpack_variant {
     kern_dtype src_type; /* of the header, or of plain elements */
     kern_dtype dst_type;
     bool stream;
+    bool screens_headers; /* in place of noting magnitudes: see screen_header() */
 } unpack_variant;
 
 typedef struct row_task {
@@ -22,6 +23,7 @@ typedef struct row_task {
     vf32 scale, bias; /* FP8's divisor is the scale */
     vf32 values;      /* the value of each code, repeated, if looks_up() */
     vint largest;     /* the largest magnitudes of all rows so far: see note_magnitude() */
+    uint64_t large;   /* see screen_header() */
 } row_task;
 
 /* Overflow of the output's type is detected from the largest magnitude. Plain rows may hold infinities and
@@ -47,6 +49,22 @@ VEC_INLINE bool fits_type(unpack_variant variant, vint largest)
     return most < (int64_t)kerni_f32_bits(kerni_overflowing(variant.dst_type)) + magnitude_shift(variant);
 }
 
+/* Sets a bit of `row->large` if the scale or the bias of an affine row is so large that its values might
+ * overflow. It takes a few integer operations, where the exact test would compete with decoding for the
+ * vector units. */
+VEC_INLINE void screen_header(unpack_variant variant, const char *header, row_task *row)
+{
+    const float most = variant.dst_type == KERN_F16 ? 0x1p15F : 0x1p126F;
+    const int64_t size = kerni_dtype_size(variant.src_type), bits = 8 * size;
+    uint64_t limits = 0, numbers = 0;
+    kerni_set_float(variant.src_type, &limits, 0, most / 512);
+    kerni_set_float(variant.src_type, &limits, 1, most / 2);
+    memcpy(&numbers, header, (size_t)(2 * size));
+    const uint64_t signs = (UINT64_C(1) << bits | 1) << (bits - 1);
+    /* A magnitude that reaches its limit leaves the sign bit above it standing. */
+    row->large |= ((numbers | signs) - limits) & signs;
+}
+
 /* Whether all the codes' values fit one vector, so that a permutation decodes them. */
 VEC_INLINE bool looks_up(unpack_variant variant)
 {
@@ -68,6 +86,10 @@ VEC_INLINE void read_header(unpack_variant variant, const char *header, row_task
     vf32 codes =
         looks_up(variant) ? vf32_field_values(variant.bits) : vf32_splat((float)kerni_top_code(variant.bits));
     row->values = vf32_fma(codes, row->scale, row->bias);
+    if (variant.screens_headers) {
+        screen_header(variant, header, row);
+        return;
+    }
     note_magnitude(variant, row, vf32_magnitude(row->values));
     if (variant.dst_type != KERN_F32)
         note_magnitude(variant, row, vf32_magnitude(row->bias));
@@ -147,29 +169,76 @@ VEC_INLINE void unpack_part(unpack_variant variant, row_task *row, int64_t col, 
         vint_store_part(row->dst + col * size, narrow(variant, x), cols * size);
 }
 
+/* Unpacks the header, `blocks` blocks and then `vectors` vectors, fewer than four, of the row at `src`. */
+VEC_INLINE void unpack_vectors(unpack_variant variant, row_task *row, kerni_row_layout layout,
+                               const char *src, char *dst, int64_t blocks, int64_t vectors,
+                               bool prefetch_output)
+{
+    read_header(variant, src + layout.header, row);
+    row->src = src + layout.elements;
+    row->dst = dst;
+    for (int64_t left = blocks; left > 0; left--)
+        unpack_block(variant, row, prefetch_output);
+    UNROLL
+    for (int64_t k = 0; k < 3; k++) {
+        if (k < vectors)
+            store_vector(variant, row->dst + k * VEC_LANES * kerni_dtype_size(variant.dst_type),
+                         decode(variant, row, row->src, k * VEC_LANES, vint_splat(-1)));
+    }
+}
+
+/* Unpacks the first `count` rows as whole vectors. `vectors` is a constant, so that a row takes few branches.
+ */
+VEC_INLINE void unpack_whole_rows(unpack_variant variant, const kerni_rows_job *job, row_task *row,
+                                  int64_t count, int64_t blocks, int64_t vectors)
+{
+    const kerni_row_layout layout = kerni_layout(job->src.format, job->src.dim);
+    const int64_t src_stride = job->src.stride_bytes, dst_stride = job->dst.stride_bytes;
+    const bool prefetch_output = kerni_on_intel();
+    const char *src = job->src.data, *end = src + count * src_stride;
+    char *dst = job->dst.data;
+    variant.screens_headers = true;
+    if (blocks == 0) {
+        for (; src < end; src += src_stride, dst += dst_stride)
+            unpack_vectors(variant, row, layout, src, dst, 0, vectors, false);
+    } else if (blocks == 1 && !prefetch_output) {
+        for (; src < end; src += src_stride, dst += dst_stride)
+            unpack_vectors(variant, row, layout, src, dst, 1, vectors, false);
+    } else {
+        for (; src < end; src += src_stride, dst += dst_stride)
+            unpack_vectors(variant, row, layout, src, dst, blocks, vectors, prefetch_output);
+    }
+}
+
 VEC_INLINE bool unpack_rows(unpack_variant variant, const kerni_rows_job *job)
 {
     const kern_rows src = job->src, dst = job->dst; /* copies that no store can alias */
     const kerni_row_layout layout = kerni_layout(src.format, src.dim);
-    const int64_t blocks = src.dim / BLOCK, part = src.dim % VEC_LANES, in_vectors = src.dim % BLOCK - part;
+    const int64_t part = src.dim % VEC_LANES, vectors = src.dim % BLOCK / VEC_LANES;
     const int64_t src_rows_with_room = kerni_rows_with_room(&src, VEC_BYTES),
                   dst_rows_with_room = kerni_rows_with_room(&dst, VEC_BYTES);
     const bool prefetch_output = kerni_on_intel();
     row_task row = {.largest = vint_splat(0)};
-    for (int64_t r = 0; r < src.count; r++) {
-        read_header(variant, kerni_row(&src, r) + layout.header, &row);
-        row.src = kerni_row(&src, r) + layout.elements;
-        row.dst = kerni_row(&dst, r);
-        for (int64_t left = blocks; left > 0; left--)
-            unpack_block(variant, &row, prefetch_output);
-        UNROLL
-        for (int64_t col = 0; col < 3 * VEC_LANES; col += VEC_LANES) {
-            if (col < in_vectors)
-                store_vector(variant, row.dst + col * kerni_dtype_size(variant.dst_type),
-                             decode(variant, &row, row.src, col, vint_splat(-1)));
+    int64_t r = 0;
+    /* An affine row's header alone decides on overflow, so it does not matter what lies past the row's end.
+     */
+    if (VEC_LANES > 1 && variant.coding == KERNI_AFFINE && !variant.stream) {
+        const int64_t covering = kerni_divide_up(src.dim, VEC_LANES);
+        r = part == 0 ? src.count : kerni_max(0, kerni_min(src_rows_with_room, dst_rows_with_room));
+        switch (covering % 4) {
+        case 1: unpack_whole_rows(variant, job, &row, r, covering / 4, 1); break;
+        case 2: unpack_whole_rows(variant, job, &row, r, covering / 4, 2); break;
+        case 3: unpack_whole_rows(variant, job, &row, r, covering / 4, 3); break;
+        default: unpack_whole_rows(variant, job, &row, r, covering / 4, 0); break;
         }
+        r = row.large ? 0 : r; /* the loop below makes the exact test */
+    }
+    for (; r < src.count; r++) {
+        unpack_vectors(variant, &row, layout, kerni_row(&src, r), kerni_row(&dst, r), src.dim / BLOCK,
+                       vectors, prefetch_output);
         if (part > 0 && !variant.stream)
-            unpack_part(variant, &row, in_vectors, part, r < src_rows_with_room, r < dst_rows_with_room);
+            unpack_part(variant, &row, vectors * VEC_LANES, part, r < src_rows_with_room,
+                        r < dst_rows_with_room);
     }
     return fits_type(variant, row.largest);
 }
