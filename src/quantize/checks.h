@@ -78,6 +78,16 @@ KERNI_INLINE kern_status kerni_check_map_arrays(const kerni_map_job *job, const 
     return kerni_check_arrays(arrays, KERNI_COUNT(arrays), 1);
 }
 
+/* kerni_check_map_arrays() for a job that has no channels. */
+KERNI_INLINE kern_status kerni_check_flat_arrays(const kerni_map_job *job)
+{
+    const kerni_array arrays[] = {
+        {"dst", job->dst, job->shape.inner * kerni_dtype_size(job->dst_type)},
+        {"src", job->src, job->shape.inner * kerni_dtype_size(job->src_type)},
+    };
+    return kerni_check_arrays(arrays, KERNI_COUNT(arrays), 1);
+}
+
 /* Checks `options`. Fills in `choice`, and the range of codes and the rounding of `params`. */
 kern_status kerni_check_choice(kern_dtype code_type, const kern_choose_options *options,
                                kern_choose_method default_method, kerni_choice *choice, kern_qparams *params);

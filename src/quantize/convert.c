@@ -3,14 +3,32 @@
 #include "profile/logged_call.h"
 #include "quantize/checks.h"
 
+KERNI_INLINE kern_status check_call(kern_dtype src_type, const void *src, kern_dtype dst_type, void *dst,
+                                    int64_t n, kerni_map_job *job)
+{
+    KERNI_REQUIRE_FLOAT(src_type);
+    KERNI_REQUIRE_FLOAT(dst_type);
+    *job = kerni_map(src_type, src, dst_type, dst, KERN_U8); /* the code type is unused */
+    KERNI_TRY(kerni_check_flat(n, &job->shape));
+    return kerni_check_flat_arrays(job);
+}
+
+KERNI_NOINLINE kern_status run_as_job(kern_context *ctx, kern_dtype src_type, const void *src,
+                                      kern_dtype dst_type, void *dst, int64_t n)
+{
+    KERNI_LOG(kern_convert, ctx, src_type, src, dst_type, dst, n);
+    kerni_map_job job;
+    KERNI_TRY(check_call(src_type, src, dst_type, dst, n, &job));
+    return KERNI_KERNEL(ctx, convert)(ctx, &job);
+}
+
 kern_status kern_convert(kern_context *ctx, kern_dtype src_type, const void *src, kern_dtype dst_type,
                          void *dst, int64_t n)
 {
-    KERNI_LOG(kern_convert, ctx, src_type, src, dst_type, dst, n);
-    KERNI_REQUIRE_FLOAT(src_type);
-    KERNI_REQUIRE_FLOAT(dst_type);
-    kerni_map_job job = kerni_map(src_type, src, dst_type, dst, KERN_U8); /* the code type is unused */
-    KERNI_TRY(kerni_check_flat(n, &job.shape));
-    KERNI_TRY(kerni_check_map_arrays(&job, "dst"));
-    return KERNI_KERNEL(ctx, convert)(ctx, &job);
+    kerni_flat_map_kernel *const kernel = KERNI_BEST_SIMD_IF_KNOWN(convert_flat);
+    if (!kernel || !kerni_suits_flat_kernel(n) || !kerni_enter_short_call(ctx))
+        return run_as_job(ctx, src_type, src, dst_type, dst, n);
+    kerni_map_job unused;
+    KERNI_TRY(check_call(src_type, src, dst_type, dst, n, &unused));
+    return kernel(src_type, src, dst_type, dst, n, NULL);
 }

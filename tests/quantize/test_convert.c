@@ -1,4 +1,5 @@
 /* Converting among f32, f16 and bf16. */
+#include "cpu/features.h"
 #include "tests/support/support.h"
 
 static void check_conversion(kern_dtype src_type, const void *src, kern_dtype dst_type, int64_t n,
@@ -42,13 +43,39 @@ END_TEST
 START_TEST(converts_any_length)
 {
     kern_dtype src_type = float_types[_i / 3];
-    for (int trial = 0; trial < 150; trial++) {
-        int64_t n = trial < 140 ? trial : random_in(1000, 30000), bytes = n * ref_size(src_type);
+    for (int trial = 0; trial < 290; trial++) {
+        int64_t n = trial < 280 ? trial : random_in(1000, 30000), bytes = n * ref_size(src_type);
         unsigned char *src = guarded(bytes);
         for (int64_t i = 0; i < bytes; i++)
             src[i] = (unsigned char)random_bits();
         check_conversion(src_type, src, float_types[_i % 3], n, 2);
     }
+}
+END_TEST
+
+/* The CPU's own conversion to bf16 flushes subnormals, and a shortcut without it mistakes NaNs. The second
+ * run pretends that the CPU lacks that conversion. */
+START_TEST(narrows_one_unusual_value_among_ordinary_ones)
+{
+    enum { N = 600 };
+    const uint32_t unusual[] = {0x00008001, 0x807fffff, 0x00018000, 0x7f800001, 0x7fffffff, 0xffffffff};
+    float *x = GUARDED(float, N);
+    uint16_t *halves = GUARDED(uint16_t, N), expected[N];
+    for (int64_t i = 0; i < N; i++) {
+        x[i] = (float)(i % 5 ? random_real(-9, 9) : (double)random_in(-511, 511)); /* many of these tie */
+        ref_store(KERN_BF16, expected, i, x[i]);
+    }
+    kerni_mask_features(_i ? KERNI_AVX512_BF16 : 0);
+    for (int64_t i = 0; i < N; i++) {
+        const float ordinary = x[i];
+        memcpy(&x[i], &unusual[random_in(0, COUNT(unusual) - 1)], sizeof *x);
+        ref_store(KERN_BF16, expected, i, x[i]);
+        ASSERT_OK(kern_convert(NULL, KERN_F32, x, KERN_BF16, halves, N));
+        assert_same_array(KERN_BF16, halves, expected, N, "convert");
+        x[i] = ordinary;
+        ref_store(KERN_BF16, expected, i, ordinary);
+    }
+    kerni_detect_cpu();
 }
 END_TEST
 
@@ -70,5 +97,6 @@ SUITE(convert, RUN_ON_EACH_TIER)
     tcase_add_loop_test(tests, converts_every_16_bit_value, 0, 6);
     tcase_add_loop_test(tests, rounds_f32_at_every_tie, 0, 2);
     tcase_add_loop_test(tests, converts_any_length, 0, 9);
+    tcase_add_loop_test(tests, narrows_one_unusual_value_among_ordinary_ones, 0, 2);
     tcase_add_test(tests, gives_the_known_bits);
 }

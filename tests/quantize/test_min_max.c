@@ -62,6 +62,10 @@ START_TEST(sees_every_position)
     for (int i = 0; i < COUNT(lengths); i++) {
         check_each_position(float_types[_i], lengths[i], -9, 2, NAN);
         check_each_position(float_types[_i], lengths[i], -9, 2, -NAN);
+        check_each_position(float_types[_i], lengths[i], -9, 2, INFINITY);
+        check_each_position(float_types[_i], lengths[i], -9, 2, -INFINITY);
+        check_each_position(float_types[_i], lengths[i], 3, 2, NAN);
+        check_each_position(float_types[_i], lengths[i], -3, -2, -NAN);
         check_each_position(float_types[_i], lengths[i], 3, 2, 1);
         check_each_position(float_types[_i], lengths[i], -3, -2, -1);
         check_each_position(float_types[_i], lengths[i], 0, 0, -0.0F);

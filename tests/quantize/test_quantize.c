@@ -73,6 +73,75 @@ START_TEST(dequantizes_any_i32_without_wrapping)
 }
 END_TEST
 
+/* Long arrays take shortcuts that only rare values defeat. These two tests put one such value at each
+ * position among ordinary ones. The lengths are those of a short call, and of one that is cut into tiles. */
+static const int64_t shortcut_lengths[] = {700, 16384 + 700};
+
+START_TEST(quantizes_one_overflow_among_ordinary_values)
+{
+    const int64_t n = shortcut_lengths[_i % 2];
+    const kern_dtype code_type = _i / 2 % 2 ? KERN_I8 : KERN_U8;
+    const kern_qparams params = {.scale = 0.05F, .zero_point = 7, .rounding = (kern_rounding)(_i / 4)};
+    const kern_qparams spelled = ref_spell_out(code_type, params);
+    const float odd[] = {INFINITY, -INFINITY, NAN, -NAN, 2e8F, -2e8F, 2000, -2000};
+    float *x = GUARDED(float, n);
+    void *codes = guarded(n), *expected = guarded(n);
+    for (int64_t i = 0; i < n; i++) {
+        x[i] = (float)random_real(-15, 15);
+        ref_store(code_type, expected, i, ref_saturate(ref_unsaturated_code(x[i], &spelled), &spelled));
+    }
+    for (int64_t i = 0; i < n; i += n < 1000 ? 1 : random_in(1, 800)) {
+        const float ordinary = x[i];
+        x[i] = RANDOM_OF(odd);
+        ref_store(code_type, expected, i, ref_saturate(ref_unsaturated_code(x[i], &spelled), &spelled));
+        memset(codes, UNTOUCHED, (size_t)n);
+        ASSERT_OK(kern_quantize(NULL, KERN_F32, x, code_type, codes, n, &params));
+        assert_same_array(code_type, codes, expected, n, "quantize");
+        x[i] = ordinary;
+        ref_store(code_type, expected, i, ref_saturate(ref_unsaturated_code(x[i], &spelled), &spelled));
+    }
+}
+END_TEST
+
+START_TEST(dequantizes_one_wrapping_code_among_ordinary_ones)
+{
+    const int64_t n = shortcut_lengths[_i % 2];
+    const int32_t zero_points[] = {5, -5, (1 << 30) - 1, -(1 << 30), INT32_MAX - 99, INT32_MIN + 99};
+    const kern_qparams params = {.scale = 0.3F, .zero_point = zero_points[_i / 2]};
+    int32_t *codes = GUARDED(int32_t, n);
+    float *values = GUARDED(float, n), *expected = GUARDED(float, n);
+    for (int64_t i = 0; i < n; i++) {
+        codes[i] = (int32_t)random_in(-(1 << 30), (1 << 30) - 1);
+        expected[i] = ref_dequantize(codes[i], &params);
+    }
+    for (int64_t i = 0; i < n; i += n < 1000 ? 1 : random_in(1, 800)) {
+        const int32_t ordinary = codes[i];
+        codes[i] = params.zero_point > 0 ? INT32_MIN : INT32_MAX;
+        expected[i] = ref_dequantize(codes[i], &params);
+        ASSERT_OK(kern_dequantize(NULL, KERN_I32, codes, KERN_F32, values, n, &params));
+        assert_same_array(KERN_F32, values, expected, n, "dequantize");
+        codes[i] = ordinary;
+        expected[i] = ref_dequantize(ordinary, &params);
+    }
+}
+END_TEST
+
+/* Every length up to two turns of the unrolled loop, with the default rounding that short calls are quick
+ * for. */
+START_TEST(short_calls_match_the_reference)
+{
+    const kern_dtype code_type = code_types[_i];
+    for (int64_t n = 1; n <= 600; n++) {
+        kern_qparams params = random_qparams(code_type);
+        params.rounding = KERN_ROUND_THEN_ADD;
+        quantize_case p = random_quantize_case(KERN_F32, code_type, (shape){1, 1, n}, params);
+        p.per_tensor = true;
+        check_case(use_context_kind((int)(n % CONTEXT_KINDS)), &p);
+        release_guarded();
+    }
+}
+END_TEST
+
 /* The code of x, which must be the same in an array of 1 and everywhere in one of 67. */
 static double code_of(float x, kern_dtype code_type, kern_qparams params)
 {
@@ -123,6 +192,9 @@ SUITE(quantize, RUN_ON_EACH_TIER)
     tcase_add_loop_test(tests, matches_the_reference, 0, 9);
     tcase_add_loop_test(tests, matches_the_reference_on_threads, 0, LARGE_SHAPES);
     tcase_add_loop_test(tests, dequantizes_any_i32_without_wrapping, 0, 6);
+    tcase_add_loop_test(tests, quantizes_one_overflow_among_ordinary_values, 0, 8);
+    tcase_add_loop_test(tests, dequantizes_one_wrapping_code_among_ordinary_ones, 0, 12);
+    tcase_add_loop_test(tests, short_calls_match_the_reference, 0, COUNT(code_types));
     tcase_add_test(tests, rounding_rules_differ_at_ties);
     tcase_add_loop_test(tests, infinities_saturate_and_nan_is_the_top_code, 0, 4);
 }

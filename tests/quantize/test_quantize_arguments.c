@@ -1,4 +1,5 @@
 /* Bad arguments to the calls of quantize.h: each is refused by name, and leaves every output untouched. */
+#include "cpu/features.h"
 #include "tests/support/overlaps.h"
 
 enum { N = 8 };
@@ -15,9 +16,13 @@ static struct {
     kern_qparams params;
 } out;
 
+/* A short call takes a path of its own once the CPU is known, so each call is tried before and after that. */
 #define REFUSED_AS(status, call, words)                                                                      \
     do {                                                                                                     \
         memset(&out, UNTOUCHED, sizeof out);                                                                 \
+        atomic_store(&kerni_detected_features, 0);                                                           \
+        ASSERT_FAILS(status, call, words);                                                                   \
+        kerni_detect_cpu();                                                                                  \
         ASSERT_FAILS(status, call, words);                                                                   \
         ck_assert(is_untouched(&out, sizeof out));                                                           \
     } while (0)
@@ -285,6 +290,33 @@ START_TEST(one_shared_byte_is_an_overlap_in_quantize)
 }
 END_TEST
 
+static kern_status quantize_flat(void *const *at)
+{
+    return kern_quantize(NULL, KERN_F32, at[AT_SRC], KERN_U8, at[AT_DST], ROWS * COLS, &good);
+}
+
+static kern_status min_max_flat(void *const *at)
+{
+    return kern_min_max(NULL, KERN_F32, at[0], ROWS * COLS, at[1], at[2]);
+}
+
+START_TEST(one_shared_byte_is_an_overlap_in_short_calls)
+{
+    const array_argument of_quantize[] = {
+        [AT_SRC] = {.name = "src", .bytes = 4 * ROWS * COLS},
+        [AT_DST] = {.name = "dst", .bytes = ROWS * COLS, .is_output = true},
+    };
+    const array_argument of_min_max[] = {
+        {.name = "x", .bytes = 4 * ROWS * COLS},
+        {.name = "min", .bytes = 4, .is_output = true},
+        {.name = "max", .bytes = 4, .is_output = true},
+    };
+    kerni_detect_cpu();
+    check_overlaps(quantize_flat, of_quantize, COUNT(of_quantize));
+    check_overlaps(min_max_flat, of_min_max, COUNT(of_min_max));
+}
+END_TEST
+
 static kern_status quantize_columns_dynamically(void *const *at)
 {
     return kern_quantize_dynamic_channels(NULL, KERN_F16, at[AT_SRC], KERN_U8, at[AT_DST], ROWS, COLS, 1,
@@ -340,6 +372,7 @@ SUITE(quantize_arguments, RUN_ONCE)
     tcase_add_test(tests, requantize);
     tcase_add_test(tests, convert);
     tcase_add_test(tests, one_shared_byte_is_an_overlap_in_quantize);
+    tcase_add_test(tests, one_shared_byte_is_an_overlap_in_short_calls);
     tcase_add_test(tests, one_shared_byte_is_an_overlap_in_dynamic);
     tcase_add_test(tests, one_shared_byte_is_an_overlap_in_requantize);
 }

@@ -17,3 +17,15 @@ void VEC_KERNEL(dequantize)(const kerni_map_job *job, const kerni_tile *tile, co
 {
     map_tile(job, tile, columns, stream);
 }
+
+#if VEC_LANES > 1
+kern_status VEC_KERNEL(dequantize_flat)(kern_dtype src_type, const void *src, kern_dtype dst_type, void *dst,
+                                        int64_t n, const kern_qparams *params)
+{
+#ifdef VEC_HALF_WIDTH_KERNEL
+    if (n < BLOCK)
+        return VEC_HALF_WIDTH_KERNEL(dequantize_flat)(src_type, src, dst_type, dst, n, params);
+#endif
+    return map_flat(src_type, src, dst_type, dst, n, params);
+}
+#endif

@@ -96,11 +96,10 @@ KERNI_NOINLINE kern_status check_and_share(kern_context *ctx, const kerni_map_jo
 
 kern_status kerni_cpu_map(kern_context *ctx, const kerni_map_job *job, kerni_map_kernel *kernel)
 {
-    /* A call of up to FEW elements runs on one thread whatever its types. It goes straight to the kernel,
-     * since cutting it into tiles would take as long as the work. */
-    enum { FEW = KERNI_BYTES_PER_SHARE / 16 };
+    /* A short call goes straight to the kernel, since cutting it into tiles would take as long as the work.
+     */
     int64_t n = job->shape.inner;
-    if (job->scales || job->terms || n == 0 || n > FEW)
+    if (job->scales || job->terms || !kerni_suits_flat_kernel(n))
         return check_and_share(ctx, job, kernel);
     kernel(job, &(kerni_tile){.rows = 1, .cols = n}, NULL, false);
     return KERN_OK;

@@ -2,12 +2,6 @@
 #include "cpu/quantize/drivers.h"
 #include "runtime/status.h"
 
-/* A key beyond these two belongs to a NaN. */
-enum { PLUS_INFINITY_KEY = 0x7f800000, MINUS_INFINITY_KEY = -PLUS_INFINITY_KEY - 1 };
-
-/* The bits that make any f32 a NaN. */
-enum { QUIET_NAN = 0x7fc00000 };
-
 /* The range of each channel so far. */
 typedef struct ranges {
     const kerni_min_max_job *job;
@@ -18,8 +12,8 @@ KERNI_INLINE void clear(ranges r, int64_t count)
 {
     VECTORIZE
     for (int64_t i = 0; i < count; i++) {
-        r.lowest[i] = PLUS_INFINITY_KEY;
-        r.highest[i] = MINUS_INFINITY_KEY;
+        r.lowest[i] = KERNI_PLUS_INFINITY_KEY;
+        r.highest[i] = KERNI_MINUS_INFINITY_KEY;
     }
 }
 
@@ -32,12 +26,8 @@ static void widen(ranges r, int64_t i, int32_t lowest, int32_t highest)
 KERNI_INLINE void keys_to_floats(ranges r, int64_t count)
 {
     VECTORIZE
-    for (int64_t i = 0; i < count; i++) {
-        int32_t lowest = r.lowest[i], highest = r.highest[i];
-        int32_t nan = -((lowest < MINUS_INFINITY_KEY) | (highest > PLUS_INFINITY_KEY)) & QUIET_NAN;
-        r.lowest[i] = kerni_flip_key(lowest) | nan;
-        r.highest[i] = kerni_flip_key(highest) | nan;
-    }
+    for (int64_t i = 0; i < count; i++)
+        kerni_keys_to_floats(&r.lowest[i], &r.highest[i]);
 }
 
 static void scan_rows(void *state, const kerni_tile *tile)
@@ -60,7 +50,7 @@ static void scan_columns(void *state, const kerni_tile *tile)
     clear((ranges){r->job, lowest, highest}, tile->cols);
     kernel(r->job->type, r->job->x, tile, lowest, highest);
     for (int64_t col = 0, channel = tile->channel; col < tile->cols;) {
-        int32_t low = PLUS_INFINITY_KEY, high = MINUS_INFINITY_KEY;
+        int32_t low = KERNI_PLUS_INFINITY_KEY, high = KERNI_MINUS_INFINITY_KEY;
         for (int64_t end = col + shape.inner; col < end; col++) {
             low = lowest[col] < low ? lowest[col] : low;
             high = highest[col] > high ? highest[col] : high;

@@ -22,11 +22,13 @@ VEC_INLINE ints corrected_sums(const kern_requantize_params *terms, const block_
 
 VEC_INLINE void map_block(map_variant variant, const block_task *task)
 {
-    const kern_requantize_params *terms = task->job->terms;
+    const kern_requantize_params *terms = variant.is_common ? NULL : task->job->terms;
     ints sums = load_ints(KERN_I32, task->src, task->count);
     if (terms)
         sums = corrected_sums(terms, task, sums);
-    unrounded u = {.addend = task->params.zero_point, .fits_i32 = !terms && task->job->params.scale < 1};
+    unrounded u = {.addend = task->params.zero_point,
+                   .has_addend = true,
+                   .fits_i32 = !terms && task->job->params.scale < 1};
     EACH_VECTOR (k)
         u.value.v[k] = vf32_from_i32(sums.v[k]);
     if (terms && terms->float_bias) {
