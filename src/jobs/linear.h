@@ -25,7 +25,7 @@ typedef struct kerni_linear_job {
     char *dst;
     int64_t src_stride, dst_stride;
     kern_linear_options options;
-    kern_qparams dst_codes; /* spelled out; ReLU has raised `qmin` */
+    kern_qparams dst_codes; /* only for U8 and I8; spelled out, and ReLU has raised `qmin` */
 } kerni_linear_job;
 
 kern_status kerni_cpu_pack_weights(kern_context *ctx, const kerni_pack_job *job, kern_weights **weights);

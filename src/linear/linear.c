@@ -19,7 +19,7 @@ static bool is_code_of(kern_dtype type, int32_t code)
 
 /* Checks the scaling of `n` rows of `type`. Messages start with a field's name, so that the caller can prefix
  * the argument's name. */
-static kern_status check_scaling(kern_dtype type, int64_t n, const kern_scaling *s)
+KERNI_INLINE kern_status check_scaling(kern_dtype type, int64_t n, const kern_scaling *s)
 {
     if (!is_byte(type)) {
         KERNI_REQUIRE(s->scale == 0 && s->zero_point == 0 && !s->scales && !s->zero_points,
@@ -144,14 +144,15 @@ kern_status kern_linear(kern_context *ctx, const kern_weights *weights, int64_t 
     KERNI_LOG(kern_linear, ctx, weights, rows, src_type, src, src_stride, dst_type, dst, dst_stride, options);
     KERNI_REQUIRE(weights, "weights must not be NULL");
     KERNI_REQUIRE_LENGTH(rows);
-    kerni_linear_job job = {.weights = weights,
-                            .rows = rows,
-                            .src_type = src_type,
-                            .dst_type = dst_type,
-                            .src = src,
-                            .dst = dst,
-                            .src_stride = src_stride,
-                            .dst_stride = dst_stride};
+    kerni_linear_job job; /* an initializer would first clear all of it, which a small layer notices */
+    job.weights = weights;
+    job.rows = rows;
+    job.src_type = src_type;
+    job.dst_type = dst_type;
+    job.src = src;
+    job.dst = dst;
+    job.src_stride = src_stride;
+    job.dst_stride = dst_stride;
     KERNI_TRY(kerni_read_sized("options", options, &job.options, sizeof job.options));
     options = &job.options;
     KERNI_TRY(check_types(&job));

@@ -1,4 +1,7 @@
 /* Packed linear layers. A test's `_i` says whether the tier may use its dot-product instructions. */
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "cpu/tier.h"
 #include "tests/reference/linear.h"
 #include "tests/support/support.h"
@@ -145,12 +148,67 @@ END_TEST
 
 START_TEST(blocks_and_threads_match_the_reference)
 {
-    static const int64_t shapes[][3] = {
-        {1, 1100, 520}, {13, 330, 700}, {1600, 9, 40}, {150, 17, 4200}, {310, 70, 100}};
+    static const int64_t shapes[][3] = {{1, 1100, 520},  {13, 330, 700}, {1600, 9, 40},
+                                        {150, 17, 4200}, {310, 70, 100}, {700, 2, 1500}};
     kern_context *ctx = use_variant(_i);
     for (int i = 0; i < COUNT(shapes); i++)
         check_product(ctx, (i + _i / 2) % 2 ? KERN_I8 : float_types[(i + _i) % 3], shapes[i][0], shapes[i][1],
                       shapes[i][2]);
+}
+END_TEST
+
+/* Codes with a few outputs and many inputs have microkernels of their own. */
+START_TEST(narrow_layers_match_the_reference)
+{
+    static const int64_t inputs[] = {48, 64, 100, 255, 256, 257, 704, 1027};
+    kern_context *ctx = use_variant(_i);
+    for (int round = 0; round < 9 * 12; round++)
+        check_product(ctx, KERN_I8, round % 3 ? random_in(1, 9) : random_in(16, 100), 1 + round / 12,
+                      RANDOM_OF(inputs));
+}
+END_TEST
+
+/* With few inputs, or one row, a panel has as many outputs as the output stage has room for. */
+START_TEST(wide_panels_match_the_reference)
+{
+    static const int64_t outputs[] = {511, 512, 513, 1024, 1100};
+    kern_context *ctx = use_variant(_i);
+    for (int round = 0; round < 6 * COUNT(outputs); round++)
+        check_product(ctx, weight_types[round % 6], one_in(3) ? 1 : random_in(2, 14), outputs[round / 6],
+                      random_in(1, 16));
+}
+END_TEST
+
+/* Rows of codes are read in place unless they end within a step of the microkernel or crowd a set of the
+ * cache. Each gap here is a page that cannot be read. */
+START_TEST(only_the_rows_of_codes_are_read)
+{
+    static const int64_t shapes[][2] = {{20, 64}, {20, 63}, {1, 256}, {1, 252}};
+    enum { ROWS = 3 };
+    use_variant(_i);
+    const int64_t page = sysconf(_SC_PAGESIZE);
+    char *pages = mmap(NULL, 2 * ROWS * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ck_assert_ptr_ne(pages, MAP_FAILED);
+    for (int r = 0; r < ROWS; r++) {
+        ck_assert_int_eq(mprotect(pages + 2 * r * page, page, PROT_READ | PROT_WRITE), 0);
+        for (int64_t i = 0; i < page; i++)
+            pages[2 * r * page + i] = (char)random_code(KERN_U8);
+    }
+    for (int i = 0; i < 4 * COUNT(shapes); i++) {
+        const int64_t outputs = shapes[i / 4][0], inputs = shapes[i / 4][1], stride = 2 * page - i / 2 % 2;
+        const kern_dtype type = i % 2 ? KERN_I8 : KERN_U8;
+        const char *src = pages + page - inputs;
+        const ref_layer l = random_layer(KERN_I8, outputs, inputs);
+        const kern_linear_options o = random_options(&l, ROWS, type, KERN_I32);
+        int32_t *dst = GUARDED(int32_t, ROWS * outputs), *expected = GUARDED(int32_t, ROWS * outputs);
+        kern_weights *w = pack(NULL, &l);
+        ASSERT_OK(kern_linear(NULL, w, ROWS, type, src, stride, KERN_I32, dst, 0, &o));
+        kern_weights_destroy(NULL, w);
+        for (int r = 0; r < ROWS; r++)
+            ref_linear_row(&l, r, type, src + r * stride, KERN_I32, expected + r * outputs, &o);
+        assert_same_array(KERN_I32, dst, expected, ROWS * outputs, "the sums");
+    }
+    munmap(pages, 2 * ROWS * page);
 }
 END_TEST
 
@@ -223,24 +281,26 @@ START_TEST(integer_sums_are_exact)
 }
 END_TEST
 
+/* The longer rows take a narrow microkernel. */
 START_TEST(a_row_does_not_change_its_neighbours)
 {
-    use_variant(_i);
-    kern_weights *w = pack_codes((int8_t[]){1, 1}, 1, 2, 0);
+    enum { LONG = 256 };
+    use_variant(_i % 2);
+    kern_weights *w = pack_codes((int8_t[LONG]){1, 1}, 1, _i < 2 ? 2 : LONG, 0);
     const kern_linear_options relu = {.size = sizeof relu, .activation = KERN_ACTIVATION_RELU};
     const kern_linear_options to_codes = {.size = sizeof to_codes,
                                           .dst_qparams = &(kern_qparams){.scale = 1}};
     const float others[] = {1000, INFINITY, -INFINITY, NAN, -NAN};
     float alone, both[2];
     uint8_t codes[2];
-    ASSERT_OK(kern_linear(NULL, w, 1, KERN_F32, (float[]){0.3F, 0.4F}, 0, KERN_F32, &alone, 0, &relu));
+    ASSERT_OK(kern_linear(NULL, w, 1, KERN_F32, (float[LONG]){0.3F, 0.4F}, 0, KERN_F32, &alone, 0, &relu));
     ck_assert_float_eq_tol(alone, 0.7F, 0.002F);
     for (int i = 0; i < COUNT(others); i++) {
-        const float rows[] = {0.3F, 0.4F, others[i], 0};
-        ASSERT_OK(kern_linear(NULL, w, 2, KERN_F32, rows, 0, KERN_F32, both, 0, &relu));
+        const float rows[2][LONG] = {{0.3F, 0.4F}, {others[i]}};
+        ASSERT_OK(kern_linear(NULL, w, 2, KERN_F32, rows, LONG, KERN_F32, both, 0, &relu));
         ck_assert_float_eq(both[0], alone);
         ck_assert(i == 0 ? fabsf(both[1] - 1000) < 0.01F : isnan(both[1]));
-        ASSERT_OK(kern_linear(NULL, w, 2, KERN_F32, rows, 0, KERN_U8, codes, 0, &to_codes));
+        ASSERT_OK(kern_linear(NULL, w, 2, KERN_F32, rows, LONG, KERN_U8, codes, 0, &to_codes));
         ck_assert_int_eq(codes[0] * 1000 + codes[1], 1255);
     }
     kern_weights_destroy(NULL, w);
@@ -266,8 +326,11 @@ SUITE(linear, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, every_tile_matches_the_reference, 0, 2);
     tcase_add_loop_test(tests, blocks_and_threads_match_the_reference, 4, 2 * CONTEXT_KINDS);
+    tcase_add_loop_test(tests, narrow_layers_match_the_reference, 0, 2);
+    tcase_add_loop_test(tests, wide_panels_match_the_reference, 0, 2);
+    tcase_add_loop_test(tests, only_the_rows_of_codes_are_read, 0, 2);
     tcase_add_test(tests, extreme_scales_keep_the_bias);
     tcase_add_loop_test(tests, integer_sums_are_exact, 0, 2);
-    tcase_add_loop_test(tests, a_row_does_not_change_its_neighbours, 0, 2);
+    tcase_add_loop_test(tests, a_row_does_not_change_its_neighbours, 0, 4);
     tcase_add_test(tests, rows_may_be_far_apart);
 }

@@ -105,7 +105,7 @@ END_TEST
 
 START_TEST(scratch_may_fail_and_is_kept)
 {
-    enum { ROWS = 100, N = 300 };
+    enum { ROWS = 100, N = 301 }; /* rows of an odd length are never read in place */
     allocation_counts counts = {0};
     const kern_cpu_options options = counting_options(&counts);
     kern_context *ctx;
@@ -129,8 +129,8 @@ START_TEST(scratch_may_fail_and_is_kept)
 }
 END_TEST
 
-/* So many inputs make blocks of 48 rows. A block of one row takes more strips at once than there is room to
- * widen, and the scalar tier has the most strips. */
+/* So many inputs make blocks of 48 rows. A last block of one row must not take more strips at once than
+ * there is room to widen, and the scalar tier has the most strips. */
 START_TEST(a_last_block_may_be_one_row)
 {
     enum { ROWS = 8 * 48 + 1, OUTPUTS = 8, INPUTS = 11000 };

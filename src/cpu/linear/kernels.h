@@ -1,37 +1,33 @@
 /* The packed GEMM behind kern_linear(): dst[i][j] comes from the sum over k of src[i][k] * weights[j][k], for
- * row i, output j and input k. linear_driver.c has the loops around the kernels that are declared here.
+ * row i, output j and input k. It has three parts, none of which knows of kern_linear()'s job, and
+ * linear_driver.c has the loops around them.
  *
- * THE WEIGHTS' LAYOUT (pack_driver.c). A strip is the weights of `lanes` consecutive outputs, so that a
- * vector of sums has an output in each lane. A k-group is the `k_group_size` consecutive inputs that one
- * multiply-add consumes: 1 for floats, and for codes 2, or 4 with dot-product instructions. The weights are
- * stored as
+ * 1. MICROKERNELS (multiply_kernel.c). A microkernel multiplies a tile, which is a few rows by a panel of
+ * outputs. Its kerni_microkernel says how it wants its operands, and the rest of the GEMM follows that. The
+ * depth is never split, so a sum of floats has one order. Codes are multiplied as they are, without
+ * subtracting their zero points.
+ *
+ * A strip is the weights of `lanes` consecutive outputs. A k-group is the `k_group_size` consecutive inputs
+ * that one lane of a multiply-add consumes: 1 for floats, and for codes 2, or 4 with dot-product
+ * instructions. pack_driver.c stores the weights as
  *
  *     weights[strip][k-group][lane][input within the k-group]
  *
  * with zeros for the outputs and inputs past the end. Strips are `strip_bytes` apart. Lanes and k-groups
  * follow the CPU, so packed weights are valid only in the process that packed them.
  *
- * 1. STAGING (stage_kernel.c). The tiles read each row of activations as 4 bytes for each k-group. Rows of
- * f32 for float weights are already so, and are read in place. For I8 weights, a block of rows is first
- * copied to scratch as two i16 or four bytes to a k-group. Rows of f32 are quantized on the way, each by its
- * own range.
+ * 2. THE ACTIVATION PACKER (activations_kernel.c). A microkernel reads each row of activations as 4 bytes for
+ * each k-group. Rows that are already so are read in place. The packer copies the others to scratch, and
+ * quantizes rows of f32 for I8 weights on the way, each by its own range.
  *
- * 2. TILES (multiply_kernel.c). A tile is up to KERNI_TILE_ROWS rows by a panel of strips. The microkernel
- * takes as many of its strips as fit the registers, and runs through all the k-groups: it loads a vector from
- * each strip, and multiplies those by each row's 4 bytes, broadcast to every lane. The depth is never split,
- * so a sum has one order. Codes are multiplied as they are, without subtracting their zero points.
- *
- * 3. THE OUTPUT STAGE (output_kernel.c). The raw sums of a few tiles wait in a buffer in L1. The output stage
- * corrects them for the zero points, applies the scales, the bias and ReLU, and stores them in the type of
- * `dst`. */
+ * 3. THE OUTPUT STAGE (output_stage.h, output_kernel.c). It corrects the sums for the zero points, applies
+ * the scales, the bias and ReLU, and stores the results. What depends only on the output is prepared once for
+ * a panel. The rest is inlined in the microkernel, and works on the sums while they are in registers. */
 #ifndef KERNI_CPU_LINEAR_KERNELS_H
 #define KERNI_CPU_LINEAR_KERNELS_H
 
 #include "cpu/tier.h"
 #include "jobs/linear.h"
-
-/* The most rows of a tile, and the strips of a panel. A block of a single row takes a wider panel. */
-enum { KERNI_TILE_ROWS = 6, KERNI_PANEL_STRIPS = 4 };
 
 /* Rounds `bytes` up to an odd number of cache lines, so that streams at this stride fall in different sets of
  * the cache. */
@@ -40,22 +36,141 @@ static inline int64_t kerni_spread_stride(int64_t bytes)
     return (kerni_divide_up(bytes, KERNI_LINE) | 1) * KERNI_LINE;
 }
 
-/* Returns the layout that the same tier's multiply_tile needs for codes. */
-typedef kerni_linear_tier kerni_describe_kernel(void);
-KERNI_DECLARE_WITH_DOT(kerni_describe_kernel, describe_linear);
+/* ---- The activation packer ---- */
 
-/* What the output stage needs to know of a row of staged codes. */
-typedef struct kerni_staged_row {
+/* The elements of a row as a microkernel reads it. */
+typedef enum kerni_activation_format {
+    KERNI_ACTIVATIONS_F32,
+    KERNI_ACTIVATIONS_U8,
+    KERNI_ACTIVATIONS_I8,
+    KERNI_ACTIVATIONS_WIDE_U8 /* u8 widened to i16 */
+} kerni_activation_format;
+
+/* Rows of activations for I8 weights, and the form that they must take. Strides are in bytes. */
+typedef struct kerni_activations {
+    kern_dtype type;
+    const char *data;
+    int64_t stride, inputs;
+    const kern_scaling *scaling; /* for rows of codes */
+    kerni_activation_format format;
+    int64_t packed_stride; /* 0 if the rows are read in place; otherwise whole cache lines */
+    bool needs_sums;
+} kerni_activations;
+
+/* What the output stage needs to know of a row of codes. */
+typedef struct kerni_row_terms {
     float scale;        /* NaN for a row that cannot be quantized, which makes its f32 outputs NaN */
-    int32_t zero_point; /* of the codes as they are staged */
-    int32_t sum;        /* of the staged codes; set only if the weights have zero points */
-} kerni_staged_row;
+    int32_t zero_point; /* of the codes as the microkernel reads them */
+    int32_t sum;        /* of those codes; set only for `needs_sums` */
+} kerni_row_terms;
 
-/* Stages the job's `rows` for I8 weights. The i-th of them goes to `k_groups` + i * `stride`, and is
- * described in staged[i]. `spare` is scratch of a byte for each input and one vector more. */
-typedef void kerni_stage_kernel(const kerni_linear_job *job, kerni_span rows, char *k_groups, int64_t stride,
-                                kerni_staged_row *staged, uint8_t *spare);
-KERNI_DECLARE_TIERS(kerni_stage_kernel, stage_activations);
+/* Describes the i-th of `rows` in terms[i]; but if the rows share a scale and a zero point, only terms[0]
+ * gets those. Unless the rows are read in place, it also packs that row at `packed` + i * `packed_stride`,
+ * padded to whole vectors. For rows of f32, `spare` is scratch of a byte for each input and a cache line
+ * more. */
+typedef void kerni_pack_activations_kernel(const kerni_activations *from, kerni_span rows, char *packed,
+                                           kerni_row_terms *terms, uint8_t *spare);
+KERNI_DECLARE_TIERS(kerni_pack_activations_kernel, pack_activations);
+
+/* ---- The output stage ---- */
+
+/* What is to become of the sums. */
+typedef struct kerni_output_stage {
+    const kern_weights *weights;
+    const float *bias;
+    const int32_t *integer_bias;
+    kern_dtype type;
+    const kern_qparams *codes; /* for U8 and I8; spelled out, and ReLU has raised `qmin` */
+    bool has_relu;
+    bool rows_differ; /* whether rows can have different scales or zero points */
+} kerni_output_stage;
+
+/* What a microkernel stores. */
+typedef enum kerni_tile_result {
+    KERNI_RESULT_F32,
+    KERNI_RESULT_I32,
+    KERNI_RESULT_CODES,
+    KERNI_RESULT_UNSCALED /* i32 that kerni_deferred_kernel turns into codes, since the rows differ */
+} kerni_tile_result;
+
+/* The range of codes, in the form that narrow_codes() takes. */
+typedef struct kerni_code_limits {
+    float most;         /* qmax - zero point */
+    int32_t from_least; /* zero point - qmin, in each 16 bits */
+    int32_t least;      /* qmin as a u8, in each byte */
+    int32_t to_type;    /* in each byte, 0x80 for I8 and 0 for U8 */
+} kerni_code_limits;
+
+enum { KERNI_MOST_PANEL_COLUMNS = 512, KERNI_TERMS_PER_COLUMN = 5 };
+
+/* The output stage, prepared for a panel. Its arrays start at the panel's first column, and have whole
+ * vectors. */
+typedef struct kerni_output_panel {
+    const kerni_output_stage *stage;
+    int64_t columns, element_size;
+    kerni_tile_result result;
+    bool has_relu, rows_differ, has_zero_points;
+    const int32_t *sums, *zero_points; /* of I8 weights */
+    const float *bias;                 /* or NULL; for f32 from float weights, which needs no `terms` */
+    kerni_code_limits limits;
+    _Alignas(KERNI_LINE) float terms[KERNI_TERMS_PER_COLUMN * KERNI_MOST_PANEL_COLUMNS];
+} kerni_output_panel;
+
+/* Prepares `panel` for `columns`, which start at a multiple of the tier's lanes. `row` is the block's first,
+ * and is not read for float weights. */
+typedef void kerni_prepare_output_kernel(const kerni_output_stage *stage, kerni_span columns,
+                                         const kerni_row_terms *row, kerni_output_panel *panel);
+KERNI_DECLARE_TIERS(kerni_prepare_output_kernel, prepare_output);
+
+/* Where a tile's results go. */
+typedef struct kerni_tile_output {
+    const kerni_output_panel *panel;
+    const kerni_row_terms *rows; /* an entry for each row, for I8 weights */
+    char *dst;                   /* the tile's first row and the panel's first column */
+    int64_t dst_stride;
+} kerni_tile_output;
+
+/* Writes results that a microkernel had to leave in a `buffer`, because they end within a vector or are
+ * KERNI_RESULT_UNSCALED. The buffer has a row of `vectors` vectors for each of `rows`, and starts at the
+ * panel's `column`. */
+typedef void kerni_deferred_kernel(const kerni_tile_output *out, int rows, int vectors, int64_t column,
+                                   const char *buffer);
+KERNI_DECLARE_TIERS(kerni_deferred_kernel, write_deferred);
+
+enum { KERNI_NARROW_TILE_ROWS = 48 };
+
+/* The output stage for a panel of less than a vector of columns, which puts a row in each lane instead.
+ * `sums` has KERNI_NARROW_TILE_ROWS sums of codes for each column, of which whole vectors are set. */
+typedef void kerni_narrow_output_kernel(const kerni_tile_output *out, int rows, const int32_t *sums);
+KERNI_DECLARE_TIERS(kerni_narrow_output_kernel, write_narrow);
+
+/* ---- Microkernels ---- */
+
+/* One tile's factors and results. Strides are in bytes. */
+typedef struct kerni_tile {
+    int rows, strips;
+    int64_t k_groups;
+    const char *activations, *weights; /* the first row, and the first strip */
+    int64_t row_stride, strip_bytes;
+    int64_t prefetch_offset; /* from a strip to one that a later tile will read */
+    kerni_tile_output out;
+} kerni_tile;
+
+typedef struct kerni_microkernel {
+    void (*multiply)(const kerni_tile *tile);
+    int lanes, k_group_size; /* the packing of the weights; powers of two */
+    kerni_activation_format activations;
+    int depth;        /* it reads a row in steps of so many inputs, a power of two */
+    int tile_rows;    /* the most rows of a tile */
+    int tile_strips;  /* how many strips of a full tile it multiplies at once */
+    int panel_strips; /* it is fastest on panels of a multiple of so many strips */
+} kerni_microkernel;
+
+/* Returns the microkernel for weights of this type and shape. */
+typedef const kerni_microkernel *kerni_choose_microkernel(kern_dtype type, int64_t outputs, int64_t inputs);
+KERNI_DECLARE_WITH_DOT(kerni_choose_microkernel, microkernel_for);
+
+/* ---- Converting float weights ---- */
 
 /* Converts `count` weights of f16 or bf16, a multiple of the lanes, to f32. */
 typedef void kerni_widen_kernel(kern_dtype type, const char *from, float *to, int64_t count);
@@ -66,31 +181,5 @@ KERNI_DECLARE_TIERS(kerni_widen_kernel, widen_strip);
 typedef bool kerni_round_kernel(kern_dtype from_type, const char *from, kern_dtype to_type, char *to,
                                 int64_t count);
 KERNI_DECLARE_TIERS(kerni_round_kernel, round_weights);
-
-/* One tile's factors, and where its sums go. Strides are in bytes. */
-typedef struct kerni_linear_tile {
-    kern_dtype type; /* of the weights as the tile reads them */
-    int k_group_size, rows, strips;
-    int64_t k_groups;
-    const char *activations, *weights; /* the first row, and the first strip */
-    int64_t row_stride, strip_bytes;
-    const char *prefetch; /* a strip that a later tile will read */
-    char *sums;           /* receives f32 or i32: a row of `strips` whole vectors for each row */
-    int64_t sums_stride;
-} kerni_linear_tile;
-
-typedef void kerni_multiply_kernel(const kerni_linear_tile *tile);
-KERNI_DECLARE_WITH_DOT(kerni_multiply_kernel, multiply_tile);
-
-/* The raw sums of a few tiles, and the rows and columns of `dst` that they belong to. */
-typedef struct kerni_linear_sums {
-    const char *data;
-    int64_t stride;
-    kerni_span rows, columns;
-    const kerni_staged_row *staged; /* an entry for each of `rows`; NULL for float weights */
-} kerni_linear_sums;
-
-typedef void kerni_output_kernel(const kerni_linear_job *job, const kerni_linear_sums *sums);
-KERNI_DECLARE_TIERS(kerni_output_kernel, write_output);
 
 #endif

@@ -1,11 +1,11 @@
-/* The loops around the tiles of the packed GEMM, which kernels.h describes:
+/* The loops around the microkernels of the packed GEMM, which kernels.h describes:
  *
- *     for each block of rows          run_share()
- *         stage the block             run_block()
+ *     for each block of rows                     run_share()
+ *         pack the block's activations           run_block()
  *         for each panel of strips
- *             for each tile of rows   run_panel()
- *                 multiply the tile
- *                 when the buffer of sums is full or the block ends, write the output
+ *             prepare the panel's output stage
+ *             for each tile of rows              run_panel()
+ *                 multiply, and write the results
  *
  * A block of rows stays in the cache while each panel passes over it, so a panel comes from memory once for
  * each block. Threads split the rows, or for a small batch the strips. */
@@ -19,114 +19,117 @@ enum {
     FLOAT_BLOCK_BYTES = 2 << 20,
     LEAST_BLOCK_ROWS = 48,
     MOST_BLOCK_ROWS = 1536,
+    /* With few inputs, a panel widens while it still stays in L1. A tile then writes long runs of each row,
+     * which the CPU prefetches. */
+    PANEL_BYTES = 20 << 10,
     /* From this many rows on, it pays to convert a panel of f16 or bf16 to f32 once for the block. With
      * fewer, or on a CPU that converts for free, each tile converts the weights as it loads them. */
     LEAST_WIDENED_ROWS = 48,
-    SUMS_BYTES = 12 << 10,      /* the buffer between the tiles and the output stage */
-    ONE_ROW_PANEL_STRIPS = 128, /* a single row reuses no weights, so wide panels only save calls */
+    /* Rows that are a multiple of this far apart share a set of L1. */
+    CROWDED_STRIDE = 4096,
     PRODUCTS_AS_SLOW_AS_A_BYTE = 4
 };
 
 /* Each share's scratch. */
 typedef struct workspace {
-    char *codes; /* a block of staged rows, `codes_stride` apart */
-    kerni_staged_row *staged;
+    char *packed; /* a block of activations */
+    kerni_row_terms *row_terms;
     uint8_t *spare;
     char *widened; /* a panel converted to f32 */
 } workspace;
 
 typedef struct linear_work {
     const kerni_linear_job *job;
-    int64_t strips, block_rows, codes_stride;
-    int64_t widened_strip_bytes; /* 0 if panels are never widened */
+    const kerni_microkernel *microkernel;
+    kerni_activations activations;
+    kerni_output_stage output;
+    int64_t strips, panel_strips, block_rows;
+    int64_t widened_strip_bytes; /* 0 if panels are not widened */
     int32_t shares;
     bool splits_rows; /* whether the shares split the rows, or else the strips */
     char *scratch;
     int64_t share_bytes;
 } linear_work;
 
-static workspace take_workspace(const linear_work *work, kerni_arena *a)
+KERNI_INLINE workspace take_workspace(const linear_work *work, kerni_arena *a)
 {
     const kern_weights *w = work->job->weights;
-    const int64_t staged_rows = w->type == KERN_I8 ? work->block_rows : 0;
-    workspace own;
-    own.codes = kerni_take(a, staged_rows, work->codes_stride);
-    own.staged = kerni_take(a, staged_rows, sizeof *own.staged);
-    own.spare = kerni_take(a, staged_rows ? w->inputs + KERNI_LINE : 0, 1);
-    own.widened = kerni_take(a, KERNI_PANEL_STRIPS, work->widened_strip_bytes);
+    workspace own = {0};
+    if (w->type == KERN_I8) {
+        own.packed = kerni_take(a, work->block_rows, work->activations.packed_stride);
+        own.row_terms = kerni_take(a, work->block_rows, sizeof *own.row_terms);
+        own.spare = kerni_take(a, work->job->src_type == KERN_F32 ? w->inputs + KERNI_LINE : 0, 1);
+    } else if (work->widened_strip_bytes > 0) {
+        own.widened = kerni_take(a, work->panel_strips, work->widened_strip_bytes);
+    }
     return own;
 }
 
-/* Multiplies one panel by a block of rows, tile by tile. `tile` has the panel and the block's first row, and
- * `block` says where the results belong. `buffer` is block.data, writable. The first `strips_after` strips at
- * `next_panel` will be needed next. */
-static void run_panel(const kerni_linear_job *job, kerni_linear_tile *tile, kerni_linear_sums block,
-                      char *buffer, const char *next_panel, int64_t strips_after)
+/* Multiplies one panel by a block of `count` rows, tile by tile. `tile` has the panel, and this function
+ * moves it from the block's first row to its last tile. The panel's strips are followed by `strips_after`
+ * that will be needed next, the first of them `next_panel` bytes after the tile's first strip. */
+KERNI_INLINE void run_panel(const linear_work *work, kerni_tile *tile, int64_t count, int64_t next_panel,
+                            int64_t strips_after)
 {
-    const char *activations = tile->activations;
-    const int64_t count = block.rows.end - block.rows.begin;
-    kerni_linear_sums sums = block;
-    sums.rows.end = sums.rows.begin;
-    tile->rows = (int)kerni_min(count, KERNI_TILE_ROWS);
-    for (int64_t done = 0, tiles_left = kerni_divide_up(count, KERNI_TILE_ROWS); tiles_left > 0;
-         tiles_left--) {
+    const kerni_microkernel *microkernel = work->microkernel;
+    tile->rows = (int)kerni_min(count, microkernel->tile_rows);
+    for (int64_t tiles_left = count == tile->rows ? 1 : kerni_divide_up(count, tile->rows);;) {
         /* A tile of very few rows is slow, so the last tiles share the shortfall of rows evenly. */
-        while ((tile->rows - 1) * tiles_left >= count - done)
+        while ((tile->rows - 1) * tiles_left >= count)
             tile->rows--;
-        /* Each of the last tiles prefetches one strip of the next panel. */
-        tile->prefetch = tiles_left <= strips_after
-                             ? next_panel + (tiles_left - 1) * job->weights->strip_bytes
-                             : tile->weights;
-        tile->activations = activations + done * tile->row_stride;
-        tile->sums = buffer + (sums.rows.end - sums.rows.begin) * sums.stride;
-        KERNI_BEST_WITH_DOT(multiply_tile)(tile);
-        done += tile->rows;
-        sums.rows.end += tile->rows;
-        if (tiles_left == 1 ||
-            (sums.rows.end - sums.rows.begin + KERNI_TILE_ROWS) * sums.stride > SUMS_BYTES) {
-            KERNI_BEST(write_output)(job, &sums);
-            sums.staged = block.staged ? block.staged + done : NULL;
-            sums.rows.begin = sums.rows.end;
-        }
+        /* Each of the last tiles prefetches one of every `tile_strips` strips of the next panel. */
+        tile->prefetch_offset = tiles_left <= kerni_min(strips_after, microkernel->tile_strips)
+                                    ? next_panel + (tiles_left - 1) * work->job->weights->strip_bytes
+                                    : 0;
+        microkernel->multiply(tile);
+        if (--tiles_left == 0)
+            return;
+        count -= tile->rows;
+        tile->activations += tile->rows * tile->row_stride;
+        tile->out.dst += tile->rows * tile->out.dst_stride;
+        tile->out.rows = tile->out.rows ? tile->out.rows + tile->rows : NULL;
     }
 }
 
-static void run_block(const linear_work *work, const workspace *own, kerni_span rows, kerni_span strips,
-                      char *sums)
+static void widen_panel(const linear_work *work, const char *from, int64_t strips, char *to)
+{
+    const kern_weights *w = work->job->weights;
+    kerni_widen_kernel *widen = KERNI_BEST(widen_strip);
+    for (int64_t s = 0; s < strips; s++)
+        widen(w->type, from + s * w->strip_bytes, (float *)(to + s * work->widened_strip_bytes),
+              w->k_groups * w->tier.lanes);
+}
+
+KERNI_INLINE void run_block(const linear_work *work, const workspace *own, kerni_span rows, kerni_span strips)
 {
     const kerni_linear_job *job = work->job;
     const kern_weights *w = job->weights;
-    const bool has_codes = w->type == KERN_I8,
-               widens = work->widened_strip_bytes > 0 && rows.end - rows.begin >= LEAST_WIDENED_ROWS;
-    const int64_t lanes = w->tier.lanes,
-                  panel = rows.end - rows.begin == 1 ? ONE_ROW_PANEL_STRIPS : KERNI_PANEL_STRIPS;
-    if (has_codes)
-        KERNI_BEST(stage_activations)(job, rows, own->codes, work->codes_stride, own->staged, own->spare);
-    for (int64_t strip = strips.begin; strip < strips.end; strip += panel) {
-        const int64_t count = kerni_min(panel, strips.end - strip);
+    const int64_t lanes = w->tier.lanes, packed_stride = work->activations.packed_stride;
+    const bool widens = work->widened_strip_bytes > 0;
+    if (w->type == KERN_I8)
+        KERNI_BEST(pack_activations)(&work->activations, rows, own->packed, own->row_terms, own->spare);
+    kerni_output_panel output;
+    for (int64_t strip = strips.begin; strip < strips.end; strip += work->panel_strips) {
+        const int64_t count = kerni_min(work->panel_strips, strips.end - strip);
+        const kerni_span columns = {strip * lanes, kerni_min((strip + count) * lanes, w->outputs)};
         const char *weights = w->strips + strip * w->strip_bytes;
-        kerni_linear_tile tile = {.type = widens ? KERN_F32 : w->type,
-                                  .k_group_size = w->tier.k_group_size,
-                                  .strips = (int)count,
-                                  .k_groups = w->k_groups,
-                                  .activations =
-                                      has_codes ? own->codes : job->src + rows.begin * job->src_stride,
-                                  .weights = widens ? own->widened : weights,
-                                  .row_stride = has_codes ? work->codes_stride : job->src_stride,
-                                  .strip_bytes = widens ? work->widened_strip_bytes : w->strip_bytes,
-                                  .sums_stride = 4 * lanes * panel};
-        kerni_widen_kernel *widen = KERNI_BEST(widen_strip);
-        for (int64_t s = 0; widens && s < count; s++)
-            widen(w->type, weights + s * w->strip_bytes, (float *)(own->widened + s * tile.strip_bytes),
-                  w->k_groups * lanes);
-        const kerni_linear_sums block = {
-            .data = sums,
-            .stride = tile.sums_stride,
-            .rows = rows,
-            .columns = {strip * lanes, kerni_min((strip + count) * lanes, w->outputs)},
-            .staged = has_codes ? own->staged : NULL};
-        run_panel(job, &tile, block, sums, weights + count * w->strip_bytes,
-                  kerni_min(strips.end - strip - count, KERNI_PANEL_STRIPS));
+        if (widens)
+            widen_panel(work, weights, count, own->widened);
+        KERNI_BEST(prepare_output)(&work->output, columns, own->row_terms, &output);
+        kerni_tile tile = {
+            .strips = (int)count,
+            .k_groups = w->k_groups,
+            .activations = packed_stride ? own->packed : job->src + rows.begin * job->src_stride,
+            .weights = widens ? own->widened : weights,
+            .row_stride = packed_stride ? packed_stride : job->src_stride,
+            .strip_bytes = widens ? work->widened_strip_bytes : w->strip_bytes,
+            .out = {.panel = &output,
+                    .rows = own->row_terms,
+                    .dst = job->dst + rows.begin * job->dst_stride + columns.begin * output.element_size,
+                    .dst_stride = job->dst_stride}};
+        const uintptr_t next_panel = (uintptr_t)(weights + count * w->strip_bytes);
+        run_panel(work, &tile, rows.end - rows.begin, (int64_t)(next_panel - (uintptr_t)tile.weights),
+                  strips.end - strip - count);
     }
 }
 
@@ -134,43 +137,96 @@ static void run_share(void *state, int32_t share)
 {
     const linear_work *work = state;
     const workspace own = take_workspace(work, &(kerni_arena){work->scratch, share * work->share_bytes});
-    const kerni_span rows = work->splits_rows
-                                ? kerni_share(work->job->rows, KERNI_TILE_ROWS, share, work->shares)
-                                : (kerni_span){0, work->job->rows};
-    const kerni_span strips = work->splits_rows
-                                  ? (kerni_span){0, work->strips}
-                                  : kerni_share(work->strips, KERNI_PANEL_STRIPS, share, work->shares);
-    _Alignas(KERNI_LINE) char sums[SUMS_BYTES];
+    kerni_span rows = {0, work->job->rows}, strips = {0, work->strips};
+    if (work->splits_rows)
+        rows = kerni_share(rows.end, work->microkernel->tile_rows, share, work->shares);
+    else
+        strips = kerni_share(strips.end, work->microkernel->panel_strips, share, work->shares);
     for (int64_t first = rows.begin; first < rows.end && strips.begin < strips.end; first += work->block_rows)
-        run_block(work, &own, (kerni_span){first, kerni_min(first + work->block_rows, rows.end)}, strips,
-                  sums);
+        run_block(work, &own, (kerni_span){first, kerni_min(first + work->block_rows, rows.end)}, strips);
 }
 
 /* The height that cuts `rows` into about equal blocks of whole tiles. */
-static int64_t block_rows_for(const kern_weights *w, int64_t rows)
+static int64_t block_rows_for(const kern_weights *w, int64_t rows, int64_t tile_rows)
 {
+    if (rows <= LEAST_BLOCK_ROWS)
+        return rows;
     const int64_t fitting = (w->type == KERN_I8 ? CODE_BLOCK_BYTES : FLOAT_BLOCK_BYTES) / (4 * w->k_groups);
     const int64_t most = kerni_max(LEAST_BLOCK_ROWS, kerni_min(fitting, MOST_BLOCK_ROWS));
-    return rows <= most
-               ? rows
-               : kerni_divide_up(rows, kerni_divide_up(rows, most) * KERNI_TILE_ROWS) * KERNI_TILE_ROWS;
+    return rows <= most ? rows : kerni_divide_up(rows, kerni_divide_up(rows, most) * tile_rows) * tile_rows;
+}
+
+static int64_t panel_strips_for(const linear_work *work)
+{
+    const kern_weights *w = work->job->weights;
+    const int64_t strip_bytes = kerni_max(w->strip_bytes, work->widened_strip_bytes);
+    int64_t strips = work->microkernel->panel_strips;
+    /* A single row reuses no weights, so its panels need not stay in L1. */
+    while (strips < work->strips && (work->block_rows == 1 || 2 * strips * strip_bytes <= PANEL_BYTES) &&
+           2 * strips * w->tier.lanes <= KERNI_MOST_PANEL_COLUMNS)
+        strips *= 2;
+    return strips;
+}
+
+/* Whether the microkernel can read the job's rows as they are, at full speed. */
+static bool reads_in_place(const kerni_linear_job *job, const kerni_microkernel *microkernel)
+{
+    const kerni_activation_format format = microkernel->activations;
+    if (format == KERNI_ACTIVATIONS_F32)
+        return true;
+    const bool has_format = (format == KERNI_ACTIVATIONS_U8 && job->src_type == KERN_U8) ||
+                            (format == KERNI_ACTIVATIONS_I8 && job->src_type == KERN_I8);
+    return has_format && (job->weights->inputs & (microkernel->depth - 1)) == 0 &&
+           (job->rows == 1 || job->src_stride % CROWDED_STRIDE != 0);
+}
+
+/* Fills in all of `work` but its scratch. */
+static void plan(kern_context *ctx, const kerni_linear_job *job, linear_work *work)
+{
+    const kern_weights *w = job->weights;
+    const kern_linear_options *options = &job->options;
+    const kerni_microkernel *microkernel =
+        KERNI_BEST_WITH_DOT(microkernel_for)(w->type, w->outputs, w->inputs);
+    work->job = job;
+    work->activations = (kerni_activations){
+        .type = job->src_type,
+        .data = job->src,
+        .stride = job->src_stride,
+        .inputs = w->inputs,
+        .scaling = &options->src_scaling,
+        .format = microkernel->activations,
+        .packed_stride = reads_in_place(job, microkernel) ? 0 : kerni_spread_stride(4 * w->k_groups),
+        .needs_sums = w->has_zero_points};
+    work->output =
+        (kerni_output_stage){.weights = w,
+                             .bias = options->bias,
+                             .integer_bias = options->integer_bias,
+                             .type = job->dst_type,
+                             .codes = &job->dst_codes,
+                             .has_relu = options->activation == KERN_ACTIVATION_RELU,
+                             .rows_differ = job->rows > 1 && w->type == KERN_I8 &&
+                                            (job->src_type == KERN_F32 || options->src_scaling.scales ||
+                                             options->src_scaling.zero_points)};
+    work->strips = (w->outputs + microkernel->lanes - 1) >> __builtin_ctz((unsigned)microkernel->lanes);
+    const int32_t shares = kerni_share_count(
+        ctx, kerni_capped_product(work->strips * w->strip_bytes, 1 + job->rows / PRODUCTS_AS_SLOW_AS_A_BYTE));
+    work->shares = shares;
+    work->splits_rows =
+        job->rows >= LEAST_BLOCK_ROWS * shares || work->strips < microkernel->panel_strips * shares;
+    work->block_rows = block_rows_for(
+        w, work->splits_rows ? kerni_share(job->rows, microkernel->tile_rows, 0, shares).end : job->rows,
+        microkernel->tile_rows);
+    const bool widens =
+        work->block_rows >= LEAST_WIDENED_ROWS && kerni_dtype_size(w->type) == 2 && !w->tier.converts_freely;
+    work->widened_strip_bytes = widens ? kerni_spread_stride(4 * w->k_groups * w->tier.lanes) : 0;
+    work->microkernel = widens ? KERNI_BEST(microkernel_for)(KERN_F32, w->outputs, w->inputs) : microkernel;
+    work->panel_strips = panel_strips_for(work);
 }
 
 kern_status kerni_cpu_linear(kern_context *ctx, const kerni_linear_job *job)
 {
-    const kern_weights *w = job->weights;
-    linear_work work = {.job = job,
-                        .strips = kerni_divide_up(w->outputs, w->tier.lanes),
-                        .codes_stride = kerni_spread_stride(4 * w->k_groups)};
-    work.shares = kerni_share_count(
-        ctx, kerni_capped_product(work.strips * w->strip_bytes, 1 + job->rows / PRODUCTS_AS_SLOW_AS_A_BYTE));
-    work.splits_rows =
-        job->rows >= LEAST_BLOCK_ROWS * work.shares || work.strips < KERNI_PANEL_STRIPS * work.shares;
-    work.block_rows = block_rows_for(
-        w, work.splits_rows ? kerni_share(job->rows, KERNI_TILE_ROWS, 0, work.shares).end : job->rows);
-    if (kerni_dtype_size(w->type) == 2 && !w->tier.converts_freely && work.block_rows >= LEAST_WIDENED_ROWS)
-        work.widened_strip_bytes = kerni_spread_stride(4 * w->k_groups * w->tier.lanes);
-
+    linear_work work;
+    plan(ctx, job, &work);
     kerni_arena needed = {0};
     take_workspace(&work, &needed);
     work.share_bytes = needed.used;

@@ -1,188 +1,283 @@
-/* The output stage: turns the tiles' raw sums into the elements of `dst`.
- *
- * For codes a and w, with the zero points zA of the row and zB of the output, a tile gives the sum of a * w.
- * The sum that is wanted is
- *
- *     t = sum((a - zA) * (w - zB)) + integer_bias
- *       = sum(a * w) - zB * sum(a) - zA * sum(w - zB) + integer_bias
- *
- * where staging found sum(a), and packing found sum(w - zB). With p as the product of the row's and the
- * output's scales, the result is
- *
- *     i32:    t
- *     f32:    t * p + bias
- *     u8, i8: round((t + bias / p) * (p / dst's scale)) + dst's zero point, saturated
- *
- * and ReLU raises the lower limit. docs/linear.md gives the exact roundings. Float weights take the same
- * path, with t as the tile's sum and p = 1. */
-#include <float.h>
-#include <math.h>
+/* The parts of the output stage that are outside the microkernels. output_stage.h has the formulas. */
+#include "cpu/linear/output_stage.h"
 
-#include "cpu/linear/kernels.h"
-#include "cpu/vec/dot.h"
+/* What the terms for codes depend on, apart from the row and the column. */
+typedef struct code_scaling {
+    float dst_scale;
+    bool has_bias, is_per_output;
+} code_scaling;
 
-/* The constants of the formulas, for a vector of columns and one row's scale and zero point. An f32 result is
- * fma(t, factor, addend). A code, before its zero point, is round(fma(fma(addend, addend_scale, t), factor,
- * late_addend)). */
-typedef struct terms {
-    vint offset; /* integer_bias - zA * sum(w - zB) */
-    vf32 factor, addend, addend_scale, late_addend;
-} terms;
-
-/* What the weights and the options give for `count` columns of `dst`, at most a vector, from `first` on. */
-typedef struct columns {
-    int64_t first, count;
-    vf32 scales, bias;
-    vint sums, zero_points, integer_bias;
-} columns;
-
-VEC_INLINE columns read_columns(const kerni_linear_job *job, int64_t first, int64_t count)
+KERNI_INLINE code_scaling code_scaling_of(const kerni_output_stage *stage)
 {
-    const kern_weights *w = job->weights;
-    const kern_linear_options *o = &job->options;
-    const bool has_codes = w->type == KERN_I8;
-    const vint none = vint_splat(0);
-    return (columns){.first = first,
-                     .count = count,
-                     .scales = has_codes ? vf32_load(w->scales + first) : vf32_splat(1),
-                     .bias = vf32_from_bits(o->bias ? vint_load_up_to(o->bias + first, 4 * count) : none),
-                     .sums = has_codes ? vint_load(w->sums + first) : none,
-                     .zero_points = has_codes ? vint_load(w->zero_points + first) : none,
-                     .integer_bias =
-                         o->integer_bias ? vint_load_up_to(o->integer_bias + first, 4 * count) : none};
+    return (code_scaling){.dst_scale = stage->codes->scale,
+                          .has_bias = stage->bias != NULL,
+                          .is_per_output = stage->weights->is_per_output};
 }
 
-/* Replaces +inf by the largest f32, so that a sum of 0 times the result is still 0. */
-VEC_INLINE vf32 capped(vf32 x)
+/* Returns the terms for codes, given p and the bias. `offset` is left 0. */
+VEC_INLINE column_terms terms_for_codes(code_scaling scaling, vf32 p, vf32 bias)
 {
-    return vf32_from_bits(vint_sub(vf32_bits(x), vint_where_le(vf32_splat(INFINITY), x, vint_splat(1))));
-}
-
-VEC_INLINE terms terms_of(kern_dtype dst_type, const kerni_linear_job *job, const columns *c,
-                          kerni_staged_row row)
-{
-    const vf32 p = capped(vf32_mul(vf32_splat(row.scale), c->scales)), one = vf32_splat(1);
-    terms t = {.offset = vint_sub(c->integer_bias, vint_mul(vint_splat(row.zero_point), c->sums)),
-               .factor = p,
-               .addend = c->bias,
-               .addend_scale = one,
-               .late_addend = vf32_splat(0)};
-    if (dst_type != KERN_U8)
-        return t;
-    const vf32 dst_scale = vf32_splat(job->dst_codes.scale);
-    t.factor = capped(vf32_div(p, dst_scale));
-    if (!job->options.bias)
-        return t;
+    const vf32 dst_scale = vf32_splat(scaling.dst_scale), one = vf32_splat(1), most = vf32_splat(FLT_MAX);
+    column_terms c = {.offset = vint_splat(0),
+                      .factor = vf32_capped(vf32_div(p, dst_scale), most),
+                      .addend = bias,
+                      .addend_scale = one,
+                      .late_addend = vf32_splat(0)};
+    if (!scaling.has_bias)
+        return c;
     /* FBGEMM rounds bias / p in these two ways, and kern gives the same codes. */
-    if (job->weights->is_per_output)
-        t.addend = vf32_div(c->bias, p);
+    if (scaling.is_per_output)
+        c.addend = vf32_div(bias, p);
     else
-        t.addend_scale = vf32_div(one, p);
-    if (__builtin_expect(vf32_all_finite(vf32_mul(t.addend, t.addend_scale)), 1))
-        return t;
+        c.addend_scale = vf32_div(one, p);
+    const vf32 scaled_bias = vf32_mul(c.addend, c.addend_scale);
+    if (__builtin_expect(vf32_all_finite(scaled_bias), 1))
+        return c;
     /* In a lane where p is so small that bias / p overflows, bias / dst's scale is added after the scaling
      * instead. */
-    const vint fits = vint_where_le(vf32_from_bits(vf32_magnitude(vf32_mul(t.addend, t.addend_scale))),
-                                    vf32_splat(FLT_MAX), vint_splat(-1));
-    t.addend = vf32_from_bits(vint_and(vf32_bits(t.addend), fits));
-    t.addend_scale = vf32_from_bits(vint_and(vf32_bits(t.addend_scale), fits));
-    t.late_addend =
-        vf32_from_bits(vint_and(vf32_bits(vf32_div(c->bias, dst_scale)), vint_xor(fits, vint_splat(-1))));
-    return t;
+    const vint fits = vint_where_le(vf32_from_bits(vf32_magnitude(scaled_bias)), most, vint_splat(-1));
+    c.addend = vf32_from_bits(vint_and(vf32_bits(c.addend), fits));
+    c.addend_scale = vf32_from_bits(vint_and(vf32_bits(c.addend_scale), fits));
+    c.late_addend =
+        vf32_from_bits(vint_and(vf32_bits(vf32_div(bias, dst_scale)), vint_xor(fits, vint_splat(-1))));
+    return c;
 }
 
-/* Whether rows can have different scales or zero points, and so need their own terms. */
-KERNI_INLINE bool row_qparams_differ(const kerni_linear_job *job)
+/* Loads the 4-byte entries of an optional `array` from `column` on, with zeros from `end` on. */
+VEC_INLINE vint load_optional(const void *array, int64_t column, int64_t end)
 {
-    return job->rows > 1 && (job->src_type == KERN_F32 || job->options.src_scaling.scales ||
-                             job->options.src_scaling.zero_points);
+    return array ? vint_load_up_to((const char *)array + 4 * column, 4 * (end - column)) : vint_splat(0);
 }
 
-/* What a copy of the loop is specialised for. */
-typedef enum sum_kind {
-    OF_FLOATS,       /* f32 sums, from float weights */
-    OF_UNIFORM_ROWS, /* i32 sums, with the same terms for all rows, and no zero points in the weights */
-    OF_ANY_ROWS      /* any i32 sums */
-} sum_kind;
-
-/* Writes one vector of columns, for all the rows of `sums`. A `dst_type` of U8 stands for I8 too: the job's
- * range of codes and zero point make the difference. */
-VEC_INLINE void write_columns(kern_dtype dst_type, sum_kind kind, const kerni_linear_job *job,
-                              const kerni_linear_sums *sums, const columns *c)
+VEC_INLINE void fill_terms(bool gives_codes, const kerni_output_stage *stage, kerni_span columns,
+                           kerni_row_terms row, column_terms *c)
 {
-    const bool has_relu = job->options.activation == KERN_ACTIVATION_RELU;
-    const bool rows_differ = row_qparams_differ(job);
-    const int32_t dst_zero_point = job->dst_codes.zero_point;
-    const vint least = vint_splat(dst_type == KERN_U8 ? job->dst_codes.qmin - dst_zero_point
-                                  : has_relu          ? 0
-                                                      : INT32_MIN);
-    const vf32 most = vf32_splat((float)(job->dst_codes.qmax - dst_zero_point));
-    /* no result compares as <= NaN */
-    const vf32 zero_up_to = vf32_splat(has_relu ? 0 : NAN);
-    const int64_t size = kerni_dtype_size(dst_type), stride = sums->stride, dst_stride = job->dst_stride,
-                  count = c->count;
-    const kerni_staged_row *staged = sums->staged;
-    const char *from = sums->data + 4 * (c->first - sums->columns.begin);
-    char *to = job->dst + sums->rows.begin * dst_stride + c->first * size;
-    terms t = terms_of(dst_type, job, c, kind == OF_FLOATS ? (kerni_staged_row){.scale = 1} : *staged);
-    for (int64_t r = 0, rows = sums->rows.end - sums->rows.begin; r < rows;
-         r++, from += stride, to += dst_stride) {
-        vint x = vint_load(from);
-        if (kind == OF_ANY_ROWS) {
-            if (rows_differ)
-                t = terms_of(dst_type, job, c, staged[r]);
-            if (job->weights->has_zero_points)
-                x = vint_sub(x, vint_mul(vint_splat(staged[r].sum), c->zero_points));
-        }
-        x = kind == OF_FLOATS ? x : vint_add(x, t.offset);
-        const vf32 y = kind == OF_FLOATS ? vf32_from_bits(x) : vf32_from_i32(x);
-        if (dst_type == KERN_F32) {
-            const vf32 result = vf32_fma(y, t.factor, t.addend);
-            x = vint_xor(vf32_bits(result), vint_where_le(result, zero_up_to, vf32_bits(result)));
+    const kern_weights *w = stage->weights;
+    const bool has_codes = w->type == KERN_I8;
+    const float *scales = w->scales;
+    const int32_t *sums = w->sums;
+    const code_scaling scaling = gives_codes ? code_scaling_of(stage) : (code_scaling){0};
+    for (int64_t column = columns.begin; column < columns.end; column += VEC_LANES, c++) {
+        const vf32 bias = vf32_from_bits(load_optional(stage->bias, column, columns.end));
+        const vf32 p =
+            has_codes ? product_of_scales(vf32_splat(row.scale), vf32_load(scales + column)) : vf32_splat(1);
+        if (gives_codes) {
+            const column_terms scaled = terms_for_codes(scaling, p, bias);
+            c->factor = scaled.factor;
+            c->addend = scaled.addend;
+            c->addend_scale = scaled.addend_scale;
+            c->late_addend = scaled.late_addend;
         } else {
-            if (dst_type == KERN_U8)
-                x = vf32_to_i32(vf32_at_most(
-                    vf32_fma(vf32_fma(t.addend, t.addend_scale, y), t.factor, t.late_addend), most));
-            x = vint_max_signed(4, x, least);
-            x = dst_type == KERN_U8 ? vint_low_bytes(vint_add(x, vint_splat(dst_zero_point))) : x;
+            c->factor = p;
+            c->addend = bias;
         }
-        if (__builtin_expect(count == VEC_LANES, 1))
-            vint_store_front(to, x, VEC_LANES * size);
-        else
-            vint_store_part(to, x, count * size);
+        if (has_codes)
+            c->offset = vint_sub(load_optional(stage->integer_bias, column, columns.end),
+                                 vint_mul(vint_splat(row.zero_point), vint_load(sums + column)));
     }
 }
 
-VEC_INLINE void write_all_columns(kern_dtype dst_type, sum_kind kind, const kerni_linear_job *job,
-                                  const kerni_linear_sums *sums)
+/* Returns the bias of `columns` in whole vectors, which it copies to `room` if the last one is partial. */
+static const float *padded_bias(const float *bias, kerni_span columns, float *room)
 {
-    for (int64_t first = sums->columns.begin; first < sums->columns.end; first += VEC_LANES) {
-        const columns c = read_columns(job, first, kerni_min(VEC_LANES, sums->columns.end - first));
-        write_columns(dst_type, kind, job, sums, &c);
+    if (!bias)
+        return NULL;
+    if (columns.end % VEC_LANES == 0)
+        return bias + columns.begin;
+    for (int64_t column = columns.begin; column < columns.end; column += VEC_LANES)
+        vint_store(room + (column - columns.begin), load_optional(bias, column, columns.end));
+    return room;
+}
+
+static kerni_code_limits limits_of(kern_dtype type, const kern_qparams *codes)
+{
+    const uint32_t to_type = type == KERN_I8 ? 0x80 : 0;
+    return (kerni_code_limits){.most = (float)(codes->qmax - codes->zero_point),
+                               .from_least =
+                                   (int32_t)((uint16_t)(codes->zero_point - codes->qmin) * 0x00010001U),
+                               .least = (int32_t)(((uint32_t)codes->qmin + to_type) * 0x01010101U),
+                               .to_type = (int32_t)(to_type * 0x01010101U)};
+}
+
+KERNI_NOINLINE void prepare_terms(const kerni_output_stage *given, kerni_span columns, kerni_row_terms row,
+                                  kerni_output_panel *panel)
+{
+    const kerni_output_stage stage = *given; /* which no store to the terms can alias */
+    if (panel->result == KERNI_RESULT_CODES)
+        fill_terms(true, &stage, columns, row, (column_terms *)panel->terms);
+    else
+        fill_terms(false, &stage, columns, row, (column_terms *)panel->terms);
+}
+
+void VEC_KERNEL(prepare_output)(const kerni_output_stage *stage, kerni_span columns,
+                                const kerni_row_terms *row, kerni_output_panel *panel)
+{
+    static const kerni_row_terms left_out = {.scale = 1};
+    const kern_weights *w = stage->weights;
+    const bool has_codes = w->type == KERN_I8, gives_codes = stage->type == KERN_U8 || stage->type == KERN_I8;
+    panel->stage = stage;
+    panel->columns = columns.end - columns.begin;
+    panel->element_size = gives_codes ? 1 : 4;
+    panel->result = stage->type == KERN_F32 ? KERNI_RESULT_F32
+                    : !gives_codes          ? KERNI_RESULT_I32
+                    : stage->rows_differ    ? KERNI_RESULT_UNSCALED
+                                            : KERNI_RESULT_CODES;
+    panel->has_relu = stage->has_relu && !gives_codes;
+    if (gives_codes)
+        panel->limits = limits_of(stage->type, stage->codes);
+    if (has_codes) {
+        panel->rows_differ = stage->rows_differ;
+        panel->has_zero_points = w->has_zero_points;
+        panel->sums = w->sums + columns.begin;
+        panel->zero_points = w->zero_points + columns.begin;
+    }
+    if (has_codes || gives_codes)
+        prepare_terms(stage, columns, has_codes && !stage->rows_differ ? *row : left_out, panel);
+    else
+        panel->bias = padded_bias(stage->bias, columns, panel->terms);
+}
+
+/* Copies `bytes` of each row in pieces of a constant size, which is at most `bytes`. The last piece may
+ * overlap the one before. */
+KERNI_INLINE void copy_rows(int64_t piece, int rows, int64_t bytes, const char *from, int64_t from_stride,
+                            char *to, int64_t to_stride)
+{
+    for (int r = 0; r < rows; r++, from += from_stride, to += to_stride) {
+        for (int64_t at = 0; at + piece < bytes; at += piece)
+            memcpy(to + at, from + at, (size_t)piece);
+        memcpy(to + bytes - piece, from + bytes - piece, (size_t)piece);
     }
 }
 
-VEC_INLINE void write_as(kern_dtype dst_type, const kerni_linear_job *job, const kerni_linear_sums *sums)
+/* Turns `count` columns of KERNI_RESULT_UNSCALED into codes. */
+KERNI_NOINLINE void write_unscaled(const kerni_tile_output *out, int rows, int64_t column, int64_t count,
+                                   const char *buffer, int64_t buffer_stride)
 {
-    if (dst_type != KERN_I32 && !sums->staged)
-        write_all_columns(dst_type, OF_FLOATS, job, sums);
-    else if (row_qparams_differ(job) || job->weights->has_zero_points)
-        write_all_columns(dst_type, OF_ANY_ROWS, job, sums);
-    else
-        write_all_columns(dst_type, OF_UNIFORM_ROWS, job, sums);
+    /* No store can alias these copies, so they stay in registers. */
+    const kerni_tile_output own = *out;
+    const kerni_code_limits limits = own.panel->limits;
+    const code_scaling scaling = code_scaling_of(own.panel->stage);
+    for (int64_t i = 0; i < count; i += VEC_LANES) {
+        const column_terms unscaled = *terms_at(own.panel, column + i);
+        const char *from = buffer + 4 * i;
+        char *to = own.dst + column + i;
+        for (int r = 0; r < rows; r++, from += buffer_stride, to += own.dst_stride) {
+            const column_terms c = terms_for_codes(
+                scaling, product_of_scales(vf32_splat(own.rows[r].scale), unscaled.factor), unscaled.addend);
+            const vint codes = scale_to_codes(vf32_from_i32(vint_load(from)), &c, vf32_splat(limits.most));
+            const vint bytes = narrow_codes(&codes, 1, limits);
+            if (__builtin_expect(count - i >= VEC_LANES, 1))
+                vint_store_front(to, bytes, VEC_LANES);
+            else
+                vint_store_part(to, bytes, count - i);
+        }
+    }
 }
 
-void VEC_KERNEL(write_output)(const kerni_linear_job *job, const kerni_linear_sums *sums)
+void VEC_KERNEL(write_deferred)(const kerni_tile_output *out, int rows, int vectors, int64_t column,
+                                const char *buffer)
 {
-    /* Copies that no store to the output can alias, and that can therefore stay in registers. */
-    const kern_weights weights = *job->weights;
-    const kerni_linear_sums own_sums = *sums;
-    kerni_linear_job own = *job;
-    own.weights = &weights;
-    if (job->dst_type == KERN_F32)
-        write_as(KERN_F32, &own, &own_sums);
-    else if (job->dst_type == KERN_I32)
-        write_as(KERN_I32, &own, &own_sums);
+    const kerni_output_panel *panel = out->panel;
+    const int64_t count = kerni_min(vectors * VEC_LANES, panel->columns - column),
+                  bytes = count * panel->element_size, buffer_stride = vectors * VEC_BYTES;
+    char *to = out->dst + column * panel->element_size;
+    if (panel->result == KERNI_RESULT_UNSCALED)
+        write_unscaled(out, rows, column, count, buffer, buffer_stride);
+    else if (bytes >= 16)
+        copy_rows(16, rows, bytes, buffer, buffer_stride, to, out->dst_stride);
+    else if (bytes >= 4)
+        copy_rows(4, rows, bytes, buffer, buffer_stride, to, out->dst_stride);
     else
-        write_as(KERN_U8, &own, &own_sums);
+        copy_rows(1, rows, bytes, buffer, buffer_stride, to, out->dst_stride);
+}
+
+/* ---- Narrow panels, with a row in each lane ---- */
+
+/* The terms of a vector of rows. */
+typedef struct row_vectors {
+    vf32 scales;
+    vint zero_points, sums;
+} row_vectors;
+
+/* Gathers those terms of `count` rows that the panel needs. The rest are 0. */
+VEC_INLINE row_vectors gather_rows(const kerni_output_panel *panel, const kerni_row_terms *rows,
+                                   int64_t count)
+{
+    row_vectors gathered = {vf32_splat(0), vint_splat(0), vint_splat(0)};
+    if (panel->rows_differ) {
+        float scales[VEC_LANES] = {0};
+        int32_t zero_points[VEC_LANES] = {0};
+        for (int64_t r = 0; r < count; r++) {
+            scales[r] = rows[r].scale;
+            zero_points[r] = rows[r].zero_point;
+        }
+        gathered.scales = vf32_load(scales);
+        gathered.zero_points = vint_load(zero_points);
+    }
+    if (panel->has_zero_points) {
+        int32_t sums[VEC_LANES] = {0};
+        for (int64_t r = 0; r < count; r++)
+            sums[r] = rows[r].sum;
+        gathered.sums = vint_load(sums);
+    }
+    return gathered;
+}
+
+/* Returns one lane of a vector in memory, in every lane. */
+VEC_INLINE vint splat_lane(const void *vector, int64_t lane)
+{
+    return vint_splat((int32_t)kerni_index_at(KERN_I32, vector, lane));
+}
+
+/* Returns the elements of `dst` for a vector of rows in one column. */
+VEC_INLINE vint finish_column(const kerni_output_panel *panel, int64_t column, const row_vectors *rows,
+                              vint sums)
+{
+    const column_terms *all = terms_at(panel, 0);
+    const vint shares = vint_add(vint_mul(rows->zero_points, splat_lane(panel->sums, column)),
+                                 vint_mul(rows->sums, splat_lane(panel->zero_points, column)));
+    const vint t = vint_add(sums, vint_sub(splat_lane(&all->offset, column), shares));
+    if (panel->result == KERNI_RESULT_I32)
+        return vint_max_signed(4, t, vint_splat(least_sum(panel)));
+    column_terms c = {.factor = vf32_from_bits(splat_lane(&all->factor, column)),
+                      .addend = vf32_from_bits(splat_lane(&all->addend, column))};
+    if (panel->rows_differ)
+        c.factor = product_of_scales(rows->scales, c.factor);
+    if (panel->result == KERNI_RESULT_F32)
+        return scale_to_f32(t, c.factor, c.addend, relu_limit(panel));
+    if (panel->result == KERNI_RESULT_UNSCALED) {
+        c = terms_for_codes(code_scaling_of(panel->stage), c.factor, c.addend);
+    } else {
+        c.addend_scale = vf32_from_bits(splat_lane(&all->addend_scale, column));
+        c.late_addend = vf32_from_bits(splat_lane(&all->late_addend, column));
+    }
+    const vint codes = scale_to_codes(vf32_from_i32(t), &c, vf32_splat(panel->limits.most));
+    return narrow_codes(&codes, 1, panel->limits);
+}
+
+/* Stores the first `count` elements of `size` bytes, each in its own row. */
+VEC_INLINE void scatter(int64_t size, vint elements, int64_t count, char *to, int64_t stride)
+{
+    if (stride == size && count == VEC_LANES)
+        vint_store_front(to, elements, VEC_LANES * size);
+    else
+        copy_rows(size, (int)count, size, (const char *)&elements, size, to, stride);
+}
+
+void VEC_KERNEL(write_narrow)(const kerni_tile_output *out, int rows, const int32_t *sums)
+{
+    const kerni_output_panel *panel = out->panel;
+    for (int64_t first = 0; first < rows; first += VEC_LANES) {
+        const int64_t count = kerni_min(VEC_LANES, rows - first);
+        const row_vectors gathered = gather_rows(panel, out->rows + first, count);
+        char *to = out->dst + first * out->dst_stride;
+        for (int64_t column = 0; column < panel->columns; column++) {
+            const vint elements = finish_column(panel, column, &gathered,
+                                                vint_load(sums + column * KERNI_NARROW_TILE_ROWS + first));
+            if (panel->element_size == 1)
+                scatter(1, elements, count, to + column, out->dst_stride);
+            else
+                scatter(4, elements, count, to + 4 * column, out->dst_stride);
+        }
+    }
 }

@@ -153,13 +153,17 @@ static kern_weights *take_arrays(kerni_arena *a, int64_t strips, kern_weights *w
 
 kern_status kerni_cpu_pack_weights(kern_context *ctx, const kerni_pack_job *job, kern_weights **weights)
 {
+    const kerni_microkernel *microkernel =
+        KERNI_BEST_WITH_DOT(microkernel_for)(job->packed_type, job->outputs, job->inputs);
     kern_weights w = {.type = job->packed_type,
                       .outputs = job->outputs,
                       .inputs = job->inputs,
-                      .tier = KERNI_BEST_WITH_DOT(describe_linear)(),
+                      .tier = {.lanes = microkernel->lanes,
+                               .k_group_size = microkernel->k_group_size,
+                               .is_signed = microkernel->activations == KERNI_ACTIVATIONS_I8,
+                               .converts_freely = microkernel->lanes >= 8 && !kerni_on_intel()},
                       .has_scales = job->scaling.scales || job->scaling.scale > 0,
                       .is_per_output = job->scaling.scales != NULL};
-    w.tier.k_group_size = w.type == KERN_I8 ? w.tier.k_group_size : 1;
     w.k_groups = kerni_divide_up(w.inputs, w.tier.k_group_size);
     w.strip_bytes =
         kerni_spread_stride(w.k_groups * w.tier.k_group_size * w.tier.lanes * kerni_dtype_size(w.type));

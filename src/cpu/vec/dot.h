@@ -1,11 +1,12 @@
-/* Exact sums of products of 8-bit codes, into 32-bit lanes.
+/* Exact sums of products of 8-bit codes, into 32-bit lanes, and the limits that a GEMM puts on its results.
  *
  * - vint_load_pairs() widens VEC_BYTES / 2 values of i8 to i16.
  * - vint_dot_pairs() adds to each lane the products of its two i16 of `a` and of `b`. Each product fits i16.
  * - vint_dot_quads() does likewise for its four bytes. `b` is signed, and `a` is too if
  *   VEC_QUADS_SIGNED. It takes an extension of the tier, so only a kernel that VEC_DOT_KERNEL() names may use
  *   it. Tiers without such an extension do not define that macro. See KERNI_BEST_WITH_DOT().
- * - vint_low_bytes() brings the lowest byte of each lane to the front.
+ * - vf32_capped() is the lesser of `x` and `limit`, and vf32_zero_up_to() is +0 where `x` <= `limit`.
+ *   Both keep a NaN in `x`.
  *
  * The dot products are written in assembly. So they need no compiler flag, which would let such instructions
  * into other code, and compilers keep the sums in their registers. */
@@ -26,7 +27,11 @@ enum { VEC_QUADS_SIGNED = false };
 
 #if defined(KERNI_TIER_avx512) && defined(SIMDE_X86_AVX512F_NATIVE)
 
-VEC_INLINE vint vint_low_bytes(vint v) { return _mm512_castsi128_si512(_mm512_cvtepi32_epi8(v)); }
+VEC_INLINE vf32 vf32_capped(vf32 x, vf32 limit) { return _mm512_min_ps(limit, x); }
+VEC_INLINE vf32 vf32_zero_up_to(vf32 x, vf32 limit)
+{
+    return _mm512_maskz_mov_ps(_mm512_cmp_ps_mask(x, limit, _CMP_NLE_UQ), x);
+}
 VEC_INLINE vint vint_load_pairs(const void *p) { return _mm512_cvtepi8_epi16(_mm256_loadu_si256(p)); }
 VEC_INLINE vint vint_dot_pairs(vint sums, vint a, vint b)
 {
@@ -41,11 +46,10 @@ VEC_INLINE vint vint_dot_quads(vint sums, vint a, vint b)
 
 #elif defined(KERNI_TIER_avx2) && defined(SIMDE_X86_AVX2_NATIVE)
 
-VEC_INLINE vint vint_low_bytes(vint v)
+VEC_INLINE vf32 vf32_capped(vf32 x, vf32 limit) { return _mm256_min_ps(limit, x); }
+VEC_INLINE vf32 vf32_zero_up_to(vf32 x, vf32 limit)
 {
-    v = _mm256_shuffle_epi8(v, _mm256_set1_epi32(0x0c080400));
-    return _mm256_castsi128_si256(
-        _mm_unpacklo_epi32(_mm256_castsi256_si128(v), _mm256_extracti128_si256(v, 1)));
+    return _mm256_and_ps(_mm256_cmp_ps(x, limit, _CMP_NLE_UQ), x);
 }
 VEC_INLINE vint vint_load_pairs(const void *p) { return _mm256_cvtepi8_epi16(_mm_loadu_si128(p)); }
 VEC_INLINE vint vint_dot_pairs(vint sums, vint a, vint b)
@@ -65,9 +69,10 @@ VEC_INLINE vint vint_dot_pairs(vint sums, vint a, vint b)
     ".endr\n"                                                                                                \
     ".inst 0x4e809400 + .Lnumber_of_%0 + (.Lnumber_of_%1 << 5) + (.Lnumber_of_%2 << 16)"
 
-VEC_INLINE vint vint_low_bytes(vint v)
+VEC_INLINE vf32 vf32_capped(vf32 x, vf32 limit) { return vminq_f32(x, limit); }
+VEC_INLINE vf32 vf32_zero_up_to(vf32 x, vf32 limit)
 {
-    return FROM(u8, vqtbl1q_u8(AS(u8, v), AS(u8, vint_splat(0x0c080400))));
+    return vbslq_f32(vcleq_f32(x, limit), vdupq_n_f32(0), x);
 }
 VEC_INLINE vint vint_load_pairs(const void *p) { return FROM(s16, vmovl_s8(vld1_s8(p))); }
 VEC_INLINE vint vint_dot_pairs(vint sums, vint a, vint b)
@@ -82,12 +87,20 @@ VEC_INLINE vint vint_dot_quads(vint sums, vint a, vint b)
 
 #else
 
-VEC_INLINE vint vint_low_bytes(vint v)
+VEC_INLINE vf32 vf32_capped(vf32 x, vf32 limit)
 {
-    lanes r = {v};
+    lanes r = {.floats = x}, most = {.floats = limit};
     EACH_LANE (i)
-        r.u8[i] = (uint8_t)r.i32[i];
-    return r.ints;
+        r.f32[i] = r.f32[i] > most.f32[i] ? most.f32[i] : r.f32[i];
+    return r.floats;
+}
+
+VEC_INLINE vf32 vf32_zero_up_to(vf32 x, vf32 limit)
+{
+    lanes r = {.floats = x}, most = {.floats = limit};
+    EACH_LANE (i)
+        r.f32[i] = r.f32[i] <= most.f32[i] ? 0 : r.f32[i];
+    return r.floats;
 }
 
 VEC_INLINE vint vint_load_pairs(const void *p)

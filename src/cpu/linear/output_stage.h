@@ -1,0 +1,227 @@
+/* The part of the output stage that a microkernel inlines: it turns a tile's sums into elements of `dst`.
+ *
+ * For codes a and w, with the zero points zA of the row and zB of the output, a tile multiplies a * w. The
+ * sum that is wanted is
+ *
+ *     t = sum((a - zA) * (w - zB)) + integer_bias
+ *       = sum(a * w) - zB * sum(a) - zA * sum(w - zB) + integer_bias
+ *
+ * where the activation packer found sum(a), and packing the weights found sum(w - zB). With p as the product
+ * of the row's and the output's scales, the result is
+ *
+ *     i32:    t
+ *     f32:    t * p + bias
+ *     u8, i8: round((t + bias / p) * (p / dst's scale)) + dst's zero point, saturated
+ *
+ * and ReLU raises the lower limit. docs/linear.md gives the exact roundings. Float weights take the same
+ * path, with t as the tile's sum and p = 1.
+ *
+ * The choices among these are branches after a microkernel's loop, which go the same way throughout a call.
+ * So one copy of that loop serves them all. */
+#ifndef KERNI_CPU_LINEAR_OUTPUT_STAGE_H
+#define KERNI_CPU_LINEAR_OUTPUT_STAGE_H
+
+#include <float.h>
+#include <math.h>
+
+#include "cpu/linear/kernels.h"
+#include "cpu/vec/dot.h"
+
+/* The constants of the formulas for a vector of columns. An f32 result is fma(t, factor, addend). A code,
+ * before its zero point, is round(fma(fma(addend, addend_scale, t), factor, late_addend)).
+ *
+ * If the rows differ, the terms leave the row out: `offset` is integer_bias, `factor` is the output's scale,
+ * and `addend` is the bias. */
+typedef struct __attribute__((may_alias)) column_terms {
+    vint offset; /* integer_bias - zA * sum(w - zB) */
+    vf32 factor, addend, addend_scale, late_addend;
+} column_terms;
+
+_Static_assert(sizeof(column_terms) == KERNI_TERMS_PER_COLUMN * VEC_BYTES, "a panel has room for the terms");
+
+VEC_INLINE const column_terms *terms_at(const kerni_output_panel *panel, int64_t column)
+{
+    return (const column_terms *)(panel->terms + KERNI_TERMS_PER_COLUMN * column);
+}
+
+/* A tile's sums, or what has become of them so far: i32, or the bits of f32. `rows` and `vectors` must be
+ * compile-time constants wherever they appear below, so that these stay in registers. */
+enum { MOST_TILE_ROWS = 6, MOST_TILE_VECTORS = 8 };
+typedef vint tile_sums[MOST_TILE_ROWS][MOST_TILE_VECTORS];
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define EACH_OF_ROW(v, vectors)                                                                              \
+    UNROLL                                                                                                   \
+    for (int64_t v = 0; v < (vectors); v++)
+#define EACH_SUM_VECTOR(r, rows, v, vectors)                                                                 \
+    UNROLL                                                                                                   \
+    for (int64_t r = 0; r < (rows); r++)                                                                     \
+        EACH_OF_ROW (v, vectors)
+// NOLINTEND(bugprone-macro-parentheses)
+
+/* p. The largest f32 replaces infinity, so that a sum of 0 times p is still 0. */
+VEC_INLINE vf32 product_of_scales(vf32 row_scales, vf32 scales)
+{
+    return vf32_capped(vf32_mul(row_scales, scales), vf32_splat(FLT_MAX));
+}
+
+/* The lower limits of i32 and of f32 results. No result compares as <= NaN. */
+KERNI_INLINE int32_t least_sum(const kerni_output_panel *panel) { return panel->has_relu ? 0 : INT32_MIN; }
+VEC_INLINE vf32 relu_limit(const kerni_output_panel *panel) { return vf32_splat(panel->has_relu ? 0 : NAN); }
+
+/* Returns the bits of f32 results. `limit` comes from relu_limit(). */
+VEC_INLINE vint scale_to_f32(vint t, vf32 p, vf32 bias, vf32 limit)
+{
+    return vf32_bits(vf32_zero_up_to(vf32_fma(vf32_from_i32(t), p, bias), limit));
+}
+
+/* Returns codes less their zero point, which are limited above but not yet below. A NaN gives the highest. */
+VEC_INLINE vint scale_to_codes(vf32 t, const column_terms *c, vf32 most)
+{
+    const vf32 biased = vf32_fma(c->addend, c->addend_scale, t);
+    return vf32_to_i32(vf32_at_most(vf32_fma(biased, c->factor, c->late_addend), most));
+}
+
+/* Narrows 1, 2 or 4 `vectors` of scale_to_codes() to bytes. It first counts each code from qmin, so that the
+ * narrowing's saturation at 0 is the lower limit. Then it adds qmin as a u8, which cannot carry, and flips
+ * the top bit for I8. */
+VEC_INLINE vint narrow_codes(const vint *codes, int vectors, kerni_code_limits limits)
+{
+    const vint from_least = vint_splat(limits.from_least);
+    const vint low = vint_add_i16(vint_pack_i16(codes[0], codes[vectors > 1]), from_least);
+    const vint high = vectors > 2 ? vint_add_i16(vint_pack_i16(codes[2], codes[3]), from_least) : low;
+    return vint_xor(vint_add(vint_pack_bytes(KERN_U8, low, high), vint_splat(limits.least)),
+                    vint_splat(limits.to_type));
+}
+
+/* Starting a sum of codes from its offset saves an addition, which a short product notices. Only full tiles
+ * do so, because in lower ones gcc then copies registers in the microkernel's loop. */
+KERNI_INLINE bool starts_from_offsets(int rows) { return rows == MOST_TILE_ROWS; }
+
+/* Gives sums of codes the values that finish_tile() expects them to have started from. */
+VEC_INLINE void start_tile(tile_sums x, int rows, int vectors, const kerni_tile_output *out, int64_t column)
+{
+    EACH_SUM_VECTOR (r, rows, v, vectors)
+        x[r][v] = starts_from_offsets(rows) ? terms_at(out->panel, column)[v].offset : vint_splat(0);
+}
+
+/* Turns sums of a * w into t. */
+VEC_INLINE void correct_sums(tile_sums x, int rows, int vectors, const kerni_tile_output *out, int64_t column)
+{
+    const kerni_output_panel *panel = out->panel;
+    if (!starts_from_offsets(rows))
+        EACH_SUM_VECTOR (r, rows, v, vectors)
+            x[r][v] = vint_add(x[r][v], terms_at(panel, column)[v].offset);
+    if (panel->rows_differ)
+        EACH_SUM_VECTOR (r, rows, v, vectors) {
+            const vint sums = vint_load(panel->sums + column + v * VEC_LANES);
+            x[r][v] = vint_pin(vint_sub(x[r][v], vint_mul(vint_splat(out->rows[r].zero_point), sums)));
+        }
+    if (__builtin_expect(panel->has_zero_points, 0))
+        EACH_SUM_VECTOR (r, rows, v, vectors) {
+            const vint zero_points = vint_load(panel->zero_points + column + v * VEC_LANES);
+            x[r][v] = vint_pin(vint_sub(x[r][v], vint_mul(vint_splat(out->rows[r].sum), zero_points)));
+        }
+}
+
+/* Where the next row of results goes. */
+typedef struct row_cursor {
+    char *at;
+    int64_t stride;
+} row_cursor;
+
+VEC_INLINE void next_row(row_cursor *to)
+{
+    to->at += to->stride;
+    VEC_OPAQUE(to->at);
+}
+
+/* Stores f32 from sums of floats. Without a bias it adds 0, as the formula does, which turns -0 into +0. */
+VEC_INLINE void store_biased(bool has_relu, tile_sums x, int rows, int vectors, const float *bias,
+                             int64_t column, row_cursor to)
+{
+    vf32 addends[MOST_TILE_VECTORS];
+    EACH_OF_ROW (v, vectors)
+        addends[v] = bias ? vf32_load(bias + column + v * VEC_LANES) : vf32_splat(0);
+    UNROLL
+    for (int r = 0; r < rows; r++, next_row(&to))
+        EACH_OF_ROW (v, vectors) {
+            const vf32 y = vf32_add(vf32_from_bits(x[r][v]), addends[v]);
+            vint_store(to.at + v * VEC_BYTES, vf32_bits(has_relu ? vf32_zero_up_to(y, vf32_splat(0)) : y));
+        }
+}
+
+/* Stores f32 from sums of codes. */
+VEC_INLINE void store_scaled(bool rows_differ, tile_sums x, int rows, int vectors,
+                             const kerni_tile_output *out, int64_t column, row_cursor to)
+{
+    const column_terms *c = terms_at(out->panel, column);
+    const kerni_row_terms *row_terms = out->rows;
+    const vf32 limit = relu_limit(out->panel);
+    UNROLL
+    for (int r = 0; r < rows; r++, next_row(&to)) {
+        const float row_scale = rows_differ ? row_terms[r].scale : 1;
+        EACH_OF_ROW (v, vectors) {
+            const vf32 p = rows_differ ? product_of_scales(vf32_splat(row_scale), c[v].factor) : c[v].factor;
+            vint_store(to.at + v * VEC_BYTES, scale_to_f32(x[r][v], p, c[v].addend, limit));
+        }
+    }
+}
+
+VEC_INLINE void store_sums(tile_sums x, int rows, int vectors, int32_t least, row_cursor to)
+{
+    UNROLL
+    for (int r = 0; r < rows; r++, next_row(&to))
+        EACH_OF_ROW (v, vectors)
+            vint_store(to.at + v * VEC_BYTES, vint_max_signed(4, x[r][v], vint_splat(least)));
+}
+
+VEC_INLINE void store_codes(bool has_codes, tile_sums x, int rows, int vectors,
+                            const kerni_output_panel *panel, int64_t column, row_cursor to)
+{
+    const column_terms *c = terms_at(panel, column);
+    EACH_SUM_VECTOR (v, vectors, r, rows) {
+        const vf32 t = has_codes ? vf32_from_i32(x[r][v]) : vf32_from_bits(x[r][v]);
+        x[r][v] = vint_pin(scale_to_codes(t, &c[v], vf32_splat(panel->limits.most)));
+    }
+    const kerni_code_limits limits = panel->limits;
+    const int together = vectors < 4 ? vectors : 4, groups = vectors / together;
+    UNROLL
+    for (int r = 0; r < rows; r++, next_row(&to))
+        EACH_OF_ROW (group, groups)
+            vint_store_front(to.at + group * VEC_BYTES, narrow_codes(&x[r][4 * group], together, limits),
+                             together * VEC_LANES);
+}
+
+/* Writes the results for `rows` x `vectors` of sums, from the panel's `column` on. `vectors` is a power of
+ * two. With `has_codes`, the sums are i32, and otherwise the bits of f32. */
+VEC_INLINE void finish_tile(bool has_codes, tile_sums x, int rows, int vectors, const kerni_tile_output *out,
+                            int64_t column)
+{
+    const kerni_output_panel *panel = out->panel;
+    const kerni_tile_result result = panel->result;
+    const bool is_deferred =
+        column + vectors * VEC_LANES > panel->columns || (has_codes && result == KERNI_RESULT_UNSCALED);
+    char buffer[sizeof(tile_sums)];
+    const row_cursor to = is_deferred
+                              ? (row_cursor){buffer, vectors * VEC_BYTES}
+                              : (row_cursor){out->dst + column * panel->element_size, out->dst_stride};
+    if (has_codes)
+        correct_sums(x, rows, vectors, out, column);
+    if (result == KERNI_RESULT_CODES)
+        store_codes(has_codes, x, rows, vectors, panel, column, to);
+    else if (!has_codes && panel->has_relu)
+        store_biased(true, x, rows, vectors, panel->bias, column, to);
+    else if (!has_codes)
+        store_biased(false, x, rows, vectors, panel->bias, column, to);
+    else if (result != KERNI_RESULT_F32)
+        store_sums(x, rows, vectors, least_sum(panel), to);
+    else if (panel->rows_differ)
+        store_scaled(true, x, rows, vectors, out, column, to);
+    else
+        store_scaled(false, x, rows, vectors, out, column, to);
+    if (__builtin_expect(is_deferred, 0))
+        VEC_KERNEL(write_deferred)(out, rows, vectors, column, buffer);
+}
+
+#endif
