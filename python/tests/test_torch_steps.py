@@ -526,6 +526,18 @@ def test_a_table_may_be_used_as_a_constant(use):
     assert h.grad == 2 * expected
 
 
+def test_a_table_stays_where_its_module_reads_it():
+    table, h = (module := ones()).weights[0], torch.ones(1, 1, requires_grad=True)
+    for change in partial(table.set_, torch.zeros(2, 1)), partial(table.resize_, 3, 1), table.t_:
+        with pytest.raises(RuntimeError, match="part a fused table from its module"):
+            change()
+    assert table.detach().t_().shape == (1, 2)
+    loss = (h * table.detach()).sum()
+    module(ROW_0).sum().backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 class Retrieval(nn.Module):
     def __init__(self, is_detached):
         super().__init__()

@@ -16,6 +16,7 @@ from kern._embedding import Bags, look_up
 from kern._tables import NativeTables
 from kern._types import CachePolicy
 from kern.torch import _memory
+from kern.torch._fused_table import FusedTables
 from kern.torch._state import NamedByPosition
 
 MOST_PREFETCHES = 4  # the other tickets are left for batches between their forward and their backward
@@ -81,10 +82,8 @@ class Prefetch:
 class CachedTables(HostTensors):
     """Indexing settles the cache, so the host may read and write the table until the next lookup."""
 
-    def __init__(
-        self, tables: Sequence[Tensor], gpu: torch.device, share: float, policy: CachePolicy
-    ) -> None:
-        self._cache = SettlingCache(tables, gpu, share, policy)
+    def __init__(self, tables: FusedTables, gpu: torch.device, share: float, policy: CachePolicy) -> None:
+        self._cache = SettlingCache(tables.plain, gpu, share, policy)
         self.settle = self._cache.settle
         super().__init__(tables, gpu, self.settle)
         self._side_stream = SideStream(gpu)

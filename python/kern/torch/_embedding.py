@@ -167,7 +167,7 @@ class EmbeddingBags(FloatTables):
         # that would have trained but for eval().
         is_watched = self.optimizer is not None and (self.training or would_train) and _is_compiled_here()
         if not (has_backward or is_watched or isinstance(self.weights, CachedTables)):
-            tables = self.weights.plain if isinstance(self.weights, FusedTables) else trained
+            tables = [*self.weights.plain] if isinstance(self.weights, FusedTables) else trained
             return self._read_in_graph(tables, None, indices, offsets, sample_weights)
         anchor = self.weights.link if isinstance(self.weights, SparseTables) else self.anchor
         dims = [self.tables[table][1] for table in self.feature_tables]
@@ -190,7 +190,7 @@ class EmbeddingBags(FloatTables):
 
     def _rows(self) -> tuple[Tensor, ...]:
         """The tables, if they have no cache."""
-        return self.weights if self.optimizer else self.weights.as_tuple()  # type: ignore[attr-defined, return-value]
+        return self.weights.plain if self.optimizer else self.weights.as_tuple()  # type: ignore[attr-defined, no-any-return]
 
     def _forward(self, bags: Bags[Tensor], trains: bool, has_backward: bool) -> tuple[Tensor, Receipt]:
         if self.optimizer:
@@ -224,7 +224,8 @@ class EmbeddingBags(FloatTables):
             with self.weights.use(batch.ticket, batch.bags, True, self.momentum, self.variance) as tables:
                 self._update_tables(tables, batch, done)
         else:
-            self._update_tables(self._preparation.of(self.weights, self.momentum, self.variance), batch, done)  # type: ignore[arg-type]
+            tables = self._preparation.of(self._rows(), self.momentum, self.variance)  # type: ignore[arg-type]
+            self._update_tables(tables, batch, done)
 
     def _update_tables(self, tables: NativeTables, batch: BatchGradient, done: Callable[[], None]) -> None:
         assert self.optimizer

@@ -20,6 +20,18 @@ from kern.torch._state import Tensors
 _EXPORTS = {"numpy", "__array__", "__dlpack__"}
 _WRITES = {"__setitem__", "__set__", *(f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv"))}
 _WRITES |= {"__ifloordiv__", "__imod__", "__ipow__"}  # besides the names that end with one "_"
+_RESHAPES = (
+    "set_",
+    "resize_",
+    "resize_as_",
+    "as_strided_",
+    "t_",
+    "transpose_",
+    "swapaxes_",
+    "swapdims_",
+    "squeeze_",
+    "unsqueeze_",
+)
 _VIEWS = {getattr(Tensor, name).__get__ for name in ("T", "mT", "H", "mH", "real")}
 
 
@@ -70,7 +82,8 @@ class FusedTable(nn.Parameter):
 
     def detach(self) -> Tensor:
         """Returns a FusedTable of no module, since nn.Parameter() insists that detach() keeps the type."""
-        return FusedTable(self.data, requires_grad=False)
+        with torch.DisableTorchFunctionSubclass():
+            return FusedTable(Tensor.detach(self), requires_grad=False)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.data.__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
@@ -82,18 +95,38 @@ class FusedTable(nn.Parameter):
         return repr(self.data)
 
 
-class FusedTables(Tensors):
-    """Gives a graph plain aliases of the tables, since torch.export cannot take a FusedTable."""
+def _refused_for_a_table(name: str) -> Callable[..., Tensor]:
+    def method(self: FusedTable, *args: Any, **kwargs: Any) -> Any:
+        if self._module:
+            raise RuntimeError(f"{name}() would part a fused table from its module: write to it with copy_()")
+        return getattr(Tensor, name)(self, *args, **kwargs)
 
-    plain: list[Tensor]
-    _tracked: list[Tensor]
+    return method
+
+
+for _name in _RESHAPES:
+    setattr(FusedTable, _name, _refused_for_a_table(_name))
+
+
+class FusedTables(Tensors):
+    """The tables, and `plain` aliases of them.
+
+    The kernels take the aliases, since a subclass is slower to read. So does a graph, since torch.export
+    cannot take a FusedTable.
+    """
+
+    plain: tuple[Tensor, ...]
+    _tracked: tuple[Tensor, ...]
     _module: ref[nn.Module]
 
     @staticmethod
     def of(tensors: Iterable[Tensor], module: nn.Module) -> FusedTables:
         tables = FusedTables([FusedTable.of(tensor, module) for tensor in tensors])
-        tables.plain, tables._module = [table.data for table in tuple.__iter__(tables)], ref(module)
-        tables._tracked = [_leaf_that_refuses(table) for table in tables.plain]
+        with torch.DisableTorchFunctionSubclass():
+            tables.plain = tuple(
+                map(Tensor.detach, tuple.__iter__(tables))
+            )  # which shares the count of writes
+        tables._tracked, tables._module = tuple(map(_leaf_that_refuses, tables.plain)), ref(module)
         return tables
 
     def __getitem__(self, index: Any) -> Any:
@@ -105,7 +138,7 @@ class FusedTables(Tensors):
     def __reduce__(self) -> tuple[Any, ...]:
         return tuple, (tuple(self),)
 
-    def _for_graph(self) -> list[Tensor]:
+    def _for_graph(self) -> tuple[Tensor, ...]:
         module: Any = self._module()
         is_tracked = (
             torch.is_grad_enabled() and not is_exporting() and module.training and module.anchor.requires_grad

@@ -39,6 +39,7 @@ class FloatTables(Lookup):
     step: int
     _group: dict[str, Any]  # the parameter group that FusedOptimizer shows to schedulers
     _accumulator: GradientAccumulator
+    _views: list[Tensor]  # see _keep_views()
     _spent_rate: float | None = None  # a loaded rate below _SPENT_SHARE, until the user sets a rate
 
     @property
@@ -104,7 +105,7 @@ class FloatTables(Lookup):
         is_cached = self._is_cached_on(device)
         has_host_state = is_cached and self.host_state
         weights, momentum, variance = list(self.weights), list(self.momentum), list(self.variance)
-        self.weights, self.momentum, self.variance = weights, momentum, variance
+        self.weights, self.momentum, self.variance, self._views = weights, momentum, variance, []
         for t in range(len(weights)):
             weights[t] = (_memory.pinned if is_cached else _moved)(
                 weights[t], dtype or weights[t].dtype, device
@@ -113,10 +114,11 @@ class FloatTables(Lookup):
             for t in range(len(states)):
                 states[t] = (_memory.pinned if has_host_state else _moved)(states[t], torch.float32, device)
 
-        self.weights = FusedTables.of(weights, self)
+        self.weights = tables = FusedTables.of(weights, self)
         self.momentum, self.variance = Tensors(momentum), Tensors(variance)
+        self._keep_views(tables)
         if self.cache and is_cached:
-            self.weights = cached = CachedTables(self.weights, device, self.cache, self.cache_policy)
+            self.weights = cached = CachedTables(tables, device, self.cache, self.cache_policy)
             if has_host_state:
                 self.momentum, self.variance = (
                     HostTensors(states, device, cached.settle) for states in (momentum, variance)
@@ -138,18 +140,24 @@ class FloatTables(Lookup):
             self._place(new.dtype)
             return self
         with torch.no_grad():
-            self.weights = FusedTables.of(map(converted, self.weights), self)
+            self.weights = tables = FusedTables.of(map(converted, self.weights), self)
         # The state stays float32, and keeps its values even through to_empty(), which a load need not follow.
         self.momentum, self.variance = (
             Tensors(fn(s) if keeps_state else _moved(s, torch.float32, new.device) for s in states)
             for states in (self.momentum, self.variance)
         )
+        self._keep_views(tables)
         return self
+
+    def _keep_views(self, tables: FusedTables) -> None:
+        """A view refers to its tensor in C++. PyTorch reads a tensor that has such a reference in half the
+        time, which a call saves for each of its tables."""
+        self._views = [tensor[...] for tensor in (*tables.plain, *self.momentum, *self.variance)]
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no gradient, as a Parameter's has none."""
         state = super().__getstate__()  # type: ignore[no-untyped-call]
-        return {name: value for name, value in state.items() if name != "_accumulator"}
+        return {name: value for name, value in state.items() if name not in ("_accumulator", "_views")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
