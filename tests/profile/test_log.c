@@ -306,6 +306,60 @@ START_TEST(tables_are_copied_as_they_were_at_each_call)
 }
 END_TEST
 
+/* Each set is gone, with its batch sizes, before the trace is written. The later sets share places in the
+ * log's list of recent tables with the earlier ones. */
+START_TEST(a_call_on_a_set_shows_its_tables_and_its_mean_batch)
+{
+    enum { SETS = 300 };
+    static float rows[SETS + 1], out[6];
+    static const int32_t indices[6], feature_tables[] = {1, 0, 1};
+    kern_log *log = start_log(ctx, 0);
+    for (int i = 0; i < SETS; i++) {
+        const kern_table tables[] = {{.size = sizeof *tables, .rows = {KERN_ROW_F32, rows, 1, 1, 0}},
+                                     {.size = sizeof *tables, .rows = {KERN_ROW_F32, rows + 1, 1 + i, 1, 0}}};
+        const kern_bags bags = {.size = sizeof bags,
+                                .indices = indices,
+                                .index_count = 6,
+                                .index_type = KERN_I32,
+                                .feature_batches = memcpy(GUARDED(int64_t, 3), (int64_t[]){5, 0, 1}, 24)};
+        const kern_rows matrix = {KERN_ROW_F32, out, 1, 6, 0};
+        kern_table_set *set = NULL;
+        ASSERT_OK(kern_table_set_create(ctx, tables, 2, feature_tables, 3, &set));
+        ASSERT_OK(kern_table_set_forward(ctx, set, &bags, &matrix));
+        ASSERT_OK(kern_table_set_update(ctx, set, &bags, &matrix, NULL, 1, NULL));
+        kern_table_set_destroy(set);
+        release_guarded();
+    }
+    ck_assert_int_eq(read_trace(log), 2 * SETS);
+    for (int call = 0; call < 2 * SETS; call++) {
+        const int count = 1 + call / 2;
+        ASSERT_TEXT(call, "name", call % 2 ? "kern_table_set_update" : "kern_table_set_forward");
+        ck_assert(NUMBER(call, "args.set.1.count") == count && NUMBER(call, "args.bags.features") == 3);
+        ck_assert(NUMBER(call, "args.bags.batch") == 2 &&
+                  json_is_string(field(call, "args.bags.feature_batches")));
+    }
+    kern_log_destroy(log);
+}
+END_TEST
+
+START_TEST(the_tables_of_a_set_are_logged_once)
+{
+    enum { TABLES = 50 };
+    kern_table tables[TABLES];
+    for (int t = 0; t < TABLES; t++)
+        tables[t] = (kern_table){.size = sizeof *tables, .rows = {KERN_ROW_F32, (void *)x, 4, 1, 0}};
+    kern_table_set *set = NULL;
+    ASSERT_OK(kern_table_set_create(ctx, tables, TABLES, NULL, 0, &set));
+    const kern_bags none = {.size = sizeof none, .index_type = KERN_I32};
+    kern_log *log = start_log(ctx, 8 * TABLES * sizeof(kern_rows));
+    for (int call = 0; call < 20; call++)
+        ASSERT_OK(kern_table_set_forward(ctx, set, &none, &(kern_rows){KERN_ROW_F32, NULL, 0, TABLES, 0}));
+    ck_assert_int_eq(log_info(log).calls, 20);
+    kern_table_set_destroy(set);
+    kern_log_destroy(log);
+}
+END_TEST
+
 START_TEST(a_context_logs_only_while_it_has_the_log)
 {
     kern_log *first = start_log(ctx, 0);
@@ -452,6 +506,8 @@ SUITE(log, RUN_ONCE)
     tcase_add_test(tests, a_failed_call_keeps_its_status_and_message);
     tcase_add_test(tests, every_function_that_computes_is_logged);
     tcase_add_loop_test(tests, tables_are_copied_as_they_were_at_each_call, 0, 2);
+    tcase_add_test(tests, a_call_on_a_set_shows_its_tables_and_its_mean_batch);
+    tcase_add_test(tests, the_tables_of_a_set_are_logged_once);
     tcase_add_test(tests, a_context_logs_only_while_it_has_the_log);
     tcase_add_test(tests, a_full_log_keeps_its_first_calls_and_counts_the_rest);
     tcase_add_loop_test(tests, threads_share_a_log_while_it_is_read, 0, 2);

@@ -235,6 +235,23 @@ static void look_up_together(const kern_rows *rows, int64_t count)
     ASSERT_OK(kern_embedding_forward(ctx, tables, count, &bags, &(kern_rows){KERN_ROW_F32, out, 2, dim, 0}));
 }
 
+/* The set and the batch sizes are gone before any report. Each of the features reads the one table. */
+static void look_up_on_set(kern_rows rows, int64_t features)
+{
+    const kern_table table = {.size = sizeof table, .rows = rows};
+    int64_t batches[] = {1, 3};
+    const kern_bags bags = {.size = sizeof bags,
+                            .indices = indices,
+                            .index_count = 8,
+                            .index_type = KERN_I32,
+                            .feature_batches = batches};
+    const kern_rows blocks = {KERN_ROW_F32, out, 1, (features == 1 ? 1 : 4) * rows.dim, 0};
+    kern_table_set *set = NULL;
+    ASSERT_OK(kern_table_set_create(ctx, &table, 1, (int32_t[]){0, 0}, features, &set));
+    ASSERT_OK(kern_table_set_forward(ctx, set, &bags, &blocks));
+    kern_table_set_destroy(set);
+}
+
 static kern_rows small_table(int t) { return (kern_rows){KERN_ROW_F32, values + 100 * t, 4 + t, 8 + t, 0}; }
 
 START_TEST(finds_a_loop_of_lookups)
@@ -245,8 +262,10 @@ START_TEST(finds_a_loop_of_lookups)
         ASSERT_OK(kern_lengths_to_offsets(ctx, KERN_I32, indices, 2, offsets));
         if (_i <= KERN_POOL_NONE)
             look_up(table, 2, (kern_pooling)_i);
-        else
+        else if (_i == KERN_POOL_NONE + 1)
             look_up_together(&table, 1);
+        else
+            look_up_on_set(table, 1);
     }
     ASSERT_HAS(assert_found("lookup_loop", 3).problem, "4 tables");
 }
@@ -266,6 +285,8 @@ START_TEST(passes_lookups_that_one_call_cannot_make)
     }
     for (int t = 0; t < 4; t++)
         look_up_together((kern_rows[]){small_table(2 * t), small_table(2 * t + 1)}, 2);
+    for (int t = 0; t < 4; t++)
+        look_up_on_set(small_table(t), 2);
     assert_nothing_found();
 }
 END_TEST
@@ -365,7 +386,7 @@ SUITE(patterns, RUN_ONCE)
     tcase_add_loop_test(tests, finds_a_range_and_its_quantize, 0, 2);
     tcase_add_test(tests, finds_the_same_per_channel);
     tcase_add_test(tests, passes_a_range_with_another_use);
-    tcase_add_loop_test(tests, finds_a_loop_of_lookups, 0, 4);
+    tcase_add_loop_test(tests, finds_a_loop_of_lookups, 0, 5);
     tcase_add_test(tests, passes_lookups_that_one_call_cannot_make);
     tcase_add_test(tests, finds_large_tables_on_small_pages);
     tcase_add_test(tests, passes_small_tables_and_huge_pages);

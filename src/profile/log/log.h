@@ -17,6 +17,7 @@ enum { KERNI_CPU = -1 }; /* as the number of a device */
 /* A call's tables. Calls on the same tables usually share one list. */
 typedef struct kerni_logged_tables {
     int64_t count;
+    int64_t set; /* the number of the set that they are, or 0 */
     struct kerni_logged_table {
         kern_rows rows;
         const kern_cache *cache; /* only compared: it may have been destroyed */

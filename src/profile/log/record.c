@@ -36,8 +36,9 @@ static const kern_table *table_at(const draft *d, int64_t t)
 
 static const kerni_logged_tables *_Atomic *slot_for_tables(kern_log *log, const draft *d)
 {
-    return &log->recent_tables[kerni_random((uintptr_t)d->tables->rows.data, (uint64_t)d->table_count) %
-                               KERNI_RECENT_TABLES];
+    const uint64_t key = d->set ? (uint64_t)d->set->number
+                                : kerni_random((uintptr_t)d->tables->rows.data, (uint64_t)d->table_count);
+    return &log->recent_tables[key % KERNI_RECENT_TABLES];
 }
 
 /* 0 only if the two tables are the same. There is no branch, since a short call may have many tables. */
@@ -50,8 +51,8 @@ static uint64_t difference(const struct kerni_logged_table *known, const kern_ta
            ((uintptr_t)known->cache ^ (uintptr_t)table->cache);
 }
 
-/* Looks in the log for a list of the draft's tables, and counts the bytes of a new list if there is none.
- * Also finds the tables' cache. A kern_table of an older version has no cache, and is copied every time. */
+/* Looks in the log for a list of the draft's tables, and finds their cache. A kern_table of an older version
+ * has no cache, and is copied every time. */
 static void look_for_tables(kern_log *log, draft *d)
 {
     const kerni_logged_tables *known = *slot_for_tables(log, d);
@@ -65,13 +66,21 @@ static void look_for_tables(kern_log *log, draft *d)
     }
     d->cache = cache;
     d->known_tables = differences ? NULL : known;
-    d->bytes += differences ? (int64_t)(sizeof *known + (size_t)d->table_count * sizeof *known->tables) : 0;
+}
+
+/* look_for_tables() for a set, whose number stands for its tables. */
+static void look_for_set(kern_log *log, draft *d)
+{
+    const kerni_logged_tables *known = *slot_for_tables(log, d);
+    d->cache = d->set->cache;
+    d->known_tables = known && known->set == d->set->number ? known : NULL;
 }
 
 static char *copy_tables(const draft *d, char *room)
 {
     kerni_logged_tables *list = (kerni_logged_tables *)room;
     list->count = d->table_count;
+    list->set = d->set ? d->set->number : 0;
     for (int64_t t = 0; t < d->table_count; t++) {
         const kern_table *table = table_at(d, t);
         kern_table older;
@@ -219,8 +228,12 @@ static kern_status end(const kerni_signature *signature, kern_status status, ker
     va_start(arguments, ctx);
     read_arguments(signature->kinds, status == KERN_OK, arguments, &d);
     va_end(arguments);
-    if (d.tables)
+    if (d.set)
+        look_for_set(log, &d);
+    else if (d.tables)
         look_for_tables(log, &d);
+    if (d.tables && !d.known_tables)
+        d.bytes += (int64_t)(sizeof *d.known_tables + (size_t)d.table_count * sizeof *d.known_tables->tables);
     d.bytes += d.cache ? (int64_t)sizeof(kerni_logged_cache) : 0;
 
     const int64_t place = atomic_fetch_add_explicit(&log->used, d.bytes, memory_order_relaxed);

@@ -6,7 +6,7 @@
 
 /* A field of a logged struct that the trace shows. */
 typedef struct field {
-    char name[15];
+    char name[16];
     uint8_t owner, kind; /* the kerni_argument_kind of the struct, and of the field */
     uint8_t offset, bytes;
 } field;
@@ -31,6 +31,7 @@ static const field fields[] = {
     FIELD(BAGS, kern_bags, index_type, TYPE),
     FIELD(BAGS, kern_bags, pooling, ENUM),
     FIELD(BAGS, kern_bags, ticket, INTEGER),
+    FIELD(BAGS, kern_bags, feature_batches, ADDRESS),
     FIELD(JAGGED, kern_jagged, features, INTEGER),
     FIELD(JAGGED, kern_jagged, batch, INTEGER),
     FIELD(JAGGED, kern_jagged, bounds, ADDRESS),

@@ -121,6 +121,7 @@ static void create_cache_of(double share)
     ASSERT_OK(kern_copy(device, all, indices, sizeof all));
 }
 
+/* The later lookups are calls on a set. */
 static void look_up_from(int64_t first)
 {
     const kern_table cached = {
@@ -130,7 +131,12 @@ static void look_up_from(int64_t first)
                             .indices = (int32_t *)indices + first,
                             .index_count = BAGS,
                             .index_type = KERN_I32};
-    ASSERT_OK(kern_embedding_forward(device, &cached, 1, &bags, &(kern_rows){KERN_ROW_F32, y, BAGS, DIM, 0}));
+    const kern_rows out = {KERN_ROW_F32, y, BAGS, DIM, 0};
+    kern_table_set *set = NULL;
+    ASSERT_OK(kern_table_set_create(device, &cached, 1, NULL, 0, &set));
+    ASSERT_OK(first < 2 * BAGS ? kern_embedding_forward(device, &cached, 1, &bags, &out)
+                               : kern_table_set_forward(device, set, &bags, &out));
+    kern_table_set_destroy(set);
 }
 
 typedef enum workload { THRASHES, HITS, ONLY_FILLS } workload;
