@@ -1,4 +1,7 @@
-/* Bad arguments to the embedding calls: each is refused by name, and nothing is written. */
+/* Bad arguments to the embedding calls: each is refused by name, and nothing is written. Each call is also
+ * made on a set, which must answer alike. */
+#include <stdio.h>
+
 #include "batches.h"
 #include "tests/support/overlaps.h"
 
@@ -48,7 +51,7 @@ static void reset(void)
     weight_gradient = memory.weight_gradient;
 }
 
-static kern_status make(int call)
+static kern_status make_plainly(int call)
 {
     if (call == FORWARD)
         return kern_embedding_forward(NULL, tables_given, table_count, bags_given, rows_given);
@@ -57,6 +60,44 @@ static kern_status make(int call)
                                      rate, weight_gradient);
     return kern_embedding_backward(NULL, tables_given, table_count, bags_given, rows_given, &found,
                                    weight_gradient);
+}
+
+/* The set takes over the features from the bags. Creating it counts as part of the call. */
+static kern_status make_on_set(int call)
+{
+    kern_table_set *set = NULL;
+    kern_status status =
+        kern_table_set_create(NULL, tables_given, table_count, bags.feature_tables, bags.features, &set);
+    kern_bags own = bags, *given = bags_given ? &own : NULL;
+    own.feature_tables = NULL;
+    ck_assert((status == KERN_OK) == (set != NULL));
+    if (set && call == FORWARD)
+        status = kern_table_set_forward(NULL, set, given, rows_given);
+    else if (set && call == UPDATE)
+        status = kern_table_set_update(NULL, set, given, rows_given, &optimizer, rate, weight_gradient);
+    else if (set)
+        status = kern_table_set_backward(NULL, set, given, rows_given, &found, weight_gradient);
+    kern_table_set_destroy(set);
+    return status;
+}
+
+/* A set's message lacks "bags->" before the features, and may name two overlapping arrays in the other order.
+ */
+static kern_status make(int call)
+{
+    char on_set[300];
+    const kern_status set_status = make_on_set(call);
+    snprintf(on_set, sizeof on_set, "%s", kern_last_error());
+    const kern_status status = make_plainly(call);
+    ck_assert_int_eq(set_status, status);
+    char *joint = strstr(on_set, " overlaps ");
+    const char *second = joint ? joint + strlen(" overlaps ") : "";
+    if (joint)
+        *joint = '\0';
+    ck_assert_msg(status == KERN_OK ||
+                      (strstr(kern_last_error(), on_set) && strstr(kern_last_error(), second)),
+                  "a set says '%s' '%s' for '%s'", on_set, second, kern_last_error());
+    return status;
 }
 
 /* Applies `change` to good arguments. `_i` picks the call: FORWARD, UPDATE or BACKWARD. */
@@ -134,6 +175,61 @@ START_TEST(bad_bags)
 }
 END_TEST
 
+/* The first feature has three bags, and the second one. */
+static void give_feature_batches(void)
+{
+    static const int64_t batches[] = {3, 1};
+    bags.batch = 0;
+    bags.feature_batches = batches;
+    rows.count = 1;
+    rows.dim = 16;
+}
+
+#define REFUSED_WITH_BATCHES(change, words) REFUSED((give_feature_batches(), (change)), words)
+
+START_TEST(bad_feature_batches)
+{
+    static const int64_t negative[] = {5, -1}, too_many[] = {INT64_C(1) << 56, 1},
+                         wrapping[] = {1, INT64_MAX}, too_wide[] = {INT64_C(1) << 55, 0}, uneven[] = {2, 1},
+                         none[2];
+    static const int32_t swapped[] = {1, 0}, twice[] = {1, 1}, too_high[] = {0, 2}, too_low[] = {-1, 0};
+    const char *name = _i == FORWARD ? "out" : "gradient";
+    ACCEPTED(give_feature_batches());
+    ACCEPTED((give_feature_batches(), bags.feature_order = swapped));
+    ACCEPTED((give_feature_batches(), bags.feature_batches = none, rows.count = 0, rows.dim = 1));
+    REFUSED_WITH_BATCHES(bags.batch = 2, "bags->batch must be 0");
+    REFUSED_WITH_BATCHES(bags.feature_batches = negative, "bags->feature_batches[1]");
+    REFUSED_WITH_BATCHES(bags.feature_batches = too_many, "exceed 2^56 bags");
+    REFUSED_WITH_BATCHES(bags.feature_batches = wrapping, "exceed 2^56 bags");
+    REFUSED_WITH_BATCHES(bags.feature_batches = too_wide, "exceed 2^56 values");
+    REFUSED_WITH_BATCHES((bags.feature_batches = uneven, bags.offsets = NULL), "do not make 3 equal bags");
+    REFUSED_WITH_BATCHES(bags.feature_order = twice, "bags->feature_order[1] names feature 1 a second");
+    REFUSED_WITH_BATCHES(bags.feature_order = too_high, "bags->feature_order[1] is 2");
+    REFUSED_WITH_BATCHES(bags.feature_order = too_low, "bags->feature_order[0] is -1");
+    REFUSED_WITH_BATCHES((bags.feature_order = swapped, bags.pooling = KERN_POOL_NONE), "feature_order");
+    REFUSED(bags.feature_order = swapped, "bags->feature_order must be NULL");
+    REFUSED_WITH_BATCHES(rows.dim = 15, name);
+    REFUSED_WITH_BATCHES((rows.count = 4, rows.dim = 4), name);
+}
+END_TEST
+
+/* What lies past the end of an older struct must not be taken for its batch sizes. */
+START_TEST(bags_and_tables_of_an_earlier_version)
+{
+    static const int64_t negative[] = {-1, -1};
+    ACCEPTED((bags.size = offsetof(kern_bags, feature_batches), bags.feature_batches = negative));
+    enum { SIZE = offsetof(kern_table, cache) };
+    reset();
+    char *older = guarded_aligned(2 * SIZE, _Alignof(kern_table));
+    for (int t = 0; t < 2; t++) {
+        tables[t].size = SIZE;
+        memcpy(older + t * SIZE, &tables[t], SIZE);
+    }
+    tables_given = (kern_table *)older;
+    ASSERT_OK(make(_i));
+}
+END_TEST
+
 START_TEST(bad_output_or_gradient)
 {
     const char *name = _i == FORWARD ? "out" : "gradient";
@@ -156,8 +252,8 @@ START_TEST(outputs_that_overlap)
     REFUSED(bags.indices = output, "overlaps");
     REFUSED(bags.offsets = output, "overlaps");
     REFUSED(bags.sample_weights = output, "overlaps");
-    REFUSED(tables[1].remap = output, "overlaps");
-    REFUSED(tables[1].rows.data = output, "overlaps");
+    REFUSED((tables[1].remap = output, tables[1].remap_count = 2), "overlaps");
+    REFUSED((tables[1].rows.data = output, tables[1].rows.count = 1), "overlaps");
     REFUSED(bags.indices = &memory.skipped, "overlaps");
     if (_i == UPDATE) {
         REFUSED(rows.data = memory.weights[1], "overlaps");
@@ -222,6 +318,67 @@ START_TEST(what_each_optimizer_needs)
 }
 END_TEST
 
+/* A set keeps one table for each demand, and must still name the first table that fails any. */
+START_TEST(the_first_table_that_lacks_state_is_named)
+{
+    REFUSED((tables[0].variance = NULL, tables[1].momentum = NULL), "tables[0].variance");
+    REFUSED((tables[0].momentum = NULL, tables[1].variance = NULL), "tables[0].momentum");
+    REFUSED(tables[0].variance = tables[1].variance = NULL, "tables[0].variance");
+    REFUSED((optimizer.kind = KERN_OPTIMIZER_ADAGRAD, tables[0].momentum = tables[1].variance = NULL),
+            "tables[1].variance");
+    REFUSED((optimizer.kind = KERN_OPTIMIZER_ROWWISE_ADAGRAD, tables[0].variance_count = 3,
+             tables[1].variance_count = 2),
+            "tables[1].variance_count");
+}
+END_TEST
+
+START_TEST(what_only_a_set_refuses)
+{
+    const kern_status bad = KERN_INVALID_ARGUMENT;
+    static const int32_t both[] = {0, 1};
+    kern_table_set *set = NULL;
+    int64_t ticket = 5;
+    reset();
+    ASSERT_FAILS(bad, kern_table_set_create(NULL, tables, 2, NULL, 0, NULL), "set must not be NULL");
+    ASSERT_FAILS(bad, kern_table_set_forward(NULL, NULL, &bags, &rows), "set must not be NULL");
+    ASSERT_FAILS(bad, kern_table_set_update(NULL, NULL, &bags, &rows, NULL, 1, NULL), "set must not be NULL");
+    ASSERT_FAILS(bad, kern_table_set_backward(NULL, NULL, &bags, &rows, &found, NULL),
+                 "set must not be NULL");
+    ASSERT_FAILS(bad, kern_table_set_prefetch(NULL, NULL, &bags, &ticket), "set must not be NULL");
+    kern_table_set_destroy(NULL);
+
+    ASSERT_OK(kern_table_set_create(NULL, tables, 2, NULL, 0, &set));
+    ASSERT_OK(kern_table_set_prefetch(NULL, set, &bags, &ticket));
+    ck_assert_int_eq(ticket, 0);
+    bags.feature_tables = both;
+    ASSERT_FAILS(bad, kern_table_set_forward(NULL, set, &bags, &rows), "bags->feature_tables must be NULL");
+    reset();
+    bags.features = 1;
+    ASSERT_FAILS(bad, kern_table_set_forward(NULL, set, &bags, &rows), "is 1, but the set has 2");
+    reset();
+    rows.data = memory.variance[1];
+    ASSERT_FAILS(bad, kern_table_set_forward(NULL, set, &bags, &rows), "out overlaps tables[1].variance");
+    ck_assert(is_untouched(&memory, sizeof memory));
+    kern_table_set_destroy(set);
+}
+END_TEST
+
+/* Lookups may share rows. The output lies past the inner table, but within the one around it. */
+START_TEST(a_table_within_another_hides_no_overlap)
+{
+    static float nested[8 * 4];
+    for (int inner = 0; inner < 2; inner++) {
+        reset();
+        tables[inner].rows.data = nested + 4;
+        tables[inner].rows.count = 1;
+        tables[!inner].rows.data = nested;
+        tables[!inner].rows.count = 8;
+        rows.data = nested + 12;
+        ASSERT_FAILS(KERN_INVALID_ARGUMENT, make(FORWARD), inner ? "tables[0].rows" : "tables[1].rows");
+    }
+}
+END_TEST
+
 START_TEST(bad_room_for_gradients)
 {
     REFUSED(found.size = 0, "row_gradients->size");
@@ -251,6 +408,11 @@ START_TEST(rows_and_indices_may_need_64_bits_together)
     const kern_rows gradient = {KERN_ROW_F32, &m.gradient, 1, 1, 0};
     ASSERT_FAILS(KERN_UNSUPPORTED, kern_embedding_update(NULL, &vast, 1, &one, &gradient, NULL, 1, NULL),
                  "64 bits");
+    kern_table_set *set = NULL;
+    ASSERT_OK(kern_table_set_create(NULL, &vast, 1, NULL, 0, &set));
+    ASSERT_FAILS(KERN_UNSUPPORTED, kern_table_set_update(NULL, set, &one, &gradient, NULL, 1, NULL),
+                 "64 bits");
+    kern_table_set_destroy(set);
     vast.rows.count--;
     ASSERT_OK(kern_embedding_update(NULL, &vast, 1, &one, &gradient, NULL, 1, NULL));
     ck_assert_float_eq(m.weights, -COUNT(m.indices));
@@ -394,10 +556,15 @@ SUITE(embedding_arguments, RUN_ONCE)
 {
     tcase_add_loop_test(tests, bad_tables, 0, CALLS);
     tcase_add_loop_test(tests, bad_bags, 0, CALLS);
+    tcase_add_loop_test(tests, bad_feature_batches, 0, CALLS);
+    tcase_add_loop_test(tests, bags_and_tables_of_an_earlier_version, 0, CALLS);
     tcase_add_loop_test(tests, bad_output_or_gradient, 0, CALLS);
     tcase_add_loop_test(tests, outputs_that_overlap, 0, CALLS);
     tcase_add_loop_test(tests, bad_optimizer, UPDATE, UPDATE + 1);
     tcase_add_loop_test(tests, what_each_optimizer_needs, UPDATE, UPDATE + 1);
+    tcase_add_loop_test(tests, the_first_table_that_lacks_state_is_named, UPDATE, UPDATE + 1);
+    tcase_add_test(tests, what_only_a_set_refuses);
+    tcase_add_test(tests, a_table_within_another_hides_no_overlap);
     tcase_add_loop_test(tests, bad_room_for_gradients, BACKWARD, BACKWARD + 1);
     tcase_add_test(tests, rows_and_indices_may_need_64_bits_together);
     tcase_add_loop_test(tests, tables_of_a_later_version, 0, CALLS);

@@ -54,6 +54,33 @@ START_TEST(grows_with_the_batch_as_documented)
 }
 END_TEST
 
+/* One feature of many has nearly all the bags, so that padding the others to its batch would show. */
+static ref_batch lopsided_batch(int64_t bag_count)
+{
+    enum { FEATURES = 40 };
+    batch_plan plan = plan_of(bag_count);
+    plan.tables = plan.features = 1;
+    ref_batch b = random_batch(plan);
+    int64_t *batches = GUARDED(int64_t, FEATURES);
+    for (int f = 0; f < FEATURES; f++)
+        batches[f] = f == 7 ? bag_count - (FEATURES - 1) : 1;
+    b.bags.batch = 0;
+    b.bags.features = FEATURES;
+    b.bags.feature_tables = memset(GUARDED(int32_t, FEATURES), 0, FEATURES * sizeof(int32_t));
+    b.bags.feature_batches = batches;
+    ref_resolve(&b);
+    return b;
+}
+
+START_TEST(grows_with_the_bags_and_not_with_the_largest_batch)
+{
+    for (int64_t bag_count = 3000; bag_count <= 30000; bag_count *= 10) {
+        const ref_batch b = lopsided_batch(bag_count);
+        ck_assert_int_le(cost_of(_i, &b).bytes, 25 * b.bags.index_count + 4 * b.out_dim + (2 << 20));
+    }
+}
+END_TEST
+
 START_TEST(a_steady_loop_allocates_nothing)
 {
     allocation_counts counts = {0};
@@ -96,6 +123,7 @@ SUITE(embedding_scratch, RUN_ONCE)
 {
     tcase_add_loop_test(tests, does_not_grow_with_the_tables, 0, CALLS);
     tcase_add_loop_test(tests, grows_with_the_batch_as_documented, 0, CALLS);
+    tcase_add_loop_test(tests, grows_with_the_bags_and_not_with_the_largest_batch, 0, CALLS);
     tcase_add_test(tests, a_steady_loop_allocates_nothing);
     tcase_add_loop_test(tests, each_allocation_may_fail, 0, CALLS);
 }
