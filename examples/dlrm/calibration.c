@@ -42,6 +42,7 @@ dlrm dlrm_quantize(const dlrm *floats, int bits, const dlrm_batch *calibration)
     dlrm m = dlrm_outline(d, &floats->shape, bits);
     for (int64_t t = 0; t < m.shape.tables; t++)
         quantize_table(d, &floats->tables[t].rows, &m.tables[t].rows);
+    dlrm_check_tables(&m);
 
     /* The float layers run on the quantized tables, to show the ranges that the int8 layers will meet. */
     for (int i = 0; i < m.layer_count; i++) {

@@ -3,9 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Holds either memory or a set of tables. */
 struct device_block {
     kern_context *owner;
     void *memory;
+    kern_table_set *set;
     struct device_block *next;
 };
 
@@ -38,16 +40,23 @@ void device_close(device *d)
         struct device_block *block = d->blocks;
         d->blocks = block->next;
         kern_free(block->owner, block->memory);
+        kern_table_set_destroy(block->set);
         free(block);
     }
     kern_context_destroy(d->ctx);
 }
 
-static void *alloc_block(device *d, kern_context *owner, int64_t bytes)
+static struct device_block *add_block(device *d, kern_context *owner)
 {
     struct device_block *block = allocated(malloc(sizeof *block));
     *block = (struct device_block){.owner = owner, .next = d->blocks};
     d->blocks = block;
+    return block;
+}
+
+static void *alloc_block(device *d, kern_context *owner, int64_t bytes)
+{
+    struct device_block *block = add_block(d, owner);
     must(kern_alloc_table(owner, bytes > 0 ? bytes : 1, &block->memory));
     return block->memory;
 }
@@ -55,6 +64,13 @@ static void *alloc_block(device *d, kern_context *owner, int64_t bytes)
 void *device_alloc(device *d, int64_t bytes) { return alloc_block(d, d->ctx, bytes); }
 
 void *host_alloc(device *d, int64_t bytes) { return memset(alloc_block(d, NULL, bytes), 0, (size_t)bytes); }
+
+const kern_table_set *device_table_set(device *d, const kern_table *tables, int64_t count)
+{
+    struct device_block *block = add_block(d, NULL);
+    must(kern_table_set_create(d->ctx, tables, count, NULL, 0, &block->set));
+    return block->set;
+}
 
 void *to_device(device *d, const void *array, int64_t bytes)
 {

@@ -15,13 +15,16 @@ typedef struct device {
 /* Returns false unless `name` is cpu, cuda or cuda:N. With 0 `threads` the CPU gets kern's default number. */
 bool device_open(device *d, const char *name, int32_t threads);
 
-/* Frees the context, and all the memory that the calls below returned. */
+/* Frees the context, and all that the calls below returned. */
 void device_close(device *d);
 
 void *device_alloc(device *d, int64_t bytes);
 
 /* Zeroed memory on the host. */
 void *host_alloc(device *d, int64_t bytes);
+
+/* Has kern check some tables once, for all later calls on them. */
+const kern_table_set *device_table_set(device *d, const kern_table *tables, int64_t count);
 
 /* Each returns the array where the device, or the host, can read it: a copy, or on the CPU the array itself.
  */

@@ -272,5 +272,6 @@ recommender recommender_open(device *d, const char *path, safetensors *mapping)
     r.model = dlrm_outline(d, &shape, bits);
     visit_all(w, &r);
     check_values(path, &r);
+    dlrm_check_tables(&r.model);
     return r;
 }

@@ -30,6 +30,7 @@ dlrm dlrm_create(device *d, const dlrm_shape *shape, const int64_t *rows, uint64
         m.tables[t].rows.count = rows[t];
         m.tables[t].rows.data = new_floats(d, rows[t] * shape->dim, 0.05F, &seed);
     }
+    dlrm_check_tables(&m);
     return m;
 }
 
@@ -66,6 +67,7 @@ dlrm_trainer dlrm_trainer_create(dlrm *m, int64_t capacity, kern_optimizer_kind 
     }
     for (kern_table *table = m->tables; table < m->tables + m->shape.tables; table++)
         add_state(&t, table);
+    dlrm_check_tables(m);
     return t;
 }
 
@@ -105,7 +107,6 @@ void dlrm_train_step(dlrm_trainer *t, const dlrm_batch *batch)
     train_layers(t, m->bottom_layers, m->layer_count);
     must(kern_interact_backward(ctx, &t->values.vectors, m->shape.tables + 1, &g->in[m->bottom_layers],
                                 &g->vectors));
-    must(kern_embedding_update(ctx, m->tables, m->shape.tables, &bags, &g->pooled, &t->optimizer, t->rate,
-                               NULL));
+    must(kern_table_set_update(ctx, m->set, &bags, &g->pooled, &t->optimizer, t->rate, NULL));
     train_layers(t, 0, m->bottom_layers);
 }

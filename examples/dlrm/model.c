@@ -29,6 +29,8 @@ dlrm dlrm_outline(device *d, const dlrm_shape *shape, int bits)
     return m;
 }
 
+void dlrm_check_tables(dlrm *m) { m->set = device_table_set(m->device, m->tables, m->shape.tables); }
+
 void dlrm_pack(dlrm *m)
 {
     for (dlrm_layer *l = m->layers; l < m->layers + m->layer_count; l++) {
@@ -140,7 +142,7 @@ float *dlrm_forward(const dlrm *m, const dlrm_batch *batch, dlrm_values *v)
     dlrm_values_resize(v, batch->count);
     v->in[0].data = batch->numbers;
     apply_layers(m, 0, m->bottom_layers, v);
-    must(kern_embedding_forward(ctx, m->tables, m->shape.tables, &bags, &v->pooled));
+    must(kern_table_set_forward(ctx, m->set, &bags, &v->pooled));
     must(kern_interact(ctx, &v->vectors, m->shape.tables + 1, &v->in[m->bottom_layers]));
     apply_layers(m, m->bottom_layers, m->layer_count, v);
     return v->out[m->layer_count - 1].data;

@@ -29,6 +29,7 @@ typedef struct dlrm {
     dlrm_shape shape;
     int bits; /* of the tables: 32, or 8 or 4 in a quantized model */
     kern_table *tables;
+    const kern_table_set *set; /* of those tables, as they were at the last dlrm_check_tables() */
     int bottom_layers, layer_count;
     dlrm_layer layers[DLRM_MAX_LAYERS]; /* the bottom layers, then the top layers */
 } dlrm;
@@ -51,6 +52,9 @@ typedef struct dlrm_values {
 /* Lays out a model's layers and tables. The caller supplies their arrays, and each table's `count` of rows.
  */
 dlrm dlrm_outline(device *d, const dlrm_shape *shape, int bits);
+
+/* Must follow each change to the tables' descriptions, before the model is run. */
+void dlrm_check_tables(dlrm *m);
 
 /* Readies the layers for serving; the model can no longer be trained. dlrm_unpack() frees the packed weights.
  */

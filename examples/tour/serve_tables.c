@@ -40,8 +40,8 @@ static kern_table make_table(int t)
     return (kern_table){.size = sizeof(kern_table), .rows = packed};
 }
 
-/* Threads may share tables, but not a context. A server would keep a context for each thread. */
-static void serve(const kern_table *tables, int client)
+/* Threads may share a set of tables, but not a context. A server would keep a context for each thread. */
+static void serve(const kern_table_set *set, int client)
 {
     kern_cpu_options options = {.size = sizeof options, .threads = THREADS, .parallel_for = parallel_for};
     kern_context *ctx;
@@ -52,7 +52,7 @@ static void serve(const kern_table *tables, int client)
                       .indices = requests[client],
                       .index_count = LOOKUPS};
     kern_rows out = {.format = KERN_ROW_F32, .data = pooled[client], .count = BATCH, .dim = WIDTH};
-    check(kern_embedding_forward(ctx, tables, TABLES, &bags, &out));
+    check(kern_table_set_forward(ctx, set, &bags, &out));
     kern_context_destroy(ctx);
 }
 
@@ -73,6 +73,8 @@ static int count_wrong(int client)
 int main(void)
 {
     kern_table tables[TABLES] = {make_table(0), make_table(1)};
+    kern_table_set *set; /* the tables are checked here, and not again for each request */
+    check(kern_table_set_create(NULL, tables, TABLES, NULL, 0, &set));
     for (int client = 0; client < CLIENTS; client++) {
         kern_zipf_options zipf = {.size = sizeof zipf, .seed = client, .rows = ROWS};
         check(kern_zipf(NULL, 1.05, KERN_I32, requests[client], LOOKUPS, &zipf));
@@ -80,9 +82,10 @@ int main(void)
     int wrong = 0;
 #pragma omp parallel for num_threads(THREADS) reduction(+ : wrong)
     for (int client = 0; client < CLIENTS; client++) {
-        serve(tables, client);
+        serve(set, client);
         wrong += count_wrong(client);
     }
+    kern_table_set_destroy(set);
     for (int t = 0; t < TABLES; t++)
         kern_free(NULL, tables[t].rows.data);
     printf("Served %d clients, with %d wrong sums.\n", CLIENTS, wrong);
