@@ -1,10 +1,10 @@
 /** @file
  *  A cache on the GPU for the rows of tables that live in host memory. See docs/cache.md.
  *
- *  Set `cache` in a kern_table, and the calls of embedding.h go through it. Their results keep their bits. An
- *  updated row reaches its table when it is evicted or flushed. Optimizer state is not cached. Any other
- *  access to the tables, by kern too, needs kern_cache_flush() before it; one that writes also needs
- *  kern_cache_invalidate() after it.
+ *  Set `cache` in a kern_table, and the calls of embedding.h and table_set.h go through it. Their results
+ *  keep their bits. An updated row reaches its table when it is evicted or flushed. Optimizer state is not
+ *  cached. Any other access to the tables, by kern too, needs kern_cache_flush() before it; one that writes
+ *  also needs kern_cache_invalidate() after it.
  *
  *  Until it is destroyed, a cache serves any context of its device, from any thread, and orders their
  *  streams. A prefetch may overlap the calls that use other batches' tickets; all else runs in the order of

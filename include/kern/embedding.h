@@ -3,8 +3,10 @@
  *
  *  A batch has `features` x `batch` bags, feature by feature. Bag b of feature f is number n = f * batch + b,
  *  and holds the indices at positions [offsets[n], offsets[n + 1]). Positions in no bag are not looked at.
- *  With `feature_batches` the features have different numbers of bags, which are numbered through in the same
- * way. The index -1 names no row: it adds nothing and is not trained, but counts in the length of its bag.
+ *  The index -1 names no row: it adds nothing and is not trained, but counts in the length of its bag.
+ *
+ *  With `feature_batches` each feature has its own number of bags. The bags are still numbered feature by
+ *  feature, so a feature's first bag follows the last bag of the feature before it.
  *
  *  These are KERN_OUT_OF_RANGE, and then no weight or state has changed. The message names the first of the
  *  earliest kind, with its feature and position:
