@@ -31,13 +31,13 @@ typedef struct lane_params {
 
 /* One block's work. */
 typedef struct block_task {
+    lane_params params;
     const kerni_map_job *job;
     int64_t offset;      /* of the block's first element in the tensor */
     int64_t row, column; /* the first element's channel and inner index; not valid by column */
     int64_t count;
     const char *src;
     destination dst;
-    lane_params params;
     /* If it is not NULL, map_block() may take a shortcut that is wrong for rare inputs. It must then tell
      * note_doubts() of such inputs, and the block will be mapped again with NULL here. */
     vint *doubts;
@@ -220,6 +220,7 @@ VEC_INLINE int64_t map_bulk_of_row(map_variant variant, const row_task *row, int
         map_at(variant, row, 0, BLOCK, false);
     if (stream)
         return stream_blocks(variant, row, col, cols);
+    /* The shortcut to bytes leaves all clamping to the saturation of their type. */
     if (variant.is_common && !variant.by_column && (dst_size > 1 || !has_narrow_range(&row->job->params)))
         return hurry_through_blocks(variant, row, col, cols, prefetch);
     return col;

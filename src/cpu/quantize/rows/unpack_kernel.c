@@ -20,10 +20,10 @@ typedef struct unpack_variant {
 typedef struct row_task {
     const char *src; /* the next elements to decode */
     char *dst;
+    uint64_t large;   /* see screen_header() */
     vf32 scale, bias; /* FP8's divisor is the scale */
     vf32 values;      /* the value of each code, repeated, if looks_up() */
     vint largest;     /* the largest magnitudes of all rows so far: see note_magnitude() */
-    uint64_t large;   /* see screen_header() */
 } row_task;
 
 /* Overflow of the output's type is detected from the largest magnitude. Plain rows may hold infinities and
