@@ -48,7 +48,8 @@ bench: $(BUILD)/kern-bench $(if $(filter 1,$(PEERS)),$(ADAPTERS_$(ARCH)))
 include bench/gpu/bundle.mk
 
 # The cache's hit rates under each policy; with LOG=clicks.tsv, on that log's ids too.
-$(BUILD)/hit-rates: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard bench/embedding/hit_rates/*.c) tests/reference/cache.c) $(CPU_LIBRARY)
+$(BUILD)/hit-rates: $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard bench/embedding/hit_rates/*.c) tests/reference/cache.c) \
+		$(call objects_of,common/common.c dlrm/log.c) $(CPU_LIBRARY)
 	$(LINK) $(LDLIBS)
 
 hit-rates: $(BUILD)/hit-rates

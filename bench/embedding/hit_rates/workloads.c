@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "examples/dlrm/log.h"
 #include "kern/statistics.h"
 
 /* Makes room for one more element. The room doubles whenever `count` reaches a power of two. */
@@ -65,29 +66,27 @@ workload zipf_workload(double exponent, bool folded)
 
 /* ---- Logs ---- */
 
-enum { LINES_PER_BATCH = 250, FIRST_CRITEO_ID = 14 };
+enum { LINES_PER_BATCH = 250 };
 
 typedef struct id {
-    int64_t key;
-    int column;
-    char token[];
+    int64_t key, column;
+    uint64_t token;
 } id;
 
 static int by_column_and_token(const void *first, const void *second)
 {
     const id *a = first, *b = second;
-    return a->column != b->column ? a->column - b->column : strcmp(a->token, b->token);
+    return a->column != b->column ? (int)(a->column - b->column)
+                                  : (a->token > b->token) - (a->token < b->token);
 }
 
 /* Rows are numbered as they first appear. */
-static int64_t key_of(workload *w, void **known, int column, const char *token)
+static int64_t key_of(workload *w, void **known, int64_t column, uint64_t token)
 {
-    const size_t bytes = strlen(token) + 1;
-    id *wanted = malloc(sizeof *wanted + bytes);
+    id *wanted = malloc(sizeof *wanted);
     if (!wanted)
         errx(EXIT_FAILURE, "out of memory");
-    *wanted = (id){w->rows, column};
-    memcpy(wanted->token, token, bytes);
+    *wanted = (id){.key = w->rows, .column = column, .token = token};
     id *const *found = tsearch(wanted, known, by_column_and_token);
     if (!found)
         errx(EXIT_FAILURE, "out of memory");
@@ -98,47 +97,26 @@ static int64_t key_of(workload *w, void **known, int column, const char *token)
     return (*found)->key;
 }
 
-static int first_id_in_header(char *line)
-{
-    int column = 0;
-    for (const char *name; (name = strsep(&line, "\t")) && name[0] != 'C';)
-        column++;
-    return column;
-}
-
-static void add_line(workload *w, void **known, char *line, int first_id)
-{
-    char *field;
-    for (int column = 0; (field = strsep(&line, "\t")); column++)
-        for (const char *token; column >= first_id && (token = strsep(&field, "|\r\n"));)
-            if (*token)
-                add_lookup(w, key_of(w, known, column, token));
-}
-
 workload log_workload(const char *path)
 {
-    FILE *log = fopen(path, "r");
-    if (!log)
-        err(EXIT_FAILURE, "cannot read %s", path);
+    click_log log = log_read(path);
     workload w = {0};
     snprintf(w.name, sizeof w.name, "%s", basename(path));
     void *known = NULL;
-    char *line = NULL;
-    size_t room = 0;
-    int first_id = FIRST_CRITEO_ID;
-    for (int64_t lines = 0; getline(&line, &room, log) > 0;) {
-        if (lines == 0 && strncmp(line, "label", 5) == 0) {
-            first_id = first_id_in_header(line);
-            continue;
-        }
-        if (lines++ % LINES_PER_BATCH == 0)
+    for (int64_t line = 0; line < log.rows; line++) {
+        if (line % LINES_PER_BATCH == 0)
             begin_batch(&w);
-        add_line(&w, &known, line, first_id);
+        for (int64_t c = 0; c < log.column_count; c++) {
+            const log_column *column = &log.columns[c];
+            if (!column->starts)
+                continue;
+            for (int64_t i = column->starts[line]; i < column->starts[line + 1]; i++)
+                add_lookup(&w, key_of(&w, &known, c, column->tokens[i]));
+        }
     }
     if (w.rows == 0)
         errx(EXIT_FAILURE, "%s has no categorical ids", path);
-    free(line);
     tdestroy(known, free);
-    fclose(log);
+    log_free(&log);
     return w;
 }

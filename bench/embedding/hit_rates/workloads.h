@@ -20,9 +20,7 @@ typedef struct workload {
  * or, if `folded`, taken modulo the rows as in kern-bench. */
 workload zipf_workload(double exponent, bool folded);
 
-/* A click log with tabs between its columns and `|` between a column's tokens, 250 lines to a batch. Each
- * token of a categorical column is a row. Those columns run from the first whose name starts with C or, if
- * there is no header that starts with `label`, come after the first 14 as in Criteo's logs. */
+/* A click log as docs/dlrm.md describes it, 250 lines to a batch. Each token of a column is a row. */
 workload log_workload(const char *path);
 
 void free_workload(workload *w);
