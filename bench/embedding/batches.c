@@ -94,18 +94,22 @@ int64_t bench_draw_batches(kern_context *ctx, bench_traffic *traffic)
     index_list indices = {.type = traffic->index_type}, offsets = indices;
     uint64_t seed = 1;
     for (int64_t b = 0; b < traffic->batches; b++) {
-        const int64_t first = indices.count, bags = traffic->table_count * traffic->batch;
-        for (int64_t bag = 0; bag <= bags; bag++) {
-            if (b == 0 || !shares_offsets)
-                append(&offsets, indices.count - first);
-            if (bag < bags)
-                draw_bag(traffic, bag / traffic->batch, b * traffic->batch + bag % traffic->batch, &seed,
-                         &indices);
+        const int64_t first = indices.count;
+        const bool has_own_offsets = b == 0 || !shares_offsets;
+        if (has_own_offsets)
+            append(&offsets, 0);
+        for (int64_t t = 0; t < traffic->table_count; t++) {
+            for (int64_t bag = 0; bag < traffic->feature_batches[t]; bag++) {
+                draw_bag(traffic, t, b * traffic->batch + bag, &seed, &indices);
+                if (has_own_offsets)
+                    append(&offsets, indices.count - first);
+            }
         }
         ring[b].index_count = indices.count - first;
     }
 
-    const int64_t size = bench_size_of(traffic->index_type);
+    const int64_t size = bench_size_of(traffic->index_type),
+                  offsets_apart = shares_offsets ? 0 : offsets.count / traffic->batches;
     const char *next_indices = move_to_device(ctx, &all_indices, &indices),
                *next_offsets = move_to_device(ctx, &all_offsets, &offsets);
     int64_t most = 0;
@@ -113,7 +117,7 @@ int64_t bench_draw_batches(kern_context *ctx, bench_traffic *traffic)
         ring[b].indices = next_indices;
         ring[b].offsets = next_offsets;
         next_indices += ring[b].index_count * size;
-        next_offsets += shares_offsets ? 0 : (traffic->table_count * traffic->batch + 1) * size;
+        next_offsets += offsets_apart * size;
         most = ring[b].index_count > most ? ring[b].index_count : most;
     }
     return most;

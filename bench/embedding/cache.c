@@ -5,15 +5,19 @@
 
 static bench_array pinned;
 static kern_table tables[BENCH_MOST_TABLES];
-static kern_cache *cache; /* NULL if the case has none, and on the CPU that checks it */
-static int64_t held;      /* the ticket of this turn's batch */
+static kern_cache *cache;   /* NULL if the case has none, and on the CPU that checks it */
+static kern_table_set *set; /* of `tables` */
+static int64_t held;        /* the ticket of this turn's batch */
 
 static int64_t prefetch(kern_context *ctx, bench_args a, int64_t turn)
 {
     a.turn = turn;
     const kern_bags bags = bench_bags(&a);
     int64_t ticket;
-    bench_check(kern_cache_prefetch(ctx, tables, a.traffic->table_count, &bags, &ticket));
+    if (a.traffic->uses_set)
+        bench_check(kern_table_set_prefetch(ctx, a.traffic->set, &bags, &ticket));
+    else
+        bench_check(kern_cache_prefetch(ctx, tables, a.traffic->table_count, &bags, &ticket));
     return ticket;
 }
 
@@ -76,6 +80,8 @@ static void provide(bench_case *c)
     a->src = pinned.data;
     if (a->traffic->cache_share > 0)
         create_cache(a);
+    bench_check(kern_table_set_create(a->ctx, tables, a->traffic->table_count, NULL, 0, &set));
+    a->traffic->set = set;
     for (int64_t turn = 0; turn <= a->traffic->batches; turn++)
         hold_instead(a, prefetch(a->ctx, *a, turn));
 }
@@ -89,6 +95,8 @@ static void finish(const bench_args *a)
             bench_die("a cache for all rows did not keep them all");
     }
     hold_instead(a, 0);
+    kern_table_set_destroy(set);
+    set = NULL;
     bench_check(kern_cache_destroy(a->ctx, cache));
     cache = NULL;
 }
@@ -116,6 +124,12 @@ static void add_resident(kern_row_format format, bool zipf)
     bench_traffic traffic = bench_default_shape(format, 32, zipf);
     traffic.cache_share = 1;
     bench_case c = cached_case(traffic, "cache, all hits: prefetch", "prefetch_", NULL, 1);
+    c.kern = hold_batch;
+    bench_add(&c);
+
+    bench_traffic on_set = traffic;
+    on_set.uses_set = true;
+    c = cached_case(on_set, "cache, all hits: prefetch on a set", "set_prefetch_", NULL, 1);
     c.kern = hold_batch;
     bench_add(&c);
 

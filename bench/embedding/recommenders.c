@@ -53,6 +53,7 @@ static bench_traffic traffic_of(const recommender *model, kern_row_format format
                              .table_count = model->tables,
                              .format = format,
                              .on_small_pages = on_small_pages,
+                             .uses_set = true,
                              .batch = model->batch,
                              .ids = BENCH_SCATTERED,
                              .is_ragged = true,
@@ -82,6 +83,15 @@ static void add_model(const recommender *model, int64_t small_batch)
     }
 }
 
+static void add_varied_batches(const recommender *model)
+{
+    for (size_t f = 0; f < BENCH_COUNT(formats); f++) {
+        bench_traffic traffic = traffic_of(model, formats[f].format, !bench_on_gpu());
+        traffic.varies_batch = true;
+        bench_add_forward(&traffic, "real traffic, a batch for each feature", "real_");
+    }
+}
+
 /* Each column of tokens gets a table of hashed ids. */
 static void add_replay(const char *path)
 {
@@ -89,6 +99,7 @@ static void add_replay(const char *path)
     const char *file = basename(path);
     bench_traffic traffic = {.name = strndup(file, strcspn(file, ".")),
                              .on_small_pages = true,
+                             .uses_set = true,
                              .batch = 256,
                              .ids = BENCH_REPLAYED,
                              .log_rows = log.rows,
@@ -118,6 +129,7 @@ BENCH_CASES(add_recommender_cases)
     add_model(&ranking, 3);
     add_model(&retrieval, 1);
     add_model(&wide, 2);
+    add_varied_batches(&ranking);
 
     const char *folder = bench_logs_folder();
     if (!folder)

@@ -151,8 +151,11 @@ static void find_row_gradients(const bench_args *a)
         .offsets = rows + bags.index_count,
         .rows = rows,
         .values = {.format = KERN_ROW_F32, .data = a->dst, .count = bags.index_count, .dim = dim}};
-    bench_check(kern_embedding_backward(a->ctx, traffic->tables, traffic->table_count, &bags, &gradient,
-                                        &room, NULL));
+    if (traffic->uses_set)
+        bench_check(kern_table_set_backward(a->ctx, traffic->set, &bags, &gradient, &room, NULL));
+    else
+        bench_check(kern_embedding_backward(a->ctx, traffic->tables, traffic->table_count, &bags, &gradient,
+                                            &room, NULL));
 }
 
 static void provide_room(bench_case *c)
@@ -166,10 +169,12 @@ static void provide_room(bench_case *c)
 }
 
 /* The call touches no table: it reads the output's gradient, and writes a row for nearly every lookup. */
-static void add_row_gradients(void)
+static void add_row_gradients(bool uses_set)
 {
-    const bench_traffic traffic = bench_default_shape(KERN_ROW_F32, 8, false);
-    bench_case c = bench_lookup_case(&traffic, "gradients of rows", "gradients_");
+    bench_traffic traffic = bench_default_shape(KERN_ROW_F32, 8, false);
+    traffic.uses_set = uses_set;
+    bench_case c = bench_lookup_case(&traffic, uses_set ? "gradients of rows, on a set" : "gradients of rows",
+                                     uses_set ? "set_gradients_" : "gradients_");
     c.family = "tbe_backward";
     c.kern = find_row_gradients;
     const int64_t of_lookups = c.read_bytes;
@@ -214,6 +219,7 @@ BENCH_CASES(add_backward_cases)
     }
     bench_add_backward(bench_default_shape(KERN_ROW_F16, 8, true), "row-wise Adagrad, 16-bit", rowwise);
     bench_add_backward(bench_default_shape(KERN_ROW_BF16, 8, true), "row-wise Adagrad, 16-bit", rowwise);
-    add_row_gradients();
+    add_row_gradients(false);
+    add_row_gradients(true);
     bench_add_backward(lopsided_tables(), "row-wise Adagrad, lopsided", rowwise);
 }

@@ -45,8 +45,8 @@ static void name_case(bench_case *c, const char *prefix)
     const bench_traffic *t = c->args.traffic;
     const char *format = bench_format_name(t->format);
     if (t->name)
-        snprintf(c->name, sizeof c->name, "%s%s/%s,B=%" PRId64 "%s", prefix, format, t->name, t->batch,
-                 t->on_small_pages ? "" : ",huge_pages");
+        snprintf(c->name, sizeof c->name, "%s%s/%s,B=%" PRId64 "%s%s", prefix, format, t->name, t->batch,
+                 t->varies_batch ? ",varied" : "", t->on_small_pages ? "" : ",huge_pages");
     else
         snprintf(c->name, sizeof c->name,
                  "%s%s/%" PRId64 "x%" PRId64 "x%" PRId64 ",B=%" PRId64 ",L=%" PRId64 "%s", prefix, format,
@@ -68,14 +68,17 @@ bench_case bench_lookup_case(const bench_traffic *traffic, const char *group, co
     own->batch = bench_cap(own->batch, 5);
     for (bench_table_shape *shape = own->shapes; shape < own->shapes + own->table_count; shape++) {
         shape->rows = bench_cap(shape->rows, 100);
-        const int64_t row_bytes = kern_row_bytes(own->format, shape->dim),
-                      lookups = own->batch * shape->length;
+        const int64_t t = shape - own->shapes;
+        const int64_t bags = own->feature_batches[t] =
+            own->varies_batch && t % 2 ? (own->batch + 7) / 8 : own->batch;
+        const int64_t row_bytes = kern_row_bytes(own->format, shape->dim), lookups = bags * shape->length;
+        own->values += bags * shape->dim;
         own->width += shape->dim;
         own->lookups += lookups;
         c.src_bytes += shape->rows * row_bytes;
         c.read_bytes += lookups * row_bytes;
-        c.written_bytes += (own->pooling == KERN_POOL_NONE ? lookups : own->batch) * shape->dim *
-                           bench_size_of(own->out_type);
+        c.written_bytes +=
+            (own->pooling == KERN_POOL_NONE ? lookups : bags) * shape->dim * bench_size_of(own->out_type);
     }
     const bool is_small = c.src_bytes <= SMALL_TABLES_BYTES;
     const int64_t ring = bench_cap(is_small ? SHORT_RING : LONG_RING, 1);
@@ -180,8 +183,8 @@ void bench_provide_traffic(bench_case *c)
     bench_traffic *traffic = a->traffic;
     provide_tables(c);
     const int64_t most_indices = bench_draw_batches(a->ctx, traffic);
-    const int64_t matrix = traffic->pooling == KERN_POOL_NONE ? most_indices * traffic->shapes->dim
-                                                              : traffic->batch * traffic->width;
+    const int64_t matrix =
+        traffic->pooling == KERN_POOL_NONE ? most_indices * traffic->shapes->dim : traffic->values;
     const int64_t count = 2 * matrix + most_indices;
     float *drawn = random_floats(count);
     bench_reserve(a->ctx, &values, 4 * count, kern_alloc_table);
@@ -196,6 +199,11 @@ void bench_provide_traffic(bench_case *c)
     c->dst_bytes = matrix * bench_size_of(traffic->out_type);
     if (traffic->trains)
         provide_state(c);
+
+    static kern_table_set *set;
+    kern_table_set_destroy(set);
+    bench_check(kern_table_set_create(a->ctx, plain_tables, traffic->table_count, NULL, 0, &set));
+    traffic->set = set;
 }
 
 /* ---- Calling ---- */
@@ -204,7 +212,8 @@ kern_bags bench_bags(const bench_args *a)
 {
     const bench_batch_arrays *arrays = bench_batch_of_turn(a);
     return (kern_bags){.size = sizeof(kern_bags),
-                       .batch = a->traffic->batch,
+                       .batch = a->traffic->varies_batch ? 0 : a->traffic->batch,
+                       .feature_batches = a->traffic->varies_batch ? a->traffic->feature_batches : NULL,
                        .indices = arrays->indices,
                        .index_count = arrays->index_count,
                        .offsets = arrays->offsets,
@@ -215,6 +224,11 @@ kern_bags bench_bags(const bench_args *a)
 
 static kern_rows matrix_at(const bench_traffic *traffic, const kern_bags *bags, const void *data)
 {
+    if (traffic->varies_batch)
+        return (kern_rows){.format = (kern_row_format)traffic->out_type,
+                           .data = (void *)data,
+                           .count = 1,
+                           .dim = traffic->values};
     const bool pools = traffic->pooling != KERN_POOL_NONE;
     return (kern_rows){.format = (kern_row_format)traffic->out_type,
                        .data = (void *)data,
@@ -227,7 +241,10 @@ void bench_forward(const bench_args *a, const kern_table *tables, int64_t ticket
     kern_bags bags = bench_bags(a);
     bags.ticket = ticket;
     const kern_rows out = matrix_at(a->traffic, &bags, a->traffic->out);
-    bench_check(kern_embedding_forward(a->ctx, tables, a->traffic->table_count, &bags, &out));
+    if (a->traffic->uses_set)
+        bench_check(kern_table_set_forward(a->ctx, a->traffic->set, &bags, &out));
+    else
+        bench_check(kern_embedding_forward(a->ctx, tables, a->traffic->table_count, &bags, &out));
 }
 
 void bench_update(const bench_args *a, const kern_table *tables, int64_t ticket)
@@ -238,8 +255,11 @@ void bench_update(const bench_args *a, const kern_table *tables, int64_t ticket)
     const kern_rows gradient = matrix_at(traffic, &bags, traffic->gradient);
     const kern_optimizer optimizer = {
         .size = sizeof optimizer, .kind = traffic->optimizer, .step = a->turn + 1};
-    bench_check(kern_embedding_update(a->ctx, tables, traffic->table_count, &bags, &gradient, &optimizer,
-                                      0.01, NULL));
+    if (traffic->uses_set)
+        bench_check(kern_table_set_update(a->ctx, traffic->set, &bags, &gradient, &optimizer, 0.01, NULL));
+    else
+        bench_check(kern_embedding_update(a->ctx, tables, traffic->table_count, &bags, &gradient, &optimizer,
+                                          0.01, NULL));
 }
 
 void bench_plain_forward(const bench_args *a) { bench_forward(a, plain_tables, 0); }

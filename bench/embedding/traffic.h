@@ -30,8 +30,11 @@ typedef struct bench_traffic {
     bench_table_shape shapes[BENCH_MOST_TABLES];
     kern_row_format format;
     bool on_small_pages;
+    bool uses_set; /* kern is called on a set of the tables, as a server would */
 
     int64_t batch;
+    bool varies_batch; /* every other feature has an eighth of the bags, as if it described users and not
+                          items */
     bench_ids ids;
     const struct log_column *log_columns[BENCH_MOST_TABLES]; /* for BENCH_REPLAYED, with their `log_rows` */
     int64_t log_rows;
@@ -46,6 +49,8 @@ typedef struct bench_traffic {
     kern_cache_policy cache_policy;
 
     /* bench_lookup_case() fills in these. */
+    int64_t feature_batches[BENCH_MOST_TABLES];
+    int64_t values;  /* in a pooled output */
     int64_t width;   /* of all tables' rows together */
     int64_t lookups; /* in a batch, or their mean */
     int64_t batches; /* in the ring: a power of two */
@@ -53,6 +58,7 @@ typedef struct bench_traffic {
     /* bench_provide_traffic() fills in these. The tables lie one after another from the arguments' `src` on.
      */
     const kern_table *tables;
+    const kern_table_set *set;
     const bench_batch_arrays *ring;
     const float *sample_weights, *gradient;
     void *out;
@@ -84,7 +90,8 @@ void *bench_host_memory(int64_t bytes);
 /* The batch of this turn. */
 kern_bags bench_bags(const bench_args *a);
 
-/* kern's calls: on some tables of the case's shapes, and on the traffic's own. */
+/* kern's calls: on some tables of the case's shapes, and on the traffic's own. Traffic that uses a set calls
+ * on that instead. */
 void bench_forward(const bench_args *a, const kern_table *tables, int64_t ticket);
 void bench_update(const bench_args *a, const kern_table *tables, int64_t ticket);
 bench_fn bench_plain_forward, bench_plain_update;

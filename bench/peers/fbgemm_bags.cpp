@@ -15,7 +15,7 @@ auto generate(const bench_traffic &t, int64_t dim, int prefetch)
     const kern_row_format format = t.format;
     const bool mean = t.pooling == KERN_POOL_MEAN, header_last = format < KERN_ROW_TBE_Q8;
     const int bits = format == KERN_ROW_Q4 || format == KERN_ROW_TBE_Q4 ? 4 : format == KERN_ROW_Q2 ? 2 : 0;
-    const int64_t out_stride = t.pooling == KERN_POOL_NONE ? dim : t.width, dense = -1;
+    const int64_t out_stride = t.pooling == KERN_POOL_NONE || t.varies_batch ? dim : t.width, dense = -1;
     if constexpr (sizeof(In) == 1)
         if (bits != 0)
             return fbgemm::GenerateEmbeddingSpMDMNBitWithStrides<Index, Index, Out>(
@@ -36,16 +36,31 @@ template <typename In, typename Index, typename Out, int prefetch> void bags(con
     const bench_batch_arrays &arrays = *bench_batch_of_turn(a);
     const int64_t bytes =
         a->threads > 1 ? t.lookups * (t.width / t.table_count * int64_t{sizeof(In)} + 64) : 0;
+    const auto look_up = [&](int64_t table, const Index *offsets, int64_t count, Out *out) {
+        const kern_rows &rows = t.tables[table].rows;
+        kernels[table](count, offsets[count] - offsets[0], rows.count, static_cast<const In *>(rows.data),
+                       static_cast<const Index *>(arrays.indices) + offsets[0], offsets,
+                       t.sample_weights ? t.sample_weights + offsets[0] : nullptr, out);
+    };
+    if (t.varies_batch)
+        return in_shares(a, 2 * bytes, [&](int64_t share, int64_t shares) {
+            const auto *offsets = static_cast<const Index *>(arrays.offsets);
+            auto *out = static_cast<Out *>(t.out);
+            for (int64_t i = 0; i < t.table_count; i++) {
+                const int64_t batch = t.feature_batches[i], first = batch * share / shares;
+                look_up(i, offsets + first, batch * (share + 1) / shares - first,
+                        out + first * t.shapes[i].dim);
+                offsets += batch;
+                out += batch * t.shapes[i].dim;
+            }
+        });
     in_parts(a, 2 * bytes, t.batch, 1, [&](int64_t first, int64_t count) {
         const auto *offsets = static_cast<const Index *>(arrays.offsets) + first;
         const bool pools = t.pooling != KERN_POOL_NONE;
         auto *out = static_cast<Out *>(t.out) + first * (pools ? t.width : t.shapes->dim);
         for (int64_t i = 0; i < t.table_count; i++, offsets += t.batch) {
-            const kern_rows &rows = t.tables[i].rows;
-            kernels[i](count, offsets[count] - offsets[0], rows.count, static_cast<const In *>(rows.data),
-                       static_cast<const Index *>(arrays.indices) + offsets[0], offsets,
-                       t.sample_weights ? t.sample_weights + offsets[0] : nullptr, out);
-            out += pools ? rows.dim : t.batch * rows.dim;
+            look_up(i, offsets, count, out);
+            out += pools ? t.shapes[i].dim : t.batch * t.shapes[i].dim;
         }
     });
 }
