@@ -87,6 +87,58 @@ static void sort_by_insertion(uint64_t *words, int64_t n, uint64_t key_mask)
     }
 }
 
+/* The width of the digit at `shift`, which is 0 past the last. The digits are about equally wide. */
+static int digit_width(int shift, int bits, int64_t widest)
+{
+    return shift < bits ? (int)kerni_divide_up(bits - shift, kerni_divide_up(bits - shift, widest)) : 0;
+}
+
+/* For one share whose words stay in the cache. Each pass counts the next digit while it waits for its stores,
+ * and the counters are half as wide. */
+static void sort_cached(uint64_t *words, uint64_t *spare, int64_t n, int bits, int64_t widest,
+                        kerni_sort_counts *counts)
+{
+    int width = digit_width(0, bits, widest);
+    uint32_t *places = counts->narrow[0], *next_counts = counts->narrow[1];
+    memset(places, 0, sizeof *places << width);
+    for (int64_t i = 0; i < n; i++)
+        places[words[i] & ((1U << width) - 1)]++;
+    uint64_t *from = words, *to = spare;
+    for (int shift = 0; shift < bits;) {
+        const int next_width = digit_width(shift + width, bits, widest);
+        const uint32_t mask = (1U << width) - 1, next_mask = (1U << next_width) - 1;
+        for (uint32_t digit = 0, place = 0; digit <= mask; digit++) {
+            const uint32_t count = places[digit];
+            places[digit] = place;
+            place += count;
+        }
+        if (next_width > 0) {
+            memset(next_counts, 0, sizeof *next_counts << next_width);
+#pragma GCC unroll 4
+            for (int64_t i = 0; i < n; i++) {
+                const uint64_t word = from[i], key = word >> shift;
+                to[places[key & mask]++] = word;
+                next_counts[key >> width & next_mask]++;
+            }
+        } else {
+#pragma GCC unroll 4
+            for (int64_t i = 0; i < n; i++) {
+                const uint64_t word = from[i];
+                to[places[word >> shift & mask]++] = word;
+            }
+        }
+        uint32_t *const used = places;
+        places = next_counts;
+        next_counts = used;
+        from = to;
+        to = to == spare ? words : spare;
+        shift += width;
+        width = next_width;
+    }
+    if (from == spare)
+        memcpy(words, spare, (size_t)n * sizeof *words);
+}
+
 void kerni_sort(kern_context *ctx, int32_t shares, uint64_t *words, uint64_t *spare, int64_t n, int bits,
                 kerni_sort_counts *counts)
 {
@@ -94,13 +146,16 @@ void kerni_sort(kern_context *ctx, int32_t shares, uint64_t *words, uint64_t *sp
         sort_by_insertion(words, n, (UINT64_C(1) << bits) - 1);
         return;
     }
-    /* A wider digit saves a pass, but costs more than that if there are nearly as many counters as words, or
-     * if the words scatter to too many places beyond the cache. */
-    const int64_t widest = kerni_min(kerni_bit_width(n) - 2, KERNI_SORT_DIGIT_BITS - (n > CACHED_WORDS));
+    /* A wider digit saves a pass, but costs more than that if there are more counters than words, or if the
+     * words scatter to too many places beyond the cache. */
+    const int64_t widest = kerni_min(kerni_bit_width(n) - 1, KERNI_SORT_DIGIT_BITS - (n > CACHED_WORDS));
+    if (shares == 1 && n <= CACHED_WORDS) {
+        sort_cached(words, spare, n, bits, widest, counts);
+        return;
+    }
     pass p = {.from = words, .to = spare, .n = n, .shares = shares, .counts = counts};
     while (p.shift < bits) {
-        const int64_t passes_left = kerni_divide_up(bits - p.shift, widest);
-        const int width = (int)kerni_divide_up(bits - p.shift, passes_left);
+        const int width = digit_width(p.shift, bits, widest);
         p.digits = INT64_C(1) << width;
         kerni_run_shares(ctx, shares, count_share, &p);
         counts_to_places(&p);

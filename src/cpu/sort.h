@@ -7,8 +7,9 @@
 enum { KERNI_SORT_DIGIT_BITS = 12 };
 
 /* One share's count of each digit. */
-typedef struct kerni_sort_counts {
+typedef union kerni_sort_counts {
     int64_t of[1 << KERNI_SORT_DIGIT_BITS];
+    uint32_t narrow[2][1 << KERNI_SORT_DIGIT_BITS]; /* for two passes over few words */
 } kerni_sort_counts;
 
 /* Sorts `words` in place by their lowest `bits`. `spare` is scratch for `n` words, and `counts` has an
