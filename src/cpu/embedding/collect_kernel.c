@@ -9,43 +9,46 @@
 /* A dot product asks for its row so many lookups early, and a copy for its gradient so many bags early. */
 enum { ROWS_AHEAD = 32, BAGS_AHEAD = 16 };
 
-/* Copies a vector of indices to `words`. A sign bit of the result is set if an index is not a row. */
+/* Copies a vector of indices to `words`, whose bits in `tag_mask` stay. A sign bit of the result is set if an
+ * index is not a row. */
 KERNI_INLINE vwords copy_indices(kern_dtype type, const void *indices, int64_t position, uint64_t rows,
-                                 uint64_t *words)
+                                 uint64_t tag_mask, uint64_t *words)
 {
     const vwords index = load_indices(type, indices, position);
-    memcpy(words, &index, sizeof index);
+    const vwords tagged = (load_indices(KERN_I64, words, 0) & tag_mask) | (index & ~tag_mask);
+    memcpy(words, &tagged, sizeof tagged);
     return index | (rows - 1 - index);
 }
 
 /* For at least WORDS positions, whose last vector overlaps the one before it. Returns whether every index is
  * a row, as it usually is. */
 KERNI_INLINE bool copy_rows(kern_dtype type, const void *indices, kerni_span positions, uint64_t rows,
-                            uint64_t *words)
+                            uint64_t tag_mask, uint64_t *words)
 {
     const int64_t last = positions.end - positions.begin - WORDS;
-    vwords outside = copy_indices(type, indices, positions.begin + last, rows, words + last);
+    vwords outside = {0};
     for (int64_t i = 0; i < last; i += WORDS)
-        outside |= copy_indices(type, indices, positions.begin + i, rows, words + i);
+        outside |= copy_indices(type, indices, positions.begin + i, rows, tag_mask, words + i);
+    outside |= copy_indices(type, indices, positions.begin + last, rows, tag_mask, words + last);
     return any_lane(outside) >> 63 == 0;
 }
 
-/* Writes each position's row to `words`; or the table's `count`, which sorts last, if it names none. Returns
- * the number of bad indices. */
+/* Writes each position's row to `words`, whose bits in `tag_mask` stay; or the table's `count`, which sorts
+ * last, if it names none. Returns the number of bad indices. */
 static int64_t find_rows(const kern_bags *bags, const kern_table *shared_table, kerni_span positions,
-                         uint64_t *words)
+                         uint64_t tag_mask, uint64_t *words)
 {
     const kern_table table = *shared_table; /* a copy that no store can alias */
     const uint64_t rows = (uint64_t)table.rows.count;
     if (table.remap_count == 0 && positions.end - positions.begin >= WORDS &&
-        (bags->index_type == KERN_I32 ? copy_rows(KERN_I32, bags->indices, positions, rows, words)
-                                      : copy_rows(KERN_I64, bags->indices, positions, rows, words)))
+        (bags->index_type == KERN_I32 ? copy_rows(KERN_I32, bags->indices, positions, rows, tag_mask, words)
+                                      : copy_rows(KERN_I64, bags->indices, positions, rows, tag_mask, words)))
         return 0;
     int64_t bad = 0;
-    for (int64_t i = positions.begin; i < positions.end; i++) {
+    for (int64_t i = positions.begin; i < positions.end; i++, words++) {
         const int64_t row = kerni_row_of_index(&table, kerni_index_at(bags->index_type, bags->indices, i));
         bad += row == KERNI_BAD_INDEX;
-        *words++ = row < 0 ? rows : (uint64_t)row;
+        *words = (*words & tag_mask) | (row < 0 ? rows : (uint64_t)row);
     }
     return bad;
 }
@@ -118,6 +121,45 @@ static void find_weight_gradients(const kern_rows *rows, const uint64_t *words, 
     }
 }
 
+/* Sets the word of each of the bags' positions to `tag`, which grows by `step` from one bag to the next. A
+ * bag's last stores run on into later bags, so that most bags take the same branches. */
+KERNI_INLINE void tag_positions(kern_dtype type, const void *offsets, kerni_part bags, uint64_t tag,
+                                uint64_t step, uint64_t *words)
+{
+    enum { AT_ONCE = 8 };
+    const int64_t first = kerni_index_at(type, offsets, bags.begin),
+                  count = kerni_index_at(type, offsets, bags.end) - first;
+    for (int64_t bag = bags.begin, i = 0; bag < bags.end; bag++, tag += step) {
+        const int64_t end = kerni_index_at(type, offsets, bag + 1) - first;
+        const vwords tags = (vwords){0} + tag;
+        if (end + AT_ONCE <= count) {
+            do {
+                UNROLL
+                for (int64_t k = 0; k < AT_ONCE; k += WORDS)
+                    memcpy(words + i + k, &tags, sizeof tags);
+            } while ((i += AT_ONCE) < end);
+        }
+        for (; i < end; i++)
+            words[i] = tag;
+        i = end;
+    }
+}
+
+/* For pooled bags with offsets that need nothing but their words. */
+static int64_t collect_words(const kerni_lookup_job *job, kerni_part part, int64_t first_number,
+                             uint64_t *words)
+{
+    const kern_table *table = kerni_table_of(job, part.feature);
+    const uint64_t step = UINT64_C(1) << kerni_row_bits(table);
+    if (job->bags.offset_type == KERN_I32)
+        tag_positions(KERN_I32, job->bags.offsets, part, (uint64_t)first_number * step, step, words);
+    else
+        tag_positions(KERN_I64, job->bags.offsets, part, (uint64_t)first_number * step, step, words);
+    return find_rows(&job->bags, table,
+                     (kerni_span){kerni_offset(job, part.begin), kerni_offset(job, part.end)}, ~(step - 1),
+                     words);
+}
+
 int64_t VEC_KERNEL(collect)(void *state, kerni_part part, int32_t share)
 {
     const kerni_collect_work *work = state;
@@ -127,7 +169,10 @@ int64_t VEC_KERNEL(collect)(void *state, kerni_part part, int32_t share)
     const kerni_span positions = {kerni_bag_start(job, part.begin), kerni_bag_start(job, part.end)};
     const int64_t row_bits = kerni_row_bits(table), first_bag = kerni_whole_feature(job, part.feature).begin;
     uint64_t *words = own.words + (positions.begin - kerni_feature_start(job, part.feature));
-    const int64_t bad = find_rows(&job->bags, table, positions, words);
+    if (job->bags.offsets && job->bags.pooling != KERN_POOL_NONE && !own.staged && !work->bag_of_position &&
+        !work->job->sample_weight_gradient)
+        return collect_words(job, part, own.first_bag + part.begin - first_bag, words);
+    const int64_t bad = find_rows(&job->bags, table, positions, 0, words);
     int64_t *bag_of_position = work->bag_of_position;
     vint largest = vint_splat((int32_t)work->largest_staged[share]);
     for (int64_t bag = part.begin, position = positions.begin; position < positions.end; bag++) {

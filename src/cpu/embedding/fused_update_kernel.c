@@ -1,5 +1,5 @@
-/* The usual update, in one loop: f32 rows under SGD or row-wise Adagrad. A row's gradient is summed in
- * registers and applied from there. The bits are those of the general path, sum_kernel.c and then
+/* The usual update, in one kernel: f32 rows under SGD or row-wise Adagrad. A row's gradient is summed in
+ * registers, and waits in L1 for its factor. The bits are those of the general path, sum_kernel.c and then
  * update_kernel.c. */
 #include "cpu/embedding/backward_kernels.h"
 #include "cpu/embedding/prefetch.h"
@@ -7,8 +7,9 @@
 
 enum { MOST_VECTORS = KERNI_MOST_FUSED_DIM / VEC_LANES };
 
-/* Rows are asked for in L2 in bursts, as in the forward, at least LEAD runs early; and then in L1. */
-enum { LEAD = 48, BURST = 64, NEAR_AHEAD = 4 };
+/* Rows are updated in groups, whose sums fit L1. They are asked for in L2 in bursts, as in the forward, at
+ * least LEAD runs early; and then in L1. */
+enum { GROUP = 16, LEAD = 48, BURST = 64 };
 
 enum { GRADIENTS_AHEAD = 32 }; /* lookups */
 
@@ -41,29 +42,37 @@ VEC_INLINE void sum_run(loop_variant v, const kerni_fused_job *job, kerni_span r
     } while (++i < run.end);
 }
 
-VEC_INLINE void update_row(loop_variant v, const kerni_step *step, vf32 *sums, char *weights, float *variance)
+/* Stores a row's direction, which is its gradient with any decay. Returns the sum of its squares, if the
+ * optimizer needs that. */
+VEC_INLINE float find_direction(loop_variant v, const kerni_step *step, vf32 *sums, const char *weights,
+                                float *direction)
 {
-    VEC_OPAQUE(weights);
     if (step->gradient_decay != 0)
         EACH_OF_ROW (k, v)
             sums[k] = kerni_with_decay(sums[k], step->gradient_decay,
                                        vf32_load_as(KERN_F32, weights + k * VEC_BYTES));
-    float factor = step->rate;
-    if (kerni_has_row_variance(v.kind)) {
-        vf32 squares[SUM_VECTORS];
-        EACH_SUM_VECTOR (k)
-            squares[k] = vf32_splat(0);
-        EACH_OF_ROW (k, v)
-            squares[k % SUM_VECTORS] = vf32_fma(sums[k], sums[k], squares[k % SUM_VECTORS]);
-        factor = kerni_row_factor(v.kind, step, total_of(squares), 0, v.dim, variance);
+    vf32 squares[SUM_VECTORS];
+    EACH_SUM_VECTOR (k)
+        squares[k] = vf32_splat(0);
+    EACH_OF_ROW (k, v) {
+        squares[k % SUM_VECTORS] = vf32_fma(sums[k], sums[k], squares[k % SUM_VECTORS]);
+        vf32_store(direction + k * VEC_LANES, sums[k]);
     }
+    return kerni_has_row_variance(v.kind) ? total_of(squares) : 0;
+}
+
+VEC_INLINE void move_row(loop_variant v, const kerni_step *step, float factor, const float *direction,
+                         char *weights)
+{
+    VEC_OPAQUE(weights);
     EACH_OF_ROW (k, v) {
         kerni_weight w = {.value = vf32_load_as(KERN_F32, weights + k * VEC_BYTES)};
-        kerni_move(v.kind, step, factor, sums[k], &w);
+        kerni_move(v.kind, step, factor, vf32_load(direction + k * VEC_LANES), &w);
         vint_store(weights + k * VEC_BYTES, vf32_bits(w.value));
     }
 }
 
+/* Each stage runs over a whole group, so that no row waits for the long latency of its factor. */
 VEC_INLINE void update_runs(loop_variant v, const kerni_fused_job *shared)
 {
     const kerni_fused_job job = *shared; /* copies that no store can alias */
@@ -71,22 +80,30 @@ VEC_INLINE void update_runs(loop_variant v, const kerni_fused_job *shared)
     const kern_rows rows = job.table->rows;
     float *const variances = job.table->variance;
     const bool has_variance = kerni_has_row_variance(v.kind);
+    _Alignas(KERNI_LINE) float directions[GROUP * KERNI_MOST_FUSED_DIM];
+    float squares[GROUP], factors[GROUP];
     kerni_span run = {0, 0};
-    for (int64_t r = 0, asked = 0; r < job.runs; r++) {
-        if (asked < r + LEAD) {
-            for (const int64_t end = kerni_min(r + LEAD + BURST, job.runs); asked < end; asked++) {
+    for (int64_t first = 0, asked = 0; first < job.runs; first += GROUP) {
+        if (asked < first + LEAD) {
+            for (const int64_t end = kerni_min(first + LEAD + BURST, job.runs); asked < end; asked++) {
                 kerni_prefetch_row(KERNI_TO_L2, kerni_row(&rows, job.rows[asked]), 4 * v.dim);
                 if (has_variance)
                     vec_prefetch(variances + job.rows[asked], 0);
             }
         }
-        if (r + NEAR_AHEAD < job.runs)
-            kerni_prefetch_row(KERNI_TO_L1, kerni_row(&rows, job.rows[r + NEAR_AHEAD]), 4 * v.dim);
-        vf32 sums[MOST_VECTORS];
-        run = (kerni_span){run.end, job.ends[r]};
-        sum_run(v, &job, run, sums);
-        update_row(v, &step, sums, kerni_row(&rows, job.rows[r]),
-                   has_variance ? variances + job.rows[r] : NULL);
+        const int64_t count = kerni_min(GROUP, job.runs - first), *own = job.rows + first;
+        for (int64_t r = 0; r < count; r++) {
+            kerni_prefetch_row(KERNI_TO_L1, kerni_row(&rows, own[r]), 4 * v.dim);
+            vf32 sums[MOST_VECTORS];
+            run = (kerni_span){run.end, job.ends[first + r]};
+            sum_run(v, &job, run, sums);
+            squares[r] = find_direction(v, &step, sums, kerni_row(&rows, own[r]), directions + r * v.dim);
+        }
+        for (int64_t r = 0; r < count; r++)
+            factors[r] = kerni_row_factor(v.kind, &step, squares[r], 0, v.dim,
+                                          has_variance ? variances + own[r] : NULL);
+        for (int64_t r = 0; r < count; r++)
+            move_row(v, &step, factors[r], directions + r * v.dim, kerni_row(&rows, own[r]));
     }
 }
 
