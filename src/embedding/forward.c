@@ -1,19 +1,22 @@
 /* The entry points of lookups. */
 #include "cpu/embedding/drivers.h"
+#include "cpu/embedding/short_lookup.h"
 #include "embedding/plan.h"
 #include "profile/logged_call.h"
 
-/* A batch with no more indices or bags than this takes less time than its plan would. */
-enum { SHORT_BATCH = 256 };
+/* A batch with no more indices or bags than SHORT_BATCH takes less time than its plan would. Up to the second
+ * limit the plan still takes a twentieth of the time, which only pays if it finds work for other threads. */
+enum { SHORT_BATCH = 256, SHORT_BATCH_ON_ONE_THREAD = KERNI_LONGEST_BURST };
 
 /* Does a short call on one table of the CPU, without a plan. Returns false if the call is not of that kind,
  * or if anything is wrong with it. The output may then hold anything. The planned call does it over, or finds
  * the message. */
 KERNI_INLINE bool did_short_lookup(const kern_context *ctx, kerni_short_lookup *job)
 {
-    if (!kerni_on_cpu(ctx) || (uint64_t)job->index_count > SHORT_BATCH ||
-        (uint64_t)job->batch > SHORT_BATCH || !job->indices || !job->offsets ||
-        !kerni_is_index(job->index_type) || (job->pooling != KERN_POOL_SUM && job->pooling != KERN_POOL_MEAN))
+    const uint64_t most = ctx && ctx->cpu.threads > 1 ? SHORT_BATCH : SHORT_BATCH_ON_ONE_THREAD;
+    if (!kerni_on_cpu(ctx) || (uint64_t)job->index_count > most || (uint64_t)job->batch > most ||
+        !job->indices || !job->offsets || !kerni_is_index(job->index_type) ||
+        (job->pooling != KERN_POOL_SUM && job->pooling != KERN_POOL_MEAN))
         return false;
     if (job->out.format != KERN_ROW_F32 || job->out.count != job->batch || job->out.dim != job->rows.dim)
         return false;

@@ -16,7 +16,7 @@ static void check_share(void *state, int32_t index)
     offsets_work *work = state;
     const kern_bags *bags = &work->job->bags;
     const kerni_span own = kerni_share(work->job->bag_count, 1, index, work->shares);
-    if (!KERNI_BEST(ascend)(bags->offset_type, bags->offsets, own))
+    if (!KERNI_BEST(ascend)(bags->offset_type, bags->offsets, own, false))
         atomic_store(&work->failed, true);
 }
 

@@ -33,9 +33,22 @@ static inline char *kerni_bag_values(const kerni_lookup_job *job, int64_t featur
     return kerni_row(&job->matrix, at.row) + at.column * kerni_dtype_size((kern_dtype)job->matrix.format);
 }
 
-/* Whether offsets[i] <= offsets[i + 1] for each i in the span. It may say no if an offset is negative. */
-typedef bool kerni_ascend_kernel(kern_dtype type, const void *offsets, kerni_span span);
+/* Whether offsets[i] <= offsets[i + 1], or `strictly` below it, for each i in the span. The answer holds only
+ * if the first offset is not negative. */
+typedef bool kerni_ascend_kernel(kern_dtype type, const void *offsets, kerni_span span, bool strictly);
 KERNI_DECLARE_TIERS(kerni_ascend_kernel, ascend);
+
+/* kerni_ascend_kernel without a call, for a span of at most KERNI_FEW_BAGS. */
+enum { KERNI_FEW_BAGS = 16 };
+KERNI_INLINE bool kerni_few_ascend(kern_dtype type, const void *offsets, kerni_span span, bool strictly)
+{
+    for (int64_t i = span.begin; i < span.end; i++) {
+        const int64_t offset = kerni_index_at(type, offsets, i), next = kerni_index_at(type, offsets, i + 1);
+        if (__builtin_expect(strictly ? offset >= next : offset > next, 0))
+            return false;
+    }
+    return true;
+}
 
 /* Checks that the offsets never decrease, stay within index_count, and cover what they must. Call it first:
  * all else in this folder reads offsets without checking them. */

@@ -7,7 +7,4 @@
 kern_status kerni_cpu_embedding_forward(kern_context *ctx, const kerni_lookup_job *job);
 kern_status kerni_cpu_embedding_backward(kern_context *ctx, const kerni_backward_job *job);
 
-/* Returns false if the job has a bad offset or a bad index. Its output is then unspecified. */
-bool kerni_cpu_short_lookup(const kerni_short_lookup *job);
-
 #endif

@@ -8,8 +8,8 @@
 typedef struct kerni_forward_work {
     const kerni_lookup_job *job;
     bool is_cold;          /* whether the tables are too large to stay near the core */
-    bool has_large_output; /* which had better bypass the cache */
-    float *stage;          /* NULL, or where sums wait to become f16 or bf16 */
+    kerni_sum_store store; /* for the features that allow it */
+    float *stage;          /* NULL, or where sums wait to become bf16 */
     int64_t stage_floats;  /* for each share */
 } kerni_forward_work;
 

@@ -15,11 +15,16 @@ static bool tables_are_cold(const kerni_lookup_job *job)
     return bytes > KERNI_NEAR_BYTES || kerni_exceeds_cache(bytes);
 }
 
-/* An output of a third of the cache would not outlast the rows that stream through it. */
-static bool has_large_output(const kerni_lookup_job *job)
+/* An output of a third of the cache would not outlast the rows that stream through it. An output that L2
+ * nearly holds is written fastest without a prefetch. */
+static kerni_sum_store best_store(const kerni_lookup_job *job)
 {
-    return job->matrix.format == KERN_ROW_F32 &&
-           kerni_exceeds_cache(3 * job->matrix.count * job->matrix.dim * 4);
+    if (job->matrix.format != KERN_ROW_F32)
+        return job->matrix.format == KERN_ROW_F16 ? KERNI_STORE_F16 : KERNI_STORE_F32;
+    const int64_t bytes = job->matrix.count * job->matrix.dim * 4;
+    if (kerni_exceeds_cache(3 * bytes))
+        return KERNI_STORE_STREAMED;
+    return bytes > 2 * KERNI_NEAR_BYTES && job->bags.features > 1 ? KERNI_STORE_PREFETCHED : KERNI_STORE_F32;
 }
 
 static kern_status borrow_stage(kern_context *ctx, int32_t shares, kerni_forward_work *work)
@@ -38,9 +43,8 @@ kern_status kerni_cpu_embedding_forward(kern_context *ctx, const kerni_lookup_jo
 {
     KERNI_TRY(kerni_check_offsets(ctx, job));
     const int32_t shares = ctx && ctx->cpu.threads > 1 ? kerni_share_count(ctx, kerni_batch_bytes(job)) : 1;
-    kerni_forward_work work = {
-        .job = job, .is_cold = tables_are_cold(job), .has_large_output = has_large_output(job)};
-    if (job->matrix.format != KERN_ROW_F32 && job->matrix.count > 0)
+    kerni_forward_work work = {.job = job, .is_cold = tables_are_cold(job), .store = best_store(job)};
+    if (job->matrix.format == KERN_ROW_BF16 && job->matrix.count > 0)
         KERNI_TRY(borrow_stage(ctx, shares, &work));
     if (job->bags.pooling == KERN_POOL_NONE)
         kerni_clear_unused(job, &job->matrix);

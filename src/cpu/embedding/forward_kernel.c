@@ -7,27 +7,23 @@
  * Together their rows fit L2. */
 enum { WINDOW = 128, LEAD = 128 };
 
-/* A burst of more than LONGEST_BURST rows could overflow L2. For so long a window the summing kernel asks for
- * each row itself, AHEAD_IN_LONG_BAGS lookups early. */
-enum { LONGEST_BURST = 1024, AHEAD_IN_LONG_BAGS = 64 };
+/* A batch of up to so many lookups is one burst. Its ids repeat enough for its rows to fit L2. */
+enum { SMALL_BATCH = 2 * KERNI_LONGEST_BURST };
 
-/* The summing kernel may need several passes for rows of more columns than this. */
-enum { WIDEST_SINGLE_PASS = 8 * VEC_LANES };
+/* Where the summing kernel asks for each row itself, it does so this many lookups early. */
+enum { AHEAD_IN_LONG_BAGS = 64, AHEAD_OF_FEW_CODES = 128 };
 
-/* Where features lie side by side, the sums of one feature lie too far apart for the CPU to foresee. */
-enum { OUTPUT_ROWS_AHEAD = 16 };
-
-VEC_INLINE void narrow_rows(kern_dtype type, const kerni_sum_job *sum, char *out, int64_t stride_bytes)
+VEC_INLINE void narrow_rows(const kerni_sum_job *sum, char *out, int64_t stride_bytes)
 {
     const int64_t dim = sum->rows->dim;
     for (int64_t bag = 0; bag < sum->bags; bag++, out += stride_bytes) {
         const char *from = sum->sums + bag * sum->sums_stride_bytes;
         int64_t col = 0;
         for (; col + BLOCK <= dim; col += BLOCK)
-            store_floats(type, (destination){out + 2 * col, BLOCK, false},
+            store_floats(KERN_BF16, (destination){out + 2 * col, BLOCK, false},
                          load_floats(KERN_F32, from + 4 * col, BLOCK));
         for (; col < dim; col += VEC_LANES)
-            store_columns(type, out, col, kerni_min(dim - col, VEC_LANES),
+            store_columns(KERN_BF16, out, col, kerni_min(dim - col, VEC_LANES),
                           vf32_load_as(KERN_F32, from + 4 * col));
     }
 }
@@ -35,28 +31,34 @@ VEC_INLINE void narrow_rows(kern_dtype type, const kerni_sum_job *sum, char *out
 /* Points `sum` at some of a feature's bags. */
 VEC_INLINE void select_bags(const kerni_lookup_job *job, kerni_part part, kerni_sum_job *sum)
 {
-    const bool has_ends = job->bags.offsets && job->bags.pooling != KERN_POOL_NONE;
-    sum->ends = has_ends
-                    ? (const char *)job->bags.offsets + (part.begin + 1) * kerni_dtype_size(sum->end_type)
-                    : NULL;
+    if (sum->end_type)
+        sum->ends = (const char *)job->bags.offsets + (part.begin + 1) * kerni_dtype_size(sum->end_type);
     sum->first_position = kerni_bag_start(job, part.begin);
     sum->bags = part.end - part.begin;
 }
 
-/* Prefetches the rows of the bags in `sum`, which end at the position `end`; or has the kernel do so. */
+/* Has the kernel ask for the rows of the bags in `sum`, which end at the position `end`. The stream asks only
+ * for the first rows of these, and of what follows. */
+VEC_INLINE void leave_rows_to_kernel(kerni_row_stream *stream, kerni_sum_job *sum, int64_t end, int64_t ahead)
+{
+    sum->ahead = ahead;
+    kerni_advance_row_stream(stream, sum->first_position + ahead);
+    stream->next = kerni_max(stream->next, end);
+    kerni_advance_row_stream(stream, end + ahead);
+}
+
+/* Prefetches the rows of the bags in `sum`, which end at the position `end`. */
 VEC_INLINE void request_rows(kerni_row_stream *stream, kerni_sum_job *sum, int64_t end)
 {
-    const bool is_long = end - sum->first_position > LONGEST_BURST;
-    sum->ahead = is_long ? AHEAD_IN_LONG_BAGS : 0;
-    sum->last_to_prefetch = end - 1;
-    if (is_long)
-        stream->next = kerni_max(stream->next, end);
-    if (stream->next < stream->final_end)
+    sum->ahead = 0;
+    if (end - sum->first_position > KERNI_LONGEST_BURST)
+        leave_rows_to_kernel(stream, sum, end, AHEAD_IN_LONG_BAGS);
+    else if (stream->next < stream->final_end)
         kerni_advance_row_stream(stream, end + LEAD);
 }
 
 /* Rows that need several passes of the summing kernel are in the cache for the later passes of a window. An
- * output that is not f32 is staged and narrowed a window at a time. */
+ * output of bf16 is staged and narrowed a window at a time. The stream is NULL if the rows are near. */
 static int64_t sum_in_windows(const kerni_forward_work *work, kerni_part part, int32_t share, int64_t lookups,
                               kerni_sum_job *sum, kerni_row_stream *stream)
 {
@@ -72,47 +74,40 @@ static int64_t sum_in_windows(const kerni_forward_work *work, kerni_part part, i
         window.end = kerni_min(window.begin + most_bags, part.end);
         char *out = kerni_bag_values(job, part.feature, window.begin);
         select_bags(job, window, sum);
-        if (work->is_cold)
+        if (stream)
             request_rows(stream, sum, kerni_bag_start(job, window.end));
         sum->sums = stage ? (char *)stage : out;
         bad += VEC_KERNEL(sum)(sum);
-        if (job->matrix.format == KERN_ROW_F16)
-            narrow_rows(KERN_F16, sum, out, kerni_bag_stride_bytes(job, part.feature));
-        else if (job->matrix.format == KERN_ROW_BF16)
-            narrow_rows(KERN_BF16, sum, out, kerni_bag_stride_bytes(job, part.feature));
+        if (stage)
+            narrow_rows(sum, out, kerni_bag_stride_bytes(job, part.feature));
         if (job->bags.pooling == KERN_POOL_NONE)
             kerni_clear_rows(&job->matrix, window.begin, sum->bags, dim);
     }
     return bad;
 }
 
-VEC_INLINE bool all_differ_from_next(kern_dtype type, const void *offsets, int64_t count)
+/* Whether each of the bags in `sum`, whose ends have the `type`, holds one of the `lookups`. */
+VEC_INLINE bool has_singles(kern_dtype type, const kerni_sum_job *sum, int64_t lookups)
 {
-    int32_t repeats = 0;
-#pragma omp simd reduction(| : repeats)
-    for (int64_t i = 0; i < count; i++)
-        repeats |= kerni_index_at(type, offsets, i) == kerni_index_at(type, offsets, i + 1);
-    return !repeats;
-}
-
-/* For a job that has as many lookups as bags. */
-VEC_INLINE bool has_no_empty_bag(const kerni_sum_job *sum)
-{
-    if (!sum->ends || sum->bags == 1)
-        return true;
-    return sum->end_type == KERN_I32 ? all_differ_from_next(KERN_I32, (const char *)sum->ends - 4, sum->bags)
-                                     : all_differ_from_next(KERN_I64, (const char *)sum->ends - 8, sum->bags);
+    if (lookups != sum->bags || !type)
+        return lookups == sum->bags;
+    const char *starts = (const char *)sum->ends - (type == KERN_I32 ? 4 : 8);
+    return lookups <= KERNI_FEW_BAGS ? kerni_few_ascend(type, starts, (kerni_span){0, lookups}, true)
+                                     : VEC_KERNEL(ascend)(type, starts, (kerni_span){0, lookups}, true);
 }
 
 /* The fields that all features share. */
-VEC_INLINE kerni_sum_job sum_job_of(const kerni_lookup_job *job)
+VEC_INLINE kerni_sum_job sum_job_of(const kerni_forward_work *work)
 {
-    return (kerni_sum_job){.indices = job->bags.indices,
-                           .weights = job->bags.sample_weights,
-                           .index_type = job->bags.index_type,
-                           .end_type = job->bags.offset_type,
-                           .bag_length = job->bags.pooling == KERN_POOL_NONE ? 1 : job->bag_length,
-                           .takes_means = job->bags.pooling == KERN_POOL_MEAN};
+    const kerni_lookup_job *job = work->job;
+    return (kerni_sum_job){
+        .indices = job->bags.indices,
+        .weights = job->bags.sample_weights,
+        .index_type = job->bags.index_type,
+        .end_type = job->bags.offsets && job->bags.pooling != KERN_POOL_NONE ? job->bags.offset_type : 0,
+        .store = work->store,
+        .bag_length = job->bags.pooling == KERN_POOL_NONE ? 1 : job->bag_length,
+        .takes_means = job->bags.pooling == KERN_POOL_MEAN};
 }
 
 /* Chooses how a part's sums are written, once `sum` has its bags. */
@@ -121,12 +116,10 @@ VEC_INLINE void plan_output(const kerni_forward_work *work, kerni_part part, ker
     const kerni_lookup_job *job = work->job;
     sum->sums = kerni_bag_values(job, part.feature, part.begin);
     sum->sums_stride_bytes = kerni_bag_stride_bytes(job, part.feature);
-    sum->bypasses_cache =
-        work->has_large_output &&
+    const bool has_whole_lines =
         ((uintptr_t)sum->sums | (uintptr_t)(sum->sums_stride_bytes | 4 * sum->rows->dim)) % KERNI_LINE == 0;
-    const bool prefetches =
-        !sum->bypasses_cache && !work->stage && sum->bags > 2 * OUTPUT_ROWS_AHEAD && job->bags.features > 1;
-    sum->output_ahead_bytes = prefetches ? OUTPUT_ROWS_AHEAD * sum->sums_stride_bytes : 0;
+    if (work->store == KERNI_STORE_STREAMED)
+        sum->store = has_whole_lines ? KERNI_STORE_STREAMED : KERNI_STORE_PREFETCHED;
 }
 
 /* Returns the part's bad indices. The stream is used only if the tables are cold. */
@@ -139,15 +132,55 @@ VEC_INLINE int64_t sum_part(const kerni_forward_work *work, kerni_part part, int
     const int64_t end = kerni_bag_start(job, part.end), lookups = end - sum->first_position;
     sum->rows = &table->rows;
     sum->remapped = table->remap_count ? table : NULL;
-    sum->has_singles = lookups == sum->bags && has_no_empty_bag(sum);
+    sum->has_singles = has_singles(sum->end_type, sum, lookups);
+    sum->end_position = end;
+    sum->ahead = 0;
     plan_output(work, part, sum);
 
-    if (work->stage || job->bags.pooling == KERN_POOL_NONE ||
-        (lookups > WINDOW && (work->is_cold || table->rows.dim > WIDEST_SINGLE_PASS)))
-        return sum_in_windows(work, part, share, lookups, sum, stream);
-    if (work->is_cold)
-        request_rows(stream, sum, end);
-    return VEC_KERNEL(sum)(sum);
+    const bool needs_windows = work->stage || job->bags.pooling == KERN_POOL_NONE;
+    if (work->is_cold && (kerni_is_swept(table, lookups) || (lookups <= WINDOW && !needs_windows))) {
+        kerni_advance_row_stream(stream, end + LEAD);
+    } else if (work->is_cold) {
+        if (needs_windows || sum->remapped || sum->has_singles || !kerni_has_few_codes(sum->rows))
+            return sum_in_windows(work, part, share, lookups, sum, stream);
+        leave_rows_to_kernel(stream, sum, end, AHEAD_OF_FEW_CODES);
+    }
+    return needs_windows ? sum_in_windows(work, part, share, lookups, sum, NULL) : VEC_KERNEL(sum)(sum);
+}
+
+/* Whether sum_small_batch() can take the job. Its features are side by side, and one burst asks for all its
+ * rows. */
+VEC_INLINE bool is_small_batch(const kerni_forward_work *work, int64_t lookups)
+{
+    const kerni_lookup_job *job = work->job;
+    return lookups <= SMALL_BATCH && job->bags.offsets && job->bags.pooling != KERN_POOL_NONE &&
+           job->bags.batch > 0 && !work->stage && work->store != KERNI_STORE_STREAMED;
+}
+
+/* sum_part() for each feature, without its choices, which cost as much as a few lookups. `type` is the
+ * offsets'. */
+VEC_INLINE int64_t sum_small_batch(kern_dtype type, const kerni_lookup_job *job, kerni_sum_job *sum)
+{
+    const int64_t size = type == KERN_I32 ? 4 : 8, batch = job->bags.batch;
+    const int64_t value_size = kerni_dtype_size((kern_dtype)job->matrix.format);
+    const char *offsets = job->bags.offsets;
+    sum->bags = batch;
+    sum->sums_stride_bytes = job->matrix.stride_bytes;
+    int64_t bad = 0;
+    for (const kerni_feature *feature = job->features, *end = feature + job->bags.features; feature < end;
+         feature++) {
+        const kern_table *table = &job->tables[feature->table];
+        sum->rows = &table->rows;
+        sum->remapped = table->remap_count ? table : NULL;
+        sum->sums = (char *)job->matrix.data + feature->column * value_size;
+        sum->first_position = kerni_index_at(type, offsets, 0);
+        sum->ends = offsets + size;
+        sum->end_position = kerni_index_at(type, offsets, batch);
+        sum->has_singles = has_singles(type, sum, sum->end_position - sum->first_position);
+        bad += VEC_KERNEL(sum)(sum);
+        offsets += batch * size;
+    }
+    return bad;
 }
 
 int64_t VEC_KERNEL(forward_part)(void *state, kerni_part part, int32_t share)
@@ -156,9 +189,9 @@ int64_t VEC_KERNEL(forward_part)(void *state, kerni_part part, int32_t share)
     const kerni_span positions = {kerni_bag_start(work->job, part.begin),
                                   kerni_bag_start(work->job, part.end)};
     kerni_row_stream stream = kerni_open_row_stream(work->job, part.feature, positions);
-    kerni_sum_job sum = sum_job_of(work->job);
+    kerni_sum_job sum = sum_job_of(work);
     const int64_t bad = sum_part(work, part, share, &sum, &stream);
-    if (work->has_large_output)
+    if (work->store == KERNI_STORE_STREAMED)
         vec_finish_streams();
     return bad;
 }
@@ -168,15 +201,18 @@ int64_t VEC_KERNEL(forward_batch)(const kerni_forward_work *work)
     const kerni_lookup_job *job = work->job;
     const kerni_span positions = {kerni_feature_start(job, 0), kerni_feature_start(job, job->bags.features)};
     kerni_row_stream stream = kerni_open_row_stream(job, 0, positions);
-    if (work->is_cold && positions.end - positions.begin <= LONGEST_BURST)
+    if (work->is_cold && positions.end - positions.begin <= SMALL_BATCH)
         kerni_advance_row_stream(&stream, positions.end);
-    kerni_sum_job sum = sum_job_of(job);
+    kerni_sum_job sum = sum_job_of(work);
+    if (is_small_batch(work, positions.end - positions.begin))
+        return sum.end_type == KERN_I32 ? sum_small_batch(KERN_I32, job, &sum)
+                                        : sum_small_batch(KERN_I64, job, &sum);
     int64_t bad = 0;
     for (int64_t f = 0; f < job->bags.features; f++) {
         const kerni_part all = kerni_whole_feature(job, f);
         bad += all.begin < all.end ? sum_part(work, all, 0, &sum, &stream) : 0;
     }
-    if (work->has_large_output)
+    if (work->store == KERNI_STORE_STREAMED)
         vec_finish_streams();
     return bad;
 }

@@ -1,34 +1,34 @@
 #include "cpu/embedding/row_stream.h"
 
-#include "cpu/embedding/prefetch.h"
-
 /* The stream asks for at most so many lines of a row. The CPU's own prefetcher finds the rest. */
 enum { MOST_LINES = 16 };
 
-/* A row lies in so many `lines` from its start on, and perhaps in one more. Each line has an instruction of
- * its own: a loop that walked along the row would make the CPU's stride prefetcher run past the row's end. */
+/* Asks for so many `lines` of each row: the last of them at the offset `last`, and the others from the row's
+ * start on. Each line has an instruction of its own: a loop that walked along the row would make the CPU's
+ * stride prefetcher run past the row's end. */
 KERNI_INLINE void prefetch_lines(kern_dtype type, const void *indices, kerni_span positions, kern_rows rows,
-                                 int64_t bytes, int64_t lines)
+                                 int64_t last, int64_t lines)
 {
     __asm__ volatile(""); /* or gcc drops the calls of a function that only prefetches, as having no effect */
-    const bool may_straddle = ((uintptr_t)rows.data | (uintptr_t)rows.stride_bytes) % KERNI_LINE != 0;
     for (int64_t i = positions.begin; i < positions.end; i++) {
         const uint64_t row =
             (uintptr_t)rows.data + (uint64_t)kerni_index_at(type, indices, i) * (uint64_t)rows.stride_bytes;
         UNROLL
-        for (int64_t line = 0; line < lines; line++)
+        for (int64_t line = 0; line < lines - 1; line++)
             kerni_prefetch_line(KERNI_TO_L2, row + (uint64_t)line * KERNI_LINE);
-        if (may_straddle)
-            kerni_prefetch_line(KERNI_TO_L2, row + (uint64_t)bytes - 1);
+        kerni_prefetch_line(KERNI_TO_L2, row + (uint64_t)last);
     }
 }
 
 KERNI_INLINE void prefetch_rows_as(kern_dtype type, const void *indices, kerni_span positions, kern_rows rows)
 {
     const int64_t bytes = kerni_layout(rows.format, rows.dim).bytes;
+    const uint64_t places = (uintptr_t)rows.data | (uintptr_t)rows.stride_bytes | KERNI_LINE;
+    const int64_t latest_start =
+        KERNI_LINE - (int64_t)(places & -places); /* of a row within its first line */
 #define LINES(n)                                                                                             \
-    case n: prefetch_lines(type, indices, positions, rows, bytes, n); break;
-    switch (kerni_min(kerni_divide_up(bytes, KERNI_LINE), MOST_LINES)) {
+    case n: prefetch_lines(type, indices, positions, rows, bytes - 1, n); break;
+    switch (kerni_min(kerni_divide_up(latest_start + bytes, KERNI_LINE), MOST_LINES)) {
         /* clang-format off */
         LINES(1) LINES(2) LINES(3) LINES(4) LINES(5) LINES(6) LINES(7) LINES(8)
         LINES(9) LINES(10) LINES(11) LINES(12) LINES(13) LINES(14) LINES(15) LINES(MOST_LINES)
@@ -72,10 +72,22 @@ static void prefetch_remapped_rows(const kern_table *table, const kern_bags *bag
     }
 }
 
-static void enter_feature(kerni_row_stream *stream, int64_t feature)
+static void prefetch_all_rows(const kern_rows *rows)
+{
+    const int64_t bytes = kerni_layout(rows->format, rows->dim).bytes;
+    if (bytes + KERNI_LINE > rows->stride_bytes)
+        for (int64_t at = 0; at < rows->count * rows->stride_bytes; at += KERNI_LINE)
+            kerni_prefetch_line(KERNI_TO_L2, (uintptr_t)rows->data + at);
+    else
+        for (int64_t row = 0; row < rows->count; row++)
+            kerni_prefetch_row(KERNI_TO_L2, kerni_row(rows, row), bytes);
+}
+
+KERNI_INLINE void enter_feature(kerni_row_stream *stream, int64_t feature)
 {
     stream->feature = feature;
     stream->end = kerni_min(kerni_feature_start(stream->job, feature + 1), stream->final_end);
+    stream->lookups = stream->end - stream->next;
 }
 
 kerni_row_stream kerni_open_row_stream(const kerni_lookup_job *job, int64_t feature, kerni_span positions)
@@ -88,21 +100,32 @@ kerni_row_stream kerni_open_row_stream(const kerni_lookup_job *job, int64_t feat
     return stream;
 }
 
-void kerni_advance_row_stream(kerni_row_stream *stream, int64_t until)
+KERNI_INLINE void advance_as(kern_dtype type, kerni_row_stream *stream, int64_t until)
 {
     const kern_bags *bags = &stream->job->bags;
-    until = kerni_min(until, stream->final_end);
     while (stream->next < until) {
         if (stream->next == stream->end)
             enter_feature(stream, stream->feature + 1);
         const kern_table *table = kerni_table_of(stream->job, stream->feature);
-        const kerni_span positions = {stream->next, kerni_min(until, stream->end)};
-        if (table->remap_count > 0)
+        kerni_span positions = {stream->next, kerni_min(until, stream->end)};
+        if (kerni_is_swept(table, stream->lookups)) {
+            prefetch_all_rows(&table->rows);
+            positions.end = stream->end;
+        } else if (table->remap_count > 0) {
             prefetch_remapped_rows(table, bags, positions);
-        else if (stream->is_short)
-            kerni_prefetch_few_rows(&table->rows, bags->index_type, bags->indices, positions);
-        else
-            kerni_prefetch_rows(&table->rows, bags->index_type, bags->indices, positions);
+        } else if (stream->is_short) {
+            kerni_prefetch_few_rows(&table->rows, type, bags->indices, positions);
+        } else {
+            prefetch_rows_as(type, bags->indices, positions, table->rows);
+        }
         stream->next = positions.end;
     }
+}
+
+void kerni_advance_row_stream(kerni_row_stream *stream, int64_t until)
+{
+    if (stream->job->bags.index_type == KERN_I32)
+        advance_as(KERN_I32, stream, kerni_min(until, stream->final_end));
+    else
+        advance_as(KERN_I64, stream, kerni_min(until, stream->final_end));
 }

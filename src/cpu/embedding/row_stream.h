@@ -7,12 +7,25 @@
 #define KERNI_CPU_EMBEDDING_ROW_STREAM_H
 
 #include "cpu/embedding/batch.h"
+#include "cpu/embedding/prefetch.h"
 #include "cpu/embedding/sum.h"
+
+/* A burst of more rows than this could overflow L2. */
+enum { KERNI_LONGEST_BURST = 1024 };
+
+/* Whether the stream asks for the whole of a table at once, in place of a feature's `lookups` in it. Such a
+ * table fits L2, and has fewer rows than that. */
+static inline bool kerni_is_swept(const kern_table *table, int64_t lookups)
+{
+    return table->rows.count <= lookups &&
+           table->rows.count * table->rows.stride_bytes <= KERNI_NEAR_BYTES / 2;
+}
 
 typedef struct kerni_row_stream {
     const kerni_lookup_job *job;
     int64_t feature;   /* the last feature that the stream has entered */
     int64_t next;      /* the first position that the stream has not passed */
+    int64_t lookups;   /* that the stream has in this feature */
     int64_t end;       /* of this feature's positions */
     int64_t final_end; /* of all the positions that the stream is for */
     bool is_short;     /* whether the stream has at most KERNI_FEW_ROWS positions */

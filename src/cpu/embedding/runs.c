@@ -148,7 +148,7 @@ static void sum_runs(const task *t, const run_list *list, kerni_span summed, voi
                                .sums = sums,
                                .sums_stride_bytes = stride_bytes,
                                .ahead = t->runs->cold_gradients ? GRADIENTS_AHEAD : 0,
-                               .last_to_prefetch = list->summed_lookups - 1};
+                               .end_position = list->summed_lookups};
     KERNI_BEST(sum)(&job);
 }
 
@@ -199,6 +199,20 @@ static void optimize(const task *t, run_list *list)
     }
 }
 
+/* Where the first long run starts within a span of whole runs and pieces, or else the span's end. A long run
+ * covers two of the lookups that are half a piece apart. */
+static int64_t first_long_run(const kerni_runs *runs, kerni_span span)
+{
+    for (int64_t i = span.begin; i < span.end + KERNI_PIECE / 2; i += KERNI_PIECE / 2) {
+        if (!same_row(runs, i, i + KERNI_PIECE / 2))
+            continue;
+        const int64_t start = kerni_find_row(runs, (kerni_span){span.begin, i}, row_at(runs, i));
+        if (same_row(runs, start, start + KERNI_PIECE))
+            return kerni_min(start, span.end);
+    }
+    return span.end;
+}
+
 /* Updates the rows of the runs from the start of `span` on, up to its end or to the first long run. Returns
  * how many lookups they have. */
 static int64_t update_fused(const task *t, kerni_span span)
@@ -206,22 +220,19 @@ static int64_t update_fused(const task *t, kerni_span span)
     enum { MOST = KERNI_CHUNK + KERNI_PIECE }; /* a chunk's last run may end in the next chunk */
     const kerni_runs runs = *t->runs;
     const uint64_t *words = runs.words + span.begin;
-    const int64_t lookups = span.end - span.begin;
+    const int64_t lookups = first_long_run(&runs, span) - span.begin;
     int64_t rows[MOST], last = 0;
     int32_t ends[MOST];
-    rows[0] = (int64_t)(words[0] & runs.row_mask);
-    ends[0] = 1;
+    uint64_t row = words[0] & runs.row_mask;
     for (int64_t i = 1; i < lookups; i++) { /* without a branch, which skewed indices would defeat */
-        const uint64_t row = words[i] & runs.row_mask;
-        last += row != (words[i - 1] & runs.row_mask);
+        const uint64_t next = words[i] & runs.row_mask;
         rows[last] = (int64_t)row;
-        ends[last] = (int32_t)i + 1;
+        ends[last] = (int32_t)i;
+        last += next != row;
+        row = next;
     }
-    const int64_t whole_runs = same_row(&runs, span.end - 1, span.end) ? last : last + 1;
-    int64_t short_runs = 1;
-    // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): `last` grows by at most 1 a turn
-    while (short_runs < whole_runs && ends[short_runs] - ends[short_runs - 1] <= KERNI_PIECE)
-        short_runs++;
+    rows[last] = (int64_t)row;
+    ends[last] = (int32_t)lookups;
     const kerni_fused_job job = {.step = t->work->collect.job->step,
                                  .table = t->table,
                                  .words = words,
@@ -232,9 +243,9 @@ static int64_t update_fused(const task *t, kerni_span span)
                                  .cold_gradients = runs.cold_gradients,
                                  .rows = rows,
                                  .ends = ends,
-                                 .runs = short_runs};
+                                 .runs = last + 1};
     KERNI_BEST(fused_update)(&job);
-    return ends[short_runs - 1];
+    return lookups;
 }
 
 static float *piece_sum(const task *t, int64_t start, bool is_first)

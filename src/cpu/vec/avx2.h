@@ -38,7 +38,7 @@ VEC_INLINE vf32 vf32_splat_f16(const void *p)
 
 VEC_INLINE void vf32_splat_f16_pair(const char *p, vf32 *first, vf32 *second)
 {
-    vf32 pairs = _mm256_cvtph_ps(_mm_broadcastd_epi32(_mm_loadu_si32(p)));
+    vf32 pairs = _mm256_cvtph_ps(_mm256_castsi256_si128(_mm256_broadcastd_epi32(_mm_loadu_si32(p))));
     *first = _mm256_moveldup_ps(pairs);
     *second = _mm256_movehdup_ps(pairs);
 }
