@@ -72,6 +72,23 @@ VEC_INLINE void move_row(loop_variant v, const kerni_step *step, float factor, c
     }
 }
 
+/* The factors are found for a whole group, so that the rows share their divisions and roots. */
+VEC_INLINE void find_factors(loop_variant v, const kerni_step *step, float *variances, const int64_t *rows,
+                             int64_t count, float squares[GROUP], float factors[GROUP])
+{
+    const int64_t kept = kerni_has_row_variance(v.kind) ? count : 0;
+    float own[GROUP];
+    for (int64_t r = 0; r < kept; r++)
+        own[r] = variances[rows[r]];
+    for (int64_t r = kept; r < GROUP; r++)
+        own[r] = squares[r] = 1;
+#pragma omp simd
+    for (int64_t r = 0; r < GROUP; r++)
+        factors[r] = kerni_row_factor(v.kind, step, squares[r], 0, v.dim, &own[r]);
+    for (int64_t r = 0; r < kept; r++)
+        variances[rows[r]] = own[r];
+}
+
 /* Each stage runs over a whole group, so that no row waits for the long latency of its factor. */
 VEC_INLINE void update_runs(loop_variant v, const kerni_fused_job *shared)
 {
@@ -99,9 +116,7 @@ VEC_INLINE void update_runs(loop_variant v, const kerni_fused_job *shared)
             sum_run(v, &job, run, sums);
             squares[r] = find_direction(v, &step, sums, kerni_row(&rows, own[r]), directions + r * v.dim);
         }
-        for (int64_t r = 0; r < count; r++)
-            factors[r] = kerni_row_factor(v.kind, &step, squares[r], 0, v.dim,
-                                          has_variance ? variances + own[r] : NULL);
+        find_factors(v, &step, variances, own, count, squares, factors);
         for (int64_t r = 0; r < count; r++)
             move_row(v, &step, factors[r], directions + r * v.dim, kerni_row(&rows, own[r]));
     }
