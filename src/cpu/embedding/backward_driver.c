@@ -190,7 +190,8 @@ static kern_status run_passes(kern_context *ctx, kerni_backward_work *work)
     if (job->sample_weight_gradient)
         kerni_clear_unused(&job->lookup, &weight_gradients);
     memset(work->collect.largest_staged, 0, (size_t)work->shares * sizeof *work->collect.largest_staged);
-    const int64_t bad = kerni_run_parts(ctx, work->shares, &job->lookup, KERNI_BEST(collect), &work->collect);
+    const int64_t bad =
+        kerni_run_parts(ctx, work->shares, &job->lookup, KERNI_BEST(collect), NULL, &work->collect);
     KERNI_TRY(kerni_report_bad_indices(&job->lookup, bad));
     if (!job->step && !job->row_gradients)
         return KERN_OK;

@@ -89,26 +89,53 @@ static int64_t first_bag_of_part(const kerni_lookup_job *job, kerni_part all, in
 typedef struct parts_work {
     const kerni_lookup_job *job;
     kerni_part_task *task;
+    kerni_features_task *features_task;
     void *work;
-    int64_t part_bytes;
+    int32_t shares;
+    int64_t bytes, part_bytes;
     _Atomic int64_t next, bad;
 } parts_work;
 
-/* Parts are numbered through all the features. A share takes the next free one, and walks up to its feature.
- */
+static int64_t run_features(const parts_work *p, kerni_span features, int32_t share)
+{
+    if (p->features_task)
+        return p->features_task(p->work, features, share);
+    int64_t bad = 0;
+    for (int64_t f = features.begin; f < features.end; f++) {
+        const kerni_part all = kerni_whole_feature(p->job, f);
+        bad += all.begin < all.end ? p->task(p->work, all, share) : 0;
+    }
+    return bad;
+}
+
+/* Neighbouring features make one part while they fit half of a share of what is left: one thread then
+ * prefetches across them, and writes their sums side by side. A feature beyond that is cut into parts. Parts
+ * are numbered through all the features. A share takes the next free one, and walks up to it. */
 static void take_parts(void *state, int32_t share)
 {
     parts_work *p = state;
-    int64_t index = atomic_fetch_add(&p->next, 1), first = 0, bad = 0;
-    for (int64_t f = 0; f < p->job->bags.features; f++) {
-        const int64_t count = kerni_divide_up(feature_bytes(p->job, f), p->part_bytes);
-        const kerni_part all = kerni_whole_feature(p->job, f);
+    int64_t index = atomic_fetch_add(&p->next, 1), first = 0, bad = 0, left = p->bytes;
+    for (kerni_span group = {0, 0}; group.end < p->job->bags.features;) {
+        const int64_t room = kerni_max(left / (2 * p->shares), p->part_bytes);
+        int64_t bytes = feature_bytes(p->job, group.end);
+        for (group = (kerni_span){group.end, group.end + 1}; group.end < p->job->bags.features; group.end++) {
+            const int64_t with_next = bytes + feature_bytes(p->job, group.end);
+            if (with_next > room)
+                break;
+            bytes = with_next;
+        }
+        const int64_t count = bytes > room ? kerni_divide_up(bytes, p->part_bytes) : 1;
+        const kerni_part all = kerni_whole_feature(p->job, group.begin);
         for (; index < first + count; index = atomic_fetch_add(&p->next, 1)) {
-            const kerni_part part = {f, first_bag_of_part(p->job, all, index - first, count),
+            const kerni_part part = {group.begin, first_bag_of_part(p->job, all, index - first, count),
                                      first_bag_of_part(p->job, all, index - first + 1, count)};
-            bad += part.begin < part.end ? p->task(p->work, part, share) : 0;
+            if (count == 1)
+                bad += run_features(p, group, share);
+            else if (part.begin < part.end)
+                bad += p->task(p->work, part, share);
         }
         first += count;
+        left -= bytes;
     }
     atomic_fetch_add(&p->bad, bad);
 }
@@ -125,21 +152,16 @@ static kern_status refuse_first_bad_index(const kerni_lookup_job *job)
 }
 
 int64_t kerni_run_parts(kern_context *ctx, int32_t shares, const kerni_lookup_job *job, kerni_part_task *task,
-                        void *work)
+                        kerni_features_task *features_task, void *work)
 {
-    int64_t bad = 0;
-    if (shares > 1) {
-        const int64_t part_bytes =
-            kerni_max(kerni_batch_bytes(job) / shares / PARTS_PER_SHARE, LEAST_PART_BYTES);
-        parts_work parts = {.job = job, .task = task, .work = work, .part_bytes = part_bytes};
-        kerni_run_shares(ctx, shares, take_parts, &parts);
-        bad = atomic_load(&parts.bad);
-    }
-    for (int64_t f = 0; shares == 1 && f < job->bags.features; f++) {
-        const kerni_part all = kerni_whole_feature(job, f);
-        bad += all.begin < all.end ? task(work, all, 0) : 0;
-    }
-    return bad;
+    parts_work parts = {
+        .job = job, .task = task, .features_task = features_task, .work = work, .shares = shares};
+    if (shares == 1)
+        return run_features(&parts, (kerni_span){0, job->bags.features}, 0);
+    parts.bytes = kerni_batch_bytes(job);
+    parts.part_bytes = kerni_max(parts.bytes / shares / PARTS_PER_SHARE, LEAST_PART_BYTES);
+    kerni_run_shares(ctx, shares, take_parts, &parts);
+    return atomic_load(&parts.bad);
 }
 
 kern_status kerni_report_bad_indices(const kerni_lookup_job *job, int64_t bad)

@@ -42,10 +42,12 @@ KERNI_DECLARE_TIERS(kerni_ascend_kernel, ascend);
 enum { KERNI_FEW_BAGS = 16 };
 KERNI_INLINE bool kerni_few_ascend(kern_dtype type, const void *offsets, kerni_span span, bool strictly)
 {
+    int64_t offset = kerni_index_at(type, offsets, span.begin);
     for (int64_t i = span.begin; i < span.end; i++) {
-        const int64_t offset = kerni_index_at(type, offsets, i), next = kerni_index_at(type, offsets, i + 1);
+        const int64_t next = kerni_index_at(type, offsets, i + 1);
         if (__builtin_expect(strictly ? offset >= next : offset > next, 0))
             return false;
+        offset = next;
     }
     return true;
 }
@@ -60,9 +62,13 @@ int64_t kerni_batch_bytes(const kerni_lookup_job *job);
 /* Does the work of a part, which is not empty, and returns its number of bad indices. */
 typedef int64_t kerni_part_task(void *work, kerni_part part, int32_t share);
 
-/* Cuts the batch into parts, runs them, and returns the number of bad indices in all. */
+/* The same for several whole features, which may be empty. */
+typedef int64_t kerni_features_task(void *work, kerni_span features, int32_t share);
+
+/* Cuts the batch into parts, runs them, and returns the number of bad indices in all. Small features that go
+ * to one thread together go to `features_task`, unless that is NULL. */
 int64_t kerni_run_parts(kern_context *ctx, int32_t shares, const kerni_lookup_job *job, kerni_part_task *task,
-                        void *work);
+                        kerni_features_task *features_task, void *work);
 
 /* For a batch that has so many `bad` indices: refuses the first, or tells the caller how many were skipped.
  */

@@ -16,9 +16,7 @@ typedef struct kerni_forward_work {
 /* Looks up one part, for a batch that threads share. It takes a kerni_forward_work. */
 KERNI_DECLARE_TIERS(kerni_part_task, forward_part);
 
-/* Looks up the whole batch as one stream, in which prefetching runs on from each table into the next. Returns
- * the number of bad indices. */
-typedef int64_t kerni_forward_kernel(const kerni_forward_work *work);
-KERNI_DECLARE_TIERS(kerni_forward_kernel, forward_batch);
+/* Looks up whole features as one stream, in which prefetching runs on from each table into the next. */
+KERNI_DECLARE_TIERS(kerni_features_task, forward_features);
 
 #endif

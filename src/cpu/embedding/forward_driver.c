@@ -48,8 +48,8 @@ kern_status kerni_cpu_embedding_forward(kern_context *ctx, const kerni_lookup_jo
         KERNI_TRY(borrow_stage(ctx, shares, &work));
     if (job->bags.pooling == KERN_POOL_NONE)
         kerni_clear_unused(job, &job->matrix);
-    const int64_t bad = shares == 1 ? KERNI_BEST(forward_batch)(&work)
-                                    : kerni_run_parts(ctx, shares, job, KERNI_BEST(forward_part), &work);
+    const int64_t bad =
+        kerni_run_parts(ctx, shares, job, KERNI_BEST(forward_part), KERNI_BEST(forward_features), &work);
     if (work.stage)
         kerni_scratch_return(ctx, work.stage);
     return kerni_report_bad_indices(job, bad);

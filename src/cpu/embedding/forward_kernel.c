@@ -159,16 +159,17 @@ VEC_INLINE bool is_small_batch(const kerni_forward_work *work, int64_t lookups)
 
 /* sum_part() for each feature, without its choices, which cost as much as a few lookups. `type` is the
  * offsets'. */
-VEC_INLINE int64_t sum_small_batch(kern_dtype type, const kerni_lookup_job *job, kerni_sum_job *sum)
+VEC_INLINE int64_t sum_small_batch(kern_dtype type, const kerni_lookup_job *job, kerni_span features,
+                                   kerni_sum_job *sum)
 {
     const int64_t size = type == KERN_I32 ? 4 : 8, batch = job->bags.batch;
     const int64_t value_size = kerni_dtype_size((kern_dtype)job->matrix.format);
-    const char *offsets = job->bags.offsets;
+    const char *offsets = (const char *)job->bags.offsets + features.begin * batch * size;
     sum->bags = batch;
     sum->sums_stride_bytes = job->matrix.stride_bytes;
     int64_t bad = 0;
-    for (const kerni_feature *feature = job->features, *end = feature + job->bags.features; feature < end;
-         feature++) {
+    for (const kerni_feature *feature = job->features + features.begin, *end = job->features + features.end;
+         feature < end; feature++) {
         const kern_table *table = &job->tables[feature->table];
         sum->rows = &table->rows;
         sum->remapped = table->remap_count ? table : NULL;
@@ -196,21 +197,23 @@ int64_t VEC_KERNEL(forward_part)(void *state, kerni_part part, int32_t share)
     return bad;
 }
 
-int64_t VEC_KERNEL(forward_batch)(const kerni_forward_work *work)
+int64_t VEC_KERNEL(forward_features)(void *state, kerni_span features, int32_t share)
 {
+    const kerni_forward_work *work = state;
     const kerni_lookup_job *job = work->job;
-    const kerni_span positions = {kerni_feature_start(job, 0), kerni_feature_start(job, job->bags.features)};
-    kerni_row_stream stream = kerni_open_row_stream(job, 0, positions);
+    const kerni_span positions = {kerni_feature_start(job, features.begin),
+                                  kerni_feature_start(job, features.end)};
+    kerni_row_stream stream = kerni_open_row_stream(job, features.begin, positions);
     if (work->is_cold && positions.end - positions.begin <= SMALL_BATCH)
         kerni_advance_row_stream(&stream, positions.end);
     kerni_sum_job sum = sum_job_of(work);
     if (is_small_batch(work, positions.end - positions.begin))
-        return sum.end_type == KERN_I32 ? sum_small_batch(KERN_I32, job, &sum)
-                                        : sum_small_batch(KERN_I64, job, &sum);
+        return sum.end_type == KERN_I32 ? sum_small_batch(KERN_I32, job, features, &sum)
+                                        : sum_small_batch(KERN_I64, job, features, &sum);
     int64_t bad = 0;
-    for (int64_t f = 0; f < job->bags.features; f++) {
+    for (int64_t f = features.begin; f < features.end; f++) {
         const kerni_part all = kerni_whole_feature(job, f);
-        bad += all.begin < all.end ? sum_part(work, all, 0, &sum, &stream) : 0;
+        bad += all.begin < all.end ? sum_part(work, all, share, &sum, &stream) : 0;
     }
     if (work->store == KERNI_STORE_STREAMED)
         vec_finish_streams();
