@@ -18,7 +18,7 @@ enum { KERNI_LONGEST_BURST = 1024 };
 static inline bool kerni_is_swept(const kern_table *table, int64_t lookups)
 {
     return table->rows.count <= lookups &&
-           table->rows.count * table->rows.stride_bytes <= KERNI_NEAR_BYTES / 2;
+           table->rows.count * table->rows.stride_bytes <= KERNI_NEAR_BYTES / 4;
 }
 
 typedef struct kerni_row_stream {

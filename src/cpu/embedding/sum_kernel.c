@@ -11,8 +11,8 @@
 
 /* Vectors in a panel. Every width up to WIDE has a loop. The direct loops also have the even widths up to
  * WIDEST, which serve the odd widths by skipping a vector. Even with 16 registers, a few sums in memory cost
- * less than a second pass. */
-enum { WIDE = 8, WIDEST = 16 };
+ * less than a second pass; except for 16-bit floats, whose loops then end at WIDER. */
+enum { WIDE = 8, WIDER = 12, WIDEST = 16 };
 
 /* The arithmetic on many codes, and the stores of bags of one, leave the core too little room to load later
  * rows early. So their loops ask for each row in L1, this many lookups before. */
@@ -97,6 +97,12 @@ VEC_INLINE int64_t header_bytes(loop_variant v)
     return v.coding == KERNI_PLAIN ? 0 : v.type == KERN_F32 ? 8 : 4;
 }
 
+/* For columns that fill whole bytes. */
+VEC_INLINE uint64_t bytes_of(loop_variant v, int64_t columns)
+{
+    return v.bits >= 8 ? (uint64_t)columns * (v.bits / 8) : (uint64_t)columns / (8 / v.bits);
+}
+
 VEC_INLINE panel panel_of(loop_variant v, const kerni_sum_job *job, int64_t column, int64_t columns)
 {
     const kern_rows *rows = job->rows;
@@ -106,13 +112,13 @@ VEC_INLINE panel panel_of(loop_variant v, const kerni_sum_job *job, int64_t colu
                                                 : ((uint64_t)rows->dim * v.bits + 7) / 8;
     const uintptr_t start = (uintptr_t)rows->data, elements = start + (header_first ? header_bytes(v) : 0);
     const int64_t tail_column = v.is_narrow ? column : column + columns - tail_vectors(v) * VEC_LANES;
-    const uintptr_t first = elements + (uint64_t)column * v.bits / 8;
+    const uintptr_t first = elements + bytes_of(v, column);
     return (panel){.first = kerni_address(first),
-                   .tail = kerni_address(elements + (uint64_t)tail_column * v.bits / 8),
+                   .tail = kerni_address(elements + bytes_of(v, tail_column)),
                    .header = kerni_address(header_first ? start : start + body),
                    .wanted = kerni_address(columns == rows->dim ? start : first),
                    .last_wanted = kerni_address((columns == rows->dim ? start + header_bytes(v) : first) +
-                                                (uint64_t)columns * v.bits / 8 - 1),
+                                                bytes_of(v, columns) - 1),
                    .near_end = job->end_position - NEAR_AHEAD,
                    .far_end = job->ahead ? job->end_position - job->ahead : 0,
                    .rows = rows->count,
@@ -145,6 +151,13 @@ VEC_INLINE int64_t row_at(loop_variant v, const kerni_sum_job *job, int64_t posi
 VEC_INLINE bool is_row(const panel *p, int64_t row)
 {
     return __builtin_expect((uint64_t)row < (uint64_t)p->rows, 1);
+}
+
+/* For a `row` that is none. Hiding it keeps gcc from copying every index for this rare comparison. */
+VEC_INLINE bool is_bad(int64_t row)
+{
+    VEC_OPAQUE(row);
+    return row != KERNI_NO_ROW;
 }
 
 /* `in_first_row` is an address in the table's first row. A prefetch may give a row that does not exist. */
@@ -206,7 +219,8 @@ VEC_INLINE vf32 add_vector(loop_variant v, const panel *p, const factors *r, con
 VEC_INLINE void add_row(loop_variant v, const panel *p, const factors *r, int64_t row, vf32 *sums)
 {
     const char *first = in_row(p, p->first, row), *tail = in_row(p, p->tail, row);
-    VEC_OPAQUE(first);
+    if (vectors_before_tail(v) > 1) /* a single load can add up its own address */
+        VEC_OPAQUE(first);
     vint padded;
     if (v.is_narrow) {
         padded = vint_load_part(tail, (p->columns * v.bits + 7) / 8);
@@ -306,7 +320,7 @@ VEC_INLINE void add_rows(loop_variant v, const kerni_sum_job *job, const panel *
         prefetch_later_rows(v, job, p, i);
         const int64_t row = row_at(v, job, i);
         if (!is_row(p, row)) {
-            *bad += row != KERNI_NO_ROW;
+            *bad += is_bad(row);
             continue;
         }
         const factors r = read_factors(v, job, p, i, row);
@@ -335,7 +349,7 @@ VEC_INLINE void take_first_row(loop_variant v, const kerni_sum_job *job, const p
     fill(v, sums, vf32_splat(0));
     const int64_t row = row_at(v, job, position);
     if (!is_row(p, row)) {
-        *bad += row != KERNI_NO_ROW;
+        *bad += is_bad(row);
         return;
     }
     factors r = read_factors(v, job, p, position, row);
@@ -376,7 +390,7 @@ VEC_INLINE void sum_affine_bag(loop_variant v, const kerni_sum_job *job, const p
 
 VEC_INLINE char *first_sum(const kerni_sum_job *job, const panel *p)
 {
-    return job->sums + p->column * (job->store == KERNI_STORE_F16 ? 2 : 4);
+    return job->sums + (job->store == KERNI_STORE_F16 ? 2 * p->column : 4 * p->column);
 }
 
 /* For bags that each have one position. The bits are those of sum_bags(). */
@@ -470,18 +484,22 @@ typedef panel_loop *const format_loops[LOOKUP_STYLES][WIDEST + 1];
     EVEN(format, STYLE, 10) EVEN(format, STYLE, 12) EVEN(format, STYLE, 14) EVEN(format, STYLE, 16)
 #define DIRECT_LOOPS(X, EVEN, format, STYLE) NARROW_LOOPS(X, format, STYLE) WIDE_LOOPS(EVEN, format, STYLE)
 #endif
-#if VEC_LANES == 8 /* scaled nibbles come in pairs of vectors */
+#if VEC_LANES == 8 /* there are 16 registers, and scaled nibbles come in pairs of vectors */
 #define DIRECT_NIBBLE_LOOPS(X, EVEN, format, STYLE)                                                          \
     X(format, STYLE, 2) EVEN(format, STYLE, 4) EVEN(format, STYLE, 6) EVEN(format, STYLE, 8)                 \
     WIDE_LOOPS(EVEN, format, STYLE)
+#define DIRECT_HALF_LOOPS(X, EVEN, format, STYLE)                                                            \
+    NARROW_LOOPS(X, format, STYLE) EVEN(format, STYLE, 10) EVEN(format, STYLE, 12)
 #else
 #define DIRECT_NIBBLE_LOOPS DIRECT_LOOPS
+#define DIRECT_HALF_LOOPS DIRECT_LOOPS
 #endif
 #define WITH_DIRECT(DIRECT, X, EVEN, format)                                                                 \
     GENERAL_LOOPS(X, EVEN, format)                                                                           \
     DIRECT(X, EVEN, format, BAGS_I32) DIRECT(X, EVEN, format, BAGS_I64)                                      \
     DIRECT(X, EVEN, format, SINGLES_I32) DIRECT(X, EVEN, format, SINGLES_I64)
 #define ALL_LOOPS(...) WITH_DIRECT(DIRECT_LOOPS, __VA_ARGS__)
+#define ALL_HALF_LOOPS(...) WITH_DIRECT(DIRECT_HALF_LOOPS, __VA_ARGS__)
 #define ALL_NIBBLE_LOOPS(...) WITH_DIRECT(DIRECT_NIBBLE_LOOPS, __VA_ARGS__)
 #define DEFINE_LOOPS(format, LOOPS)                                                                          \
     LOOPS(DEFINE_LOOP, DEFINE_LOOP, format) static format_loops format = {LOOPS(NAME_LOOP, NAME_EVEN_LOOP, format)};
@@ -496,8 +514,8 @@ typedef panel_loop *const format_loops[LOOKUP_STYLES][WIDEST + 1];
 #define VARIANT_fp8    .coding = KERNI_FP8,    .bits = 8,  .type = KERN_F32
 
 DEFINE_LOOPS(f32, ALL_LOOPS)
-DEFINE_LOOPS(f16, ALL_LOOPS)
-DEFINE_LOOPS(bf16, ALL_LOOPS)
+DEFINE_LOOPS(f16, ALL_HALF_LOOPS)
+DEFINE_LOOPS(bf16, ALL_HALF_LOOPS)
 DEFINE_LOOPS(q8, ALL_LOOPS)
 DEFINE_LOOPS(tbe_q8, ALL_LOOPS)
 DEFINE_LOOPS(q4, ALL_NIBBLE_LOOPS)
@@ -535,7 +553,7 @@ VEC_OUTLINE int64_t sum_panels(const kerni_sum_job *job, lookup_style style)
     /* A vector starts at a whole byte, so a last byte that is not full is left to a panel of its own. */
     const int64_t whole = rows->dim & -(bits == 4 ? 2 : bits == 2 ? 4 : 1);
     style = (*loops)[style][WIDE] && whole >= (bits == 4 ? NIBBLE_COLUMNS : 0) ? style : GENERAL;
-    const int64_t widest = (style == GENERAL ? WIDE : WIDEST) * VEC_LANES;
+    const int64_t widest = (style == GENERAL ? WIDE : (*loops)[style][WIDEST] ? WIDEST : WIDER) * VEC_LANES;
     int64_t bad = 0; /* every panel meets the same indices, so the last count stands */
     for (int64_t column = 0, columns; column < rows->dim; column += columns) {
         columns = whole - column < VEC_LANES ? rows->dim - column : panel_columns(whole - column, widest);
@@ -547,7 +565,8 @@ VEC_OUTLINE int64_t sum_panels(const kerni_sum_job *job, lookup_style style)
 
 VEC_INLINE lookup_style style_of(const kerni_sum_job *job)
 {
-    if (job->weights || job->remapped || (job->ahead && !kerni_has_few_codes(job->rows)))
+    if (__builtin_expect(job->weights || job->remapped, 0) ||
+        (__builtin_expect(job->ahead != 0, 0) && !kerni_has_few_codes(job->rows)))
         return GENERAL;
     return (lookup_style)((job->has_singles ? SINGLES_I32 : BAGS_I32) + (job->index_type == KERN_I64));
 }
