@@ -3,7 +3,7 @@
  * each of a table's bags as many lookups, so that no branch is mispredicted. This file is compiled for the
  * machine that it runs on, and borrows the context's threads. */
 #ifdef __SSE2__
-#include <emmintrin.h>
+#include <immintrin.h>
 #endif
 
 #include "jobs/embedding.h"
@@ -22,7 +22,7 @@ static const tactic tactics[] = {{0},
                                  {.burst = 128, .prefetches_output = true},
                                  {.burst = 128},
                                  {.burst = 128, .streams_output = true},
-                                 {.burst = 1024}};
+                                 {.burst = 2048}};
 
 typedef struct probe {
     const bench_args *args;
@@ -38,6 +38,8 @@ typedef struct stretch {
     int64_t lines;  /* the most that a row lies in */
     bool is_reused; /* whether the lookups outnumber the rows of a small table, which then need no prefetch */
 } stretch;
+
+enum { FEW_BAGS = 8 };
 
 typedef enum action { READ, WRITE, PREFETCH } action;
 
@@ -57,7 +59,9 @@ KERNI_INLINE void touch(const stretch *s, int64_t row, int64_t lines, action how
 
 KERNI_INLINE void stream_line(char *line)
 {
-#ifdef __SSE2__
+#if defined(__AVX512F__)
+    _mm512_stream_si512((void *)line, _mm512_setzero_si512());
+#elif defined(__SSE2__)
     UNROLL
     for (int k = 0; k < KERNI_LINE / 16; k++)
         _mm_stream_si128((__m128i *)(void *)line + k, _mm_setzero_si128());
@@ -69,16 +73,17 @@ KERNI_INLINE void stream_line(char *line)
 KERNI_INLINE void touch_output(const stretch *s, char *out, tactic how, bool trains)
 {
     char *line = out - (uintptr_t)out % KERNI_LINE, *end = line + (s->out_bytes & -KERNI_LINE);
-    for (; line < end; line += KERNI_LINE) {
-        if (how.prefetches_output)
-            __builtin_prefetch(line + 16 * s->out_stride, 0, 2);
-        if (trains)
+    for (char *at = line; how.prefetches_output && at < end; at += KERNI_LINE)
+        __builtin_prefetch(at + 16 * s->out_stride, 0, 2);
+    if (trains)
+        for (; line < end; line += KERNI_LINE)
             (void)*(volatile char *)line;
-        else if (how.streams_output)
+    else if (how.streams_output)
+        for (; line < end; line += KERNI_LINE)
             stream_line(line);
-        else
+    else
+        for (; line < end; line += KERNI_LINE)
             *(volatile int64_t *)line = 0;
-    }
 }
 
 /* Some of a stretch's bags, and as large a share of its positions. With no bags it is a burst. */
@@ -96,7 +101,9 @@ KERNI_INLINE void gather(const stretch s, const window w, int64_t lines, kern_dt
             touch(&s, kerni_index_at(type, w.indices, i), lines, PREFETCH);
         return;
     }
-    const int64_t length = (uint32_t)(w.positions.end - i) / (uint32_t)(w.bags.end - w.bags.begin),
+    const uint32_t lookups = (uint32_t)(w.positions.end - i), bags = (uint32_t)(w.bags.end - w.bags.begin);
+    /* A few bags' lookups are one run, which spares a division and the ends of their loops. */
+    const int64_t length = bags > FEW_BAGS ? lookups / bags : 0,
                   prefetch_end = w.tactic.ahead && !s.is_reused ? s.positions.end - w.tactic.ahead : 0;
     char *out = s.out + w.bags.begin * s.out_stride;
     for (int64_t bag = w.bags.begin; bag < w.bags.end; bag++, out += s.out_stride) {
@@ -209,7 +216,7 @@ static void gather_share(void *work, int32_t share)
             w.positions = (kerni_span){
                 w.positions.end, w.bags.end < s->bags ? s->positions.begin + lookups * w.bags.end / s->bags
                                                       : s->positions.end};
-            if (how.burst)
+            if (how.burst && next.at < next.end)
                 burst(p->args, &next, w.positions.end - w.positions.begin);
             gather_window(traffic, s, &w);
         }
