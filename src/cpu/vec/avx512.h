@@ -265,6 +265,17 @@ VEC_INLINE vint vint_load_halves(const void *low, const void *high)
                                    simde_mm256_loadu_si256(high), 1);
 }
 
+/* Puts the even elements of each half of `v` in that half's first segment, and the odd ones in its second.
+ * `size` is 2 or 4. */
+VEC_INLINE vint vint_deinterleave_halves(int64_t size, vint v)
+{
+    static const uint16_t by_2[] = {0,  2,  4,  6,  8,  10, 12, 14, 1,  3,  5,  7,  9,  11, 13, 15,
+                                    16, 18, 20, 22, 24, 26, 28, 30, 17, 19, 21, 23, 25, 27, 29, 31};
+    static const uint32_t by_4[] = {0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15};
+    return size == 2 ? simde_mm512_permutexvar_epi16(vint_load(by_2), v)
+                     : simde_mm512_permutexvar_epi32(vint_load(by_4), v);
+}
+
 /* Deals the 2-byte elements of a and b to four ways, and gives ways `first` and `first` + 1 in alternate
  * segments. */
 VEC_INLINE vint vint_pick_two_of_four_ways(vint a, vint b, int first)

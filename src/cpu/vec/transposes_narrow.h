@@ -133,6 +133,12 @@ VEC_INLINE void deal(int64_t size, int64_t ways, const char *src, vint *v, bool 
             v[i] = order_way(size, i, v[i], false);
         return;
     }
+#else
+    if (ways == 2 && (size == 2 || size == 4) && !on_intel) {
+        vint_deinterleave_segments(vint_deinterleave_halves(size, vint_load(src)),
+                                   vint_deinterleave_halves(size, vint_load(src + VEC_BYTES)), &v[0], &v[1]);
+        return;
+    }
 #endif
     const bool halving_is_shorter =
         SEGMENTS == 1 || (SEGMENTS == 4 && size == 2) || picks_from_pairs(size, on_intel);
