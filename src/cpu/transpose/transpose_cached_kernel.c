@@ -17,8 +17,11 @@ VEC_INLINE matrix part(int64_t size, matrix m, int64_t row, int64_t col, int64_t
 
 /* ---- Matrices that are at least a tile high and a patch wide ---- */
 
-/* The widest slice that fits the registers, or nearly does. */
-VEC_INLINE int64_t slice_bytes(int64_t size) { return SEGMENTS == 1 || 32 / size > VEC_REGISTERS ? 16 : 32; }
+/* The widest slice that leaves enough registers free. */
+VEC_INLINE int64_t slice_bytes(int64_t size)
+{
+    return SEGMENTS == 4 || (SEGMENTS == 2 && size >= 4) ? 32 : 16;
+}
 
 /* Transposes `bytes` of each row, from byte `at` on. The slices go across first, so that a line of `src` is
  * used up while it is in L1. */
@@ -100,18 +103,22 @@ VEC_INLINE void by_bands(int64_t size, matrix m, int64_t height, bool prefetch)
     }
 }
 
-/* For short rows. Reads `src` from start to end, where panels would leave the memory idle for some passes. */
+/* Goes through the matrix a row of tiles at a time. That suits short rows, where the narrower panels would
+ * leave the memory idle, and a single row of tiles, where each panel would be one step. */
 VEC_INLINE void by_rows(int64_t size, matrix m)
 {
-    const int64_t side = TILE_BYTES / size, width = slice_bytes(size) / size, patch = PATCH_BYTES / size;
+    const int64_t side = TILE_BYTES / size, width = slice_bytes(size), bytes = m.cols * size;
+    const int64_t slice_stride = width / size * m.dst_stride_bytes;
     for (int64_t r = 0; r < m.rows; r += side) {
         const matrix t = part(size, m, kerni_min(r, m.rows - side), 0, side, m.cols);
-        int64_t c = 0;
-        for (; width > patch && c + width <= m.cols; c += width)
-            transpose_slice(size, width * size, t.src + c * size, t.src_stride_bytes,
-                            t.dst + c * t.dst_stride_bytes, t.dst_stride_bytes, false);
-        for (; c < m.cols; c += patch) {
-            const matrix strip = part(size, t, 0, kerni_min(c, m.cols - patch), side, patch);
+        const char *from = t.src, *const end = t.src + bytes;
+        for (char *to = t.dst; end - from >= width; from += width, to += slice_stride) {
+            VEC_OPAQUE(from);
+            VEC_OPAQUE(to);
+            transpose_slice(size, width, from, t.src_stride_bytes, to, t.dst_stride_bytes, false);
+        }
+        for (int64_t at = from - t.src; at < bytes; at += PATCH_BYTES) {
+            const matrix strip = part(size, t, 0, kerni_min(at, bytes - PATCH_BYTES) / size, side, 0);
             transpose_slice(size, PATCH_BYTES, strip.src, t.src_stride_bytes, strip.dst, t.dst_stride_bytes,
                             false);
         }
@@ -168,7 +175,10 @@ VEC_INLINE void transpose_beyond_l1(int64_t size, matrix m)
     const bool low_bands = SEGMENTS == 2 && !on_intel && src_crowds && !dst_crowds;
     if ((src_crowds || dst_crowds) && !low_bands && m.cols * size >= TILE_BYTES)
         transpose_crowded(size, m, prefetch);
-    else if (!on_intel && m.cols * size < 2 * KERNI_LINE)
+    else if (!prefetch &&
+             (m.cols * size == 32 || m.cols * size == KERNI_LINE)) /* a single panel needs no bands */
+        by_panels_of_any_size(&m);
+    else if (!on_intel && (m.cols * size < 2 * KERNI_LINE || m.rows * size == TILE_BYTES))
         by_rows(size, m);
     else
         by_bands(size, m,

@@ -154,7 +154,7 @@ VEC_INLINE void split_tile(int64_t size, int64_t ways, const char *src, char *ds
 {
     vint v[MOST_WAYS];
     deal(size, ways, src, v, on_intel);
-    store_rows(v, ways, dst, dst_stride, false);
+    store_rows(v, ways, dst, dst_stride, 2, false);
 }
 
 /* Like split_tile(), but streams out the first column alone. */
@@ -204,7 +204,7 @@ VEC_INLINE void merge_tile(int64_t size, int64_t ways, const char *src, int64_t 
     vint v[MOST_WAYS];
     UNROLL
     for (int64_t i = 0; i < ways; i++)
-        v[i] = vint_load_once(next_row(&from, src_stride, i));
+        v[i] = vint_load_once(next_row(&from, src_stride, 2, i));
     if (picks_from_pairs(size, on_intel)) {
         if (ways == 4) {
             vint_interleave(size, v[0], v[2], &v[0], &v[2]);

@@ -37,15 +37,18 @@ VEC_INLINE void transpose_within_segments(int64_t size, vint *v)
     zip_within_segments(size, v, 16 / size, 16 / size);
 }
 
-/* Where row `i` is, when rows are visited in order from 0. `*base` moves once for four rows, which take the
- * CPU's addressing modes in turn: an addition for each row would fill the CPU's front end. */
-VEC_INLINE char *next_row(char **base, int64_t stride, int64_t i)
+/* Where row `i` is, when rows are visited in order from 0. `*base` moves once for `step` rows, 1 or 2. A step
+ * of 2 halves the additions, which can fill the CPU's front end. A step of 1 keeps the accesses in order,
+ * which measures faster where the rows crowd a cache set. */
+VEC_INLINE char *next_row(char **base, int64_t stride, int64_t step, int64_t i)
 {
-    if (i > 0 && i % 4 == 0) {
-        *base += 4 * stride;
+    if (i > 0 && i % step == 0) {
+        int64_t distance = step * stride;
+        VEC_OPAQUE(distance);
+        *base += distance;
         VEC_OPAQUE(*base);
     }
-    return *base + i % 4 * stride;
+    return *base + i % step * stride;
 }
 
 /* With `prefetch`, asks for the row's next line. */
@@ -56,16 +59,17 @@ VEC_INLINE void store_row(char *row, vint v, bool prefetch)
     vint_store(row, v);
 }
 
-VEC_INLINE void store_rows(const vint *rows, int64_t count, char *dst, int64_t dst_stride, bool prefetch)
+VEC_INLINE void store_rows(const vint *rows, int64_t count, char *dst, int64_t dst_stride, int64_t step,
+                           bool prefetch)
 {
     UNROLL
     for (int64_t i = 0; i < count; i++)
-        store_row(next_row(&dst, dst_stride, i), rows[i], prefetch);
+        store_row(next_row(&dst, dst_stride, step, i), rows[i], prefetch);
 }
 
-/* Reads each row once and writes each row once, so that strides which crowd a cache set cost little. */
-VEC_INLINE void transpose_tile(int64_t size, const char *src, int64_t src_stride, char *dst,
-                               int64_t dst_stride, bool prefetch)
+/* `step` is that of next_row(). */
+VEC_INLINE void transpose_tile_in_steps(int64_t size, const char *src, int64_t src_stride, char *dst,
+                                        int64_t dst_stride, int64_t step, bool prefetch)
 {
     const int64_t side = 16 / size;
     const bool fits_registers = SEGMENTS * side <= 16;
@@ -75,7 +79,7 @@ VEC_INLINE void transpose_tile(int64_t size, const char *src, int64_t src_stride
     for (int64_t band = 0; band < SEGMENTS; band++) {
         UNROLL
         for (int64_t i = 0; i < side; i++)
-            v[band * side + i] = vint_load_once(next_row(&from, src_stride, band * side + i));
+            v[band * side + i] = vint_load_once(next_row(&from, src_stride, step, band * side + i));
         transpose_within_segments(size, v + band * side);
     }
     UNROLL
@@ -89,13 +93,20 @@ VEC_INLINE void transpose_tile(int64_t size, const char *src, int64_t src_stride
         for (int64_t band = 0; band < SEGMENTS; band++)
             v[band * side + i] = rows[band];
         if (!fits_registers) {
-            store_rows(rows, SEGMENTS, dst, side * dst_stride, prefetch);
+            store_rows(rows, SEGMENTS, dst, side * dst_stride, step, prefetch);
             dst += dst_stride;
             VEC_OPAQUE(dst);
         }
     }
     if (fits_registers)
-        store_rows(v, SEGMENTS * side, dst, dst_stride, prefetch);
+        store_rows(v, SEGMENTS * side, dst, dst_stride, step, prefetch);
+}
+
+/* Reads each row once and writes each row once, so that strides which crowd a cache set cost little. */
+VEC_INLINE void transpose_tile(int64_t size, const char *src, int64_t src_stride, char *dst,
+                               int64_t dst_stride, bool prefetch)
+{
+    transpose_tile_in_steps(size, src, src_stride, dst, dst_stride, 1, prefetch);
 }
 
 /* Loads the patches of a tall strip, each into its segment of v[0 .. 16 / size), and transposes them. */
@@ -133,8 +144,8 @@ VEC_INLINE void transpose_half_tile(int64_t size, const char *src, int64_t src_s
     UNROLL
     for (int64_t i = 0; i < side; i++) {
         vint_deinterleave_segments(v[0][i], v[1][i], &v[0][i], &v[1][i]);
-        store_row(next_row(&dst, dst_stride, i), v[0][i], prefetch);
-        store_row(next_row(&lower, dst_stride, i), v[1][i], prefetch);
+        store_row(next_row(&dst, dst_stride, 2, i), v[0][i], prefetch);
+        store_row(next_row(&lower, dst_stride, 2, i), v[1][i], prefetch);
     }
 }
 #endif
@@ -147,13 +158,13 @@ VEC_INLINE void transpose_slice(int64_t size, int64_t width_bytes, const char *s
     if (width_bytes == 16) {
         vint v[16];
         load_tall_strip(size, SEGMENTS, src, src_stride, v);
-        store_rows(v, 16 / size, dst, dst_stride, prefetch);
+        store_rows(v, 16 / size, dst, dst_stride, 2, prefetch);
         return;
     }
 #if VEC_BYTES == 64
     transpose_half_tile(size, src, src_stride, dst, dst_stride, prefetch);
 #else
-    transpose_tile(size, src, src_stride, dst, dst_stride, prefetch);
+    transpose_tile_in_steps(size, src, src_stride, dst, dst_stride, 2, prefetch);
 #endif
 }
 
@@ -170,9 +181,9 @@ VEC_INLINE void transpose_tall_strip(int64_t size, int64_t patches, int64_t cols
         if (i >= cols)
             continue;
         if (patches == 1)
-            vint_store_segment(next_row(&dst, dst_stride, i), v[i], 0);
+            vint_store_segment(next_row(&dst, dst_stride, 2, i), v[i], 0);
         else
-            vint_store(next_row(&dst, dst_stride, i), v[i]);
+            vint_store(next_row(&dst, dst_stride, 2, i), v[i]);
     }
 }
 
@@ -195,7 +206,7 @@ VEC_INLINE void transpose_wide_strip(int64_t size, int64_t rows, const char *src
     for (int segment = 0; segment < SEGMENTS; segment++) {
         UNROLL
         for (int64_t i = 0; i < side; i++)
-            vint_store_segment(next_row(&dst, dst_stride, segment * side + i), v[i], segment);
+            vint_store_segment(next_row(&dst, dst_stride, 2, segment * side + i), v[i], segment);
     }
 }
 
