@@ -64,6 +64,7 @@ START_TEST(transposes_large_matrices)
         check_at_random_strides(size, i % 2 ? side : length, i % 2 ? length : side, CONTEXT_KINDS);
     }
     check_matrix(size, 1000, 500 / size, 0, 0, CONTEXT_KINDS);
+    check_matrix(size, 2048 / size, 530, 0, 0, CONTEXT_KINDS);
     check_matrix(size, 400, 1024 / size, 0, 1024, CONTEXT_KINDS);
     check_matrix(size, 300, 700 / size, 8192 / size, 0, CONTEXT_KINDS);
 }

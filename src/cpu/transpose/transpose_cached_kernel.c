@@ -7,7 +7,7 @@
 typedef kerni_transpose_job matrix;
 
 enum { PATCH_BYTES = 16, L1_MATRIX_BYTES = 16 << 10 }; /* a patch's row; a matrix that fits L1 twice */
-enum { BAND_ROWS = 128 };
+enum { BAND_ROWS = 128, L2_BYTES = 1 << 20 };
 
 VEC_INLINE matrix part(int64_t size, matrix m, int64_t row, int64_t col, int64_t rows, int64_t cols)
 {
@@ -130,14 +130,22 @@ VEC_INLINE void by_rows(int64_t size, matrix m)
 VEC_INLINE void by_tiles(int64_t size, matrix m, bool prefetch)
 {
     const int64_t side = TILE_BYTES / size, skew = kerni_min(KERNI_LINE / size, m.cols);
-    const int64_t band = 8 * KERNI_LINE / size;
+    const bool on_intel = kerni_on_intel(), dst_crowds = m.dst_stride_bytes % 2048 == 0;
+    /* If only `src` crowds, AMD's cores do best on one row of tiles at a time. */
+    const int64_t band = on_intel || dst_crowds ? 8 * KERNI_LINE / size : side;
     /* A band's tiles go along diagonals, unless that would leave crowded lines of `dst` half written. */
-    const bool diagonal =
-        m.dst_stride_bytes % 2048 == 0 ? side * size == KERNI_LINE : m.src_stride_bytes % 2048 == 0;
+    const bool diagonal = dst_crowds ? side * size == KERNI_LINE : m.src_stride_bytes % 2048 == 0;
+    /* Their prefetcher cannot follow all the rows of a band from L3, and wide elements leave time to help. */
+    const bool reads_ahead = !on_intel && dst_crowds && size >= 4 && m.rows * m.cols * size >= L2_BYTES;
     for (int64_t first = 0; first < m.rows; first += band) {
         for (int64_t c = 0; c < m.cols; c += side) {
             for (int64_t r = first, col = c; r < kerni_min(first + band, m.rows); r += side) {
                 matrix t = part(size, m, r, col, side, side);
+                if (reads_ahead) {
+                    UNROLL
+                    for (int64_t i = 0; i < side; i++)
+                        vec_prefetch(t.src, i * t.src_stride_bytes + 2 * KERNI_LINE);
+                }
                 if (diagonal)
                     col += col + skew < m.cols ? skew : skew - m.cols;
                 if (prefetch)

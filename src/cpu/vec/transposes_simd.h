@@ -44,7 +44,8 @@ VEC_INLINE char *next_row(char **base, int64_t stride, int64_t step, int64_t i)
 {
     if (i > 0 && i % step == 0) {
         int64_t distance = step * stride;
-        VEC_OPAQUE(distance);
+        if (step > 1) /* or gcc would add the stride twice */
+            VEC_OPAQUE(distance);
         *base += distance;
         VEC_OPAQUE(*base);
     }
