@@ -87,6 +87,7 @@ static const int32_t *copy_feature_tables(const kerni_checked_set *checked, int3
 {
     bool is_needed = checked->set.features != checked->set.table_count;
     for (int64_t f = 0; f < checked->set.features; f++) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only an arena that measures gives NULL */
         copy[f] = (int32_t)checked->pooled.features[f].table;
         is_needed |= copy[f] != f;
     }

@@ -34,7 +34,7 @@ template <typename Options = char>
 description_name name_for(described_for operation, const kerni_lookup_job &job, const Options &options = {})
 {
     description_name name = {.set = job.set ? job.set->number : 0,
-                             .options = {char(operation), job.bags.pooling == KERN_POOL_NONE}};
+                             .options = {char(operation), char(job.bags.pooling == KERN_POOL_NONE)}};
     static_assert(std::has_unique_object_representations_v<Options> &&
                   2 + sizeof options <= sizeof name.options);
     memcpy(name.options + 2, &options, sizeof options);

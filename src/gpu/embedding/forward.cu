@@ -95,7 +95,7 @@ const panel *panels_in(const void *extras)
 
 /* All that the panels depend on, apart from the tables and the features. No batch size is among it. */
 struct panel_options {
-    uint8_t aligned_lane_bytes[int(element::COUNT)]; /* of the elements that the tables have */
+    uint8_t aligned_lane_bytes[int(element::COUNT)]; /* matters only for elements that the tables have */
     uint8_t out_size;                                /* of an element */
     uint8_t out_starts; /* the low bits of the output's address and of all its strides */
     bool has_dense_blocks;
@@ -110,6 +110,7 @@ panel_options options_for(const kerni_lookup_job &job, const kerni_table_summary
     panel_options options = {.out_size = (uint8_t)size,
                              .out_starts = (uint8_t)(((uintptr_t)job.matrix.data | strides) % VECTOR_BYTES),
                              .has_dense_blocks = is_dense};
+    memset(options.aligned_lane_bytes, VECTOR_BYTES, sizeof options.aligned_lane_bytes);
     for (uint32_t left = tables.formats; left; left &= left - 1) {
         const int e = int(element_of(kern_row_format(__builtin_ctz(left))));
         options.aligned_lane_bytes[e] = (uint8_t)kernel_of_class(job, 2 * e + 1).lane_bytes;
