@@ -151,13 +151,18 @@ static void sort_tables(kern_context *ctx, kerni_backward_work *work)
     kerni_run_uneven(ctx, work->shares, job->table_count, sort_if_unsorted, work);
 }
 
+/* An update starts with the last table, whose rows are the likeliest to be in the cache since the forward.
+ * Row gradients are numbered from the first table. */
 static int64_t cut_chunks(kerni_backward_work *work)
 {
+    const kerni_backward_job *job = work->collect.job;
     int64_t count = 0;
-    for (int64_t t = 0; t < work->collect.job->lookup.table_count; t++)
+    for (int64_t done = 0; done < job->lookup.table_count; done++) {
+        const int64_t t = job->step ? job->lookup.table_count - 1 - done : done;
         for (int64_t i = 0, n = work->tables[t].count; i < n; i += KERNI_CHUNK)
             work->chunks[count++] =
                 (kerni_chunk){.table = t, .begin = i, .end = kerni_min(i + KERNI_CHUNK, n)};
+    }
     return count;
 }
 
