@@ -137,7 +137,8 @@ VEC_INLINE int64_t sum_part(const kerni_forward_work *work, kerni_part part, int
     sum->ahead = 0;
     plan_output(work, part, sum);
 
-    const bool needs_windows = work->stage || job->bags.pooling == KERN_POOL_NONE;
+    const bool has_padding = job->bags.pooling == KERN_POOL_NONE && table->rows.dim < job->matrix.dim,
+               needs_windows = work->stage || has_padding;
     if (work->is_cold && (kerni_is_swept(table, lookups) || (lookups <= WINDOW && !needs_windows))) {
         kerni_advance_row_stream(stream, end + LEAD);
     } else if (work->is_cold) {
