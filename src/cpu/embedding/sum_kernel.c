@@ -557,6 +557,7 @@ VEC_OUTLINE int64_t sum_panels(const kerni_sum_job *job, lookup_style style)
     int64_t bad = 0; /* every panel meets the same indices, so the last count stands */
     for (int64_t column = 0, columns; column < rows->dim; column += columns) {
         columns = whole - column < VEC_LANES ? rows->dim - column : panel_columns(whole - column, widest);
+        // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): every width up to `widest` has a loop
         bad = (columns < VEC_LANES ? (*loops)[GENERAL][0] : (*loops)[style][width_of(columns)])(job, column,
                                                                                                 columns);
     }
