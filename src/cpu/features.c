@@ -13,6 +13,7 @@
 atomic_int kerni_detected_features;
 atomic_int kerni_detected_cache_bytes;
 atomic_bool kerni_detected_intel;
+atomic_bool kerni_detected_zen4;
 
 /* From the lowest to the best. The extensions of a lower tier are of no use, since its vectors are
  * narrower. */
@@ -101,6 +102,18 @@ static bool is_intel(void)
     return memcmp(&vendor, "Genu", sizeof vendor) == 0;
 }
 
+/* AMD's family 0x19 is Zen 3 and Zen 4, and only Zen 4 has AVX-512. */
+static bool is_zen4(kerni_features features)
+{
+    unsigned signature = 0;
+#ifdef __x86_64__
+    unsigned unused;
+    (void)__get_cpuid(1, &signature, &unused, &unused, &unused);
+#endif
+    const unsigned family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+    return family == 0x19 && (features & KERNI_AVX512) && !is_intel();
+}
+
 /* The best tier, up to `highest`, whose needs are among `features`. */
 static const struct tier *best_tier(kerni_features features, const struct tier *highest)
 {
@@ -124,6 +137,7 @@ kerni_features kerni_detect_cpu(void)
     cap = cap ? cap : "";
     const size_t name_length = strcspn(cap, "-");
     kerni_features features = KERNI_SCALAR | ask_cpu();
+    atomic_store(&kerni_detected_zen4, is_zen4(features));
     const struct tier *tier = best_tier(features, tier_named(cap, name_length));
     features &= KERNI_SCALAR | tier->needs | tier->extensions;
     if (strcmp(cap + name_length, "-nodot") == 0)

@@ -47,6 +47,7 @@ enum { KERNI_BUILT_FEATURES = KERNI_SCALAR };
 extern atomic_int kerni_detected_features;
 extern atomic_int kerni_detected_cache_bytes;
 extern atomic_bool kerni_detected_intel;
+extern atomic_bool kerni_detected_zen4;
 #pragma GCC visibility pop
 
 /* Asks the CPU, applies the cap in KERN_ISA, stores the variables above, and returns the features. */
@@ -83,6 +84,13 @@ static inline bool kerni_exceeds_cache(int64_t bytes)
 static inline bool kerni_on_intel(void)
 {
     return atomic_load_explicit(&kerni_detected_intel, memory_order_relaxed);
+}
+
+/* For tuning only, and only once the CPU has been detected. A Zen 4 reads memory fastest as one plain run.
+ * Prefetching that run, or reading several, takes up to twice as long. */
+static inline bool kerni_on_zen4(void)
+{
+    return atomic_load_explicit(&kerni_detected_zen4, memory_order_relaxed);
 }
 
 #endif

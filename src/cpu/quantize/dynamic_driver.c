@@ -78,7 +78,7 @@ static void quantize_rows(void *state, int32_t index)
                            .cols = cols,
                            .stride = cols,
                            .channel = first,
-                           .ahead = work->stream && group > 1 ? group * cols : 0};
+                           .ahead = work->stream && group > 1 && !kerni_on_zen4() ? group * cols : 0};
         KERNI_BEST(quantize)(&job->map, &tile, NULL, work->stream);
     }
 }

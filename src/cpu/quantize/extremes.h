@@ -6,6 +6,7 @@
 #ifndef KERNI_CPU_QUANTIZE_EXTREMES_H
 #define KERNI_CPU_QUANTIZE_EXTREMES_H
 
+#include "cpu/features.h"
 #include "cpu/vec/vec.h"
 
 /* The extremes that each lane has seen. */
@@ -60,13 +61,13 @@ VEC_INLINE vint load_short(int64_t size, const char *p, int64_t bytes)
     return vint_xor(vint_load_part(p, bytes), vint_xor(fill, vint_and(fill, vint_front_mask(bytes))));
 }
 
-/* Adds four runs that start `spacing` bytes apart to the extremes. Each run has `bytes`, a multiple of two
- * vectors. Distant runs keep more loads from memory in flight than a single run does. */
+/* Adds four pairs of vectors that lie `spacing` bytes apart to the extremes, and repeats that every `step`
+ * bytes within `bytes`. */
 VEC_INLINE extremes scan(int64_t size, extremes e, const char *at, int64_t bytes, int64_t spacing,
-                         bool need_unsigned_min)
+                         int64_t step, bool need_unsigned_min)
 {
     extremes even = e, odd = e;
-    for (const char *end = at + bytes; at < end; at += 2 * VEC_BYTES) {
+    for (const char *end = at + bytes; at < end; at += step) {
         UNROLL
         for (int64_t run = 0; run < 4; run++) {
             even = include(size, even, at + run * spacing);
@@ -102,12 +103,18 @@ VEC_INLINE extremes extremes_of_row(int64_t size, const char *row, int64_t bytes
         return extremes_of_short_row(size, row, bytes);
     const char *aligned = row + (kerni_bytes_to_align(row, VEC_BYTES) & -size), *end = row + bytes;
     int64_t quarter = (end - aligned) / 4 & -TWO_VECTORS;
-    extremes e = scan(size, extremes_of(vint_load_once(row)), aligned, SAMPLE_BYTES, quarter, true);
+    extremes e =
+        scan(size, extremes_of(vint_load_once(row)), aligned, SAMPLE_BYTES, quarter, TWO_VECTORS, true);
+    /* On most CPUs, four distant runs keep more loads from memory in flight than a single run does. */
+    const bool one_run = kerni_on_zen4();
+    const char *rest = one_run ? aligned : aligned + SAMPLE_BYTES;
+    const int64_t span = one_run ? 4 * quarter : quarter - SAMPLE_BYTES;
+    const int64_t spacing = one_run ? TWO_VECTORS : quarter, step = one_run ? 4 * TWO_VECTORS : TWO_VECTORS;
     /* If a sample of the row has both signs, the rest can skip `unsigned_min`, a third of the work. */
     if (has_both_signs(size, e))
-        e = scan(size, e, aligned + SAMPLE_BYTES, quarter - SAMPLE_BYTES, quarter, false);
+        e = scan(size, e, rest, span, spacing, step, false);
     else
-        e = scan(size, e, aligned + SAMPLE_BYTES, quarter - SAMPLE_BYTES, quarter, true);
+        e = scan(size, e, rest, span, spacing, step, true);
     for (const char *at = aligned + 4 * quarter; at < end - VEC_BYTES; at += VEC_BYTES)
         e = include(size, e, at);
     return include(size, e, end - VEC_BYTES);

@@ -152,13 +152,12 @@ VEC_INLINE bool can_stream(const char *row, int64_t size, int64_t cols)
 
 /* Maps blocks from `col` on with stores that bypass the cache, and returns the column where it stopped. A
  * very long row is read as four distant runs, which keeps more loads from memory in flight. On the AVX2 tier,
- * prefetching 4-byte inputs has the same effect, but on AMD's cores it makes narrowing to bf16 take half as
- * long again. */
+ * prefetching 4-byte inputs has the same effect. */
 VEC_INLINE int64_t stream_blocks(map_variant variant, const row_task *row, int64_t col, int64_t cols)
 {
     enum { INPUT_AHEAD = 2048 };
-    const bool prefetch = VEC_BYTES == 32 && !variant.by_column && kerni_dtype_size(variant.src_type) == 4 &&
-                          (variant.dst_type != KERN_BF16 || kerni_on_intel());
+    const bool prefetch =
+        VEC_BYTES == 32 && !variant.by_column && kerni_dtype_size(variant.src_type) == 4 && !kerni_on_zen4();
     const int64_t runs = !variant.by_column && cols >= COLS_WORTH_SPLITTING && kerni_on_intel() ? 4 : 1;
     const int64_t run = (cols - col) / runs & -(runs > 1 ? KERNI_LINE : BLOCK), end = col + runs * run;
     for (int64_t first = col; first < col + run; first += BLOCK) {

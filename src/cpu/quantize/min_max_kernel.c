@@ -126,7 +126,7 @@ VEC_INLINE void scan_rows(int64_t size, const char *x, int64_t rows, const kerni
                             .count = rows,
                             .bytes = bytes,
                             .stride = stride,
-                            .prefetch = true,
+                            .prefetch = !kerni_on_zen4(),
                             .in_order = true,
                             .ahead = ahead};
     for (int64_t r = 0; r < rows; r += VEC_BYTES / size)
@@ -139,8 +139,10 @@ void VEC_KERNEL(min_max_rows)(kern_dtype type, const char *x, const kerni_tile *
     const int64_t size = kerni_dtype_size(type), stride = tile->stride * size;
     x += tile->offset * size;
     int64_t r = 0;
-    /* Short rows are scanned together, a lane each, as long as they fill three quarters of the lanes. */
-    while (tile->cols * size < LONG_ROW_BYTES && 4 * (tile->rows - r) * size >= 3 * VEC_BYTES) {
+    /* Short rows are scanned together, a lane each, as long as they fill three quarters of the lanes.
+     * That reads four rows side by side, which a Zen 4 is slow at unless they are close. */
+    const int64_t short_bytes = kerni_on_zen4() ? LONG_ROW_BYTES / 2 : LONG_ROW_BYTES;
+    while (tile->cols * size < short_bytes && 4 * (tile->rows - r) * size >= 3 * VEC_BYTES) {
         int64_t rows = kerni_min(tile->rows - r, KERNI_TILE_COLS);
         if (4 * (rows * size % VEC_BYTES) < 3 * VEC_BYTES)
             rows -= rows % (VEC_BYTES / size);

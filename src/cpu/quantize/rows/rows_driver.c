@@ -27,6 +27,8 @@ static void choose_kernel(rows_work *work)
     } else {
         work->kernel =
             kerni_traits(dst->format)->coding == KERNI_PLAIN ? KERNI_BEST(unpack) : KERNI_BEST(pack);
+        if (kerni_on_zen4()) /* it loses more by prefetching and by pausing its reads than streaming saves */
+            work->cold = work->staged = false;
     }
 }
 
