@@ -2,8 +2,9 @@
 #include "cpu/quantize/drivers.h"
 #include "runtime/status.h"
 
-/* A group of rows is small enough to stay in L1 between finding its ranges and quantizing it. */
-enum { GROUP_BYTES = 24 << 10, GROUP_ROWS = 64 };
+/* A group of rows is small enough to stay in L1 between finding its ranges and quantizing it. A Zen 4 reads
+ * memory more slowly after a long pause, so it takes smaller groups from there. */
+enum { GROUP_BYTES = 24 << 10, ZEN4_COLD_GROUP_BYTES = 4 << 10, GROUP_ROWS = 64 };
 
 /* Finds out why no parameters could be chosen, and reports the fault. */
 static kern_status report_failure(const kerni_map_job *map)
@@ -59,8 +60,9 @@ static void quantize_rows(void *state, int32_t index)
     rows_work *work = state;
     const kerni_dynamic_job *job = work->job;
     int64_t cols = job->map.shape.inner, row_bytes = cols * kerni_dtype_size(job->map.src_type);
+    const int64_t group_bytes = work->stream && kerni_on_zen4() ? ZEN4_COLD_GROUP_BYTES : GROUP_BYTES;
     /* Min/max gives each row a lane, so a power of two leaves no lane idle. */
-    int64_t group = kerni_power_of_two_up_to(kerni_min(GROUP_ROWS, GROUP_BYTES / row_bytes));
+    int64_t group = kerni_power_of_two_up_to(kerni_min(GROUP_ROWS, group_bytes / row_bytes));
     kerni_span own = kerni_share(job->map.shape.channels, 1, index, work->shares);
     for (int64_t first = own.begin; first < own.end; first += group) {
         int64_t rows = kerni_min(group, own.end - first);
