@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "bench/harness/harness.h"
 #include "bench/harness/random.h"
@@ -117,7 +118,9 @@ static void add(const kind *k, int group, int64_t rows, int64_t outputs, int64_t
              inputs);
     if (c.kern == apply) {
         c.peers[0] = bench_fbgemm("linear", &c.args);
-        c.peers[1] = bench_fbgemm("linear_onednn", &c.args);
+        /* On AVX2 oneDNN takes over ten times as long as FBGEMM, so it is no rival there. */
+        if (strcmp(kern_cpu_isa(), "avx512") == 0)
+            c.peers[1] = bench_fbgemm("linear_onednn", &c.args);
         c.peers[1].name = "onednn";
         c.peers[0].may_differ = c.peers[1].may_differ = 0.02; /* they round in other places */
     }

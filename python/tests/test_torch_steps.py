@@ -377,6 +377,68 @@ def test_clipping_by_the_global_norm(order, norm, foreach):
     assert rows(module) == [0.7, 0.6] and dense[0].grad.item() == pytest.approx(3)
 
 
+class ClippingAdam(optim.Adam):
+    def step(self, closure=None):
+        nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 1)
+        return super().step(closure)
+
+
+class HandWritten(optim.Optimizer):
+    """It expects every gradient to be there, and does its arithmetic in place."""
+
+    def __init__(self, parameters):
+        super().__init__(parameters, {})
+
+    @torch.no_grad()
+    def step(self):
+        for parameter in self.param_groups[0]["params"]:
+            parameter -= parameter.grad.add_(parameter, alpha=0.1).mul_(0.01)
+
+
+@pytest.mark.parametrize(
+    "place", ["subclass", "pre_hook", "post_hook", "after_zeroing", "after_hand_written"]
+)
+def test_clipping_reaches_the_tables_around_a_dense_step(place):
+    def clip(*_):
+        nn.utils.clip_grad_norm_(module.parameters(), 1)
+
+    fused = FusedOptimizer(module := ones())
+    optim.Adam(module.parameters())  # after which the hooks of a subclass run twice
+    dense = {"subclass": ClippingAdam, "after_hand_written": HandWritten}.get(place, optim.Adam)(
+        module.parameters()
+    )
+    if place.endswith("hook"):
+        getattr(dense, f"register_step_{place}")(clip)
+    for _ in range(3):
+        (100 * module(ROW_0)).sum().backward()
+        dense.step()
+        dense.zero_grad()
+        if place.startswith("after"):
+            clip()
+        fused.step()
+    assert rows(module) == [0.7, 1]
+
+
+def test_the_norm_of_flattened_gradients_counts_the_tables():
+    fused = FusedOptimizer(module := ones())
+    (3 * module(ROW_0)).sum().backward()
+    assert torch.cat([p.grad.flatten() for p in module.parameters()]).norm() == 3
+    with torch.inference_mode():
+        fused.clip_grad_norm_(1)
+        fused.step()
+    assert rows(module) == [0.9, 1]
+
+
+@pytest.mark.parametrize("clip", [nn.utils.clip_grad_norm_, nn.utils.clip_grad_value_])
+def test_clipping_is_refused_once_the_tables_have_stepped(clip):
+    unbounded, bounded = ones(), ones(kern.Optimizer(max_gradient=1))
+    (100 * (unbounded(ROW_0) + bounded(ROW_0))).sum().backward()
+    with pytest.raises(RuntimeError, match="before their gradient could be clipped"):
+        clip(unbounded.parameters(), 1)
+    clip(bounded.parameters(), 1)
+    assert rows(bounded) == [0.9, 1]
+
+
 def test_clipping_by_value_is_refused():
     fused = FusedOptimizer(module := ones())
     module(ROW_0).sum().backward()
@@ -492,6 +554,16 @@ def test_a_fused_table_serves_as_a_tensor(tmp_path):
     assert as_called(module.eval(), True)(ROW_0).item() == 3
 
 
+class Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, h, table):
+        return h * table.sum()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return 2 * gradient, gradient.expand(2, 1)
+
+
 USES_OF_A_TABLE = {
     "head": lambda table, h: nn.functional.linear(h, table),
     "transposed": lambda table, h: h @ table.T,
@@ -499,6 +571,7 @@ USES_OF_A_TABLE = {
     "penalty": lambda table, h: h + table.square().sum(),
     "rows": lambda table, h: h + table[1:].float(),
     "listed": lambda table, h: torch.cat([table, h]),
+    "custom_function": lambda table, h: Product.apply(h, table),
     "added_in_place": lambda table, h: h.clone().add_(table[0]),
 }
 
@@ -531,6 +604,8 @@ def test_a_table_stays_where_its_module_reads_it():
     for change in partial(table.set_, torch.zeros(2, 1)), partial(table.resize_, 3, 1), table.t_:
         with pytest.raises(RuntimeError, match="part a fused table from its module"):
             change()
+    with pytest.raises(RuntimeError, match="Cannot swap"):
+        torch.utils.swap_tensors(table, torch.zeros(2, 1))
     assert table.detach().t_().shape == (1, 2)
     loss = (h * table.detach()).sum()
     module(ROW_0).sum().backward()
@@ -586,9 +661,9 @@ def test_a_table_is_read_and_written_with_gradients_enabled():
 @pytest.mark.parametrize("make", [FusedOptimizer, lambda module: optim.SGD(module.parameters())])
 def test_training_in_eval_is_refused(make, is_compiled):
     optimizer = make(module := ones())
-    call = as_called(module.eval(), is_compiled)
+    call = as_called(nn.Sequential(module).eval(), is_compiled)
     call(ROW_0)
-    with pytest.raises(RuntimeError, match=r"looked up in eval\(\)"):
+    with pytest.raises(RuntimeError, match=r"was run in eval\(\)"):
         optimizer.step()
     call(ROW_0)  # a validation, after which training goes on
     module.train()
@@ -599,15 +674,42 @@ def test_training_in_eval_is_refused(make, is_compiled):
 
 @eager_and_compiled
 def test_tables_in_eval_that_are_not_meant_to_train(is_compiled):
-    teacher, frozen, outside = modules = [ones().eval() for _ in range(3)]
+    teacher, frozen, frozen_by_eval, outside, trained = modules = nn.ModuleList(ones() for _ in range(5))
+    trained(ROW_0).sum().backward()
+    modules.eval()
     frozen.requires_grad_(False)
-    optimizer = optim.SGD([teacher.anchor, frozen.anchor])
+    frozen_by_eval.eval()
+    optimizer = optim.SGD([module.anchor for module in modules if module is not outside])
     with torch.no_grad():
         as_called(teacher, is_compiled)(ROW_0)
-    for module in frozen, outside:
+    for module in modules[1:]:
         as_called(module, is_compiled)(ROW_0)
     optimizer.step()
-    assert all(rows(module) == [1, 1] for module in modules)
+    assert all(rows(module) == [1, 1] for module in modules[:-1]) and rows(trained) == [0.9, 1]
+
+
+@eager_and_compiled
+@pytest.mark.parametrize("earlier_steps", [0, 1])
+def test_freezing_between_the_forward_and_the_backward(earlier_steps, is_compiled):
+    call = as_called(module := ones(), is_compiled)
+    for _ in range(earlier_steps):
+        call(ROW_0).sum().backward()
+    loss = call(ROW_0).sum()
+    module.requires_grad_(False)
+    loss.backward()
+    assert module.step == earlier_steps
+
+
+@pytest.mark.parametrize("kind", ["sgd", None])
+def test_an_exported_module_refuses_a_backward(kind):
+    model = nn.Sequential(module := ones(kind), nn.Linear(1, 1))
+    exported = torch.export.export(model, (ROW_0,)).module()
+    assert_close(as_called(exported, True)(ROW_0), model(ROW_0))
+    with pytest.raises(NotImplementedError, match="has no backward"):
+        exported(ROW_0).sum().backward()
+    module.requires_grad_(False)
+    torch.export.export(model, (ROW_0,)).module()(ROW_0).sum().backward()
+    assert model[1].weight.grad is not None
 
 
 def test_tying_is_refused():

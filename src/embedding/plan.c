@@ -173,7 +173,7 @@ kern_status kerni_plan_begin(kern_context *ctx, const kerni_lookup_arguments *ar
     KERNI_TRY(read_bags(arguments->bags, job));
 
     lists own;
-    int64_t dim;
+    int64_t dim = 0;
     KERNI_TRY(make_room(ctx, plan, &own));
     KERNI_TRY(count_bags(job, own.blocks));
     KERNI_TRY(note_bags(job, plan));

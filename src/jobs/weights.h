@@ -1,6 +1,6 @@
 /* What packed weights hold. cpu/linear/kernels.h gives the layout.
  *
- * The outputs are cut into strips as wide as a vector, and the inputs into k-groups of `k_group_size`. The
+ * The outputs are cut into strips of `lanes`, and the inputs into k-groups of `k_group_size`. The
  * activations of a k-group take 4 bytes: an f32, two i16 or four bytes. */
 #ifndef KERNI_JOBS_WEIGHTS_H
 #define KERNI_JOBS_WEIGHTS_H
@@ -11,7 +11,6 @@
 /* The layout that this process's kernels want their operands in. */
 typedef struct kerni_linear_tier {
     int lanes, k_group_size;
-    bool is_signed;       /* whether staged activations are i8 and not u8 */
     bool converts_freely; /* whether widening f16 in a tile does not slow the multiply-adds */
 } kerni_linear_tier;
 

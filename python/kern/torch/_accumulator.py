@@ -19,6 +19,7 @@ from weakref import finalize, ref
 
 import torch
 from torch import Tensor
+from torch.utils.hooks import unserializable_hook
 
 from kern.torch._anchor_gradient import AnchorGradient
 from kern.torch._batches import BatchGradient, join, sum_by_row
@@ -53,6 +54,9 @@ class GradientAccumulator:
         """Leaves stepping to `optimizer`, for as long as the optimizer lives."""
         self._holder = ref(optimizer)
 
+    def is_held(self) -> bool:
+        return self._holder is not None and self._holder() is not None
+
     def drop(self) -> None:
         self.batches.clear()
         self._factor: float | Tensor | None = None  # yet to be multiplied into the batches' gradients
@@ -79,6 +83,8 @@ class GradientAccumulator:
 
         Returns the zeros that the backward is to give as that gradient.
         """
+        if not anchor.requires_grad:  # the module has been frozen since the lookup
+            return torch.zeros_like(anchor)
         if self.batches:
             self._drop_if_zeroed()
         running_pass().offered.setdefault(self, []).append(batch)
@@ -100,7 +106,9 @@ class GradientAccumulator:
     def receive(self, batches: list[BatchGradient], scaler: torch.GradScaler | None) -> None:
         """Adds the batches of a pass that has ended."""
         with self._lock:
-            if self._holder and self._holder():
+            # This runs after DistributedDataParallel's own action, which may replace the anchor's gradient.
+            at_end_of_pass(self._publish_anchor_gradient)
+            if self.is_held():
                 self._keep(batches, scaler)
             elif scaler:
                 raise RuntimeError(
@@ -112,6 +120,7 @@ class GradientAccumulator:
                 self.batches += batches
                 self.step()
             else:
+                self.is_zeroed = False
                 self.module._update(join(batches), batches.clear)
 
     def _keep(self, batches: list[BatchGradient], scaler: torch.GradScaler | None) -> None:
@@ -123,8 +132,6 @@ class GradientAccumulator:
         for batch in batches:
             if batch.borrowed_version is not None:
                 batch.copy_bags()
-        # This runs after DistributedDataParallel's own action, which may replace the anchor's gradient.
-        at_end_of_pass(self._publish_anchor_gradient)
         self._passes += 1
         if self._passes == self._patience:
             _warn(
@@ -137,7 +144,14 @@ class GradientAccumulator:
         assert watched
         if watched.gradient is None or watched.gradient.was_used:
             watched.gradient = AnchorGradient.of(self, anchor)
+        watched.gradient.is_shielded = False
         anchor.grad = watched.gradient
+
+    def show_pending_gradient(self) -> None:
+        """Gives the anchor a `.grad` again, if another optimizer has taken it while the tables still wait."""
+        if self.outlasts_zeroing and self.batches and self.module._own_anchor[0].grad is None:
+            self.is_zeroed = True
+            self._publish_anchor_gradient()
 
     def _was_zeroed(self) -> bool:
         return self.is_zeroed or self.module._own_anchor[0].grad is None
@@ -151,12 +165,26 @@ class GradientAccumulator:
     # ---- What AnchorGradient forwards ----
 
     def scale(self, factor: float | Tensor) -> None:
+        if not self.is_held():
+            self.refuse_late_clipping()
+            return
+        self._multiply(factor)
+
+    def _multiply(self, factor: float | Tensor) -> None:
         self._factor = factor * (1.0 if self._factor is None else self._factor)
+
+    def refuse_late_clipping(self) -> None:
+        """For tables that stepped in the backward. With a `max_gradient` the user has seen to them."""
+        if self.module.optimizer and self.module.optimizer.max_gradient == math.inf:
+            raise RuntimeError(
+                "fused tables have stepped in the backward, before their gradient could be clipped or "
+                "scaled: make a kern.torch.FusedOptimizer, or give kern.Optimizer a max_gradient"
+            )
 
     def unscale(self, inverse_scale: float) -> None:
         """A GradScaler calls this for each optimizer that has the anchor, and with 1 to look for overflow."""
         if inverse_scale != 1 and not self._is_unscaled:
-            self.scale(inverse_scale)
+            self._multiply(inverse_scale)
             self._is_unscaled = True
         if self.has_overflowed is None:
             # The first test is the fast one, but also sees the gradients of empty bags, which reach no row.
@@ -172,7 +200,7 @@ class GradientAccumulator:
     def _norm(self, order: float, bound: float) -> Tensor:
         self._apply_factor()
         tables, norms = for_kernels(self.module.weights), []
-        if self.batches and not self.is_zeroed:
+        if self.batches and (self.outlasts_zeroing or not self.is_zeroed):
             batch = self._joined()
             if bound < math.inf:
                 batch.set_gradient(batch.gradient.clamp(-bound, bound))
@@ -183,6 +211,23 @@ class GradientAccumulator:
         return self.module._whole_norm(norms, order)
 
     # ---- Stepping ----
+
+    def refuse_training_in_eval(self) -> None:
+        """Called when an optimizer that has the anchor steps, after a lookup that `was_read_in_eval`.
+
+        Other layers train in eval() too, and a loop that counts on that would leave the tables behind.
+        """
+        self.was_read_in_eval = False
+        module = self.module
+        gradient = module.anchor.grad
+        is_spent = type(gradient) is AnchorGradient and (self.is_zeroed or self.is_held())
+        has_trained = self.batches or (gradient is not None and not is_spent)
+        if not (has_trained or module.training or module._is_frozen_by_eval) and module.anchor.requires_grad:
+            raise RuntimeError(
+                "the model was run in eval(), where fused tables get no gradient, and now their optimizer "
+                "steps: call train() on the EmbeddingBags to train them, requires_grad_(False) to freeze "
+                "them, or evaluate under torch.no_grad()"
+            )
 
     def begin_step(self) -> None:
         """Called by the holder. Another optimizer may have stepped and zeroed the anchor first."""
@@ -247,7 +292,7 @@ class _WatchedAnchor:
         self.gradient: AnchorGradient | None = None
         weak = ref(accumulator)
         hooks = (
-            anchor.register_hook(partial(_note_sought, weak)),  # type: ignore[no-untyped-call]
+            anchor.register_hook(unserializable_hook(partial(_note_sought, weak))),  # type: ignore[no-untyped-call]
             anchor.register_post_accumulate_grad_hook(partial(_take_offers, weak)),  # type: ignore[no-untyped-call]
         )
         for hook in hooks:

@@ -17,7 +17,21 @@ if TYPE_CHECKING:
     from kern.torch._accumulator import GradientAccumulator
 
 _NORMS = {"norm", "linalg_norm", "linalg_vector_norm"}
-_MEASURES = {"abs", "square", "pow", "__pow__", "isfinite", "isinf", "isnan"}
+_MEASURES = {
+    "abs",
+    "square",
+    "pow",
+    "__pow__",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "flatten",
+    "ravel",
+    "reshape",
+    "view",
+}
+_PRODUCTS, _QUOTIENTS = {"mul_", "__imul__"}, {"div_", "__idiv__", "__itruediv__"}
+_UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"
 _CLAMPS = {"clamp_", "clip_", "clamp_min_", "clamp_max_"}
 _WRITES = {"__setitem__", "__iadd__", "__isub__", "__ipow__"}  # besides the names that end with one "_"
 _HARMLESS = {"detach_", "requires_grad_", "share_memory_", "nan_to_num_"}  # a step refuses a NaN anyway
@@ -31,6 +45,9 @@ class AnchorGradient(Tensor):
     """
 
     _accumulator: ref[GradientAccumulator]
+    # While an ordinary optimizer steps, only clipping reaches the tables: a norm, and then a factor.
+    is_shielded = False
+    _was_measured_in_step = False
     was_used = False  # until then it holds a zero, and can stand for the next gradient too
 
     @staticmethod
@@ -62,30 +79,41 @@ class AnchorGradient(Tensor):
         self, accumulator: GradientAccumulator, name: str, operands: list[Any], options: dict[str, Any]
     ) -> None:
         self.was_used = True
+        if self.is_shielded and not self._passes_shield(name):
+            return
         if name in _NORMS:
             order = operands[0] if operands else options.get("ord", options.get("p"))
             self.copy_(accumulator.norm(2 if order is None or order == "fro" else order))
         elif name in _MEASURES:
             self.copy_(accumulator.norm(2))
-        elif name in ("mul_", "__imul__"):
+        elif name in _PRODUCTS:
             accumulator.scale(operands[0])
-        elif name in ("div_", "__idiv__", "__itruediv__"):
+        elif name in _QUOTIENTS:
             accumulator.scale(1 / operands[0])
         elif name == "zero_":
             accumulator.is_zeroed = True
-        elif name == "_amp_foreach_non_finite_check_and_unscale_":
+        elif name == _UNSCALE:
             accumulator.unscale(float(operands[1]))
             self.fill_(math.inf if accumulator.has_overflowed else 0)
+        elif name in _CLAMPS and not accumulator.is_held():
+            accumulator.refuse_late_clipping()
         elif name in _CLAMPS:
             raise NotImplementedError(
                 "the gradient of fused tables cannot be clipped by value: leave their `anchor` out, and give "
                 "kern.Optimizer a max_gradient; or clip by the norm"
             )
-        elif accumulator.batches and _changes_values(name, options):
+        elif (accumulator.batches or name == "all_reduce") and _changes_values(name, options):
             raise NotImplementedError(
                 f"{name}() cannot reach the gradient of fused tables, which can only be multiplied, divided "
                 "or zeroed: leave their `anchor` out, or make the EmbeddingBags without an optimizer"
             )
+
+    def _passes_shield(self, name: str) -> bool:
+        if name in _PRODUCTS or name in _QUOTIENTS:
+            was_measured, self._was_measured_in_step = self._was_measured_in_step, False
+            return was_measured
+        self._was_measured_in_step |= name in _NORMS
+        return name in _NORMS or name in _CLAMPS or name == _UNSCALE
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.clone().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]

@@ -21,7 +21,8 @@ class BatchGradient:
     bags: Bags[Tensor]
     gradient: Tensor
     ticket: Ticket | None = None  # holds the batch's rows in a cache
-    borrowed_version: int | None = None  # the gradient's version, while the caller may still write it
+    # The gradient's version counter, while the batch holds the caller's tensors and not copies of them.
+    borrowed_version: int | None = None
 
     @property
     def feature_tables(self) -> Sequence[int]:
@@ -41,7 +42,7 @@ class BatchGradient:
         self.gradient, self.borrowed_version = own, None
 
     def require_unmodified(self) -> None:
-        if self.borrowed_version not in (None, self.gradient._version):
+        if self.borrowed_version is not None and self.borrowed_version != self.gradient._version:
             raise RuntimeError(
                 "the gradient of a lookup was overwritten before FusedOptimizer.step() could apply it: "
                 "give backward() a clone of that tensor"

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -43,7 +43,7 @@ class EmbeddingBags(FloatTables):
     With an `optimizer` the tables are fused, and kern updates their rows in place: in FusedOptimizer.step()
     if one holds the module, and otherwise at the end of each backward pass. They are then neither parameters
     nor buffers. One parameter, `anchor`, stands for them: they are frozen if it needs no gradient, and in
-    eval(), where a step of an optimizer that has the anchor is refused.
+    eval().
 
     Without one they are Parameters, which get sparse gradients.
 
@@ -145,6 +145,16 @@ class EmbeddingBags(FloatTables):
         """
         return self.weights.describe() if isinstance(self.weights, CachedTables) else None
 
+    def train(self, mode: bool = True) -> Self:
+        self._is_frozen_by_eval = False
+        return super().train(mode)
+
+    def eval(self) -> Self:
+        """Freezes fused tables. Training a whole model in eval() would leave them out, and is refused."""
+        super().eval()
+        self._is_frozen_by_eval = True
+        return self
+
     def extra_repr(self) -> str:
         return super().extra_repr() + (f", optimizer={self.optimizer.kind!r}" if self.optimizer else "")
 
@@ -157,18 +167,23 @@ class EmbeddingBags(FloatTables):
     def _forward_in_graph(
         self, indices: Tensor, offsets: Tensor | None, sample_weights: Tensor | None
     ) -> Tensor:
-        records = torch.is_grad_enabled() and not is_exporting()
-        trained = [self.anchor] if self.optimizer else [table for table in self.weights]
-        would_train = records and any([leaf.requires_grad for leaf in trained])
+        leaves = [self.anchor] if self.optimizer else [table for table in self.weights]
+        wanted = [leaf for leaf in leaves if leaf.requires_grad and torch.is_grad_enabled()]
+        would_train = bool(wanted) and not is_exporting()  # if the module were in training mode
         trains = would_train and (self.training or self.optimizer is None)
-        has_backward = trains or (records and sample_weights is not None and sample_weights.requires_grad)
+        weighs = sample_weights is not None and sample_weights.requires_grad and torch.is_grad_enabled()
+        has_backward = trains or (weighs and not is_exporting())
 
-        # The accumulator must know of a lookup that checkpointing reruns within a backward pass, and of one
+        # The accumulator must hear of a lookup that checkpointing reruns within a backward pass, and of one
         # that would have trained but for eval().
-        is_watched = self.optimizer is not None and (self.training or would_train) and _is_compiled_here()
-        if not (has_backward or is_watched or isinstance(self.weights, CachedTables)):
-            tables = [*self.weights.plain] if isinstance(self.weights, FusedTables) else trained
-            return self._read_in_graph(tables, None, indices, offsets, sample_weights)
+        tells_accumulator = (
+            self.optimizer is not None and (self.training or would_train) and _is_compiled_here()
+        )
+        if not (has_backward or tells_accumulator or isinstance(self.weights, CachedTables)):
+            tables = [*self.weights.plain] if isinstance(self.weights, FusedTables) else leaves
+            is_frozen = not wanted or (self.optimizer is not None and not self.training)
+            untrained = sample_weights if weighs else None if is_frozen else wanted[0]
+            return self._read_in_graph(tables, None, indices, offsets, sample_weights, untrained)
         anchor = self.weights.link if isinstance(self.weights, SparseTables) else self.anchor
         dims = [self.tables[table][1] for table in self.feature_tables]
         bags = indices, offsets, sample_weights

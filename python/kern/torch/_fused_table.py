@@ -1,12 +1,16 @@
 """The types of a fused module's `weights`, and of each `weights[t]`.
 
-Only lookups train fused tables. So while their module trains, a table that is used in any other way stands as
-a tensor that needs a gradient, and a backward that reaches that tensor is refused.
+Only lookups train fused tables, so a backward that reaches a table in any other way must be refused.
+Underneath, a FusedTable therefore needs a gradient, and has a hook that refuses it. That catches even a
+custom autograd Function. PyTorch's own functions get an alias in its place, which can be read and written
+like a plain tensor.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 from weakref import ref
 
@@ -46,10 +50,14 @@ class FusedTable(nn.Parameter):
 
     @staticmethod
     def of(tensor: Tensor, module: nn.Module) -> FusedTable:
-        is_own = isinstance(tensor, FusedTable) and tensor._module and tensor._module() is module
-        table = tensor if is_own else FusedTable(tensor.data, requires_grad=False)
-        table._module = ref(module)  # type: ignore[attr-defined]
-        return table  # type: ignore[return-value]
+        if isinstance(tensor, FusedTable) and tensor._module and tensor._module() is module:
+            return tensor
+        table, weak = FusedTable(tensor.data, requires_grad=not tensor.is_inference()), ref(module)
+        if not tensor.is_inference():
+            table.register_hook(partial(_refuse_if_training, weak))  # type: ignore[no-untyped-call]
+            table.register_post_accumulate_grad_hook(_drop_gradient)  # type: ignore[no-untyped-call]
+        table._module = weak
+        return table
 
     @classmethod
     def __torch_function__(
@@ -57,13 +65,10 @@ class FusedTable(nn.Parameter):
     ) -> Any:
         if not all(issubclass(cls, kind) for kind in types):
             return NotImplemented  # the other subclass has its turn, and calls the function again
-        kwargs = kwargs or {}
-        if torch.is_grad_enabled() and _has_a_table([args, [*kwargs.values()]]):
-            # A compiler meets a table only if it was taken from `weights` beforehand.
-            call = torch.compiler.disable(_call) if torch.compiler.is_compiling() else _call  # type: ignore[no-untyped-call]
-            return call(func, args, kwargs)
         with torch.DisableTorchFunctionSubclass():
-            return func(*args, **kwargs)
+            if torch.compiler.is_compiling():
+                return func(*args, **(kwargs or {}))
+            return _call_on_aliases(func, args, kwargs or {})
 
     def requires_grad_(self, mode: bool = True) -> Tensor:
         self.requires_grad = mode
@@ -115,18 +120,18 @@ class FusedTables(Tensors):
     cannot take a FusedTable.
     """
 
-    plain: tuple[Tensor, ...]
-    _tracked: tuple[Tensor, ...]
+    plain: tuple[Tensor, ...]  # each shares its table's version counter
+    _refusing: tuple[Tensor, ...]  # aliases that need a gradient, and refuse it
+    _swap_guards: list[ref[Tensor]]  # torch.utils.swap_tensors() refuses a tensor that has a weak reference
     _module: ref[nn.Module]
 
     @staticmethod
     def of(tensors: Iterable[Tensor], module: nn.Module) -> FusedTables:
         tables = FusedTables([FusedTable.of(tensor, module) for tensor in tensors])
         with torch.DisableTorchFunctionSubclass():
-            tables.plain = tuple(
-                map(Tensor.detach, tuple.__iter__(tables))
-            )  # which shares the count of writes
-        tables._tracked, tables._module = tuple(map(_leaf_that_refuses, tables.plain)), ref(module)
+            tables.plain = tuple(map(Tensor.detach, tuple.__iter__(tables)))
+        tables._refusing, tables._module = tuple(map(_leaf_that_refuses, tables.plain)), ref(module)
+        tables._swap_guards = [*map(ref, tuple.__iter__(tables))]
         return tables
 
     def __getitem__(self, index: Any) -> Any:
@@ -139,35 +144,26 @@ class FusedTables(Tensors):
         return tuple, (tuple(self),)
 
     def _for_graph(self) -> tuple[Tensor, ...]:
-        module: Any = self._module()
-        is_tracked = (
-            torch.is_grad_enabled() and not is_exporting() and module.training and module.anchor.requires_grad
-        )
-        return self._tracked if is_tracked else self.plain
+        refuses = torch.is_grad_enabled() and not is_exporting() and _trains(self._module())
+        return self._refusing if refuses else self.plain
+
+
+def _trains(module: Any) -> bool:
+    return module is not None and module.training and module.anchor.requires_grad
 
 
 def _is_in_graph() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
 
 
-def _has_a_table(x: Any) -> bool:
-    if isinstance(x, (list, tuple)):
-        return any([_has_a_table(each) for each in x])
-    return isinstance(x, FusedTable) and x._module is not None
-
-
-def _call(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Calls a function on tables while gradients are enabled."""
-    with torch.DisableTorchFunctionSubclass():
-        if not _is_differentiated(func, kwargs):
-            return func(*args, **kwargs)
-        if _writes_a_table(func, args):
-            with torch.no_grad():
-                return func(*args, **kwargs)
-        tracked = [_tracked(x) for x in args]
-        result = func(*tracked, **{name: _tracked(x) for name, x in kwargs.items()})
-        # A function such as cpu() returns its argument if it has nothing to do.
-        return args[0] if tracked and result is tracked[0] else result
+def _call_on_aliases(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    writes = _writes_a_table(func, args)
+    records = torch.is_grad_enabled() and not writes and _is_differentiated(func, kwargs)
+    aliases = [_alias(x, records) for x in args]
+    with torch.no_grad() if writes else nullcontext():
+        result = func(*aliases, **{name: _alias(x, records) for name, x in kwargs.items()})
+    # A write returns its argument, as does a function such as cpu() if it has nothing to do.
+    return args[0] if aliases and result is aliases[0] else result
 
 
 def _is_differentiated(func: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
@@ -182,14 +178,24 @@ def _writes_a_table(func: Callable[..., Any], args: tuple[Any, ...]) -> bool:
     return is_write and bool(args) and isinstance(args[0], FusedTable) and args[0]._module is not None
 
 
-def _tracked(x: Any) -> Any:
-    """Stands a tensor that needs a gradient in for a table that can train, also within a list."""
+def _alias(x: Any, records: bool) -> Any:
+    """Replaces a table, also within a list. If autograd `records` the call, the alias refuses a gradient."""
     if type(x) in (list, tuple):
-        return type(x)([_tracked(each) for each in x])
-    module = x._module() if isinstance(x, FusedTable) and x._module else None
-    if module is None or not module.anchor.requires_grad or not module.training:
+        return type(x)([_alias(each, records) for each in x])
+    if not isinstance(x, FusedTable) or x._module is None:
         return x
-    return _Untrainable.apply(x, module.anchor)  # type: ignore[no-untyped-call]
+    plain, module = Tensor.detach(x), x._module()
+    return _Untrainable.apply(plain, module.anchor) if records and _trains(module) else plain  # type: ignore[no-untyped-call, union-attr]
+
+
+def _refuse_if_training(module: ref[nn.Module], gradient: Tensor | None) -> None:
+    if _trains(module()):
+        _refuse_gradient(gradient)
+
+
+def _drop_gradient(table: Tensor) -> None:
+    with torch.DisableTorchFunctionSubclass():
+        table.grad = None
 
 
 def _leaf_that_refuses(table: Tensor) -> Tensor:
@@ -204,7 +210,7 @@ def _refuse_gradient(gradient: Tensor | None) -> None:
     if gradient is None:  # a compiled graph gives None to an input that it detaches
         return
     raise RuntimeError(
-        "only lookups train a fused table, but the loss uses `weights[t]` itself: detach() it to use it as a "
+        "only lookups train a fused table, but a backward reached `weights[t]`: detach() it to use it as a "
         "constant, give kern.Optimizer a weight_decay in place of a penalty, or make the EmbeddingBags "
         "without an optimizer"
     )
@@ -215,7 +221,7 @@ class _Untrainable(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, anchor: Tensor) -> Tensor:
-        return Tensor.detach(table)
+        return table.detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> None:

@@ -21,7 +21,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import AveragedModel
 
 from kern.torch._fused_table import FusedTable
-from kern.torch._optimizer_hooks import FUSED, watch_optimizers
+from kern.torch._optimizer_hooks import FUSED_MODULES, watch_optimizers
 from kern.torch._passes import running_pass
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def guard(fused: EmbeddingBags) -> None:
-    FUSED[id(fused)] = ref(fused, functools.partial(FUSED.pop, id(fused)))
+    FUSED_MODULES[id(fused)] = ref(fused, functools.partial(FUSED_MODULES.pop, id(fused)))
     _install()
 
 
@@ -82,7 +82,7 @@ def _refuse_averaging(parent: nn.Module, name: str, child: nn.Module | None) -> 
     if (
         isinstance(parent, AveragedModel)
         and child is not None
-        and any(id(m) in FUSED for m in child.modules())
+        and any(id(m) in FUSED_MODULES for m in child.modules())
     ):
         raise ValueError(
             "AveragedModel cannot average fused tables, which are neither parameters nor buffers: average "

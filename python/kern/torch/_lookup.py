@@ -63,10 +63,12 @@ class Lookup(Versioned):
         indices: Tensor,
         offsets: Tensor | None,
         sample_weights: Tensor | None,
+        untrained: Tensor | None = None,
     ) -> Tensor:
+        """A lookup without a backward. A backward that is after the gradient of `untrained` is refused."""
         dims = [dim for _, dim in self.tables]
         bags = indices, offsets, sample_weights, self.feature_tables, self.pooling, self.bad_indices
-        result: Tensor = torch.ops.kern.lookup(tables, format, dims, *bags)
+        result: Tensor = torch.ops.kern.lookup(tables, format, dims, *bags, untrained)
         return result
 
 
@@ -104,6 +106,7 @@ def _lookup(
     feature_tables: Sequence[int],
     pooling: Pooling,
     bad_indices: BadIndices,
+    untrained: Tensor | None = None,
 ) -> Tensor:
     bags = Bags(
         indices,
@@ -119,13 +122,39 @@ def _lookup(
 
 
 def _fake_lookup(*args: Any) -> Tensor:
-    _, _, dims, indices, offsets, _, feature_tables, pooling, _ = args
+    _, _, dims, indices, offsets, _, feature_tables, pooling, *_ = args
     return new_result(indices, offsets, [dims[table] for table in feature_tables], pooling)
 
 
+def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    if (untrained := inputs[-1]) is None:
+        ctx.mark_non_differentiable(output)
+    else:
+        ctx.table_count, ctx.shape, ctx.dtype = len(inputs[0]), untrained.shape, untrained.dtype
+
+
+def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+    """The refusal is an operator, so that a compiler can build the backward of a graph that only serves."""
+    refusal = torch.ops.kern.refuse_backward(gradient).to(ctx.dtype).expand(ctx.shape)
+    return [None] * ctx.table_count, *[None] * 8, refusal
+
+
+def _refuse_backward(gradient: Tensor) -> Tensor:
+    raise NotImplementedError(
+        "an exported EmbeddingBags looks up, but has no backward: train the module itself, or freeze it with "
+        "requires_grad_(False) before the export"
+    )
+
+
+define(
+    "refuse_backward(Tensor gradient) -> Tensor", _refuse_backward, lambda gradient: gradient.new_empty(())
+)
 define(
     "lookup(Tensor[] tables, str? format, int[] dims, Tensor indices, Tensor? offsets, "
-    "Tensor? sample_weights, int[] feature_tables, str pooling, str bad_indices) -> Tensor",
+    "Tensor? sample_weights, int[] feature_tables, str pooling, str bad_indices, "
+    "Tensor? untrained=None) -> Tensor",
     _lookup,
     _fake_lookup,
+    setup_context=_setup_context,
+    backward=_backward,
 )

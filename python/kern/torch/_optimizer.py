@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from kern.torch._checks import require_type
 from kern.torch._embedding import EmbeddingBags
-from kern.torch._optimizer_hooks import refuse_training_in_eval
 from kern.torch._passes import is_in_pass
 
 
@@ -48,7 +47,7 @@ class FusedOptimizer(torch.optim.Optimizer):
         for module in self._fused:
             accumulator = module._accumulator
             if accumulator.was_read_in_eval:
-                refuse_training_in_eval(module)
+                accumulator.refuse_training_in_eval()
             accumulator.begin_step()
             if scale is not None:
                 accumulator.unscale(1 / float(scale))
@@ -84,6 +83,8 @@ class FusedOptimizer(torch.optim.Optimizer):
 
         torch.nn.utils.clip_grad_norm_() on model.parameters() does the same: the anchors are among them.
         """
+        for module in self._fused:
+            module._accumulator.show_pending_gradient()
         everything = dict.fromkeys([*(module.anchor for module in self._fused), *parameters])
         return nn.utils.clip_grad_norm_(everything, max_norm, norm_type)
 

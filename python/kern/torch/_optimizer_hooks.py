@@ -1,8 +1,14 @@
-"""What fused tables do when any optimizer steps. An optimizer of model.parameters() has their anchors too."""
+"""Keeps an ordinary optimizer's arithmetic from the gradient of fused tables.
+
+An optimizer of model.parameters() has the tables' anchors too, and may write to their `.grad` as it steps.
+PyTorch's own optimizers get no such gradient to see, which also spares them the time. Any other step may clip
+the gradients first, so there the AnchorGradient stays, and is shielded from all but clipping.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
 
 import torch
@@ -17,18 +23,32 @@ if TYPE_CHECKING:
     from kern.torch._embedding import EmbeddingBags
 
 # Every fused module, by its id().
-FUSED: dict[int, ref[EmbeddingBags]] = {}
+FUSED_MODULES: dict[int, ref[EmbeddingBags]] = {}
 
-_NOTES = "_kern_notes"
+# The attribute that holds an optimizer's _Protection. It is in neither the optimizer's state nor its copies.
+_PROTECTION = "_kern_protection"
+
+# PyTorch does not say publicly whether an optimizer has hooks of its own, which may clip too.
+_OWN_HOOKS = "_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"
 
 
-class _Notes:
-    """What is kept on an ordinary optimizer. It is in neither the optimizer's state nor its copies."""
+class _Guarded(NamedTuple):
+    """An anchor's gradient during a step."""
 
-    def __init__(self) -> None:
-        # During a step: for each anchor its accumulator, itself, its stand-in `.grad`, and its real one.
-        self.hidden: list[tuple[GradientAccumulator, Tensor, Tensor | None, Tensor]] = []
-        self.is_stateless = False  # whether its last step left it without any state
+    accumulator: GradientAccumulator
+    anchor: Tensor
+    gradient: AnchorGradient
+    stand_in: Tensor | None  # the anchor's `.grad` meanwhile, which is `gradient` itself if that is shielded
+
+
+class _Protection:
+    """What is kept on an optimizer that has an anchor."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self.guarded: list[_Guarded] = []
+        self.keeps_no_state = False  # as plain SGD does
+        self.is_pytorchs = type(optimizer).__module__.startswith("torch.optim.")
+        optimizer.zero_grad = _keeping_pending_gradients(optimizer)  # type: ignore[method-assign]
 
 
 def watch_optimizers() -> None:
@@ -36,91 +56,88 @@ def watch_optimizers() -> None:
     register_optimizer_step_post_hook(_after_step)
 
 
-def refuse_training_in_eval(module: EmbeddingBags) -> None:
-    """For a module that was read in eval(), when an optimizer that has its anchor steps.
-
-    Other layers train in eval() too, and a loop that counts on that would silently leave the tables behind.
-    """
-    accumulator = module._accumulator
-    accumulator.was_read_in_eval = False
-    if not module.training and module.anchor.requires_grad and not accumulator.batches:
-        raise RuntimeError(
-            "fused tables were looked up in eval(), where they get no gradient, and now their optimizer "
-            "steps: call train() on the EmbeddingBags to train them, or requires_grad_(False) to freeze them"
-        )
-
-
 def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if hasattr(optimizer, "_steps_fused_tables"):
         return None
     closure: Any = args[1] if len(args) > 1 else kwargs.get("closure")
-    if not callable(closure) or not any(_has(optimizer, module.anchor) for module in _fused_modules()):
-        _hide_anchors(optimizer)
+    if not callable(closure) or not _modules_of(optimizer):
+        _guard_gradients(optimizer)
         return None
 
-    def run_and_hide() -> Any:
+    def run_and_guard() -> Any:
         # LBFGS reruns the closure, and means to drop the last gradient.
-        for accumulator, *_ in _notes_on(optimizer).hidden:
-            accumulator.outlasts_zeroing = False
-        _show_anchors(optimizer)
+        for guarded in _release_gradients(optimizer):
+            guarded.accumulator.outlasts_zeroing = False
         loss = closure()
-        _hide_anchors(optimizer)
+        _guard_gradients(optimizer)
         return loss
 
     if len(args) > 1:
-        return (args[0], run_and_hide, *args[2:]), kwargs
-    return args, kwargs | {"closure": run_and_hide}
-
-
-def _fused_modules() -> list[EmbeddingBags]:
-    return [module for weak in list(FUSED.values()) if (module := weak()) is not None]
-
-
-def _has(optimizer: Optimizer, anchor: Tensor) -> bool:
-    for group in optimizer.param_groups:  # noqa: SIM110, since any() would take twice as long
-        if id(anchor) in map(id, group["params"]):
-            return True
-    return False
-
-
-def _notes_on(optimizer: Optimizer) -> _Notes:
-    notes: _Notes = optimizer.__dict__.get(_NOTES) or optimizer.__dict__.setdefault(_NOTES, _Notes())
-    return notes
-
-
-def _hide_anchors(optimizer: Optimizer) -> None:
-    """Hides the anchors' gradients from an ordinary optimizer, whose arithmetic must not reach the tables.
-
-    The optimizer sees zeros until it has made its state for an anchor, which a checkpoint's reader expects.
-    From then on it sees None, and spends no time on the anchor.
-    """
-    hidden = []
-    for module in _fused_modules():
-        accumulator, anchor = module._accumulator, module._own_anchor[0]
-        gradient = anchor.grad
-        if (gradient is None and not accumulator.was_read_in_eval) or not _has(optimizer, anchor):
-            continue
-        if accumulator.was_read_in_eval:
-            refuse_training_in_eval(module)
-        if gradient is not None:
-            accumulator.outlasts_zeroing |= type(gradient) is AnchorGradient and not accumulator.is_zeroed
-            is_known = _notes_on(optimizer).is_stateless or optimizer.state.get(anchor)
-            hidden.append((accumulator, anchor, None if is_known else torch.zeros_like(anchor), gradient))
-    for _, anchor, stand_in, _ in hidden:
-        anchor.grad = stand_in
-    if hidden or _NOTES in optimizer.__dict__:
-        _notes_on(optimizer).hidden = hidden
-
-
-def _show_anchors(optimizer: Optimizer) -> None:
-    notes = _notes_on(optimizer)
-    for _, anchor, stand_in, gradient in notes.hidden:
-        if anchor.grad is stand_in:
-            anchor.grad = gradient
-    notes.hidden = []
+        return (args[0], run_and_guard, *args[2:]), kwargs
+    return args, kwargs | {"closure": run_and_guard}
 
 
 def _after_step(optimizer: Optimizer, *_: object) -> None:
-    if (notes := optimizer.__dict__.get(_NOTES)) and notes.hidden:
-        notes.is_stateless = not optimizer.state
-        _show_anchors(optimizer)
+    if _release_gradients(optimizer):
+        optimizer.__dict__[_PROTECTION].keeps_no_state = not optimizer.state
+
+
+def _modules_of(optimizer: Optimizer) -> list[EmbeddingBags]:
+    """The fused modules whose anchors the optimizer has."""
+    found = []
+    for weak in list(FUSED_MODULES.values()):
+        if (module := weak()) is not None:
+            for group in optimizer.param_groups:
+                if id(module._own_anchor[0]) in map(id, group["params"]):
+                    found.append(module)
+    return found
+
+
+def _guard_gradients(optimizer: Optimizer) -> None:
+    modules = _modules_of(optimizer)
+    for module in modules:
+        if module._accumulator.was_read_in_eval:
+            module._accumulator.refuse_training_in_eval()
+    for module in modules:
+        accumulator, anchor = module._accumulator, module._own_anchor[0]
+        gradient = anchor.grad
+        if type(gradient) is not AnchorGradient:
+            continue
+        protection = optimizer.__dict__.get(_PROTECTION) or _Protection(optimizer)
+        optimizer.__dict__[_PROTECTION] = protection
+        accumulator.outlasts_zeroing |= not accumulator.is_zeroed
+        if not protection.is_pytorchs or any(map(optimizer.__dict__.get, _OWN_HOOKS)):
+            gradient.is_shielded = True
+        elif protection.keeps_no_state or optimizer.state.get(anchor):
+            anchor.grad = None
+        else:  # the reader of a checkpoint expects the optimizer to have made its state for every parameter
+            anchor.grad = torch.zeros_like(anchor)
+        protection.guarded.append(_Guarded(accumulator, anchor, gradient, anchor.grad))
+
+
+def _release_gradients(optimizer: Optimizer) -> list[_Guarded]:
+    protection: _Protection | None = optimizer.__dict__.get(_PROTECTION)
+    if protection is None:
+        return []
+    released, protection.guarded = protection.guarded, []
+    for _, anchor, gradient, stand_in in released:
+        gradient.is_shielded = False
+        if anchor.grad is stand_in:
+            anchor.grad = gradient
+    return released
+
+
+def _keeping_pending_gradients(optimizer: Optimizer) -> Callable[..., None]:
+    """The optimizer's zero_grad(), after which a gradient that FusedOptimizer has yet to apply can still be
+    measured and clipped. A loop may clip, step and zero one optimizer after another."""
+    weak, own = ref(optimizer), optimizer.__dict__.get("zero_grad")
+
+    def zero_grad(*args: Any, **kwargs: Any) -> None:
+        alive = weak()
+        assert alive
+        own(*args, **kwargs) if own else type(alive).zero_grad(alive, *args, **kwargs)
+        for module in FUSED_MODULES.copy().values():
+            if (fused := module()) is not None:
+                fused._accumulator.show_pending_gradient()
+
+    return zero_grad

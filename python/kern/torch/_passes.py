@@ -43,7 +43,8 @@ class Pass:
         # batch. The node that stands for the tables runs only if the pass does, and takes the offers.
         self.offered: dict[object, list[BatchGradient]] = {}
         self._taken: dict[Receiver, list[BatchGradient]] = {}
-        # The receivers whose gradient the pass is after. It takes the offers of those that it accumulates.
+        # The receivers whose gradient the pass is after. One that is sought, and whose offers are never
+        # taken, was among the inputs of autograd.grad().
         self.sought: list[Receiver] = []
 
     def take(self, receiver: Receiver) -> None:

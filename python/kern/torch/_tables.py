@@ -39,6 +39,7 @@ class FloatTables(Lookup):
     step: int
     _group: dict[str, Any]  # the parameter group that FusedOptimizer shows to schedulers
     _accumulator: GradientAccumulator
+    _is_frozen_by_eval = False  # whether eval() was called on this very module, and not on a model around it
     _views: list[Tensor]  # see _keep_views()
     _spent_rate: float | None = None  # a loaded rate below _SPENT_SHARE, until the user sets a rate
 
@@ -150,8 +151,11 @@ class FloatTables(Lookup):
         return self
 
     def _keep_views(self, tables: FusedTables) -> None:
-        """A view refers to its tensor in C++. PyTorch reads a tensor that has such a reference in half the
-        time, which a call saves for each of its tables."""
+        """Halves the time in which each call checks where the tables lie.
+
+        When a tensor gains or loses its second reference in C++, PyTorch takes the GIL to adjust its Python
+        object. A view holds that second reference for good.
+        """
         self._views = [tensor[...] for tensor in (*tables.plain, *self.momentum, *self.variance)]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -160,7 +160,6 @@ kern_status kerni_cpu_pack_weights(kern_context *ctx, const kerni_pack_job *job,
                       .inputs = job->inputs,
                       .tier = {.lanes = microkernel->lanes,
                                .k_group_size = microkernel->k_group_size,
-                               .is_signed = microkernel->activations == KERNI_ACTIVATIONS_I8,
                                .converts_freely = microkernel->lanes >= 8 && !kerni_on_intel()},
                       .has_scales = job->scaling.scales || job->scaling.scale > 0,
                       .is_per_output = job->scaling.scales != NULL};
