@@ -9,7 +9,7 @@ enum { MOST_VECTORS = KERNI_MOST_FUSED_DIM / VEC_LANES };
 
 /* Rows are updated in groups, whose sums fit L1. They are asked for in L2 in bursts, as in the forward, at
  * least LEAD runs early; and then in L1. */
-enum { GROUP = 16, LEAD = 48, BURST = 64 };
+enum { GROUP = 16, LEAD = 48, BURST = 64, FEW_ROWS = 4 };
 
 enum { GRADIENTS_AHEAD = 32 }; /* lookups */
 
@@ -72,20 +72,30 @@ VEC_INLINE void move_row(loop_variant v, const kerni_step *step, float factor, c
     }
 }
 
-/* The factors are found for a whole group, so that the rows share their divisions and roots. */
+/* The factors are found for a whole group, so that the rows share their divisions and roots. A few rows would
+ * only wait for their way through memory into a vector. */
 VEC_INLINE void find_factors(loop_variant v, const kerni_step *step, float *variances, const int64_t *rows,
                              int64_t count, float squares[GROUP], float factors[GROUP])
 {
-    const int64_t kept = kerni_has_row_variance(v.kind) ? count : 0;
+    if (!kerni_has_row_variance(v.kind)) {
+        for (int64_t r = 0; r < count; r++)
+            factors[r] = step->rate;
+        return;
+    }
+    if (count < FEW_ROWS) {
+        for (int64_t r = 0; r < count; r++)
+            factors[r] = kerni_row_factor(v.kind, step, squares[r], 0, v.dim, variances + rows[r]);
+        return;
+    }
     float own[GROUP];
-    for (int64_t r = 0; r < kept; r++)
+    for (int64_t r = 0; r < count; r++)
         own[r] = variances[rows[r]];
-    for (int64_t r = kept; r < GROUP; r++)
+    for (int64_t r = count; r < GROUP; r++)
         own[r] = squares[r] = 1;
 #pragma omp simd
     for (int64_t r = 0; r < GROUP; r++)
         factors[r] = kerni_row_factor(v.kind, step, squares[r], 0, v.dim, &own[r]);
-    for (int64_t r = 0; r < kept; r++)
+    for (int64_t r = 0; r < count; r++)
         variances[rows[r]] = own[r];
 }
 
