@@ -16,6 +16,7 @@ from distributed_ranks import ranks  # noqa: F401
 from torch import nn, optim
 from torch.optim.swa_utils import AveragedModel
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import kern
 from kern.torch import EmbeddingBags, FusedOptimizer, _batches
@@ -613,6 +614,13 @@ def test_a_table_stays_where_its_module_reads_it():
         loss.backward()
 
 
+def test_a_table_in_a_reentrant_checkpoint_is_refused():
+    module = ones()
+    loss = checkpoint(nn.functional.linear, module(ROW_0), module.weights[0], use_reentrant=True).sum()
+    with pytest.raises(RuntimeError, match="only lookups train a fused table"):
+        loss.backward()
+
+
 class Retrieval(nn.Module):
     def __init__(self, is_detached):
         super().__init__()
@@ -653,7 +661,7 @@ def test_a_table_is_read_and_written_with_gradients_enabled():
     table[1].add_(2)
     table *= torch.full((2, 1), 2.0, requires_grad=True)
     torch.add(table, 1, out=table)
-    assert table.cpu().numpy().tolist() == [[5], [7]] and not table.requires_grad
+    assert table.cpu().numpy().tolist() == [[5], [7]] and table.grad_fn is None
     assert module(ROW_0).item() == 5
 
 

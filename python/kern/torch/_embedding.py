@@ -169,7 +169,7 @@ class EmbeddingBags(FloatTables):
     ) -> Tensor:
         leaves = [self.anchor] if self.optimizer else [table for table in self.weights]
         wanted = [leaf for leaf in leaves if leaf.requires_grad and torch.is_grad_enabled()]
-        would_train = bool(wanted) and not is_exporting()  # if the module were in training mode
+        would_train = len(wanted) > 0 and not is_exporting()  # if the module were in training mode
         trains = would_train and (self.training or self.optimizer is None)
         weighs = sample_weights is not None and sample_weights.requires_grad and torch.is_grad_enabled()
         has_backward = trains or (weighs and not is_exporting())
@@ -181,7 +181,7 @@ class EmbeddingBags(FloatTables):
         )
         if not (has_backward or tells_accumulator or isinstance(self.weights, CachedTables)):
             tables = [*self.weights.plain] if isinstance(self.weights, FusedTables) else leaves
-            is_frozen = not wanted or (self.optimizer is not None and not self.training)
+            is_frozen = len(wanted) == 0 or (self.optimizer is not None and not self.training)
             untrained = sample_weights if weighs else None if is_frozen else wanted[0]
             return self._read_in_graph(tables, None, indices, offsets, sample_weights, untrained)
         anchor = self.weights.link if isinstance(self.weights, SparseTables) else self.anchor

@@ -36,6 +36,7 @@ _RESHAPES = (
     "squeeze_",
     "unsqueeze_",
 )
+_NEEDS_GRADIENT = Tensor.requires_grad.__get__  # type: ignore[attr-defined]
 _VIEWS = {getattr(Tensor, name).__get__ for name in ("T", "mT", "H", "mH", "real")}
 
 
@@ -157,6 +158,8 @@ def _is_in_graph() -> bool:
 
 
 def _call_on_aliases(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if func == _NEEDS_GRADIENT and args[0]._module:  # reentrant checkpointing asks before it recomputes
+        return _trains(args[0]._module())
     writes = _writes_a_table(func, args)
     records = torch.is_grad_enabled() and not writes and _is_differentiated(func, kwargs)
     aliases = [_alias(x, records) for x in args]
