@@ -170,8 +170,9 @@ typedef struct short_rows {
     const char *x;
     int64_t count, bytes, stride;
     bool prefetch;
-    bool in_order; /* prefetch in the order of memory, which suits rows without gaps */
-    int64_t ahead; /* the prefetch distance, in bytes */
+    bool in_order;   /* prefetch in the order of memory, which suits rows without gaps */
+    int64_t ahead;   /* the prefetch distance, in bytes */
+    bool one_by_one; /* read each row to its end before the next, and prefetch nothing */
 } short_rows;
 
 VEC_INLINE void prefetch_later(int64_t group, const short_rows *rows, const char *const *row, int64_t k,
@@ -200,6 +201,14 @@ VEC_INLINE extremes extremes_of_group(int64_t size, int64_t group, const short_r
     const int64_t last = rows->bytes - VEC_BYTES;
     const char *row[4], *next = rows->x + first * rows->stride;
     extremes e[4];
+    if (rows->one_by_one) {
+        UNROLL
+        for (int64_t k = 0; k < group; k++)
+            e[k] = k == 0 || first + k < rows->count
+                       ? extremes_of_short_row(size, next + k * rows->stride, rows->bytes)
+                       : e[0];
+        return fold_all(size, 1, e, group);
+    }
     UNROLL
     for (int64_t k = 0; k < group; k++) {
         row[k] = next;

@@ -31,6 +31,9 @@ VEC_INLINE void store_fit(kern_dtype header_type, const row_lanes *fit, batch *b
     }
 }
 
+/* Whether rows that come from memory are packed as pack_in_bursts() explains. */
+VEC_INLINE bool reads_in_bursts(void) { return VEC_LANES >= 8 && kerni_on_zen4(); }
+
 typedef struct ranges {
     _Alignas(KERNI_LINE) float min[BATCH_ROWS];
     float max[BATCH_ROWS];
@@ -46,6 +49,7 @@ VEC_INLINE bool find_ranges(int64_t size, bool both_signs, const kern_rows *src,
                              .bytes = src->dim * size,
                              .stride = src->stride_bytes,
                              .prefetch = cold,
+                             .one_by_one = cold && reads_in_bursts(),
                              .ahead = src->count * src->stride_bytes};
     vint one_sign = vint_splat(0); /* negative in the lane of a row that has only one sign */
     for (int64_t first = 0; first < rows.count; first += VEC_BYTES / size) {

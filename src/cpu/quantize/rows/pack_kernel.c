@@ -83,9 +83,31 @@ VEC_INLINE void pack_batch(pack_variant variant, kerni_rows_job part, int64_t fi
         write_headers(2, part.dst, b);
 }
 
+/* For rows that come from memory on a Zen 4. Its prefetcher keeps up only with dense reads in the order of
+ * memory, and runs about BURST_BYTES on while the rows are encoded. Reading rows side by side, encoding a
+ * batch behind the scan, and prefetch instructions each slow it by a third or more. */
+VEC_INLINE bool pack_in_bursts(pack_variant variant, const kerni_rows_job *job)
+{
+    enum { BURST_BYTES = 4096 };
+    const int64_t row_bytes = job->src.dim * kerni_dtype_size(variant.type), count = job->src.count;
+    const int64_t burst_rows = kerni_min(kerni_max(BURST_BYTES / row_bytes, 1), BATCH_ROWS);
+    const tail t = tail_of(variant, job, job->src.dim & -BLOCK);
+    bool both_signs = true;
+    for (int64_t first = 0; first < count; first += burst_rows) {
+        const kerni_rows_job part = kerni_some_rows(*job, first, kerni_min(burst_rows, count - first));
+        batch b;
+        if (!fit_batch(&part, true, &both_signs, &b))
+            return false;
+        pack_batch(variant, part, first, &b, &t, 0);
+    }
+    return true;
+}
+
 /* A batch's headers are found one turn before its codes, which hides the latency of their divisions. */
 VEC_INLINE bool pack_rows(pack_variant variant, const kerni_rows_job *job, bool cold)
 {
+    if (cold && reads_in_bursts())
+        return pack_in_bursts(variant, job);
     const int64_t fitting = BATCH_BYTES / (job->src.dim * kerni_dtype_size(variant.type)),
                   count = job->src.count;
     const int64_t batch_rows = kerni_power_of_two_up_to(kerni_min(kerni_max(fitting, 4), BATCH_ROWS));

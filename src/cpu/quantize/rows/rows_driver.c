@@ -25,10 +25,13 @@ static void choose_kernel(rows_work *work)
         work->kernel = KERNI_BEST(unpack_streamed);
         work->staged = false;
     } else {
-        work->kernel =
-            kerni_traits(dst->format)->coding == KERNI_PLAIN ? KERNI_BEST(unpack) : KERNI_BEST(pack);
-        if (kerni_on_zen4()) /* it loses more by prefetching and by pausing its reads than streaming saves */
-            work->cold = work->staged = false;
+        const bool unpacks = kerni_traits(dst->format)->coding == KERNI_PLAIN;
+        work->kernel = unpacks ? KERNI_BEST(unpack) : KERNI_BEST(pack);
+        if (kerni_on_zen4()) { /* it loses more by prefetching and by pausing its reads than streaming saves
+                                */
+            work->staged = false;
+            work->cold &= !unpacks;
+        }
     }
 }
 
