@@ -54,6 +54,13 @@ VEC_INLINE void widen_range(int64_t size, kern_dtype type, extremes e, kerni_key
 
 void VEC_KERNEL(min_max_run)(kern_dtype type, const char *x, int64_t n, kerni_key *lowest, kerni_key *highest)
 {
+#ifdef VEC_HALF_WIDTH_KERNEL
+    /* A Zen 4 reads memory a tenth faster in vectors of 256 bits. */
+    if (kerni_on_zen4() && kerni_exceeds_cache(n * kerni_dtype_size(type))) {
+        VEC_HALF_WIDTH_KERNEL(min_max_run)(type, x, n, lowest, highest);
+        return;
+    }
+#endif
     if (type == KERN_F32)
         widen_range(4, KERN_F32, extremes_of_row(4, x, 4 * n), lowest, highest);
     else
