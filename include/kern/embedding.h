@@ -72,8 +72,8 @@ typedef struct kern_table {
 /** A batch of lookups. The forward and the backward call of a step take the same one. */
 typedef struct kern_bags {
     size_t size;
-    /** The bags of each feature. Unpooled and without offsets, where it makes no difference, it may be left
-     *  0. */
+    /** The bags of each feature; 0 with `feature_batches`. Unpooled and without offsets, where it makes no
+     *  difference, it may also be left 0. */
     int64_t batch;
     int64_t features; /**< 0 is one for each table. */
     /** In host memory: the table that each feature reads. Features may share one. NULL if feature f reads

@@ -8,7 +8,7 @@
 #include "kern/linear.h"
 #include "runtime/base.h"
 
-/* The layout that this process's kernels want their operands in. */
+/* The layout that the microkernel for these weights reads. */
 typedef struct kerni_linear_tier {
     int lanes, k_group_size;
     bool converts_freely; /* whether widening f16 in a tile does not slow the multiply-adds */

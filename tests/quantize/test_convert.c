@@ -1,5 +1,6 @@
 /* Converting among f32, f16 and bf16. */
 #include "cpu/features.h"
+#include "tests/support/float_mode.h"
 #include "tests/support/support.h"
 
 static void check_conversion(kern_dtype src_type, const void *src, kern_dtype dst_type, int64_t n,
@@ -54,7 +55,7 @@ START_TEST(converts_any_length)
 END_TEST
 
 /* The CPU's own conversion to bf16 flushes subnormals, and a shortcut without it mistakes NaNs. The second
- * run pretends that the CPU lacks that conversion. */
+ * run pretends that the CPU lacks that conversion, and the third flushes the inputs of float instructions. */
 START_TEST(narrows_one_unusual_value_among_ordinary_ones)
 {
     enum { N = 600 };
@@ -65,12 +66,15 @@ START_TEST(narrows_one_unusual_value_among_ordinary_ones)
         x[i] = (float)(i % 5 ? random_real(-9, 9) : (double)random_in(-511, 511)); /* many of these tie */
         ref_store(KERN_BF16, expected, i, x[i]);
     }
-    kerni_mask_features(_i ? KERNI_AVX512_BF16 : 0);
+    kerni_mask_features(_i == 1 ? KERNI_AVX512_BF16 : 0);
     for (int64_t i = 0; i < N; i++) {
         const float ordinary = x[i];
         memcpy(&x[i], &unusual[random_in(0, COUNT(unusual) - 1)], sizeof *x);
         ref_store(KERN_BF16, expected, i, x[i]);
-        ASSERT_OK(kern_convert(NULL, KERN_F32, x, KERN_BF16, halves, N));
+        set_mode(_i == 2 ? USUAL | FLUSH_INPUTS : USUAL);
+        const kern_status status = kern_convert(NULL, KERN_F32, x, KERN_BF16, halves, N);
+        set_mode(USUAL);
+        ASSERT_OK(status);
         assert_same_array(KERN_BF16, halves, expected, N, "convert");
         x[i] = ordinary;
         ref_store(KERN_BF16, expected, i, ordinary);
@@ -97,6 +101,6 @@ SUITE(convert, RUN_ON_EACH_TIER)
     tcase_add_loop_test(tests, converts_every_16_bit_value, 0, 6);
     tcase_add_loop_test(tests, rounds_f32_at_every_tie, 0, 2);
     tcase_add_loop_test(tests, converts_any_length, 0, 9);
-    tcase_add_loop_test(tests, narrows_one_unusual_value_among_ordinary_ones, 0, 2);
+    tcase_add_loop_test(tests, narrows_one_unusual_value_among_ordinary_ones, 0, 3);
     tcase_add_test(tests, gives_the_known_bits);
 }

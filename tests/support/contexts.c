@@ -29,7 +29,7 @@ kern_context *use_context_kind(int context_kind)
     if (context_kind == ON_CALLER_STREAMING || context_kind == ON_HOST_POOL_STREAMING)
         atomic_store(&kerni_detected_cache_bytes, 0);
     atomic_store(&kerni_detected_intel, context_kind == ON_CALLER_STREAMING || context_kind == ON_KERN_POOL);
-    atomic_store(&kerni_detected_zen4, context_kind == ON_HOST_POOL_STREAMING);
+    atomic_store(&kerni_detected_zen4, context_kind == ON_CALLER || context_kind == ON_CALLER_STREAMING);
 
     kern_cpu_options options = {.size = sizeof options, .threads = 3};
     if (context_kind == ON_HOST_POOL_STREAMING)

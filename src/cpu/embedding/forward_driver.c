@@ -16,7 +16,8 @@ static bool tables_are_cold(const kerni_lookup_job *job)
 }
 
 /* An output of a third of the cache would not outlast the rows that stream through it. An output that L2
- * nearly holds is written fastest without a prefetch. */
+ * nearly holds is written fastest without a prefetch. So is one whose rows lie whole pages apart: they
+ * share a set of the cache, where prefetched lines evict each other. */
 static kerni_sum_store best_store(const kerni_lookup_job *job)
 {
     if (job->matrix.format != KERN_ROW_F32)
@@ -24,7 +25,9 @@ static kerni_sum_store best_store(const kerni_lookup_job *job)
     const int64_t bytes = job->matrix.count * job->matrix.dim * 4;
     if (kerni_exceeds_cache(3 * bytes))
         return KERNI_STORE_STREAMED;
-    return bytes > 2 * KERNI_NEAR_BYTES && job->bags.features > 1 ? KERNI_STORE_PREFETCHED : KERNI_STORE_F32;
+    const bool rows_collide = !job->blocks && job->matrix.stride_bytes % 4096 == 0;
+    return bytes > 2 * KERNI_NEAR_BYTES && job->bags.features > 1 && !rows_collide ? KERNI_STORE_PREFETCHED
+                                                                                   : KERNI_STORE_F32;
 }
 
 static kern_status borrow_stage(kern_context *ctx, int32_t shares, kerni_forward_work *work)

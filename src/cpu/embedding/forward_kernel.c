@@ -139,7 +139,8 @@ VEC_INLINE int64_t sum_part(const kerni_forward_work *work, kerni_part part, int
 
     const bool has_padding = job->bags.pooling == KERN_POOL_NONE && table->rows.dim < job->matrix.dim,
                needs_windows = work->stage || has_padding;
-    if (work->is_cold && (kerni_is_swept(table, lookups) || (lookups <= WINDOW && !needs_windows))) {
+    if (work->is_cold &&
+        (kerni_prefetches_whole_table(table, lookups) || (lookups <= WINDOW && !needs_windows))) {
         kerni_advance_row_stream(stream, end + LEAD);
     } else if (work->is_cold) {
         if (needs_windows || sum->remapped || sum->has_singles || !kerni_has_few_codes(sum->rows))

@@ -108,7 +108,7 @@ KERNI_INLINE void advance_as(kern_dtype type, kerni_row_stream *stream, int64_t 
             enter_feature(stream, stream->feature + 1);
         const kern_table *table = kerni_table_of(stream->job, stream->feature);
         kerni_span positions = {stream->next, kerni_min(until, stream->end)};
-        if (kerni_is_swept(table, stream->lookups)) {
+        if (kerni_prefetches_whole_table(table, stream->lookups)) {
             prefetch_all_rows(&table->rows);
             positions.end = stream->end;
         } else if (table->remap_count > 0) {

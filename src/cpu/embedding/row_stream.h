@@ -14,10 +14,10 @@
 enum { KERNI_LONGEST_BURST = 1024 };
 
 /* Whether the stream asks for the whole of a table at once, in place of a feature's `lookups` in it. Such a
- * table fits L2, and has fewer rows than that. */
-static inline bool kerni_is_swept(const kern_table *table, int64_t lookups)
+ * table takes at most a quarter of L2, and the feature has four lookups for each of its rows. */
+static inline bool kerni_prefetches_whole_table(const kern_table *table, int64_t lookups)
 {
-    return table->rows.count <= lookups &&
+    return 4 * table->rows.count <= lookups &&
            table->rows.count * table->rows.stride_bytes <= KERNI_NEAR_BYTES / 4;
 }
 

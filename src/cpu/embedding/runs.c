@@ -199,8 +199,8 @@ static void optimize(const task *t, run_list *list)
     }
 }
 
-/* Where the first long run starts within a span of whole runs and pieces, or else the span's end. A long run
- * covers two of the lookups that are half a piece apart. */
+/* Where the first long run starts within a span of whole runs and pieces, or else the span's end. The search
+ * probes lookups that are half a piece apart, so a long run holds two neighbouring probes. */
 static int64_t first_long_run(const kerni_runs *runs, kerni_span span)
 {
     for (int64_t i = span.begin; i < span.end + KERNI_PIECE / 2; i += KERNI_PIECE / 2) {

@@ -6,7 +6,8 @@
 #include "cpu/embedding/prefetch.h"
 #include "cpu/embedding/row_stream.h"
 
-/* Also sets `has_singles`. As many bags as positions are singles if none is empty. */
+/* Also sets `has_singles`: every bag has one index if there are as many indices as bags, and no bag is empty.
+ */
 KERNI_INLINE bool kerni_has_good_offsets(kern_dtype type, const kerni_short_lookup *job,
                                          kerni_span *positions, bool *has_singles)
 {

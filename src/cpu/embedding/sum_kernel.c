@@ -153,7 +153,8 @@ VEC_INLINE bool is_row(const panel *p, int64_t row)
     return __builtin_expect((uint64_t)row < (uint64_t)p->rows, 1);
 }
 
-/* For a `row` that is none. Hiding it keeps gcc from copying every index for this rare comparison. */
+/* Tells a bad index from -1, once is_row() has failed. VEC_OPAQUE keeps gcc from copying every index for this
+ * rare test. */
 VEC_INLINE bool is_bad(int64_t row)
 {
     VEC_OPAQUE(row);
@@ -248,7 +249,8 @@ VEC_INLINE void prefetch_row(loop_variant v, const kerni_sum_job *job, const pan
 
 VEC_INLINE bool is_for_singles(loop_variant v) { return v.style == SINGLES_I32 || v.style == SINGLES_I64; }
 
-/* Each test costs a tenth of a narrow lookup, so a direct loop has only the one that can pay. */
+/* Checking whether to prefetch costs a tenth of a narrow lookup, so a direct loop prefetches to L2 or to L1,
+ * never both. */
 VEC_INLINE void prefetch_later_rows(loop_variant v, const kerni_sum_job *job, const panel *p,
                                     int64_t position)
 {

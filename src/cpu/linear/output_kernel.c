@@ -234,9 +234,9 @@ VEC_INLINE vint finish_column(const kerni_output_panel *panel, int64_t column, c
                               vint sums)
 {
     const column_terms *all = terms_at(panel, 0);
-    const vint shares = vint_add(vint_mul(rows->zero_points, splat_lane(panel->sums, column)),
-                                 vint_mul(rows->sums, splat_lane(panel->zero_points, column)));
-    const vint t = vint_add(sums, vint_sub(splat_lane(&all->offset, column), shares));
+    const vint zero_point_terms = vint_add(vint_mul(rows->zero_points, splat_lane(panel->sums, column)),
+                                           vint_mul(rows->sums, splat_lane(panel->zero_points, column)));
+    const vint t = vint_add(sums, vint_sub(splat_lane(&all->offset, column), zero_point_terms));
     if (panel->result == KERNI_RESULT_I32)
         return vint_max_signed(4, t, vint_splat(least_sum(panel)));
     column_terms c = {.factor = vf32_from_bits(splat_lane(&all->factor, column)),

@@ -89,7 +89,7 @@ VEC_INLINE vint byte_codes(kern_dtype type, const unrounded *u, const block_task
         low = vint_add_i16(low, vint_pack_i16(u->addend.v[0], u->addend.v[1]));
         high = vint_add_i16(high, vint_pack_i16(u->addend.v[2], u->addend.v[3]));
     }
-    if (!task->doubts && has_narrow_range(params)) { /* the loop never hurries such codes */
+    if (!task->doubts && has_narrow_range(params)) { /* map_bulk_of_row() allows these codes no shortcut */
         vint qmin = vint_pack_i16(vint_splat(params->qmin), vint_splat(params->qmin));
         vint qmax = vint_pack_i16(vint_splat(params->qmax), vint_splat(params->qmax));
         low = clamp_codes(2, low, qmin, qmax);

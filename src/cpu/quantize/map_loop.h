@@ -178,8 +178,8 @@ VEC_INLINE bool has_narrow_range(const kern_qparams *params)
 
 /* Maps blocks from `col` on, four at a time, and lets map_block() take shortcuts. Returns the column where it
  * stopped, because fewer blocks were left or because a shortcut was in doubt. */
-VEC_INLINE int64_t hurry_through_blocks(map_variant variant, const row_task *row, int64_t col, int64_t cols,
-                                        bool prefetch)
+VEC_INLINE int64_t map_blocks_with_shortcuts(map_variant variant, const row_task *row, int64_t col,
+                                             int64_t cols, bool prefetch)
 {
     const int64_t dst_size = kerni_dtype_size(variant.dst_type);
     const char *dst = (char *)row->job->dst + row->offset * dst_size;
@@ -221,7 +221,7 @@ VEC_INLINE int64_t map_bulk_of_row(map_variant variant, const row_task *row, int
         return stream_blocks(variant, row, col, cols);
     /* The shortcut to bytes leaves all clamping to the saturation of their type. */
     if (variant.is_common && !variant.by_column && (dst_size > 1 || !has_narrow_range(&row->job->params)))
-        return hurry_through_blocks(variant, row, col, cols, prefetch);
+        return map_blocks_with_shortcuts(variant, row, col, cols, prefetch);
     return col;
 }
 

@@ -135,7 +135,8 @@ VEC_INLINE void by_tiles(int64_t size, matrix m, bool prefetch)
     const int64_t band = on_intel || dst_crowds ? 8 * KERNI_LINE / size : side;
     /* A band's tiles go along diagonals, unless that would leave crowded lines of `dst` half written. */
     const bool diagonal = dst_crowds ? side * size == KERNI_LINE : m.src_stride_bytes % 2048 == 0;
-    /* Their prefetcher cannot follow all the rows of a band from L3, and wide elements leave time to help. */
+    /* AMD's prefetcher cannot follow all of a band's rows from L3. Elements of 4 or 8 bytes need few enough
+     * shuffles to leave time for prefetches. */
     const bool reads_ahead = !on_intel && dst_crowds && size >= 4 && m.rows * m.cols * size >= L2_BYTES;
     for (int64_t first = 0; first < m.rows; first += band) {
         for (int64_t c = 0; c < m.cols; c += side) {
