@@ -1,6 +1,5 @@
 /* The entry points of lookups. */
 #include "cpu/embedding/drivers.h"
-#include "cpu/embedding/short_lookup.h"
 #include "embedding/plan.h"
 #include "profile/logged_call.h"
 

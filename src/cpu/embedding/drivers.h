@@ -2,6 +2,7 @@
 #ifndef KERNI_CPU_EMBEDDING_DRIVERS_H
 #define KERNI_CPU_EMBEDDING_DRIVERS_H
 
+#include "cpu/embedding/short_lookup.h"
 #include "jobs/kernels.h"
 
 kern_status kerni_cpu_embedding_forward(kern_context *ctx, const kerni_lookup_job *job);
