@@ -2,6 +2,7 @@
  *
  * - vint_load_pairs() widens VEC_BYTES / 2 values of i8 to i16.
  * - vint_dot_pairs() adds to each lane the products of its two i16 of `a` and of `b`. Each product fits i16.
+ *   A lane wraps, as it may when it starts from a large bias.
  * - vint_dot_quads() does likewise for its four bytes. `b` is signed, and `a` is too if
  *   VEC_QUADS_SIGNED. It takes an extension of the tier, so only a kernel that VEC_DOT_KERNEL() names may use
  *   it. Tiers without such an extension do not define that macro. See KERNI_BEST_WITH_DOT().
@@ -115,7 +116,7 @@ VEC_INLINE vint vint_dot_pairs(vint sums, vint a, vint b)
 {
     lanes r = {sums}, x = {a}, y = {b};
     for (int i = 0; i < 2 * VEC_LANES; i++)
-        r.i32[i / 2] += (int16_t)x.u16[i] * (int16_t)y.u16[i];
+        r.u32[i / 2] += (uint32_t)((int16_t)x.u16[i] * (int16_t)y.u16[i]);
     return r.ints;
 }
 
@@ -123,7 +124,7 @@ VEC_INLINE vint vint_dot_quads(vint sums, vint a, vint b)
 {
     lanes r = {sums}, x = {a}, y = {b};
     for (int i = 0; i < VEC_BYTES; i++)
-        r.i32[i / 4] += (VEC_QUADS_SIGNED ? (int8_t)x.u8[i] : x.u8[i]) * (int8_t)y.u8[i];
+        r.u32[i / 4] += (uint32_t)((VEC_QUADS_SIGNED ? (int8_t)x.u8[i] : x.u8[i]) * (int8_t)y.u8[i]);
     return r.ints;
 }
 
