@@ -112,11 +112,13 @@ VEC_INLINE vint vint_load_pairs(const void *p)
     return r.ints;
 }
 
+VEC_INLINE int32_t wrapping_sum(int32_t a, int32_t b) { return (int32_t)((uint32_t)a + (uint32_t)b); }
+
 VEC_INLINE vint vint_dot_pairs(vint sums, vint a, vint b)
 {
     lanes r = {sums}, x = {a}, y = {b};
     for (int i = 0; i < 2 * VEC_LANES; i++)
-        r.u32[i / 2] += (uint32_t)((int16_t)x.u16[i] * (int16_t)y.u16[i]);
+        r.i32[i / 2] = wrapping_sum(r.i32[i / 2], (int16_t)x.u16[i] * (int16_t)y.u16[i]);
     return r.ints;
 }
 
@@ -124,7 +126,8 @@ VEC_INLINE vint vint_dot_quads(vint sums, vint a, vint b)
 {
     lanes r = {sums}, x = {a}, y = {b};
     for (int i = 0; i < VEC_BYTES; i++)
-        r.u32[i / 4] += (uint32_t)((VEC_QUADS_SIGNED ? (int8_t)x.u8[i] : x.u8[i]) * (int8_t)y.u8[i]);
+        r.i32[i / 4] =
+            wrapping_sum(r.i32[i / 4], (VEC_QUADS_SIGNED ? (int8_t)x.u8[i] : x.u8[i]) * (int8_t)y.u8[i]);
     return r.ints;
 }
 
