@@ -31,7 +31,7 @@ def through_cache(lookups: Lookups) -> Contender:
 
     def copies() -> Iterator[tuple[Tensor, Tensor]]:
         """Taking a table from the module empties the cache into it."""
-        yield from zip(module.weights, (a["rows"] for a in arrays), strict=True)
+        yield from zip((t.detach() for t in module.weights), (a["rows"] for a in arrays), strict=True)
         if lookups.trains:
             yield from zip(module.variance, (a["variance"] for a in arrays), strict=True)
 

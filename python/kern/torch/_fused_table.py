@@ -48,6 +48,7 @@ class FusedTable(nn.Parameter):
     """
 
     _module: ref[nn.Module] | None = None
+    _plain: Tensor  # of a table in a module: an alias that needs no gradient, with the same version counter
 
     @staticmethod
     def of(tensor: Tensor, module: nn.Module) -> FusedTable:
@@ -57,6 +58,8 @@ class FusedTable(nn.Parameter):
         if not tensor.is_inference():
             table.register_hook(partial(_refuse_if_training, weak))  # type: ignore[no-untyped-call]
             table.register_post_accumulate_grad_hook(_drop_gradient)  # type: ignore[no-untyped-call]
+        with torch.DisableTorchFunctionSubclass():
+            table._plain = Tensor.detach(table)
         table._module = weak
         return table
 
@@ -121,7 +124,7 @@ class FusedTables(Tensors):
     cannot take a FusedTable.
     """
 
-    plain: tuple[Tensor, ...]  # each shares its table's version counter
+    plain: tuple[Tensor, ...]
     _refusing: tuple[Tensor, ...]  # aliases that need a gradient, and refuse it
     _swap_guards: list[ref[Tensor]]  # torch.utils.swap_tensors() refuses a tensor that has a weak reference
     _module: ref[nn.Module]
@@ -129,8 +132,7 @@ class FusedTables(Tensors):
     @staticmethod
     def of(tensors: Iterable[Tensor], module: nn.Module) -> FusedTables:
         tables = FusedTables([FusedTable.of(tensor, module) for tensor in tensors])
-        with torch.DisableTorchFunctionSubclass():
-            tables.plain = tuple(map(Tensor.detach, tuple.__iter__(tables)))
+        tables.plain = tuple(table._plain for table in tuple.__iter__(tables))  # type: ignore[attr-defined]
         tables._refusing, tables._module = tuple(map(_leaf_that_refuses, tables.plain)), ref(module)
         tables._swap_guards = [*map(ref, tuple.__iter__(tables))]
         return tables
@@ -187,7 +189,7 @@ def _alias(x: Any, records: bool) -> Any:
         return type(x)([_alias(each, records) for each in x])
     if not isinstance(x, FusedTable) or x._module is None:
         return x
-    plain, module = Tensor.detach(x), x._module()
+    plain, module = x._plain, x._module()
     return _Untrainable.apply(plain, module.anchor) if records and _trains(module) else plain  # type: ignore[no-untyped-call, union-attr]
 
 
