@@ -22,6 +22,9 @@ from kern.torch._state import Tensors
 
 # These give a tensor's values in another form, and refuse a tensor that needs a gradient.
 _EXPORTS = {"numpy", "__array__", "__dlpack__"}
+# These give no tensor, nor do those that start with "is_" or "_is_". A compiler asks them where no real
+# operation may run.
+_QUERIES = {"size", "stride", "dim", "numel", "storage_offset", "untyped_storage", "data_ptr", "element_size"}
 _WRITES = {"__setitem__", "__set__", *(f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv"))}
 _WRITES |= {"__ifloordiv__", "__imod__", "__ipow__"}  # besides the names that end with one "_"
 _RESHAPES = (
@@ -174,7 +177,10 @@ def _call_on_aliases(func: Callable[..., Any], args: tuple[Any, ...], kwargs: di
 def _is_differentiated(func: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
     """Whether autograd may follow the function from its result to its arguments."""
     name = getattr(func, "__name__", "")
-    return func in _VIEWS if name == "__get__" else name not in _EXPORTS and kwargs.get("out") is None
+    if name == "__get__":
+        return func in _VIEWS
+    is_query = name in _QUERIES or name.startswith(("is_", "_is_"))
+    return not is_query and name not in _EXPORTS and kwargs.get("out") is None
 
 
 def _writes_a_table(func: Callable[..., Any], args: tuple[Any, ...]) -> bool:
