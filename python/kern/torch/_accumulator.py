@@ -73,7 +73,7 @@ class GradientAccumulator:
             running_pass().enclose(self)
             return
         # Another batch is coming, which may reuse the buffers of the last, and needs the cache's room.
-        for batch in self.batches[-1:] if trains and self.batches else ():
+        for batch in self.batches[-1:] if trains else ():
             batch.ticket = None
             if batch.borrowed_version is not None:
                 batch.set_gradient(batch.gradient.clone())
@@ -174,7 +174,7 @@ class GradientAccumulator:
         self._factor = factor * (1.0 if self._factor is None else self._factor)
 
     def refuse_late_clipping(self) -> None:
-        """For tables that stepped in the backward. With a `max_gradient` the user has seen to them."""
+        """Refuses to clip tables that stepped in the backward, unless a `max_gradient` has clamped them."""
         if self.module.optimizer and self.module.optimizer.max_gradient == math.inf:
             raise RuntimeError(
                 "fused tables have stepped in the backward, before their gradient could be clipped or "
@@ -231,15 +231,12 @@ class GradientAccumulator:
 
     def begin_step(self) -> None:
         """Called by the holder. Another optimizer may have stepped and zeroed the anchor first."""
-        if 2 * self._passes > self._patience:
-            self._patience = 2 * self._passes
-        self._passes = 0
+        self._passes, self._patience = 0, max(self._patience, 2 * self._passes)
         if self.outlasts_zeroing:
             return
-        gradient = self.module._own_anchor[0].grad
-        if self.is_zeroed or gradient is None:
+        if self._was_zeroed():
             self.drop()
-        elif self.batches and type(gradient) is not AnchorGradient:
+        elif self.batches and type(self.module._own_anchor[0].grad) is not AnchorGradient:
             raise RuntimeError(
                 "the `.grad` of fused tables' `anchor` was replaced, which cannot reach their gradient: "
                 "change it in place, with mul_(), div_() or zero_()"
@@ -267,8 +264,7 @@ class GradientAccumulator:
                 "the gradient of fused tables is still scaled: call scaler.step() on the FusedOptimizer, "
                 "and not its own step()"
             )
-        if self._factor is not None:
-            self._apply_factor()
+        self._apply_factor()
         return self._joined()
 
     def _apply_factor(self) -> None:

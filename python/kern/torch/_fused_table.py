@@ -20,10 +20,10 @@ from torch import Tensor, nn
 from kern.torch._library import is_exporting
 from kern.torch._state import Tensors
 
-# These give a tensor's values in another form, and refuse a tensor that needs a gradient.
+# Methods that give a tensor's values in another form, and refuse a tensor that needs a gradient.
 _EXPORTS = {"numpy", "__array__", "__dlpack__"}
-# These give no tensor, nor do those that start with "is_" or "_is_". A compiler asks them where no real
-# operation may run.
+# Methods that return no tensor, besides those whose names start with "is_" or "_is_". A compiler calls them
+# while only fake tensors may be made.
 _QUERIES = {"size", "stride", "dim", "numel", "storage_offset", "untyped_storage", "data_ptr", "element_size"}
 _WRITES = {"__setitem__", "__set__", *(f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv"))}
 _WRITES |= {"__ifloordiv__", "__imod__", "__ipow__"}  # besides the names that end with one "_"
