@@ -20,5 +20,6 @@
 #include "sparse.h"
 #include "statistics.h"
 #include "table_set.h"
+#include "weights.h"
 
 #endif

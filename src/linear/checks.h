@@ -1,0 +1,45 @@
+/* The checks that packing weights and applying them share. */
+#ifndef KERNI_LINEAR_CHECKS_H
+#define KERNI_LINEAR_CHECKS_H
+
+#include "jobs/linear.h"
+#include "quantize/checks.h"
+
+#define KERNI_REQUIRE_CPU(ctx)                                                                               \
+    do {                                                                                                     \
+        if (!kerni_on_cpu(ctx))                                                                              \
+            return KERNI_FAIL(KERN_UNSUPPORTED, "packed weights are for the CPU; on CUDA, use kern_gemm()"); \
+    } while (0)
+
+static inline bool kerni_is_byte(kern_dtype type) { return type == KERN_U8 || type == KERN_I8; }
+
+static inline bool kerni_is_code_of(kern_dtype type, int32_t code)
+{
+    return code >= kerni_lowest_code(type) && code <= kerni_highest_code(type);
+}
+
+/* Checks the scaling of `n` rows of `type`. Messages start with a field's name, so that the caller can prefix
+ * the argument's name. */
+KERNI_INLINE kern_status kerni_check_scaling(kern_dtype type, int64_t n, const kern_scaling *s)
+{
+    if (!kerni_is_byte(type)) {
+        KERNI_REQUIRE(s->scale == 0 && s->zero_point == 0 && !s->scales && !s->zero_points,
+                      "scale and the rest must be 0 for %s, which has no codes", kerni_dtype_name(type));
+        return KERN_OK;
+    }
+    KERNI_REQUIRE(s->scale == 0 || kerni_scale_is_valid(s->scale),
+                  "scale must be " KERNI_SCALE_RULE ", not %g", s->scale);
+    KERNI_REQUIRE(kerni_is_code_of(type, s->zero_point), "zero_point must be a code of %s, not %d",
+                  kerni_dtype_name(type), s->zero_point);
+    for (int64_t i = 0; s->scales && i < n; i++)
+        if (!kerni_scale_is_valid(s->scales[i]))
+            return KERNI_FAIL(KERN_OUT_OF_RANGE, "scales[%" PRId64 "] must be " KERNI_SCALE_RULE ", not %g",
+                              i, s->scales[i]);
+    for (int64_t i = 0; s->zero_points && i < n; i++)
+        if (!kerni_is_code_of(type, s->zero_points[i]))
+            return KERNI_FAIL(KERN_OUT_OF_RANGE, "zero_points[%" PRId64 "] must be a code of %s, not %d", i,
+                              kerni_dtype_name(type), s->zero_points[i]);
+    return KERN_OK;
+}
+
+#endif
