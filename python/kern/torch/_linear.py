@@ -33,6 +33,7 @@ class QuantizedLinear(Versioned):
     quantized_weight: Tensor
     scale: Tensor | None
     bias: Tensor | None
+    activation: str = "none"  # as in kern.linear(), which applies it in the same pass
 
     def __init__(
         self,
@@ -59,18 +60,55 @@ class QuantizedLinear(Versioned):
 
     @classmethod
     def from_float(
-        cls, module: nn.Linear, dtype: torch.dtype = torch.int8, *, device: Device | None = None
+        cls,
+        module: nn.Linear,
+        dtype: torch.dtype = torch.int8,
+        *,
+        bits: int = 8,
+        group_size: int | None = None,
+        device: Device | None = None,
     ) -> Self:
-        """The default device is the module's."""
+        """Converts a trained layer, as from_weights() does."""
         require_type("module", module, nn.Linear, ": see convert()")
-        weight = module.weight.detach()
-        require_dtype("the module's dtype", weight.dtype, (torch.float32, *_HALVES))
+        require_dtype("the module's dtype", module.weight.dtype, (torch.float32, *_HALVES))
+        layer = cls.from_weights(
+            module.weight, module.bias, dtype, bits=bits, group_size=group_size, device=device
+        )
+        return layer.train(module.training)
+
+    @classmethod
+    def from_weights(
+        cls,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        dtype: torch.dtype = torch.int8,
+        *,
+        bits: int = 8,
+        group_size: int | None = None,
+        device: Device | None = None,
+    ) -> Self:
+        """Converts a float matrix of [outputs, inputs], which may be a transposed view.
+
+        Args:
+            dtype: How the weights are held: int8 for integer codes, float16 or bfloat16.
+            bits: Of each integer code: 8 or 4.
+            group_size: How many inputs share a scale. The default is a whole row for 8 bits, and 32 for 4.
+            device: The default is the weight's.
+        """
+        require_type("weight", weight, Tensor)
+        require_dtype("the weight's dtype", weight.dtype, (torch.float32, *_HALVES))
+        if bits != 8 or group_size is not None:
+            raise NotImplementedError("weights in groups are not supported")
         outputs, inputs = weight.shape
         place = weight.device if device is None else device
-        layer = cls(inputs, outputs, module.bias is not None, device=place, dtype=dtype)
+        layer = cls(inputs, outputs, bias is not None, device=place, dtype=dtype)
         if not weight.is_meta:
-            layer._set(weight, module.bias)
-        return layer.train(module.training)
+            layer._set(weight.detach().contiguous(), bias)
+        return layer
+
+    def share_weights(self, source: QuantizedLinear) -> None:
+        """Ties this layer's weights to those of `source`. Each layer keeps its own bias."""
+        self.quantized_weight, self.scale = source.quantized_weight, source.scale
 
     @property
     def weight(self) -> Tensor:
@@ -84,7 +122,7 @@ class QuantizedLinear(Versioned):
         is_recorded = is_traced(input) or (input.requires_grad and torch.is_grad_enabled())
         apply = torch.ops.kern.linear if is_recorded else _linear
         result: Tensor = apply(input, self.quantized_weight, self.scale, self.bias)
-        return result
+        return result.relu() if self.activation == "relu" else result
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
