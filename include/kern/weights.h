@@ -11,8 +11,9 @@
 extern "C" {
 #endif
 
-/** A copy of a layer's weights, in the order that this process's kernels read. Any number of threads and CPU
- *  contexts may use it at once. To store a layer, store what it was packed from. */
+/** A small handle on a layer's weights in their stored form: bytes that are the same on every CPU, hold no
+ *  pointers, and are multiplied as they lie. docs/weights.md gives the format. Any number of threads and CPU
+ *  contexts may use a handle at once. */
 typedef struct kern_weights kern_weights;
 
 typedef enum kern_weights_layout {
@@ -36,10 +37,20 @@ typedef struct kern_weights_options {
     /** The float type that float weights are rounded to. 0 keeps their type. One that overflows it is
      *  KERN_OUT_OF_RANGE. */
     kern_dtype packed_type;
-    kern_scaling scaling; /**< Of I8 weights. A bad entry of its arrays is KERN_OUT_OF_RANGE. */
+    kern_scaling scaling; /**< Of codes. A bad entry of its arrays is KERN_OUT_OF_RANGE. */
+    /** Where to put the stored form, which the handle then borrows as in kern_weights_open(). With NULL, the
+     *  handle owns a form that kern allocates. After KERN_OUT_OF_RANGE, the memory may hold no valid form. */
+    void *memory;
+    int64_t memory_bytes; /**< At least kern_weights_size(), or 0 without `memory`. */
 } kern_weights_options;
 
-/** Packs weights of I8 or of a float type. I8 weights have at most 32768 `inputs`, so that no sum can wrap.
+/** Gives the bytes of the stored form that kern_weights_pack() makes from these arguments, a multiple of 64.
+ *  Of the options, only `packed_type` counts. */
+KERN_API kern_status kern_weights_size(kern_dtype type, int64_t outputs, int64_t inputs,
+                                       const kern_weights_options *options, int64_t *bytes);
+
+/** Packs weights of I8, U8 or a float type. Codes have at most 32768 `inputs`, so that no sum can wrap. U8
+ *  weights serve wherever I8 weights do. The same weights and scaling always give the same bytes.
  *
  *  @param outputs, inputs At least 1 each.
  *  @param stride  Elements from one row of `src` to the next, or 0 for dense.
@@ -50,15 +61,63 @@ KERN_API kern_status kern_weights_pack(kern_context *ctx, kern_dtype type, const
                                        int64_t inputs, int64_t stride, const kern_weights_options *options,
                                        kern_weights **weights);
 
-/** Frees weights, with any context that has the allocator of the one that packed them. NULL is ignored. */
+typedef enum kern_weights_check {
+    /** Reads every byte, and checks the checksum, the scales and the zero points. */
+    KERN_CHECK_ALL = 0,
+    /** Checks only the header and the sizes, in constant time, and stays out of the context's log. Damage to
+     *  the rest then gives wrong results, but never an access outside the bytes. */
+    KERN_CHECK_HEADER = 1
+} kern_weights_check;
+
+typedef struct kern_weights_open_options {
+    size_t size;
+    kern_weights_check check;
+    int32_t reserved; /**< 0 */
+} kern_weights_open_options;
+
+/** Makes a handle on a stored form, without copying it. kern never writes the bytes, so they may be a file
+ *  that is mapped read-only. They must outlive the handle, and not change while it is in use.
+ *
+ *  Bytes that are damaged, cut short or no stored form are KERN_INVALID_ARGUMENT. A version or a form that
+ *  only a later kern knows is KERN_UNSUPPORTED.
+ *
+ *  @param data    Any address. Products are fastest at a multiple of 64.
+ *  @param bytes   How many may be read. Those after the form are ignored, and kern_weights_describe() tells
+ *                 where it ends.
+ *  @param options NULL for the defaults.
+ *  @param weights Receives the handle; untouched on failure.
+ */
+KERN_API kern_status kern_weights_open(kern_context *ctx, const void *data, int64_t bytes,
+                                       const kern_weights_open_options *options, kern_weights **weights);
+
+/** Reads back `count` outputs from `first` on, each as a row of `inputs` weights.
+ *
+ *  @param type   The `packed_type` of codes, to get them as they were given. Or a float type, to get the
+ *                values: (code - zero point) * scale in f32, then rounded. A finite value that overflows the
+ *                type is KERN_OUT_OF_RANGE.
+ *  @param dst    NULL to get only the scales or zero points.
+ *  @param stride Elements from one row of `dst` to the next, or 0 for dense.
+ *  @param scales, zero_points Each is NULL, or receives a dense row for each of those outputs, with an entry
+ *                for each `group_size` inputs, rounded up. Float weights have neither.
+ */
+KERN_API kern_status kern_weights_unpack(kern_context *ctx, const kern_weights *weights, int64_t first,
+                                         int64_t count, kern_dtype type, void *dst, int64_t stride,
+                                         float *scales, int32_t *zero_points);
+
+/** Frees a handle, and its stored form unless that is borrowed. Any context will do that has the allocator of
+ *  the one that made the handle. NULL is ignored. */
 KERN_API void kern_weights_destroy(kern_context *ctx, kern_weights *weights);
 
 typedef struct kern_weights_info {
     size_t size;
     int64_t outputs, inputs;
-    int64_t bytes; /**< Of memory. */
+    int64_t bytes; /**< Of the stored form. */
     kern_dtype packed_type;
     int32_t reserved;
+    const void *data;      /**< The stored form. To save the weights, write its `bytes`. */
+    int64_t group_size;    /**< The inputs that share a scale: `inputs` unless in groups, and 0 for floats. */
+    int32_t bits;          /**< Of a weight. */
+    kern_dtype scale_type; /**< 0 if there are no scales. */
 } kern_weights_info;
 
 /** Fills in `info`, whose `size` the caller sets. */

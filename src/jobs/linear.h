@@ -6,16 +6,24 @@
 #include "runtime/context.h"
 #include "runtime/dtype.h"
 
-/* With at most this many inputs, a sum of (code - zero point) * (weight - zero point) fits i32. */
-enum { KERNI_MOST_CODE_INPUTS = 32768 };
-
-/* In both jobs, strides are in bytes. */
+/* In these jobs, strides are in bytes. */
 typedef struct kerni_pack_job {
-    kern_dtype type, packed_type;
+    const kern_weights *weights; /* whose arrays the job fills */
+    kern_dtype type;
     const char *src;
-    int64_t outputs, inputs, output_stride, input_stride;
+    int64_t output_stride, input_stride;
     kern_scaling scaling;
 } kerni_pack_job;
+
+typedef struct kerni_unpack_job {
+    const kern_weights *weights;
+    kerni_span outputs;
+    kern_dtype type;
+    char *dst; /* each of the three results may be NULL */
+    int64_t stride;
+    float *scales;
+    int32_t *zero_points;
+} kerni_unpack_job;
 
 typedef struct kerni_linear_job {
     const kern_weights *weights;
@@ -28,7 +36,8 @@ typedef struct kerni_linear_job {
     kern_qparams dst_codes; /* only for U8 and I8; spelled out, and ReLU has raised `qmin` */
 } kerni_linear_job;
 
-kern_status kerni_cpu_pack_weights(kern_context *ctx, const kerni_pack_job *job, kern_weights **weights);
+kern_status kerni_cpu_pack_weights(kern_context *ctx, const kerni_pack_job *job);
+kern_status kerni_cpu_unpack_weights(kern_context *ctx, const kerni_unpack_job *job);
 kern_status kerni_cpu_linear(kern_context *ctx, const kerni_linear_job *job);
 
 #endif

@@ -72,7 +72,8 @@ kern_status kern_linear(kern_context *ctx, const kern_weights *weights, int64_t 
         kerni_optional("options->bias", options->bias, 4 * weights->outputs),
         kerni_optional("options->integer_bias", options->integer_bias, 4 * weights->outputs),
         kerni_optional("options->src_scaling.scales", options->src_scaling.scales, 4 * rows),
-        kerni_optional("options->src_scaling.zero_points", options->src_scaling.zero_points, 4 * rows)};
+        kerni_optional("options->src_scaling.zero_points", options->src_scaling.zero_points, 4 * rows),
+        {"weights", weights->data, weights->bytes}};
     KERNI_TRY(kerni_check_stride("dst_stride", kerni_dtype_size(dst_type), rows, weights->outputs,
                                  &job.dst_stride, &arrays[0]));
     KERNI_TRY(kerni_check_stride("src_stride", kerni_dtype_size(src_type), rows, weights->inputs,

@@ -28,6 +28,11 @@ kern_status kerni_allocate(kern_context *ctx, int64_t bytes, void **memory)
     return allocate(ctx, bytes, KERNI_LINE, memory);
 }
 
+kern_status kerni_allocate_handle(kern_context *ctx, int64_t bytes, void **memory)
+{
+    return allocate(ctx, bytes, has_host_allocator(ctx) ? KERNI_LINE : _Alignof(max_align_t), memory);
+}
+
 /* Asks for the huge pages that lie wholly in the block. The tail is kept on small pages, since Linux may give
  * every mapping huge pages, and a few bytes would then take 2 MiB. */
 static void ask_for_huge_pages(char *block, int64_t bytes)

@@ -25,4 +25,8 @@ kern_status kerni_allocate_table(kern_context *ctx, int64_t bytes, void **memory
 kern_status kerni_allocate_host(kern_context *ctx, int64_t bytes, void **memory);
 void kerni_free(kern_context *ctx, void *memory);
 
+/* kerni_allocate() for a small struct on the host. It asks the system for no more than malloc's alignment,
+ * which is several times as fast. */
+kern_status kerni_allocate_handle(kern_context *ctx, int64_t bytes, void **memory);
+
 #endif

@@ -14,7 +14,7 @@ static const float zeros[8];
 START_TEST(packing_refuses_bad_arguments)
 {
     kern_weights *w = NULL;
-    BAD(kern_weights_pack(NULL, KERN_U8, zeros, 2, 2, 0, NULL, &w), "type must be");
+    BAD(kern_weights_pack(NULL, KERN_I32, zeros, 2, 2, 0, NULL, &w), "type must be");
     BAD(kern_weights_pack(NULL, KERN_I8, NULL, 2, 2, 0, NULL, &w), "src must not be NULL");
     BAD(kern_weights_pack(NULL, KERN_I8, zeros, 2, 2, 0, NULL, NULL), "weights must not be NULL");
     BAD(kern_weights_pack(NULL, KERN_I8, zeros, 0, 2, 0, NULL, &w), "positive");

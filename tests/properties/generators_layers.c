@@ -75,6 +75,41 @@ static void linear(kern_context *ctx)
     kern_weights_destroy(ctx, weights);
 }
 
+/* Packs into the round's memory, opens that, and reads it back. */
+static void stored_weights(kern_context *ctx)
+{
+    const int64_t outputs = is_large() ? any(440, 470) : any(1, draw(0, 2) ? 40 : 8);
+    const int64_t inputs = is_large() ? any(1030, 1060) : any(1, 200);
+    const kern_dtype type = (kern_dtype)any(KERN_F32, KERN_U8);
+    const bool has_codes = type == KERN_I8 || type == KERN_U8;
+    kern_weights_options packing = SIZED(kern_weights_options);
+    packing.packed_type = (kern_dtype)fuzzed_int(has_codes ? 0 : draw(0, KERN_BF16));
+    if (fuzzed_int(has_codes))
+        packing.scaling = any_scaling(outputs);
+    if (kern_weights_size(type, outputs, inputs, &packing, &packing.memory_bytes) != KERN_OK)
+        return;
+    const void *src = array_of(type, times(outputs, inputs), FINITE);
+    packing.memory = array_of(KERN_U8, packing.memory_bytes, BLANK);
+    kern_weights *weights = NULL;
+    CALL(kern_weights_pack, ctx, type, src, outputs, inputs, 0, &packing, &weights);
+    if (!weights)
+        return;
+    kern_weights_destroy(ctx, weights);
+    weights = NULL;
+
+    kern_weights_open_options opening = SIZED(kern_weights_open_options);
+    opening.check = (kern_weights_check)any(0, KERN_CHECK_HEADER);
+    CALL(kern_weights_open, ctx, packing.memory, packing.memory_bytes, &opening, fuzzed_pointer(&weights));
+
+    const int64_t first = any(0, 1), count = fuzzed_int(outputs - 1), stride = any_stride(inputs);
+    const kern_dtype dst_type = has_codes && draw(0, 1) ? type : any_float_type();
+    void *dst = array_of(dst_type, strided(count, inputs, stride), BLANK);
+    float *scales = fuzzed_int(has_codes) ? floats_of(count, BLANK) : NULL;
+    int32_t *zero_points = fuzzed_int(has_codes) ? aligned_array_of(KERN_I32, count, BLANK) : NULL;
+    CALL(kern_weights_unpack, ctx, weights, first, count, dst_type, dst, stride, scales, zero_points);
+    kern_weights_destroy(ctx, weights);
+}
+
 static void activate(kern_context *ctx)
 {
     const int64_t count = any_length(80, 1100), dim = any(is_large() ? 90 : 1, 99);
@@ -117,6 +152,7 @@ const generator layer_generators[] = {
     {.name = "linear", .generate = linear, .rounds = 70, .large_rounds = 3},
     {.name = "activate", .generate = activate, .rounds = 16, .large_rounds = 1},
     {.name = "interact", .generate = interact, .rounds = 16, .large_rounds = 1},
+    {.name = "stored_weights", .generate = stored_weights, .rounds = 30, .large_rounds = 1},
     {.name = "logistic_loss", .generate = logistic_loss, .rounds = 16, .large_rounds = 1},
     {0},
 };

@@ -7,8 +7,9 @@
 #define ENDS_WITH(type, field)                                                                               \
     _Static_assert(offsetof(type, field) + sizeof(__typeof__(((type *)0)->field)) == sizeof(type), #type)
 ENDS_WITH(kern_cpu_options, allocator);
-ENDS_WITH(kern_weights_options, scaling);
-ENDS_WITH(kern_weights_info, reserved);
+ENDS_WITH(kern_weights_options, memory_bytes);
+ENDS_WITH(kern_weights_open_options, reserved);
+ENDS_WITH(kern_weights_info, scale_type);
 ENDS_WITH(kern_linear_options, reserved);
 ENDS_WITH(kern_choose_options, rounding);
 ENDS_WITH(kern_requantize_params, float_bias);

@@ -2,6 +2,7 @@
  * microkernel reads. See kernels.h. */
 #include "cpu/linear/kernels.h"
 #include "cpu/vec/blocks.h"
+#include "cpu/vec/dot.h"
 #include "formulas/qparams.h"
 
 /* Finds a row's range, widened to include 0, from the raw bits. The largest as a signed integer is the max,
@@ -79,14 +80,18 @@ VEC_INLINE void copy_codes(const uint8_t *codes, int64_t n, uint8_t flip, char *
         vint_store(to + i, vint_xor(vint_load_up_to(codes + i, n - i), flips));
 }
 
-/* Like copy_codes(), but widens each u8 to i16. */
+/* Like copy_codes(), but gives KERNI_ACTIVATIONS_WIDE_U8. */
 VEC_INLINE void widen_codes(const uint8_t *codes, int64_t n, uint8_t flip, int16_t *to)
 {
-    enum { STEP = VEC_BYTES / 2 };
-    vint_store(to + (n - 1) / STEP * STEP, vint_splat(0));
-    VECTORIZE
-    for (int64_t i = 0; i < n; i++)
-        to[i] = (int16_t)(codes[i] ^ flip);
+    const vint flips = vint_splat((int32_t)(flip * 0x01010101U));
+    for (int64_t i = 0; i < n; i += VEC_BYTES) {
+        const vint x = vint_xor(vint_load_up_to(codes + i, n - i), flips);
+        vint first, second;
+        vint_interleave(4, vint_even_u8(x), vint_odd_u8(x), &first, &second);
+        vint_store(to + i, first);
+        if (kerni_round_up(n, KERNI_CODE_K_GROUP) - i > VEC_BYTES / 2)
+            vint_store(to + i + VEC_BYTES / 2, second);
+    }
 }
 
 VEC_INLINE int32_t sum_codes(const uint8_t *codes, int64_t n, uint8_t flip)

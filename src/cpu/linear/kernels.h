@@ -7,18 +7,12 @@
  * depth is never split, so a sum of floats has one order. Codes are multiplied as they are, without
  * subtracting their zero points.
  *
- * A strip is the weights of `lanes` consecutive outputs. A k-group is the `k_group_size` consecutive inputs
- * that one lane of a multiply-add consumes: 1 for floats, and for codes 2, or 4 with dot-product
- * instructions. pack_driver.c stores the weights as
+ * Every microkernel reads the weights in their stored form, whose strips and k-groups jobs/weights.h
+ * describes.
  *
- *     weights[strip][k-group][lane][input within the k-group]
- *
- * with zeros for the outputs and inputs past the end. Strips are `strip_bytes` apart. Lanes and k-groups
- * follow the CPU, so packed weights are valid only in the process that packed them.
- *
- * 2. THE ACTIVATION PACKER (activations_kernel.c). A microkernel reads each row of activations as 4 bytes for
- * each k-group. Rows that are already so are read in place. The packer copies the others to scratch, and
- * quantizes rows of f32 for I8 weights on the way, each by its own range.
+ * 2. THE ACTIVATION PACKER (activations_kernel.c). A microkernel reads each row of activations as 4 or 8
+ * bytes for each k-group. Rows that are already so are read in place. The packer copies the others to
+ * scratch, and quantizes rows of f32 for I8 weights on the way, each by its own range.
  *
  * 3. THE OUTPUT STAGE (output_stage.h, output_kernel.c). It corrects the sums for the zero points, applies
  * the scales, the bias and ReLU, and stores the results. What depends only on the output is prepared once for
@@ -43,7 +37,7 @@ typedef enum kerni_activation_format {
     KERNI_ACTIVATIONS_F32,
     KERNI_ACTIVATIONS_U8,
     KERNI_ACTIVATIONS_I8,
-    KERNI_ACTIVATIONS_WIDE_U8 /* u8 widened to i16 */
+    KERNI_ACTIVATIONS_WIDE_U8 /* u8 widened to i16, with the inputs of a k-group in the order 0, 2, 1, 3 */
 } kerni_activation_format;
 
 /* Rows of activations for I8 weights, and the form that they must take. Strides are in bytes. */
@@ -139,7 +133,7 @@ KERNI_DECLARE_TIERS(kerni_deferred_kernel, write_deferred);
 
 enum { KERNI_NARROW_TILE_ROWS = 48 };
 
-/* The output stage for a panel of less than a vector of columns, which puts a row in each lane instead.
+/* The output stage for the few columns of the narrow form, which puts a row in each lane instead.
  * `sums` has KERNI_NARROW_TILE_ROWS sums of codes for each column, of which whole vectors are set. */
 typedef void kerni_narrow_output_kernel(const kerni_tile_output *out, int rows, const int32_t *sums);
 KERNI_DECLARE_TIERS(kerni_narrow_output_kernel, write_narrow);
@@ -158,16 +152,17 @@ typedef struct kerni_tile {
 
 typedef struct kerni_microkernel {
     void (*multiply)(const kerni_tile *tile);
-    int lanes, k_group_size; /* the packing of the weights; powers of two */
     kerni_activation_format activations;
-    int depth;        /* it reads a row in steps of so many inputs, a power of two */
-    int tile_rows;    /* the most rows of a tile */
-    int tile_strips;  /* how many strips of a full tile it multiplies at once */
-    int panel_strips; /* it is fastest on panels of a multiple of so many strips */
+    int k_group_bytes;  /* of a row of activations */
+    bool widens_freely; /* whether widening f16 in a tile leaves the multiply-adds at full speed, on AMD */
+    int depth;          /* it reads a row in steps of so many inputs, a power of two */
+    int tile_rows;      /* the most rows of a tile */
+    int tile_strips;    /* how many strips of a full tile it multiplies at once */
+    int panel_strips;   /* it is fastest on panels of a multiple of so many strips */
 } kerni_microkernel;
 
-/* Returns the microkernel for weights of this type and shape. */
-typedef const kerni_microkernel *kerni_choose_microkernel(kern_dtype type, int64_t outputs, int64_t inputs);
+/* Returns the microkernel for weights of this type, in strips of so many outputs. */
+typedef const kerni_microkernel *kerni_choose_microkernel(kern_dtype type, int strip_outputs);
 KERNI_DECLARE_WITH_DOT(kerni_choose_microkernel, microkernel_for);
 
 /* ---- Converting float weights ---- */

@@ -97,14 +97,14 @@ static void widen_panel(const linear_work *work, const char *from, int64_t strip
     kerni_widen_kernel *widen = KERNI_BEST(widen_strip);
     for (int64_t s = 0; s < strips; s++)
         widen(w->type, from + s * w->strip_bytes, (float *)(to + s * work->widened_strip_bytes),
-              w->k_groups * w->tier.lanes);
+              w->k_groups * w->strip_outputs);
 }
 
 KERNI_INLINE void run_block(const linear_work *work, const workspace *own, kerni_span rows, kerni_span strips)
 {
     const kerni_linear_job *job = work->job;
     const kern_weights *w = job->weights;
-    const int64_t lanes = w->tier.lanes, packed_stride = work->activations.packed_stride;
+    const int64_t lanes = w->strip_outputs, packed_stride = work->activations.packed_stride;
     const bool widens = work->widened_strip_bytes > 0;
     if (w->type == KERN_I8)
         KERNI_BEST(pack_activations)(&work->activations, rows, own->packed, own->row_terms, own->spare);
@@ -147,11 +147,13 @@ static void run_share(void *state, int32_t share)
 }
 
 /* The height that cuts `rows` into about equal blocks of whole tiles. */
-static int64_t block_rows_for(const kern_weights *w, int64_t rows, int64_t tile_rows)
+static int64_t block_rows_for(const kern_weights *w, int64_t rows, const kerni_microkernel *microkernel)
 {
+    const int64_t tile_rows = microkernel->tile_rows;
     if (rows <= LEAST_BLOCK_ROWS)
         return rows;
-    const int64_t fitting = (w->type == KERN_I8 ? CODE_BLOCK_BYTES : FLOAT_BLOCK_BYTES) / (4 * w->k_groups);
+    const int64_t fitting = (w->type == KERN_I8 ? CODE_BLOCK_BYTES : FLOAT_BLOCK_BYTES) /
+                            (microkernel->k_group_bytes * w->k_groups);
     const int64_t most = kerni_max(LEAST_BLOCK_ROWS, kerni_min(fitting, MOST_BLOCK_ROWS));
     return rows <= most ? rows : kerni_divide_up(rows, kerni_divide_up(rows, most) * tile_rows) * tile_rows;
 }
@@ -163,7 +165,7 @@ static int64_t panel_strips_for(const linear_work *work)
     int64_t strips = work->microkernel->panel_strips;
     /* A single row reuses no weights, so its panels need not stay in L1. */
     while (strips < work->strips && (work->block_rows == 1 || 2 * strips * strip_bytes <= PANEL_BYTES) &&
-           2 * strips * w->tier.lanes <= KERNI_MOST_PANEL_COLUMNS)
+           2 * strips * w->strip_outputs <= KERNI_MOST_PANEL_COLUMNS)
         strips *= 2;
     return strips;
 }
@@ -185,8 +187,7 @@ static void plan(kern_context *ctx, const kerni_linear_job *job, linear_work *wo
 {
     const kern_weights *w = job->weights;
     const kern_linear_options *options = &job->options;
-    const kerni_microkernel *microkernel =
-        KERNI_BEST_WITH_DOT(microkernel_for)(w->type, w->outputs, w->inputs);
+    const kerni_microkernel *microkernel = KERNI_BEST_WITH_DOT(microkernel_for)(w->type, w->strip_outputs);
     work->job = job;
     work->activations = (kerni_activations){
         .type = job->src_type,
@@ -195,7 +196,9 @@ static void plan(kern_context *ctx, const kerni_linear_job *job, linear_work *wo
         .inputs = w->inputs,
         .scaling = &options->src_scaling,
         .format = microkernel->activations,
-        .packed_stride = reads_in_place(job, microkernel) ? 0 : kerni_spread_stride(4 * w->k_groups),
+        .packed_stride = reads_in_place(job, microkernel)
+                             ? 0
+                             : kerni_spread_stride(microkernel->k_group_bytes * w->k_groups),
         .needs_sums = w->has_zero_points};
     work->output =
         (kerni_output_stage){.weights = w,
@@ -207,7 +210,7 @@ static void plan(kern_context *ctx, const kerni_linear_job *job, linear_work *wo
                              .rows_differ = job->rows > 1 && w->type == KERN_I8 &&
                                             (job->src_type == KERN_F32 || options->src_scaling.scales ||
                                              options->src_scaling.zero_points)};
-    work->strips = (w->outputs + microkernel->lanes - 1) >> __builtin_ctz((unsigned)microkernel->lanes);
+    work->strips = (w->outputs + w->strip_outputs - 1) >> __builtin_ctz((unsigned)w->strip_outputs);
     const int32_t shares = kerni_share_count(
         ctx, kerni_capped_product(work->strips * w->strip_bytes, 1 + job->rows / PRODUCTS_AS_SLOW_AS_A_BYTE));
     work->shares = shares;
@@ -215,11 +218,11 @@ static void plan(kern_context *ctx, const kerni_linear_job *job, linear_work *wo
         job->rows >= LEAST_BLOCK_ROWS * shares || work->strips < microkernel->panel_strips * shares;
     work->block_rows = block_rows_for(
         w, work->splits_rows ? kerni_share(job->rows, microkernel->tile_rows, 0, shares).end : job->rows,
-        microkernel->tile_rows);
-    const bool widens =
-        work->block_rows >= LEAST_WIDENED_ROWS && kerni_dtype_size(w->type) == 2 && !w->tier.converts_freely;
-    work->widened_strip_bytes = widens ? kerni_spread_stride(4 * w->k_groups * w->tier.lanes) : 0;
-    work->microkernel = widens ? KERNI_BEST(microkernel_for)(KERN_F32, w->outputs, w->inputs) : microkernel;
+        microkernel);
+    const bool widens = work->block_rows >= LEAST_WIDENED_ROWS && kerni_dtype_size(w->type) == 2 &&
+                        (!microkernel->widens_freely || kerni_on_intel());
+    work->widened_strip_bytes = widens ? kerni_spread_stride(4 * w->k_groups * w->strip_outputs) : 0;
+    work->microkernel = widens ? KERNI_BEST(microkernel_for)(KERN_F32, w->strip_outputs) : microkernel;
     work->panel_strips = panel_strips_for(work);
 }
 

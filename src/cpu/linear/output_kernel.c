@@ -233,14 +233,15 @@ VEC_INLINE vint splat_lane(const void *vector, int64_t lane)
 VEC_INLINE vint finish_column(const kerni_output_panel *panel, int64_t column, const row_vectors *rows,
                               vint sums)
 {
-    const column_terms *all = terms_at(panel, 0);
+    const int64_t lane = column % VEC_LANES;
+    const column_terms *all = terms_at(panel, column - lane);
     const vint zero_point_terms = vint_add(vint_mul(rows->zero_points, splat_lane(panel->sums, column)),
                                            vint_mul(rows->sums, splat_lane(panel->zero_points, column)));
-    const vint t = vint_add(sums, vint_sub(splat_lane(&all->offset, column), zero_point_terms));
+    const vint t = vint_add(sums, vint_sub(splat_lane(&all->offset, lane), zero_point_terms));
     if (panel->result == KERNI_RESULT_I32)
         return vint_max_signed(4, t, vint_splat(least_sum(panel)));
-    column_terms c = {.factor = vf32_from_bits(splat_lane(&all->factor, column)),
-                      .addend = vf32_from_bits(splat_lane(&all->addend, column))};
+    column_terms c = {.factor = vf32_from_bits(splat_lane(&all->factor, lane)),
+                      .addend = vf32_from_bits(splat_lane(&all->addend, lane))};
     if (panel->rows_differ)
         c.factor = product_of_scales(rows->scales, c.factor);
     if (panel->result == KERNI_RESULT_F32)
@@ -248,8 +249,8 @@ VEC_INLINE vint finish_column(const kerni_output_panel *panel, int64_t column, c
     if (panel->result == KERNI_RESULT_UNSCALED) {
         c = terms_for_codes(code_scaling_of(panel->stage), c.factor, c.addend);
     } else {
-        c.addend_scale = vf32_from_bits(splat_lane(&all->addend_scale, column));
-        c.late_addend = vf32_from_bits(splat_lane(&all->late_addend, column));
+        c.addend_scale = vf32_from_bits(splat_lane(&all->addend_scale, lane));
+        c.late_addend = vf32_from_bits(splat_lane(&all->late_addend, lane));
     }
     const vint codes = scale_to_codes(vf32_from_i32(t), &c, vf32_splat(panel->limits.most));
     return narrow_codes(&codes, 1, panel->limits);

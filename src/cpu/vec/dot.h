@@ -1,6 +1,6 @@
 /* Exact sums of products of 8-bit codes, into 32-bit lanes, and the limits that a GEMM puts on its results.
  *
- * - vint_load_pairs() widens VEC_BYTES / 2 values of i8 to i16.
+ * - vint_odd_i8() and vint_odd_u8() widen the odd bytes to i16, and vint_even_u8() the even ones.
  * - vint_dot_pairs() adds to each lane the products of its two i16 of `a` and of `b`. Each product fits i16.
  *   A lane wraps, as it may when it starts from a large bias.
  * - vint_dot_quads() does likewise for its four bytes. `b` is signed, and `a` is too if
@@ -33,7 +33,8 @@ VEC_INLINE vf32 vf32_zero_up_to(vf32 x, vf32 limit)
 {
     return _mm512_maskz_mov_ps(_mm512_cmp_ps_mask(x, limit, _CMP_NLE_UQ), x);
 }
-VEC_INLINE vint vint_load_pairs(const void *p) { return _mm512_cvtepi8_epi16(_mm256_loadu_si256(p)); }
+VEC_INLINE vint vint_odd_i8(vint v) { return _mm512_srai_epi16(v, 8); }
+VEC_INLINE vint vint_odd_u8(vint v) { return _mm512_srli_epi16(v, 8); }
 VEC_INLINE vint vint_dot_pairs(vint sums, vint a, vint b)
 {
     __asm__("vpaddd %1, %0, %0" : "+v"(sums) : "v"(_mm512_madd_epi16(a, b)));
@@ -52,7 +53,8 @@ VEC_INLINE vf32 vf32_zero_up_to(vf32 x, vf32 limit)
 {
     return _mm256_and_ps(_mm256_cmp_ps(x, limit, _CMP_NLE_UQ), x);
 }
-VEC_INLINE vint vint_load_pairs(const void *p) { return _mm256_cvtepi8_epi16(_mm_loadu_si128(p)); }
+VEC_INLINE vint vint_odd_i8(vint v) { return _mm256_srai_epi16(v, 8); }
+VEC_INLINE vint vint_odd_u8(vint v) { return _mm256_srli_epi16(v, 8); }
 VEC_INLINE vint vint_dot_pairs(vint sums, vint a, vint b)
 {
     vint products;
@@ -75,7 +77,8 @@ VEC_INLINE vf32 vf32_zero_up_to(vf32 x, vf32 limit)
 {
     return vbslq_f32(vcleq_f32(x, limit), vdupq_n_f32(0), x);
 }
-VEC_INLINE vint vint_load_pairs(const void *p) { return FROM(s16, vmovl_s8(vld1_s8(p))); }
+VEC_INLINE vint vint_odd_i8(vint v) { return FROM(s16, vshrq_n_s16(AS(s16, v), 8)); }
+VEC_INLINE vint vint_odd_u8(vint v) { return FROM(u16, vshrq_n_u16(AS(u16, v), 8)); }
 VEC_INLINE vint vint_dot_pairs(vint sums, vint a, vint b)
 {
     return vpadalq_s16(sums, vmulq_s16(AS(s16, a), AS(s16, b)));
@@ -104,13 +107,15 @@ VEC_INLINE vf32 vf32_zero_up_to(vf32 x, vf32 limit)
     return r.floats;
 }
 
-VEC_INLINE vint vint_load_pairs(const void *p)
+VEC_INLINE vint vint_odd_i8(vint v)
 {
-    lanes r;
+    lanes r = {v};
     for (int i = 0; i < 2 * VEC_LANES; i++)
-        r.u16[i] = (uint16_t)((const int8_t *)p)[i];
+        r.u16[i] = (uint16_t)((int16_t)r.u16[i] >> 8);
     return r.ints;
 }
+
+VEC_INLINE vint vint_odd_u8(vint v) { return vint_and(vint_shift_right(v, 8), vint_splat(0x00ff00ff)); }
 
 VEC_INLINE int32_t wrapping_sum(int32_t a, int32_t b) { return (int32_t)((uint32_t)a + (uint32_t)b); }
 
@@ -132,4 +137,7 @@ VEC_INLINE vint vint_dot_quads(vint sums, vint a, vint b)
 }
 
 #endif
+
+VEC_INLINE vint vint_even_u8(vint v) { return vint_and(v, vint_splat(0x00ff00ff)); }
+
 #endif

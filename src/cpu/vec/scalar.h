@@ -78,6 +78,12 @@ VEC_INLINE void vint_deinterleave(int64_t size, vint a, vint b, vint *even, vint
     *odd = size == 4 ? b : join_halves(a >> 16, b >> 16);
 }
 
+/* The reverse of vint_deinterleave(). */
+VEC_INLINE void vint_interleave(int64_t size, vint a, vint b, vint *first, vint *second)
+{
+    vint_deinterleave(size, a, b, first, second);
+}
+
 /* ---- Narrowing ---- */
 
 VEC_INLINE int64_t clamp(int64_t x, int64_t lowest, int64_t highest)

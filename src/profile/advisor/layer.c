@@ -4,7 +4,9 @@ void kerni_prepare_layer(kerni_trial *trial, kerni_layer *layer, kern_weights **
 {
     const int64_t count = kerni_capped_product(layer->outputs, layer->inputs);
     layer->options.size = sizeof layer->options;
-    layer->options.scaling = (kern_scaling){.scale = layer->type == KERN_I8 ? 1 : 0};
+    layer->options.scaling = (kern_scaling){.scale = kerni_is_float(layer->type) ? 0 : 1};
+    layer->options.memory = NULL; /* which was the program's own */
+    layer->options.memory_bytes = 0;
     layer->values = kerni_trial_memory(trial, KERNI_ON_DEVICE, count * kerni_dtype_size(layer->type));
     layer->src =
         kerni_trial_memory(trial, KERNI_ON_DEVICE, 4 * kerni_capped_product(layer->rows, layer->inputs));

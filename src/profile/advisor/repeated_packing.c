@@ -46,7 +46,8 @@ static void prepare(kerni_trial *trial, const kerni_finding *f, void *state)
     const kerni_call *pack = f->example.calls[0], *use = f->example.span > 1 ? f->example.calls[1] : NULL;
     kerni_layer *layer = state;
     layer->type = (kern_dtype)kerni_integer(pack, "type");
-    layer->src_type = use && layer->type == KERN_I8 ? (kern_dtype)kerni_integer(use, "src_type") : KERN_F32;
+    layer->src_type =
+        use && !kerni_is_float(layer->type) ? (kern_dtype)kerni_integer(use, "src_type") : KERN_F32;
     layer->outputs = kerni_integer(pack, "outputs");
     layer->inputs = kerni_integer(pack, "inputs");
     layer->rows = use ? kerni_integer(use, "rows") : 1;

@@ -32,7 +32,7 @@ static uint64_t fingerprint(const kerni_value *arguments)
     for (int64_t row = 0; row < rows; row++)
         sum += hash_of((const char *)arguments[SRC].address + row * stride, row_bytes, (uint64_t)row);
     const void *const per_output[] = {options->scaling.scales, options->scaling.zero_points};
-    for (int i = 0; type == KERN_I8 && i < KERNI_COUNT(per_output); i++)
+    for (int i = 0; size == 1 && i < KERNI_COUNT(per_output); i++)
         if (per_output[i])
             sum += hash_of(per_output[i], 4 * arguments[OUTPUTS].integer, (uint64_t)(rows + i));
     return sum;

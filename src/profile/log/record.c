@@ -117,8 +117,9 @@ static void copy_struct(kerni_argument_kind kind, const void *theirs, void *room
                                                     : SIZE_MAX;
     const kern_weights *weights = theirs;
     if (kind == KERNI_IS_WEIGHTS)
-        *(kerni_logged_weights *)room = (kerni_logged_weights){
-            .outputs = weights->outputs, .inputs = weights->inputs, .packed_type = weights->type};
+        *(kerni_logged_weights *)room = (kerni_logged_weights){.outputs = weights->outputs,
+                                                               .inputs = weights->inputs,
+                                                               .packed_type = kerni_packed_type(weights)};
     else
         memcpy(room, theirs, bytes < bytes_of_copy[kind] ? bytes : bytes_of_copy[kind]);
 }
