@@ -1,4 +1,4 @@
-/* The family gemm, on the CPU: packed linear layers, packing them, and the product through BLAS. */
+/* The family gemm, on the CPU: packed linear layers, their stored form, and the product through BLAS. */
 #include "gemm.h"
 
 #include <inttypes.h>
@@ -10,6 +10,7 @@
 
 static bench_layer layer;
 static kern_weights *packed;
+static kern_weights_info stored = {.size = sizeof stored};
 
 static void apply(const bench_args *a)
 {
@@ -38,9 +39,33 @@ static void multiply(const bench_args *a)
 static void pack(const bench_args *a)
 {
     const kern_weights_options options = {
-        .size = sizeof options, .packed_type = a->dst_type, .scaling.scale = a->src_type == KERN_I8 ? 1 : 0};
+        .size = sizeof options, .packed_type = a->dst_type, .scaling.scale = a->src_type == KERN_F32 ? 0 : 1};
     bench_check(kern_weights_pack(a->ctx, a->src_type, a->src, a->channels, a->inner, 0, &options, &packed));
     kern_weights_destroy(a->ctx, packed);
+}
+
+/* The cases below serve weights that pack_source() packed from the case's own array. */
+static void pack_source(const bench_args *a)
+{
+    const kern_weights_options options = {.size = sizeof options, .scaling.scale = 1};
+    bench_check(kern_weights_pack(a->ctx, KERN_I8, a->src, a->channels, a->inner, 0, &options, &packed));
+    bench_check(kern_weights_describe(packed, &stored));
+}
+
+static void open_with(kern_weights_check check, const bench_args *a)
+{
+    const kern_weights_open_options options = {.size = sizeof options, .check = check};
+    kern_weights *opened;
+    bench_check(kern_weights_open(a->ctx, stored.data, stored.bytes, &options, &opened));
+    kern_weights_destroy(a->ctx, opened);
+}
+
+static void open_and_check_all(const bench_args *a) { open_with(KERN_CHECK_ALL, a); }
+static void open_and_check_header(const bench_args *a) { open_with(KERN_CHECK_HEADER, a); }
+
+static void unpack(const bench_args *a)
+{
+    bench_check(kern_weights_unpack(a->ctx, packed, 0, a->channels, a->dst_type, a->dst, 0, NULL, NULL));
 }
 
 /* Codes have 7 bits, which the peers multiply without saturating on AVX2 too. */
@@ -151,6 +176,15 @@ static void add_linear(void)
     }
 }
 
+static void add_stored(const char *prefix, kern_dtype dst_type, bench_fn *kern, int64_t side)
+{
+    bench_case c = bench_model("gemm", "stored weights", prefix, KERN_I8, dst_type, kern);
+    c.prepare = pack_source;
+    c.finish = finish;
+    c.reduces = kern != unpack;
+    bench_add_shape(c, 1, side, side);
+}
+
 BENCH_CASES(add_gemm_cases)
 {
     if (bench_on_gpu())
@@ -158,9 +192,14 @@ BENCH_CASES(add_gemm_cases)
     add_linear();
     for (int64_t side = 256; side <= 2048; side *= 8) {
         bench_add_shape(bench_model("gemm", "pack weights", "pack_", KERN_I8, KERN_I8, pack), 1, side, side);
+        bench_add_shape(bench_model("gemm", "pack weights", "pack_", KERN_U8, KERN_U8, pack), 1, side, side);
         bench_add_shape(bench_model("gemm", "pack weights", "pack_", KERN_F32, KERN_F16, pack), 1, side,
                         side);
     }
+    add_stored("open_", KERN_I8, open_and_check_all, 2048);
+    add_stored("open_header_", KERN_I8, open_and_check_header, 16);
+    add_stored("unpack_", KERN_I8, unpack, 2048);
+    add_stored("unpack_", KERN_F32, unpack, 2048);
 #ifndef KERNI_NO_BLAS
     static const kind blas = {"blas_f32", {"f32 through BLAS"}, KERN_F32, KERN_F32, KERN_F32};
     add(&blas, 0, 16, 512, 512);

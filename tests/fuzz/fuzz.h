@@ -10,7 +10,7 @@
 
 typedef void fuzz_target(const uint8_t *data, size_t bytes);
 
-fuzz_target fuzz_arguments, fuzz_observer, fuzz_safetensors, fuzz_log, fuzz_model;
+fuzz_target fuzz_arguments, fuzz_observer, fuzz_weights, fuzz_safetensors, fuzz_log, fuzz_model;
 
 #define EXPECT(condition) expect(condition, #condition)
 void expect(bool condition, const char *text);

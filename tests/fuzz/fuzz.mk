@@ -8,6 +8,7 @@ fuzz:
 	$(error fuzzing needs CC=clang, and -fsanitize=address in CFLAGS)
 else
 FUZZ_OBJECTS      := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/fuzz/*.c))
+FORMAT_OBJECTS    := $(patsubst %,$(BUILD)/obj/tests/reference/%.o,stored_weights elements)
 GENERATOR_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/properties/generators*.c))
 READER_OBJECTS    := $(call objects_of,dlrm/file.c dlrm/log.c dlrm/schema.c safetensors/*.c common/draft.c)
 $(FUZZ_OBJECTS): OPTIONS = @$(DEPS)/jansson.cflags
@@ -21,8 +22,8 @@ $(GUIDED_OBJECTS): private COMPILE += -fsanitize=fuzzer-no-link -O0
 
 # readers.c takes over exit(), which is how the readers refuse a file, and report.c the allocators, to make them fail.
 FUZZ_WRAPPED := exit malloc calloc realloc
-$(BUILD)/tests/kern-fuzz: $(FUZZ_OBJECTS) $(GENERATOR_OBJECTS) $(READER_OBJECTS) $(DLRM_MODEL_OBJECTS) $(CPU_LIBRARY) \
-		| $(BLAS_DEPS)
+$(BUILD)/tests/kern-fuzz: $(FUZZ_OBJECTS) $(GENERATOR_OBJECTS) $(FORMAT_OBJECTS) $(READER_OBJECTS) \
+		$(DLRM_MODEL_OBJECTS) $(CPU_LIBRARY) | $(BLAS_DEPS)
 	$(LINK) -fsanitize=fuzzer $(FUZZ_WRAPPED:%=-Wl,--wrap=%) @$(DEPS)/jansson.libs $(BLAS_LIBS) $(LDLIBS)
 
 fuzz: $(BUILD)/tests/kern-fuzz

@@ -27,11 +27,8 @@ static fuzz_target *target_named(const char *name)
     static const struct {
         const char *name;
         fuzz_target *run;
-    } targets[] = {{"arguments", fuzz_arguments},
-                   {"observer", fuzz_observer},
-                   {"safetensors", fuzz_safetensors},
-                   {"log", fuzz_log},
-                   {"model", fuzz_model}};
+    } targets[] = {{"arguments", fuzz_arguments},     {"observer", fuzz_observer}, {"weights", fuzz_weights},
+                   {"safetensors", fuzz_safetensors}, {"log", fuzz_log},           {"model", fuzz_model}};
     for (size_t i = 0; name && i < sizeof targets / sizeof *targets; i++)
         if (strcmp(name, targets[i].name) == 0)
             return targets[i].run;

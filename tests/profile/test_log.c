@@ -169,6 +169,8 @@ static void call_everything(void)
         kern_logistic_loss(ctx, 0, 0, 0, 0, 0, 0),
         kern_dense_update(ctx, 0, 0, 0, 0),
         kern_weights_pack(ctx, 0, 0, 0, 0, 0, 0, 0),
+        kern_weights_open(ctx, 0, 0, 0, 0),
+        kern_weights_unpack(ctx, 0, 0, 0, 0, 0, 0, 0, 0),
         kern_linear(ctx, 0, 0, 0, 0, 0, 0, 0, 0, 0),
         kern_transpose(ctx, 0, 0, 0, 0, 0, 0, 0),
         kern_gemm(ctx, 0, 0, 0, 0, 0, 0),

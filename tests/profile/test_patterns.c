@@ -47,7 +47,7 @@ static void pack_and_apply(kern_dtype type, const void *src, int64_t outputs, in
 {
     kern_weights *weights;
     options.size = sizeof options;
-    options.scaling.scale += type == KERN_I8 ? 1.0F : 0;
+    options.scaling.scale += ref_size(type) == 1 ? 1.0F : 0;
     ASSERT_OK(kern_weights_pack(ctx, type, src, outputs, inputs, 0, &options, &weights));
     ASSERT_OK(kern_linear(ctx, weights, 3, KERN_F32, values, 0, KERN_F32, out, 0, NULL));
     kern_weights_destroy(ctx, weights);
@@ -93,6 +93,26 @@ START_TEST(finds_repeated_packing)
     const kern_finding f = assert_found("repeated_packing", 5);
     ASSERT_HAS(f.problem, "packed 5 times");
     ck_assert(f.saved_seconds <= 4.001 * fmax(0, f.seconds_as_is - f.seconds_as_advised));
+}
+END_TEST
+
+/* The benchmark must not write to the program's memory. Checking a header does not part a call from the next.
+ */
+START_TEST(finds_repeated_packing_into_a_programs_memory)
+{
+    const kern_weights_open_options quick = {.size = sizeof quick, .check = KERN_CHECK_HEADER};
+    kern_weights_options options = {.size = sizeof options, .scaling.scale = 1};
+    ASSERT_OK(kern_weights_size(KERN_U8, 32, 32, &options, &options.memory_bytes));
+    options.memory = guarded(options.memory_bytes);
+    for (int i = 0; i < 5; i++) {
+        kern_weights *weights;
+        pack_and_apply(KERN_U8, values, 32, 32, options);
+        ASSERT_OK(kern_weights_open(ctx, options.memory, options.memory_bytes, &quick, &weights));
+        kern_weights_destroy(ctx, weights);
+    }
+    release_guarded();
+    ASSERT_HAS(assert_found("repeated_packing", 5).problem, "weights of u8");
+    ck_assert_int_eq(report_info(report).calls, 10);
 }
 END_TEST
 
@@ -382,6 +402,7 @@ SUITE(patterns, RUN_ONCE)
     tcase_add_loop_test(tests, finds_an_unaligned_layer, 0, 3);
     tcase_add_test(tests, passes_aligned_layers_and_f32);
     tcase_add_loop_test(tests, finds_repeated_packing, 0, 8);
+    tcase_add_test(tests, finds_repeated_packing_into_a_programs_memory);
     tcase_add_test(tests, passes_the_packing_of_other_weights);
     tcase_add_loop_test(tests, finds_a_range_and_its_quantize, 0, 2);
     tcase_add_test(tests, finds_the_same_per_channel);

@@ -1,6 +1,6 @@
 #include "overlaps.h"
 
-enum { MOST_ARRAYS = 12, SLOT_BYTES = 512 };
+enum { MOST_ARRAYS = 12, SLOT_BYTES = 1024 };
 
 /* Calls with array `first` ending `shared_bytes` after the start of array `second`. */
 static kern_status call_with_neighbours(call_with_arrays *call, const array_argument *arrays, int count,
