@@ -13,9 +13,16 @@
 extern "C" {
 #endif
 
+/** Every activation keeps a NaN and +infinity, and turns -infinity into +0.
+ *
+ *  GELU and SiLU have a relative error below 6e-7, except that a result below 2e-33 in magnitude may become
+ * 0, and that GELU_TANH's error grows to 2e-5 as x falls from -1 to -10. */
 typedef enum kern_activation {
     KERN_ACTIVATION_NONE = 0,
-    KERN_ACTIVATION_RELU = 1 /**< What is 0 or less becomes +0. A NaN stays. */
+    KERN_ACTIVATION_RELU = 1,      /**< What is 0 or less becomes +0. */
+    KERN_ACTIVATION_GELU = 2,      /**< x (1 + erf(x / sqrt(2))) / 2 */
+    KERN_ACTIVATION_GELU_TANH = 3, /**< x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2, as in GPT-2 */
+    KERN_ACTIVATION_SILU = 4       /**< x / (1 + exp(-x)) */
 } kern_activation;
 
 /** Adds a bias to each column of `x`, unless that is NULL, and applies the activation, in place. */
@@ -23,7 +30,8 @@ KERN_API kern_status kern_activate(kern_context *ctx, const kern_rows *x, const 
                                    kern_activation activation);
 
 /** Turns the `gradient` of kern_activate()'s `output` into that of its input, in place. Unless it is NULL,
- *  `bias_gradient` receives the sum of each of the new columns. */
+ *  `bias_gradient` receives the sum of each of the new columns. GELU and SiLU are KERN_UNSUPPORTED, since an
+ *  output of theirs can come from two inputs. */
 KERN_API kern_status kern_activate_backward(kern_context *ctx, const kern_rows *output,
                                             kern_activation activation, const kern_rows *gradient,
                                             float *bias_gradient);

@@ -20,8 +20,8 @@ typedef struct kern_linear_options {
     const int32_t *integer_bias; /**< The same for codes in `src`, added to their integer sums, wrapping. */
     kern_scaling src_scaling;    /**< For codes in `src`. A bad entry of its arrays is KERN_OUT_OF_RANGE. */
     const kern_qparams *dst_qparams; /**< For U8 or I8 output, which needs it, with the default rounding. */
-    kern_activation activation;
-    int32_t reserved; /**< 0 */
+    kern_activation activation;      /**< I32 output takes none or ReLU. */
+    int32_t reserved;                /**< 0 */
 } kern_linear_options;
 
 /** Applies a layer to `rows` rows of its `inputs`, and gives as many of its `outputs`. A row's result does

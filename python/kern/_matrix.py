@@ -51,7 +51,7 @@ def linear(
     weights: PackedWeights,
     bias: Array | None = None,
     *,
-    activation: Literal["none", "relu"] = "none",
+    activation: Literal["none", "relu", "gelu", "gelu_tanh", "silu"] = "none",
     scale: SupportsFloat | Array | None = None,
     zero_point: SupportsIndex | Array = 0,
     dtype: DType = "float32",

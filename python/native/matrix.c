@@ -88,7 +88,8 @@ static PyObject *linear(call *c, PyObject *const *args)
         options.integer_bias = read_values(c, args[2], "bias", OPTIONAL, KERN_I32, info.outputs);
     else
         options.bias = read_values(c, args[2], "bias", OPTIONAL, KERN_F32, info.outputs);
-    options.activation = (kern_activation)read_choice(c, args[3], "activation", CHOICES("none", "relu"));
+    options.activation = (kern_activation)read_choice(c, args[3], "activation",
+                                                      CHOICES("none", "relu", "gelu", "gelu_tanh", "silu"));
     kern_qparams codes = {.zero_point = read_i32(c, args[8], "output_zero_point")};
     REQUIRE(c, (args[7] != Py_None) == (y->type == KERN_U8 || y->type == KERN_I8),
             "output_scale is needed for a dtype of uint8 or int8, and for no other");

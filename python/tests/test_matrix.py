@@ -37,6 +37,19 @@ def test_float_weights(kind, order, shape, rng):
     assert_allclose(np.asarray(y), np.maximum(x @ w.astype(np.float16).T + bias, 0), atol=1e-5, strict=True)
 
 
+@pytest.mark.parametrize(
+    ("activation", "expected"),
+    [
+        ("gelu", [-0.04550026, 0.8413447]),
+        ("gelu_tanh", [-0.04540231, 0.841192]),
+        ("silu", [-0.2384058, 0.7310586]),
+    ],
+)
+def test_smooth_activations(activation, expected):
+    weights = kern.PackedWeights(np.array([[-2], [1]], np.float32))
+    assert_allclose(kern.linear(np.ones(1, np.float32), weights, activation=activation), expected, rtol=2e-6)
+
+
 def test_codes(kind, rng):
     x, w = rng.integers(0, 256, (5, 40), np.uint8), rng.integers(-128, 128, (6, 40), np.int8)
     scales, bias = rng.uniform(0.001, 0.002, 6).astype(np.float32), np.arange(6, dtype=np.int32)

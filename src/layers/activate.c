@@ -7,7 +7,7 @@ kern_status kern_activate(kern_context *ctx, const kern_rows *x, const float *bi
                           kern_activation activation)
 {
     KERNI_LOG(kern_activate, ctx, x, bias, activation);
-    KERNI_REQUIRE_ENUM("activation", activation, KERN_ACTIVATION_RELU);
+    KERNI_REQUIRE_ENUM("activation", activation, KERN_ACTIVATION_SILU);
     kerni_activate_job job = {.bias = bias, .activation = activation};
     kerni_array values = {.name = "x"};
     KERNI_TRY(kerni_read_matrix(x, false, &job.x, &values));
@@ -20,7 +20,10 @@ kern_status kern_activate_backward(kern_context *ctx, const kern_rows *output, k
                                    const kern_rows *gradient, float *bias_gradient)
 {
     KERNI_LOG(kern_activate_backward, ctx, output, activation, gradient, bias_gradient);
-    KERNI_REQUIRE_ENUM("activation", activation, KERN_ACTIVATION_RELU);
+    KERNI_REQUIRE_ENUM("activation", activation, KERN_ACTIVATION_SILU);
+    if (activation > KERN_ACTIVATION_RELU)
+        return KERNI_FAIL(KERN_UNSUPPORTED, "activation must be none or ReLU: the gradient of GELU or SiLU "
+                                            "needs their input, and this call has only the output");
     kerni_activate_backward_job job = {.activation = activation, .bias_gradient = bias_gradient};
     kerni_array outputs = {.name = "output"}, gradients = {.name = "gradient"};
     KERNI_TRY(kerni_read_matrix(output, false, &job.output, &outputs));

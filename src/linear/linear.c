@@ -34,7 +34,9 @@ static kern_status check_types(kerni_linear_job *job)
         "dst_type must be f32, u8%s, not %s",
         kerni_is_byte(src_type) ? ", i8 or i32" : " or i8 for a src of f32", kerni_dtype_name(dst_type));
     KERNI_REQUIRE_UNSET("options", options->reserved);
-    KERNI_REQUIRE_ENUM("options->activation", options->activation, KERN_ACTIVATION_RELU);
+    KERNI_REQUIRE_ENUM("options->activation", options->activation, KERN_ACTIVATION_SILU);
+    KERNI_REQUIRE(options->activation <= KERN_ACTIVATION_RELU || dst_type != KERN_I32,
+                  "options->activation must be none or ReLU for a dst of i32");
     KERNI_REQUIRE(!options->bias || dst_type != KERN_I32,
                   "options->bias must be NULL for a dst of i32, which takes an integer_bias");
     KERNI_REQUIRE(!options->integer_bias || kerni_is_byte(src_type),

@@ -21,16 +21,18 @@ static float in[64], out[64];
 
 START_TEST(refuses_bad_activations)
 {
-    const kern_activation relu = KERN_ACTIVATION_RELU, unknown = (kern_activation)2;
+    const kern_activation relu = KERN_ACTIVATION_RELU, unknown = (kern_activation)5;
     REFUSED(kern_activate(NULL, NULL, in, relu), "x must not be NULL");
     REFUSED(kern_activate(NULL, F32(NULL, 2, 3), in, relu), "x->data");
     REFUSED(kern_activate(NULL, F32(out, -1, 3), in, relu), "x->count");
-    REFUSED(kern_activate(NULL, F32(out, 2, 3), in, unknown), "activation is unknown: 2");
+    REFUSED(kern_activate(NULL, F32(out, 2, 3), in, unknown), "activation is unknown: 5");
     REFUSED(kern_activate(NULL, F32(out, 2, 3), out + 5, relu), "x overlaps bias");
     UNSUPPORTED(kern_activate(NULL, F16(out, 2, 3), in, relu), "x->format must be f32, not f16");
 
     REFUSED(kern_activate_backward(NULL, NULL, relu, F32(out, 2, 3), NULL), "output must not be NULL");
     REFUSED(kern_activate_backward(NULL, F32(in, 2, 3), unknown, F32(out, 2, 3), NULL), "activation");
+    for (kern_activation a = KERN_ACTIVATION_GELU; a <= KERN_ACTIVATION_SILU; a++)
+        UNSUPPORTED(kern_activate_backward(NULL, F32(in, 2, 3), a, F32(out, 2, 3), NULL), "only the output");
     REFUSED(kern_activate_backward(NULL, F32(in, 2, 3), relu, F32(out, 3, 2), NULL),
             "gradient must be 2 x 3, not 3 x 2");
     REFUSED(kern_activate_backward(NULL, F32(out, 2, 3), relu, F32(out, 2, 3), NULL),

@@ -1,4 +1,6 @@
 /* The dense layers on one tier, against references. */
+#include <float.h>
+
 #include "inputs.h"
 
 /* Sizes on both sides of each tier's vectors and tiles. */
@@ -48,6 +50,31 @@ START_TEST(activates_and_passes_gradients_back)
                          (kern_activation)(round % 2), round & 2);
     for (int context_kind = 2; context_kind < CONTEXT_KINDS; context_kind++)
         check_activation(use_context_kind(context_kind), 1000, 101, KERN_ACTIVATION_RELU, true);
+}
+END_TEST
+
+/* `_i` is the activation. The bounds are those of layers.h. */
+START_TEST(smooth_activations_are_within_their_bounds)
+{
+    enum { N = 6001 };
+    static const float edges[] = {0, INFINITY, NAN, FLT_MAX, 1e20F, 100, 88, 80, 13, FLT_MIN, FLT_TRUE_MIN};
+    float *x = GUARDED(float, N), *y = GUARDED(float, N);
+    for (int i = 0; i < N; i++) {
+        const double size = i / 2 < COUNT(edges) ? edges[i / 2]
+                            : i % 3              ? random_real(0, 13)
+                                                 : exp(random_real(-20, 5));
+        x[i] = y[i] = (float)(i % 2 ? -size : size);
+    }
+    ASSERT_OK(kern_activate(NULL, &(kern_rows){KERN_ROW_F32, y, 1, N, 0}, NULL, (kern_activation)_i));
+    for (int i = 0; i < N; i++) {
+        const double exact = ref_smooth_activation(x[i], (kern_activation)_i),
+                     bound = _i == KERN_ACTIVATION_GELU_TANH && x[i] < -1 ? 2e-5 : 6e-7;
+        const bool is_right = !isfinite(exact) ? same_value(y[i], exact)
+                              : y[i] == 0      ? fabs(exact) < 2e-33
+                                               : fabs(y[i] - exact) <= bound * fabs(exact) + FLT_TRUE_MIN;
+        if (!is_right)
+            ck_abort_msg("activation %d of %.9g is %.9g, not %.9g", _i, x[i], y[i], exact);
+    }
 }
 END_TEST
 
@@ -240,6 +267,8 @@ END_TEST
 SUITE(layers, RUN_ON_EACH_TIER)
 {
     tcase_add_test(tests, activates_and_passes_gradients_back);
+    tcase_add_loop_test(tests, smooth_activations_are_within_their_bounds, KERN_ACTIVATION_GELU,
+                        KERN_ACTIVATION_SILU + 1);
     tcase_add_test(tests, interacts_in_both_directions);
     tcase_add_test(tests, pairs_come_in_the_order_of_dlrm);
     tcase_add_test(tests, the_loss_and_its_gradient_are_rounded_once);

@@ -79,6 +79,8 @@ static kern_linear_options random_options(const ref_layer *l, int64_t rows, kern
                                           kern_dtype dst_type)
 {
     kern_linear_options o = {.size = sizeof o, .activation = (kern_activation)one_in(2)};
+    if (dst_type != KERN_I32 && one_in(4))
+        o.activation = (kern_activation)random_in(KERN_ACTIVATION_GELU, KERN_ACTIVATION_SILU);
     if (dst_type != KERN_I32 && !one_in(3))
         o.bias = random_floats(l->outputs, -2, 2);
     if (src_type != KERN_F32)

@@ -71,7 +71,8 @@ START_TEST(applying_refuses_bad_arguments)
     ASSERT_FAILS(KERN_UNSUPPORTED,
                  APPLY(floats, KERN_F32, KERN_U8, CODES(.scale = 1, .rounding = KERN_FMA_THEN_ROUND)),
                  "rounding");
-    BAD(APPLY(codes, KERN_U8, KERN_U8, OPTIONS(.activation = 2)), "activation");
+    BAD(APPLY(codes, KERN_U8, KERN_U8, OPTIONS(.activation = 5)), "activation is unknown: 5");
+    BAD(APPLY(codes, KERN_U8, KERN_I32, OPTIONS(.activation = KERN_ACTIVATION_GELU)), "none or ReLU");
     BAD(APPLY(codes, KERN_F32, KERN_F32, OPTIONS(.bias = dst + 3)), "dst overlaps options->bias");
     ASSERT_FAILS(KERN_UNSUPPORTED, APPLY(codes, KERN_U8, KERN_U8, OPTIONS(.reserved = 1)), "reserved");
     ASSERT_FAILS(KERN_OUT_OF_RANGE,

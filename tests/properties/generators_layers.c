@@ -2,7 +2,7 @@
 #include "generators.h"
 
 static int64_t any_stride(int64_t length) { return fuzzed_int(draw(0, 1) ? 0 : plus(length, draw(0, 5))); }
-static kern_activation any_activation(void) { return (kern_activation)any(0, KERN_ACTIVATION_RELU); }
+static kern_activation any_activation(void) { return (kern_activation)any(0, KERN_ACTIVATION_SILU); }
 
 static kern_rows matrix_of(int64_t count, int64_t dim, value_kind kind)
 {
@@ -121,8 +121,9 @@ static void activate(kern_context *ctx)
 
     const kern_rows gradient = matrix_of(count, dim, ODD);
     float *bias_gradient = draw(0, 3) ? floats_of(gradient.dim, BLANK) : NULL;
+    const kern_activation with_gradient = (kern_activation)any(0, KERN_ACTIVATION_RELU);
     will_update(gradient.data);
-    CALL(kern_activate_backward, ctx, fuzzed_pointer(&x), activation, fuzzed_pointer(&gradient),
+    CALL(kern_activate_backward, ctx, fuzzed_pointer(&x), with_gradient, fuzzed_pointer(&gradient),
          bias_gradient);
 }
 

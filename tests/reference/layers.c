@@ -10,6 +10,18 @@ static void add_product(ref_sum *sum, float a, float b, int64_t terms)
     sum->error += fabs((double)a * b) * (double)terms * 0x1p-23 + 0x1p-149;
 }
 
+double ref_smooth_activation(double x, kern_activation activation)
+{
+    if (x == -INFINITY)
+        return 0;
+    if (activation == KERN_ACTIVATION_GELU)
+        return x * erfc(-x / sqrt(2)) / 2;
+    /* (1 + tanh(u)) / 2 is written as 1 / (1 + exp(-2 u)), which does not cancel. */
+    const double logit =
+        activation == KERN_ACTIVATION_SILU ? x : sqrt(8 / acos(-1)) * (x + 0.044715 * x * x * x);
+    return x / (1 + exp(-logit));
+}
+
 float ref_activate(float x, const float *bias, kern_activation activation)
 {
     x = bias ? x + *bias : x;

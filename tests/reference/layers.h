@@ -10,6 +10,9 @@ typedef struct ref_sum {
     double exact, error;
 } ref_sum;
 
+/* GELU or SiLU in f64, by libm. */
+double ref_smooth_activation(double x, kern_activation activation);
+/* For none and ReLU. */
 float ref_activate(float x, const float *bias, kern_activation activation);
 float ref_activate_backward(float output, kern_activation activation, float gradient);
 ref_sum ref_column_sum(const float *column, int64_t count, int64_t stride);

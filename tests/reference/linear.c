@@ -36,10 +36,23 @@ static float quantize_by_range(double *x, int64_t n)
     return is_finite ? p.scale : NAN;
 }
 
+/* GELU and SiLU promise the bits of kern_activate(), whose own test holds it to libm's. */
+static double activate_and_quantize(float y, kern_dtype dst_type, const kern_linear_options *o)
+{
+    if (kern_activate(NULL, &(kern_rows){KERN_ROW_F32, &y, 1, 1, 0}, NULL, o->activation) != KERN_OK)
+        abort();
+    if (dst_type == KERN_F32)
+        return y;
+    const kern_qparams p = ref_spell_out(dst_type, *o->dst_qparams);
+    return ref_saturate(ref_unsaturated_code(y, &p), &p);
+}
+
 /* `unit` is what a sum of 1 stands for. */
 static double finish(const ref_layer *l, int64_t j, float sum, float unit, kern_dtype dst_type,
                      const kern_linear_options *o)
 {
+    if (o->activation > KERN_ACTIVATION_RELU)
+        return activate_and_quantize(fmaf(sum, unit, o->bias ? o->bias[j] : 0), dst_type, o);
     const bool has_relu = o->activation == KERN_ACTIVATION_RELU;
     if (dst_type == KERN_F32) {
         const float y = fmaf(sum, unit, o->bias ? o->bias[j] : 0);

@@ -3,26 +3,35 @@
 #include "cpu/vec/columns.h"
 #include "cpu/vec/formulas.h"
 
-VEC_INLINE void activate_columns(const kerni_activate_job *job, char *row, int64_t col, int64_t count)
+VEC_INLINE void activate_columns(kern_activation activation, const float *bias, char *row, int64_t col,
+                                 int64_t count)
 {
     vf32 x = load_columns(KERN_F32, row, col, count);
-    if (job->bias)
-        x = vf32_add(x, load_columns(KERN_F32, job->bias, col, count));
-    store_columns(KERN_F32, row, col, count,
-                  job->activation == KERN_ACTIVATION_RELU ? kerni_rectify(x, x) : x);
+    if (bias)
+        x = vf32_add(x, load_columns(KERN_F32, bias, col, count));
+    store_columns(KERN_F32, row, col, count, kerni_activation_of(activation, x));
 }
 
+/* `job` is a copy, which no store can alias. */
+VEC_INLINE void activate_rows(kern_activation activation, kerni_activate_job job, kerni_span rows)
+{
+    const int64_t whole = job.x.dim / VEC_LANES * VEC_LANES;
+    for (int64_t i = rows.begin; i < rows.end; i++) {
+        char *row = kerni_row(&job.x, i);
+        for (int64_t col = 0; col < whole; col += VEC_LANES)
+            activate_columns(activation, job.bias, row, col, VEC_LANES);
+        if (whole < job.x.dim)
+            activate_columns(activation, job.bias, row, whole, job.x.dim % VEC_LANES);
+    }
+}
+
+/* Only ReLU is so cheap that its loop would notice a choice among the activations. */
 void VEC_KERNEL(activate)(const kerni_activate_job *job, kerni_span rows)
 {
-    const kerni_activate_job own = *job; /* a copy that no store can alias */
-    const int64_t whole = own.x.dim / VEC_LANES * VEC_LANES;
-    for (int64_t i = rows.begin; i < rows.end; i++) {
-        char *row = kerni_row(&own.x, i);
-        for (int64_t col = 0; col < whole; col += VEC_LANES)
-            activate_columns(&own, row, col, VEC_LANES);
-        if (whole < own.x.dim)
-            activate_columns(&own, row, whole, own.x.dim % VEC_LANES);
-    }
+    if (job->activation == KERN_ACTIVATION_RELU)
+        activate_rows(KERN_ACTIVATION_RELU, *job, rows);
+    else
+        activate_rows(job->activation, *job, rows);
 }
 
 /* `output` is NULL if there is no activation. */

@@ -131,6 +131,21 @@ typedef void kerni_deferred_kernel(const kerni_tile_output *out, int rows, int v
                                    const char *buffer);
 KERNI_DECLARE_TIERS(kerni_deferred_kernel, write_deferred);
 
+/* Results that are f32 in memory, and where they go. */
+typedef struct kerni_float_tile {
+    int64_t rows, columns;
+    const float *values;
+    int64_t stride;    /* in floats */
+    const float *bias; /* for the tile's columns, or NULL if there is none left to add */
+    char *dst;         /* the tile's first row and column; a dst of f32 may be `values` */
+    int64_t dst_stride;
+} kerni_float_tile;
+
+/* Adds the tile's bias, applies the job's activation, and stores f32, or the codes that kern_quantize() gives
+ * for them. It touches nothing past the tile's columns. */
+typedef void kerni_write_floats_kernel(const kerni_linear_job *job, const kerni_float_tile *tile);
+KERNI_DECLARE_TIERS(kerni_write_floats_kernel, write_floats);
+
 enum { KERNI_NARROW_TILE_ROWS = 48 };
 
 /* The output stage for the few columns of the narrow form, which puts a row in each lane instead.

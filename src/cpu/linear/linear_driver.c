@@ -36,6 +36,7 @@ typedef struct workspace {
     kerni_row_terms *row_terms;
     uint8_t *spare;
     char *widened; /* a panel converted to f32 */
+    float *staged; /* a tile's results on their way to dst */
 } workspace;
 
 typedef struct linear_work {
@@ -45,6 +46,7 @@ typedef struct linear_work {
     kerni_output_stage output;
     int64_t strips, panel_strips, block_rows;
     int64_t widened_strip_bytes; /* 0 if panels are not widened */
+    int64_t staged_stride;       /* in floats; 0 if microkernels write to dst */
     int32_t shares;
     bool splits_rows; /* whether the shares split the rows, or else the strips */
     char *scratch;
@@ -62,14 +64,32 @@ KERNI_INLINE workspace take_workspace(const linear_work *work, kerni_arena *a)
     } else if (work->widened_strip_bytes > 0) {
         own.widened = kerni_take(a, work->panel_strips, work->widened_strip_bytes);
     }
+    own.staged =
+        kerni_take(a, kerni_min(work->block_rows, work->microkernel->tile_rows), 4 * work->staged_stride);
     return own;
+}
+
+/* Multiplies a tile into `staged`, as f32, and then takes the results the rest of the way. */
+static void run_staged_tile(const linear_work *work, const kerni_tile *tile, float *staged)
+{
+    kerni_tile first_part = *tile;
+    first_part.out.dst = (char *)staged;
+    first_part.out.dst_stride = 4 * work->staged_stride;
+    work->microkernel->multiply(&first_part);
+    const kerni_float_tile results = {.rows = tile->rows,
+                                      .columns = tile->out.panel->columns,
+                                      .values = staged,
+                                      .stride = work->staged_stride,
+                                      .dst = tile->out.dst,
+                                      .dst_stride = tile->out.dst_stride};
+    KERNI_BEST(write_floats)(work->job, &results);
 }
 
 /* Multiplies one panel by a block of `count` rows, tile by tile. `tile` has the panel, and this function
  * moves it from the block's first row to its last tile. The panel's strips are followed by `strips_after`
  * that will be needed next, the first of them `next_panel` bytes after the tile's first strip. */
-KERNI_INLINE void run_panel(const linear_work *work, kerni_tile *tile, int64_t count, int64_t next_panel,
-                            int64_t strips_after)
+KERNI_INLINE void run_panel(const linear_work *work, const workspace *own, kerni_tile *tile, int64_t count,
+                            int64_t next_panel, int64_t strips_after)
 {
     const kerni_microkernel *microkernel = work->microkernel;
     tile->rows = (int)kerni_min(count, microkernel->tile_rows);
@@ -81,7 +101,10 @@ KERNI_INLINE void run_panel(const linear_work *work, kerni_tile *tile, int64_t c
         tile->prefetch_offset = tiles_left <= kerni_min(strips_after, microkernel->tile_strips)
                                     ? next_panel + (tiles_left - 1) * work->job->weights->strip_bytes
                                     : 0;
-        microkernel->multiply(tile);
+        if (work->staged_stride > 0)
+            run_staged_tile(work, tile, own->staged);
+        else
+            microkernel->multiply(tile);
         if (--tiles_left == 0)
             return;
         count -= tile->rows;
@@ -116,19 +139,20 @@ KERNI_INLINE void run_block(const linear_work *work, const workspace *own, kerni
         if (widens)
             widen_panel(work, weights, count, own->widened);
         KERNI_BEST(prepare_output)(&work->output, columns, own->row_terms, &output);
-        kerni_tile tile = {
-            .strips = (int)count,
-            .k_groups = w->k_groups,
-            .activations = packed_stride ? own->packed : job->src + rows.begin * job->src_stride,
-            .weights = widens ? own->widened : weights,
-            .row_stride = packed_stride ? packed_stride : job->src_stride,
-            .strip_bytes = widens ? work->widened_strip_bytes : w->strip_bytes,
-            .out = {.panel = &output,
-                    .rows = own->row_terms,
-                    .dst = job->dst + rows.begin * job->dst_stride + columns.begin * output.element_size,
-                    .dst_stride = job->dst_stride}};
+        kerni_tile tile = {.strips = (int)count,
+                           .k_groups = w->k_groups,
+                           .activations =
+                               packed_stride ? own->packed : job->src + rows.begin * job->src_stride,
+                           .weights = widens ? own->widened : weights,
+                           .row_stride = packed_stride ? packed_stride : job->src_stride,
+                           .strip_bytes = widens ? work->widened_strip_bytes : w->strip_bytes,
+                           .out = {.panel = &output,
+                                   .rows = own->row_terms,
+                                   .dst = job->dst + rows.begin * job->dst_stride +
+                                          columns.begin * kerni_dtype_size(job->dst_type),
+                                   .dst_stride = job->dst_stride}};
         const uintptr_t next_panel = (uintptr_t)(weights + count * w->strip_bytes);
-        run_panel(work, &tile, rows.end - rows.begin, (int64_t)(next_panel - (uintptr_t)tile.weights),
+        run_panel(work, own, &tile, rows.end - rows.begin, (int64_t)(next_panel - (uintptr_t)tile.weights),
                   strips.end - strip - count);
     }
 }
@@ -188,6 +212,7 @@ static void plan(kern_context *ctx, const kerni_linear_job *job, linear_work *wo
     const kern_weights *w = job->weights;
     const kern_linear_options *options = &job->options;
     const kerni_microkernel *microkernel = KERNI_BEST_WITH_DOT(microkernel_for)(w->type, w->strip_outputs);
+    const bool is_staged = options->activation > KERN_ACTIVATION_RELU;
     work->job = job;
     work->activations = (kerni_activations){
         .type = job->src_type,
@@ -204,7 +229,7 @@ static void plan(kern_context *ctx, const kerni_linear_job *job, linear_work *wo
         (kerni_output_stage){.weights = w,
                              .bias = options->bias,
                              .integer_bias = options->integer_bias,
-                             .type = job->dst_type,
+                             .type = is_staged ? KERN_F32 : job->dst_type,
                              .codes = &job->dst_codes,
                              .has_relu = options->activation == KERN_ACTIVATION_RELU,
                              .rows_differ = job->rows > 1 && w->type == KERN_I8 &&
@@ -224,6 +249,7 @@ static void plan(kern_context *ctx, const kerni_linear_job *job, linear_work *wo
     work->widened_strip_bytes = widens ? kerni_spread_stride(4 * w->k_groups * w->strip_outputs) : 0;
     work->microkernel = widens ? KERNI_BEST(microkernel_for)(KERN_F32, w->strip_outputs) : microkernel;
     work->panel_strips = panel_strips_for(work);
+    work->staged_stride = is_staged ? work->panel_strips * w->strip_outputs : 0;
 }
 
 kern_status kerni_cpu_linear(kern_context *ctx, const kerni_linear_job *job)

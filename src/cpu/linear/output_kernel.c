@@ -89,16 +89,6 @@ static const float *padded_bias(const float *bias, kerni_span columns, float *ro
     return room;
 }
 
-static kerni_code_limits limits_of(kern_dtype type, const kern_qparams *codes)
-{
-    const uint32_t to_type = type == KERN_I8 ? 0x80 : 0;
-    return (kerni_code_limits){.most = (float)(codes->qmax - codes->zero_point),
-                               .from_least =
-                                   (int32_t)((uint16_t)(codes->zero_point - codes->qmin) * 0x00010001U),
-                               .least = (int32_t)(((uint32_t)codes->qmin + to_type) * 0x01010101U),
-                               .to_type = (int32_t)(to_type * 0x01010101U)};
-}
-
 KERNI_NOINLINE void prepare_terms(const kerni_output_stage *given, kerni_span columns, kerni_row_terms row,
                                   kerni_output_panel *panel)
 {

@@ -82,6 +82,16 @@ VEC_INLINE vint scale_to_codes(vf32 t, const column_terms *c, vf32 most)
     return vf32_to_i32(vf32_at_most(vf32_fma(biased, c->factor, c->late_addend), most));
 }
 
+KERNI_INLINE kerni_code_limits limits_of(kern_dtype type, const kern_qparams *codes)
+{
+    const uint32_t to_type = type == KERN_I8 ? 0x80 : 0;
+    return (kerni_code_limits){.most = (float)(codes->qmax - codes->zero_point),
+                               .from_least =
+                                   (int32_t)((uint16_t)(codes->zero_point - codes->qmin) * 0x00010001U),
+                               .least = (int32_t)(((uint32_t)codes->qmin + to_type) * 0x01010101U),
+                               .to_type = (int32_t)(to_type * 0x01010101U)};
+}
+
 /* Narrows 1, 2 or 4 `vectors` of scale_to_codes() to bytes. It first counts each code from qmin, so that the
  * narrowing's saturation at 0 is the lower limit. Then it adds qmin as a u8, which cannot carry, and flips
  * the top bit for I8. */

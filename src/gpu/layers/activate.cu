@@ -21,7 +21,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4)
         UNROLL
         for (int i = 0; i < 4; i++) {
             const float sum = job.bias ? __fadd_rn(x.at[i], bias.at[i]) : x.at[i];
-            x.at[i] = job.activation == KERN_ACTIVATION_RELU ? kerni_rectify(sum, sum) : sum;
+            x.at[i] = kerni_activation_of(job.activation, sum);
         }
         store_floats(KERN_F32, row, col, x, count);
     }

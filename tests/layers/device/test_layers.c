@@ -14,6 +14,8 @@ static kern_status activate(kern_context *ctx, kern_rows x, const float *bias, k
     x = ROWS_ON_DEVICE(ctx, INPUT, x);
     gradient = ROWS_ON_DEVICE(ctx, INPUT, gradient);
     ASSERT_OK(kern_activate(ctx, &x, TYPED_ON_DEVICE(ctx, INPUT, bias, x.dim), activation));
+    if (activation > KERN_ACTIVATION_RELU)
+        return KERN_OK;
     return kern_activate_backward(ctx, &x, activation, &gradient,
                                   TYPED_ON_DEVICE(ctx, OUTPUT, bias_gradient, x.dim));
 }
@@ -22,7 +24,7 @@ static void check_activation(int64_t count, int64_t dim, kern_activation activat
 {
     const kern_rows x = random_matrix(count, dim, true), gradient = random_matrix(count, dim, count < 40);
     const float *bias = has_bias ? random_vector(dim, true) : NULL;
-    float *bias_gradient = has_bias ? GUARDED(float, dim) : NULL;
+    float *bias_gradient = has_bias && activation <= KERN_ACTIVATION_RELU ? GUARDED(float, dim) : NULL;
     BOTH_WAYS(activate, x, bias, activation, gradient, bias_gradient);
     check_device_copies("activation %d of %" PRId64 " x %" PRId64, activation, count, dim);
     release_device_copies();
@@ -33,6 +35,10 @@ START_TEST(activates_and_passes_gradients_back)
     static const int64_t shapes[][2] = {{0, 5}, {1, 1}, {3, 64}, {32, 7}, {70, 13}};
     for (int round = 0; round < 4 * COUNT(shapes); round++)
         check_activation(shapes[round / 4][0], shapes[round / 4][1], (kern_activation)(round % 2), round & 2);
+    for (kern_activation a = KERN_ACTIVATION_GELU; a <= KERN_ACTIVATION_SILU; a++) {
+        check_activation(30, 67, a, false);
+        check_activation(3, 64, a, true);
+    }
     check_activation(3300, 5, KERN_ACTIVATION_RELU, false); /* the emulator's grids wrap around */
 }
 END_TEST
