@@ -8,6 +8,7 @@ from pathlib import Path
 
 import calls
 import embeddings
+import models
 import output
 import recommenders
 import torch
@@ -52,7 +53,8 @@ def apply(setup: Setup) -> None:
 def main(arguments: Sequence[str]) -> int:
     options = parse(arguments)
     setup = Setup(torch.device(options.device), options.threads, options.smoke)
-    cases = [case for module in (calls, embeddings, recommenders, linear) for case in module.cases(setup)]
+    modules = calls, embeddings, recommenders, linear, models
+    cases = [case for module in modules for case in module.cases(setup)]
     names = [name for case in cases for name in case.names if fnmatchcase(name, options.filter)]
     if not names:
         raise BadInput(f"no case matches {options.filter!r}; --list names them")
