@@ -55,11 +55,11 @@ def load(name: str) -> tuple[Any, Tensor]:
 
 
 def convert_with_pytorch(model: nn.Module) -> nn.Module:
-    """Uses the default engine, which is `x86` there. It gets GPT-2's Conv1D as Linear, or it would skip it."""
+    """Uses the default engine. It gets GPT-2's Conv1D as Linear, since it would skip that."""
     model = copy.deepcopy(model)
     for name, layer in list(model.named_modules()):
         if type(layer).__name__ == "Conv1D":
-            plain = nn.Linear(*layer.weight.shape, device="meta")
+            plain = nn.Linear(layer.nx, layer.nf, device="meta")
             plain.weight, plain.bias = nn.Parameter(layer.weight.T.contiguous()), layer.bias
             model.set_submodule(name, plain)
     with warnings.catch_warnings(action="ignore"):  # PyTorch has deprecated it
@@ -77,7 +77,7 @@ def next_token(model: Any, ids: Tensor) -> Call:
     """One step of generation after a prompt."""
     prompt = forward(model, ids[:, :PROMPT])
     cache, token = prompt.past_key_values, ids[:, PROMPT : PROMPT + 1]
-    inputs = {"input_ids": token}
+    inputs: dict[str, object] = {"input_ids": token}
     if model.config.is_encoder_decoder:
         inputs = {"decoder_input_ids": token, "encoder_outputs": (prompt.encoder_last_hidden_state,)}
 
@@ -98,7 +98,8 @@ def contenders(name: str, tokens: int) -> dict[str, Contender]:
         return next_token(model, ids) if is_step else partial(forward, model, ids[:, :tokens])
 
     ours, theirs = call(kern.torch.convert(exact)), call(convert_with_pytorch(exact))
-    compare("the output of float", *(run()[0].log_softmax(-1) for run in (ours, call(exact))), TOLERANCE)
+    found, expected = (run()[0].log_softmax(-1) for run in (ours, call(exact)))
+    compare("the output of float", found, expected, TOLERANCE)
     return {"kern": Contender([ours]), torch.backends.quantized.engine: Contender([theirs])}
 
 

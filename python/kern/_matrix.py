@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, Literal, SupportsFloat, SupportsIndex
+from mmap import ACCESS_READ, mmap
+from os import SEEK_END, PathLike
+from types import SimpleNamespace
+from typing import Any, Literal, Self, SupportsFloat, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
 
 from kern import _native
 from kern._errors import wrong_type
-from kern._libraries import require_unmasked
+from kern._libraries import is_on_host, require_unmasked, torch_of
 from kern._types import Array, DType, Kind
+
+_LINE = 64
 
 
 def transpose(x: Kind) -> Kind:
@@ -25,15 +33,18 @@ def gemm(a: Kind, b: Array) -> Kind:
 
 
 class PackedWeights:
-    """A copy of a layer's weights, in the order that linear() reads. It is for the CPU.
+    """A layer's weights in their stored form, which linear() reads as it lies. It is for the CPU.
 
-    Threads may share it. To store a layer, store what it was packed from.
+    The form is the same on every CPU. To store the weights, write `data` or pickle them. Threads may share
+    them.
 
     Args:
-        weights: A row for each output, as in torch.nn.Linear, of int8 or of a float type.
-        scale, zero_point: Of int8 weights: numbers, or arrays with an entry for each output.
+        weights: A row for each output, as in torch.nn.Linear, of int8, uint8 or a float type.
+        scale, zero_point: Of codes: numbers, or arrays with an entry for each output.
         dtype: The float type that float weights are rounded to. None keeps their type.
     """
+
+    _borrowed: object = None  # keeps the memory of a form that the handle does not own
 
     def __init__(
         self,
@@ -44,6 +55,101 @@ class PackedWeights:
         dtype: DType | None = None,
     ) -> None:
         self._handle = _native.weights_pack(weights, *_scaling(scale, zero_point), dtype)
+
+    @classmethod
+    def from_buffer(cls, data: Array | bytes | bytearray | memoryview | mmap, *, verify: bool = True) -> Self:
+        """Opens a stored form in place. The result keeps `data`, which must not change while it is in use.
+
+        Args:
+            data: Bytes, a mapped file, or an array of uint8. What follows the form is ignored.
+            verify: Whether to read it all and check its checksum. Otherwise only the header is checked, and
+                damage to the rest gives wrong results.
+        """
+        require_unmasked("data", data)
+        if isinstance(data, np.ndarray):
+            array = data.view()  # which NumPy counts as a reason to refuse a resize()
+        elif hasattr(data, "__dlpack__"):
+            if not is_on_host(data):
+                raise ValueError("data must be in host memory")
+            # Once NumPy shares a tensor's memory, PyTorch refuses to resize it.
+            array = data.numpy() if torch_of(data) else np.from_dlpack(data)  # type: ignore[arg-type, union-attr]
+        else:
+            try:
+                array = np.frombuffer(data, np.uint8)  # type: ignore[arg-type]
+            except TypeError:
+                raise wrong_type("data", data, "bytes, a mapped file or an array") from None
+        weights = cls.__new__(cls)
+        weights._handle, weights._borrowed = _native.weights_open(array, verify), array
+        return weights
+
+    @classmethod
+    def from_file(cls, path: str | PathLike[str], *, offset: int = 0, verify: bool = True) -> Self:
+        """Maps a file that holds a stored form at `offset`. Processes that map one file share its memory."""
+        with open(path, "rb") as file:
+            size = file.seek(0, SEEK_END)
+            if not 0 <= offset <= size:
+                raise ValueError(f"offset must lie within the file's {size} bytes, not at {offset}")
+            mapped = mmap(file.fileno(), 0, access=ACCESS_READ) if size else b""
+        return cls.from_buffer(memoryview(mapped)[offset:], verify=verify)
+
+    @property
+    def data(self) -> NDArray[np.uint8]:
+        """The stored form, read-only and not copied."""
+        address, size = self._describe()[:2]
+        interface = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, True)}
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The outputs and the inputs."""
+        return self._describe()[2:4]
+
+    @property
+    def dtype(self) -> str:
+        """The name of the type of the codes or floats."""
+        return self._describe()[4]
+
+    @property
+    def bits(self) -> int:
+        return self._describe()[5]
+
+    @property
+    def group_size(self) -> int | None:
+        """How many inputs share a scale, or None if the weights are not in groups."""
+        return None
+
+    def unpack(self) -> NDArray[np.float32]:
+        """The values that the weights stand for, with a row for each output."""
+        values = np.empty(self.shape, np.float32)
+        _native.weights_unpack(self._handle, values, None, None)
+        return values
+
+    def unpack_codes(self) -> tuple[NDArray[Any], NDArray[np.float32], NDArray[np.int32]]:
+        """The codes, scales and zero points. The last two have an entry for each output or group."""
+        if "int" not in self.dtype:
+            raise TypeError(f"weights of {self.dtype} have no codes")
+        outputs, inputs = self.shape
+        shape = (outputs,) if self.group_size is None else (outputs, -(-inputs // self.group_size))
+        parts = np.empty(self.shape, self.dtype), np.empty(shape, np.float32), np.empty(shape, np.int32)
+        _native.weights_unpack(self._handle, *parts)
+        return parts
+
+    def __getstate__(self) -> bytes:
+        return self.data.tobytes()
+
+    def __setstate__(self, data: bytes) -> None:
+        # Bytes start in the middle of a cache line, and products are fastest from the start of one.
+        memory = np.empty(len(data) + _LINE, np.uint8)
+        aligned = memory[-memory.ctypes.data % _LINE :][: len(data)]
+        aligned[:] = np.frombuffer(data, np.uint8)
+        vars(self).update(vars(self.from_buffer(aligned)))
+
+    def __repr__(self) -> str:
+        groups = "" if self.group_size is None else f", {self.bits} bits in groups of {self.group_size}"
+        return f"<PackedWeights of {self.shape}, {self.dtype}{groups}>"
+
+    def _describe(self) -> tuple[int, int, int, int, str, int, int]:
+        return _native.weights_describe(self._handle)
 
 
 def linear(

@@ -63,7 +63,8 @@ typedef struct binding {
 
 /* Each list ends with an empty entry. */
 extern const binding context_bindings[], quantize_bindings[], observer_bindings[], rows_bindings[],
-    matrix_bindings[], embedding_bindings[], cache_bindings[], sparse_bindings[], profile_bindings[];
+    matrix_bindings[], weights_bindings[], embedding_bindings[], cache_bindings[], sparse_bindings[],
+    profile_bindings[];
 
 /* ---- module.c ---- */
 
@@ -136,6 +137,12 @@ enum {
 /* Views an array. If `flags` do not allow its layout, views a dense copy instead. */
 const array *read_array(call *c, PyObject *object, const char *name, int flags);
 const array *read_matrix(call *c, PyObject *object, const char *name, int flags);
+
+/* A matrix's stride in elements, as the C API takes it. */
+static inline int64_t element_stride(const array *matrix)
+{
+    return matrix->stride_bytes / (matrix->element.bits / 8);
+}
 
 /* All that decides how an array of up to 2 dimensions is read. None has a layout of zeros. */
 typedef struct layout {
@@ -229,6 +236,17 @@ void *read_handle(call *c, PyObject *capsule, const handle_kind *kind);
 
 /* The active log, kept alive until the call ends. NULL unless kern is being profiled. */
 kern_log *hold_active_log(call *c);
+
+/* ---- weights.c ---- */
+
+extern const handle_kind WEIGHTS;
+kern_weights_info describe_weights(call *c, const kern_weights *weights);
+
+/* Opens a stored form until the call ends, in constant time. NULL if the call has failed. */
+const kern_weights *open_for_call(call *c, const array *stored);
+
+/* Reads the arguments (scale, zero_point). Each is None, a number, or an array with `count` entries. */
+kern_scaling read_scaling(call *c, PyObject *const *args, int64_t count);
 
 /* ---- Shared by families ---- */
 

@@ -1,14 +1,12 @@
 /* Transposes and products. */
 #include "binding.h"
 
-static int64_t stride_of(const array *matrix) { return matrix->stride_bytes / (matrix->element.bits / 8); }
-
 static PyObject *transpose(call *c, PyObject *const *args)
 {
     const array *src = read_matrix(c, args[0], "x", ANY_TYPE);
     const array *dst = new_matrix(c, 0, src->shape[1], src->shape[0]);
     RUN(c, kern_transpose(c->ctx, src->element.bits / 8U, src->shape[0], src->shape[1], src->data,
-                          stride_of(src), dst->data, 0));
+                          element_stride(src), dst->data, 0));
     return result(c, dst);
 }
 
@@ -26,38 +24,23 @@ static PyObject *gemm(call *c, PyObject *const *args)
     return result(c, product);
 }
 
-static void destroy(kern_context *ctx, void *weights) { kern_weights_destroy(ctx, weights); }
-static const handle_kind WEIGHTS = {.name = "weights", .destroy = destroy};
-
-/* Reads the arguments (scale, zero_point). Each is None, a number, or an array with `count` entries. */
-static kern_scaling read_scaling(call *c, PyObject *const *args, int64_t count)
+static kern_activation read_activation(call *c, PyObject *object)
 {
-    kern_scaling scaling = {0};
-    if (PyFloat_Check(args[0])) {
-        scaling.scale = (float)read_double(c, args[0], "scale");
-        REQUIRE(c, scaling.scale != 0, "scale must be positive, not 0"); /* in C, 0 means no scale */
-    } else {
-        scaling.scales = read_values(c, args[0], "scale", OPTIONAL, KERN_F32, count);
-    }
-    if (PyLong_Check(args[1]))
-        scaling.zero_point = read_i32(c, args[1], "zero_point");
-    else
-        scaling.zero_points = read_values(c, args[1], "zero_point", OPTIONAL, KERN_I32, count);
-    return scaling;
+    return (kern_activation)read_choice(c, object, "activation",
+                                        CHOICES("none", "relu", "gelu", "gelu_tanh", "silu"));
 }
 
-/* Arguments: (weights, scale, zero_point, dtype). */
-static PyObject *weights_pack(call *c, PyObject *const *args)
+/* Makes the result of a layer on `x`, once it has checked the last dimension of `x`. */
+static const array *new_output(call *c, const array *x, const kern_weights_info *layer, kern_dtype type)
 {
-    const array *src = read_matrix(c, args[0], "weights", TRANSPOSABLE);
-    kern_weights_options options = {.size = sizeof options,
-                                    .scaling = read_scaling(c, args + 1, src->shape[0])};
-    options.layout = src->is_transposed ? KERN_LAYOUT_ROW_PER_INPUT : KERN_LAYOUT_ROW_PER_OUTPUT;
-    options.packed_type = args[3] == Py_None ? src->type : read_dtype(c, args[3]);
-    kern_weights *weights = NULL;
-    RUN(c, kern_weights_pack(c->ctx, src->type, src->data, src->shape[0], src->shape[1], stride_of(src),
-                             &options, &weights));
-    return new_handle(c, &WEIGHTS, weights);
+    const int64_t inputs = x->ndim > 0 ? x->shape[x->ndim - 1] : 0;
+    REQUIRE(c, inputs == layer->inputs,
+            "the last dimension of x must be the weights' %" PRId64 " inputs, not %" PRId64, layer->inputs,
+            inputs);
+    int64_t *shape = scratch(c, x->ndim, sizeof *shape);
+    for (int i = 0; shape && i < x->ndim; i++)
+        shape[i] = i < x->ndim - 1 ? x->shape[i] : layer->outputs;
+    return new_array(c, type, x->ndim, shape);
 }
 
 /* Arguments: (x, weights, bias, activation, scale, zero_point, dtype, output_scale, output_zero_point). */
@@ -65,31 +48,21 @@ static PyObject *linear(call *c, PyObject *const *args)
 {
     const array *x = read_array(c, args[0], "x", STRIDED);
     const kern_weights *weights = read_handle(c, args[1], &WEIGHTS);
-    kern_weights_info info = {.size = sizeof info};
-    check(c, kern_weights_describe(weights, &info));
-    const int64_t inputs = x->ndim > 0 ? x->shape[x->ndim - 1] : 0;
-    REQUIRE(c, inputs == info.inputs,
-            "the last dimension of x must be the weights' %" PRId64 " inputs, not %" PRId64, info.inputs,
-            inputs);
-    int64_t *shape = scratch(c, x->ndim, sizeof *shape);
-    if (!shape || inputs == 0)
+    const kern_weights_info info = describe_weights(c, weights);
+    const array *y = new_output(c, x, &info, read_dtype(c, args[6]));
+    if (c->failed)
         return Py_None;
-    memcpy(shape, x->shape, (size_t)x->ndim * sizeof *shape);
-    shape[x->ndim - 1] = info.outputs;
-
-    const int64_t rows = x->count / inputs;
+    const int64_t rows = x->count / info.inputs;
     kern_linear_options options = {.size = sizeof options, .src_scaling = read_scaling(c, args + 4, rows)};
     if (options.src_scaling.scales)
         require_shape(c, read_array(c, args[4], "scale", 0), x->ndim - 1, x->shape, "the rows of x");
     if (options.src_scaling.zero_points)
         require_shape(c, read_array(c, args[5], "zero_point", 0), x->ndim - 1, x->shape, "the rows of x");
-    const array *y = new_array(c, read_dtype(c, args[6]), x->ndim, shape);
     if (y->type == KERN_I32)
         options.integer_bias = read_values(c, args[2], "bias", OPTIONAL, KERN_I32, info.outputs);
     else
         options.bias = read_values(c, args[2], "bias", OPTIONAL, KERN_F32, info.outputs);
-    options.activation = (kern_activation)read_choice(c, args[3], "activation",
-                                                      CHOICES("none", "relu", "gelu", "gelu_tanh", "silu"));
+    options.activation = read_activation(c, args[3]);
     kern_qparams codes = {.zero_point = read_i32(c, args[8], "output_zero_point")};
     REQUIRE(c, (args[7] != Py_None) == (y->type == KERN_U8 || y->type == KERN_I8),
             "output_scale is needed for a dtype of uint8 or int8, and for no other");
@@ -97,9 +70,67 @@ static PyObject *linear(call *c, PyObject *const *args)
         codes.scale = (float)read_double(c, args[7], "output_scale");
         options.dst_qparams = &codes;
     }
-    RUN(c, kern_linear(c->ctx, weights, rows, x->type, x->data, stride_of(x), y->type, y->data, 0, &options));
+    RUN(c, kern_linear(c->ctx, weights, rows, x->type, x->data, element_stride(x), y->type, y->data, 0,
+                       &options));
     return result(c, y);
 }
 
+/* A float array, and its values as f32: in the array itself, or else in scratch. */
+typedef struct widened {
+    const array *array;
+    float *values;
+} widened;
+
+static widened make_room_to_widen(call *c, const array *a)
+{
+    if (a->object && (a->type < KERN_F32 || a->type > KERN_BF16))
+        require_type(c, a, KERN_F32);
+    if (!a->object || a->type == KERN_F32 || c->failed)
+        return (widened){.array = a, .values = a->data};
+    float *values = PyMem_Malloc((size_t)a->count * sizeof *values); /* scratch() would clear it */
+    if (values)
+        hold(c, values, PyMem_Free);
+    else
+        fail(c, PyExc_MemoryError, "could not allocate %" PRId64 " floats", a->count);
+    return (widened){.array = a, .values = values};
+}
+
+static kern_status widen(kern_context *ctx, widened w)
+{
+    const array *a = w.array;
+    return w.values == a->data ? KERN_OK : kern_convert(ctx, a->type, a->data, KERN_F32, w.values, a->count);
+}
+
+static kern_status apply_to_floats(kern_context *ctx, const kern_weights *weights, int64_t rows, widened x,
+                                   widened bias, kern_activation activation, widened y)
+{
+    const kern_linear_options options = {
+        .size = sizeof options, .bias = bias.values, .activation = activation};
+    kern_status status = widen(ctx, x);
+    if (status == KERN_OK)
+        status = widen(ctx, bias);
+    if (status == KERN_OK)
+        status = kern_linear(ctx, weights, rows, KERN_F32, x.values, 0, KERN_F32, y.values, 0, &options);
+    if (status == KERN_OK && y.values != y.array->data)
+        status = kern_convert(ctx, KERN_F32, y.values, y.array->type, y.array->data, y.array->count);
+    return status;
+}
+
+/* The whole of a QuantizedLinear's call. It keeps nothing of the stored form, so it sees every write to it.
+ * Arguments: (x, stored form, bias, activation). The result has the type of x, which is any float type. */
+static PyObject *stored_linear(call *c, PyObject *const *args)
+{
+    const widened x = make_room_to_widen(c, read_array(c, args[0], "x", 0));
+    const kern_weights *weights = open_for_call(c, read_array(c, args[1], "packed_weight", 0));
+    const kern_weights_info info = describe_weights(c, weights);
+    const widened bias = make_room_to_widen(c, read_array(c, args[2], "bias", OPTIONAL));
+    REQUIRE(c, !bias.array->object || bias.array->count == info.outputs,
+            "bias must have %" PRId64 " elements, not %" PRId64, info.outputs, bias.array->count);
+    const kern_activation activation = read_activation(c, args[3]);
+    const widened y = make_room_to_widen(c, new_output(c, x.array, &info, x.array->type));
+    RUN(c, apply_to_floats(c->ctx, weights, x.array->count / info.inputs, x, bias, activation, y));
+    return result(c, y.array);
+}
+
 const binding matrix_bindings[] = {
-    BINDING(transpose, 1), BINDING(gemm, 2), BINDING(weights_pack, 4), BINDING(linear, 9), {0}};
+    BINDING(transpose, 1), BINDING(gemm, 2), BINDING(linear, 9), BINDING(stored_linear, 4), {0}};

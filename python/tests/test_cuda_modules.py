@@ -432,7 +432,7 @@ def test_converted_tables(device):
 def test_a_quantized_linear_layer_expands_its_weights(device):
     layer, x = nn.Linear(16, 4), torch.randn(3, 16)
     on_cpu, on_gpu = QuantizedLinear.from_float(layer), QuantizedLinear.from_float(layer.to(device))
-    assert torch.equal(on_gpu.quantized_weight.cpu(), on_cpu.quantized_weight)
+    assert torch.equal(on_gpu.packed_weight.cpu(), on_cpu.packed_weight)
     assert_close(on_gpu(x.to(device)).cpu(), nn.functional.linear(x, on_cpu.weight, on_cpu.bias))
 
 

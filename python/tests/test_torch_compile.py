@@ -150,7 +150,7 @@ def test_opcheck():
     )
     fused = EmbeddingBags(TABLES, optimizer=kern.Optimizer(), learning_rate=0)  # since calls are repeated
     anchor = fused.anchor.detach().requires_grad_()  # the module would refuse opcheck's autograd.grad()
-    observer, bags = Observer(), (INDICES, OFFSETS, factors)
+    observer, bags, x = Observer(), (INDICES, OFFSETS, factors), torch.rand(2, 6, requires_grad=True)
     packed = list(QuantizedEmbeddingBags.from_float(fused).weights)
     for op, args in [
         (ops.lookup, (packed, "q8", [4, 2], INDICES, OFFSETS, None, [0, 1], "none", "fail")),
@@ -159,7 +159,9 @@ def test_opcheck():
             ops.module_lookup_backward,
             (fused._handle, torch.zeros(1), *bags[:2], factors.detach(), torch.rand(2, 6), False, True),
         ),
-        (ops.linear, (torch.rand(2, 6, requires_grad=True), layer.quantized_weight, layer.scale, layer.bias)),
+        (ops.packed_linear, (x, layer.packed_weight, layer.bias.requires_grad_(), 3, 6, "int8", "relu")),
+        (ops.unpack_weights, (layer.packed_weight, 3, 6, "int8")),
+        (ops.linear, (x, layer.quantized_weight.clone(), layer.scale.clone(), None)),
         (ops.module_observe, (observer._handle, torch.rand(5))),
     ]:
         torch.library.opcheck(op.default, args)

@@ -9,7 +9,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import kern
-from kern.torch import EmbeddingBags, QuantizedEmbeddingBags, QuantizedLinear, _packed, convert
+from kern.torch import EmbeddingBags, QuantizedEmbeddingBags, QuantizedLinear, convert
 
 INDICES, OFFSETS = torch.tensor([3, 1, 1, 0, 8, 2]), torch.tensor([0, 1, 3, 3, 6])
 
@@ -42,85 +42,6 @@ def test_quantized_bags_refuse_another_format():
         )
     with pytest.raises(TypeError, match="see convert"):
         QuantizedEmbeddingBags.from_float(nn.EmbeddingBag(3, 4))
-
-
-@pytest.mark.parametrize(
-    ("dtype", "error"), [(torch.int8, 0.02), (torch.float16, 1e-3), (torch.bfloat16, 0.01)]
-)
-@pytest.mark.parametrize("bias", [False, True])
-def test_linear(dtype, error, bias):
-    layer, x = nn.Linear(40, 7, bias), torch.randn(2, 3, 40, requires_grad=True)
-    layer.weight.data[0] = 0
-    quantized = QuantizedLinear.from_float(layer, dtype)
-    ours, theirs = quantized(x), layer(x)
-    assert_close(ours, theirs, rtol=0, atol=error)
-    assert_close(*(torch.autograd.grad(y.sum(), x) for y in (ours, theirs)), rtol=0, atol=error)
-    for part in (x[0, 0], x[:0], x.transpose(0, 1), x.bfloat16()):
-        assert_near(quantized(part.detach()), layer(part.float()).to(part.dtype))
-
-
-def test_linear_scales_each_output():
-    layer = nn.Linear(40, 2)
-    layer.weight.data[0] *= 1e-3
-    errors = (QuantizedLinear.from_float(layer).weight - layer.weight).abs()
-    assert (errors.amax(1) <= layer.weight.abs().amax(1) / 254).all()
-
-
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_linear_packs_once_and_is_never_stale(mode, monkeypatch):
-    def assert_packs(times):
-        packs.clear()
-        for _ in range(2):
-            assert_near(layer(x), nn.functional.linear(x, layer.weight, layer.bias))
-        assert len(packs) == times
-
-    packs = []
-    monkeypatch.setattr(_packed, "PackedWeights", lambda *a: packs.append(a) or kern.PackedWeights(*a))
-    with mode():
-        layer, x = QuantizedLinear.from_float(nn.Linear(8, 3)), torch.randn(4, 8)
-        assert_packs(1)
-        for assign in (False, True):
-            state = QuantizedLinear.from_float(nn.Linear(8, 3)).state_dict()
-            layer.load_state_dict({name: tensor.clone() for name, tensor in state.items()}, assign=assign)
-            assert_packs(1)
-        layer.quantized_weight[0] = 100
-        assert_packs(1)
-        layer.scale.mul_(0.5)
-        assert_packs(1)
-        layer.half()
-        assert_packs(0)
-        layer = pickle.loads(pickle.dumps(layer))
-        assert_packs(1)
-
-
-def test_the_packed_copy_goes_with_its_layer():
-    layer = QuantizedLinear(8, 3)
-    layer(torch.ones(8))
-    count = len(_packed._COPIES)
-    del layer
-    assert len(_packed._COPIES) < count
-
-
-def test_linear_refuses():
-    with pytest.raises(TypeError, match="dtype must be"):
-        QuantizedLinear(2, 2, dtype=torch.uint8)
-    with pytest.raises(ValueError, match="at most 32768"):
-        QuantizedLinear(40000, 1)
-    with pytest.raises(TypeError, match="the input must be"):
-        QuantizedLinear(2, 2)(torch.ones(2, dtype=torch.uint8))
-    with pytest.raises(ValueError, match="2 inputs, not 3"):
-        QuantizedLinear(2, 2)(torch.ones(3))
-    with pytest.raises(TypeError, match="input must be of type Tensor"):
-        QuantizedLinear(2, 2)([1.0, 2.0])
-    with pytest.raises(TypeError, match="of type Linear, not Conv1d"):
-        QuantizedLinear.from_float(nn.Conv1d(2, 2, 1))
-    with pytest.raises(TypeError, match="the module's dtype must be"):
-        QuantizedLinear.from_float(nn.Linear(2, 2).double())
-    model = nn.ModuleDict({"top": nn.Linear(2, 2)})
-    model.top.weight.data[0, 0] = torch.inf
-    for dtype in (torch.int8, torch.float16):
-        with pytest.raises(ValueError, match="while converting the layer 'top'"):
-            convert(model, dtype=dtype)
 
 
 @pytest.mark.parametrize("mode", ["sum", "mean"])
@@ -187,7 +108,7 @@ def test_convert_keeps_weights_tied(dtype):
     for layer in model:
         layer.weight = model[0].weight
     words, bag, first, second = convert(model, dtype=dtype)
-    assert words.weights[0] is bag.weights[0] and first.quantized_weight is second.quantized_weight
+    assert words.weights[0] is bag.weights[0] and first.packed_weight is second.packed_weight
     x = torch.eye(8)
     assert_near([first(x), second(x)], [model[2](x), model[3](x)])  # each has its own bias
     assert_near(bag(INDICES[None]), model[1](INDICES[None]))

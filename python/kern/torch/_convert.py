@@ -93,7 +93,7 @@ def _is_plain(weight: torch.Tensor) -> bool:
 
 def _tie(layer: nn.Module, to: nn.Module) -> None:
     """Keeps tied weights tied. A table and a linear layer cannot stay tied, since their formats differ."""
-    for name in ("quantized_weight", "scale") if isinstance(layer, QuantizedLinear) else ("weights",):
+    for name in ("packed_weight",) if isinstance(layer, QuantizedLinear) else ("weights",):
         setattr(layer, name, getattr(to, name))
 
 

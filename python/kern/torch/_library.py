@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -33,6 +34,19 @@ def define(
         torch.library.register_autograd(
             name, backward or _unreachable, setup_context=setup_context or _mark_constant, lib=_LIBRARY
         )
+
+
+def define_autocast(name: str) -> None:
+    """Has autocast convert an operator's first argument, as it does the input of a linear layer."""
+
+    def converting(device: str, x: Tensor, *others: Any) -> Any:
+        if x.device.type == device and x.is_floating_point():
+            x = x.to(torch.get_autocast_dtype(device))
+        with torch.autocast(device, enabled=False):
+            return getattr(torch.ops.kern, name)(x, *others)
+
+    for device in "cpu", "cuda":
+        _LIBRARY.impl(name, partial(converting, device), f"Autocast{device.upper()}")  # type: ignore[no-untyped-call]
 
 
 def define_effect_for_jit(schema: str, kernel: Callable[..., None]) -> None:

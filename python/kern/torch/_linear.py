@@ -1,39 +1,53 @@
-"""A linear layer with weights of int8, float16 or bfloat16, for inference."""
+"""A linear layer with quantized weights, for inference."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakKeyDictionary, ref
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
+from torch.autograd import forward_ad
+from torch.jit import is_scripting  # type: ignore[attr-defined]
 
-from kern._matrix import linear
-from kern._quantize import quantize_dynamic
+from kern import _native
+from kern._matrix import PackedWeights
 from kern._types import Device
+from kern.torch import _memory
 from kern.torch._checks import require_dtype, require_type
-from kern.torch._library import define, is_traced
-from kern.torch._packed import packed
-from kern.torch._state import Versioned
+from kern.torch._expand import split_codes
+from kern.torch._library import is_traced
+from kern.torch._linear_ops import ACTIVATIONS, FLOAT_TYPES
+from kern.torch._read_only import ReadOnlyTensor, refuse_write
+from kern.torch._state import Report, Versioned, is_tripwire, tripwire
+from kern.torch._weight_form import MOST_INT8_INPUTS, WEIGHT_TYPES, WeightForm, as_buffer
 
-MOST_INT8_INPUTS = 32768
-_HALVES = (torch.float16, torch.bfloat16)
-WEIGHT_TYPES = (torch.int8, *_HALVES)
+__all__ = ["MOST_INT8_INPUTS", "WEIGHT_TYPES", "QuantizedLinear", "can_hold"]
+
+# Each layer's `weight`, beside the buffer that it reads. Here no copy, pickle or script of a layer takes it.
+_WEIGHTS: WeakKeyDictionary[nn.Module, tuple[Tensor, Tensor]] = WeakKeyDictionary()
 
 
 class QuantizedLinear(Versioned):
-    """torch.nn.Linear with its weights in the buffer `quantized_weight`. Only its input gets a gradient.
+    """torch.nn.Linear for inference. Its input gets a gradient, and its weights do not.
 
-    With int8, each output has a `scale`, and each row of the input is quantized by its own range. kern's
-    layers are for the CPU: on a GPU each call expands the weights, and PyTorch multiplies in float32.
+    The buffer `packed_weight` is the only copy of the weights, in the stored form of kern.PackedWeights. Each
+    call reads it as it is then. kern's layers are for the CPU: on a GPU each call expands the weights, and
+    PyTorch multiplies in float32.
 
     The constructor makes room for load_state_dict(). from_float() converts a trained layer.
+
+    Attributes:
+        activation: What the layer applies to its result in the same pass, as in kern.linear().
     """
 
-    quantized_weight: Tensor
-    scale: Tensor | None
-    bias: Tensor | None
-    activation: str = "none"  # as in kern.linear(), which applies it in the same pass
+    _version = 2
+    __jit_unused_properties__ = ("packed_dtype", "bits", "group_size", "quantized_weight", "scale")
+
+    if TYPE_CHECKING:  # TorchScript cannot read annotations that are strings
+        packed_weight: Tensor
+        bias: Tensor | None
 
     def __init__(
         self,
@@ -43,20 +57,24 @@ class QuantizedLinear(Versioned):
         *,
         device: Device | None = None,
         dtype: torch.dtype = torch.int8,
+        bits: int = 8,
+        group_size: int | None = None,
     ) -> None:
         super().__init__()
-        require_dtype("dtype", dtype, WEIGHT_TYPES)
+        form, place = WeightForm.of(dtype, bits, group_size), _memory.resolve(device)
         if not can_hold(in_features, out_features, dtype):
             raise ValueError(
                 f"a layer needs an input and an output, and with int8 at most {MOST_INT8_INPUTS} inputs, "
                 f"not {in_features} and {out_features}"
             )
         self.in_features, self.out_features = in_features, out_features
-        zeros = torch.zeros(out_features, dtype=torch.float32, device=device)
-        self.register_buffer("quantized_weight", zeros.new_zeros((out_features, in_features), dtype=dtype))
-        self.register_buffer("scale", zeros + 1 if dtype == torch.int8 else None)
-        self.register_buffer("bias", zeros if bias else None)
-        self._version_buffers()
+        self.activation = "none"
+        self._form = form.name
+        self._float_type = torch.float32  # the model's, which Module.half() and its like change
+        self.register_buffer("packed_weight", form.zeros(out_features, in_features, place))
+        self.register_buffer("bias", None)
+        if bias:
+            self.bias = _own_copy(torch.zeros(out_features, device=place), self._float_type, place)
 
     @classmethod
     def from_float(
@@ -70,7 +88,7 @@ class QuantizedLinear(Versioned):
     ) -> Self:
         """Converts a trained layer, as from_weights() does."""
         require_type("module", module, nn.Linear, ": see convert()")
-        require_dtype("the module's dtype", module.weight.dtype, (torch.float32, *_HALVES))
+        require_dtype("the module's dtype", module.weight.dtype, FLOAT_TYPES)
         layer = cls.from_weights(
             module.weight, module.bias, dtype, bits=bits, group_size=group_size, device=device
         )
@@ -96,110 +114,237 @@ class QuantizedLinear(Versioned):
             device: The default is the weight's.
         """
         require_type("weight", weight, Tensor)
-        require_dtype("the weight's dtype", weight.dtype, (torch.float32, *_HALVES))
-        if bits != 8 or group_size is not None:
-            raise NotImplementedError("weights in groups are not supported")
+        require_dtype("the weight's dtype", weight.dtype, FLOAT_TYPES)
+        if weight.ndim != 2:
+            raise ValueError(f"weight must have 2 dimensions, not {weight.ndim}")
         outputs, inputs = weight.shape
-        place = weight.device if device is None else device
-        layer = cls(inputs, outputs, bias is not None, device=place, dtype=dtype)
-        if not weight.is_meta:
-            layer._set(weight.detach().contiguous(), bias)
+        if bias is not None:
+            require_type("bias", bias, Tensor)
+            if bias.shape != (outputs,):
+                raise ValueError(f"bias must have the shape {(outputs,)}, not {tuple(bias.shape)}")
+        place = weight.device if device is None else _memory.resolve(device)
+        layer = cls(inputs, outputs, False, device="meta", dtype=dtype, bits=bits, group_size=group_size)
+        form, layer._float_type = WeightForm.named(layer._form), weight.dtype
+        layer.packed_weight = form.zeros(outputs, inputs, place) if weight.is_meta else form.pack(weight, place)
+        if bias is not None:
+            layer.bias = _own_copy(bias, bias.dtype if bias.dtype in FLOAT_TYPES else weight.dtype, place)
         return layer
 
     def share_weights(self, source: QuantizedLinear) -> None:
         """Ties this layer's weights to those of `source`. Each layer keeps its own bias."""
-        self.quantized_weight, self.scale = source.quantized_weight, source.scale
+        require_type("source", source, QuantizedLinear)
+        if source._layout() != self._layout():
+            raise ValueError(f"source must have the weights {self._layout()}, not {source._layout()}")
+        self.packed_weight = source.packed_weight
+
+    @property
+    def packed_dtype(self) -> torch.dtype:
+        """How the weights are held: the `dtype` that the layer was made with."""
+        return WeightForm.named(self._form).dtype
+
+    @property
+    def bits(self) -> int:
+        return WeightForm.named(self._form).bits
+
+    @property
+    def group_size(self) -> int | None:
+        return WeightForm.named(self._form).group_size
 
     @property
     def weight(self) -> Tensor:
-        """A float32 copy, for a parent that reads its layer's weights."""
-        return _expand(self.quantized_weight, self.scale)
+        """The weights in the model's float type. They are expanded only when their values are read."""
+        # TorchScript skips only what its own test guards, and nothing may be joined to that test.
+        if not is_scripting():  # noqa: SIM102
+            if not torch.compiler.is_compiling():
+                return self._read_only_weight()
+        return self._expanded()
+
+    @property
+    def quantized_weight(self) -> Tensor:
+        """The weights as `dtype`, read-only. With int8 they are codes, which `scale` multiplies."""
+        return self._read_only_part(0) if self.packed_dtype == torch.int8 else self._read_only(self.packed_dtype)
+
+    @property
+    def scale(self) -> Tensor | None:
+        return self._read_only_part(1) if self.packed_dtype == torch.int8 else None
 
     def forward(self, input: Tensor) -> Tensor:
-        require_type("input", input, Tensor)
-        if input.dtype in _HALVES:
-            return self.forward(input.float()).to(input.dtype)
-        is_recorded = is_traced(input) or (input.requires_grad and torch.is_grad_enabled())
-        apply = torch.ops.kern.linear if is_recorded else _linear
-        result: Tensor = apply(input, self.quantized_weight, self.scale, self.bias)
-        return result.relu() if self.activation == "relu" else result
+        if not is_scripting():
+            return self._apply_in_python(input)
+        return self._apply_operator(input)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
-        return f"{sizes}, bias={self.bias is not None}, dtype={self.quantized_weight.dtype}"
+        groups = "" if self.group_size is None else f", bits={self.bits}, group_size={self.group_size}"
+        activation = "" if self.activation == "none" else f", activation={self.activation!r}"
+        return f"{sizes}, bias={self.bias is not None}, dtype={self.packed_dtype}{groups}{activation}"
 
-    def _set(self, weight: Tensor, bias: Tensor | None) -> None:
-        if self.scale is None:
-            if not self.quantized_weight.copy_(weight).isfinite().all():
-                raise ValueError(f"the weights are not all finite as {self.quantized_weight.dtype}")
-        else:
-            codes, scale, _ = quantize_dynamic(
-                weight, "int8", channel_axis=0, scheme="symmetric", method="observer"
-            )
-            self.quantized_weight.copy_(codes)
-            self.scale.copy_(scale)
-        if self.bias is not None and bias is not None:
-            self.bias.copy_(bias.detach())
+    def _layout(self) -> tuple[int, int, str]:
+        return self.out_features, self.in_features, self._form
 
-    def _version_buffers(self) -> None:
-        """Clones buffers from inference mode, which have no version and so would be packed at every call."""
-        with torch.inference_mode(False):
-            for name, buffer in list(self.named_buffers()):
-                if buffer.is_inference():
-                    setattr(self, name, buffer.clone())
+    # ---- Calls ----
+
+    def _apply_in_python(self, x: Tensor) -> Tensor:
+        """A plain call on the CPU skips PyTorch's dispatcher, which takes longer than a small layer."""
+        if not is_traced(x):
+            buffers = self._buffers  # since Module.__getattr__() is slow
+            bias = (buffers if "bias" in buffers else self._parameters)["bias"]
+            if x.is_cpu and not _needs_dispatch(x, bias):
+                try:
+                    return _native.stored_linear(x, buffers["packed_weight"], bias, self.activation)
+                except TypeError:
+                    pass  # the general path takes other layouts, and names what is wrong with the rest
+        return self._apply_to_any_layout(x)
+
+    def _apply_operator(self, x: Tensor) -> Tensor:
+        result: Tensor = torch.ops.kern.packed_linear(
+            x, self.packed_weight, self.bias, self.out_features, self.in_features, self._form, self.activation
+        )
+        return result
+
+    def _apply_to_any_layout(self, x: Any) -> Tensor:
+        if isinstance(x, fx.Proxy):
+            return self._apply_operator(x)  # type: ignore[arg-type]
+        require_type("input", x, Tensor)
+        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:  # type: ignore[no-untyped-call]
+            raise NotImplementedError("QuantizedLinear has no forward-mode gradient")
+        if x.layout == torch.jagged:
+            return _with_values(x, self._apply_operator(x.values()))
+        if x.is_nested:
+            return torch.nested.as_nested_tensor([self._apply_operator(each) for each in x.unbind()])
+        return self._apply_operator(x if x.layout == torch.strided else x.to_dense())
+
+    # ---- Reading the weights ----
+
+    def _expanded(self) -> Tensor:
+        values: Tensor = torch.ops.kern.unpack_weights(
+            self.packed_weight, self.out_features, self.in_features, self._form
+        )
+        return values.to(self._float_type)
+
+    def _read_only_weight(self) -> Tensor:
+        packed: Any = self._buffers["packed_weight"]
+        if is_traced(packed) and not (type(packed) is Tensor and packed.is_meta):
+            return self._expanded()
+        known = _WEIGHTS.get(self)
+        if known is None or known[0] is not packed:
+            known = _WEIGHTS[self] = packed, self._read_only(self._float_type)
+            known[1]._owner = ref(self)  # type: ignore[attr-defined]
+        return known[1]
+
+    def _read_only(self, dtype: torch.dtype) -> Tensor:
+        packed, layout = self.packed_weight, self._layout()
+        like = torch.empty(layout[:2], dtype=dtype, device="meta")
+        return ReadOnlyTensor.of(
+            lambda: torch.ops.kern.unpack_weights(packed, *layout).to(dtype), like, packed.device
+        )
+
+    def _read_only_part(self, position: int) -> Tensor:
+        if self.group_size is not None:
+            raise RuntimeError("weights in groups have no plain codes and scales: see PackedWeights.unpack()")
+        part = split_codes(self.packed_weight.clone(), self.out_features, self.in_features)[position]
+        part = part.contiguous()
+        return ReadOnlyTensor.of(lambda: part, part, part.device)
+
+    # ---- Changing, moving and storing ----
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight" and (is_tripwire(value) or getattr(value, "_owner", None) == ref(self)):
+            return  # functional_call() assigns all of a state_dict, and then puts back what it found
+        if name in ("weight", "quantized_weight", "scale"):
+            refuse_write()
+        if name == "activation" and value not in tuple(ACTIVATIONS):
+            raise ValueError(f"activation must be one of {tuple(ACTIVATIONS)}, not {value!r}")
+        if name in ("packed_weight", "_float_type"):
+            _WEIGHTS.pop(self, None)
+        super().__setattr__(name, value)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        def keeping_type(buffer: Tensor) -> Tensor:
-            new = fn(buffer)
-            return new if new.dtype == buffer.dtype else buffer.to(new.device)
+        def keeping_usable_type(tensor: Tensor) -> Tensor:
+            new = fn(tensor)
+            is_usable = new.dtype == tensor.dtype or (tensor.is_floating_point() and new.dtype in FLOAT_TYPES)
+            return new if is_usable else tensor.to(new.device)
 
-        super()._apply(keeping_type, recurse)  # type: ignore[no-untyped-call]
-        self._version_buffers()
+        probe = torch.empty(0, dtype=self._float_type, device=self.packed_weight.device)
+        self._float_type = keeping_usable_type(probe).dtype
+        super()._apply(_memory.keeping_huge_pages(keeping_usable_type), recurse)  # type: ignore[no-untyped-call]
         return self
 
-    def _load_from_state_dict(self, *args: Any) -> None:
-        super()._load_from_state_dict(*args)
-        self._version_buffers()
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination[prefix + "weight"] = tripwire()
+
+    def _load(self, state_dict: dict[str, Any], prefix: str, assign: bool, report: Report) -> None:
+        """Takes the state of version 1 too, and that of a float layer, which it converts."""
+        key = prefix + "packed_weight"
+        if is_tripwire(state_dict.get(prefix + "weight")):
+            del state_dict[prefix + "weight"]
+        try:
+            if prefix + "weight" in state_dict:
+                state_dict[key] = self._from_floats(state_dict.pop(prefix + "weight"), assign)
+            elif prefix + "quantized_weight" in state_dict:
+                scale = report.take(state_dict, prefix + "scale") if self.packed_dtype == torch.int8 else None
+                state_dict[key] = self._from_version_1(state_dict.pop(prefix + "quantized_weight"), scale)
+                if isinstance(bias := state_dict.get(prefix + "bias"), Tensor):
+                    state_dict[prefix + "bias"] = bias.to(self._float_type)  # it was float32 in any model
+            elif isinstance(bias := state_dict.get(prefix + "bias"), Tensor) and assign:
+                self._float_type = bias.dtype
+            if isinstance(saved := state_dict.get(key), Tensor) and not saved.is_meta:
+                WeightForm.named(self._form).verify(saved, self.out_features, self.in_features)
+        except (TypeError, ValueError, NotImplementedError) as error:
+            report.errors.append(f"{key} cannot be loaded: {error}")
+            state_dict.update(self.state_dict(prefix=prefix, keep_vars=True))  # so the layer stays as it was
+            del state_dict[prefix + "weight"]
+
+    def _from_floats(self, weight: Tensor, assign: bool) -> Tensor:
+        require_type("weight", weight, Tensor)
+        require_dtype("the weight's dtype", weight.dtype, FLOAT_TYPES)
+        if weight.shape != (shape := (self.out_features, self.in_features)):
+            raise ValueError(f"size mismatch: the float weight has {tuple(weight.shape)}, not {shape}")
+        if assign:
+            self._float_type = weight.dtype
+        return WeightForm.named(self._form).pack(weight, weight.device)
+
+    def _from_version_1(self, weight: Tensor, scale: Tensor | None) -> Tensor:
+        """Packs what kern 1.0 kept: a plain matrix of codes or of 16-bit floats."""
+        require_type("quantized_weight", weight, Tensor)
+        if weight.is_meta:
+            return WeightForm.named(self._form).zeros(self.out_features, self.in_features, weight.device)
+        if self.packed_dtype != torch.int8:
+            return as_buffer(PackedWeights(weight.cpu(), dtype=self.packed_dtype), weight.device)
+        if scale is None:
+            raise ValueError("its codes have no scale")
+        return as_buffer(PackedWeights(weight.cpu(), scale.cpu()), weight.device)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._version_buffers()
+        if (weight := self._buffers.pop("quantized_weight", None)) is not None:  # kern 1.0 pickled the layer
+            self.activation, self._float_type = "none", torch.float32
+            self._form = WeightForm.of(weight.dtype, 8, None).name
+            self.register_buffer("packed_weight", self._from_version_1(weight, self._buffers.pop("scale")))
 
 
 def can_hold(inputs: int, outputs: int, dtype: torch.dtype) -> bool:
     return min(inputs, outputs) >= 1 and (dtype != torch.int8 or inputs <= MOST_INT8_INPUTS)
 
 
-def _expand(weight: Tensor, scale: Tensor | None) -> Tensor:
-    return weight.float() if scale is None else weight * scale[:, None]
+def _needs_dispatch(x: Tensor, bias: Tensor | None) -> bool:
+    """Whether autograd or autocast takes part in a call."""
+    if torch.is_grad_enabled() and (x.requires_grad or (bias is not None and bias.requires_grad)):
+        return True
+    return torch._C._is_any_autocast_enabled() or forward_ad._current_level >= 0
 
 
-def _linear(x: Tensor, weight: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
-    if x.dtype != torch.float32:
-        raise TypeError(f"the input must be float32, float16 or bfloat16, not {x.dtype}")
-    if weight.is_cpu:
-        return linear(x, packed(weight, scale), bias)
-    with torch.autocast(weight.device.type, enabled=False):
-        return nn.functional.linear(x, _expand(weight, scale), bias)
+def _own_copy(bias: Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A copy that can be written and saved for a backward, even if it is made for inference."""
+    with torch.inference_mode(False):
+        copy = torch.zeros(bias.shape, dtype=dtype, device=device)
+        return copy if bias.is_meta else copy.copy_(bias.detach())
 
 
-def _fake_linear(x: Tensor, weight: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
-    return x.new_empty((*x.shape[:-1], weight.shape[0]))
-
-
-def _setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[1:3])
-
-
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    """The gradient of the input, as if quantizing the input were exact."""
-    return gradient @ _expand(*ctx.saved_tensors), None, None, None
-
-
-define(
-    "linear(Tensor x, Tensor weight, Tensor? scale, Tensor? bias) -> Tensor",
-    _linear,
-    _fake_linear,
-    setup_context=_setup_context,
-    backward=_backward,
-)
+def _with_values(jagged: Any, values: Tensor) -> Tensor:
+    """A jagged tensor that has the components of `jagged`, so that the two can be added."""
+    lengths = {"min_seqlen": jagged._maybe_min_seqlen, "max_seqlen": jagged._maybe_max_seqlen}
+    return torch.nested.nested_tensor_from_jagged(
+        values, jagged.offsets(), jagged.lengths(), jagged._ragged_idx, **lengths
+    )

@@ -59,6 +59,22 @@ class Tensors(NamedByPosition, tuple[Tensor, ...]):
     pass
 
 
+_TRIPWIRE = b"converted by kern"
+
+
+def tripwire() -> Tensor:
+    """What a converted layer saves under the name of the float layer's weight.
+
+    A float layer then refuses the state for its shape. If the name were missing, a lenient load, such as
+    Transformers' from_pretrained(), would leave the layer's weights random.
+    """
+    return as_tensor(_TRIPWIRE)
+
+
+def is_tripwire(saved: object) -> bool:
+    return isinstance(saved, Tensor) and (saved.dtype, saved.shape) == (torch.uint8, (len(_TRIPWIRE),))
+
+
 def as_tensor(data: bytes) -> Tensor:
     return torch.tensor(list(data), dtype=torch.uint8, device="cpu")
 

@@ -1,0 +1,99 @@
+"""The tensor that a converted layer gives as its `weight`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+_aten = torch.ops.aten
+# These views wait until they are read. Any other one is computed at once, so that the N rows of an unbind()
+# do not cost N matrices.
+_LAZY_VIEWS = {_aten.detach, _aten.alias, _aten.t, _aten.transpose, _aten.permute, _aten.numpy_T, _aten.mT}
+
+
+def refuse_write() -> NoReturn:
+    raise RuntimeError(
+        "the weights of a converted layer are read-only: change the float model and convert it again, give "
+        "the layer new weights with load_state_dict(), or take a clone() to write to"
+    )
+
+
+class ReadOnlyTensor(Tensor):
+    """A tensor without memory, whose values are computed whenever an operation reads them.
+
+    Its dtype, shape and device cost no more to read than a plain tensor's. A write would be lost, so it is
+    refused, through a view too. What is computed, copied or stored from it is a plain tensor.
+    """
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    _compute: Callable[[], Tensor]
+
+    @staticmethod
+    def of(compute: Callable[[], Tensor], like: Tensor, device: torch.device) -> ReadOnlyTensor:
+        """`compute` must give the dtype, shape and strides of `like`, which may be a meta tensor."""
+        with torch.inference_mode(False):  # a view has to be of its base's kind, in whichever mode it is made
+            tensor = Tensor._make_wrapper_subclass(
+                ReadOnlyTensor, like.shape, like.stride(), dtype=like.dtype, device=device
+            )
+        tensor._compute = compute
+        return tensor
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if any(isinstance(x, cls) for x in _written(func, args, kwargs)):
+            refuse_write()
+        if func.overloadpacket in _LAZY_VIEWS:
+            return _lazy_view(args[0], lambda base: func(base, *args[1:], **kwargs))
+        args, kwargs = tree_map_only(cls, lambda x: x._compute(), (args, kwargs))
+        result = func(*args, **kwargs)
+        return tree_map_only(Tensor, lambda x: _guarded(x, args[0]), result) if func.is_view else result
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        refuse_write()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        array = self._compute().numpy(force=force)
+        array.flags.writeable = False
+        return array
+
+    def tolist(self) -> Any:
+        return self._compute().tolist()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._compute().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.detach().clone()
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return repr(self._compute())
+
+
+def _written(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    parameters = func._schema.arguments
+    given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
+    return tree_leaves([given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write])
+
+
+def _lazy_view(base: ReadOnlyTensor, view: Callable[[Tensor], Tensor]) -> Tensor:
+    like = torch.empty_strided(base.shape, base.stride(), dtype=base.dtype, device="meta")
+    compute = base._compute
+    return ReadOnlyTensor.of(lambda: view(compute()), view(like), base.device)
+
+
+def _guarded(result: Tensor, base: Tensor) -> Tensor:
+    """Makes a view read-only. Operators such as reshape() and to() give a view only sometimes."""
+    is_view = result.untyped_storage() is base.untyped_storage()
+    return ReadOnlyTensor.of(lambda: result, result, result.device) if is_view else result
