@@ -11,6 +11,7 @@ import embeddings
 import models
 import output
 import recommenders
+import recurrent
 import torch
 from measure import Setup, measure
 from report.files import check_output
@@ -53,7 +54,7 @@ def apply(setup: Setup) -> None:
 def main(arguments: Sequence[str]) -> int:
     options = parse(arguments)
     setup = Setup(torch.device(options.device), options.threads, options.smoke)
-    modules = calls, embeddings, recommenders, linear, models
+    modules = calls, embeddings, recommenders, linear, recurrent, models
     cases = [case for module in modules for case in module.cases(setup)]
     names = [name for case in cases for name in case.names if fnmatchcase(name, options.filter)]
     if not names:

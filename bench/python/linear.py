@@ -19,7 +19,7 @@ ENGINES = "fbgemm", "x86", "onednn"  # or else the default, as on Arm
 TOLERANCE = 0.05  # PyTorch rounds the input to 7 bits, by one range for all rows
 
 
-def dynamic_peers(layer: nn.Linear) -> dict[str, nn.Module]:
+def dynamic_peers(layer: nn.Module) -> dict[str, nn.Module]:
     """One for each engine. A layer stays with the engine that packed it."""
     backend = torch.backends.quantized
     usual, peers = backend.engine, {}

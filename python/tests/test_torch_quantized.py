@@ -96,8 +96,7 @@ def test_convert_a_model(inplace):
     converted = convert(model, inplace=inplace)
     assert (converted is model) == inplace == isinstance(model.head, QuantizedLinear)
     assert converted.twice[0] is converted.twice[1] and isinstance(converted.twice[0], QuantizedLinear)
-    assert all(name.startswith("encoder.") for name, _ in converted.named_parameters())
-    assert type(converted.encoder.linear1) is nn.Linear
+    assert all(parameter.ndim == 1 for parameter in converted.parameters())
     assert not any(module.training for module in converted.modules())
     assert_close(converted(INDICES[None]), expected, rtol=0, atol=0.1)
 
@@ -142,7 +141,8 @@ def test_convert_leaves_what_would_differ():
         nn.EmbeddingBag(3, 2, mode="max"),
         nn.Embedding(3, 2, max_norm=1),
     ]
-    assert list(convert(nn.ModuleList(layers), inplace=True)) == layers
+    with pytest.warns(kern.torch.FloatLayersWarning, match="left 9 in float"):
+        assert list(convert(nn.ModuleList(layers), inplace=True)) == layers
 
 
 @torch.no_grad()

@@ -12,10 +12,14 @@ from kern.torch._linear import QuantizedLinear
 from kern.torch._observer import Observer
 from kern.torch._optimizer import FusedOptimizer
 from kern.torch._quantized import QuantizedEmbeddingBags
+from kern.torch._report import ConversionReport, FloatLayer, FloatLayersWarning
 
 __all__ = [
     "CacheInfo",
+    "ConversionReport",
     "EmbeddingBags",
+    "FloatLayer",
+    "FloatLayersWarning",
     "FusedOptimizer",
     "Observer",
     "QuantizedEmbeddingBags",
@@ -24,5 +28,6 @@ __all__ = [
 ]
 
 # Pickles then name the public place, and survive a move of the private one.
-for _class in (CacheInfo, EmbeddingBags, FusedOptimizer, Observer, QuantizedEmbeddingBags, QuantizedLinear):
-    _class.__module__ = __name__
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__

@@ -53,7 +53,7 @@ def embedding_bag(
             offsets,
             format=format,
             dim=dim,
-            sample_weights=per_sample_weights,
+            sample_weights=None if per_sample_weights is None else per_sample_weights.float(),
             pooling=pooling,
         )
     except kern.OutOfRangeError as error:
@@ -122,6 +122,25 @@ def _fake_embedding_bag(*args: Any) -> Tensor:
     return result
 
 
+def _save_bags(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    table, ctx.format, ctx.dim, input, offsets, _, _, _, ctx.padding_idx = inputs
+    ctx.save_for_backward(table, input, offsets)
+
+
+def _per_sample_weights_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    """A weight's gradient is the dot product of its row with the gradient of its bag."""
+    table, input, offsets = ctx.saved_tensors
+    if offsets is None:
+        of_bags = gradient[:, None]
+    else:
+        positions = torch.arange(input.shape[0], dtype=offsets.dtype, device=offsets.device)
+        of_bags = gradient[torch.searchsorted(offsets.contiguous(), positions, right=True) - 1]
+    of_weights = (torch.ops.kern.embedding(table, ctx.format, ctx.dim, input) * of_bags).sum(-1)
+    if ctx.padding_idx is not None:
+        of_weights = of_weights.masked_fill(input == ctx.padding_idx, 0)
+    return *[None] * 5, of_weights, *[None] * 3
+
+
 _TABLE = "Tensor table, str format, int dim"
 define(f"embedding({_TABLE}, Tensor input) -> Tensor", embedding, _fake_embedding)
 define(
@@ -129,4 +148,6 @@ define(
     "bool include_last_offset, int? padding_idx) -> Tensor",
     embedding_bag,
     _fake_embedding_bag,
+    setup_context=_save_bags,
+    backward=_per_sample_weights_backward,
 )

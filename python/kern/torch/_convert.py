@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable
+import dataclasses
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 import torch
 from torch import nn
 
 from kern._types import Device, RowFormat
-from kern.torch._adapters import QuantizedEmbedding, QuantizedEmbeddingBag
-from kern.torch._checks import require_choice, require_dtype, require_type
-from kern.torch._embedding import FLOATS, EmbeddingBags
-from kern.torch._linear import WEIGHT_TYPES, QuantizedLinear, can_hold
-from kern.torch._quantized import QuantizedEmbeddingBags, Range
+from kern.torch._checks import require_type
+from kern.torch._conv1d import is_conv1d
+from kern.torch._convertible import TABLES, layers_of, weights_of, why_left
+from kern.torch._embedding import EmbeddingBags
+from kern.torch._linear import QuantizedLinear
+from kern.torch._pretrained import record_conversion
+from kern.torch._quantized import Range
+from kern.torch._replace import Options, replace_layers
+from kern.torch._report import ConversionReport, FloatLayer, FloatLayersWarning
 
-# These modules hand their layers' weights to fused kernels, so each call would have to expand the weights.
-_READ_THEIR_WEIGHTS = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
+Where = Callable[[str, nn.Module], bool]
+
+LARGE_MODEL_WEIGHTS = 100_000_000
 
 
 def convert(
@@ -25,81 +32,101 @@ def convert(
     format: RowFormat = "q8",
     range: Range = "min_max",
     dtype: torch.dtype = torch.int8,
+    bits: int = 8,
+    group_size: int | None = None,
     where: Callable[[str, nn.Module], bool] | None = None,
     inplace: bool = False,
     device: Device | None = None,
+    report: Callable[[ConversionReport], object] | None = None,
+    progress: bool | None = None,
 ) -> nn.Module:
-    """A model with quantized Linear, Embedding, EmbeddingBag and EmbeddingBags layers, called as before.
+    """A model with quantized linear, recurrent, attention and embedding layers, which is called as before.
 
-    A layer that could behave differently is left as it is: a subclass, or one with hooks, `max_norm` or the
-    mode "max". docs/pytorch.md lists them all.
+    A layer that could behave differently, such as a subclass or one with hooks, is left as it is.
+    docs/convert.md is the guide.
 
     Args:
         format, range: Of tables, as in kern.pack_rows().
-        dtype: Of linear layers' weights: int8, float16 or bfloat16.
+        dtype, bits, group_size: Of all other weights, as in QuantizedLinear.from_weights(). With 4 bits, the
+            model's head keeps 8.
         where: Takes a layer's name in `model.named_modules()` and the layer, and says whether to convert it.
         inplace: Replaces the layers in `model`, and not in a copy.
         device: Where the result goes. By default each layer stays where it is.
+        report: Is called with what was converted and what was left. Without it, a FloatLayersWarning tells of
+            weights that stayed in float, unless `where` declined them.
+        progress: Whether to show a bar on stderr. By default a model gets one from 100 million weights.
     """
     require_type("model", model, nn.Module)
-    require_choice("format", format, RowFormat)
-    require_choice("range", range, Range)
-    require_dtype("dtype", dtype, WEIGHT_TYPES)
+    if not (report is None or callable(report)):
+        raise TypeError(f"report must be a function or None, not {type(report).__name__}")
+    options = Options(format, range, dtype, bits, group_size)
+    chosen, left = _choose(model, dtype, where)
+    heads = _heads(model) if bits < 8 else set()
+    for_head = dataclasses.replace(options, bits=8, group_size=None)
+    plan = {name: for_head if layer in heads else options for name, layer in chosen.items()}
+    outcome = ConversionReport(tuple(chosen), tuple(name for name in plan if plan[name] is for_head), left)
 
-    def quantized(layer: nn.Module) -> nn.Module:
-        if isinstance(layer, nn.Linear):
-            return QuantizedLinear.from_float(layer, dtype, device=device)
-        if isinstance(layer, nn.Embedding):
-            return QuantizedEmbedding(layer, format, range, device)
-        if isinstance(layer, nn.EmbeddingBag):
-            return QuantizedEmbeddingBag(layer, format, range, device)
-        assert isinstance(layer, EmbeddingBags)
-        return QuantizedEmbeddingBags.from_float(layer, format, range=range, device=device)
+    with _progress_bar(chosen, progress) as advance:
+        result = replace_layers(model, plan, inplace=inplace, device=device, on_converted=advance)
+    record_conversion(result)
 
-    kept = {id(c) for m in model.modules() if isinstance(m, _READ_THEIR_WEIGHTS) for c in m.children()}
-    new: dict[int, nn.Module] = {}
-    first_users: dict[tuple[int, bool], nn.Module] = {}
-    for name, layer in model.named_modules():
-        if id(layer) not in kept and _is_convertible(layer, dtype) and (where is None or where(name, layer)):
-            try:
-                new[id(layer)] = quantized(layer)
-            except ValueError as error:
-                error.add_note(f"while converting the layer {name!r}")
-                raise
-            if not isinstance(layer, EmbeddingBags):
-                use = id(layer.weight), isinstance(layer, nn.Linear)
-                _tie(new[id(layer)], first_users.setdefault(use, new[id(layer)]))
-    # deepcopy() takes what its memo has as copied already, so no float weight is copied in vain.
-    result = _replace(model, new) if inplace else copy.deepcopy(model, new)
-    return result if device is None else result.to(device)
+    if report is not None:
+        report(outcome)
+    elif not all(layer.declined for layer in left):
+        warnings.warn(f"convert() {outcome}", FloatLayersWarning, stacklevel=2)
+    return result
 
 
-def _is_convertible(layer: nn.Module, dtype: torch.dtype) -> bool:
-    hooks = layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks
-    if any(hooks) or "forward" in vars(layer):
-        return False
-    if type(layer) is EmbeddingBags:
-        return True
-    if type(layer) is nn.Linear:
-        return _is_plain(layer.weight) and can_hold(layer.in_features, layer.out_features, dtype)
-    if type(layer) is nn.Embedding or (type(layer) is nn.EmbeddingBag and layer.mode != "max"):
-        return _is_plain(layer.weight) and layer.max_norm is None and layer.embedding_dim > 0
-    return False
+def _choose(
+    model: nn.Module, dtype: torch.dtype, where: Where | None
+) -> tuple[dict[str, nn.Module], tuple[FloatLayer, ...]]:
+    """The layers to convert, by name, and those that keep float weights."""
+    chosen, left, counted = {}, [], dict[int, torch.Tensor]()
+    for name, layer in layers_of(model):
+        reason, declined = why_left(layer, dtype), False
+        if reason is None and where is not None:
+            reason, declined = _ask(where, name, layer)
+        if reason is None:
+            chosen[name] = layer
+        elif weights := {id(weight): weight for weight in weights_of(layer) if weight.numel()}:
+            size = sum(weights[key].numel() * weights[key].element_size() for key in weights.keys() - counted)
+            counted |= weights
+            left.append(FloatLayer(name, reason, size, declined))
+    return chosen, tuple(left)
 
 
-def _is_plain(weight: torch.Tensor) -> bool:
-    return type(weight) is nn.Parameter and weight.dtype in FLOATS and weight.layout == torch.strided
+def _ask(where: Where, name: str, layer: nn.Module) -> tuple[str | None, bool]:
+    """The reason to leave a layer, if there is one, and whether that is the caller's wish."""
+    try:
+        return (None, False) if where(name, layer) else ("`where` declined it", True)
+    except AttributeError as error:
+        # A test of `layer.weight` or `layer.in_features` suits linear layers and tables, and no other kind.
+        if isinstance(layer, (nn.Linear, *TABLES, EmbeddingBags)):
+            raise
+        return f"`where` could not judge it: {error}", False
 
 
-def _tie(layer: nn.Module, to: nn.Module) -> None:
-    """Keeps tied weights tied. A table and a linear layer cannot stay tied, since their formats differ."""
-    for name in ("packed_weight",) if isinstance(layer, QuantizedLinear) else ("weights",):
-        setattr(layer, name, getattr(to, name))
+def _heads(model: nn.Module) -> set[nn.Module]:
+    """The linear layers that give the model's output, whose errors no later layer averages out."""
+    inner = [layer for _, layer in layers_of(model) if layer is not model]
+    linears = [x for x in inner if isinstance(x, nn.Linear | QuantizedLinear) or is_conv1d(x)]
+    named = [getattr(type(x), "get_output_embeddings", lambda _: None)(x) for x in model.modules()]
+    tables = {id(weight) for x in inner if isinstance(x, TABLES) for weight in weights_of(x)}
+    heads = {x for x in linears if x in named or not tables.isdisjoint(map(id, weights_of(x)))}
+    return heads or set(linears[-1:])
 
 
-def _replace(model: nn.Module, new: dict[int, nn.Module]) -> nn.Module:
-    for name, layer in list(model.named_modules(remove_duplicate=False)):
-        if name and id(layer) in new:
-            parent, _, child = name.rpartition(".")
-            model.get_submodule(parent).register_module(child, new[id(layer)])
-    return new.get(id(model), model)
+@contextmanager
+def _progress_bar(
+    layers: Mapping[str, nn.Module], is_wanted: bool | None
+) -> Iterator[Callable[[str], object]]:
+    """Gives the function to call with the name of each layer that is done."""
+    counts = {name: sum(w.numel() for w in weights_of(x) if not w.is_meta) for name, x in layers.items()}
+    total = sum(counts.values())
+    if not (total >= LARGE_MODEL_WEIGHTS if is_wanted is None else is_wanted):
+        yield lambda name: None
+        return
+    from tqdm.auto import tqdm  # type: ignore[import-untyped]
+
+    with tqdm(total=total, desc="Converting", unit=" weights", unit_scale=True) as bar:
+        yield lambda name: bar.update(counts[name])

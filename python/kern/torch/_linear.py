@@ -125,7 +125,9 @@ class QuantizedLinear(Versioned):
         place = weight.device if device is None else _memory.resolve(device)
         layer = cls(inputs, outputs, False, device="meta", dtype=dtype, bits=bits, group_size=group_size)
         form, layer._float_type = WeightForm.named(layer._form), weight.dtype
-        layer.packed_weight = form.zeros(outputs, inputs, place) if weight.is_meta else form.pack(weight, place)
+        layer.packed_weight = (
+            form.zeros(outputs, inputs, place) if weight.is_meta else form.pack(weight, place)
+        )
         if bias is not None:
             layer.bias = _own_copy(bias, bias.dtype if bias.dtype in FLOAT_TYPES else weight.dtype, place)
         return layer
@@ -154,7 +156,7 @@ class QuantizedLinear(Versioned):
     def weight(self) -> Tensor:
         """The weights in the model's float type. They are expanded only when their values are read."""
         # TorchScript skips only what its own test guards, and nothing may be joined to that test.
-        if not is_scripting():  # noqa: SIM102
+        if not is_scripting():
             if not torch.compiler.is_compiling():
                 return self._read_only_weight()
         return self._expanded()
@@ -162,7 +164,9 @@ class QuantizedLinear(Versioned):
     @property
     def quantized_weight(self) -> Tensor:
         """The weights as `dtype`, read-only. With int8 they are codes, which `scale` multiplies."""
-        return self._read_only_part(0) if self.packed_dtype == torch.int8 else self._read_only(self.packed_dtype)
+        return (
+            self._read_only_part(0) if self.packed_dtype == torch.int8 else self._read_only(self.packed_dtype)
+        )
 
     @property
     def scale(self) -> Tensor | None:

@@ -142,7 +142,8 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
 def _refuse_backward(gradient: Tensor) -> Tensor:
     raise NotImplementedError(
         "an exported EmbeddingBags looks up, but has no backward: train the module itself, or freeze it with "
-        "requires_grad_(False) before the export"
+        "requires_grad_(False) before the export. Nor do the sample_weights of a QuantizedEmbeddingBags get "
+        "a gradient: detach them"
     )
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
+from torch.jit import is_scripting  # type: ignore[attr-defined]
 
 from kern._embedding import look_up
 from kern._rows import pack_rows, row_bytes
@@ -17,13 +19,16 @@ from kern.torch._checks import require_type
 from kern.torch._embedding import EmbeddingBags
 from kern.torch._library import is_traced
 from kern.torch._lookup import Lookup, check_batch
+from kern.torch._stand_in import as_fx_node
 from kern.torch._state import Report, as_bytes, as_tensor
 
 Range = Literal["min_max", "least_squares"]
 
+_BLOCK_BYTES = 16 << 20
+
 
 class QuantizedEmbeddingBags(Lookup):
-    """EmbeddingBags whose `weights[t]` is a buffer from kern.pack_rows(). Its result has no gradient.
+    """EmbeddingBags whose `weights[t]` is a buffer from kern.pack_rows(). It refuses a backward.
 
     The constructor makes room for load_state_dict(). from_float() packs a trained module.
     """
@@ -73,20 +78,42 @@ class QuantizedEmbeddingBags(Lookup):
     def forward(
         self, indices: Tensor, offsets: Tensor | None = None, sample_weights: Tensor | None = None
     ) -> Tensor:
-        check_batch(indices, offsets, sample_weights)
-        weights = None if sample_weights is None else sample_weights.float()
-        if is_traced(indices):
-            return self._read_in_graph(self.weights.as_list(), self.format, indices, offsets, weights)
-        tables = self._preparation.of(tuple(self.weights))
-        return look_up(tables, self._bags(indices, offsets, weights))
+        if is_scripting():
+            return self._look_up_in_graph(self.weights.in_script(), indices, offsets, sample_weights)
+        else:
+            if isinstance(indices, fx.Proxy):
+                return as_fx_node(self, indices, offsets, sample_weights)
+            check_batch(indices, offsets, sample_weights)
+            if is_traced(indices) or needs_gradient(sample_weights):
+                return self._look_up_in_graph(self.weights.as_list(), indices, offsets, sample_weights)
+            weights = None if sample_weights is None else sample_weights.float()
+            return look_up(self._preparation.of(tuple(self.weights)), self._bags(indices, offsets, weights))
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, format={self.format!r}"
 
+    def _look_up_in_graph(
+        self, tables: list[Tensor], indices: Tensor, offsets: Tensor | None, sample_weights: Tensor | None
+    ) -> Tensor:
+        weights = None if sample_weights is None else sample_weights.float()
+        dims, features = [shape[1] for shape in self.tables], list(self.feature_tables)
+        result: Tensor = torch.ops.kern.lookup(
+            tables,
+            self.format,
+            dims,
+            indices,
+            offsets,
+            weights,
+            features,
+            self.pooling,
+            self.bad_indices,
+            weights,
+        )
+        return result
+
     def _pack(self, tables: Sequence[Tensor], range: Range) -> None:
         for packed, table in zip(self.weights, tables, strict=True):
-            if not table.is_meta:
-                packed.copy_(pack_rows(table.detach(), self.format, range=range))
+            pack_into(packed, table, self.format, range)
 
     # Some formats have rows of the same size, so the shapes alone would let a wrong one load.
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
@@ -100,6 +127,26 @@ class QuantizedEmbeddingBags(Lookup):
             )
 
 
+def pack_into(packed: Tensor, table: Tensor, format: RowFormat, range: Range) -> None:
+    """Packs a block of rows at a time, so that a large table is not held twice."""
+    if table.is_meta:
+        return
+    rows = max(1, _BLOCK_BYTES // packed.shape[1])
+    for first in builtins.range(0, len(table), rows):
+        try:
+            packed[first : first + rows] = pack_rows(
+                table.detach()[first : first + rows], format, range=range
+            )
+        except ValueError as error:
+            if first > 0:
+                error.add_note(f"rows are counted from row {first} of the table")
+            raise
+
+
+def needs_gradient(x: Tensor | None) -> bool:
+    return x is not None and x.requires_grad and torch.is_grad_enabled()
+
+
 class BufferList(nn.Module):
     """Tables as buffers, named by their positions."""
 
@@ -111,6 +158,9 @@ class BufferList(nn.Module):
     def as_list(self) -> list[Tensor]:
         """For code that is compiled: PyTorch 2.8 cannot trace list() of a module."""
         return list(self._buffers.values())  # type: ignore[arg-type]
+
+    def in_script(self) -> list[Tensor]:
+        return [table for _, table in self.named_buffers()]
 
     def __len__(self) -> int:
         return len(self._buffers)

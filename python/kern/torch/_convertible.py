@@ -1,0 +1,112 @@
+"""Which layers have a converted form, and why the others stay as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
+from torch.nn.utils import parametrize
+
+from kern.torch._conv1d import is_conv1d
+from kern.torch._embedding import FLOATS, EmbeddingBags
+from kern.torch._linear import MOST_INT8_INPUTS, can_hold
+
+TABLES = nn.Embedding, nn.EmbeddingBag
+_RECURRENT = nn.LSTM, nn.GRU, nn.RNN, nn.LSTMCell, nn.GRUCell, nn.RNNCell
+_KINDS = EmbeddingBags, *TABLES, nn.Linear, nn.MultiheadAttention, *_RECURRENT
+
+# Transformers' subclasses of nn.Embedding that only read their table, by the ends of their names.
+_READING_TABLES = "ScaledWordEmbedding", "LearnedPositionalEmbedding", "WhisperPositionalEmbedding"
+
+
+def layers_of(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    """named_modules(), without the modules that are only parts of a layer."""
+    parts = {part for layer in model.modules() for part in _parts(layer)}
+    return ((name, layer) for name, layer in model.named_modules() if layer not in parts)
+
+
+def weights_of(layer: nn.Module) -> list[Tensor]:
+    """The float weights that a layer holds itself or in its parts, without biases and the scales of norms."""
+    if isinstance(layer, EmbeddingBags):
+        return list(layer.weights)
+    if isinstance(layer, nn.LayerNorm | nn.RMSNorm):
+        return []
+    is_known = _kind(layer) is not None
+    return [
+        tensor
+        for module in (layer, *_parts(layer))
+        for name, tensor in (*module._parameters.items(), *(module._buffers.items() if is_known else ()))
+        if tensor is not None and not nn.parameter.is_lazy(tensor) and tensor.is_floating_point()
+        if ("bias" not in name and tensor.ndim > 1 if is_known else sum(n > 1 for n in tensor.shape) > 1)
+    ]
+
+
+def why_left(layer: nn.Module, dtype: torch.dtype) -> str | None:
+    """The reason that a layer cannot be converted, or None. `dtype` is that of converted linear layers."""
+    kind = _kind(layer)
+    if kind is None:
+        return f"kern has no quantized {type(layer).__name__}"
+    if reason := _why_it_may_differ(layer, kind):
+        return reason
+    if isinstance(layer, EmbeddingBags):
+        return None
+    if isinstance(layer, nn.MultiheadAttention):
+        is_usual = type(layer.out_proj) is NonDynamicallyQuantizableLinear
+        if _why_it_may_differ(layer.out_proj, type(layer.out_proj) if is_usual else nn.Linear):
+            return "its out_proj is not a plain linear layer"
+    weights = weights_of(layer)
+    if not weights or not all(map(_is_plain, weights)):
+        return "its weights are not dense parameters of float32, float16 or bfloat16"
+    if isinstance(layer, TABLES):
+        return _why_a_table_is_left(layer)
+    shapes = [weight.shape if is_conv1d(layer) else weight.shape[::-1] for weight in weights]
+    if not all(can_hold(inputs, outputs, dtype) for inputs, outputs in shapes):
+        return f"a layer needs inputs and outputs, and with int8 at most {MOST_INT8_INPUTS} inputs"
+    return None
+
+
+def _kind(layer: nn.Module) -> type | None:
+    """The class that kern can convert, of which `layer` is an instance."""
+    if is_conv1d(layer) or _is_reading_table(layer):
+        return type(layer)
+    return next((kind for kind in _KINDS if isinstance(layer, kind)), None)
+
+
+def _is_reading_table(layer: nn.Module) -> bool:
+    cls = type(layer)
+    return (
+        cls.__bases__ == (nn.Embedding,)
+        and cls.__module__.startswith("transformers.models.")
+        and cls.__name__.endswith(_READING_TABLES)
+    )
+
+
+def _parts(layer: nn.Module) -> list[nn.Module]:
+    """The modules inside `layer` whose weights it reads, where another layer would call the module."""
+    if isinstance(layer, nn.MultiheadAttention | EmbeddingBags):
+        return [part for child in layer.children() for part in child.modules()]
+    return list(layer.parametrizations.modules()) if parametrize.is_parametrized(layer) else []  # type: ignore[union-attr]
+
+
+def _why_it_may_differ(layer: nn.Module, kind: type) -> str | None:
+    if parametrize.is_parametrized(layer):
+        return "it is parametrized"
+    if type(layer) is not kind:
+        return f"{type(layer).__name__} is a subclass of {kind.__name__}, and may behave differently"
+    if layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks:
+        return "it has hooks"
+    return "its forward() was replaced" if "forward" in vars(layer) else None
+
+
+def _why_a_table_is_left(table: nn.Embedding | nn.EmbeddingBag) -> str | None:
+    if table.max_norm is not None:
+        return "max_norm rewrites its rows"
+    if isinstance(table, nn.EmbeddingBag) and table.mode == "max":
+        return "kern has no pooling by 'max'"
+    return None if table.embedding_dim > 0 else "its rows are empty"
+
+
+def _is_plain(weight: Tensor) -> bool:
+    return type(weight) is nn.Parameter and weight.dtype in FLOATS and weight.layout == torch.strided

@@ -1,0 +1,132 @@
+"""Replacing named layers by their converted forms. It needs no values, so it works on the meta device."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from kern._types import Device, RowFormat
+from kern.torch._adapters import QuantizedEmbeddingBag, converted_embedding
+from kern.torch._attention import QuantizedMultiheadAttention
+from kern.torch._checks import require_choice, require_dtype
+from kern.torch._conv1d import QuantizedConv1D, is_conv1d
+from kern.torch._convertible import why_left
+from kern.torch._embedding import EmbeddingBags
+from kern.torch._encoder import avoid_fused_kernels
+from kern.torch._linear import WEIGHT_TYPES, QuantizedLinear
+from kern.torch._quantized import BufferList, QuantizedEmbeddingBags, Range
+from kern.torch._recurrent import CONVERTED_RECURRENT
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to convert a layer, as in convert(). A table heeds the first two, and another layer the rest."""
+
+    format: RowFormat = "q8"
+    range: Range = "min_max"
+    dtype: torch.dtype = torch.int8
+    bits: int = 8
+    group_size: int | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("format", self.format, RowFormat)
+        require_choice("range", self.range, Range)
+        require_dtype("dtype", self.dtype, WEIGHT_TYPES)
+        # The layer checks the rest, and this one is made even if the model has none.
+        example = torch.empty(1, 1, dtype=torch.float32, device="meta")
+        QuantizedLinear.from_weights(example, None, self.dtype, bits=self.bits, group_size=self.group_size)
+
+
+def replace_layers(
+    model: nn.Module,
+    plan: Mapping[str, Options],
+    *,
+    inplace: bool = True,
+    device: Device | None = None,
+    on_converted: Callable[[str], object] = lambda name: None,
+) -> nn.Module:
+    """Converts the layers that `plan` names. If one of them fails, `model` stays as it was.
+
+    An attention or a recurrent layer is named as a whole. Weights that were tied stay tied, where their
+    layers are of one kind and have the same options.
+    """
+    builder, new = _Builder(device), {}
+    for name, options in plan.items():
+        layer = model.get_submodule(name)
+        if reason := why_left(layer, options.dtype):
+            raise ValueError(f"the layer {name!r} cannot be converted: {reason}")
+        try:
+            new[id(layer)] = builder.converted(layer, options).train(layer.training)
+        except ValueError as error:
+            error.add_note(f"while converting the layer {name!r}")
+            raise
+        on_converted(name)
+    # deepcopy() takes what its memo has as copied already, so no float weight is copied in vain.
+    result = _swap(model, new) if inplace else copy.deepcopy(model, new)
+    avoid_fused_kernels(result)
+    return result if device is None else result.to(device)
+
+
+class _Builder:
+    """Makes converted layers, and ties each to the first that it made from the same weights."""
+
+    def __init__(self, device: Device | None) -> None:
+        self.device = device
+        self.linears: dict[Hashable, QuantizedLinear] = {}
+        self.tables: dict[Hashable, BufferList] = {}
+
+    def converted(self, layer: nn.Module, options: Options) -> nn.Module:
+        def linear(weight: Tensor, bias: Tensor | None) -> QuantizedLinear:
+            return self._linear(QuantizedLinear, weight, bias, options)
+
+        if isinstance(layer, EmbeddingBags):
+            return QuantizedEmbeddingBags.from_float(
+                layer, options.format, range=options.range, device=self.device
+            )
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+            return self._table(layer, options)
+        if isinstance(layer, nn.Linear):
+            return linear(layer.weight, layer.bias)
+        if is_conv1d(layer):
+            weight, bias = layer.get_parameter("weight"), layer.get_parameter("bias")
+            return self._linear(QuantizedConv1D, weight.T, bias, options)
+        if isinstance(layer, nn.MultiheadAttention):
+            return QuantizedMultiheadAttention(layer, linear)
+        return CONVERTED_RECURRENT[type(layer)](layer, linear)
+
+    def _linear(
+        self, cls: type[QuantizedLinear], weight: Tensor, bias: Tensor | None, options: Options
+    ) -> QuantizedLinear:
+        new = cls.from_weights(
+            weight, bias, options.dtype, bits=options.bits, group_size=options.group_size, device=self.device
+        )
+        first = self.linears.setdefault((_memory_of(weight), options), new)
+        if first is not new:
+            new.share_weights(first)
+        return new
+
+    def _table(self, layer: nn.Embedding | nn.EmbeddingBag, options: Options) -> nn.Module:
+        arguments = options.format, options.range, self.device
+        new: QuantizedEmbeddingBags
+        if isinstance(layer, nn.Embedding):
+            new = converted_embedding(layer, *arguments)
+        else:
+            new = QuantizedEmbeddingBag(layer, *arguments)
+        new.weights = self.tables.setdefault((_memory_of(layer.weight), options), new.weights)
+        return new
+
+
+def _memory_of(weight: Tensor) -> Hashable:
+    return weight.untyped_storage(), weight.storage_offset(), weight.shape, weight.stride(), weight.dtype
+
+
+def _swap(model: nn.Module, new: Mapping[int, nn.Module]) -> nn.Module:
+    for parent in list(model.modules()):
+        for name, child in list(parent._modules.items()):
+            if id(child) in new:
+                parent.register_module(name, new[id(child)])
+    return new.get(id(model), model)
