@@ -154,7 +154,7 @@ def test_opcheck():
     packed = list(QuantizedEmbeddingBags.from_float(fused).weights)
     for op, args in [
         (ops.lookup, (packed, "q8", [4, 2], INDICES, OFFSETS, None, [0, 1], "none", "fail")),
-        (ops.module_lookup, (fused._handle, anchor, *bags, [4, 2], "sum", True, True)),
+        (ops.module_lookup, (fused._handle, anchor, *bags, [4, 2], "sum", True)),
         (
             ops.module_lookup_backward,
             (fused._handle, torch.zeros(1), *bags[:2], factors.detach(), torch.rand(2, 6), False, True),

@@ -13,6 +13,7 @@ from functools import partial
 import pytest
 import torch
 from distributed_ranks import ranks  # noqa: F401
+from small_tables import ROW_0, as_called, eager_and_compiled, ones, rows
 from torch import nn, optim
 from torch.optim.swa_utils import AveragedModel
 from torch.testing import assert_close
@@ -20,26 +21,6 @@ from torch.utils.checkpoint import checkpoint
 
 import kern
 from kern.torch import EmbeddingBags, FusedOptimizer, _batches
-
-ROW_0 = torch.tensor([[0]])
-eager_and_compiled = pytest.mark.parametrize("is_compiled", [False, True], ids=["eager", "compiled"])
-
-
-def ones(kind="sgd", **options):
-    optimizer = kern.Optimizer(kind) if isinstance(kind, str) else kind
-    module = EmbeddingBags([(2, 1)], optimizer=optimizer, learning_rate=0.1, **options)
-    nn.init.ones_(module.weights[0])
-    return module
-
-
-def rows(module):
-    return pytest.approx(module.weights[0].flatten().tolist(), abs=1e-6)
-
-
-def as_called(module, is_compiled):
-    torch.compiler.reset()
-    return torch.compile(module, backend="aot_eager", fullgraph=True) if is_compiled else module
-
 
 # ---- A pass ----
 
@@ -663,37 +644,6 @@ def test_a_table_is_read_and_written_with_gradients_enabled():
     torch.add(table, 1, out=table)
     assert table.cpu().numpy().tolist() == [[5], [7]] and table.grad_fn is None
     assert module(ROW_0).item() == 5
-
-
-@eager_and_compiled
-@pytest.mark.parametrize("make", [FusedOptimizer, lambda module: optim.SGD(module.parameters())])
-def test_training_in_eval_is_refused(make, is_compiled):
-    optimizer = make(module := ones())
-    call = as_called(nn.Sequential(module).eval(), is_compiled)
-    call(ROW_0)
-    with pytest.raises(RuntimeError, match=r"was run in eval\(\)"):
-        optimizer.step()
-    call(ROW_0)  # a validation, after which training goes on
-    module.train()
-    call(ROW_0).sum().backward()
-    optimizer.step()
-    assert rows(module) == [0.9, 1]
-
-
-@eager_and_compiled
-def test_tables_in_eval_that_are_not_meant_to_train(is_compiled):
-    teacher, frozen, frozen_by_eval, outside, trained = modules = nn.ModuleList(ones() for _ in range(5))
-    trained(ROW_0).sum().backward()
-    modules.eval()
-    frozen.requires_grad_(False)
-    frozen_by_eval.eval()
-    optimizer = optim.SGD([module.anchor for module in modules if module is not outside])
-    with torch.no_grad():
-        as_called(teacher, is_compiled)(ROW_0)
-    for module in modules[1:]:
-        as_called(module, is_compiled)(ROW_0)
-    optimizer.step()
-    assert all(rows(module) == [1, 1] for module in modules[:-1]) and rows(trained) == [0.9, 1]
 
 
 @eager_and_compiled

@@ -11,6 +11,7 @@ unless a FusedOptimizer holds the module; that optimizer, the holder, then calls
 from __future__ import annotations
 
 import math
+import operator
 import threading
 import warnings
 from functools import partial
@@ -22,8 +23,10 @@ from torch import Tensor
 from torch.utils.hooks import unserializable_hook
 
 from kern.torch._anchor_gradient import AnchorGradient
+from kern.torch._anchor_value import ReadSchedule, require_no_penalty
 from kern.torch._batches import BatchGradient, join, sum_by_row
 from kern.torch._cached import for_kernels
+from kern.torch._evaluation import MissedGradient, refuse_training_in_eval
 from kern.torch._passes import at_end_of_pass, is_in_pass, running_pass
 
 if TYPE_CHECKING:
@@ -31,6 +34,8 @@ if TYPE_CHECKING:
 
 # This many passes without a step cause a warning, unless earlier steps came after about as many.
 LEAST_PATIENCE = 100
+
+_is_from_eval = operator.attrgetter("is_from_eval")
 
 
 class GradientAccumulator:
@@ -41,7 +46,6 @@ class GradientAccumulator:
         self._anchor: _WatchedAnchor | None = None
         self._passes, self._patience = 0, LEAST_PATIENCE  # passes since the holder's last step
         self.batches: list[BatchGradient] = []
-        self.was_read_in_eval = False  # with gradients enabled, since an optimizer last stepped
         self.drop()
 
     @property
@@ -63,6 +67,7 @@ class GradientAccumulator:
         self._scaler: torch.GradScaler | None = None  # the scaler whose scale the gradients still carry
         self._is_unscaled = False
         self.has_overflowed: bool | None = None  # known once a GradScaler has asked
+        self.missed: MissedGradient | None = None
         self.is_zeroed = False
         self.outlasts_zeroing = False  # another optimizer has stepped, so its zero_grad() must not drop this
 
@@ -85,7 +90,7 @@ class GradientAccumulator:
         """
         if not anchor.requires_grad:  # the module has been frozen since the lookup
             return torch.zeros_like(anchor)
-        if self.batches:
+        if self.batches or self.missed:
             self._drop_if_zeroed()
         running_pass().offered.setdefault(self, []).append(batch)
         watched = self._anchor
@@ -95,8 +100,8 @@ class GradientAccumulator:
 
     def _drop_if_zeroed(self) -> None:
         with self._lock:
-            if self.batches and self._was_zeroed():
-                if self.outlasts_zeroing and not self.has_overflowed:
+            if self._was_zeroed():
+                if self.batches and self.outlasts_zeroing and not self.has_overflowed:
                     _warn(
                         "the gradient of fused tables was zeroed with another optimizer's, and never "
                         "applied: call FusedOptimizer.step(), or its zero_grad() to drop it on purpose"
@@ -108,7 +113,9 @@ class GradientAccumulator:
         with self._lock:
             # This runs after DistributedDataParallel's own action, which may replace the anchor's gradient.
             at_end_of_pass(self._publish_anchor_gradient)
-            if self.is_held():
+            if any(map(_is_from_eval, batches)):
+                self._miss(batches)
+            elif self.is_held():
                 self._keep(batches, scaler)
             elif scaler:
                 raise RuntimeError(
@@ -122,6 +129,12 @@ class GradientAccumulator:
             else:
                 self.is_zeroed = False
                 self.module._update(join(batches), batches.clear)
+
+    def _miss(self, batches: list[BatchGradient]) -> None:
+        if not all(map(_is_from_eval, batches)):
+            refuse_training_in_eval()
+        model = self.module._evaluated_model
+        self.missed, self.is_zeroed = MissedGradient(self, model() if model else None), False
 
     def _keep(self, batches: list[BatchGradient], scaler: torch.GradScaler | None) -> None:
         if self.batches:
@@ -212,25 +225,16 @@ class GradientAccumulator:
 
     # ---- Stepping ----
 
-    def refuse_training_in_eval(self) -> None:
-        """Called when an optimizer that has the anchor steps, after a lookup that `was_read_in_eval`.
-
-        Other layers train in eval() too, and a loop that counts on that would leave the tables behind.
-        """
-        self.was_read_in_eval = False
-        module = self.module
-        gradient = module.anchor.grad
-        is_spent = type(gradient) is AnchorGradient and (self.is_zeroed or self.is_held())
-        has_trained = self.batches or (gradient is not None and not is_spent)
-        if not (has_trained or module.training or module._is_frozen_by_eval) and module.anchor.requires_grad:
-            raise RuntimeError(
-                "the model was run in eval(), where fused tables get no gradient, and now their optimizer "
-                "steps: call train() on the EmbeddingBags to train them, requires_grad_(False) to freeze "
-                "them, or evaluate under torch.no_grad()"
-            )
+    def refuse_missed_gradient(self) -> None:
+        """Called when the anchor's gradient is put to use, after a pass through lookups in eval()."""
+        self.missed = None
+        if not self._was_zeroed() and self.module.anchor.requires_grad:
+            refuse_training_in_eval()
 
     def begin_step(self) -> None:
         """Called by the holder. Another optimizer may have stepped and zeroed the anchor first."""
+        if self.missed:
+            self.refuse_missed_gradient()
         self._passes, self._patience = 0, max(self._patience, 2 * self._passes)
         if self.outlasts_zeroing:
             return
@@ -286,6 +290,7 @@ class _WatchedAnchor:
         self._anchor, self._dtype, self._device = ref(anchor), anchor.dtype, anchor.device
         self.zeros = torch.zeros_like(anchor)
         self.gradient: AnchorGradient | None = None
+        self.reads = ReadSchedule()
         weak = ref(accumulator)
         hooks = (
             anchor.register_hook(unserializable_hook(partial(_note_sought, weak))),  # type: ignore[no-untyped-call]
@@ -298,9 +303,14 @@ class _WatchedAnchor:
         return self._anchor() is anchor and self._dtype is anchor.dtype and self._device == anchor.device
 
 
-def _note_sought(weak: ref[GradientAccumulator], _: Tensor) -> None:
+def _note_sought(weak: ref[GradientAccumulator], gradient: Tensor | None) -> None:
     if accumulator := weak():
         running_pass().sought.append(accumulator)
+        watched = accumulator._anchor
+        if not watched or gradient is watched.zeros or gradient is None:
+            return
+        if accumulator.module._takes_gradients() and (gradient.is_cpu or watched.reads.is_due(gradient)):
+            require_no_penalty(gradient)
 
 
 def _take_offers(weak: ref[GradientAccumulator], _: Tensor) -> None:

@@ -6,7 +6,7 @@ The anchor is a Parameter of one element that stands for a module's fused tables
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
@@ -17,24 +17,15 @@ if TYPE_CHECKING:
     from kern.torch._accumulator import GradientAccumulator
 
 _NORMS = {"norm", "linalg_norm", "linalg_vector_norm"}
-_MEASURES = {
-    "abs",
-    "square",
-    "pow",
-    "__pow__",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "flatten",
-    "ravel",
-    "reshape",
-    "view",
-}
+_VIEWS = {"flatten", "ravel", "reshape", "view"}
+_MEASURES = {"abs", "square", "pow", "__pow__", "isfinite", "isinf", "isnan", *_VIEWS}
 _PRODUCTS, _QUOTIENTS = {"mul_", "__imul__"}, {"div_", "__idiv__", "__itruediv__"}
 _UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"
 _CLAMPS = {"clamp_", "clip_", "clamp_min_", "clamp_max_"}
 _WRITES = {"__setitem__", "__iadd__", "__isub__", "__ipow__"}  # besides the names that end with one "_"
 _HARMLESS = {"detach_", "requires_grad_", "share_memory_", "nan_to_num_"}  # a step refuses a NaN anyway
+# What clipping, or a hand-written step, does first with a gradient.
+_USES = {*_NORMS, "mul", "__mul__", "__rmul__", "add", "add_", "sub", "sub_", "lerp_", "sign"}
 
 
 class AnchorGradient(Tensor):
@@ -64,6 +55,8 @@ class AnchorGradient(Tensor):
         if name == "detach" or func == Tensor.data.__get__:  # type: ignore[attr-defined]
             return args[0]
         with torch.DisableTorchFunctionSubclass():
+            if name in _USES:
+                _refuse_missed_gradients(args)
             subjects = args[0] if args and isinstance(args[0], list | tuple) else args[:1]
             for place, subject in enumerate(subjects):
                 if isinstance(subject, cls) and (accumulator := subject._accumulator()):
@@ -73,7 +66,13 @@ class AnchorGradient(Tensor):
                         for x in args[1:]
                     ]
                     subject._forward_to(accumulator, name, operands, kwargs)
-            return func(*args, **kwargs)
+            result = func(*args, **kwargs)
+            if name in _NORMS or name in _MEASURES:
+                result = result.clone() if name in _VIEWS else result
+                for subject in subjects:
+                    if isinstance(subject, cls):
+                        subject.zero_()  # a hand-written step may follow, and must not move the anchor
+            return result
 
     def _forward_to(
         self, accumulator: GradientAccumulator, name: str, operands: list[Any], options: dict[str, Any]
@@ -120,6 +119,14 @@ class AnchorGradient(Tensor):
 
     def __deepcopy__(self, memo: object) -> Tensor:
         return self.clone()
+
+
+def _refuse_missed_gradients(arguments: Sequence[Any]) -> None:
+    for x in arguments:
+        if isinstance(x, list | tuple):
+            _refuse_missed_gradients(x)
+        elif isinstance(x, AnchorGradient) and (accumulator := x._accumulator()) and accumulator.missed:
+            accumulator.refuse_missed_gradient()
 
 
 def _changes_values(name: str, options: dict[str, Any]) -> bool:

@@ -23,6 +23,7 @@ class BatchGradient:
     ticket: Ticket | None = None  # holds the batch's rows in a cache
     # The gradient's version counter, while the batch holds the caller's tensors and not copies of them.
     borrowed_version: int | None = None
+    is_from_eval: bool = False  # fused tables do not take the gradient of such a lookup
 
     @property
     def feature_tables(self) -> Sequence[int]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
+from weakref import ref
 
 import torch
 from torch import Tensor, nn
@@ -18,9 +19,11 @@ from kern._runtime import synchronize
 from kern._tables import NativeTables, Preparation, Table, fields_of
 from kern._types import BadIndices, CachePolicy, Device, Pooling
 from kern.torch import _guards, _memory
+from kern.torch._anchor_value import as_addend, is_capturing, stamp_of
 from kern.torch._batches import BatchGradient
 from kern.torch._cached import CachedTables
 from kern.torch._checks import require_choice, require_dtype, require_type
+from kern.torch._evaluation import model_being_switched
 from kern.torch._fused_table import FusedTables
 from kern.torch._handles import new_handle
 from kern.torch._library import is_exporting, is_traced
@@ -114,8 +117,8 @@ class EmbeddingBags(FloatTables):
         if is_traced(indices):
             return self._forward_in_graph(indices, offsets, sample_weights)
         trained = self._trained() if torch.is_grad_enabled() else ()
-        if trained and not self.training and self.optimizer:
-            self._accumulator.was_read_in_eval, trained = True, ()
+        if self._is_frozen_by_eval and not self.training:
+            trained = ()
         trains = any(map(_requires_grad, trained))
         if trains or (
             sample_weights is not None and sample_weights.requires_grad and torch.is_grad_enabled()
@@ -146,14 +149,17 @@ class EmbeddingBags(FloatTables):
         return self.weights.describe() if isinstance(self.weights, CachedTables) else None
 
     def train(self, mode: bool = True) -> Self:
-        self._is_frozen_by_eval = False
-        return super().train(mode)
+        """Fused tables never change in eval(), so eval() on them alone freezes them.
 
-    def eval(self) -> Self:
-        """Freezes fused tables. Training a whole model in eval() would leave them out, and is refused."""
-        super().eval()
-        self._is_frozen_by_eval = True
-        return self
+        Training a model with other parameters in eval() would leave the tables out, and is refused.
+        """
+        if self.optimizer and not mode:
+            model = model_being_switched(self)
+            anchors = {id(m.anchor) for m in model.modules() if isinstance(m, EmbeddingBags) and m.optimizer}
+            self._evaluated_model = ref(model)
+            self._is_frozen_by_eval = anchors.issuperset(map(id, model.parameters()))
+        self._anchor_reads.calls_left = 0
+        return super().train(mode)
 
     def extra_repr(self) -> str:
         return super().extra_repr() + (f", optimizer={self.optimizer.kind!r}" if self.optimizer else "")
@@ -169,32 +175,25 @@ class EmbeddingBags(FloatTables):
     ) -> Tensor:
         leaves = [self.anchor] if self.optimizer else [table for table in self.weights]
         wanted = [leaf for leaf in leaves if leaf.requires_grad and torch.is_grad_enabled()]
-        would_train = len(wanted) > 0 and not is_exporting()  # if the module were in training mode
-        trains = would_train and (self.training or self.optimizer is None)
+        is_frozen = len(wanted) == 0 or (self._is_frozen_by_eval and not self.training)
+        is_compiled_here = torch.compiler.is_compiling() and not is_exporting()
+        # Only a graph that runs beside its module can note that tables in eval() have missed a gradient.
+        is_served = self.optimizer is not None and not self.training and not is_compiled_here
+        trains = not (is_frozen or is_served or is_exporting())
         weighs = sample_weights is not None and sample_weights.requires_grad and torch.is_grad_enabled()
         has_backward = trains or (weighs and not is_exporting())
 
-        # The accumulator must hear of a lookup that checkpointing reruns within a backward pass, and of one
-        # that would have trained but for eval().
-        tells_accumulator = (
-            self.optimizer is not None and (self.training or would_train) and _is_compiled_here()
-        )
-        if not (has_backward or tells_accumulator or isinstance(self.weights, CachedTables)):
+        # A fused module checks its anchor at each lookup, and must hear of one that checkpointing reruns.
+        needs_module = self.optimizer is not None and is_compiled_here
+        if not (has_backward or needs_module or isinstance(self.weights, CachedTables)):
             tables = [*self.weights.plain] if isinstance(self.weights, FusedTables) else leaves
-            is_frozen = len(wanted) == 0 or (self.optimizer is not None and not self.training)
-            untrained = sample_weights if weighs else None if is_frozen else wanted[0]
+            untrained = sample_weights if weighs else None if is_frozen or is_served else wanted[0]
             return self._read_in_graph(tables, None, indices, offsets, sample_weights, untrained)
         anchor = self.weights.link if isinstance(self.weights, SparseTables) else self.anchor
         dims = [self.tables[table][1] for table in self.feature_tables]
         bags = indices, offsets, sample_weights
         result: Tensor = torch.ops.kern.module_lookup(
-            self._handle,
-            anchor if trains else anchor.detach(),
-            *bags,
-            dims,
-            self.pooling,
-            trains,
-            would_train,
+            self._handle, anchor if trains else anchor.detach(), *bags, dims, self.pooling, trains
         )[0]
         return result
 
@@ -203,6 +202,9 @@ class EmbeddingBags(FloatTables):
     def _trained(self) -> tuple[Tensor, ...]:
         return (self._parameters["anchor"],) if self.optimizer else self._rows()  # type: ignore[return-value]
 
+    def _takes_gradients(self) -> bool:
+        return self.training or not self._is_frozen_by_eval
+
     def _rows(self) -> tuple[Tensor, ...]:
         """The tables, if they have no cache."""
         return self.weights.plain if self.optimizer else self.weights.as_tuple()  # type: ignore[attr-defined, no-any-return]
@@ -210,12 +212,13 @@ class EmbeddingBags(FloatTables):
     def _forward(self, bags: Bags[Tensor], trains: bool, has_backward: bool) -> tuple[Tensor, Receipt]:
         if self.optimizer:
             self._accumulator.before_lookup(trains)
-            if trains:
+            if trains and self.training:
                 self._refuse_replicas()
+            self._check_stamp(sparingly=True)
         if self.cache and isinstance(self.weights, CachedTables):
             result, ticket = self.weights.look_up(bags, has_backward)
-            return result, (self.step, ticket)
-        return look_up(self._preparation.of(self._rows()), bags), (self.step, None)
+            return result, (self.step, ticket, not self.training)
+        return look_up(self._preparation.of(self._rows()), bags), (self.step, None, not self.training)
 
     def _refuse_replicas(self) -> None:
         _guards.refuse_replicas(self._own_anchor[0])
@@ -246,10 +249,14 @@ class EmbeddingBags(FloatTables):
         assert self.optimizer
         step = self.step + 1
         update = bound_update(tables, batch.bags, batch.gradient, self.learning_rate, self.optimizer, step)
-        count_step = partial(self.__dict__.__setitem__, "step", step)
-        # Python runs signal handlers between its own instructions, and these three calls have none between
-        # them. So a KeyboardInterrupt finds all of them done, or none.
-        calls: tuple[Callable[[], object], ...] = update, count_step, done
+        anchor = self._own_anchor[0].data
+        # A replayed graph would move the anchor without this module's knowledge.
+        stamp = self._stamp if is_capturing(anchor) else stamp_of(step)
+        restamp = partial(anchor.add_, as_addend(stamp - self._stamp))  # a fill would hide an earlier write
+        count_step = partial(self.__dict__.update, step=step, _stamp=stamp)
+        # Python runs signal handlers between its own instructions, and these calls have none between them.
+        # So a KeyboardInterrupt finds all of them done, or none.
+        calls: tuple[Callable[[], object], ...] = update, restamp, count_step, done
         list(map(operator.call, calls))
 
     def _check_update(self, batch: BatchGradient) -> None:
@@ -279,8 +286,3 @@ class EmbeddingBags(FloatTables):
         nothing = self.anchor.new_zeros((), dtype=torch.float32)
         norm: Tensor = torch.linalg.vector_norm(torch.stack([*parts] or [nothing]), order)
         return norm
-
-
-def _is_compiled_here() -> bool:
-    """Whether the graph that is being traced will run in this process, beside its module."""
-    return torch.compiler.is_compiling() and not is_exporting()

@@ -23,6 +23,7 @@ from torch.optim.swa_utils import AveragedModel
 from kern.torch._fused_table import FusedTable
 from kern.torch._optimizer_hooks import FUSED_MODULES, watch_optimizers
 from kern.torch._passes import running_pass
+from kern.torch._wrappers import watch_wrapper
 
 if TYPE_CHECKING:
     from kern.torch._embedding import EmbeddingBags
@@ -36,6 +37,7 @@ def guard(fused: EmbeddingBags) -> None:
 @functools.cache
 def _install() -> None:
     register_module_module_registration_hook(_refuse_averaging)
+    register_module_module_registration_hook(watch_wrapper)
     register_module_parameter_registration_hook(_refuse_tying)
     watch_optimizers()
     watch_scalers()

@@ -46,8 +46,6 @@ class FusedOptimizer(torch.optim.Optimizer):
         scale, has_overflowed = self.__dict__.get("grad_scale"), False
         for module in self._fused:
             accumulator = module._accumulator
-            if accumulator.was_read_in_eval:
-                accumulator.refuse_training_in_eval()
             accumulator.begin_step()
             if scale is not None:
                 accumulator.unscale(1 / float(scale))

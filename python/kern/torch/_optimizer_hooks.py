@@ -17,6 +17,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from kern.torch._anchor_gradient import AnchorGradient
+from kern.torch._evaluation import refuse_missed_gradients
 
 if TYPE_CHECKING:
     from kern.torch._accumulator import GradientAccumulator
@@ -60,7 +61,7 @@ def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, 
     if hasattr(optimizer, "_steps_fused_tables"):
         return None
     closure: Any = args[1] if len(args) > 1 else kwargs.get("closure")
-    if not callable(closure) or not _modules_of(optimizer):
+    if not callable(closure) or not FUSED_MODULES:
         _guard_gradients(optimizer)
         return None
 
@@ -94,11 +95,8 @@ def _modules_of(optimizer: Optimizer) -> list[EmbeddingBags]:
 
 
 def _guard_gradients(optimizer: Optimizer) -> None:
-    modules = _modules_of(optimizer)
-    for module in modules:
-        if module._accumulator.was_read_in_eval:
-            module._accumulator.refuse_training_in_eval()
-    for module in modules:
+    refuse_missed_gradients(optimizer)
+    for module in _modules_of(optimizer):
         accumulator, anchor = module._accumulator, module._own_anchor[0]
         gradient = anchor.grad
         if type(gradient) is not AnchorGradient:
@@ -120,8 +118,10 @@ def _release_gradients(optimizer: Optimizer) -> list[_Guarded]:
     if protection is None:
         return []
     released, protection.guarded = protection.guarded, []
-    for _, anchor, gradient, stand_in in released:
+    for accumulator, anchor, gradient, stand_in in released:
         gradient.is_shielded = False
+        if stand_in is not None:  # the optimizer may have decayed the anchor
+            accumulator.module._write_stamp()
         if anchor.grad is stand_in:
             anchor.grad = gradient
     return released

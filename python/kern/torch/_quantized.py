@@ -64,6 +64,7 @@ class QuantizedEmbeddingBags(Lookup):
         require_type("module", module, EmbeddingBags, ": see convert()")
         if tuple(table.shape for table in module.weights) != module.tables:
             raise ValueError("the module must hold all of its tables, and not shards of them")
+        module._check_stamp()
         packed = cls(
             module.tables,
             format,

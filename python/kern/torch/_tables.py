@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self
+from weakref import ref
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,7 @@ from kern._embedding import Optimizer
 from kern._types import CachePolicy
 from kern.torch import _cached, _memory
 from kern.torch._accumulator import GradientAccumulator
+from kern.torch._anchor_value import ReadSchedule, is_readable, require_stamp, stamp_of, write_stamp
 from kern.torch._cached import CachedTables, HostTensors
 from kern.torch._fused_table import FusedTables
 from kern.torch._lookup import Lookup
@@ -39,7 +41,10 @@ class FloatTables(Lookup):
     step: int
     _group: dict[str, Any]  # the parameter group that FusedOptimizer shows to schedulers
     _accumulator: GradientAccumulator
-    _is_frozen_by_eval = False  # whether eval() was called on this very module, and not on a model around it
+    _stamp: float  # the value that the anchor must have
+    _anchor_reads: ReadSchedule
+    _evaluated_model: ref[nn.Module] | None = None  # the model on which eval() was last called
+    _is_frozen_by_eval = False  # whether that model has only fused tables to train
     _views: list[Tensor]  # see _keep_views()
     _spent_rate: float | None = None  # a loaded rate below _SPENT_SHARE, until the user sets a rate
 
@@ -70,12 +75,25 @@ class FloatTables(Lookup):
     def _note_anchor(self) -> None:
         self._own_anchor = (self.anchor,)  # in a tuple, which nn.Module does not register
 
+    def _write_stamp(self) -> None:
+        self._stamp = stamp_of(self.step)
+        if is_readable(anchor := self._parameters.get("anchor")):
+            write_stamp(anchor, self._stamp)
+
+    def _check_stamp(self, sparingly: bool = False) -> None:
+        """Refuses a module whose anchor was written. `sparingly` seldom waits for a GPU."""
+        anchor = self._parameters.get("anchor")
+        if is_readable(anchor) and (anchor.is_cpu or not sparingly or self._anchor_reads.is_due(anchor)):
+            require_stamp(anchor, self._stamp)
+
     def _reset_optimizer(self) -> None:
         for state in (*self.momentum, *self.variance):
             state.zero_()
         self.step = 0
+        self._write_stamp()
 
     def _allocate(self, dtype: torch.dtype, device: torch.device) -> None:
+        self._anchor_reads = ReadSchedule()
         if self.optimizer is None:
             tables = [_memory.zeros(shape, dtype, device) for shape in self.tables]
             self.weights = SparseTables(tables)  # type: ignore[assignment]
@@ -135,8 +153,10 @@ class FloatTables(Lookup):
         keeps_state = fn(probe) is probe
         if new.device != old.device:
             self._accumulator.move(new.device)
+        self._check_stamp()
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         self._note_anchor()
+        self._write_stamp()  # to_empty() keeps no value
         if self._is_cached_on(old.device) or self._is_cached_on(new.device):
             self._place(new.dtype)
             return self
@@ -161,7 +181,8 @@ class FloatTables(Lookup):
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no gradient, as a Parameter's has none."""
         state = super().__getstate__()  # type: ignore[no-untyped-call]
-        return {name: value for name, value in state.items() if name not in ("_accumulator", "_views")}
+        own = "_accumulator", "_views", "_evaluated_model"
+        return {name: value for name, value in state.items() if name not in own}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
@@ -179,6 +200,8 @@ class FloatTables(Lookup):
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         if self.optimizer is not None:
+            if not torch.compiler.is_compiling():
+                self._check_stamp()
             destination.update({prefix + name: tensor for name, tensor in self._fused_state().items()})
 
     def _load(self, state_dict: dict[str, Any], prefix: str, assign: bool, report: Report) -> None:
@@ -186,6 +209,7 @@ class FloatTables(Lookup):
             return
         state = self._fused_state()
         tables = [name for name in state if name.startswith("weights")]
+        has_tables = all(prefix + name in state_dict for name in tables)
         has_only_tables = [name for name in state if prefix + name in state_dict] == tables
         if has_only_tables and all(
             getattr(state_dict[prefix + name], "shape", None) == state[name].shape for name in tables
@@ -210,6 +234,8 @@ class FloatTables(Lookup):
             self.learning_rate = rate
         if assign:
             self._assign(state)
+        if has_tables:
+            self._write_stamp()
         state_dict[prefix + "anchor"] = self.anchor
 
     def _assign(self, state: dict[str, Tensor]) -> None:
@@ -223,7 +249,9 @@ class FloatTables(Lookup):
         )
         theirs, ours = self.weights[0].device, self.anchor.device
         if theirs != (_CPU if self._is_cached_on(ours) else ours):
-            self.anchor = nn.Parameter(torch.zeros(1, device=theirs), self.anchor.requires_grad)
+            self.anchor = nn.Parameter(
+                torch.full((1,), self._stamp, device=theirs), self.anchor.requires_grad
+            )
         self._place()
 
 

@@ -27,9 +27,9 @@ if TYPE_CHECKING:
 _RECEIPT = "_kern_receipt"
 
 
-# What a lookup leaves for its backward: the module's optimizer step at the time, and the ticket that holds
-# the batch's rows in a cache.
-Receipt: TypeAlias = tuple[int, Ticket | None]
+# What a lookup leaves for its backward: the module's optimizer step at the time, the ticket that holds the
+# batch's rows in a cache, and whether the module was in eval().
+Receipt: TypeAlias = tuple[int, Ticket | None, bool]
 
 
 class EagerLookup(torch.autograd.Function):
@@ -61,7 +61,9 @@ class EagerLookup(torch.autograd.Function):
 
 def _eager_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     (module, trained, trains, receipt), wanted = ctx.lookup, ctx.needs_input_grad
-    batch = BatchGradient(module._bags(*ctx.saved_tensors[:3]), gradient, receipt[1], gradient._version)
+    batch = BatchGradient(
+        module._bags(*ctx.saved_tensors[:3]), gradient, receipt[1], gradient._version, receipt[2]
+    )
     of_weights = module._sample_weight_gradient(batch, receipt, not trains) if wanted[3] else None
     if not module.optimizer:
         # Autograd forgets that a sparse gradient is coalesced if it has the only reference.
@@ -79,9 +81,7 @@ _guarded_eager_backward: Callable[[Any, Tensor], tuple[Tensor | None, ...]] = on
 
 def _lookup(handle: Tensor, anchor: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
     """Returns the result and a copy of the handle, whose storage carries the receipt to the backward."""
-    module, (trains, would_train) = module_of(handle), args[-2:]
-    if would_train and not trains:
-        module._accumulator.was_read_in_eval = True
+    module, trains = module_of(handle), args[-1]
     result, receipt = module._forward(module._bags(*args[:3]), trains, has_backward=trains)
     for_backward = handle.clone()
     vars(for_backward.untyped_storage())[_RECEIPT] = receipt
@@ -89,7 +89,7 @@ def _lookup(handle: Tensor, anchor: Tensor, *args: Any) -> tuple[Tensor, Tensor]
 
 
 def _fake_lookup(*args: Any) -> tuple[Tensor, Tensor]:
-    handle, _, indices, offsets, _, feature_dims, pooling, _, _ = args
+    handle, _, indices, offsets, _, feature_dims, pooling, _ = args
     return new_result(indices, offsets, feature_dims, pooling), torch.empty_like(handle)
 
 
@@ -104,8 +104,10 @@ def _lookup_backward(
     wants_weights: bool,
 ) -> tuple[Tensor, Tensor]:
     module = module_of(handle)
-    receipt = getattr(handle.untyped_storage(), _RECEIPT, (module.step, None))
-    batch = BatchGradient(module._bags(indices, offsets, sample_weights), gradient, receipt[1])
+    receipt = getattr(handle.untyped_storage(), _RECEIPT, (module.step, None, not module.training))
+    batch = BatchGradient(
+        module._bags(indices, offsets, sample_weights), gradient, receipt[1], None, receipt[2]
+    )
     of_weights = (
         module._sample_weight_gradient(batch, receipt, not trains) if wants_weights else gradient.new_empty(0)
     )
@@ -137,13 +139,13 @@ def _backward(ctx: Any, gradient: Tensor, _: object) -> tuple[Tensor | None, ...
     of_anchor, of_weights = torch.ops.kern.module_lookup_backward(
         handle, unique, *bags, gradient, trains, wants_weights
     )
-    return None, of_anchor if trains else None, None, None, of_weights if wants_weights else None, *[None] * 4
+    return None, of_anchor if trains else None, None, None, of_weights if wants_weights else None, *[None] * 3
 
 
 _BAGS = "Tensor indices, Tensor? offsets, Tensor? sample_weights"
 define(
-    f"module_lookup(Tensor handle, Tensor anchor, {_BAGS}, int[] feature_dims, str pooling, bool trains, "
-    "bool would_train) -> (Tensor, Tensor)",
+    f"module_lookup(Tensor handle, Tensor anchor, {_BAGS}, int[] feature_dims, str pooling, bool trains) "
+    "-> (Tensor, Tensor)",
     _lookup,
     _fake_lookup,
     setup_context=_setup_context,

@@ -1,0 +1,96 @@
+"""The anchor's value, which shows when a loop over `parameters()` took the anchor for the tables.
+
+A moving average, an initialisation or a penalty that goes through a model's parameters meets only the anchor.
+So the anchor holds a stamp: a small number that is never 0, and changes with each step of the tables. Such a
+loop then changes the stamp, or gives it a gradient other than 0, and the module refuses to go on.
+
+The stamp depends on the step alone, so that equal modules have equal parameters.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TypeGuard
+
+import torch
+from torch import Tensor, nn
+
+# Each stamp, and each difference of two, is exact in f16 and bf16. The signs alternate, so that no average of
+# stamps is near one of them.
+_STAMPS = tuple((-1 if place % 2 else 1) * (64 + place // 2) * 2.0**-15 for place in range(127))
+
+# Averaging two equal stamps may round by this much, and has missed nothing.
+_TOLERANCE = 2.0**-18
+
+# Reading a GPU's memory waits for the GPU, so only one call in so many does. The number is prime, so that it
+# falls in step with no loop.
+_CALLS_PER_WAIT = 97
+
+_WAY_OUT = (
+    "leave out the parameters whose names end in `anchor`, and {}; or make the EmbeddingBags without an "
+    "optimizer"
+)
+
+
+def stamp_of(step: int) -> float:
+    return _STAMPS[step % len(_STAMPS)]
+
+
+@cache
+def as_addend(difference: float) -> Tensor:
+    """Adding this takes a third of the time of adding a Python number."""
+    return torch.tensor(difference, dtype=torch.float32, device="cpu")
+
+
+def is_readable(anchor: Tensor | None) -> TypeGuard[Tensor]:
+    """Whether this is still a plain anchor, and not what FSDP, a compiler or the meta device made of it."""
+    return (
+        anchor is not None
+        and type(anchor) in (nn.Parameter, Tensor)
+        and anchor.numel() == 1
+        and not anchor.is_meta
+    )
+
+
+def write_stamp(anchor: Tensor, stamp: float) -> None:
+    with torch.inference_mode(anchor.is_inference()):
+        anchor.data.fill_(stamp)
+
+
+def require_stamp(anchor: Tensor, stamp: float) -> None:
+    if not abs(anchor.item() - stamp) <= _TOLERANCE:
+        raise RuntimeError(
+            "the `anchor` of fused tables was written, as by a moving average or an initialisation over "
+            "parameters(), which cannot reach the tables: "
+            + _WAY_OUT.format("write to the tables through `weights` or state_dict()")
+            + ". After load_state_dict() or reset_parameters() the module works again."
+        )
+
+
+def require_no_penalty(gradient: Tensor) -> None:
+    """Lookups give the anchor a gradient of 0, so any other comes from a term that was meant for the tables.
+
+    A NaN is let through: `0 * anchor` gives one when a GradScaler overflows.
+    """
+    if abs(gradient.item()) > 0:
+        raise RuntimeError(
+            "the loss uses the `anchor` of fused tables, as a penalty over parameters() does, which cannot "
+            "reach the tables: " + _WAY_OUT.format("give kern.Optimizer a weight_decay")
+        )
+
+
+def is_capturing(tensor: Tensor) -> bool:
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+class ReadSchedule:
+    """Says when a check may read a tensor on a GPU: at the first call, and seldom after it."""
+
+    def __init__(self) -> None:
+        self.calls_left = 0
+
+    def is_due(self, tensor: Tensor) -> bool:
+        if is_capturing(tensor):
+            return False
+        self.calls_left = (self.calls_left - 1) % _CALLS_PER_WAIT
+        return self.calls_left == _CALLS_PER_WAIT - 1
