@@ -20,6 +20,7 @@
 #include "sparse.h"
 #include "statistics.h"
 #include "table_set.h"
+#include "weight_groups.h"
 #include "weights.h"
 
 #endif

@@ -42,10 +42,16 @@ typedef struct kern_weights_options {
      *  handle owns a form that kern allocates. After KERN_OUT_OF_RANGE, the memory may hold no valid form. */
     void *memory;
     int64_t memory_bytes; /**< At least kern_weights_size(), or 0 without `memory`. */
+    /** 0; or 4 or 8, to quantize float weights to so many bits, in the groups of weight_groups.h. A weight
+     * that is not finite and below 2^126 is then KERN_OUT_OF_RANGE. The next two fields need `bits`. */
+    int32_t bits;
+    int32_t group_size;   /**< A multiple of 32, at most 256. 0 means 32. */
+    int32_t is_symmetric; /**< 1 leaves out the zero points, which costs some accuracy. */
+    int32_t reserved;     /**< 0 */
 } kern_weights_options;
 
 /** Gives the bytes of the stored form that kern_weights_pack() makes from these arguments, a multiple of 64.
- *  Of the options, only `packed_type` counts. */
+ *  Of the options, only `packed_type` and those for groups count. */
 KERN_API kern_status kern_weights_size(kern_dtype type, int64_t outputs, int64_t inputs,
                                        const kern_weights_options *options, int64_t *bytes);
 
@@ -98,11 +104,12 @@ KERN_API kern_status kern_weights_open(kern_context *ctx, const void *data, int6
  *  @param dst    NULL to get only the scales or zero points.
  *  @param stride Elements from one row of `dst` to the next, or 0 for dense.
  *  @param scales, zero_points Each is NULL, or receives a dense row for each of those outputs, with an entry
- *                for each `group_size` inputs, rounded up. Float weights have neither.
+ *                for each group, or one if there are no groups. Float weights have neither. Only in
+ *                groups can a zero point have a fraction.
  */
 KERN_API kern_status kern_weights_unpack(kern_context *ctx, const kern_weights *weights, int64_t first,
                                          int64_t count, kern_dtype type, void *dst, int64_t stride,
-                                         float *scales, int32_t *zero_points);
+                                         float *scales, float *zero_points);
 
 /** Frees a handle, and its stored form unless that is borrowed. Any context will do that has the allocator of
  *  the one that made the handle. NULL is ignored. */
@@ -115,7 +122,7 @@ typedef struct kern_weights_info {
     kern_dtype packed_type;
     int32_t reserved;
     const void *data;      /**< The stored form. To save the weights, write its `bytes`. */
-    int64_t group_size;    /**< The inputs that share a scale: `inputs` unless in groups, and 0 for floats. */
+    int64_t group_size;    /**< The inputs that share a scale, or 0 unless the weights are in groups. */
     int32_t bits;          /**< Of a weight. */
     kern_dtype scale_type; /**< 0 if there are no scales. */
 } kern_weights_info;

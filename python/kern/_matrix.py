@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from enum import Enum
 from mmap import ACCESS_READ, mmap
 from os import SEEK_END, PathLike
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from kern import _native
 from kern._errors import wrong_type
+from kern._gptq_groups import import_gptq
 from kern._libraries import is_on_host, require_unmasked, torch_of
 from kern._types import Array, DType, Kind
 
@@ -42,6 +44,9 @@ class PackedWeights:
         weights: A row for each output, as in torch.nn.Linear, of int8, uint8 or a float type.
         scale, zero_point: Of codes: numbers, or arrays with an entry for each output.
         dtype: The float type that float weights are rounded to. None keeps their type.
+        bits: 4 or 8, to quantize float weights in groups, by a search for the least squared error.
+        group_size: With `bits`, how many inputs share a scale: a multiple of 32 up to 256. None means 32.
+        symmetric: With `bits`, whether to leave out the zero points, which costs some accuracy.
     """
 
     _borrowed: object = None  # keeps the memory of a form that the handle does not own
@@ -53,8 +58,76 @@ class PackedWeights:
         zero_point: SupportsIndex | Array = 0,
         *,
         dtype: DType | None = None,
+        bits: int | None = None,
+        group_size: int | None = None,
+        symmetric: bool = False,
     ) -> None:
-        self._handle = _native.weights_pack(weights, *_scaling(scale, zero_point), dtype)
+        if bits is None:
+            if group_size is not None or symmetric:
+                raise ValueError("group_size and symmetric need bits=4 or bits=8")
+            self._handle = _native.weights_pack(weights, *_scaling(scale, zero_point), dtype)
+        elif scale is not None or not isinstance(zero_point, int) or zero_point or dtype is not None:
+            raise ValueError("bits chooses the scales and zero points, and takes none of those nor a dtype")
+        else:
+            size = 32 if group_size is None else group_size
+            self._handle = _native.weights_quantize(weights, bits, size, symmetric)
+
+    @classmethod
+    def from_onnx(
+        cls,
+        codes: Array,
+        scales: Array,
+        zero_points: Array | None = None,
+        *,
+        inputs: int,
+        bits: int,
+        group_size: int,
+    ) -> Self:
+        """Takes the weights of ONNX Runtime's MatMulNBits as they are.
+
+        Args:
+            codes, scales, zero_points: Its inputs B, scales and zero_points. The last may be floats.
+            inputs, bits, group_size: Its attributes K, bits and block_size.
+        """
+        return cls._owning(_native.weights_from_onnx(codes, scales, zero_points, inputs, bits, group_size))
+
+    @classmethod
+    def from_gguf(cls, data: Array, tensor_type: str | Enum) -> Self:
+        """Takes a GGUF matrix as it is, such as the `data` and `tensor_type` of a gguf.GGUFReader's tensor.
+
+        Args:
+            data: uint8, with a row of blocks for each output.
+            tensor_type: "Q4_0" or "Q8_0", or an enum of that name.
+        """
+        return cls._owning(_native.weights_from_gguf(data, getattr(tensor_type, "name", tensor_type)))
+
+    @classmethod
+    def from_gptq(
+        cls,
+        qweight: Array,
+        scales: Array,
+        qzeros: Array | None,
+        g_idx: Array | None = None,
+        *,
+        bits: int,
+        group_size: int,
+        checkpoint_format: Literal["gptq", "gptq_v2"] = "gptq",
+    ) -> Self:
+        """Takes a GPTQ layer's tensors as they are. The keywords are those of its quantization_config.
+
+        Args:
+            qzeros: None means the middle code for every group.
+            g_idx: The group of each input. A checkpoint with desc_act needs it.
+            group_size: A multiple of 32, or -1 for one group.
+            checkpoint_format: "gptq" stores zero points less one, and "gptq_v2" as they are.
+        """
+        return cls._owning(import_gptq(qweight, scales, qzeros, g_idx, bits, group_size, checkpoint_format))
+
+    @classmethod
+    def _owning(cls, handle: object) -> Self:
+        weights = cls.__new__(cls)
+        weights._handle = handle
+        return weights
 
     @classmethod
     def from_buffer(cls, data: Array | bytes | bytearray | memoryview | mmap, *, verify: bool = True) -> Self:
@@ -116,7 +189,7 @@ class PackedWeights:
     @property
     def group_size(self) -> int | None:
         """How many inputs share a scale, or None if the weights are not in groups."""
-        return None
+        return self._describe()[6] or None
 
     def unpack(self) -> NDArray[np.float32]:
         """The values that the weights stand for, with a row for each output."""
@@ -124,15 +197,19 @@ class PackedWeights:
         _native.weights_unpack(self._handle, values, None, None)
         return values
 
-    def unpack_codes(self) -> tuple[NDArray[Any], NDArray[np.float32], NDArray[np.int32]]:
-        """The codes, scales and zero points. The last two have an entry for each output or group."""
+    def unpack_codes(self) -> tuple[NDArray[Any], NDArray[np.float32], NDArray[Any]]:
+        """The codes, scales and zero points. The last two have an entry for each output or group.
+
+        Zero points are int32, but float32 for groups, where they need not be whole numbers.
+        """
         if "int" not in self.dtype:
             raise TypeError(f"weights of {self.dtype} have no codes")
         outputs, inputs = self.shape
         shape = (outputs,) if self.group_size is None else (outputs, -(-inputs // self.group_size))
-        parts = np.empty(self.shape, self.dtype), np.empty(shape, np.float32), np.empty(shape, np.int32)
-        _native.weights_unpack(self._handle, *parts)
-        return parts
+        codes = np.empty(self.shape, self.dtype)
+        scales, zero_points = np.empty(shape, np.float32), np.empty(shape, np.float32)
+        _native.weights_unpack(self._handle, codes, scales, zero_points)
+        return codes, scales, zero_points if self.group_size else zero_points.astype(np.int32)
 
     def __getstate__(self) -> bytes:
         return self.data.tobytes()

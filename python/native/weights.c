@@ -96,12 +96,12 @@ static PyObject *weights_unpack(call *c, PyObject *const *args)
 {
     const kern_weights *weights = read_handle(c, args[0], &WEIGHTS);
     const kern_weights_info info = describe_weights(c, weights);
-    const int64_t groups = info.group_size ? (info.inputs + info.group_size - 1) / info.group_size : 0;
+    const int64_t groups = info.group_size ? (info.inputs + info.group_size - 1) / info.group_size : 1;
     const array *values = read_array(c, args[1], "values", WRITTEN);
     REQUIRE(c, values->count == info.outputs * info.inputs, "values must have an element for each weight");
     float *scales = read_values(c, args[2], "scales", OPTIONAL | WRITTEN, KERN_F32, info.outputs * groups);
-    int32_t *zero_points =
-        read_values(c, args[3], "zero_points", OPTIONAL | WRITTEN, KERN_I32, info.outputs * groups);
+    float *zero_points =
+        read_values(c, args[3], "zero_points", OPTIONAL | WRITTEN, KERN_F32, info.outputs * groups);
     RUN(c, kern_weights_unpack(c->ctx, weights, 0, info.outputs, values->type, values->data, 0, scales,
                                zero_points));
     return Py_None;

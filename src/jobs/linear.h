@@ -21,8 +21,7 @@ typedef struct kerni_unpack_job {
     kern_dtype type;
     char *dst; /* each of the three results may be NULL */
     int64_t stride;
-    float *scales;
-    int32_t *zero_points;
+    float *scales, *zero_points;
 } kerni_unpack_job;
 
 typedef struct kerni_linear_job {

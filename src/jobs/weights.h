@@ -25,10 +25,11 @@ struct kern_weights {
     /* What the header says. */
     const kerni_weights_form *form;
     int64_t outputs, inputs;
-    kern_dtype type;       /* I8 for U8 weights too */
+    kern_dtype type;       /* I8 for U8 weights too; U8 for groups */
     kern_dtype scale_type; /* 0 for floats */
     int32_t bits;
-    int32_t group_size; /* 0 unless the inputs are in groups */
+    int32_t group_size;      /* 0 unless the inputs are in groups */
+    int32_t zero_point_bits; /* of groups, as jobs/weight_groups.h says */
     bool has_scales, has_zero_points, is_per_output;
     bool is_unsigned; /* whether the codes and zero points were U8, and are stored less 128 */
 
@@ -41,6 +42,7 @@ struct kern_weights {
     int32_t strip_outputs, k_group_size;
     int64_t k_groups, strip_bytes;
     char *strips;
+    char *places; /* NULL unless the groups take the inputs out of order */
     /* Only codes have these arrays. Each has an entry for each output, and zeros to a whole cache line. */
     float *scales;
     int32_t *zero_points;
@@ -73,7 +75,7 @@ struct kerni_weights_form {
 
     /* Reads the scale and the zero point of one of an output's groups. */
     void (*read_qparams)(const kern_weights *w, int64_t output, int64_t group, float *scale,
-                         int32_t *zero_point);
+                         float *zero_point);
 };
 
 extern const kerni_weights_form kerni_float_form, kerni_code_form, kerni_narrow_code_form;

@@ -1,5 +1,6 @@
 /* Applying a linear layer. cpu/linear/kernels.h explains the packed GEMM. */
 #include "entry/strides.h"
+#include "jobs/weight_groups.h"
 #include "linear/checks.h"
 #include "profile/logged_call.h"
 
@@ -27,7 +28,9 @@ static kern_status check_types(kerni_linear_job *job)
     const kern_linear_options *options = &job->options;
     KERNI_REQUIRE(src_type == KERN_F32 || (kerni_is_byte(src_type) && job->weights->type == KERN_I8),
                   "src_type must be f32%s, not %s",
-                  job->weights->type == KERN_I8 ? ", u8 or i8" : " for float weights",
+                  job->weights->type == KERN_I8 ? ", u8 or i8"
+                  : job->weights->group_size    ? " for weights in groups"
+                                                : " for float weights",
                   kerni_dtype_name(src_type));
     KERNI_REQUIRE(
         dst_type == KERN_F32 || kerni_is_byte(dst_type) || (dst_type == KERN_I32 && kerni_is_byte(src_type)),
@@ -83,5 +86,7 @@ kern_status kern_linear(kern_context *ctx, const kern_weights *weights, int64_t 
     KERNI_REQUIRE_ARRAYS(arrays, 1);
     KERNI_REQUIRE_CPU(ctx);
     KERNI_TRY_AS(kerni_check_scaling(src_type, rows, &job.options.src_scaling), "options->src_scaling.");
-    return rows > 0 ? kerni_cpu_linear(ctx, &job) : KERN_OK;
+    if (rows == 0)
+        return KERN_OK;
+    return weights->group_size ? kerni_cpu_group_linear(ctx, &job) : kerni_cpu_linear(ctx, &job);
 }

@@ -4,13 +4,15 @@
 #include <stddef.h>
 
 #include "entry/arguments.h"
+#include "jobs/weight_groups.h"
 #include "linear/checksum.h"
 #include "runtime/memory.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are stored as they lie in memory");
 
 static const kerni_weights_form *const forms[] = {&kerni_float_form, &kerni_code_form,
-                                                  &kerni_narrow_code_form};
+                                                  &kerni_narrow_code_form, &kerni_group_form,
+                                                  &kerni_permuted_group_form};
 
 enum { VERSION = 1 };
 static const char magic[8] = {'K', 'E', 'R', 'N', 'W', 'G', 'H', 'T'};
@@ -24,8 +26,8 @@ typedef struct stored_header {
     uint32_t version, form;
     int64_t bytes, outputs, inputs;
     uint8_t type, bits, scale_type, flags;
-    int32_t group_size;
-    uint64_t reserved;
+    int32_t group_size, zero_point_bits;
+    uint32_t reserved;
 } stored_header;
 
 _Static_assert(sizeof(stored_header) == KERNI_LINE,
@@ -98,7 +100,8 @@ void kerni_seal_weights(const kern_weights *w)
         .scale_type = (uint8_t)w->scale_type,
         .flags = (uint8_t)((w->has_scales ? HAS_SCALES : 0) | (w->has_zero_points ? HAS_ZERO_POINTS : 0) |
                            (w->is_per_output ? IS_PER_OUTPUT : 0) | (w->is_unsigned ? IS_UNSIGNED : 0)),
-        .group_size = w->group_size};
+        .group_size = w->group_size,
+        .zero_point_bits = w->zero_point_bits};
     memcpy(header.magic, magic, sizeof magic);
     memcpy(w->data, &header, sizeof header);
     header.checksum = checksum_of(w);
@@ -135,7 +138,8 @@ static kern_status read_header(const char *data, int64_t bytes, stored_header *h
     if (!form_numbered(header->form))
         return KERNI_FAIL(KERN_UNSUPPORTED, "data holds weights of form %u" TOO_NEW, header->form,
                           kern_version());
-    if (header->flags & ~KNOWN_FLAGS || header->reserved != 0)
+    if (header->flags & ~KNOWN_FLAGS || header->reserved != 0 ||
+        (header->zero_point_bits && !header->group_size))
         return KERNI_FAIL(KERN_UNSUPPORTED, "data holds weights with a flag or a reserved field" TOO_NEW,
                           kern_version());
     return KERN_OK;
@@ -162,6 +166,7 @@ kern_status kerni_open_weights(kern_context *ctx, const char *data, int64_t byte
                       .scale_type = (kern_dtype)header.scale_type,
                       .bits = header.bits,
                       .group_size = header.group_size,
+                      .zero_point_bits = header.zero_point_bits,
                       .has_scales = header.flags & HAS_SCALES,
                       .has_zero_points = header.flags & HAS_ZERO_POINTS,
                       .is_per_output = header.flags & IS_PER_OUTPUT,

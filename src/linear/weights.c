@@ -1,5 +1,6 @@
 /* Packing a linear layer's weights, opening them, and reading them back. */
 #include "entry/strides.h"
+#include "jobs/weight_groups.h"
 #include "linear/checks.h"
 #include "linear/stored_form.h"
 #include "profile/logged_call.h"
@@ -15,12 +16,29 @@ static bool narrow_pays(int64_t outputs, int64_t inputs)
            outputs * (k_groups / LANES + COST_OF_TOTAL) < k_groups;
 }
 
+static kern_status choose_groups(kern_dtype type, int64_t outputs, int64_t inputs,
+                                 const kern_weights_options *options, kern_weights *shape)
+{
+    KERNI_REQUIRE(kerni_is_float(type) && !options->packed_type,
+                  "options->bits needs float weights and no packed_type; kern_weights_import() takes codes");
+    KERNI_REQUIRE_ENUM("options->is_symmetric", options->is_symmetric, 1);
+    *shape = kerni_group_shape(outputs, inputs, options->bits,
+                               options->group_size ? options->group_size : KERNI_GROUP_CHUNK, KERN_F16,
+                               options->is_symmetric ? 0 : 8);
+    return kerni_measure_weights(shape);
+}
+
 /* Chooses the form, and measures it. The flags that depend on the scaling are left unset. */
 static kern_status choose_shape(kern_dtype type, int64_t outputs, int64_t inputs,
                                 const kern_weights_options *options, kern_weights *shape)
 {
     KERNI_REQUIRE(kerni_is_byte(type) || kerni_is_float(type),
                   "type must be i8, u8, f32, f16 or bf16, not %s", kerni_dtype_name(type));
+    KERNI_REQUIRE_UNSET("options", options->reserved);
+    if (options->bits)
+        return choose_groups(type, outputs, inputs, options, shape);
+    KERNI_REQUIRE(!options->group_size && !options->is_symmetric,
+                  "options->group_size and options->is_symmetric must be 0 unless options->bits is 4 or 8");
     const kern_dtype packed_type = options->packed_type ? options->packed_type : type;
     KERNI_REQUIRE(packed_type == type || (kerni_is_float(type) && kerni_is_float(packed_type)),
                   "options->packed_type cannot be %s for %s weights", kerni_dtype_name(packed_type),
@@ -95,7 +113,8 @@ kern_status kern_weights_pack(kern_context *ctx, kern_dtype type, const void *sr
                                 .output_stride = by_output ? stride : size,
                                 .input_stride = by_output ? size : stride,
                                 .scaling = ours.scaling};
-    const kern_status status = kerni_cpu_pack_weights(ctx, &job);
+    const kern_status status =
+        shape.group_size ? kerni_cpu_quantize_groups(ctx, &job) : kerni_cpu_pack_weights(ctx, &job);
     if (status != KERN_OK) {
         kern_weights_destroy(ctx, packed);
         return status;
@@ -145,8 +164,7 @@ static kern_status check_unpacked_types(const kerni_unpack_job *job)
 }
 
 kern_status kern_weights_unpack(kern_context *ctx, const kern_weights *weights, int64_t first, int64_t count,
-                                kern_dtype type, void *dst, int64_t stride, float *scales,
-                                int32_t *zero_points)
+                                kern_dtype type, void *dst, int64_t stride, float *scales, float *zero_points)
 {
     KERNI_LOG(kern_weights_unpack, ctx, weights, first, count, type, dst, stride, scales, zero_points);
     KERNI_REQUIRE(weights, "weights must not be NULL");
@@ -186,9 +204,7 @@ kern_status kern_weights_describe(const kern_weights *weights, kern_weights_info
                                     .bytes = weights->bytes,
                                     .packed_type = kerni_packed_type(weights),
                                     .data = weights->data,
-                                    .group_size = weights->group_size   ? weights->group_size
-                                                  : weights->scale_type ? weights->inputs
-                                                                        : 0,
+                                    .group_size = weights->group_size,
                                     .bits = weights->bits,
                                     .scale_type = weights->has_scales ? weights->scale_type : 0};
     return kerni_write_sized("info", &ours, sizeof ours, info);

@@ -18,6 +18,12 @@ static void use(const kern_weights *weights, const kern_weights_info *info, int6
     kern_linear(NULL, weights, rows, KERN_U8, src, 0, KERN_I32, dst, 0, NULL);
     kern_weights_unpack(NULL, weights, 0, info->outputs, info->packed_type, dst, 0, NULL, NULL);
     kern_weights_unpack(NULL, weights, 0, info->outputs, KERN_BF16, dst, 0, NULL, NULL);
+    if (info->group_size > 0) {
+        const int64_t groups = (info->inputs + info->group_size - 1) / info->group_size;
+        float *zero_points = malloc((size_t)(info->outputs * groups) * sizeof *zero_points);
+        kern_weights_unpack(NULL, weights, 0, info->outputs, KERN_F32, NULL, 0, dst, zero_points);
+        free(zero_points);
+    }
     free(src);
     free(dst);
 }

@@ -117,7 +117,7 @@ static void check_unpacking(kern_context *ctx, const ref_layer *l, const kern_we
                   stride = l->inputs + random_in(0, 2), extent = (count - 1) * stride + l->inputs;
     void *dst = guarded(extent * ref_size(type)), *expected = guarded(extent * ref_size(type));
     float *scales = has_codes(l) ? GUARDED(float, count) : NULL;
-    int32_t *zero_points = has_codes(l) ? GUARDED(int32_t, count) : NULL;
+    float *zero_points = has_codes(l) ? GUARDED(float, count) : NULL;
     ASSERT_OK(kern_weights_unpack(ctx, w, first, count, type, dst, stride, scales, zero_points));
     for (int64_t j = first; j < l->outputs; j++) {
         for (int64_t k = 0; k < l->inputs; k++) {
@@ -129,7 +129,7 @@ static void check_unpacking(kern_context *ctx, const ref_layer *l, const kern_we
             ref_store(type, expected, (j - first) * stride + k, x);
         }
         if (has_codes(l) &&
-            (scales[j - first] != scale_of(l, j) || zero_points[j - first] != zero_point_of(l, j)))
+            (scales[j - first] != scale_of(l, j) || zero_points[j - first] != (float)zero_point_of(l, j)))
             ck_abort_msg("output %" PRId64 " has other qparams", j);
     }
     assert_same_array(type, dst, expected, extent, "the unpacked weights");
@@ -229,8 +229,7 @@ START_TEST(a_mapped_file_of_version_1_is_served_as_it_is)
         const kern_weights_info info = info_of(w);
         ck_assert(info.data == mapped + at && info.outputs == l.outputs && info.inputs == l.inputs);
         ck_assert(info.packed_type == l.type && info.bits == 8 * ref_size(l.type));
-        ck_assert(has_codes(&l) ? info.group_size == l.inputs && info.scale_type == KERN_F32
-                                : info.group_size == 0 && info.scale_type == 0);
+        ck_assert(info.group_size == 0 && info.scale_type == (has_codes(&l) ? KERN_F32 : 0));
         check_product(NULL, &l, w, 7);
         check_unpacking(NULL, &l, w, l.type);
         kern_weights_destroy(NULL, w);

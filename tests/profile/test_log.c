@@ -170,6 +170,7 @@ static void call_everything(void)
         kern_dense_update(ctx, 0, 0, 0, 0),
         kern_weights_pack(ctx, 0, 0, 0, 0, 0, 0, 0),
         kern_weights_open(ctx, 0, 0, 0, 0),
+        kern_weights_import(ctx, 0, 0, 0),
         kern_weights_unpack(ctx, 0, 0, 0, 0, 0, 0, 0, 0),
         kern_linear(ctx, 0, 0, 0, 0, 0, 0, 0, 0, 0),
         kern_transpose(ctx, 0, 0, 0, 0, 0, 0, 0),

@@ -57,7 +57,7 @@ static uint64_t mix(uint64_t digest, uint64_t word)
 const generator *generator_at(int index)
 {
     const generator *const lists[] = {quantize_generators, embedding_generators, sparse_generators,
-                                      layer_generators, NULL};
+                                      layer_generators,    group_generators,     NULL};
     for (const generator *const *list = lists; *list; list++)
         for (const generator *g = *list; g->name; g++)
             if (index-- == 0)

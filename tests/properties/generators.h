@@ -131,6 +131,7 @@ bool end_call(kern_status status);
 /* Adds to the digest a result of the last call that is in none of the round's arrays. */
 void digest_bytes(const void *result, size_t bytes);
 
-extern const generator quantize_generators[], embedding_generators[], sparse_generators[], layer_generators[];
+extern const generator quantize_generators[], embedding_generators[], sparse_generators[], layer_generators[],
+    group_generators[];
 
 #endif

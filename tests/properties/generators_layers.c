@@ -105,7 +105,7 @@ static void stored_weights(kern_context *ctx)
     const kern_dtype dst_type = has_codes && draw(0, 1) ? type : any_float_type();
     void *dst = array_of(dst_type, strided(count, inputs, stride), BLANK);
     float *scales = fuzzed_int(has_codes) ? floats_of(count, BLANK) : NULL;
-    int32_t *zero_points = fuzzed_int(has_codes) ? aligned_array_of(KERN_I32, count, BLANK) : NULL;
+    float *zero_points = fuzzed_int(has_codes) ? floats_of(count, BLANK) : NULL;
     CALL(kern_weights_unpack, ctx, weights, first, count, dst_type, dst, stride, scales, zero_points);
     kern_weights_destroy(ctx, weights);
 }

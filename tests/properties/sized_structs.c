@@ -7,7 +7,8 @@
 #define ENDS_WITH(type, field)                                                                               \
     _Static_assert(offsetof(type, field) + sizeof(__typeof__(((type *)0)->field)) == sizeof(type), #type)
 ENDS_WITH(kern_cpu_options, allocator);
-ENDS_WITH(kern_weights_options, memory_bytes);
+ENDS_WITH(kern_weights_options, reserved);
+ENDS_WITH(kern_grouped_codes, input_groups);
 ENDS_WITH(kern_weights_open_options, reserved);
 ENDS_WITH(kern_weights_info, scale_type);
 ENDS_WITH(kern_linear_options, reserved);

@@ -100,7 +100,7 @@ static bool needs_no_digest(const char *function)
         "kern_cpu_context_", "kern_cuda_context_", /* no results */
         "kern_synchronize",  "kern_log_",
         "kern_report_",      "kern_weights_describe",
-        "kern_weights_size"};
+        "kern_weights_size", "kern_weights_import_size"};
     for (int i = 0; i < COUNT(prefixes); i++)
         if (strncmp(function, prefixes[i], strlen(prefixes[i])) == 0)
             return true;

@@ -140,11 +140,11 @@ static void read_scaled_codes(const kern_weights *w, int64_t output, kerni_span 
 }
 
 static void read_qparams(const kern_weights *w, int64_t output, int64_t group, float *scale,
-                         int32_t *zero_point)
+                         float *zero_point)
 {
     (void)group;
     *scale = kerni_float_at(KERN_F32, w->scales, output);
-    *zero_point = (int32_t)(kerni_index_at(KERN_I32, w->zero_points, output) + (w->is_unsigned ? 128 : 0));
+    *zero_point = (float)(kerni_index_at(KERN_I32, w->zero_points, output) + (w->is_unsigned ? 128 : 0));
 }
 
 const kerni_weights_form kerni_code_form = {.number = 2,

@@ -37,8 +37,7 @@ static void unpack_qparams(const kerni_unpack_job *job, int64_t output)
     const kern_weights *w = job->weights;
     const int64_t groups = kerni_groups_per_output(w), first = (output - job->outputs.begin) * groups;
     for (int64_t group = 0; group < groups; group++) {
-        float scale;
-        int32_t zero_point;
+        float scale, zero_point;
         w->form->read_qparams(w, output, group, &scale, &zero_point);
         if (job->scales)
             job->scales[first + group] = scale;

@@ -19,8 +19,8 @@ static bool match(kerni_calls calls, kerni_match *m)
     const int64_t outputs = kerni_integer(pack, "outputs"), inputs = kerni_integer(pack, "inputs");
     m->key = KERNI_KEY((intptr_t)kerni_address(pack, "src"), (int64_t)pack->glimpse.fingerprint, outputs,
                        inputs, kerni_integer(pack, "type"), kerni_integer(pack, "stride"), o.layout,
-                       o.packed_type, kerni_f32_bits(o.scaling.scale), o.scaling.zero_point,
-                       (intptr_t)o.scaling.scales, (intptr_t)o.scaling.zero_points);
+                       o.packed_type, o.bits, o.group_size, o.is_symmetric, kerni_f32_bits(o.scaling.scale),
+                       o.scaling.zero_point, (intptr_t)o.scaling.scales, (intptr_t)o.scaling.zero_points);
     const kerni_logged_weights *applied =
         calls[1] && kerni_is_call(calls[1], "kern_linear") ? kerni_address(calls[1], "weights") : NULL;
     m->span += applied && applied->outputs == outputs && applied->inputs == inputs;

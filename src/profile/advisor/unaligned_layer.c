@@ -12,7 +12,7 @@ static bool match(kerni_calls calls, kerni_match *m)
     const int64_t rows = kerni_integer(calls[0], "rows");
     m->key = KERNI_KEY(w->outputs, w->inputs, w->packed_type, kerni_integer(calls[0], "src_type"));
     m->work = (double)rows;
-    return (w->outputs | w->inputs) % multiple_for(w->packed_type) != 0;
+    return !w->group_size && (w->outputs | w->inputs) % multiple_for(w->packed_type) != 0;
 }
 
 static bool advise(kerni_finding *f, kern_report *report)

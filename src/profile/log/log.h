@@ -40,6 +40,7 @@ typedef struct kerni_logged_cache {
 typedef struct kerni_logged_weights {
     int64_t outputs, inputs;
     kern_dtype packed_type;
+    int32_t group_size;
 } kerni_logged_weights;
 
 /* An argument. For a struct, `address` is that of the log's copy, or NULL if the call failed. */

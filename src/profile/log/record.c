@@ -119,7 +119,8 @@ static void copy_struct(kerni_argument_kind kind, const void *theirs, void *room
     if (kind == KERNI_IS_WEIGHTS)
         *(kerni_logged_weights *)room = (kerni_logged_weights){.outputs = weights->outputs,
                                                                .inputs = weights->inputs,
-                                                               .packed_type = kerni_packed_type(weights)};
+                                                               .packed_type = kerni_packed_type(weights),
+                                                               .group_size = weights->group_size};
     else
         memcpy(room, theirs, bytes < bytes_of_copy[kind] ? bytes : bytes_of_copy[kind]);
 }

@@ -1,0 +1,145 @@
+/* The loops around the microkernels for weights in groups, which kernels.h describes:
+ *
+ *     for each block of rows                     run_share()
+ *         pack the block's tiles                 pack_block()
+ *         for each panel of outputs
+ *             for each tile                      run_panel()
+ *                 multiply, and write the results
+ *
+ * A block stays in L2 while the panels pass over it. Threads split the rows, or for a small batch the
+ * outputs. */
+#include "cpu/linear/groups/kernels.h"
+#include "runtime/status.h"
+
+enum {
+    BLOCK_BYTES = 384 << 10,
+    LEAST_BLOCK_ROWS = 32,
+    MOST_BLOCK_ROWS = 512,
+    PRODUCTS_AS_SLOW_AS_A_BYTE = 2
+};
+
+/* Each share's scratch. */
+typedef struct workspace {
+    char *tiles;
+    float *spare;
+} workspace;
+
+typedef struct linear_work {
+    const kerni_linear_job *job;
+    const kerni_group_microkernel *microkernel;
+    int64_t row_bytes, block_rows;
+    int32_t shares;
+    bool splits_rows; /* whether the shares split the rows, or else the outputs */
+    char *scratch;
+    int64_t share_bytes;
+} linear_work;
+
+KERNI_INLINE workspace take_workspace(const linear_work *work, kerni_arena *a)
+{
+    workspace own;
+    own.tiles = kerni_take(a, work->block_rows, work->row_bytes);
+    own.spare = kerni_take(a, kerni_round_up(work->job->weights->inputs, KERNI_GROUP_CHUNK), sizeof(float));
+    return own;
+}
+
+/* The height of the next tile, when a block has `rows` left. */
+static inline int tile_rows_for(const linear_work *work, int64_t rows)
+{
+    return (int)kerni_power_of_two_up_to(kerni_min(rows, work->microkernel->tile_rows));
+}
+
+static void pack_block(const linear_work *work, const workspace *own, kerni_span rows)
+{
+    const kerni_linear_job *job = work->job;
+    kerni_packed_row to = {.code_excess = work->microkernel->code_excess};
+    for (int64_t first = rows.begin; first < rows.end; first += to.rows) {
+        to.tile = own->tiles + (first - rows.begin) * work->row_bytes;
+        to.rows = tile_rows_for(work, rows.end - first);
+        for (to.row = 0; to.row < to.rows; to.row++)
+            KERNI_BEST(pack_group_row)
+        (job->weights, job->src + (first + to.row) * job->src_stride, &to, own->spare);
+    }
+}
+
+static void run_panel(const linear_work *work, const workspace *own, kerni_span rows, kerni_span columns)
+{
+    const kerni_linear_job *job = work->job;
+    const kern_weights *w = job->weights;
+    _Alignas(KERNI_LINE) float sums[KERNI_GROUP_TILE_ROWS * KERNI_GROUP_PANEL];
+    kerni_group_tile tile = {.weights = w,
+                             .columns = columns.end - columns.begin,
+                             .strips = kerni_strip_of(w, columns.begin),
+                             .sums = sums};
+    kerni_float_tile results = {.columns = tile.columns,
+                                .values = sums,
+                                .stride = KERNI_GROUP_PANEL,
+                                .bias = job->options.bias ? job->options.bias + columns.begin : NULL,
+                                .dst_stride = job->dst_stride};
+    for (int64_t first = rows.begin; first < rows.end; first += results.rows) {
+        results.rows = tile_rows_for(work, rows.end - first);
+        tile.activations = own->tiles + (first - rows.begin) * work->row_bytes;
+        /* The first tile is the tallest, so it has the most time to fetch the next panel. */
+        tile.prefetch_offset =
+            first == rows.begin ? KERNI_GROUP_PANEL / KERNI_STRIP_OUTPUTS * w->strip_bytes : 0;
+        work->microkernel->multiply[kerni_bit_width(results.rows) - 1](&tile);
+        results.dst = job->dst + first * job->dst_stride + columns.begin * kerni_dtype_size(job->dst_type);
+        KERNI_BEST(write_floats)(job, &results);
+    }
+}
+
+static void run_share(void *state, int32_t share)
+{
+    const linear_work *work = state;
+    const workspace own = take_workspace(work, &(kerni_arena){work->scratch, share * work->share_bytes});
+    kerni_span rows = {0, work->job->rows}, outputs = {0, work->job->weights->outputs};
+    if (work->splits_rows)
+        rows = kerni_share(rows.end, KERNI_GROUP_TILE_ROWS, share, work->shares);
+    else
+        outputs = kerni_share(outputs.end, KERNI_GROUP_PANEL, share, work->shares);
+    for (int64_t first = rows.begin; first < rows.end && outputs.begin < outputs.end;
+         first += work->block_rows) {
+        const kerni_span block = {first, kerni_min(first + work->block_rows, rows.end)};
+        const int64_t width = KERNI_GROUP_PANEL * (block.end - first == 1 ? KERNI_GROUP_TILE_ROWS : 1);
+        pack_block(work, &own, block);
+        for (int64_t column = outputs.begin; column < outputs.end; column += width)
+            run_panel(work, &own, block, (kerni_span){column, kerni_min(column + width, outputs.end)});
+    }
+}
+
+/* The height that cuts `rows` into about equal blocks of whole tiles. */
+static int64_t block_rows_for(int64_t rows, int64_t row_bytes)
+{
+    if (rows <= LEAST_BLOCK_ROWS)
+        return rows;
+    const int64_t most = kerni_max(LEAST_BLOCK_ROWS, kerni_min(BLOCK_BYTES / row_bytes, MOST_BLOCK_ROWS));
+    return kerni_round_up(kerni_divide_up(rows, kerni_divide_up(rows, most)), KERNI_GROUP_TILE_ROWS);
+}
+
+kern_status kerni_cpu_group_linear(kern_context *ctx, const kerni_linear_job *job)
+{
+    const kern_weights *w = job->weights;
+    const int32_t shares =
+        kerni_share_count(ctx, kerni_capped_product(w->bytes, 1 + job->rows / PRODUCTS_AS_SLOW_AS_A_BYTE));
+    linear_work work = {.job = job,
+                        .microkernel = KERNI_BEST_WITH_DOT(group_microkernel_for)(w->bits),
+                        .row_bytes = kerni_packed_row_bytes(w),
+                        .shares = shares,
+                        .splits_rows = job->rows >= LEAST_BLOCK_ROWS * (int64_t)shares ||
+                                       w->outputs < KERNI_GROUP_PANEL * (int64_t)shares};
+    work.block_rows = block_rows_for(
+        work.splits_rows ? kerni_share(job->rows, KERNI_GROUP_TILE_ROWS, 0, shares).end : job->rows,
+        work.row_bytes);
+    kerni_arena needed = {0};
+    take_workspace(&work, &needed);
+    work.share_bytes = needed.used;
+    _Alignas(KERNI_LINE) char on_stack[8192]; /* spares a call with no context an allocation */
+    const int64_t bytes = kerni_capped_product(shares, work.share_bytes);
+    void *scratch = on_stack;
+    if (bytes > (int64_t)sizeof on_stack)
+        KERNI_TRY(kerni_scratch_borrow(ctx, bytes, &scratch));
+    work.scratch = scratch;
+    kerni_run_shares(ctx, shares, run_share, &work);
+    if (scratch != on_stack)
+        kerni_scratch_return(ctx, scratch);
+    return KERN_OK;
+}
