@@ -132,5 +132,21 @@ static PyObject *stored_linear(call *c, PyObject *const *args)
     return result(c, y.array);
 }
 
-const binding matrix_bindings[] = {
-    BINDING(transpose, 1), BINDING(gemm, 2), BINDING(linear, 9), BINDING(stored_linear, 4), {0}};
+/* Arguments: (x, activation). */
+static PyObject *activate(call *c, PyObject *const *args)
+{
+    const array *x = read_array(c, args[0], "x", 0);
+    const kern_activation activation = read_activation(c, args[1]);
+    const array *y = new_array(c, 0, x->ndim, x->shape);
+    if (y->count > 0) {
+        const int64_t dim = y->ndim > 0 ? y->shape[y->ndim - 1] : 1;
+        const kern_rows rows = {
+            .format = (kern_row_format)y->type, .data = y->data, .count = y->count / dim, .dim = dim};
+        RUN(c, kern_convert(c->ctx, x->type, x->data, y->type, y->data, y->count));
+        RUN(c, kern_activate(c->ctx, &rows, NULL, activation));
+    }
+    return result(c, y);
+}
+
+const binding matrix_bindings[] = {BINDING(transpose, 1),     BINDING(gemm, 2),     BINDING(linear, 9),
+                                   BINDING(stored_linear, 4), BINDING(activate, 2), {0}};

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.overrides import has_torch_function_unary
 
@@ -63,6 +64,13 @@ def is_traced(x: Tensor) -> bool:
     if has_torch_function_unary(x) and get_proxy_mode() is not None:
         return True
     return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
+def needs_dispatch(x: Tensor, other: Tensor | None = None) -> bool:
+    """Whether autograd or autocast takes part in a call on these tensors."""
+    if torch.is_grad_enabled() and (x.requires_grad or (other is not None and other.requires_grad)):
+        return True
+    return torch._C._is_any_autocast_enabled() or forward_ad._current_level >= 0
 
 
 def is_exporting() -> bool:

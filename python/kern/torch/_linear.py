@@ -17,7 +17,7 @@ from kern._types import Device
 from kern.torch import _memory
 from kern.torch._checks import require_dtype, require_type
 from kern.torch._expand import split_codes
-from kern.torch._library import is_traced
+from kern.torch._library import is_traced, needs_dispatch
 from kern.torch._linear_ops import ACTIVATIONS, FLOAT_TYPES
 from kern.torch._read_only import ReadOnlyTensor, refuse_write
 from kern.torch._state import Report, Versioned, is_tripwire, tripwire
@@ -193,7 +193,7 @@ class QuantizedLinear(Versioned):
         if not is_traced(x):
             buffers = self._buffers  # since Module.__getattr__() is slow
             bias = (buffers if "bias" in buffers else self._parameters)["bias"]
-            if x.is_cpu and not _needs_dispatch(x, bias):
+            if x.is_cpu and not needs_dispatch(x, bias):
                 try:
                     return _native.stored_linear(x, buffers["packed_weight"], bias, self.activation)
                 except TypeError:
@@ -330,13 +330,6 @@ class QuantizedLinear(Versioned):
 
 def can_hold(inputs: int, outputs: int, dtype: torch.dtype) -> bool:
     return min(inputs, outputs) >= 1 and (dtype != torch.int8 or inputs <= MOST_INT8_INPUTS)
-
-
-def _needs_dispatch(x: Tensor, bias: Tensor | None) -> bool:
-    """Whether autograd or autocast takes part in a call."""
-    if torch.is_grad_enabled() and (x.requires_grad or (bias is not None and bias.requires_grad)):
-        return True
-    return torch._C._is_any_autocast_enabled() or forward_ad._current_level >= 0
 
 
 def _own_copy(bias: Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:

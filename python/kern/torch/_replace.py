@@ -17,6 +17,7 @@ from kern.torch._conv1d import QuantizedConv1D, is_conv1d
 from kern.torch._convertible import why_left
 from kern.torch._embedding import EmbeddingBags
 from kern.torch._encoder import avoid_fused_kernels
+from kern.torch._gelu import replace_slow_gelus
 from kern.torch._linear import WEIGHT_TYPES, QuantizedLinear
 from kern.torch._quantized import BufferList, QuantizedEmbeddingBags, Range
 from kern.torch._recurrent import CONVERTED_RECURRENT
@@ -68,6 +69,7 @@ def replace_layers(
     # deepcopy() takes what its memo has as copied already, so no float weight is copied in vain.
     result = _swap(model, new) if inplace else copy.deepcopy(model, new)
     avoid_fused_kernels(result)
+    replace_slow_gelus(result)
     return result if device is None else result.to(device)
 
 
