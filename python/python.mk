@@ -56,7 +56,7 @@ test-python: python-environment $(if $(ON_EMULATOR),python-emulated) | $(BLAS_DE
 		--cache-dir=$(BUILD)/python/mypy python/kern python/examples bench/python
 
 # The other versions of PyTorch get the same wheel and tests, less the tests of whole programs.
-PROGRAM_TESTS := bench distilbert distributed_dlrm
+PROGRAM_TESTS := accuracy bench distilbert distributed_dlrm serving
 
 test-pytorch-versions: $(OTHER_PYTORCH_VERSIONS:%=test-pytorch-%)
 

@@ -11,6 +11,7 @@ from kern.torch._embedding import EmbeddingBags
 from kern.torch._linear import QuantizedLinear
 from kern.torch._observer import Observer
 from kern.torch._optimizer import FusedOptimizer
+from kern.torch._pretrained import enable_from_pretrained
 from kern.torch._quantized import QuantizedEmbeddingBags
 from kern.torch._report import ConversionReport, FloatLayer, FloatLayersWarning
 
@@ -25,6 +26,7 @@ __all__ = [
     "QuantizedEmbeddingBags",
     "QuantizedLinear",
     "convert",
+    "enable_from_pretrained",
 ]
 
 # Pickles then name the public place, and survive a move of the private one.

@@ -1,12 +1,67 @@
-"""Saving and loading converted models of Hugging Face's Transformers."""
+"""Lets Transformers save and load converted models. Transformers is imported only where it is in use."""
 
 from __future__ import annotations
 
+import sys
+from typing import Any, NoReturn
+
 from torch import nn
+
+from kern.torch._linear import QuantizedLinear
+from kern.torch._quantized import QuantizedEmbeddingBags
+
+_OLDEST_TRANSFORMERS = 5
+
+
+def enable_from_pretrained() -> None:
+    """Teaches Transformers' from_pretrained() to load what a converted model's save_pretrained() wrote.
+
+    Without this call, from_pretrained() refuses such a model. docs/serving.md is the guide.
+    """
+    if not _is_transformers_recent():
+        raise ImportError(f"loading a converted model needs Transformers {_OLDEST_TRANSFORMERS} or later")
+    import kern.torch._quantizer  # noqa: F401 - it registers its classes
 
 
 def record_conversion(model: nn.Module) -> None:
-    """Notes which layers are converted, and how, in the config of each Transformers model inside `model`.
+    """Prepares for save_pretrained() each model of Transformers' in `model` that has converted layers."""
+    if (modeling := sys.modules.get("transformers.modeling_utils")) is None:
+        return
+    owners: list[Any] = [x for x in model.modules() if isinstance(x, modeling.PreTrainedModel)]
+    for owner in owners:
+        if not any(isinstance(x, QuantizedLinear | QuantizedEmbeddingBags) for x in owner.modules()):
+            continue
+        if not _is_transformers_recent():
+            owner.save_pretrained = _refuse_to_save
+            continue
+        from kern.torch._quantizer import KernConfig, KernQuantizer
 
-    convert() calls it on its result. It finds the converted layers by itself, and ignores other models.
-    """
+        _forget_broken_ties(owner)
+        if getattr(owner, "hf_quantizer", None) is None:
+            owner.hf_quantizer = KernQuantizer(KernConfig())
+        elif not isinstance(owner.hf_quantizer, KernQuantizer):
+            owner.save_pretrained = _refuse_to_save
+
+
+def _is_transformers_recent() -> bool:
+    import transformers
+
+    return int(transformers.__version__.partition(".")[0]) >= _OLDEST_TRANSFORMERS
+
+
+def _refuse_to_save(*args: object, **options: object) -> NoReturn:
+    raise RuntimeError(
+        f"save_pretrained() of a converted model needs Transformers {_OLDEST_TRANSFORMERS} or later, and a "
+        "model that nothing else has quantized: save its state_dict() instead"
+    )
+
+
+def _forget_broken_ties(model: Any) -> None:
+    """Leaves tie_weights() only the parameters that are still tied, since it would look for the others."""
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    model.all_tied_weights_keys = {
+        alias: source
+        for alias, source in getattr(model, "all_tied_weights_keys", {}).items()
+        if alias in parameters and parameters[alias] is parameters.get(source)
+    }
+    model._tied_weights_keys = dict(model.all_tied_weights_keys)
