@@ -10,6 +10,7 @@ import calls
 import embeddings
 import models
 import output
+import quality
 import recommenders
 import recurrent
 import torch
@@ -34,6 +35,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--json", type=Path, default=DEFAULT_JSON, metavar="FILE", help="default: build/bench/python.json")
     add("--smoke", action="store_true", help="tiny cases with one sample each, only to see that they run")
     add("--list", action="store_true", help="name the cases and stop")
+    add("--quality", action="store_true", help="instead of times, the error and memory of converted models")
     options = parser.parse_args(arguments)
     if options.threads < 1:
         parser.error(f"--threads must be at least 1, not {options.threads}")
@@ -64,6 +66,11 @@ def main(arguments: Sequence[str]) -> int:
         return 0
 
     apply(setup)
+    if options.quality:
+        quality.print_quality(
+            list(dict.fromkeys(n.split("/")[1] for n in names if n.startswith("py_model/")))
+        )
+        return 0
     options.json.parent.mkdir(parents=True, exist_ok=True)
     check_output(options.json)
     output.print_heading(setup)

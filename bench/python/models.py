@@ -1,6 +1,7 @@
 """Whole models of Hugging Face's, converted by default, beside PyTorch's dynamic quantization."""
 
 import copy
+import inspect
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -46,6 +47,7 @@ def load(name: str) -> tuple[Any, Tensor]:
         return transformers.GPT2LMHeadModel(config).eval(), torch.randint(50, (1, 512))
     source = MODELS[name]
     transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
     try:
         model = getattr(transformers, source.loader).from_pretrained(source.repository, dtype=torch.float32)
         tokenizer = transformers.AutoTokenizer.from_pretrained(source.repository)
@@ -76,14 +78,15 @@ def forward(model: Any, ids: Tensor) -> Any:
 def next_token(model: Any, ids: Tensor) -> Call:
     """One step of generation after a prompt."""
     prompt = forward(model, ids[:, :PROMPT])
-    cache, token = prompt.past_key_values, ids[:, PROMPT : PROMPT + 1]
+    key = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    cache, token = prompt[key], ids[:, PROMPT : PROMPT + 1]
     inputs: dict[str, object] = {"input_ids": token}
     if model.config.is_encoder_decoder:
         inputs = {"decoder_input_ids": token, "encoder_outputs": (prompt.encoder_last_hidden_state,)}
 
     @torch.inference_mode()
     def step() -> Any:
-        output = model(**inputs, past_key_values=cache)
+        output = model(**inputs, **{key: cache})
         cache.crop(-1)
         return output
 
@@ -97,7 +100,7 @@ def contenders(name: str, tokens: int) -> dict[str, Contender]:
         is_step = tokens == 1 and exact.can_generate()
         return next_token(model, ids) if is_step else partial(forward, model, ids[:, :tokens])
 
-    ours, theirs = call(kern.torch.convert(exact)), call(convert_with_pytorch(exact))
+    ours, theirs = call(kern.torch.convert(exact, progress=False)), call(convert_with_pytorch(exact))
     found, expected = (run()[0].log_softmax(-1) for run in (ours, call(exact)))
     compare("the output of float", found, expected, TOLERANCE)
     return {"kern": Contender([ours]), torch.backends.quantized.engine: Contender([theirs])}
