@@ -38,6 +38,20 @@ $(BUILD)/peers/%.py: bench/peers/%.py | $(BUILD)/peers/environment
 $(BUILD)/peers/environment: always | $(TORCH_LIB)
 	@mkdir -p $(@D) && ln -sfn $(abspath $(TORCH_ENV)) $@
 
+# The peers of weights in groups. Where they cannot be built, the other peers still serve.
+GROUP_PEERS := $(DEPS)/group-peers
+ADAPTERS_x86_64 += $(BUILD)/peers/ggml-native.so $(BUILD)/peers/ggml-avx2.so $(BUILD)/peers/onnxruntime-packages
+
+$(GROUP_PEERS)/installed: | $(TORCH_LIB)
+	@scripts/provide-group-peers $(TORCH_ENV)/bin/python $(@D) || echo 'The benchmarks will leave out ggml and ONNX Runtime.'
+
+$(BUILD)/peers/ggml-%.so: bench/peers/ggml/linear.cpp $(wildcard bench/*/*.h) | $(GROUP_PEERS)/installed
+	$(call step,CXX) [ ! -e $| ] || $(CXX) -std=c++17 -O2 -Wall -Wextra -fPIC -shared -Iinclude -iquote . \
+		-isystem $(GROUP_PEERS)/ggml/include $< -o $@ $(GROUP_PEERS)/ggml/$*/libggml-cpu.a $(GROUP_PEERS)/ggml/$*/libggml-base.a
+
+$(BUILD)/peers/onnxruntime-packages: always | $(GROUP_PEERS)/installed
+	@mkdir -p $(@D) && ln -sfn $(abspath $(GROUP_PEERS))/python $@
+
 # A folder of click logs to replay. They are not kern's to publish, so the default lies beside the checkout.
 LOGS ?= $(wildcard ../shared/data)
 
