@@ -17,9 +17,11 @@ def x(rng):
     return rng.standard_normal((3, 70), np.float32)
 
 
-@pytest.fixture(params=["int8", "uint8", "float32", "bfloat16"])
+@pytest.fixture(params=["int8", "uint8", "float32", "bfloat16", "4 bits"])
 def weights(request, rng):
     values = rng.standard_normal((21, 70), np.float32)
+    if request.param == "4 bits":
+        return kern.PackedWeights(values, bits=4)
     if "int" in request.param:
         return kern.PackedWeights(*kern.quantize_dynamic(values, request.param, channel_axis=0))
     return kern.PackedWeights(values, dtype=request.param)

@@ -84,6 +84,7 @@ def test_a_saved_model_is_the_same(name, tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
+        {"bits": 4, "group_size": 64},
         {"dtype": torch.float16, "format": "q4"},
         {"where": lambda name, layer: name not in ("shared", "lm_head")},
         {"where": lambda name, layer: name == "shared" or name.endswith(".q")},
@@ -94,6 +95,15 @@ def test_options_survive_in_shards(options, tmp_path):
     model = convert(new_model("T5ForConditionalGeneration"), **options)
     assert_same(reloaded(model, tmp_path, max_shard_size="8KB"), model)
     assert len(list(tmp_path.glob("*.safetensors"))) > 1
+
+
+def test_version_1():
+    """The fixture has 4-bit layers, an 8-bit head, a float layer and tied tables. Never write it again."""
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(FIXTURE)
+    assert (model.lm_head.bits, model.encoder.block[0].layer[0].SelfAttention.q.bits) == (8, 4)
+    assert_close(
+        logits(model), torch.tensor(json.loads((FIXTURE / "logits.json").read_text())), rtol=0, atol=0.05
+    )
 
 
 def test_attention_layers(tmp_path):

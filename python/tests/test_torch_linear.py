@@ -24,6 +24,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit.* is deprecated|nes
 FIXTURES = Path(__file__).parent / "fixtures"
 FORMS = {
     "int8": {},
+    "int4": {"bits": 4},
+    "int8 in groups": {"group_size": 64},
     "float16": {"dtype": torch.float16},
     "bfloat16": {"dtype": torch.bfloat16},
 }

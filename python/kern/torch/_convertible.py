@@ -11,7 +11,7 @@ from torch.nn.utils import parametrize
 
 from kern.torch._conv1d import is_conv1d
 from kern.torch._embedding import FLOATS, EmbeddingBags
-from kern.torch._linear import MOST_INT8_INPUTS, can_hold
+from kern.torch._weight_form import MOST_INT8_INPUTS, can_hold
 
 TABLES = nn.Embedding, nn.EmbeddingBag
 _RECURRENT = nn.LSTM, nn.GRU, nn.RNN, nn.LSTMCell, nn.GRUCell, nn.RNNCell

@@ -1,6 +1,7 @@
 """Reads the stored form of weights with PyTorch's operations, for devices that kern's layers do not run on.
 
-docs/weights.md gives the bytes. Nothing here reads a value on the host, so nothing waits for the device.
+docs/weights.md and docs/weight_groups.md give the bytes. Nothing here reads a value on the host, so nothing
+waits for the device.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import functools
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from kern._matrix import PackedWeights
 from kern.torch._weight_form import WeightForm
@@ -25,6 +27,8 @@ def expand(packed: Tensor, outputs: int, inputs: int, form: WeightForm) -> Tenso
     if packed.storage_offset() % 4 or packed.data_ptr() % 4:  # a view of a wider type must be aligned
         packed = packed.clone()
     body = packed[_LINE:]
+    if form.group_size is not None:
+        return _expand_groups(body, outputs, inputs, form.bits, form.group_size)
     if form.dtype != torch.int8:
         values = _from_strips(body.view(form.dtype), outputs, inputs, _STRIP_OUTPUTS, 1)
         return values.float().contiguous()
@@ -39,6 +43,22 @@ def split_codes(packed: Tensor, outputs: int, inputs: int) -> tuple[Tensor, Tens
     strip_outputs = 1 if outputs < _STRIP_OUTPUTS and _is_narrow(outputs, inputs) else _STRIP_OUTPUTS
     codes = _from_strips(strips.view(torch.int8), outputs, inputs, strip_outputs, _CODE_K_GROUP)
     return codes, scale.view(torch.float32)[:outputs], zero_point.view(torch.int32)[:outputs]
+
+
+def _expand_groups(body: Tensor, outputs: int, inputs: int, bits: int, group_size: int) -> Tensor:
+    """Reads groups as kern quantizes them, with a float16 scale and a byte for the zero point."""
+    strips, groups = _divide_up(outputs, _STRIP_OUTPUTS), _divide_up(inputs, group_size)
+    sizes = [2 * _STRIP_OUTPUTS, _STRIP_OUTPUTS, group_size * _STRIP_OUTPUTS * bits // 8]
+    factors, rest = body.view(strips, -1).tensor_split([4 * _STRIP_OUTPUTS], dim=1)
+    whole = functional.pad(rest, (0, groups * sum(sizes) - rest.shape[1]))  # the last group may be short
+    scale, zero_point, codes = whole.reshape(strips, groups, -1).split(sizes, dim=2)
+    scale = scale.contiguous().view(torch.float16) * factors.contiguous().view(torch.float32)[:, None]
+    zero_point = zero_point.float() / (16 if bits == 4 else 1)
+    codes = codes.reshape(strips, groups, -1, _STRIP_OUTPUTS, _CODE_K_GROUP)
+    if bits == 4:
+        codes = torch.cat([codes & 15, codes >> 4], dim=4)
+    values = (codes - zero_point[:, :, None, :, None]) * scale[:, :, None, :, None]
+    return values.permute(0, 3, 1, 2, 4).reshape(strips * _STRIP_OUTPUTS, -1)[:outputs, :inputs].contiguous()
 
 
 @functools.cache

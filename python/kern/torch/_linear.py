@@ -21,9 +21,7 @@ from kern.torch._library import is_traced, needs_dispatch
 from kern.torch._linear_ops import ACTIVATIONS, FLOAT_TYPES
 from kern.torch._read_only import ReadOnlyTensor, refuse_write
 from kern.torch._state import Report, Versioned, is_tripwire, tripwire
-from kern.torch._weight_form import MOST_INT8_INPUTS, WEIGHT_TYPES, WeightForm, as_buffer
-
-__all__ = ["MOST_INT8_INPUTS", "WEIGHT_TYPES", "QuantizedLinear", "can_hold"]
+from kern.torch._weight_form import MOST_INT8_INPUTS, WeightForm, as_buffer, can_hold
 
 # Each layer's `weight`, beside the buffer that it reads. Here no copy, pickle or script of a layer takes it.
 _WEIGHTS: WeakKeyDictionary[nn.Module, tuple[Tensor, Tensor]] = WeakKeyDictionary()
@@ -326,10 +324,6 @@ class QuantizedLinear(Versioned):
             self.activation, self._float_type = "none", torch.float32
             self._form = WeightForm.of(weight.dtype, 8, None).name
             self.register_buffer("packed_weight", self._from_version_1(weight, self._buffers.pop("scale")))
-
-
-def can_hold(inputs: int, outputs: int, dtype: torch.dtype) -> bool:
-    return min(inputs, outputs) >= 1 and (dtype != torch.int8 or inputs <= MOST_INT8_INPUTS)
 
 
 def _own_copy(bias: Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:

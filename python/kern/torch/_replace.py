@@ -18,9 +18,10 @@ from kern.torch._convertible import why_left
 from kern.torch._embedding import EmbeddingBags
 from kern.torch._encoder import avoid_fused_kernels
 from kern.torch._gelu import replace_slow_gelus
-from kern.torch._linear import WEIGHT_TYPES, QuantizedLinear
+from kern.torch._linear import QuantizedLinear
 from kern.torch._quantized import BufferList, QuantizedEmbeddingBags, Range
 from kern.torch._recurrent import CONVERTED_RECURRENT
+from kern.torch._weight_form import WEIGHT_TYPES
 
 
 @dataclass(frozen=True)

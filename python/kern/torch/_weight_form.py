@@ -39,8 +39,6 @@ class WeightForm:
             raise ValueError(f"bits and group_size are for a dtype of torch.int8, and not for {dtype}")
         if group_size is not None and (type(group_size) is not int or group_size not in range(32, 257, 32)):
             raise ValueError(f"group_size must be None or a multiple of 32 up to 256, not {group_size!r}")
-        if bits != 8 or group_size is not None:
-            raise NotImplementedError("weights in groups are not supported")
         return WeightForm(dtype, bits, _USUAL_GROUP_SIZE if group_size is None and bits == 4 else group_size)
 
     @staticmethod
@@ -54,7 +52,9 @@ class WeightForm:
         return dtype_name(self.dtype) if self.group_size is None else f"int{self.bits}/{self.group_size}"
 
     def size(self, outputs: int, inputs: int) -> int:
-        return _native.weights_size(self.dtype, outputs, inputs)
+        if self.group_size is None:
+            return _native.weights_size(self.dtype, outputs, inputs, 0, 0)
+        return _native.weights_size(torch.float32, outputs, inputs, self.bits, self.group_size)
 
     def zeros(self, outputs: int, inputs: int, device: torch.device) -> Tensor:
         if device.type == "meta":
@@ -72,6 +72,8 @@ class WeightForm:
             raise ValueError(f"the weights are not all finite as {self.dtype}")
         if self.dtype != torch.int8:
             return as_buffer(PackedWeights(weight, dtype=self.dtype), device)
+        if self.group_size is not None:
+            return as_buffer(PackedWeights(weight, bits=self.bits, group_size=self.group_size), device)
         scale = (largest / 127.5).clamp(min=torch.finfo(torch.float32).tiny)
         if weight.T.is_contiguous():  # a copy in the other order would take longer than all the rest
             codes = quantize(weight.T, scale, 0, "int8", channel_axis=1).T
@@ -97,6 +99,10 @@ _FORMS = {
         *(WeightForm(torch.int8, bits, size) for bits in (4, 8) for size in range(32, 257, 32)),
     )
 }
+
+
+def can_hold(inputs: int, outputs: int, dtype: torch.dtype) -> bool:
+    return min(inputs, outputs) >= 1 and (dtype != torch.int8 or inputs <= MOST_INT8_INPUTS)
 
 
 def as_buffer(weights: PackedWeights, device: torch.device) -> Tensor:
