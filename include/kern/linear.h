@@ -29,8 +29,9 @@ typedef struct kern_linear_options {
  *
  *  - Codes times I8 weights are summed exactly. `dst_type` is F32, U8 or I8; or I32, for those sums less the
  *    zero points' share.
- *  - F32 times I8 weights first quantizes each row to U8 by its own range, as kern_quantize_dynamic() does by
- *    default. A row that holds an infinity or a NaN gives NaNs. `dst_type` is F32, U8 or I8.
+ *  - F32 times I8 weights first quantizes each row to 8 bits by its own range, but keeps its outliers and a
+ *    common offset in f32. Apart from f32's own rounding, no value moves by a tenth of the median of its
+ * row's nonzero magnitudes. A row that holds an infinity or a NaN gives NaNs. `dst_type` is F32, U8 or I8.
  *  - F32 times float weights is summed in f32, by fma in the order of the inputs. `dst_type` is F32, U8 or
  *    I8.
  *

@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "awkward_rows.h"
 #include "cpu/tier.h"
 #include "tests/reference/linear.h"
 #include "tests/support/support.h"
@@ -35,6 +36,18 @@ static void *random_matrix(kern_dtype type, int64_t rows, int64_t cols, int64_t 
             ref_store(type, x, r * stride + c,
                       ref_size(type) == 1 ? random_code(type) : random_real(least, most));
     }
+    make_read_only(x);
+    return x;
+}
+
+/* Rows for I8 weights. Awkward ones are sometimes rare, so that tiles with and without extras alternate. */
+static float *random_dynamic_rows(int64_t rows, int64_t cols, int64_t stride)
+{
+    float *x = guarded(extent_of(KERN_F32, rows, cols, stride));
+    const int rarity = one_in(2) ? 1 : 8;
+    for (int64_t r = 0; r < rows; r++)
+        fill_row(one_in(rarity) ? (row_kind)random_in(0, ROW_KINDS - 1) : BELL,
+                 one_in(4 * rarity) ? RANDOM_OF(row_magnitudes) : 0.3, x + r * stride, cols);
     make_read_only(x);
     return x;
 }
@@ -108,17 +121,20 @@ static kern_weights *pack(kern_context *ctx, const ref_layer *l)
     return w;
 }
 
+static const kern_dtype row_types[] = {KERN_F32, KERN_U8, KERN_I8, KERN_I32};
+
 /* Of a tall product, only some rows are compared. */
-static void check_product(kern_context *ctx, kern_dtype type, int64_t rows, int64_t outputs, int64_t inputs)
+static void check_product_of(kern_context *ctx, kern_dtype type, kern_dtype src_type, int64_t rows,
+                             int64_t outputs, int64_t inputs)
 {
-    static const kern_dtype types[] = {KERN_F32, KERN_U8, KERN_I8, KERN_I32};
     const ref_layer l = random_layer(type, outputs, inputs);
-    const kern_dtype src_type = types[random_in(0, type == KERN_I8 ? 2 : 0)],
-                     dst_type = types[random_in(0, src_type == KERN_F32 ? 2 : 3)];
+    const kern_dtype dst_type = row_types[random_in(0, src_type == KERN_F32 ? 2 : 3)];
     const int64_t src_stride = inputs + (one_in(2) ? 0 : random_in(1, 9)),
                   dst_stride = outputs + (one_in(2) ? 0 : random_in(1, 9));
     const kern_linear_options o = random_options(&l, rows, src_type, dst_type);
-    const char *src = random_matrix(src_type, rows, inputs, src_stride);
+    const char *src = type == KERN_I8 && src_type == KERN_F32
+                          ? random_dynamic_rows(rows, inputs, src_stride)
+                          : random_matrix(src_type, rows, inputs, src_stride);
     char *dst = guarded(extent_of(dst_type, rows, outputs, dst_stride)),
          *expected = guarded(outputs * ref_size(dst_type));
     kern_weights *w = pack(ctx, &l);
@@ -133,6 +149,11 @@ static void check_product(kern_context *ctx, kern_dtype type, int64_t rows, int6
             ck_abort_msg("the gap after row %" PRId64 " was written", r);
     }
     release_guarded();
+}
+
+static void check_product(kern_context *ctx, kern_dtype type, int64_t rows, int64_t outputs, int64_t inputs)
+{
+    check_product_of(ctx, type, row_types[random_in(0, type == KERN_I8 ? 2 : 0)], rows, outputs, inputs);
 }
 
 static const kern_dtype weight_types[] = {KERN_I8, KERN_I8, KERN_I8, KERN_F32, KERN_F16, KERN_BF16};
@@ -167,6 +188,17 @@ START_TEST(narrow_layers_match_the_reference)
     for (int round = 0; round < 9 * 12; round++)
         check_product(ctx, KERN_I8, round % 3 ? random_in(1, 9) : random_in(16, 100), 1 + round / 12,
                       RANDOM_OF(inputs));
+}
+END_TEST
+
+/* The taller products have so many outliers that their blocks end early. */
+START_TEST(dynamic_rows_match_the_reference)
+{
+    static const int64_t outputs[] = {2, 8, 17, 64, 83}, inputs[] = {2, 8, 9, 13, 64, 129, 300};
+    kern_context *ctx = use_variant(_i);
+    for (int round = 0; round < COUNT(outputs) * COUNT(inputs); round++)
+        check_product_of(ctx, KERN_I8, KERN_F32, random_in(1, round % 4 ? 14 : 70),
+                         outputs[round % COUNT(outputs)], inputs[round % COUNT(inputs)]);
 }
 END_TEST
 
@@ -329,6 +361,7 @@ SUITE(linear, RUN_ON_EACH_TIER)
     tcase_add_loop_test(tests, every_tile_matches_the_reference, 0, 2);
     tcase_add_loop_test(tests, blocks_and_threads_match_the_reference, 4, 2 * CONTEXT_KINDS);
     tcase_add_loop_test(tests, narrow_layers_match_the_reference, 0, 2);
+    tcase_add_loop_test(tests, dynamic_rows_match_the_reference, 0, 2);
     tcase_add_loop_test(tests, wide_panels_match_the_reference, 0, 2);
     tcase_add_loop_test(tests, only_the_rows_of_codes_are_read, 0, 2);
     tcase_add_test(tests, extreme_scales_keep_the_bias);

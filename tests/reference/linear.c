@@ -1,7 +1,10 @@
 #include "linear.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
+
+#include "dynamic_row.h"
 
 static float scale_at(const kern_scaling *s, int64_t i)
 {
@@ -22,21 +25,7 @@ static double weight_at(const ref_layer *l, int64_t output, int64_t input)
                                     : w;
 }
 
-/* Replaces values by their codes less the zero point, and returns the scale. */
-static float quantize_by_range(double *x, int64_t n)
-{
-    float min = INFINITY, max = -INFINITY;
-    for (int64_t i = 0; i < n; i++)
-        ref_widen((float)x[i], &min, &max);
-    const bool is_finite = isfinite(min) && isfinite(max);
-    const kern_qparams p = ref_spell_out(
-        KERN_U8, ref_choose(is_finite ? min : 0, is_finite ? max : 0, KERN_U8, &(kern_choose_options){0}));
-    for (int64_t i = 0; i < n; i++)
-        x[i] = is_finite ? ref_saturate(ref_unsaturated_code((float)x[i], &p), &p) - p.zero_point : 0;
-    return is_finite ? p.scale : NAN;
-}
-
-/* GELU and SiLU promise the bits of kern_activate(), whose own test holds it to libm's. */
+/* A layer promises the bits of kern_activate(), whose own test holds its GELU and SiLU to libm's. */
 static double activate_and_quantize(float y, kern_dtype dst_type, const kern_linear_options *o)
 {
     if (kern_activate(NULL, &(kern_rows){KERN_ROW_F32, &y, 1, 1, 0}, NULL, o->activation) != KERN_OK)
@@ -66,14 +55,40 @@ static double finish(const ref_layer *l, int64_t j, float sum, float unit, kern_
     return ref_saturate(nearbyint((double)(y * (unit / p.scale))) + p.zero_point, &p);
 }
 
+static void apply_to_dynamic_row(const ref_layer *l, const void *src, kern_dtype dst_type, void *dst,
+                                 const kern_linear_options *o)
+{
+    ref_dynamic_row row = ref_quantize_dynamic_row(src, l->inputs);
+    for (int64_t j = 0; j < l->outputs; j++) {
+        double exact = 0, weight_sum = 0;
+        for (int64_t i = 0; i < l->inputs; i++) {
+            const double w = weight_at(l, j, i);
+            exact += row.steps[i] * w;
+            weight_sum += w;
+        }
+        float sum = (float)exact * row.scale;
+        for (int64_t i = 0; i < row.outliers; i++)
+            sum = fmaf(row.outlier_values[i], (float)weight_at(l, j, row.outlier_inputs[i]), sum);
+        if (row.offset != 0)
+            sum = fmaf(row.offset, (float)weight_sum, sum);
+        const float scale = fminf(row.unit * scale_at(&l->options.scaling, j), FLT_MAX);
+        ref_store(dst_type, dst, j,
+                  activate_and_quantize(fmaf(sum, scale, o->bias ? o->bias[j] : 0), dst_type, o));
+    }
+    ref_free_dynamic_row(&row);
+}
+
 void ref_linear_row(const ref_layer *l, int64_t row, kern_dtype src_type, const void *src,
                     kern_dtype dst_type, void *dst, const kern_linear_options *o)
 {
+    if (l->type == KERN_I8 && src_type == KERN_F32) {
+        apply_to_dynamic_row(l, src, dst_type, dst, o);
+        return;
+    }
     double *x = calloc((size_t)l->inputs, sizeof *x);
     for (int64_t i = 0; i < l->inputs; i++)
         x[i] = ref_load(src_type, src, i) - zero_point_at(&o->src_scaling, row);
-    const float scale = l->type == KERN_I8 && src_type == KERN_F32 ? quantize_by_range(x, l->inputs)
-                                                                   : scale_at(&o->src_scaling, row);
+    const float scale = scale_at(&o->src_scaling, row);
     for (int64_t j = 0; j < l->outputs; j++) {
         int64_t exact = o->integer_bias ? o->integer_bias[j] : 0;
         float rounded = 0;

@@ -12,14 +12,19 @@
  *
  * 2. THE ACTIVATION PACKER (activations_kernel.c). A microkernel reads each row of activations as 4 or 8
  * bytes for each k-group. Rows that are already so are read in place. The packer copies the others to
- * scratch, and quantizes rows of f32 for I8 weights on the way, each by its own range.
+ * scratch. On the way it quantizes rows of f32 for I8 weights (quantize_rows_kernel.c), which are called
+ * dynamic rows, and keeps what codes would lose of them, such as outliers, as their extras.
  *
  * 3. THE OUTPUT STAGE (output_stage.h, output_kernel.c). It corrects the sums for the zero points, applies
  * the scales, the bias and ReLU, and stores the results. What depends only on the output is prepared once for
- * a panel. The rest is inlined in the microkernel, and works on the sums while they are in registers. */
+ * a panel. The rest is inlined in the microkernel, and works on the sums while they are in registers.
+ * What would make every microkernel much larger is staged instead: the tile goes to a buffer in L1, from
+ * which output_extras_kernel.c adds the rows' extras, and output_floats_kernel.c applies GELU or SiLU and
+ * quantizes. */
 #ifndef KERNI_CPU_LINEAR_KERNELS_H
 #define KERNI_CPU_LINEAR_KERNELS_H
 
+#include "cpu/linear/outliers.h"
 #include "cpu/tier.h"
 #include "jobs/linear.h"
 
@@ -51,20 +56,53 @@ typedef struct kerni_activations {
     bool needs_sums;
 } kerni_activations;
 
+/* What a dynamic row has beside its codes. quantize_rows_kernel.c has the formula. */
+typedef struct kerni_row_extras {
+    float unit, offset;
+    int64_t count;
+    kerni_outlier outliers[];
+} kerni_row_extras;
+
+static inline int64_t kerni_extras_bytes(int64_t outliers)
+{
+    return (int64_t)sizeof(kerni_row_extras) + outliers * (int64_t)sizeof(kerni_outlier);
+}
+
 /* What the output stage needs to know of a row of codes. */
 typedef struct kerni_row_terms {
     float scale;        /* NaN for a row that cannot be quantized, which makes its f32 outputs NaN */
     int32_t zero_point; /* of the codes as the microkernel reads them */
     int32_t sum;        /* of those codes; set only for `needs_sums` */
+    const kerni_row_extras *extras; /* or NULL; set only for dynamic rows */
 } kerni_row_terms;
+
+/* Choosing a dynamic row's scale is one long chain of dependent operations. Choosing for this many rows in a
+ * run lets the CPU overlap their chains. */
+enum { KERNI_ROWS_AT_ONCE = 4 };
+
+/* Scratch for dynamic rows. In the first three arrays, a row is rounded up to a multiple of 64 elements. */
+typedef struct kerni_packer_scratch {
+    uint8_t *codes;           /* KERNI_ROWS_AT_ONCE rows, or as many as there are */
+    float *kept;              /* one row */
+    uint8_t *levels;          /* one row */
+    kerni_row_extras *extras; /* where the next row's go; the packer advances it */
+    int64_t extras_room;      /* in bytes; at first enough for a row that is all outliers */
+} kerni_packer_scratch;
 
 /* Describes the i-th of `rows` in terms[i]; but if the rows share a scale and a zero point, only terms[0]
  * gets those. Unless the rows are read in place, it also packs that row at `packed` + i * `packed_stride`,
- * padded to whole vectors. For rows of f32, `spare` is scratch of a byte for each input and a cache line
- * more. */
-typedef void kerni_pack_activations_kernel(const kerni_activations *from, kerni_span rows, char *packed,
-                                           kerni_row_terms *terms, uint8_t *spare);
+ * padded to whole vectors. Returns the row at which it stopped, which is before the end only if the room for
+ * extras ran out. */
+typedef int64_t kerni_pack_activations_kernel(const kerni_activations *from, kerni_span rows, char *packed,
+                                              kerni_row_terms *terms, kerni_packer_scratch *scratch);
 KERNI_DECLARE_TIERS(kerni_pack_activations_kernel, pack_activations);
+
+/* The packer's first step for dynamic rows, which returns as the packer does. It writes u8 `codes` in whole
+ * vectors, and all of their terms but the sums. */
+typedef int64_t kerni_quantize_rows_kernel(const kerni_activations *from, kerni_span rows, uint8_t *codes,
+                                           int64_t codes_stride, kerni_row_terms *terms,
+                                           kerni_packer_scratch *scratch);
+KERNI_DECLARE_TIERS(kerni_quantize_rows_kernel, quantize_rows);
 
 /* ---- The output stage ---- */
 
@@ -77,11 +115,13 @@ typedef struct kerni_output_stage {
     const kern_qparams *codes; /* for U8 and I8; spelled out, and ReLU has raised `qmin` */
     bool has_relu;
     bool rows_differ; /* whether rows can have different scales or zero points */
+    bool is_dynamic;  /* whether they are dynamic; they then differ, and `type` is F32 */
 } kerni_output_stage;
 
 /* What a microkernel stores. */
 typedef enum kerni_tile_result {
     KERNI_RESULT_F32,
+    KERNI_RESULT_DYNAMIC, /* f32 from dynamic rows */
     KERNI_RESULT_I32,
     KERNI_RESULT_CODES,
     KERNI_RESULT_UNSCALED /* i32 that kerni_deferred_kernel turns into codes, since the rows differ */
@@ -95,7 +135,7 @@ typedef struct kerni_code_limits {
     int32_t to_type;    /* in each byte, 0x80 for I8 and 0 for U8 */
 } kerni_code_limits;
 
-enum { KERNI_MOST_PANEL_COLUMNS = 512, KERNI_TERMS_PER_COLUMN = 5 };
+enum { KERNI_MOST_PANEL_COLUMNS = 512, KERNI_TERMS_PER_COLUMN = 4 };
 
 /* The output stage, prepared for a panel. Its arrays start at the panel's first column, and have whole
  * vectors. */
@@ -105,9 +145,14 @@ typedef struct kerni_output_panel {
     kerni_tile_result result;
     bool has_relu, rows_differ, has_zero_points;
     const int32_t *sums, *zero_points; /* of I8 weights */
-    const float *bias;                 /* or NULL; for f32 from float weights, which needs no `terms` */
+    const int32_t
+        *offsets;      /* for I8 weights: integer_bias - zA * sum(w - zB), with zA as 0 if the rows differ */
+    const float *bias; /* for f32 from float weights or dynamic rows, which needs no `terms` */
+    const float *scales; /* for dynamic rows, as is `strips` */
+    const char *strips;
     kerni_code_limits limits;
     _Alignas(KERNI_LINE) float terms[KERNI_TERMS_PER_COLUMN * KERNI_MOST_PANEL_COLUMNS];
+    int32_t own_offsets[KERNI_MOST_PANEL_COLUMNS];
 } kerni_output_panel;
 
 /* Prepares `panel` for `columns`, which start at a multiple of the tier's lanes. `row` is the block's first,
@@ -122,7 +167,14 @@ typedef struct kerni_tile_output {
     const kerni_row_terms *rows; /* an entry for each row, for I8 weights */
     char *dst;                   /* the tile's first row and the panel's first column */
     int64_t dst_stride;
+    bool leaves_sums; /* whether dynamic rows are stored as the i32 that kerni_add_extras_kernel takes */
 } kerni_tile_output;
+
+/* Writes f32 results for dynamic rows, with their extras, from the `sums` that a microkernel left. Those have
+ * room for whole vectors, and may be where the results go. */
+typedef void kerni_add_extras_kernel(const kerni_tile_output *out, int rows, const int32_t *sums,
+                                     int64_t sums_stride);
+KERNI_DECLARE_TIERS(kerni_add_extras_kernel, add_extras);
 
 /* Writes results that a microkernel had to leave in a `buffer`, because they end within a vector or are
  * KERNI_RESULT_UNSCALED. The buffer has a row of `vectors` vectors for each of `rows`, and starts at the

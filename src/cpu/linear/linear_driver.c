@@ -34,7 +34,7 @@ enum {
 typedef struct workspace {
     char *packed; /* a block of activations */
     kerni_row_terms *row_terms;
-    uint8_t *spare;
+    kerni_packer_scratch packer;
     char *widened; /* a panel converted to f32 */
     float *staged; /* a tile's results on their way to dst */
 } workspace;
@@ -46,12 +46,27 @@ typedef struct linear_work {
     kerni_output_stage output;
     int64_t strips, panel_strips, block_rows;
     int64_t widened_strip_bytes; /* 0 if panels are not widened */
-    int64_t staged_stride;       /* in floats; 0 if microkernels write to dst */
+    bool stages_floats;          /* whether every tile takes write_floats() to reach dst */
+    int64_t staged_stride;       /* in floats; 0 if no tile can need staging */
     int32_t shares;
     bool splits_rows; /* whether the shares split the rows, or else the strips */
     char *scratch;
     int64_t share_bytes;
 } linear_work;
+
+KERNI_INLINE kerni_packer_scratch take_packer_scratch(int64_t inputs, int64_t rows, kerni_arena *a)
+{
+    const int64_t padded = kerni_round_up(inputs, KERNI_LINE);
+    kerni_packer_scratch s;
+    s.codes = kerni_take(a, kerni_min(rows, KERNI_ROWS_AT_ONCE), padded);
+    s.kept = kerni_take(a, padded, sizeof *s.kept);
+    s.levels = kerni_take(a, padded, sizeof *s.levels);
+    /* Rows with more outliers than this allows for end their block early. They are slow in any case. */
+    s.extras_room = kerni_extras_bytes(inputs) +
+                    (rows - 1) * kerni_extras_bytes(kerni_cheap_outliers(inputs) + inputs / 16);
+    s.extras = kerni_take(a, s.extras_room, 1);
+    return s;
+}
 
 KERNI_INLINE workspace take_workspace(const linear_work *work, kerni_arena *a)
 {
@@ -60,7 +75,8 @@ KERNI_INLINE workspace take_workspace(const linear_work *work, kerni_arena *a)
     if (w->type == KERN_I8) {
         own.packed = kerni_take(a, work->block_rows, work->activations.packed_stride);
         own.row_terms = kerni_take(a, work->block_rows, sizeof *own.row_terms);
-        own.spare = kerni_take(a, work->job->src_type == KERN_F32 ? w->inputs + KERNI_LINE : 0, 1);
+        if (work->output.is_dynamic)
+            own.packer = take_packer_scratch(w->inputs, work->block_rows, a);
     } else if (work->widened_strip_bytes > 0) {
         own.widened = kerni_take(a, work->panel_strips, work->widened_strip_bytes);
     }
@@ -69,27 +85,42 @@ KERNI_INLINE workspace take_workspace(const linear_work *work, kerni_arena *a)
     return own;
 }
 
-/* Multiplies a tile into `staged`, as f32, and then takes the results the rest of the way. */
-static void run_staged_tile(const linear_work *work, const kerni_tile *tile, float *staged)
+KERNI_INLINE bool has_extras(const kerni_tile *tile)
 {
-    kerni_tile first_part = *tile;
-    first_part.out.dst = (char *)staged;
-    first_part.out.dst_stride = 4 * work->staged_stride;
-    work->microkernel->multiply(&first_part);
-    const kerni_float_tile results = {.rows = tile->rows,
-                                      .columns = tile->out.panel->columns,
-                                      .values = staged,
-                                      .stride = work->staged_stride,
-                                      .dst = tile->out.dst,
-                                      .dst_stride = tile->out.dst_stride};
-    KERNI_BEST(write_floats)(work->job, &results);
+    for (int r = 0; r < tile->rows; r++)
+        if (tile->out.rows[r].extras)
+            return true;
+    return false;
+}
+
+/* Multiplies a tile into `staged`, and then takes the results the rest of the way. */
+KERNI_INLINE void run_staged_tile(const linear_work *work, kerni_tile *tile, bool adds_extras, float *staged)
+{
+    const kerni_tile_output out = tile->out;
+    tile->out.dst = (char *)staged;
+    tile->out.dst_stride = 4 * work->staged_stride;
+    tile->out.leaves_sums = adds_extras;
+    work->microkernel->multiply(tile);
+    if (adds_extras)
+        KERNI_BEST(add_extras)
+    (work->stages_floats ? &tile->out : &out, tile->rows, (const int32_t *)staged, work->staged_stride);
+    if (work->stages_floats) {
+        const kerni_float_tile results = {.rows = tile->rows,
+                                          .columns = out.panel->columns,
+                                          .values = staged,
+                                          .stride = work->staged_stride,
+                                          .dst = out.dst,
+                                          .dst_stride = out.dst_stride};
+        KERNI_BEST(write_floats)(work->job, &results);
+    }
+    tile->out = out;
 }
 
 /* Multiplies one panel by a block of `count` rows, tile by tile. `tile` has the panel, and this function
  * moves it from the block's first row to its last tile. The panel's strips are followed by `strips_after`
  * that will be needed next, the first of them `next_panel` bytes after the tile's first strip. */
-KERNI_INLINE void run_panel(const linear_work *work, const workspace *own, kerni_tile *tile, int64_t count,
-                            int64_t next_panel, int64_t strips_after)
+KERNI_INLINE void run_panel(const linear_work *work, const workspace *own, bool block_has_extras,
+                            kerni_tile *tile, int64_t count, int64_t next_panel, int64_t strips_after)
 {
     const kerni_microkernel *microkernel = work->microkernel;
     tile->rows = (int)kerni_min(count, microkernel->tile_rows);
@@ -101,8 +132,9 @@ KERNI_INLINE void run_panel(const linear_work *work, const workspace *own, kerni
         tile->prefetch_offset = tiles_left <= kerni_min(strips_after, microkernel->tile_strips)
                                     ? next_panel + (tiles_left - 1) * work->job->weights->strip_bytes
                                     : 0;
-        if (work->staged_stride > 0)
-            run_staged_tile(work, tile, own->staged);
+        const bool adds_extras = block_has_extras && has_extras(tile);
+        if (adds_extras || work->stages_floats)
+            run_staged_tile(work, tile, adds_extras, own->staged);
         else
             microkernel->multiply(tile);
         if (--tiles_left == 0)
@@ -123,14 +155,19 @@ static void widen_panel(const linear_work *work, const char *from, int64_t strip
               w->k_groups * w->strip_outputs);
 }
 
-KERNI_INLINE void run_block(const linear_work *work, const workspace *own, kerni_span rows, kerni_span strips)
+/* Returns the row at which the block ended. */
+KERNI_INLINE int64_t run_block(const linear_work *work, const workspace *own, kerni_span rows,
+                               kerni_span strips)
 {
     const kerni_linear_job *job = work->job;
     const kern_weights *w = job->weights;
     const int64_t lanes = w->strip_outputs, packed_stride = work->activations.packed_stride;
     const bool widens = work->widened_strip_bytes > 0;
+    kerni_packer_scratch packer = own->packer;
     if (w->type == KERN_I8)
-        KERNI_BEST(pack_activations)(&work->activations, rows, own->packed, own->row_terms, own->spare);
+        rows.end =
+            KERNI_BEST(pack_activations)(&work->activations, rows, own->packed, own->row_terms, &packer);
+    const bool has_any_extras = packer.extras != own->packer.extras;
     kerni_output_panel output;
     for (int64_t strip = strips.begin; strip < strips.end; strip += work->panel_strips) {
         const int64_t count = kerni_min(work->panel_strips, strips.end - strip);
@@ -152,9 +189,10 @@ KERNI_INLINE void run_block(const linear_work *work, const workspace *own, kerni
                                           columns.begin * kerni_dtype_size(job->dst_type),
                                    .dst_stride = job->dst_stride}};
         const uintptr_t next_panel = (uintptr_t)(weights + count * w->strip_bytes);
-        run_panel(work, own, &tile, rows.end - rows.begin, (int64_t)(next_panel - (uintptr_t)tile.weights),
-                  strips.end - strip - count);
+        run_panel(work, own, has_any_extras, &tile, rows.end - rows.begin,
+                  (int64_t)(next_panel - (uintptr_t)tile.weights), strips.end - strip - count);
     }
+    return rows.end;
 }
 
 static void run_share(void *state, int32_t share)
@@ -166,8 +204,9 @@ static void run_share(void *state, int32_t share)
         rows = kerni_share(rows.end, work->microkernel->tile_rows, share, work->shares);
     else
         strips = kerni_share(strips.end, work->microkernel->panel_strips, share, work->shares);
-    for (int64_t first = rows.begin; first < rows.end && strips.begin < strips.end; first += work->block_rows)
-        run_block(work, &own, (kerni_span){first, kerni_min(first + work->block_rows, rows.end)}, strips);
+    for (int64_t first = rows.begin; first < rows.end && strips.begin < strips.end;)
+        first =
+            run_block(work, &own, (kerni_span){first, kerni_min(first + work->block_rows, rows.end)}, strips);
 }
 
 /* The height that cuts `rows` into about equal blocks of whole tiles. */
@@ -212,8 +251,10 @@ static void plan(kern_context *ctx, const kerni_linear_job *job, linear_work *wo
     const kern_weights *w = job->weights;
     const kern_linear_options *options = &job->options;
     const kerni_microkernel *microkernel = KERNI_BEST_WITH_DOT(microkernel_for)(w->type, w->strip_outputs);
-    const bool is_staged = options->activation > KERN_ACTIVATION_RELU;
+    const bool is_dynamic = w->type == KERN_I8 && job->src_type == KERN_F32;
     work->job = job;
+    work->stages_floats =
+        options->activation > KERN_ACTIVATION_RELU || (is_dynamic && job->dst_type != KERN_F32);
     work->activations = (kerni_activations){
         .type = job->src_type,
         .data = job->src,
@@ -225,16 +266,16 @@ static void plan(kern_context *ctx, const kerni_linear_job *job, linear_work *wo
                              ? 0
                              : kerni_spread_stride(microkernel->k_group_bytes * w->k_groups),
         .needs_sums = w->has_zero_points};
-    work->output =
-        (kerni_output_stage){.weights = w,
-                             .bias = options->bias,
-                             .integer_bias = options->integer_bias,
-                             .type = is_staged ? KERN_F32 : job->dst_type,
-                             .codes = &job->dst_codes,
-                             .has_relu = options->activation == KERN_ACTIVATION_RELU,
-                             .rows_differ = job->rows > 1 && w->type == KERN_I8 &&
-                                            (job->src_type == KERN_F32 || options->src_scaling.scales ||
-                                             options->src_scaling.zero_points)};
+    work->output = (kerni_output_stage){
+        .weights = w,
+        .bias = options->bias,
+        .integer_bias = options->integer_bias,
+        .type = work->stages_floats ? KERN_F32 : job->dst_type,
+        .codes = &job->dst_codes,
+        .has_relu = options->activation == KERN_ACTIVATION_RELU,
+        .rows_differ = is_dynamic ||
+                       (job->rows > 1 && (options->src_scaling.scales || options->src_scaling.zero_points)),
+        .is_dynamic = is_dynamic};
     work->strips = (w->outputs + w->strip_outputs - 1) >> __builtin_ctz((unsigned)w->strip_outputs);
     const int32_t shares = kerni_share_count(
         ctx, kerni_capped_product(work->strips * w->strip_bytes, 1 + job->rows / PRODUCTS_AS_SLOW_AS_A_BYTE));
@@ -249,7 +290,7 @@ static void plan(kern_context *ctx, const kerni_linear_job *job, linear_work *wo
     work->widened_strip_bytes = widens ? kerni_spread_stride(4 * w->k_groups * w->strip_outputs) : 0;
     work->microkernel = widens ? KERNI_BEST(microkernel_for)(KERN_F32, w->strip_outputs) : microkernel;
     work->panel_strips = panel_strips_for(work);
-    work->staged_stride = is_staged ? work->panel_strips * w->strip_outputs : 0;
+    work->staged_stride = is_dynamic || work->stages_floats ? work->panel_strips * w->strip_outputs : 0;
 }
 
 kern_status kerni_cpu_linear(kern_context *ctx, const kerni_linear_job *job)
@@ -259,7 +300,7 @@ kern_status kerni_cpu_linear(kern_context *ctx, const kerni_linear_job *job)
     kerni_arena needed = {0};
     take_workspace(&work, &needed);
     work.share_bytes = needed.used;
-    _Alignas(KERNI_LINE) char on_stack[8192]; /* spares a call with no context an allocation */
+    _Alignas(KERNI_LINE) char on_stack[16384]; /* spares a call with no context an allocation */
     const int64_t bytes = kerni_capped_product(work.shares, work.share_bytes);
     void *scratch = on_stack;
     if (bytes > (int64_t)sizeof on_stack)

@@ -1,6 +1,9 @@
 /* The parts of the output stage that are outside the microkernels. output_stage.h has the formulas. */
 #include "cpu/linear/output_stage.h"
 
+/* The bias or the offsets of a panel that has none. */
+static const _Alignas(KERNI_LINE) int32_t zeros[KERNI_MOST_PANEL_COLUMNS];
+
 /* What the terms for codes depend on, apart from the row and the column. */
 typedef struct code_scaling {
     float dst_scale;
@@ -14,12 +17,11 @@ KERNI_INLINE code_scaling code_scaling_of(const kerni_output_stage *stage)
                           .is_per_output = stage->weights->is_per_output};
 }
 
-/* Returns the terms for codes, given p and the bias. `offset` is left 0. */
+/* Returns the terms for codes, given p and the bias. */
 VEC_INLINE column_terms terms_for_codes(code_scaling scaling, vf32 p, vf32 bias)
 {
     const vf32 dst_scale = vf32_splat(scaling.dst_scale), one = vf32_splat(1), most = vf32_splat(FLT_MAX);
-    column_terms c = {.offset = vint_splat(0),
-                      .factor = vf32_capped(vf32_div(p, dst_scale), most),
+    column_terms c = {.factor = vf32_capped(vf32_div(p, dst_scale), most),
                       .addend = bias,
                       .addend_scale = one,
                       .late_addend = vf32_splat(0)};
@@ -50,7 +52,7 @@ VEC_INLINE vint load_optional(const void *array, int64_t column, int64_t end)
 }
 
 VEC_INLINE void fill_terms(bool gives_codes, const kerni_output_stage *stage, kerni_span columns,
-                           kerni_row_terms row, column_terms *c)
+                           kerni_row_terms row, column_terms *c, int32_t *offsets)
 {
     const kern_weights *w = stage->weights;
     const bool has_codes = w->type == KERN_I8;
@@ -72,8 +74,9 @@ VEC_INLINE void fill_terms(bool gives_codes, const kerni_output_stage *stage, ke
             c->addend = bias;
         }
         if (has_codes)
-            c->offset = vint_sub(load_optional(stage->integer_bias, column, columns.end),
-                                 vint_mul(vint_splat(row.zero_point), vint_load(sums + column)));
+            vint_store(offsets + (column - columns.begin),
+                       vint_sub(load_optional(stage->integer_bias, column, columns.end),
+                                vint_mul(vint_splat(row.zero_point), vint_load(sums + column))));
     }
 }
 
@@ -81,7 +84,7 @@ VEC_INLINE void fill_terms(bool gives_codes, const kerni_output_stage *stage, ke
 static const float *padded_bias(const float *bias, kerni_span columns, float *room)
 {
     if (!bias)
-        return NULL;
+        return (const float *)zeros;
     if (columns.end % VEC_LANES == 0)
         return bias + columns.begin;
     for (int64_t column = columns.begin; column < columns.end; column += VEC_LANES)
@@ -94,9 +97,9 @@ KERNI_NOINLINE void prepare_terms(const kerni_output_stage *given, kerni_span co
 {
     const kerni_output_stage stage = *given; /* which no store to the terms can alias */
     if (panel->result == KERNI_RESULT_CODES)
-        fill_terms(true, &stage, columns, row, (column_terms *)panel->terms);
+        fill_terms(true, &stage, columns, row, (column_terms *)panel->terms, panel->own_offsets);
     else
-        fill_terms(false, &stage, columns, row, (column_terms *)panel->terms);
+        fill_terms(false, &stage, columns, row, (column_terms *)panel->terms, panel->own_offsets);
 }
 
 void VEC_KERNEL(prepare_output)(const kerni_output_stage *stage, kerni_span columns,
@@ -108,10 +111,11 @@ void VEC_KERNEL(prepare_output)(const kerni_output_stage *stage, kerni_span colu
     panel->stage = stage;
     panel->columns = columns.end - columns.begin;
     panel->element_size = gives_codes ? 1 : 4;
-    panel->result = stage->type == KERN_F32 ? KERNI_RESULT_F32
-                    : !gives_codes          ? KERNI_RESULT_I32
-                    : stage->rows_differ    ? KERNI_RESULT_UNSCALED
-                                            : KERNI_RESULT_CODES;
+    panel->result = stage->is_dynamic         ? KERNI_RESULT_DYNAMIC
+                    : stage->type == KERN_F32 ? KERNI_RESULT_F32
+                    : !gives_codes            ? KERNI_RESULT_I32
+                    : stage->rows_differ      ? KERNI_RESULT_UNSCALED
+                                              : KERNI_RESULT_CODES;
     panel->has_relu = stage->has_relu && !gives_codes;
     if (gives_codes)
         panel->limits = limits_of(stage->type, stage->codes);
@@ -120,8 +124,14 @@ void VEC_KERNEL(prepare_output)(const kerni_output_stage *stage, kerni_span colu
         panel->has_zero_points = w->has_zero_points;
         panel->sums = w->sums + columns.begin;
         panel->zero_points = w->zero_points + columns.begin;
+        panel->offsets = stage->is_dynamic ? zeros : panel->own_offsets;
     }
-    if (has_codes || gives_codes)
+    if (stage->is_dynamic) {
+        panel->scales = w->scales + columns.begin;
+        panel->strips =
+            w->strips + (columns.begin >> __builtin_ctz((unsigned)w->strip_outputs)) * w->strip_bytes;
+    }
+    if ((has_codes && !stage->is_dynamic) || gives_codes)
         prepare_terms(stage, columns, has_codes && !stage->rows_differ ? *row : left_out, panel);
     else
         panel->bias = padded_bias(stage->bias, columns, panel->terms);
@@ -213,29 +223,28 @@ VEC_INLINE row_vectors gather_rows(const kerni_output_panel *panel, const kerni_
     return gathered;
 }
 
-/* Returns one lane of a vector in memory, in every lane. */
-VEC_INLINE vint splat_lane(const void *vector, int64_t lane)
-{
-    return vint_splat((int32_t)kerni_index_at(KERN_I32, vector, lane));
-}
-
 /* Returns the elements of `dst` for a vector of rows in one column. */
-VEC_INLINE vint finish_column(const kerni_output_panel *panel, int64_t column, const row_vectors *rows,
+VEC_INLINE vint finish_column(const kerni_tile_output *out, int64_t column, const row_vectors *rows,
                               vint sums)
 {
+    const kerni_output_panel *panel = out->panel;
     const int64_t lane = column % VEC_LANES;
     const column_terms *all = terms_at(panel, column - lane);
     const vint zero_point_terms = vint_add(vint_mul(rows->zero_points, splat_lane(panel->sums, column)),
                                            vint_mul(rows->sums, splat_lane(panel->zero_points, column)));
-    const vint t = vint_add(sums, vint_sub(splat_lane(&all->offset, lane), zero_point_terms));
-    if (panel->result == KERNI_RESULT_I32)
-        return vint_max_signed(4, t, vint_splat(least_sum(panel)));
+    const vint t = vint_add(sums, vint_sub(splat_lane(panel->offsets, column), zero_point_terms));
+    if (panel->result == KERNI_RESULT_I32 || out->leaves_sums)
+        return vint_max_signed(4, t, vint_splat(least_sum(out)));
+    if (panel->result == KERNI_RESULT_DYNAMIC)
+        return scale_to_f32(vf32_mul(vf32_from_i32(t), rows->scales),
+                            vf32_from_bits(splat_lane(panel->scales, column)),
+                            vf32_from_bits(splat_lane(panel->bias, column)), relu_limit(panel));
     column_terms c = {.factor = vf32_from_bits(splat_lane(&all->factor, lane)),
                       .addend = vf32_from_bits(splat_lane(&all->addend, lane))};
     if (panel->rows_differ)
         c.factor = product_of_scales(rows->scales, c.factor);
     if (panel->result == KERNI_RESULT_F32)
-        return scale_to_f32(t, c.factor, c.addend, relu_limit(panel));
+        return scale_to_f32(vf32_from_i32(t), c.factor, c.addend, relu_limit(panel));
     if (panel->result == KERNI_RESULT_UNSCALED) {
         c = terms_for_codes(code_scaling_of(panel->stage), c.factor, c.addend);
     } else {
@@ -263,7 +272,7 @@ void VEC_KERNEL(write_narrow)(const kerni_tile_output *out, int rows, const int3
         const row_vectors gathered = gather_rows(panel, out->rows + first, count);
         char *to = out->dst + first * out->dst_stride;
         for (int64_t column = 0; column < panel->columns; column++) {
-            const vint elements = finish_column(panel, column, &gathered,
+            const vint elements = finish_column(out, column, &gathered,
                                                 vint_load(sums + column * KERNI_NARROW_TILE_ROWS + first));
             if (panel->element_size == 1)
                 scatter(1, elements, count, to + column, out->dst_stride);

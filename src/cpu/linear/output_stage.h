@@ -16,6 +16,11 @@
  * and ReLU raises the lower limit. docs/linear.md gives the exact roundings. Float weights take the same
  * path, with t as the tile's sum and p = 1.
  *
+ * A dynamic row's scale sA can be any f32, so p could underflow or overflow where the result does not. Such a
+ * row takes the scales in turn, with its extras between them, and gives f32:
+ *
+ *     (t * sA + sum(outlier * (w - zB)) + offset * sum(w - zB)) * (unit * the output's scale) + bias
+ *
  * The choices among these are branches after a microkernel's loop, which go the same way throughout a call.
  * So one copy of that loop serves them all. */
 #ifndef KERNI_CPU_LINEAR_OUTPUT_STAGE_H
@@ -30,10 +35,9 @@
 /* The constants of the formulas for a vector of columns. An f32 result is fma(t, factor, addend). A code,
  * before its zero point, is round(fma(fma(addend, addend_scale, t), factor, late_addend)).
  *
- * If the rows differ, the terms leave the row out: `offset` is integer_bias, `factor` is the output's scale,
- * and `addend` is the bias. */
+ * If the rows differ, the terms leave the row out: `factor` is the output's scale, and `addend` is the bias.
+ */
 typedef struct __attribute__((may_alias)) column_terms {
-    vint offset; /* integer_bias - zA * sum(w - zB) */
     vf32 factor, addend, addend_scale, late_addend;
 } column_terms;
 
@@ -66,13 +70,22 @@ VEC_INLINE vf32 product_of_scales(vf32 row_scales, vf32 scales)
 }
 
 /* The lower limits of i32 and of f32 results. No result compares as <= NaN. */
-KERNI_INLINE int32_t least_sum(const kerni_output_panel *panel) { return panel->has_relu ? 0 : INT32_MIN; }
+KERNI_INLINE int32_t least_sum(const kerni_tile_output *out)
+{
+    return out->panel->has_relu && !out->leaves_sums ? 0 : INT32_MIN;
+}
 VEC_INLINE vf32 relu_limit(const kerni_output_panel *panel) { return vf32_splat(panel->has_relu ? 0 : NAN); }
 
-/* Returns the bits of f32 results. `limit` comes from relu_limit(). */
-VEC_INLINE vint scale_to_f32(vint t, vf32 p, vf32 bias, vf32 limit)
+/* Returns one lane of a vector in memory, in every lane. */
+VEC_INLINE vint splat_lane(const void *vector, int64_t lane)
 {
-    return vf32_bits(vf32_zero_up_to(vf32_fma(vf32_from_i32(t), p, bias), limit));
+    return vint_splat((int32_t)kerni_index_at(KERN_I32, vector, lane));
+}
+
+/* Returns the bits of f32 results. `limit` comes from relu_limit(). */
+VEC_INLINE vint scale_to_f32(vf32 t, vf32 p, vf32 bias, vf32 limit)
+{
+    return vf32_bits(vf32_zero_up_to(vf32_fma(t, p, bias), limit));
 }
 
 /* Returns codes less their zero point, which are limited above but not yet below. A NaN gives the highest. */
@@ -112,7 +125,8 @@ KERNI_INLINE bool starts_from_offsets(int rows) { return rows == MOST_TILE_ROWS;
 VEC_INLINE void start_tile(tile_sums x, int rows, int vectors, const kerni_tile_output *out, int64_t column)
 {
     EACH_SUM_VECTOR (r, rows, v, vectors)
-        x[r][v] = starts_from_offsets(rows) ? terms_at(out->panel, column)[v].offset : vint_splat(0);
+        x[r][v] = starts_from_offsets(rows) ? vint_load(out->panel->offsets + column + v * VEC_LANES)
+                                            : vint_splat(0);
 }
 
 /* Turns sums of a * w into t. */
@@ -121,7 +135,7 @@ VEC_INLINE void correct_sums(tile_sums x, int rows, int vectors, const kerni_til
     const kerni_output_panel *panel = out->panel;
     if (!starts_from_offsets(rows))
         EACH_SUM_VECTOR (r, rows, v, vectors)
-            x[r][v] = vint_add(x[r][v], terms_at(panel, column)[v].offset);
+            x[r][v] = vint_add(x[r][v], vint_load(panel->offsets + column + v * VEC_LANES));
     if (panel->rows_differ)
         EACH_SUM_VECTOR (r, rows, v, vectors) {
             const vint sums = vint_load(panel->sums + column + v * VEC_LANES);
@@ -152,7 +166,7 @@ VEC_INLINE void store_biased(bool has_relu, tile_sums x, int rows, int vectors, 
 {
     vf32 addends[MOST_TILE_VECTORS];
     EACH_OF_ROW (v, vectors)
-        addends[v] = bias ? vf32_load(bias + column + v * VEC_LANES) : vf32_splat(0);
+        addends[v] = vf32_load(bias + column + v * VEC_LANES);
     UNROLL
     for (int r = 0; r < rows; r++, next_row(&to))
         EACH_OF_ROW (v, vectors) {
@@ -173,8 +187,25 @@ VEC_INLINE void store_scaled(bool rows_differ, tile_sums x, int rows, int vector
         const float row_scale = rows_differ ? row_terms[r].scale : 1;
         EACH_OF_ROW (v, vectors) {
             const vf32 p = rows_differ ? product_of_scales(vf32_splat(row_scale), c[v].factor) : c[v].factor;
-            vint_store(to.at + v * VEC_BYTES, scale_to_f32(x[r][v], p, c[v].addend, limit));
+            vint_store(to.at + v * VEC_BYTES, scale_to_f32(vf32_from_i32(x[r][v]), p, c[v].addend, limit));
         }
+    }
+}
+
+/* Stores f32 from the sums of dynamic rows that have no extras. */
+VEC_INLINE void store_dynamic(tile_sums x, int rows, int vectors, const kerni_tile_output *out,
+                              int64_t column, row_cursor to)
+{
+    const float *scales = out->panel->scales + column, *bias = out->panel->bias + column;
+    const kerni_row_terms *row_terms = out->rows;
+    const vf32 limit = relu_limit(out->panel);
+    UNROLL
+    for (int r = 0; r < rows; r++, next_row(&to)) {
+        const vf32 row_scale = vf32_splat(row_terms[r].scale);
+        EACH_OF_ROW (v, vectors)
+            vint_store(to.at + v * VEC_BYTES, scale_to_f32(vf32_mul(vf32_from_i32(x[r][v]), row_scale),
+                                                           vf32_load(scales + v * VEC_LANES),
+                                                           vf32_load(bias + v * VEC_LANES), limit));
     }
 }
 
@@ -224,8 +255,10 @@ VEC_INLINE void finish_tile(bool has_codes, tile_sums x, int rows, int vectors, 
         store_biased(true, x, rows, vectors, panel->bias, column, to);
     else if (!has_codes)
         store_biased(false, x, rows, vectors, panel->bias, column, to);
+    else if (result == KERNI_RESULT_DYNAMIC && !out->leaves_sums)
+        store_dynamic(x, rows, vectors, out, column, to);
     else if (result != KERNI_RESULT_F32)
-        store_sums(x, rows, vectors, least_sum(panel), to);
+        store_sums(x, rows, vectors, least_sum(out), to);
     else if (panel->rows_differ)
         store_scaled(true, x, rows, vectors, out, column, to);
     else

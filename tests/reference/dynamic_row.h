@@ -1,0 +1,19 @@
+/* What a linear layer makes of a row of f32 before it multiplies that by codes, as docs/linear.md tells it.
+ */
+#ifndef TESTS_REFERENCE_DYNAMIC_ROW_H
+#define TESTS_REFERENCE_DYNAMIC_ROW_H
+
+#include "reference.h"
+
+/* The row is about unit * (scale * steps + offset + its outliers). */
+typedef struct ref_dynamic_row {
+    float unit, scale, offset;
+    int32_t *steps; /* the codes less their zero point */
+    int64_t outliers, *outlier_inputs;
+    float *outlier_values;
+} ref_dynamic_row;
+
+ref_dynamic_row ref_quantize_dynamic_row(const void *src, int64_t n);
+void ref_free_dynamic_row(ref_dynamic_row *row);
+
+#endif
