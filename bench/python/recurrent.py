@@ -12,10 +12,9 @@ from torch.utils._pytree import tree_leaves
 from kern.torch import convert
 from linear import TOLERANCE, dynamic_peers
 
-KINDS = nn.LSTM, nn.GRU, nn.LSTMCell, nn.GRUCell
 WIDTHS = 128, 512  # of the input and of the state
 BATCHES = 1, 32
-STEPS = 50
+STEPS = 1, 50
 
 
 def contenders(kind: type[nn.Module], width: int, shape: tuple[int, ...]) -> dict[str, Contender]:
@@ -31,9 +30,13 @@ def contenders(kind: type[nn.Module], width: int, shape: tuple[int, ...]) -> dic
 def cases(setup: Setup) -> Iterator[Case]:
     if setup.device.type != "cpu":
         return  # PyTorch has no such layers there
-    sizes = [(nn.LSTM, 16, 2)] if setup.smoke else itertools.product(KINDS, WIDTHS, BATCHES)
-    for kind, width, batch in sizes:
-        is_cell = issubclass(kind, nn.RNNCellBase)
-        make = partial(contenders, kind, width, (batch,) if is_cell else (STEPS, batch))
-        name = f"{kind.__name__}/B={batch},H={width}"
-        yield Case({"py_recurrent": [0]}, name, "cells" if is_cell else "sequences", make)
+    for width, batch in [(16, 2)] if setup.smoke else itertools.product(WIDTHS, BATCHES):
+        for layer, steps in itertools.product((nn.LSTM, nn.GRU), STEPS):
+            name, group = (
+                f"{layer.__name__}/T={steps},B={batch},H={width}",
+                "one step" if steps == 1 else "many steps",
+            )
+            yield Case({"py_recurrent": [0]}, name, group, partial(contenders, layer, width, (steps, batch)))
+        for cell in nn.LSTMCell, nn.GRUCell:
+            name = f"{cell.__name__}/B={batch},H={width}"
+            yield Case({"py_recurrent": [0]}, name, "cells", partial(contenders, cell, width, (batch,)))

@@ -84,7 +84,7 @@ def test_attention_has_dropout_gradients_and_autocast():
 @pytest.mark.parametrize("options", [{}, {"kdim": 3, "bias": False}], ids=str)
 def test_attention_answers_to_the_float_names(options):
     layer, converted = pair(nn.MultiheadAttention(WIDTH, HEADS, **options))
-    for name in ("in_proj_weight", "in_proj_bias", "k_proj_weight", "bias_k"):
+    for name in ("in_proj_weight", "in_proj_bias", "bias_k", *(["k_proj_weight"] if options else [])):
         ours, theirs = getattr(converted, name), getattr(layer, name)
         assert ours is None if theirs is None else torch.allclose(ours, theirs, atol=1e-3)
 
@@ -182,6 +182,15 @@ def test_no_fused_kernel_bypasses_a_converted_layer(cls, part):
     assert isinstance(converted.layers[0], cls) and type(model.layers[0]) is cls
     for other in (copy.deepcopy(converted), pickle.loads(pickle.dumps(converted))):
         assert torch.equal(other(x), result)
+
+
+@torch.no_grad()
+def test_converted_attention_can_be_put_into_a_float_encoder():
+    model, x = encoder().eval(), torch.randn(BATCH, 5, WIDTH)
+    expected = model(x, None, PADDING)
+    for layer in model.layers:
+        layer.self_attn = convert(layer.self_attn, dtype=torch.float16)
+    assert_near(model(x, None, PADDING), expected)
 
 
 @torch.no_grad()

@@ -50,11 +50,18 @@ def test_every_kind_is_converted_and_the_original_stays():
     assert torch.equal(model(IDS), expected)
 
 
+def test_a_model_from_inference_mode_can_be_loaded_and_moved():
+    with torch.inference_mode():
+        model = convert(Everything().eval())
+    model.load_state_dict(Everything().state_dict())
+    assert model.bfloat16()(IDS).dtype == torch.bfloat16
+    assert model.to("meta")(IDS.to("meta")).shape == (2, 5, 9)
+
+
 def test_copies_and_loads():
     converted = convert(Everything().eval())
     with torch.device("meta"):
         empty = convert(Everything().eval())
-    empty.scaled.embed_scale = 0.5
     empty.load_state_dict(converted.state_dict(), assign=True)
     other = convert(Everything().eval())
     other.load_state_dict(safetensors.torch.load(safetensors.torch.save(converted.state_dict())))

@@ -6,6 +6,7 @@ Weights of float16 leave an error so small that a wrong gate, order or state can
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -68,6 +69,11 @@ def test_a_layer_takes_every_input(name):
         before = tree_map_only(torch.Tensor, torch.clone, state)
         assert_near(converted(input, hx=state), layer(input, state))
         assert_near(state, before, 0)
+        with torch.autocast("cpu", torch.float16):  # which takes the general path
+            general = tree_map_only(
+                torch.Tensor, lambda x: x.float() if x.is_floating_point() else x, converted(input, state)
+            )
+        assert_near(general, layer(input, state), 0.01)
 
 
 @pytest.mark.parametrize("name", CELLS)
@@ -83,6 +89,20 @@ def test_int8(name):
     layer, converted = pair(name, torch.int8)
     x = torch.randn(3, 6) if name in CELLS else torch.randn(30, 3, 6)
     assert_near(converted(x), layer(x), 0.02)
+
+
+def test_a_sequence_gives_the_same_bits_in_any_batch():
+    """The large batch takes the products that threads may share."""
+    converted, x = convert(nn.LSTM(6, 64, proj_size=32)), torch.randn(3, 300, 6)
+    assert torch.equal(converted(x)[0][:, 7], converted(x[:, 7])[0])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_nan_stays_in_its_sequence():
+    x = torch.randn(3, 2, 6)
+    x[1, 0, 0] = torch.inf
+    output = pair("GRU", torch.int8)[1](x)[0]
+    assert output.isnan().any(2).tolist() == [[False, False], [True, False], [True, False]]
 
 
 def test_an_empty_batch():
@@ -157,5 +177,11 @@ def test_what_the_float_layer_refuses(case):
     layer, converted = pair(name)
     with pytest.raises((RuntimeError, ValueError)) as theirs:
         layer(*inputs)
-    with pytest.raises(theirs.type):
-        converted(*inputs)
+    for takes_the_general_path in (False, True):
+        with pytest.raises(theirs.type), torch.autocast("cpu", enabled=takes_the_general_path):
+            converted(*inputs)
+
+
+def test_a_forward_mode_gradient_is_refused():
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no forward-mode gradient"):
+        pair("GRU")[1](X, forward_ad.make_dual(H, H))

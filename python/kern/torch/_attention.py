@@ -18,11 +18,11 @@ class QuantizedMultiheadAttention(Composite):
     __constants__ = ("batch_first",)
 
     def __init__(self, layer: nn.MultiheadAttention, linear: MakeLinear) -> None:
+        parts = {f"{name}_weight": [f"{name}.weight"] for name in _PROJECTIONS}
         if layer._qkv_same_embed_dim:
-            parts = {"in_proj_weight": [f"{name}.weight" for name in _PROJECTIONS]}
+            parts = {"in_proj_weight": [f"{name}.weight" for name in _PROJECTIONS]} | parts
             weights = list(layer.in_proj_weight.chunk(3))
         else:
-            parts = {f"{name}_weight": [f"{name}.weight"] for name in _PROJECTIONS}
             weights = [layer.q_proj_weight, layer.k_proj_weight, layer.v_proj_weight]
         biases: list[Tensor | None] = [None] * 3
         if layer.in_proj_bias is not None:
@@ -32,11 +32,12 @@ class QuantizedMultiheadAttention(Composite):
         self.embed_dim, self.kdim, self.vdim = layer.embed_dim, layer.kdim, layer.vdim
         self.num_heads, self.head_dim = layer.num_heads, layer.head_dim
         self.dropout, self.batch_first = float(layer.dropout), layer.batch_first
-        self.add_zero_attn, self._qkv_same_embed_dim = layer.add_zero_attn, layer._qkv_same_embed_dim
+        self.add_zero_attn = layer.add_zero_attn
+        self._qkv_same_embed_dim = False  # which keeps any encoder layer that gets this one off its fused kernel
         self.q_proj, self.k_proj, self.v_proj = map(linear, weights, biases)
         self.out_proj = linear(layer.out_proj.weight, layer.out_proj.bias)
         self.bias_k, self.bias_v = _copied(layer.bias_k), _copied(layer.bias_v)
-        for absent in {"in_proj_weight", "in_proj_bias", *(f"{x}_weight" for x in _PROJECTIONS)} - set(parts):
+        for absent in {"in_proj_weight", "in_proj_bias"} - set(parts):
             setattr(self, absent, None)
 
     def forward(

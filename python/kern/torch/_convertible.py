@@ -37,7 +37,7 @@ def weights_of(layer: nn.Module) -> list[Tensor]:
     return [
         tensor
         for module in (layer, *_parts(layer))
-        for name, tensor in (*module._parameters.items(), *(module._buffers.items() if is_known else ()))
+        for name, tensor in (*module._parameters.items(), ("weight", module._buffers.get("weight")))
         if tensor is not None and not nn.parameter.is_lazy(tensor) and tensor.is_floating_point()
         if ("bias" not in name and tensor.ndim > 1 if is_known else sum(n > 1 for n in tensor.shape) > 1)
     ]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -14,9 +14,12 @@ from torch import Tensor
 from kern import _native
 from kern.torch._library import define, is_traced
 from kern.torch._linear_ops import apply_expanded
-from kern.torch._recurrent_steps import NUMPY_STEPS, next_state
+from kern.torch._recurrent_steps import NUMPY_STEPS, Floats, next_state
+
+Rows = TypeVar("Rows", Tensor, Floats)
 
 _GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
+_LEAST_SHARED_PRODUCTS = 1 << 19  # fewer take a few microseconds, which threads would not shorten
 
 
 class Direction(NamedTuple):
@@ -41,56 +44,84 @@ def recur(gates: Tensor, state: list[Tensor], *arguments: Any) -> list[Tensor]:
         arguments: The fields of a Direction.
     """
     direction = Direction(*arguments)
-    if gates.shape[0] == 0:
+    batch = batch_size(gates, direction.batch_sizes)
+    check_state(state, [(batch, width) for width in direction.widths])
+    if not gates.is_cpu:
+        return _with_expanded_weights(gates, state, direction, _expanded_weights(direction))
+    output, last = (
+        gates.new_empty((*gates.shape[:-1], direction.widths[0])),
+        own_state(state, (batch,), direction.widths),
+    )
+    serve(gates.numpy(force=True), output.numpy(), last, direction)
+    return [output, *map(torch.from_numpy, last)]
+
+
+def batch_size(sequences: Tensor, batch_sizes: Tensor | None) -> int:
+    if sequences.shape[0] == 0:
         raise RuntimeError("a sequence needs at least one step")
-    shapes = [(_batch_size(gates, direction), width) for width in direction.widths]
-    if state and (found := [tuple(part.shape) for part in state]) != shapes:
-        raise RuntimeError(f"each layer's state must have the shapes {shapes}, not {found}")
-    if gates.is_cpu:
-        return _serve(gates, state, direction)
-    return _with_expanded_weights(gates, state, direction, _expanded_weights(direction))
+    return sequences.shape[1] if batch_sizes is None else int(batch_sizes[0])
 
 
-def _batch_size(gates: Tensor, direction: Direction) -> int:
-    return gates.shape[1] if direction.batch_sizes is None else int(direction.batch_sizes[0])
+def check_state(state: list[Tensor], shapes: Sequence[tuple[int, ...]]) -> None:
+    if state and (found := [part.shape for part in state]) != shapes:
+        raise RuntimeError(
+            f"the state must have the shapes {shapes}, not {[tuple(shape) for shape in found]}"
+        )
 
 
-def _zeros(gates: Tensor, direction: Direction) -> list[Tensor]:
-    return [gates.new_zeros(_batch_size(gates, direction), width) for width in direction.widths]
-
-
-def _runs(x: Tensor, direction: Direction) -> list[Tensor]:
-    """Views of [step, row, column], one for each run of steps that have the same batch size."""
+def _runs(x: Rows, direction: Direction) -> list[Rows]:
+    """Views of [step, row, column], one for each run of steps with one batch size, in the order taken."""
     if direction.batch_sizes is None:
         return [x]
-    shapes = [(len(list(run)), size) for size, run in itertools.groupby(direction.batch_sizes.tolist())]
-    blocks = x.split([steps * size for steps, size in shapes])  # type: ignore[no-untyped-call]
-    return [block.unflatten(0, shape) for block, shape in zip(blocks, shapes, strict=True)]
+    runs, end = [], 0
+    for size, run in itertools.groupby(direction.batch_sizes.tolist()):
+        steps = len(list(run))
+        start, end = end, end + steps * size
+        runs.append(x[start:end].reshape(steps, size, x.shape[1]))
+    if end != x.shape[0]:
+        raise RuntimeError(f"a packed sequence's batch sizes add up to {end}, but it has {x.shape[0]} rows")
+    return runs[_order(direction)]
+
+
+def _order(direction: Direction) -> slice:
+    return slice(None, None, -1 if direction.is_reversed else 1)
+
+
+# ---- On the CPU ----
+
+
+def own_state(state: list[Tensor], rows: tuple[int, ...], widths: Sequence[int]) -> list[Floats]:
+    """A copy of the first state, for serve() to update."""
+    copies = [part.numpy(force=True).copy() for part in state]
+    return copies or [np.zeros((*rows, width), np.float32) for width in widths]
 
 
 @np.errstate(all="ignore")  # infinities and NaNs pass through, as in PyTorch
-def _serve(gates: Tensor, state: list[Tensor], direction: Direction) -> list[Tensor]:
-    step, linear, hh, hr = NUMPY_STEPS[direction.mode], _native.stored_linear, direction.hh, direction.hr
-    bias = None if direction.bias is None else direction.bias.float()
-    order = slice(None, None, -1 if direction.is_reversed else 1)
-    output = gates.new_empty((*gates.shape[:-1], direction.widths[0]))
-    state = [part.detach().clone(memory_format=torch.contiguous_format) for part in state] or _zeros(
-        gates, direction
-    )
-    for inputs, outputs in zip(
-        _runs(gates.detach(), direction)[order], _runs(output, direction)[order], strict=True
-    ):
-        rows = [part.numpy()[: inputs.shape[1]] for part in state]  # the other sequences keep their state
-        live = rows
-        for from_input, h in zip(inputs.numpy()[order], outputs.numpy()[order], strict=True):
-            # A tensor as the first argument gives the product PyTorch's threads.
-            live = step(from_input, linear(torch.from_numpy(live[0]), hh, bias, "none").numpy(), live)
-            if hr is not None:
-                live[0] = linear(torch.from_numpy(live[0]), hr, None, "none").numpy()
-            h[:] = live[0]
-        for row, last in zip(rows, live, strict=True):
-            row[:] = last
-    return [output, *state]
+def serve(gates: Floats, output: Floats, state: list[Floats], direction: Direction) -> None:
+    """Fills `output`, and turns the first `state` into the last."""
+    _, hh, bias, hr, _, _, mode, _ = direction
+    order = _order(direction)
+    for inputs, outputs in zip(_runs(gates, direction), _runs(output, direction), strict=True):
+        h, *c = [part[: inputs.shape[1]] for part in state]  # the other sequences keep their state
+        unprojected = h if hr is None else np.empty_like(c[0])
+        step, times_h = NUMPY_STEPS[mode](unprojected, *c), product(h, hh, bias)
+        project = None if hr is None else product(unprojected, hr, None)
+        for position in range(len(inputs))[order]:
+            step(inputs[position], times_h())
+            if project is not None:
+                h[:] = project()
+            outputs[position] = h
+
+
+def product(x: Floats, packed: Tensor, bias: Tensor | None) -> Callable[[], Floats]:
+    """Gives a function that applies a linear layer to what `x` then holds."""
+    if x.size // x.shape[-1] * packed.numel() < _LEAST_SHARED_PRODUCTS:
+        return partial(_native.stored_linear, x, packed, bias, "none")
+    tensor = torch.from_numpy(x)  # which makes a call slower, and gives it PyTorch's threads
+    return lambda: _native.stored_linear(tensor, packed, bias, "none").numpy()
+
+
+# ---- On other devices, and in graphs and gradients ----
 
 
 def _expanded_weights(direction: Direction) -> tuple[Tensor, Tensor | None]:
@@ -104,9 +135,12 @@ def _with_expanded_weights(
 ) -> list[Tensor]:
     """recur() in PyTorch's own operations, for other devices and for gradients."""
     hh, hr = weights
-    order = slice(None, None, -1 if direction.is_reversed else 1)
-    state, outputs = state or _zeros(gates, direction), []
-    for inputs in _runs(gates, direction)[order]:
+    order = _order(direction)
+    state = state or [
+        gates.new_zeros(batch_size(gates, direction.batch_sizes), width) for width in direction.widths
+    ]
+    outputs = []
+    for inputs in _runs(gates, direction):
         count = inputs.shape[1]
         live = [part[:count] for part in state]
         for from_input in inputs.unbind()[order]:

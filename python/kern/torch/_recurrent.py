@@ -11,13 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor, fx, nn
 from torch._jit_internal import _overload_method
+from torch.autograd import forward_ad
 from torch.jit import is_scripting, is_tracing  # type: ignore[attr-defined]
 from torch.nn.utils.rnn import PackedSequence
 
 from kern.torch._library import is_traced
 from kern.torch._linear import QuantizedLinear
-from kern.torch._recurrence import recur
-from kern.torch._recurrent_steps import NUMPY_STEPS
+from kern.torch._quantized import needs_gradient
+from kern.torch._recurrence import Direction, batch_size, check_state, own_state, product, recur, serve
+from kern.torch._recurrent_steps import NUMPY_STEPS, Floats
 from kern.torch._stand_in import Composite, MakeLinear, as_fx_node
 
 
@@ -27,15 +29,15 @@ class _Direction(nn.Module):
     def __init__(
         self, layer: nn.RNNBase | nn.RNNCellBase, mode: str, suffix: str, linear: MakeLinear
     ) -> None:
-        def product(name: str) -> QuantizedLinear:
+        def converted(name: str) -> QuantizedLinear:
             return linear(
                 getattr(layer, f"weight_{name}{suffix}"), getattr(layer, f"bias_{name}{suffix}", None)
             )
 
         super().__init__()
         self.mode, self.is_reversed = mode, suffix.endswith("_reverse")
-        self.ih, self.hh = product("ih"), product("hh")
-        self.hr = product("hr") if getattr(layer, "proj_size", 0) else None
+        self.ih, self.hh = converted("ih"), converted("hh")
+        self.hr = converted("hr") if getattr(layer, "proj_size", 0) else None
         self.widths = [self.hh.in_features, layer.hidden_size] if mode == "LSTM" else [layer.hidden_size]
 
     def forward(self, x: Tensor, state: list[Tensor], batch_sizes: Tensor | None) -> list[Tensor]:
@@ -65,6 +67,14 @@ class _Direction(nn.Module):
                 return recur(gates, state, *arguments)
         results: list[Tensor] = torch.ops.kern.recur(gates, state, *arguments)
         return results
+
+    def serve(self, x: Floats, output: Floats, state: list[Floats], batch_sizes: Tensor | None) -> None:
+        """forward() on arrays. It fills `output`, and updates `state`."""
+        layers: Any = self._modules  # since Module.__getattr__() is slow
+        hr = layers["hr"].packed_weight if "hr" in layers else None
+        hh, form = _weights_and_bias(layers["hh"]), layers["hh"]._form
+        direction = Direction(batch_sizes, *hh, hr, self.widths, form, self.mode, self.is_reversed)
+        serve(product(x, *_weights_and_bias(layers["ih"]))(), output, state, direction)
 
 
 class _Layers(Composite):
@@ -105,6 +115,9 @@ class _Layers(Composite):
 
     def _run(self, x: Tensor, state: list[Tensor], batch_sizes: Tensor | None) -> tuple[Tensor, list[Tensor]]:
         """An empty `state` stands for zeros."""
+        if not is_scripting():
+            if _suit_numpy(x, *state) and not (self.training and self.dropout):
+                return self._serve(x, state, batch_sizes)
         if not is_tracing():
             _check_width(x, self.input_size)
             for part in state:
@@ -125,6 +138,25 @@ class _Layers(Composite):
                 if self.training and position + 1 < len(self.directions):
                     x = torch.dropout(x, self.dropout, True)
         return x, [torch.stack([end[part] for end in ends]) for part in range(len(ends[0]))]
+
+    def _serve(
+        self, x: Tensor, first: list[Tensor], batch_sizes: Tensor | None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Has the bits of the general path, whose calls of PyTorch would double the time of one step."""
+        modules: Any = self._modules
+        directions = list(modules["directions"]._modules.values())
+        rows, widths = (len(directions), batch_size(x, batch_sizes)), directions[0].widths
+        _check_width(x, self.input_size)
+        check_state(first, [(*rows, width) for width in widths])
+        input, state, width = x.numpy(force=True), own_state(first, rows, widths), widths[0]
+        sides = 2 if self.bidirectional else 1
+        for depth in range(0, len(directions), sides):
+            output = np.empty((*input.shape[:-1], sides * width), np.float32)
+            for side in range(sides):
+                columns, position = output[..., side * width : (side + 1) * width], depth + side
+                directions[position].serve(input, columns, [part[position] for part in state], batch_sizes)
+            input = output
+        return torch.from_numpy(input), [torch.from_numpy(part) for part in state]
 
 
 class QuantizedLSTM(_Layers):
@@ -219,7 +251,7 @@ class _Cell(Composite):
                         f"shapes are {part.shape} and {x.shape}"
                     )
         if not is_scripting():
-            if all(map(_suits_numpy, (x, *state))) and not torch.is_autocast_enabled("cpu"):
+            if _suit_numpy(x, *state):
                 return self._serve(x, state)
         rows = [part.reshape(-1, self.hidden_size) for part in state]
         results = self.direction(x.reshape(1, -1, self.input_size), rows, None)[1:]
@@ -231,9 +263,11 @@ class _Cell(Composite):
         """Has the bits of the general path, without the cost of setting up a sequence."""
         modules: Any = self._modules  # since Module.__getattr__() is slow
         layers = modules["direction"]._modules
-        products = layers["ih"].forward(x).numpy(), layers["hh"].forward(state[0]).numpy()
+        new = [part.numpy(force=True).copy() for part in state]
+        from_input = product(x.numpy(force=True), *_weights_and_bias(layers["ih"]))()
+        from_state = product(new[0], *_weights_and_bias(layers["hh"]))()
         with np.errstate(all="ignore"):
-            new = NUMPY_STEPS[self.mode](*products, [part.numpy() for part in state])
+            NUMPY_STEPS[self.mode](*new)(from_input, from_state)
         return [torch.from_numpy(part) for part in new]
 
 
@@ -267,11 +301,21 @@ CONVERTED_RECURRENT: dict[type, Callable[[Any, MakeLinear], nn.Module]] = {
 
 
 def _is_recorded(x: Tensor) -> bool:
-    return is_traced(x) or (x.requires_grad and torch.is_grad_enabled())
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:
+        raise NotImplementedError("a converted recurrent layer has no forward-mode gradient")
+    return is_traced(x) or needs_gradient(x)
 
 
-def _suits_numpy(x: Tensor) -> bool:
-    return not is_traced(x) and x.is_cpu and x.dtype == torch.float32 and not x.requires_grad
+def _suit_numpy(*tensors: Tensor) -> bool:
+    for x in tensors:
+        if _is_recorded(x) or not x.is_cpu or x.dtype != torch.float32:
+            return False
+    return not torch.is_autocast_enabled("cpu")
+
+
+def _weights_and_bias(layer: Any) -> tuple[Tensor, Tensor | None]:
+    buffers = layer._buffers  # since Module.__getattr__() is slow
+    return buffers["packed_weight"], buffers["bias"] if "bias" in buffers else layer.bias  # noqa: SIM401
 
 
 def _parts(layer: nn.Module, suffix: str, path: str) -> dict[str, list[str]]:

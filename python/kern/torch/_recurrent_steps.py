@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Floats = NDArray[np.float32]
+Step = Callable[[Floats, Floats], object]
 
 _HALF = np.array(0.5, np.float32)  # NumPy takes this faster than a number
 
@@ -39,36 +40,47 @@ def _sigmoid_in_place(x: Floats) -> None:
     x += _HALF
 
 
-def _lstm(from_input: Floats, gates: Floats, state: list[Floats]) -> list[Floats]:
-    n = state[1].shape[-1]
-    gates += from_input
-    new = np.tanh(gates[..., 2 * n : 3 * n])
-    _sigmoid_in_place(gates)
-    new *= gates[..., :n]
-    c = gates[..., n : 2 * n] * state[1]
-    c += new
-    h = np.tanh(c, new)
-    h *= gates[..., 3 * n :]
-    return [h, c]
+def _lstm(h: Floats, c: Floats) -> Step:
+    n = c.shape[-1]
+    gates = np.empty((*c.shape[:-1], 4 * n), np.float32)
+    i, f, g, o = gates[..., :n], gates[..., n : 2 * n], gates[..., 2 * n : 3 * n], gates[..., 3 * n :]
+
+    def step(from_input: Floats, from_state: Floats) -> None:
+        np.add(from_input, from_state, gates)
+        np.tanh(g, h)
+        _sigmoid_in_place(gates)
+        np.add(np.multiply(f, c, c), np.multiply(i, h, h), c)
+        np.multiply(o, np.tanh(c, h), h)
+
+    return step
 
 
-def _gru(from_input: Floats, from_state: Floats, state: list[Floats]) -> list[Floats]:
-    n = state[0].shape[-1]
-    gates = from_input[..., : 2 * n] + from_state[..., : 2 * n]
-    _sigmoid_in_place(gates)
-    new = gates[..., :n] * from_state[..., 2 * n :]
-    new += from_input[..., 2 * n :]
-    np.tanh(new, new)
-    h = state[0] - new
-    h *= gates[..., n:]
-    h += new
-    return [h]
+def _gru(h: Floats) -> Step:
+    n = h.shape[-1]
+    gates, new = np.empty((*h.shape[:-1], 2 * n), np.float32), np.empty_like(h)
+    r, z, of_gates, of_new = gates[..., :n], gates[..., n:], np.s_[..., : 2 * n], np.s_[..., 2 * n :]
+
+    def step(from_input: Floats, from_state: Floats) -> None:
+        _sigmoid_in_place(np.add(from_input[of_gates], from_state[of_gates], gates))
+        np.tanh(np.add(from_input[of_new], np.multiply(r, from_state[of_new], new), new), new)
+        np.add(new, np.multiply(z, np.subtract(h, new, h), h), h)
+
+    return step
 
 
-# next_state() for each mode, without its first argument. They may write over `from_state`.
-NUMPY_STEPS: dict[str, Callable[[Floats, Floats, list[Floats]], list[Floats]]] = {
+def _tanh(h: Floats) -> Step:
+    return lambda from_input, from_state: np.tanh(np.add(from_input, from_state, h), h)
+
+
+def _relu(h: Floats) -> Step:
+    return lambda from_input, from_state: np.maximum(np.add(from_input, from_state, h), 0, out=h)
+
+
+# Each takes a state, and gives next_state() as a function that updates that state in place. A small step
+# costs little more than its calls, so the arrays and views that it needs are made once.
+NUMPY_STEPS: dict[str, Callable[..., Step]] = {
     "LSTM": _lstm,
     "GRU": _gru,
-    "RNN_TANH": lambda from_input, from_state, state: [np.tanh(from_input + from_state)],
-    "RNN_RELU": lambda from_input, from_state, state: [np.maximum(from_input + from_state, 0)],
+    "RNN_TANH": _tanh,
+    "RNN_RELU": _relu,
 }

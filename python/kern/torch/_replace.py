@@ -14,7 +14,7 @@ from kern.torch._adapters import QuantizedEmbeddingBag, converted_embedding
 from kern.torch._attention import QuantizedMultiheadAttention
 from kern.torch._checks import require_choice, require_dtype
 from kern.torch._conv1d import QuantizedConv1D, is_conv1d
-from kern.torch._convertible import why_left
+from kern.torch._convertible import weights_of, why_left
 from kern.torch._embedding import EmbeddingBags
 from kern.torch._encoder import avoid_fused_kernels
 from kern.torch._gelu import replace_slow_gelus
@@ -43,6 +43,8 @@ class Options:
         QuantizedLinear.from_weights(example, None, self.dtype, bits=self.bits, group_size=self.group_size)
 
 
+@torch.inference_mode(False)  # so that the result can be loaded into, wherever it was made
+@torch.no_grad()
 def replace_layers(
     model: nn.Module,
     plan: Mapping[str, Options],
@@ -57,8 +59,10 @@ def replace_layers(
     layers are of one kind and have the same options.
     """
     builder, new = _Builder(device), {}
-    for name, options in plan.items():
-        layer = model.get_submodule(name)
+    layers = {name: model.get_submodule(name) for name in plan}
+    # The largest come first, so that their temporary copies are gone before the result has grown.
+    for name in sorted(plan, key=lambda name: -sum(weight.numel() for weight in weights_of(layers[name]))):
+        layer, options = layers[name], plan[name]
         if reason := why_left(layer, options.dtype):
             raise ValueError(f"the layer {name!r} cannot be converted: {reason}")
         try:
