@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.testing import assert_close
 
-from kern.torch import FloatLayersWarning, _convert, _quantized, convert
+from kern.torch import FloatLayersWarning, QuantizedLinear, _convert, _quantized, convert
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:LSTM with projections",
@@ -298,6 +298,35 @@ def test_transformers_models_convert_fully_and_generate(name):
     assert result.keys() == expected.keys()
     assert_close(result.logits, expected.logits, rtol=0, atol=0.05 * expected.logits.abs().max())
     assert len(converted.generate(**inputs, max_new_tokens=3)) == 2
+
+
+def bits_of(model):
+    return {name: layer.bits for name, layer in model.named_modules() if isinstance(layer, QuantizedLinear)}
+
+
+def test_4_bits_reach_every_kind_but_the_head():
+    model = Everything().eval()
+    assert set(bits_of(convert(model)).values()) == {8}
+    converted = convert(model, bits=4)
+    assert [name for name, bits in bits_of(converted).items() if bits != 4] == ["head"]
+    assert (converted.conv.group_size, converted.head.group_size) == (32, None)
+    assert_close(converted(IDS), model(IDS), rtol=0, atol=0.3 * model(IDS).abs().max())
+    grouped = convert(model, group_size=64)
+    assert (grouped.head.bits, grouped.head.group_size) == (8, 64)
+
+
+def test_how_the_head_is_found():
+    def heads(model, **options):
+        return report_of(model, bits=4, **options).heads
+
+    plain = nn.Sequential(nn.Embedding(4, 4), nn.Linear(4, 4), nn.Linear(4, 4), nn.GRU(4, 4))
+    assert heads(plain) == ("2",)
+    assert heads(plain, where=lambda name, layer: name != "2") == ()
+    assert heads(plain[2]) == ()
+    plain[1].weight = plain[0].weight
+    assert heads(plain) == ("1",)
+    untied = transformers.GPT2LMHeadModel(transformers.GPT2Config(**DECODER, tie_word_embeddings=False))
+    assert heads(nn.Sequential(untied, nn.Linear(4, 4))) == ("0.lm_head",)
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,9 @@ class QuantizedMultiheadAttention(Composite):
         self.num_heads, self.head_dim = layer.num_heads, layer.head_dim
         self.dropout, self.batch_first = float(layer.dropout), layer.batch_first
         self.add_zero_attn = layer.add_zero_attn
-        self._qkv_same_embed_dim = False  # which keeps any encoder layer that gets this one off its fused kernel
+        self._qkv_same_embed_dim = (
+            False  # which keeps any encoder layer that gets this one off its fused kernel
+        )
         self.q_proj, self.k_proj, self.v_proj = map(linear, weights, biases)
         self.out_proj = linear(layer.out_proj.weight, layer.out_proj.bias)
         self.bias_k, self.bias_v = _copied(layer.bias_k), _copied(layer.bias_v)

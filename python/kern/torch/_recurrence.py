@@ -25,7 +25,7 @@ _LEAST_SHARED_PRODUCTS = 1 << 19  # fewer take a few microseconds, which threads
 class Direction(NamedTuple):
     """The operator's arguments after the gates and the state."""
 
-    batch_sizes: Tensor | None  # of a packed sequence, whose gates are [row, gate] and not [step, row, gate]
+    batch_sizes: list[int] | None  # of a packed sequence, whose gates are [row, gate], not [step, row, gate]
     hh: Tensor  # the packed weights that multiply h
     bias: Tensor | None
     hr: Tensor | None  # the packed weights that project h
@@ -34,6 +34,10 @@ class Direction(NamedTuple):
     mode: str
     is_reversed: bool
 
+    @staticmethod
+    def of(batch_sizes: Tensor | None, *others: Any) -> Direction:
+        return Direction(None if batch_sizes is None else batch_sizes.tolist(), *others)
+
 
 def recur(gates: Tensor, state: list[Tensor], *arguments: Any) -> list[Tensor]:
     """The output, and then the last state, all float32.
@@ -41,9 +45,9 @@ def recur(gates: Tensor, state: list[Tensor], *arguments: Any) -> list[Tensor]:
     Args:
         gates: The inputs' share of the gates.
         state: The first state. An empty list stands for zeros.
-        arguments: The fields of a Direction.
+        arguments: Those of Direction.of().
     """
-    direction = Direction(*arguments)
+    direction = Direction.of(*arguments)
     batch = batch_size(gates, direction.batch_sizes)
     check_state(state, [(batch, width) for width in direction.widths])
     if not gates.is_cpu:
@@ -56,7 +60,7 @@ def recur(gates: Tensor, state: list[Tensor], *arguments: Any) -> list[Tensor]:
     return [output, *map(torch.from_numpy, last)]
 
 
-def batch_size(sequences: Tensor, batch_sizes: Tensor | None) -> int:
+def batch_size(sequences: Tensor, batch_sizes: Tensor | list[int] | None) -> int:
     if sequences.shape[0] == 0:
         raise RuntimeError("a sequence needs at least one step")
     return sequences.shape[1] if batch_sizes is None else int(batch_sizes[0])
@@ -74,7 +78,7 @@ def _runs(x: Rows, direction: Direction) -> list[Rows]:
     if direction.batch_sizes is None:
         return [x]
     runs, end = [], 0
-    for size, run in itertools.groupby(direction.batch_sizes.tolist()):
+    for size, run in itertools.groupby(direction.batch_sizes):
         steps = len(list(run))
         start, end = end, end + steps * size
         runs.append(x[start:end].reshape(steps, size, x.shape[1]))
@@ -155,18 +159,18 @@ def _with_expanded_weights(
 
 
 def _fake_recur(gates: Tensor, state: list[Tensor], *arguments: Any) -> list[Tensor]:
-    direction = Direction(*arguments)
-    if direction.batch_sizes is None:
+    batch_sizes, _, _, _, widths, *_ = arguments
+    if batch_sizes is None:
         batch = gates.shape[1]
     else:
         batch = state[0].shape[0] if state else torch.library.get_ctx().new_dynamic_size()  # type: ignore[assignment]
-    output = gates.new_empty((*gates.shape[:-1], direction.widths[0]))
-    return [output, *(gates.new_empty(batch, width) for width in direction.widths)]
+    output = gates.new_empty((*gates.shape[:-1], widths[0]))
+    return [output, *(gates.new_empty(batch, width) for width in widths)]
 
 
 def _gradients(of_results: list[Tensor], gates: Tensor, state: list[Tensor], *arguments: Any) -> list[Tensor]:
     """Those of the gates and of the state. It repeats the steps in float, as if no h had been quantized."""
-    direction = Direction(*arguments)
+    direction = Direction.of(*arguments)
     weights = _expanded_weights(direction)
     _, backward, *_ = torch.func.vjp(
         partial(_with_expanded_weights, direction=direction, weights=weights), gates, state

@@ -73,7 +73,7 @@ class _Direction(nn.Module):
         layers: Any = self._modules  # since Module.__getattr__() is slow
         hr = layers["hr"].packed_weight if "hr" in layers else None
         hh, form = _weights_and_bias(layers["hh"]), layers["hh"]._form
-        direction = Direction(batch_sizes, *hh, hr, self.widths, form, self.mode, self.is_reversed)
+        direction = Direction.of(batch_sizes, *hh, hr, self.widths, form, self.mode, self.is_reversed)
         serve(product(x, *_weights_and_bias(layers["ih"]))(), output, state, direction)
 
 
