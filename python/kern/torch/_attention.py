@@ -73,13 +73,14 @@ class QuantizedMultiheadAttention(Composite):
             self._heads(self.v_proj(value)),
         )
         is_causal = is_causal and key_padding_mask is None and not need_weights
-        mask = None if is_causal else self._merged(attn_mask, key_padding_mask, q)
-        bias_k, bias_v = self.bias_k, self.bias_v
+        keys, bias_k, bias_v = k.size(2), self.bias_k, self.bias_v
         if bias_k is not None and bias_v is not None:
-            k, v, mask = _with_one_more_key(k, v, mask, self._heads(bias_k), self._heads(bias_v))
+            k, v = _with_one_more(k, self._heads(bias_k)), _with_one_more(v, self._heads(bias_v))
         if self.add_zero_attn:
-            zeros = k.new_zeros(1, self.num_heads, 1, self.head_dim)
-            k, v, mask = _with_one_more_key(k, v, mask, zeros, zeros)
+            k, v = functional.pad(k, (0, 0, 0, 1)), functional.pad(v, (0, 0, 0, 1))
+        mask = None if is_causal else self._merged(attn_mask, key_padding_mask, q)
+        if mask is not None and (bias_k is not None or self.add_zero_attn):
+            mask = functional.pad(mask, (0, k.size(2) - keys))
 
         dropout = self.dropout if self.training else 0.0
         weights: Tensor | None = None
@@ -176,9 +177,5 @@ def _additive(name: str, mask: Tensor, like: Tensor) -> Tensor:
     return torch.zeros_like(mask, dtype=like.dtype).masked_fill_(mask, float("-inf"))
 
 
-def _with_one_more_key(
-    k: Tensor, v: Tensor, mask: Tensor | None, new_k: Tensor, new_v: Tensor
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    k = torch.cat([k, new_k.to(k.dtype).expand(k.size(0), -1, -1, -1)], 2)
-    v = torch.cat([v, new_v.to(v.dtype).expand(v.size(0), -1, -1, -1)], 2)
-    return k, v, None if mask is None else functional.pad(mask, (0, 1))
+def _with_one_more(keys: Tensor, last: Tensor) -> Tensor:
+    return torch.cat([keys, last.to(keys.dtype).expand(keys.size(0), -1, -1, -1)], 2)
