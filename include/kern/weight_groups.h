@@ -45,8 +45,8 @@ typedef struct kern_grouped_codes {
     kern_dtype zero_point_type; /**< 0 for packed zero points, or the float type of ONNX's. */
     int32_t reserved;           /**< 0 */
     const void *codes;
-    const void *scales;      /**< Any finite numbers. Another is KERN_OUT_OF_RANGE. */
-    const void *zero_points; /**< Floats must be finite too. */
+    const void *scales;      /**< Of either sign, and below 2^104. Another is KERN_OUT_OF_RANGE. */
+    const void *zero_points; /**< Floats must be finite. */
     /** NULL, or GPTQ's g_idx: the group of each input, which need not rise. Each group must have as many
      *  inputs as it would have without this array, or the call gives KERN_OUT_OF_RANGE. */
     const int32_t *input_groups;

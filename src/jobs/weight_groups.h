@@ -3,7 +3,7 @@
  * The outputs are cut into strips of 16, and the inputs into chunks of 32. A group is 1 to 8 chunks, and the
  * last group has as many as remain. A strip is, padded to whole cache lines,
  *
- *     a factor for each output, as f32
+ *     a factor for each output, as f32, if the scales are f16
  *     for each group:
  *         a scale for each output
  *         a zero point for each output, if there are any
@@ -23,11 +23,10 @@
 #include "jobs/linear.h"
 #include "kern/weight_groups.h"
 
-enum {
-    KERNI_GROUP_CHUNK = 32,
-    KERNI_MOST_GROUP_SIZE = 256,
-    KERNI_GROUP_FACTOR_BYTES = 4 * KERNI_STRIP_OUTPUTS
-};
+enum { KERNI_GROUP_CHUNK = 32, KERNI_MOST_GROUP_SIZE = 256 };
+
+/* Below this magnitude, a scale times a group's integer sum stays finite. */
+#define KERNI_GROUP_SCALE_LIMIT 0x1p104F
 
 /* The second has an i32 for each input before the strips: its place in the order of the groups. */
 extern const kerni_weights_form kerni_group_form, kerni_permuted_group_form;
@@ -54,6 +53,11 @@ static inline int32_t kerni_middle_code(int32_t bits) { return 1 << (bits - 1); 
 /* What 1 stands for in a zero point of 8 bits. */
 static inline float kerni_zero_point_unit(int32_t bits) { return bits == 4 ? 0.0625F : 1; }
 
+static inline int64_t kerni_group_factor_bytes(const kern_weights *w)
+{
+    return w->scale_type == KERN_F16 ? 4 * KERNI_STRIP_OUTPUTS : 0;
+}
+
 /* The bytes of a group's scales in a strip; of those and its zero points; and of the codes for `inputs`. */
 static inline int64_t kerni_group_scale_bytes(const kern_weights *w)
 {
@@ -78,7 +82,7 @@ static inline char *kerni_strip_of(const kern_weights *w, int64_t output)
 /* Where a group's scales start in a strip. */
 static inline int64_t kerni_group_offset(const kern_weights *w, int64_t group)
 {
-    return KERNI_GROUP_FACTOR_BYTES +
+    return kerni_group_factor_bytes(w) +
            group * (kerni_group_header_bytes(w) + kerni_group_code_bytes(w->bits, w->group_size));
 }
 
@@ -138,8 +142,8 @@ static inline kerni_imported_sizes kerni_sizes_of_import(const kern_grouped_code
                                   .zero_points = 4 * groups * kerni_divide_up(src->outputs * src->bits, 32)};
 }
 
-/* Returns KERN_OUT_OF_RANGE unless all scales and zero points are finite. The message starts with the name of
- * one of those arrays. */
+/* Returns KERN_OUT_OF_RANGE unless all zero points are finite, and all scales below the limit. The message
+ * starts with the name of one of those arrays. */
 kern_status kerni_check_group_headers(const kern_weights *w);
 
 /* These fill the arrays of `job->weights` or of `w`, from floats and from checked codes. */

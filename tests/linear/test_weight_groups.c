@@ -1,11 +1,10 @@
 /* Weights in groups: importing, quantizing and multiplying them. Where a test has an `_i`, it says whether
  * the tier may use its dot-product instructions. */
-#include <float.h>
 #include <stdio.h>
 
+#include "awkward_rows.h"
 #include "cpu/tier.h"
 #include "tests/reference/weight_groups.h"
-#include "tests/support/support.h"
 
 static kern_context *use_variant(int context_kind, bool lacks_dot_products)
 {
@@ -49,17 +48,12 @@ static float *unpacked_values(kern_context *ctx, const kern_weights *w)
     return values;
 }
 
-/* Rows of many magnitudes. Some have outliers, runs of zeros, or only their largest value. */
 static float *random_rows(int64_t rows, int64_t inputs, int64_t stride)
 {
     float *x = GUARDED(float, (rows - 1) * stride + inputs);
     for (int64_t r = 0; r < rows; r++) {
-        const double most = one_in(4) ? pow(10, random_real(-30, 30)) : 1, least = one_in(9) ? most : -most;
-        const int64_t zeros = one_in(6) ? 64 : 0;
-        for (int64_t k = 0; k < inputs; k++)
-            x[r * stride + k] = k < zeros ? 0 : (float)random_real(least, most);
-        for (int64_t outliers = one_in(2) ? random_in(1, 40) : 0; outliers > 0; outliers -= 1 + outliers / 4)
-            x[r * stride + random_in(0, inputs - 1)] *= 300;
+        fill_row((row_kind)random_in(0, ROW_KINDS - 1), one_in(2) ? 1 : RANDOM_OF(row_magnitudes),
+                 x + r * stride, inputs);
         if (one_in(12))
             x[r * stride + random_in(0, inputs - 1)] = one_in(2) ? NAN : -INFINITY;
     }
@@ -209,7 +203,7 @@ START_TEST(blocks_and_threads_match_the_reference)
 {
     check_import(use_context_kind(ON_KERN_POOL), 3, 7, 500, 700);            /* threads split the outputs */
     check_import(use_context_kind(ON_HOST_POOL_STREAMING), 0, 245, 40, 600); /* and the rows */
-    check_import(use_context_kind(ON_CALLER), 1, 530, 3, 40);                /* two blocks */
+    check_import(use_context_kind(ON_CALLER), 1, 530, 3, 40);                /* several blocks */
 }
 END_TEST
 
@@ -295,7 +289,7 @@ START_TEST(odd_groups_keep_their_values)
     float x[OUTPUTS][INPUTS] = {{0}};
     for (int k = 0; k < INPUTS; k++) {
         x[1][k] = 5;
-        x[2][k] = -0x1p125F;
+        x[2][k] = -0x1p99F;
         x[3][k] = k % 9 == 0;                         /* zeros stay zeros */
         x[4][k] = k < 32 ? 1e-3F : k < 64 ? 1e3F : 0; /* a group is tiny beside its neighbour */
         x[5][k] = 1e-36F;
@@ -317,10 +311,165 @@ START_TEST(odd_groups_keep_their_values)
 }
 END_TEST
 
+/* ---- Accuracy ---- */
+
+/* Weights whose output j is input j, times `scale`. */
+static kern_weights *identity(int64_t n, int32_t bits, int32_t group_size, float scale)
+{
+    const ref_groups g = blank_groups(n, n, bits, group_size);
+    for (int64_t i = 0; i < n * n; i++)
+        g.codes[i] = (uint8_t)((1 << (bits - 1)) + (i / n == i % n));
+    for (int64_t i = 0; i < n * ref_group_count(&g); i++)
+        g.scales[i] = scale;
+    kern_grouped_codes src = {.size = sizeof src, .format = KERN_CODES_ONNX, .scale_type = KERN_F32};
+    ref_export_groups(&g, false, guarded, &src);
+    kern_weights *w;
+    ASSERT_OK(kern_weights_import(NULL, &src, NULL, &w));
+    return w;
+}
+
+/* Whether over half the row's values that are not 0 have at most this magnitude. */
+static bool exceeds_typical(double magnitude, const float *row, int64_t n)
+{
+    int64_t balance = 0;
+    for (int64_t i = 0; i < n; i++)
+        balance += row[i] == 0 ? 0 : fabsf(row[i]) <= magnitude ? 1 : -1;
+    return balance > 0;
+}
+
+START_TEST(every_value_is_kept_to_a_tenth_of_the_typical_one)
+{
+    enum { N = 150 };
+    kern_weights *const weights[] = {identity(N, 4, 32, 0.5F), identity(N, 8, 256, 0.5F)};
+    float row[N], back[N];
+    for (int round = 0; round < ROW_KINDS * COUNT(row_magnitudes); round++) {
+        fill_row((row_kind)(round % ROW_KINDS), row_magnitudes[round / ROW_KINDS], row, N);
+        ASSERT_OK(kern_linear(NULL, RANDOM_OF(weights), 1, KERN_F32, row, 0, KERN_F32, back, 0, NULL));
+        for (int i = 0; i < N; i++) {
+            const double error = fabs(2.0 * back[i] - row[i]) - FLT_TRUE_MIN;
+            if (!isfinite(error) || (error > 0 && exceeds_typical(10 * error, row, N)))
+                ck_abort_msg("in round %d, %.9g became %.9g", round, row[i], 2.0 * back[i]);
+        }
+    }
+    kern_weights_destroy(NULL, weights[0]);
+    kern_weights_destroy(NULL, weights[1]);
+}
+END_TEST
+
+START_TEST(scales_and_rows_may_be_extreme_together)
+{
+    static const float cases[][4] = {/* the weights' scale, and a row */
+                                     {1, 1000, 0.4F, 0.9F},       {1e-22F, 1e-20F, -2e-20F, 1e-20F},
+                                     {1e-37F, 1e37F, -3e38F, 1},  {1e30F, 1e-40F, -2e-40F, 0},
+                                     {1e30F, 1e-30F, -2e-30F, 0}, {1, 1e30F, 1e-8F, 1e-30F}};
+    for (int c = 0; c < COUNT(cases); c++) {
+        kern_weights *w = identity(3, 4, 32, cases[c][0]);
+        float back[3];
+        ASSERT_OK(kern_linear(NULL, w, 1, KERN_F32, cases[c] + 1, 0, KERN_F32, back, 0, NULL));
+        kern_weights_destroy(NULL, w);
+        for (int i = 0; i < 3; i++) {
+            const double exact = (double)cases[c][0] * cases[c][1 + i];
+            ck_assert_msg(fabs(back[i] - exact) <= 0.01 * fabs(exact), "case %d gives %g, not %g", c, back[i],
+                          exact);
+        }
+    }
+}
+END_TEST
+
+/* ---- The stored form ---- */
+
+#define FIXTURE "tests/fixtures/weights-v1-groups.bin"
+
+/* Between them, these have every kind of scale and of zero point, a short last group, and permuted inputs. */
+static const kern_grouped_codes fixture_forms[] = {
+    {.format = KERN_CODES_GGUF, .bits = 4, .group_size = 32, .scale_type = KERN_F16},
+    {.format = KERN_CODES_ONNX, .bits = 4, .group_size = 64, .scale_type = KERN_F32},
+    {.format = KERN_CODES_ONNX,
+     .bits = 8,
+     .group_size = 32,
+     .scale_type = KERN_BF16,
+     .zero_point_type = KERN_F32},
+    {.format = KERN_CODES_GPTQ, .bits = 8, .group_size = 32, .scale_type = KERN_F16},
+    {.bits = 4, .group_size = 32}}; /* which kern quantized, from values that it holds exactly */
+
+static ref_groups fixture_groups(const kern_grouped_codes *form)
+{
+    enum { OUTPUTS = 17, INPUTS = 70 };
+    ref_groups g = blank_groups(OUTPUTS, INPUTS, form->bits, form->group_size);
+    const bool is_quantized = form->format == 0;
+    for (int i = 0; i < OUTPUTS * INPUTS; i++)
+        g.codes[i] =
+            (uint8_t)(is_quantized && i % INPUTS % 32 < 2 ? 15 * (i % 2) : (i * 37 + i / 11) % (1 << g.bits));
+    for (int i = 0; i < OUTPUTS * ref_group_count(&g); i++) {
+        g.scales[i] = (float)(is_quantized ? 1 + i : i - 20) / 64;
+        g.zero_points[i] = form->format == KERN_CODES_GGUF         ? 8
+                           : is_quantized || form->zero_point_type ? (float)(i * 5 % 240) / 16
+                                                                   : (float)(i % 16);
+    }
+    if (form->format == KERN_CODES_GPTQ) {
+        g.input_groups = GUARDED(int32_t, INPUTS);
+        for (int k = 0; k < INPUTS; k++)
+            g.input_groups[k] = k * 3 % INPUTS / g.group_size;
+    }
+    return g;
+}
+
+START_TEST(version_1_still_opens)
+{
+    static char stored[20000];
+    FILE *file = fopen(FIXTURE, "rb");
+    ck_assert_ptr_nonnull(file);
+    const int64_t bytes = (int64_t)fread(stored, 1, sizeof stored, file);
+    fclose(file);
+    int64_t at = 0;
+    for (int f = 0; f < COUNT(fixture_forms); f++) {
+        const ref_groups g = fixture_groups(&fixture_forms[f]);
+        kern_weights *w;
+        ASSERT_OK(kern_weights_open(NULL, stored + at, bytes - at, NULL, &w));
+        check_unpacking(NULL, &g, w);
+        check_product(NULL, &g, w, 3);
+        at += info_of(w).bytes;
+        kern_weights_destroy(NULL, w);
+    }
+    ck_assert_int_eq(at, bytes);
+}
+END_TEST
+
+/* The unmapped pages and the sanitizers judge this test. */
+START_TEST(unchecked_damage_stays_within_the_form)
+{
+    kern_context *ctx = use_variant(ON_CALLER, _i);
+    const kern_weights_open_options quick = {.size = sizeof quick, .check = KERN_CHECK_HEADER};
+    for (int round = 0; round < 16; round++) {
+        kern_grouped_codes src;
+        const ref_groups g = random_groups(KERN_CODES_GPTQ, random_in(1, 40), random_in(1, 300), &src);
+        kern_weights *w;
+        ASSERT_OK(kern_weights_import(ctx, &src, NULL, &w));
+        const kern_weights_info info = info_of(w);
+        unsigned char *form = writable_copy(KERN_U8, info.data, info.bytes);
+        kern_weights_destroy(ctx, w);
+        for (int64_t i = 64; i < info.bytes; i++)
+            form[i] = (unsigned char)random_bits();
+        ASSERT_FAILS(KERN_INVALID_ARGUMENT, kern_weights_open(ctx, form, info.bytes, NULL, &w), "checksum");
+        ASSERT_OK(kern_weights_open(ctx, form, info.bytes, &quick, &w));
+        ASSERT_OK(kern_linear(ctx, w, 15, KERN_F32, random_rows(15, g.inputs, g.inputs), 0, KERN_F32,
+                              GUARDED(float, 15 * g.outputs), 0, NULL));
+        unpacked(ctx, w);
+        unpacked_values(ctx, w);
+        kern_weights_destroy(ctx, w);
+        release_guarded();
+    }
+}
+END_TEST
+
 SUITE(weight_groups, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, imported_weights_match_the_reference, 0, 2);
     tcase_add_test(tests, blocks_and_threads_match_the_reference);
     tcase_add_test(tests, the_search_beats_the_plain_range);
     tcase_add_test(tests, odd_groups_keep_their_values);
+    tcase_add_test(tests, every_value_is_kept_to_a_tenth_of_the_typical_one);
+    tcase_add_test(tests, scales_and_rows_may_be_extreme_together);
+    tcase_add_test(tests, version_1_still_opens);
+    tcase_add_loop_test(tests, unchecked_damage_stays_within_the_form, 0, 2);
 }

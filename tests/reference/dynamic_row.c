@@ -145,3 +145,23 @@ void ref_free_dynamic_row(ref_dynamic_row *row)
     free(row->outlier_inputs);
     free(row->outlier_values);
 }
+
+ref_dynamic_row ref_find_outliers(float *x, int64_t n, float least_coded)
+{
+    ref_dynamic_row row = {.outlier_inputs = calloc((size_t)n, sizeof *row.outlier_inputs),
+                           .outlier_values = calloc((size_t)n, sizeof *row.outlier_values)};
+    for (float largest = largest_of(x, n); largest >= least_coded; largest = largest_of(x, n)) {
+        int64_t nonzeros = 0;
+        for (int64_t i = 0; i < n; i++)
+            nonzeros += x[i] != 0;
+        const int64_t cheap = 3 + n / 128;
+        remove_largest(&row, x, n, n <= 8 || nonzeros <= cheap ? nonzeros : nonzeros / 2 + 1, cheap);
+        if (half_octaves_below(largest, largest_of(x, n)) < 240)
+            break;
+    }
+    const bool has_codes = largest_of(x, n) >= least_coded;
+    for (int64_t i = 0; !has_codes && i < n; i++)
+        if (x[i] != 0)
+            set_aside(&row, x, i);
+    return row;
+}

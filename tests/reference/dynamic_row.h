@@ -14,6 +14,11 @@ typedef struct ref_dynamic_row {
 } ref_dynamic_row;
 
 ref_dynamic_row ref_quantize_dynamic_row(const void *src, int64_t n);
+
+/* Only lists the outliers of finite values, and leaves zeros in their places. If the rest are all below
+ * `least_coded`, they join the list. */
+ref_dynamic_row ref_find_outliers(float *x, int64_t n, float least_coded);
+
 void ref_free_dynamic_row(ref_dynamic_row *row);
 
 #endif

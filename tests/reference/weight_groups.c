@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "dynamic_row.h"
+
 static int64_t divide_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
 
 int64_t ref_group_count(const ref_groups *g) { return divide_up(g->inputs, g->group_size); }
@@ -18,48 +20,64 @@ float ref_group_weight(const ref_groups *g, int64_t output, int64_t input)
     return ((float)g->codes[output * g->inputs + input] - g->zero_points[at]) * g->scales[at];
 }
 
-/* Quantizes one group of a row, and returns its scale. */
-static float quantize_group(const ref_groups *g, int64_t group, const float *row, int32_t *codes)
+/* Quantizes `n` values, and returns their scale. */
+static float quantize(const float *x, int64_t n, int32_t *codes)
 {
     float largest = 0;
-    for (int64_t k = 0; k < g->inputs; k++) {
-        if (group_of(g, k) == group && !isfinite(row[k]))
-            return NAN;
-        if (group_of(g, k) == group)
-            largest = fmaxf(largest, fabsf(row[k]));
-    }
+    for (int64_t i = 0; i < n; i++)
+        largest = fmaxf(largest, fabsf(x[i]));
     const float range = fmaxf(largest, 0x1p-119F);
-    for (int64_t k = 0; k < g->inputs; k++)
-        if (group_of(g, k) == group)
-            codes[k] = (int32_t)nearbyintf(row[k] * (127 / range));
+    for (int64_t i = 0; i < n; i++)
+        codes[i] = (int32_t)nearbyintf(x[i] * (127 / range));
     return largest > 0 ? range / 127 : 0;
+}
+
+/* Adds the products of one group, whose `n` values `x` belong to `inputs`. */
+static void add_group(const ref_groups *g, int64_t group, const float *x, const int64_t *inputs, int64_t n,
+                      float *sums)
+{
+    const int32_t middle = 1 << (g->bits - 1);
+    int32_t codes[256];
+    const float scale = quantize(x, n, codes);
+    for (int64_t j = 0; j < g->outputs; j++) {
+        int32_t products = 0, total = 0;
+        for (int64_t i = 0; i < n; i++) {
+            products += codes[i] * (g->codes[j * g->inputs + inputs[i]] - middle);
+            total += codes[i];
+        }
+        const int64_t at = j * ref_group_count(g) + group;
+        const float t = fmaf((float)middle - g->zero_points[at], (float)total, (float)products);
+        sums[j] = fmaf(t * g->scales[at], scale, sums[j]);
+    }
 }
 
 void ref_group_product(const ref_groups *g, const float *row, float *sums)
 {
-    const int64_t groups = ref_group_count(g), middle = 1 << (g->bits - 1);
-    int32_t *codes = calloc((size_t)g->inputs, sizeof *codes);
-    struct {
-        float scale;
-        int64_t products, codes;
-    } *of = calloc((size_t)groups, sizeof *of);
-    for (int64_t group = 0; group < groups; group++)
-        of[group].scale = quantize_group(g, group, row, codes);
-    for (int64_t j = 0; j < g->outputs; j++) {
+    int64_t *inputs = calloc((size_t)g->inputs, sizeof *inputs), n = 0;
+    float *x = calloc((size_t)g->inputs, sizeof *x);
+    bool is_finite = true;
+    for (int64_t group = 0; group < ref_group_count(g); group++) {
         for (int64_t k = 0; k < g->inputs; k++) {
-            of[group_of(g, k)].products += codes[k] * (g->codes[j * g->inputs + k] - middle);
-            of[group_of(g, k)].codes += codes[k];
-        }
-        sums[j] = 0;
-        for (int64_t group = 0; group < groups; group++) {
-            const float t = fmaf((float)middle - g->zero_points[j * groups + group], (float)of[group].codes,
-                                 (float)of[group].products);
-            sums[j] = fmaf(t, g->scales[j * groups + group] * of[group].scale, sums[j]);
-            of[group].products = of[group].codes = 0;
+            if (group_of(g, k) != group)
+                continue;
+            is_finite &= isfinite(row[k]) != 0;
+            inputs[n] = k;
+            x[n++] = isfinite(row[k]) ? row[k] : 0;
         }
     }
-    free(codes);
-    free(of);
+    for (int64_t j = 0; j < g->outputs; j++)
+        sums[j] = is_finite ? 0 : NAN;
+    ref_dynamic_row aside = ref_find_outliers(x, n, 0x1p-110F);
+    for (int64_t first = 0; first < n; first += g->group_size)
+        add_group(g, first / g->group_size, x + first, inputs + first,
+                  n - first < g->group_size ? n - first : g->group_size, sums);
+    for (int64_t i = 0; i < aside.outliers; i++)
+        for (int64_t j = 0; j < g->outputs; j++)
+            sums[j] = fmaf(ref_group_weight(g, j, inputs[aside.outlier_inputs[i]]), aside.outlier_values[i],
+                           sums[j]);
+    ref_free_dynamic_row(&aside);
+    free(inputs);
+    free(x);
 }
 
 /* Sets field `i` of an array whose fields have `bits`. */

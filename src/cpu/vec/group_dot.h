@@ -1,8 +1,8 @@
 /* Exact sums of products of unsigned weights and signed activations, for tiers that lack dot-product
  * instructions. Activations lie in [-127, 127].
  *
- * vint_dot_weights() adds to each lane the products of its four bytes of `weights` and of `activations`. The
- * weights are signed if VEC_WEIGHTS_SIGNED.
+ * vint_weigh() sums, in each lane, the products of its four bytes of `weights` and of `activations`.
+ * vint_add_weighed() adds those to `sums`. The weights are signed if VEC_WEIGHTS_SIGNED.
  *
  * If VEC_SUMS_ARE_NARROW, the weights must be below 16, and a lane is two sums of i16. Those cannot overflow
  * in eight steps, since 8 * 2 * 15 * 127 < 2^15. vint_widen_sums() then gives their total, times `factor`. */
@@ -18,9 +18,14 @@
 
 enum { VEC_SUMS_ARE_NARROW = true, VEC_WEIGHTS_SIGNED = false };
 
-VEC_INLINE vint vint_dot_weights(vint sums, vint weights, vint activations)
+VEC_INLINE vint vint_weigh(vint weights, vint activations)
 {
-    const vint products = simde_mm512_maddubs_epi16(weights, activations);
+    return simde_mm512_maddubs_epi16(weights, activations);
+}
+
+VEC_INLINE vint vint_add_weighed(vint sums, vint weights, vint activations)
+{
+    const vint products = vint_weigh(weights, activations);
 #ifdef SIMDE_X86_AVX512F_NATIVE
     __asm__("vpaddw %1, %0, %0" : "+v"(sums) : "v"(products)); /* or compilers reorder the sums, and spill */
     return sums;
@@ -38,7 +43,12 @@ VEC_INLINE vint vint_widen_sums(vint sums, int32_t factor)
 
 enum { VEC_SUMS_ARE_NARROW = true, VEC_WEIGHTS_SIGNED = false };
 
-VEC_INLINE vint vint_dot_weights(vint sums, vint weights, vint activations)
+VEC_INLINE vint vint_weigh(vint weights, vint activations)
+{
+    return simde_mm256_maddubs_epi16(weights, activations);
+}
+
+VEC_INLINE vint vint_add_weighed(vint sums, vint weights, vint activations)
 {
 #ifdef SIMDE_X86_AVX2_NATIVE
     vint products;
@@ -47,7 +57,7 @@ VEC_INLINE vint vint_dot_weights(vint sums, vint weights, vint activations)
             : "x"(weights), "x"(activations));
     return sums;
 #else
-    return simde_mm256_add_epi16(sums, simde_mm256_maddubs_epi16(weights, activations));
+    return simde_mm256_add_epi16(sums, vint_weigh(weights, activations));
 #endif
 }
 
@@ -60,7 +70,7 @@ VEC_INLINE vint vint_widen_sums(vint sums, int32_t factor)
 
 enum { VEC_SUMS_ARE_NARROW = false, VEC_WEIGHTS_SIGNED = true };
 
-VEC_INLINE vint vint_dot_weights(vint sums, vint weights, vint activations)
+VEC_INLINE vint vint_add_weighed(vint sums, vint weights, vint activations)
 {
 #ifdef KERNI_TIER_neon
     const simde_int8x16_t w = AS(s8, weights), a = AS(s8, activations);
@@ -73,6 +83,11 @@ VEC_INLINE vint vint_dot_weights(vint sums, vint weights, vint activations)
         sums += (vint)((int8_t)(weights >> shift) * (int8_t)(activations >> shift));
     return sums;
 #endif
+}
+
+VEC_INLINE vint vint_weigh(vint weights, vint activations)
+{
+    return vint_add_weighed(vint_splat(0), weights, activations);
 }
 
 VEC_INLINE vint vint_widen_sums(vint sums, int32_t factor) { return vint_mul(sums, vint_splat(factor)); }

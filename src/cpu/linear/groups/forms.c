@@ -29,7 +29,7 @@ static void lay_out(kern_weights *w, kerni_arena *a)
     const int64_t headers = kerni_groups_per_output(w) * kerni_group_header_bytes(w),
                   codes = kerni_group_code_bytes(w->bits, kerni_round_up(w->inputs, KERNI_GROUP_CHUNK));
     w->strip_outputs = KERNI_STRIP_OUTPUTS;
-    w->strip_bytes = kerni_round_up(KERNI_GROUP_FACTOR_BYTES + headers + codes, KERNI_LINE);
+    w->strip_bytes = kerni_round_up(kerni_group_factor_bytes(w) + headers + codes, KERNI_LINE);
     w->strips = kerni_take(a, kerni_divide_up(w->outputs, KERNI_STRIP_OUTPUTS), w->strip_bytes);
 }
 
@@ -49,8 +49,8 @@ static group_header header_at(const kern_weights *w, int64_t output, int64_t off
     const char *strip = kerni_strip_of(w, output), *scales = strip + offset;
     const uint8_t *zero_points = (const uint8_t *)scales + kerni_group_scale_bytes(w);
     const int64_t lane = output % KERNI_STRIP_OUTPUTS;
-    group_header header = {.scale = kerni_float_at(w->scale_type, scales, lane) *
-                                    kerni_float_at(KERN_F32, strip, lane),
+    const float factor = kerni_group_factor_bytes(w) ? kerni_float_at(KERN_F32, strip, lane) : 1;
+    group_header header = {.scale = kerni_float_at(w->scale_type, scales, lane) * factor,
                            .zero_point = (float)kerni_middle_code(w->bits)};
     if (w->zero_point_bits == 4)
         header.zero_point = (float)(zero_points[lane / 2] >> lane % 2 * 4 & 15);
@@ -67,12 +67,12 @@ kern_status kerni_check_group_headers(const kern_weights *w)
     for (int64_t output = 0; output < w->outputs; output++) {
         for (int64_t group = 0; group < groups; group++) {
             const group_header header = header_at(w, output, kerni_group_offset(w, group));
-            const bool is_scale = !isfinite(header.scale);
+            const bool is_scale = !(fabsf(header.scale) < KERNI_GROUP_SCALE_LIMIT);
             if (is_scale || !isfinite(header.zero_point))
-                return KERNI_FAIL(KERN_OUT_OF_RANGE,
-                                  "%s must be finite, but output %" PRId64 " has %g for group %" PRId64,
-                                  is_scale ? "scales" : "zero_points", output,
-                                  is_scale ? header.scale : header.zero_point, group);
+                return KERNI_FAIL(KERN_OUT_OF_RANGE, "%s, but output %" PRId64 " has %g for group %" PRId64,
+                                  is_scale ? "scales must be finite and below 2^104"
+                                           : "zero_points must be finite",
+                                  output, is_scale ? header.scale : header.zero_point, group);
         }
     }
     return KERN_OK;

@@ -130,7 +130,7 @@ static void import_strip(const import_work *work, kerni_span outputs)
 {
     const kern_weights *w = work->weights;
     char *strip = memset(kerni_strip_of(w, outputs.begin), 0, (size_t)w->strip_bytes);
-    for (int64_t lane = 0; lane < outputs.end - outputs.begin; lane++)
+    for (int64_t lane = 0; kerni_group_factor_bytes(w) && lane < outputs.end - outputs.begin; lane++)
         kerni_set_float(KERN_F32, strip, lane, 1);
     for (int64_t group = 0; group < work->groups; group++) {
         char *scales = strip + kerni_group_offset(w, group);

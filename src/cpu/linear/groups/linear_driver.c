@@ -4,7 +4,7 @@
  *         pack the block's tiles                 pack_block()
  *         for each panel of outputs
  *             for each tile                      run_panel()
- *                 multiply, and write the results
+ *                 multiply, add the outliers, and write the results
  *
  * A block stays in L2 while the panels pass over it. Threads split the rows, or for a small batch the
  * outputs. */
@@ -15,19 +15,24 @@ enum {
     BLOCK_BYTES = 384 << 10,
     LEAST_BLOCK_ROWS = 32,
     MOST_BLOCK_ROWS = 512,
+    /* One row takes wider panels, to spare calls, if their strips are so short that the weights for its
+     * outliers are still in the cache. */
+    SHORT_STRIP_BYTES = 16 << 10,
     PRODUCTS_AS_SLOW_AS_A_BYTE = 2
 };
 
 /* Each share's scratch. */
 typedef struct workspace {
     char *tiles;
-    float *spare;
+    kerni_group_outlier *outliers; /* of all the block's rows */
+    int64_t *outlier_offsets;      /* where each row's start, and where the last row's end */
+    kerni_group_packer_scratch packer;
 } workspace;
 
 typedef struct linear_work {
     const kerni_linear_job *job;
     const kerni_group_microkernel *microkernel;
-    int64_t row_bytes, block_rows;
+    int64_t row_bytes, block_rows, outlier_room;
     int32_t shares;
     bool splits_rows; /* whether the shares split the rows, or else the outputs */
     char *scratch;
@@ -36,9 +41,14 @@ typedef struct linear_work {
 
 KERNI_INLINE workspace take_workspace(const linear_work *work, kerni_arena *a)
 {
+    const int64_t padded = kerni_round_up(work->job->weights->inputs, 64);
     workspace own;
     own.tiles = kerni_take(a, work->block_rows, work->row_bytes);
-    own.spare = kerni_take(a, kerni_round_up(work->job->weights->inputs, KERNI_GROUP_CHUNK), sizeof(float));
+    own.outlier_offsets = kerni_take(a, work->block_rows + 1, sizeof *own.outlier_offsets);
+    own.packer.kept = kerni_take(a, padded, sizeof *own.packer.kept);
+    own.packer.levels = kerni_take(a, padded, sizeof *own.packer.levels);
+    own.packer.found = kerni_take(a, padded, sizeof *own.packer.found);
+    own.outliers = kerni_take(a, work->outlier_room, sizeof *own.outliers);
     return own;
 }
 
@@ -48,17 +58,25 @@ static inline int tile_rows_for(const linear_work *work, int64_t rows)
     return (int)kerni_power_of_two_up_to(kerni_min(rows, work->microkernel->tile_rows));
 }
 
-static void pack_block(const linear_work *work, const workspace *own, kerni_span rows)
+/* Returns the row at which it stopped, which is before the end only if the room for outliers ran short. */
+static int64_t pack_block(const linear_work *work, const workspace *own, kerni_span rows)
 {
     const kerni_linear_job *job = work->job;
     kerni_packed_row to = {.code_excess = work->microkernel->code_excess};
+    int64_t *offset = own->outlier_offsets;
+    *offset = 0;
     for (int64_t first = rows.begin; first < rows.end; first += to.rows) {
         to.tile = own->tiles + (first - rows.begin) * work->row_bytes;
         to.rows = tile_rows_for(work, rows.end - first);
-        for (to.row = 0; to.row < to.rows; to.row++)
-            KERNI_BEST(pack_group_row)
-        (job->weights, job->src + (first + to.row) * job->src_stride, &to, own->spare);
+        if (*offset + to.rows * job->weights->inputs > work->outlier_room)
+            return first;
+        for (to.row = 0; to.row < to.rows; to.row++, offset++) {
+            const char *row = job->src + (first + to.row) * job->src_stride;
+            to.outliers = own->outliers + *offset;
+            offset[1] = *offset + KERNI_BEST(pack_group_row)(job->weights, row, &to, &own->packer);
+        }
     }
+    return rows.end;
 }
 
 static void run_panel(const linear_work *work, const workspace *own, kerni_span rows, kerni_span columns)
@@ -82,6 +100,12 @@ static void run_panel(const linear_work *work, const workspace *own, kerni_span 
         tile.prefetch_offset =
             first == rows.begin ? KERNI_GROUP_PANEL / KERNI_STRIP_OUTPUTS * w->strip_bytes : 0;
         work->microkernel->multiply[kerni_bit_width(results.rows) - 1](&tile);
+        const int64_t *offsets = own->outlier_offsets + (first - rows.begin);
+        for (int64_t r = 0; r < results.rows; r++)
+            if (offsets[r + 1] > offsets[r])
+                KERNI_BEST(add_group_outliers)
+                (&tile, own->outliers + offsets[r], offsets[r + 1] - offsets[r],
+                 sums + r * KERNI_GROUP_PANEL);
         results.dst = job->dst + first * job->dst_stride + columns.begin * kerni_dtype_size(job->dst_type);
         KERNI_BEST(write_floats)(job, &results);
     }
@@ -96,11 +120,13 @@ static void run_share(void *state, int32_t share)
         rows = kerni_share(rows.end, KERNI_GROUP_TILE_ROWS, share, work->shares);
     else
         outputs = kerni_share(outputs.end, KERNI_GROUP_PANEL, share, work->shares);
-    for (int64_t first = rows.begin; first < rows.end && outputs.begin < outputs.end;
-         first += work->block_rows) {
-        const kerni_span block = {first, kerni_min(first + work->block_rows, rows.end)};
-        const int64_t width = KERNI_GROUP_PANEL * (block.end - first == 1 ? KERNI_GROUP_TILE_ROWS : 1);
-        pack_block(work, &own, block);
+    const bool has_short_strips = work->job->weights->strip_bytes <= SHORT_STRIP_BYTES;
+    for (kerni_span block = {.begin = rows.begin}; block.begin < rows.end && outputs.begin < outputs.end;
+         block.begin = block.end) {
+        block.end = kerni_min(block.begin + work->block_rows, rows.end);
+        block.end = pack_block(work, &own, block);
+        const bool is_wide = has_short_strips && block.end - block.begin == 1;
+        const int64_t width = is_wide ? KERNI_GROUP_TILE_ROWS * KERNI_GROUP_PANEL : KERNI_GROUP_PANEL;
         for (int64_t column = outputs.begin; column < outputs.end; column += width)
             run_panel(work, &own, block, (kerni_span){column, kerni_min(column + width, outputs.end)});
     }
@@ -129,6 +155,10 @@ kern_status kerni_cpu_group_linear(kern_context *ctx, const kerni_linear_job *jo
     work.block_rows = block_rows_for(
         work.splits_rows ? kerni_share(job->rows, KERNI_GROUP_TILE_ROWS, 0, shares).end : job->rows,
         work.row_bytes);
+    /* A tile may be all outliers, and a sixteenth of the block's values may be so without cutting it short.
+     */
+    work.outlier_room =
+        (kerni_min(work.block_rows, KERNI_GROUP_TILE_ROWS) + work.block_rows / 16) * w->inputs;
     kerni_arena needed = {0};
     take_workspace(&work, &needed);
     work.share_bytes = needed.used;

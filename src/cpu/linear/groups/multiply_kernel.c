@@ -4,112 +4,157 @@
 #include "cpu/linear/groups/kernels.h"
 #include "cpu/vec/group_dot.h"
 
-enum { MOST_VECTORS = 4, QUADS = KERNI_GROUP_CHUNK / 4 };
+enum { MOST_VECTORS = 4, STEPS_PER_CHUNK = KERNI_GROUP_CHUNK / KERNI_GROUP_STEP };
 
 /* What one copy of the loop is compiled for. Every field is a compile-time constant. */
 typedef struct variant {
     int32_t bits;
-    bool has_dot; /* whether it uses dot-product instructions */
+    bool has_dot;          /* whether it uses dot-product instructions */
+    bool has_short_groups; /* whether every group is one chunk */
     int rows, vectors;
 } variant;
 
-typedef vint int_sums[KERNI_GROUP_TILE_ROWS][MOST_VECTORS];
+/* A vector for each of a tile's rows and vectors of outputs: i32, pairs of i16, or the bits of f32. */
+typedef vint tile_vectors[KERNI_GROUP_TILE_ROWS][MOST_VECTORS];
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define EACH_UP_TO(i, count)                                                                                 \
     UNROLL                                                                                                   \
     for (int64_t i = 0; i < (count); i++)
+#define EACH_OF_TILE(r, v, k)                                                                                \
+    EACH_UP_TO(r, (k).rows)                                                                                  \
+    EACH_UP_TO(v, (k).vectors)
 // NOLINTEND(bugprone-macro-parentheses)
 
-/* Where a tile's vectors of outputs are. */
-typedef struct columns {
+/* How far the loop has come, and where its vectors of outputs are. */
+typedef struct cursor {
+    const char *weights, *activations;
     int64_t strips[MOST_VECTORS]; /* in bytes from the first vector's strip */
     int64_t lanes[MOST_VECTORS];  /* within those strips */
-} columns;
+    int64_t prefetch_offset;
+} cursor;
 
 KERNI_INLINE bool has_narrow_sums(variant k) { return VEC_SUMS_ARE_NARROW && !k.has_dot; }
 
-/* Returns the codes of a chunk's `quad`-th four inputs, from their `line`. Where sums are narrow, 8-bit codes
- * come a `nibble` at a time. */
+/* Whether the sums of f32 stay in registers. Otherwise each group adds to them in memory. */
+KERNI_INLINE bool holds_totals(variant k) { return k.rows * k.vectors <= (VEC_REGISTERS == 32 ? 8 : 2); }
+
+/* Asks for the line that a later tile will read where this one reads `at`. */
+VEC_INLINE void prefetch(variant k, const cursor *c, const char *at)
+{
+    EACH_UP_TO(v, k.vectors)
+    if (VEC_LANES > 1 && v * VEC_LANES % KERNI_STRIP_OUTPUTS == 0)
+        vec_prefetch(at + c->strips[v], c->prefetch_offset);
+}
+
+/* Returns the codes of a step's first or second four inputs, from their `line`. Where sums are narrow, 8-bit
+ * codes come a `nibble` at a time. */
 VEC_INLINE vint codes_of_quad(variant k, vint line, int64_t quad, int64_t nibble)
 {
     if (k.bits == 8 && !has_narrow_sums(k))
         return VEC_WEIGHTS_SIGNED ? vint_xor(line, vint_splat((int32_t)0x80808080U)) : line;
-    const bool is_high = k.bits == 4 ? quad % 2 : nibble;
+    const bool is_high = k.bits == 4 ? quad : nibble;
     return vint_and(is_high ? vint_shift_right(line, 4) : line, vint_splat(0x0f0f0f0f));
 }
 
-VEC_INLINE vint add_products(variant k, vint sums, vint codes, vint activations)
+/* Adds the products of the `step`-th step from the cursor on. Narrow sums start afresh at step 0. */
+VEC_INLINE void add_step(variant k, tile_vectors sums, const cursor *c, int64_t step, int64_t nibble)
 {
-    return k.has_dot ? vint_dot_quads(sums, codes, activations) : vint_dot_weights(sums, codes, activations);
-}
-
-/* Adds a chunk's products to `sums`. */
-VEC_INLINE void add_chunk(variant k, int_sums sums, const char *lines, const columns *c,
-                          const char *activations, int64_t nibble)
-{
-    vint line[MOST_VECTORS], codes[MOST_VECTORS];
-    EACH_UP_TO(quad, QUADS)
+    const char *activations = c->activations + step * k.rows * KERNI_GROUP_STEP;
+    vint lines[MOST_VECTORS], codes[MOST_VECTORS];
+    EACH_UP_TO(quad, 2)
     {
+        const char *line = c->weights + (2 * step + quad) * k.bits / 8 * KERNI_LINE;
+        const bool is_new_line = k.bits == 8 || quad == 0;
+        if (is_new_line && nibble == 0)
+            prefetch(k, c, line);
         EACH_UP_TO(v, k.vectors)
         {
-            if (k.bits == 8 || quad % 2 == 0 || VEC_REGISTERS == 16)
-                line[v] = vint_load(lines + c->strips[v] + quad * k.bits / 8 * KERNI_LINE + 4 * c->lanes[v]);
-            codes[v] = vint_pin(codes_of_quad(k, line[v], quad, nibble));
+            if (VEC_REGISTERS == 16) /* too few to keep a line for its high nibbles */
+                lines[v] = vint_load(line + c->strips[v] + 4 * c->lanes[v]);
+            else if (is_new_line)
+                lines[v] = vint_load_once(line + c->strips[v] + 4 * c->lanes[v]);
+            codes[v] = vint_pin(codes_of_quad(k, lines[v], quad, nibble));
         }
         EACH_UP_TO(r, k.rows)
         {
-            const vint x = vint_splat((int32_t)kerni_index_at(KERN_I32, activations, r * QUADS + quad));
+            const char *four = activations + r * KERNI_GROUP_STEP + 4 * quad;
+            const vint x = vint_splat((int32_t)kerni_index_at(KERN_I32, four, 0));
             EACH_UP_TO(v, k.vectors)
-            sums[r][v] = add_products(k, sums[r][v], codes[v], x);
+            {
+                if (k.has_dot)
+                    sums[r][v] = vint_dot_quads(sums[r][v], codes[v], x);
+                else if (has_narrow_sums(k) && step == 0 && quad == 0)
+                    sums[r][v] = vint_weigh(codes[v], x);
+                else
+                    sums[r][v] = vint_add_weighed(sums[r][v], codes[v], x);
+            }
         }
     }
 }
 
-VEC_INLINE void multiply_chunk(variant k, int_sums sums, const char *lines, const columns *c,
-                               const char *activations)
+/* Adds the products of some `steps`, which are a whole chunk if sums are narrow, and moves past them. */
+VEC_INLINE void add_steps(variant k, tile_vectors sums, cursor *c, int64_t steps)
 {
-    if (!has_narrow_sums(k)) {
-        add_chunk(k, sums, lines, c, activations, 0);
-        return;
-    }
-    EACH_UP_TO(nibble, k.bits / 4)
+    const int64_t narrow_passes = has_narrow_sums(k) ? k.bits / 4 : 0;
+    EACH_UP_TO(nibble, narrow_passes)
     {
-        int_sums narrow;
-        EACH_UP_TO(r, k.rows)
-        EACH_UP_TO(v, k.vectors)
-        narrow[r][v] = vint_splat(0);
-        add_chunk(k, narrow, lines, c, activations, nibble);
-        EACH_UP_TO(r, k.rows)
-        EACH_UP_TO(v, k.vectors)
+        tile_vectors narrow;
+        EACH_UP_TO(step, steps)
+        add_step(k, narrow, c, step, nibble);
+        EACH_OF_TILE(r, v, k)
         sums[r][v] = vint_add(sums[r][v], vint_widen_sums(narrow[r][v], nibble ? 16 : 1));
     }
+    if (narrow_passes == 0)
+        EACH_UP_TO(step, steps)
+    add_step(k, sums, c, step, 0);
+    c->weights += kerni_group_code_bytes(k.bits, steps * KERNI_GROUP_STEP);
+    c->activations += steps * k.rows * KERNI_GROUP_STEP;
 }
 
-/* Scales a group's sums, and adds them to the `totals`. `shifts` is NULL without zero points. */
-VEC_INLINE void add_group(variant k, int_sums sums, const kerni_group_terms *terms, const vf32 *scales,
-                          const vf32 *shifts, float *totals)
+/* Adds the products of a group's `chunks`. A loop around one step is enough for a large tile, whose sums
+ * compilers would shuffle among the registers if it were unrolled. */
+VEC_INLINE void add_chunks(variant k, tile_vectors sums, cursor *c, int64_t chunks)
 {
-    EACH_UP_TO(r, k.rows)
+    const bool is_unrolled = has_narrow_sums(k) || (holds_totals(k) && VEC_LANES > 1);
+    const char *end = c->activations + chunks * k.rows * KERNI_GROUP_CHUNK;
+    while (c->activations < end)
+        add_steps(k, sums, c, is_unrolled ? STEPS_PER_CHUNK : 1);
+}
+
+/* Scales a group's sums, and adds them to the `totals`, or to those `stored`. `shifts` is the middle code
+ * less the zero points, or NULL if there are none. */
+VEC_INLINE void add_group(variant k, tile_vectors sums, const kerni_group_terms *terms, const vf32 *scales,
+                          const vf32 *shifts, tile_vectors totals, float *stored)
+{
+    /* Otherwise gcc would load all the totals before the branch between this function's two copies, and spill
+     * them. */
+    if (!holds_totals(k))
+        __asm__ volatile("" : "+r"(stored) : "X"(shifts != NULL));
+    EACH_OF_TILE(r, v, k)
     {
-        const vf32 row_scale = vf32_splat(terms[r].scale), row_sum = vf32_splat(terms[r].sum);
-        EACH_UP_TO(v, k.vectors)
-        {
-            float *total = totals + r * KERNI_GROUP_PANEL + v * VEC_LANES;
-            const vf32 centred = vf32_from_i32(sums[r][v]);
-            const vf32 t = shifts ? vf32_fma(shifts[v], row_sum, centred) : centred;
-            vf32_store(total, vf32_fma(t, vf32_mul(scales[v], row_scale), vf32_load(total)));
-        }
+        float *total = stored + r * KERNI_GROUP_PANEL + v * VEC_LANES;
+        const vf32 t = vf32_from_i32(sums[r][v]),
+                   centred = shifts ? vf32_fma(shifts[v], vf32_splat(terms[r].sum), t) : t;
+        const vf32 sum = vf32_fma(vf32_mul(centred, scales[v]), vf32_splat(terms[r].scale),
+                                  holds_totals(k) ? vf32_from_bits(totals[r][v]) : vf32_load(total));
+        if (holds_totals(k))
+            totals[r][v] = vf32_bits(sum);
+        else
+            vf32_store(total, sum);
     }
 }
 
-/* Asks for a chunk's lines of a later panel, and one more for its share of the headers. */
-VEC_INLINE void prefetch_chunk(variant k, const char *lines, const columns *c, int64_t offset)
+VEC_INLINE void place_vectors(variant k, const kerni_group_tile *tile, int64_t column, cursor *c)
 {
+    const bool starts_strip = k.vectors * VEC_LANES >= KERNI_STRIP_OUTPUTS,
+               has_second_strip = tile->columns - column > KERNI_STRIP_OUTPUTS;
     EACH_UP_TO(v, k.vectors)
-    if (v * VEC_LANES % KERNI_STRIP_OUTPUTS == 0)
-        EACH_UP_TO(line, k.bits + 1)
-    vec_prefetch(lines + c->strips[v], offset + line * KERNI_LINE);
+    { /* the first strip stands in for a second that is missing */
+        c->strips[v] =
+            v * VEC_LANES >= KERNI_STRIP_OUTPUTS && has_second_strip ? tile->weights->strip_bytes : 0;
+        c->lanes[v] = ((starts_strip ? 0 : column) + v * VEC_LANES) % KERNI_STRIP_OUTPUTS;
+    }
 }
 
 /* Computes the tile's sums from its `column` on. */
@@ -119,62 +164,70 @@ VEC_INLINE void multiply_columns(variant k, const kerni_group_tile *tile, int64_
     const kern_dtype scale_type = w->scale_type;
     const int32_t zero_point_bits = w->zero_point_bits;
     const int64_t header_bytes = kerni_group_header_bytes(w), scale_bytes = kerni_group_scale_bytes(w),
-                  group_chunks = w->group_size / KERNI_GROUP_CHUNK, prefetch_offset = tile->prefetch_offset;
-    const bool starts_strip = k.vectors * VEC_LANES >= KERNI_STRIP_OUTPUTS,
-               has_second_strip = tile->columns - column > KERNI_STRIP_OUTPUTS;
-    columns c;
-    EACH_UP_TO(v, k.vectors)
-    { /* the first strip stands in for a second that is missing */
-        c.strips[v] = v * VEC_LANES >= KERNI_STRIP_OUTPUTS && has_second_strip ? w->strip_bytes : 0;
-        c.lanes[v] = ((starts_strip ? 0 : column) + v * VEC_LANES) % KERNI_STRIP_OUTPUTS;
+                  group_chunks = k.has_short_groups ? 1 : w->group_size / KERNI_GROUP_CHUNK;
+    const char *strip = tile->strips + column / KERNI_STRIP_OUTPUTS * w->strip_bytes;
+    cursor c = {.weights = strip + kerni_group_factor_bytes(w),
+                .activations = tile->activations,
+                .prefetch_offset = tile->prefetch_offset};
+    place_vectors(k, tile, column, &c);
+    float *stored = tile->sums + column;
+    tile_vectors sums, totals;
+    EACH_OF_TILE(r, v, k)
+    {
+        totals[r][v] = vint_splat(0);
+        if (!holds_totals(k))
+            vint_store(stored + r * KERNI_GROUP_PANEL + v * VEC_LANES, totals[r][v]);
     }
-    const char *strip = tile->strips + column / KERNI_STRIP_OUTPUTS * w->strip_bytes,
-               *weights = strip + KERNI_GROUP_FACTOR_BYTES, *activations = tile->activations;
-    float *totals = tile->sums + column;
-    EACH_UP_TO(r, k.rows)
-    EACH_UP_TO(v, k.vectors)
-    vf32_store(totals + r * KERNI_GROUP_PANEL + v * VEC_LANES, vf32_splat(0));
-
     for (int64_t left = kerni_divide_up(w->inputs, KERNI_GROUP_CHUNK); left > 0; left -= group_chunks) {
-        const kerni_group_terms *terms = (const kerni_group_terms *)activations;
-        const char *header = weights;
-        activations += k.rows * sizeof *terms;
-        weights += header_bytes;
-        int_sums sums;
-        EACH_UP_TO(r, k.rows)
-        EACH_UP_TO(v, k.vectors)
+        const kerni_group_terms *terms = (const kerni_group_terms *)c.activations;
+        const char *header = c.weights;
+        prefetch(k, &c, header);
+        c.activations += k.rows * sizeof *terms;
+        c.weights += header_bytes;
+        EACH_OF_TILE(r, v, k)
         sums[r][v] = vint_splat(terms[r].start);
-        for (int64_t chunks = kerni_min(left, group_chunks); chunks > 0; chunks--) {
-            if (k.rows > 1)
-                prefetch_chunk(k, weights, &c, prefetch_offset);
-            multiply_chunk(k, sums, weights, &c, activations);
-            weights += kerni_group_code_bytes(k.bits, KERNI_GROUP_CHUNK);
-            activations += k.rows * KERNI_GROUP_CHUNK;
-        }
+        add_chunks(k, sums, &c, k.has_short_groups ? 1 : kerni_min(left, group_chunks));
+
         vf32 scales[MOST_VECTORS], shifts[MOST_VECTORS];
         EACH_UP_TO(v, k.vectors)
         scales[v] = load_group_scales(scale_type, strip + c.strips[v], header + c.strips[v], c.lanes[v]);
         if (zero_point_bits == 0) {
-            add_group(k, sums, terms, scales, NULL, totals);
+            add_group(k, sums, terms, scales, NULL, totals, stored);
             continue;
         }
         EACH_UP_TO(v, k.vectors)
-        shifts[v] =
-            load_group_shifts(k.bits, zero_point_bits, header + c.strips[v] + scale_bytes, c.lanes[v]);
-        add_group(k, sums, terms, scales, shifts, totals);
+        shifts[v] = less_zero_points(vf32_splat((float)kerni_middle_code(k.bits)), k.bits, zero_point_bits,
+                                     header + c.strips[v] + scale_bytes, c.lanes[v]);
+        add_group(k, sums, terms, scales, shifts, totals, stored);
     }
+    if (holds_totals(k))
+        EACH_OF_TILE(r, v, k)
+    vint_store(stored + r * KERNI_GROUP_PANEL + v * VEC_LANES, totals[r][v]);
 }
 
-/* A tile takes a strip at a time. Where that is one vector, several rows take two strips, to share their
- * broadcasts. One row never does, since memory is read fastest as one run. */
+VEC_INLINE void multiply_tile(variant k, const kerni_group_tile *tile)
+{
+    for (int64_t column = 0; column < tile->columns; column += k.vectors * VEC_LANES)
+        multiply_columns(k, tile, column);
+}
+
+/* A pass takes one strip, or two where a strip is one vector. The most common form, 4 bits in groups of one
+ * chunk, gains a tenth or more from a copy without the inner loop, where that loop is unrolled anyway. */
 VEC_INLINE void multiply_rows(int32_t bits, bool has_dot, int rows, const kerni_group_tile *tile)
 {
-    const int vectors = VEC_LANES == 1                ? 1
-                        : VEC_LANES == 16 && rows > 1 ? 2
-                                                      : KERNI_STRIP_OUTPUTS / VEC_LANES;
-    const variant k = {.bits = bits, .has_dot = has_dot, .rows = rows, .vectors = vectors};
-    for (int64_t column = 0; column < tile->columns; column += vectors * VEC_LANES)
-        multiply_columns(k, tile, column);
+    variant k = {.bits = bits,
+                 .has_dot = has_dot,
+                 .rows = rows,
+                 .vectors = VEC_LANES == 1   ? 1
+                            : VEC_LANES == 4 ? 4
+                                             : 2};
+    const bool gains = bits == 4 && (has_dot ? holds_totals(k) : VEC_LANES == 8);
+    if (gains && tile->weights->group_size == KERNI_GROUP_CHUNK) {
+        k.has_short_groups = true;
+        multiply_tile(k, tile);
+    } else {
+        multiply_tile(k, tile);
+    }
 }
 
 /* The most rows whose sums fit the registers. Narrow sums take as many registers again. */

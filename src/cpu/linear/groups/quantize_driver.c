@@ -39,7 +39,7 @@ static kern_status report_bad_weight(const kerni_pack_job *job)
     }
     return KERNI_FAIL(KERN_OUT_OF_RANGE,
                       "src has %g for output %" PRId64 " and input %" PRId64
-                      ", but weights in groups must be finite and below 2^126",
+                      ", but weights in groups must be finite and below 2^100",
                       x, output, input);
 }
 
