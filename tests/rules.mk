@@ -25,11 +25,24 @@ $(EMULATED)/%.o: %.c $(SETTINGS)
 $(BUILD)/tests/libkern-emulated.a: $(EMULATED_OBJECTS)
 	$(ARCHIVE)
 
+# On x86-64 a third program has the EVEX twins of AVX-VNNI's instructions, which more CPUs run: see src/cpu/vec/dot.h.
+# Its objects come before the library, and so replace their namesakes there.
+EVEX := $(BUILD)/obj/evex
+EVEX_PROGRAM := $(if $(filter x86_64,$(ARCH)),$(BUILD)/tests/kern-tests-evex)
+EVEX_OBJECTS := $(EVEX)/src/cpu/features.o $(patsubst %.c,$(EVEX)/%.avx2.o,$(shell grep -l VEC_DOT_KERNEL $(KERNELS)))
+$(EVEX_OBJECTS): OPTIONS = $(LIB_OPTIONS) -DKERNI_EVEX_TWIN
+$(eval $(call kernel_rule,$(EVEX),avx2,$(ISA_avx2)))
+
+$(EVEX)/%.o: %.c $(SETTINGS)
+	$(COMPILE)
+
 $(BUILD)/tests/kern-tests: $(CPU_LIBRARY)
+$(EVEX_PROGRAM): $(EVEX_OBJECTS) $(CPU_LIBRARY)
 $(BUILD)/tests/kern-tests-emulated: $(BUILD)/tests/libkern-emulated.a
-$(BUILD)/tests/kern-tests $(BUILD)/tests/kern-tests-emulated: $(TEST_OBJECTS) $(DLRM_MODEL_OBJECTS) | $(BLAS_DEPS)
+$(BUILD)/tests/kern-tests $(BUILD)/tests/kern-tests-emulated $(EVEX_PROGRAM): $(TEST_OBJECTS) $(DLRM_MODEL_OBJECTS) \
+		| $(BLAS_DEPS)
 	$(LINK) @$(DEPS)/check.libs @$(DEPS)/jansson.libs $(BLAS_LIBS) -lrt $(LDLIBS)
 
-test: $(BUILD)/tests/kern-tests $(if $(filter 0,$(EMULATE)),,$(BUILD)/tests/kern-tests-emulated) \
+test: $(BUILD)/tests/kern-tests $(if $(filter 0,$(EMULATE)),,$(BUILD)/tests/kern-tests-emulated $(EVEX_PROGRAM)) \
 		$(BUILD)/examples/quantize_model $(BUILD)/examples/advise $(BUILD)/examples/dlrm-cpu
 	@SKIP='$(SKIP)$(if $(BLAS_DEPS),, openblas dlrm_steps dlrm_training)' tests/run $(BUILD)

@@ -132,7 +132,7 @@ KERN_API void kern_context_destroy(kern_context *ctx);
  *
  *  It is the last of these that the CPU has, and is chosen once per process. The environment variable
  *  KERN_ISA, if it holds one of the names, rules out those after it. With "-nodot" after the name, it also
- *  rules out VNNI and NEON's dot products.
+ *  rules out VNNI and NEON's dot products and i8mm, and with "-noi8mm" only i8mm.
  */
 KERN_API const char *kern_cpu_isa(void);
 

@@ -64,7 +64,12 @@ static kerni_features ask_cpu(void)
     const bool has_avx2 = has_all(leaf_7.ebx, bit_AVX2 | bit_BMI2) && has_all(saved, SAVES_YMM);
     const bool has_avx512 = has_all(leaf_7.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) &&
                             has_all(saved, SAVES_ZMM);
-    return (has_avx2 ? KERNI_AVX2 : 0) | (leaf_7_1 & HAS_AVX_VNNI ? KERNI_AVX2_VNNI : 0) |
+#ifdef KERNI_EVEX_TWIN /* see vint_dot_quads() */
+    const bool has_avx_vnni = has_avx512 && leaf_7.ecx & bit_AVX512VNNI;
+#else
+    const bool has_avx_vnni = leaf_7_1 & HAS_AVX_VNNI;
+#endif
+    return (has_avx2 ? KERNI_AVX2 : 0) | (has_avx_vnni ? KERNI_AVX2_VNNI : 0) |
            (has_avx512 ? KERNI_AVX512 : 0) | (leaf_7.ecx & bit_AVX512VNNI ? KERNI_AVX512_VNNI : 0) |
            (leaf_7_1 & HAS_AVX512_BF16 ? KERNI_AVX512_BF16 : 0);
 }
@@ -142,6 +147,8 @@ kerni_features kerni_detect_cpu(void)
     features &= KERNI_SCALAR | tier->needs | tier->extensions;
     if (strcmp(cap + name_length, "-nodot") == 0)
         features &= ~KERNI_DOT_PRODUCTS;
+    if (strcmp(cap + name_length, "-noi8mm") == 0)
+        features &= ~KERNI_NEON_I8MM;
 
     atomic_store(&kerni_detected_cache_bytes, usable_cache_bytes());
     atomic_store(&kerni_detected_intel, is_intel());

@@ -38,10 +38,12 @@
 /* For a kernel that 8-bit dot products override. Its file names the override by VEC_DOT_KERNEL(), which
  * vec/dot.h defines. */
 #define KERNI_DECLARE_WITH_DOT(type, name)                                                                   \
-    KERNI_DECLARE_TIERS(type, name), kerni_##name##_vnni, kerni_##name##_dotprod
+    KERNI_DECLARE_TIERS(type, name), kerni_##name##_vnni, kerni_##name##_avx_vnni, kerni_##name##_dotprod
 
 #define KERNI_BEST_WITH_DOT(name)                                                                            \
-    KERNI_OVERRIDE(KERNI_AVX512_VNNI, kerni_##name##_vnni,                                                   \
-                   KERNI_OVERRIDE(KERNI_NEON_DOTPROD, kerni_##name##_dotprod, KERNI_BEST(name)))
+    KERNI_OVERRIDE(                                                                                          \
+        KERNI_AVX512_VNNI, kerni_##name##_vnni,                                                              \
+        KERNI_OVERRIDE(KERNI_AVX2_VNNI, kerni_##name##_avx_vnni,                                             \
+                       KERNI_OVERRIDE(KERNI_NEON_DOTPROD, kerni_##name##_dotprod, KERNI_BEST(name))))
 
 #endif

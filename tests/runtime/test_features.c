@@ -2,13 +2,14 @@
 #include "cpu/tier.h"
 #include "tests/support/support.h"
 
-/* Stand-ins for the kernels of each tier and of two features. */
+/* Stand-ins for the kernels of each tier and of three features. */
 enum {
     kerni_probe_scalar = 1,
     kerni_probe_neon,
     kerni_probe_avx2,
     kerni_probe_avx512,
     kerni_probe_vnni,
+    kerni_probe_avx_vnni,
     kerni_probe_dotprod
 };
 
@@ -24,6 +25,7 @@ START_TEST(a_cap_leaves_only_the_extensions_of_its_tier)
     ck_assert_int_eq(all & ~KERNI_BUILT_FEATURES, 0);
     ck_assert_int_eq(detect_with_cap("avx512"), all);
     ck_assert_int_eq(detect_with_cap("avx512-nodot"), all & ~KERNI_DOT_PRODUCTS);
+    ck_assert_int_eq(detect_with_cap("avx512-noi8mm"), all & ~KERNI_NEON_I8MM);
     ck_assert_int_eq(detect_with_cap("avx2") & (KERNI_AVX512 | KERNI_AVX512_VNNI | KERNI_AVX512_BF16), 0);
     ck_assert_int_eq(detect_with_cap("scalar"), KERNI_SCALAR);
 }
@@ -48,6 +50,8 @@ START_TEST(a_feature_overrides_its_tier_until_it_is_masked)
     ck_assert_int_eq(KERNI_BEST_WITH_DOT(probe), KERNI_BUILT_FEATURES & KERNI_AVX512 ? kerni_probe_vnni
                                                  : KERNI_BUILT_FEATURES & KERNI_NEON ? kerni_probe_dotprod
                                                                                      : kerni_probe_scalar);
+    kerni_mask_features(KERNI_AVX512_VNNI);
+    ck_assert(!(KERNI_BUILT_FEATURES & KERNI_AVX2) || KERNI_BEST_WITH_DOT(probe) == kerni_probe_avx_vnni);
     kerni_mask_features(KERNI_DOT_PRODUCTS);
     ck_assert_int_eq(KERNI_BEST_WITH_DOT(probe), of_tier);
     kerni_mask_features(KERNI_BUILT_FEATURES);

@@ -1,8 +1,10 @@
 /* Usage: kern-tests --isa          names the tier that this program would test
+ *        kern-tests --products     names the best 8-bit products that it would test
  *        kern-tests --schedules    lists the suites, and when tests/run runs each
  *        kern-tests SUITE...       runs those suites */
 #include <stdio.h>
 
+#include "cpu/features.h"
 #include "support.h"
 
 static void clean_up(void)
@@ -16,6 +18,11 @@ int main(int argc, char **argv)
 {
     if (argc == 2 && strcmp(argv[1], "--isa") == 0) {
         puts(kern_cpu_isa());
+        return 0;
+    }
+    if (argc == 2 && strcmp(argv[1], "--products") == 0) {
+        const kerni_features has = kerni_cpu_features();
+        puts(has & KERNI_NEON_I8MM ? "i8mm" : has & KERNI_DOT_PRODUCTS ? "dot" : "plain");
         return 0;
     }
     if (argc == 2 && strcmp(argv[1], "--schedules") == 0) {

@@ -7,8 +7,8 @@
  * depth is never split, so a sum of floats has one order. Codes are multiplied as they are, without
  * subtracting their zero points.
  *
- * Every microkernel reads the weights in their stored form, whose strips and k-groups jobs/weights.h
- * describes.
+ * A microkernel reads the weights in their stored form, whose strips and k-groups jobs/weights.h describes.
+ * One for many rows may instead have each panel rearranged in scratch, once for all the tiles of a block.
  *
  * 2. THE ACTIVATION PACKER (activations_kernel.c). A microkernel reads each row of activations as 4 or 8
  * bytes for each k-group. Rows that are already so are read in place. The packer copies the others to
@@ -210,33 +210,54 @@ KERNI_DECLARE_TIERS(kerni_narrow_output_kernel, write_narrow);
 /* One tile's factors and results. Strides are in bytes. */
 typedef struct kerni_tile {
     int rows, strips;
-    int64_t k_groups;
+    int64_t inputs;
     const char *activations, *weights; /* the first row, and the first strip */
     int64_t row_stride, strip_bytes;
     int64_t prefetch_offset; /* from a strip to one that a later tile will read */
     kerni_tile_output out;
 } kerni_tile;
 
+/* Copies a `strip` of `w` into the layout that a microkernel reads. */
+typedef void kerni_rearrange_kernel(const kern_weights *w, const char *strip, char *to);
+
 typedef struct kerni_microkernel {
     void (*multiply)(const kerni_tile *tile);
+    kerni_rearrange_kernel *rearrange; /* NULL if it reads the stored form */
+    int rearranged_size;               /* the bytes of a rearranged weight */
     kerni_activation_format activations;
-    int k_group_bytes;  /* of a row of activations */
-    bool widens_freely; /* whether widening f16 in a tile leaves the multiply-adds at full speed, on AMD */
-    int depth;          /* it reads a row in steps of so many inputs, a power of two */
-    int tile_rows;      /* the most rows of a tile */
-    int tile_strips;    /* how many strips of a full tile it multiplies at once */
-    int panel_strips;   /* it is fastest on panels of a multiple of so many strips */
+    int k_group_bytes; /* of a row of activations */
+    int depth;         /* it reads a row in steps of so many inputs, a power of two */
+    int tile_rows;     /* the most rows of a tile */
+    int tile_strips;   /* how many strips of a full tile it multiplies at once */
+    int panel_strips;  /* it is fastest on panels of a multiple of so many strips */
 } kerni_microkernel;
 
-/* Returns the microkernel for weights of this type, in strips of so many outputs. */
-typedef const kerni_microkernel *kerni_choose_microkernel(kern_dtype type, int strip_outputs);
-KERNI_DECLARE_WITH_DOT(kerni_choose_microkernel, microkernel_for);
+/* The bytes from one strip of a rearranged panel to the next, or 0 if the microkernel needs none. */
+static inline int64_t kerni_rearranged_strip_bytes(const kerni_microkernel *microkernel, int64_t inputs)
+{
+    if (!microkernel->rearrange)
+        return 0;
+    return kerni_spread_stride(kerni_round_up(inputs, microkernel->depth) * KERNI_STRIP_OUTPUTS *
+                               microkernel->rearranged_size);
+}
 
-/* ---- Converting float weights ---- */
+/* Returns the microkernel for these weights that is fastest for so many rows. It takes any number. */
+typedef const kerni_microkernel *kerni_choose_microkernel(const kern_weights *w, int64_t rows);
+KERNI_DECLARE_WITH_DOT(kerni_choose_microkernel, microkernel_for), kerni_microkernel_for_i8mm;
 
-/* Converts `count` weights of f16 or bf16, a multiple of the lanes, to f32. */
-typedef void kerni_widen_kernel(kern_dtype type, const char *from, float *to, int64_t count);
-KERNI_DECLARE_TIERS(kerni_widen_kernel, widen_strip);
+KERNI_INLINE const kerni_microkernel *kerni_best_microkernel(const kern_weights *w, int64_t rows)
+{
+    return KERNI_OVERRIDE(KERNI_NEON_I8MM, kerni_microkernel_for_i8mm,
+                          KERNI_BEST_WITH_DOT(microkernel_for))(w, rows);
+}
+
+/* ---- Converting weights ---- */
+
+/* Widens f16 or bf16 to f32. */
+KERNI_DECLARE_TIERS(kerni_rearrange_kernel, widen_floats);
+
+/* Joins each two k-groups of codes into one of 8 inputs. A last one without a partner gets zeros. */
+kerni_rearrange_kernel kerni_join_k_groups_neon;
 
 /* Converts `count` weights between any two float types, in whole vectors, so both arrays need room for that.
  * Returns false if a finite weight overflows. */

@@ -22,9 +22,6 @@ enum {
     /* With few inputs, a panel widens while it still stays in L1. A tile then writes long runs of each row,
      * which the CPU prefetches. */
     PANEL_BYTES = 20 << 10,
-    /* From this many rows on, it pays to convert a panel of f16 or bf16 to f32 once for the block. With
-     * fewer, or on a CPU that converts for free, each tile converts the weights as it loads them. */
-    LEAST_WIDENED_ROWS = 48,
     /* Rows that are a multiple of this far apart share a set of L1. */
     CROWDED_STRIDE = 4096,
     PRODUCTS_AS_SLOW_AS_A_BYTE = 4
@@ -35,8 +32,8 @@ typedef struct workspace {
     char *packed; /* a block of activations */
     kerni_row_terms *row_terms;
     kerni_packer_scratch packer;
-    char *widened; /* a panel converted to f32 */
-    float *staged; /* a tile's results on their way to dst */
+    char *rearranged; /* a panel as the microkernel reads it */
+    float *staged;    /* a tile's results on their way to dst */
 } workspace;
 
 typedef struct linear_work {
@@ -45,9 +42,9 @@ typedef struct linear_work {
     kerni_activations activations;
     kerni_output_stage output;
     int64_t strips, panel_strips, block_rows;
-    int64_t widened_strip_bytes; /* 0 if panels are not widened */
-    bool stages_floats;          /* whether every tile takes write_floats() to reach dst */
-    int64_t staged_stride;       /* in floats; 0 if no tile can need staging */
+    int64_t rearranged_strip_bytes; /* 0 if panels are not rearranged */
+    bool stages_floats;             /* whether every tile takes write_floats() to reach dst */
+    int64_t staged_stride;          /* in floats; 0 if no tile can need staging */
     int32_t shares;
     bool splits_rows; /* whether the shares split the rows, or else the strips */
     char *scratch;
@@ -77,9 +74,8 @@ KERNI_INLINE workspace take_workspace(const linear_work *work, kerni_arena *a)
         own.row_terms = kerni_take(a, work->block_rows, sizeof *own.row_terms);
         if (work->output.is_dynamic)
             own.packer = take_packer_scratch(w->inputs, work->block_rows, a);
-    } else if (work->widened_strip_bytes > 0) {
-        own.widened = kerni_take(a, work->panel_strips, work->widened_strip_bytes);
     }
+    own.rearranged = kerni_take(a, work->panel_strips, work->rearranged_strip_bytes);
     own.staged =
         kerni_take(a, kerni_min(work->block_rows, work->microkernel->tile_rows), 4 * work->staged_stride);
     return own;
@@ -146,13 +142,11 @@ KERNI_INLINE void run_panel(const linear_work *work, const workspace *own, bool 
     }
 }
 
-static void widen_panel(const linear_work *work, const char *from, int64_t strips, char *to)
+static void rearrange_panel(const linear_work *work, const char *from, int64_t strips, char *to)
 {
     const kern_weights *w = work->job->weights;
-    kerni_widen_kernel *widen = KERNI_BEST(widen_strip);
     for (int64_t s = 0; s < strips; s++)
-        widen(w->type, from + s * w->strip_bytes, (float *)(to + s * work->widened_strip_bytes),
-              w->k_groups * w->strip_outputs);
+        work->microkernel->rearrange(w, from + s * w->strip_bytes, to + s * work->rearranged_strip_bytes);
 }
 
 /* Returns the row at which the block ended. */
@@ -162,7 +156,7 @@ KERNI_INLINE int64_t run_block(const linear_work *work, const workspace *own, ke
     const kerni_linear_job *job = work->job;
     const kern_weights *w = job->weights;
     const int64_t lanes = w->strip_outputs, packed_stride = work->activations.packed_stride;
-    const bool widens = work->widened_strip_bytes > 0;
+    const bool rearranges = work->rearranged_strip_bytes > 0;
     kerni_packer_scratch packer = own->packer;
     if (w->type == KERN_I8)
         rows.end =
@@ -173,16 +167,16 @@ KERNI_INLINE int64_t run_block(const linear_work *work, const workspace *own, ke
         const int64_t count = kerni_min(work->panel_strips, strips.end - strip);
         const kerni_span columns = {strip * lanes, kerni_min((strip + count) * lanes, w->outputs)};
         const char *weights = w->strips + strip * w->strip_bytes;
-        if (widens)
-            widen_panel(work, weights, count, own->widened);
+        if (rearranges)
+            rearrange_panel(work, weights, count, own->rearranged);
         KERNI_BEST(prepare_output)(&work->output, columns, own->row_terms, &output);
         kerni_tile tile = {.strips = (int)count,
-                           .k_groups = w->k_groups,
+                           .inputs = w->inputs,
                            .activations =
                                packed_stride ? own->packed : job->src + rows.begin * job->src_stride,
-                           .weights = widens ? own->widened : weights,
+                           .weights = rearranges ? own->rearranged : weights,
                            .row_stride = packed_stride ? packed_stride : job->src_stride,
-                           .strip_bytes = widens ? work->widened_strip_bytes : w->strip_bytes,
+                           .strip_bytes = rearranges ? work->rearranged_strip_bytes : w->strip_bytes,
                            .out = {.panel = &output,
                                    .rows = own->row_terms,
                                    .dst = job->dst + rows.begin * job->dst_stride +
@@ -224,10 +218,10 @@ static int64_t block_rows_for(const kern_weights *w, int64_t rows, const kerni_m
 static int64_t panel_strips_for(const linear_work *work)
 {
     const kern_weights *w = work->job->weights;
-    const int64_t strip_bytes = kerni_max(w->strip_bytes, work->widened_strip_bytes);
+    const int64_t strip_bytes = kerni_max(w->strip_bytes, work->rearranged_strip_bytes);
     int64_t strips = work->microkernel->panel_strips;
     /* A single row reuses no weights, so its panels need not stay in L1. */
-    while (strips < work->strips && (work->block_rows == 1 || 2 * strips * strip_bytes <= PANEL_BYTES) &&
+    while (strips < work->strips && (work->job->rows == 1 || 2 * strips * strip_bytes <= PANEL_BYTES) &&
            2 * strips * w->strip_outputs <= KERNI_MOST_PANEL_COLUMNS)
         strips *= 2;
     return strips;
@@ -250,7 +244,7 @@ static void plan(kern_context *ctx, const kerni_linear_job *job, linear_work *wo
 {
     const kern_weights *w = job->weights;
     const kern_linear_options *options = &job->options;
-    const kerni_microkernel *microkernel = KERNI_BEST_WITH_DOT(microkernel_for)(w->type, w->strip_outputs);
+    const kerni_microkernel *microkernel = kerni_best_microkernel(w, job->rows);
     const bool is_dynamic = w->type == KERN_I8 && job->src_type == KERN_F32;
     work->job = job;
     work->stages_floats =
@@ -285,10 +279,8 @@ static void plan(kern_context *ctx, const kerni_linear_job *job, linear_work *wo
     work->block_rows = block_rows_for(
         w, work->splits_rows ? kerni_share(job->rows, microkernel->tile_rows, 0, shares).end : job->rows,
         microkernel);
-    const bool widens = work->block_rows >= LEAST_WIDENED_ROWS && kerni_dtype_size(w->type) == 2 &&
-                        (!microkernel->widens_freely || kerni_on_intel());
-    work->widened_strip_bytes = widens ? kerni_spread_stride(4 * w->k_groups * w->strip_outputs) : 0;
-    work->microkernel = widens ? KERNI_BEST(microkernel_for)(KERN_F32, w->strip_outputs) : microkernel;
+    work->microkernel = microkernel;
+    work->rearranged_strip_bytes = kerni_rearranged_strip_bytes(microkernel, w->inputs);
     work->panel_strips = panel_strips_for(work);
     work->staged_stride = is_dynamic || work->stages_floats ? work->panel_strips * w->strip_outputs : 0;
 }

@@ -5,7 +5,7 @@
 #include "jobs/rows.h"
 #include "runtime/status.h"
 
-static void take_strips(kern_weights *w, kerni_arena *a, int32_t strip_outputs, int32_t k_group_size)
+KERNI_INLINE void take_strips(kern_weights *w, kerni_arena *a, int32_t strip_outputs, int32_t k_group_size)
 {
     w->strip_outputs = strip_outputs;
     w->k_group_size = k_group_size;

@@ -6,6 +6,11 @@
  * - vint_dot_quads() does likewise for its four bytes. `b` is signed, and `a` is too if
  *   VEC_QUADS_SIGNED. It takes an extension of the tier, so only a kernel that VEC_DOT_KERNEL() names may use
  *   it. Tiers without such an extension do not define that macro. See KERNI_BEST_WITH_DOT().
+ * - vint_load_splat() loads 4 bytes into every lane.
+ * - vint_load_factor() loads 4 bytes that are to multiply every lane. Only vint_dot_quads_by() and
+ *   vf32_fma_by() may take the result, as their `a`: NEON multiplies by one lane, where the others broadcast.
+ * - vint_dot_matrices() is for NEON with i8mm alone. `a` is two rows of 8 u8, and `b` two of 8 i8. It adds
+ * the product of row i of `a` and row j of `b` to lane 2i + j. vint_load_matrix() loads such rows.
  * - vf32_capped() is the lesser of `x` and `limit`, and vf32_zero_up_to() is +0 where `x` <= `limit`.
  *   Both keep a NaN in `x`.
  *
@@ -18,6 +23,9 @@
 
 #if defined(KERNI_TIER_avx512)
 #define VEC_DOT_KERNEL(name) kerni_##name##_vnni
+enum { VEC_QUADS_SIGNED = false };
+#elif defined(KERNI_TIER_avx2)
+#define VEC_DOT_KERNEL(name) kerni_##name##_avx_vnni
 enum { VEC_QUADS_SIGNED = false };
 #elif defined(KERNI_TIER_neon)
 #define VEC_DOT_KERNEL(name) kerni_##name##_dotprod
@@ -61,16 +69,43 @@ VEC_INLINE vint vint_dot_pairs(vint sums, vint a, vint b)
     __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(a), "x"(b));
     return sums;
 }
-#define vint_dot_quads vint_dot_pairs /* never reached, but shared kernel code names it */
+
+/* AVX-VNNI is AVX-512's vpdpbusd with a VEX prefix, which only assemblers from 2021 on can write. The tests
+ * also build its twin with an EVEX prefix, which a CPU with AVX-512 VNNI runs even if it lacks AVX-VNNI. */
+#define REGISTER_BITS "((.Lsums & 8) << 4) - ((.Lb & 8) << 2), 0x7d - (.La << 3)"
+#ifdef KERNI_EVEX_TWIN
+#define PREFIX "0x62, 0xf2 - " REGISTER_BITS ", 0x28"
+#else
+#define PREFIX "0xc4, 0xe2 - " REGISTER_BITS
+#endif
+#define NUMBER(symbol, operand) ".ifc " operand ",%%ymm\\n\n.set " symbol ", \\n\n.endif\n"
+
+VEC_INLINE vint vint_dot_quads(vint sums, vint a, vint b)
+{
+    /* clang-format off */
+    __asm__(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n"
+            NUMBER(".Lsums", "%0") NUMBER(".La", "%1") NUMBER(".Lb", "%2")
+            ".endr\n"
+            ".byte " PREFIX ", 0x50, 0xc0 + ((.Lsums & 7) << 3) + (.Lb & 7)"
+            : "+x"(sums) : "x"(a), "x"(b));
+    /* clang-format on */
+    return sums;
+}
+#undef REGISTER_BITS
+#undef PREFIX
+#undef NUMBER
 
 #elif defined(KERNI_TIER_neon) && defined(SIMDE_ARM_NEON_A64V8_NATIVE)
 
-/* sdot %0.4s, %1.16b, %2.16b by its encoding, since no directive makes every assembler accept its name. */
-#define SDOT                                                                                                 \
+#define VEC_MULTIPLIES_BY_LANE
+
+/* An instruction on the vectors %0, %1 and %2 by its encoding, since no directive makes every assembler
+ * accept the names of an extension. */
+#define ENCODED(opcode)                                                                                      \
     ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"         \
     ".set .Lnumber_of_v\\n, \\n\n"                                                                           \
     ".endr\n"                                                                                                \
-    ".inst 0x4e809400 + .Lnumber_of_%0 + (.Lnumber_of_%1 << 5) + (.Lnumber_of_%2 << 16)"
+    ".inst " opcode " + .Lnumber_of_%0 + (.Lnumber_of_%1 << 5) + (.Lnumber_of_%2 << 16)"
 
 VEC_INLINE vf32 vf32_capped(vf32 x, vf32 limit) { return vminq_f32(x, limit); }
 VEC_INLINE vf32 vf32_zero_up_to(vf32 x, vf32 limit)
@@ -79,13 +114,56 @@ VEC_INLINE vf32 vf32_zero_up_to(vf32 x, vf32 limit)
 }
 VEC_INLINE vint vint_odd_i8(vint v) { return FROM(s16, vshrq_n_s16(AS(s16, v), 8)); }
 VEC_INLINE vint vint_odd_u8(vint v) { return FROM(u16, vshrq_n_u16(AS(u16, v), 8)); }
+
+/* What a wide tile uses is volatile, so that it keeps its order. The tile's sums leave few registers, and gcc
+ * would spill some in order to start all of a step's loads early. */
 VEC_INLINE vint vint_dot_pairs(vint sums, vint a, vint b)
 {
-    return vpadalq_s16(sums, vmulq_s16(AS(s16, a), AS(s16, b)));
+    vint products;
+    __asm__ volatile("mul %1.8h, %2.8h, %3.8h\n\tsadalp %0.4s, %1.8h"
+                     : "+w"(sums), "=&w"(products)
+                     : "w"(a), "w"(b));
+    return sums;
 }
 VEC_INLINE vint vint_dot_quads(vint sums, vint a, vint b)
 {
-    __asm__(SDOT : "+w"(sums) : "w"(a), "w"(b));
+    __asm__(ENCODED("0x4e809400") : "+w"(sums) : "w"(a), "w"(b)); /* sdot %0.4s, %1.16b, %2.16b */
+    return sums;
+}
+
+VEC_INLINE vint vint_load_splat(const void *p)
+{
+    vint splat;
+    __asm__ volatile("ld1r {%0.4s}, %1" : "=w"(splat) : "Q"(*(const char(*)[4])p));
+    return splat;
+}
+VEC_INLINE vint vint_load_factor(const void *p)
+{
+    vint factor;
+    __asm__ volatile("ldr %s0, %1" : "=w"(factor) : "m"(*(const char(*)[4])p));
+    return factor;
+}
+VEC_INLINE vint vint_dot_quads_by(vint sums, vint a, vint b)
+{
+    __asm__ volatile(ENCODED("0x4f80e000") : "+w"(sums) : "w"(b), "w"(a)); /* sdot %0.4s, %1.16b, %2.4b[0] */
+    return sums;
+}
+VEC_INLINE vf32 vf32_fma_by(vint a, vf32 b, vf32 sums)
+{
+    __asm__ volatile("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sums) : "w"(b), "w"(a));
+    return sums;
+}
+VEC_INLINE vint vint_load_matrix(const void *first, const void *second)
+{
+    vint rows;
+    __asm__ volatile("ldr %d0, %1\n\tld1 {%0.d}[1], %2"
+                     : "=w"(rows)
+                     : "m"(*(const char(*)[8])first), "Q"(*(const char(*)[8])second));
+    return rows;
+}
+VEC_INLINE vint vint_dot_matrices(vint sums, vint a, vint b)
+{
+    __asm__ volatile(ENCODED("0x4e80ac00") : "+w"(sums) : "w"(a), "w"(b)); /* usmmla %0.4s, %1.16b, %2.16b */
     return sums;
 }
 
@@ -136,6 +214,37 @@ VEC_INLINE vint vint_dot_quads(vint sums, vint a, vint b)
     return r.ints;
 }
 
+#ifdef KERNI_TIER_neon
+VEC_INLINE vint vint_load_matrix(const void *first, const void *second)
+{
+    lanes r;
+    memcpy(r.u8, first, 8);
+    memcpy(r.u8 + 8, second, 8);
+    return r.ints;
+}
+
+VEC_INLINE vint vint_dot_matrices(vint sums, vint a, vint b)
+{
+    lanes r = {sums}, x = {a}, y = {b};
+    EACH_LANE (i)
+        for (int k = 0; k < 8; k++)
+            r.i32[i] = wrapping_sum(r.i32[i], x.u8[i / 2 * 8 + k] * (int8_t)y.u8[i % 2 * 8 + k]);
+    return r.ints;
+}
+#endif
+
+#endif
+
+#ifndef VEC_MULTIPLIES_BY_LANE
+VEC_INLINE vint vint_load_splat(const void *p)
+{
+    int32_t lane;
+    memcpy(&lane, p, sizeof lane);
+    return vint_splat(lane);
+}
+VEC_INLINE vint vint_load_factor(const void *p) { return vint_load_splat(p); }
+VEC_INLINE vint vint_dot_quads_by(vint sums, vint a, vint b) { return vint_dot_quads(sums, a, b); }
+VEC_INLINE vf32 vf32_fma_by(vint a, vf32 b, vf32 sums) { return vf32_fma(vf32_from_bits(a), b, sums); }
 #endif
 
 VEC_INLINE vint vint_even_u8(vint v) { return vint_and(v, vint_splat(0x00ff00ff)); }
