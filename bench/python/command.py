@@ -61,15 +61,15 @@ def main(arguments: Sequence[str]) -> int:
     names = [name for case in cases for name in case.names if fnmatchcase(name, options.filter)]
     if not names:
         raise BadInput(f"no case matches {options.filter!r}; --list names them")
+    if options.quality and not (names := [name for name in names if name.startswith("py_model/")]):
+        raise BadInput(f"--quality is for py_model's cases on the CPU, and {options.filter!r} matches none")
     if options.list:
         print(*names, sep="\n")
         return 0
 
     apply(setup)
     if options.quality:
-        quality.print_quality(
-            list(dict.fromkeys(n.split("/")[1] for n in names if n.startswith("py_model/")))
-        )
+        quality.print_quality(list(dict.fromkeys(name.split("/")[1] for name in names)))
         return 0
     options.json.parent.mkdir(parents=True, exist_ok=True)
     check_output(options.json)

@@ -37,17 +37,23 @@ MODELS = {
 TINY = "tiny"  # a random model, for a smoke run
 
 
+def quiet_transformers() -> Any:
+    """Imports it only when a case needs it, since that takes seconds."""
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
+    return transformers
+
+
 def load(name: str) -> tuple[Any, Tensor]:
     """The model in float32, and the first 512 tokens of the prose."""
-    import transformers  # here, since it takes seconds
-
+    transformers = quiet_transformers()
     if name == TINY:
         sizes = {"n_embd": 32, "n_layer": 1, "n_head": 2, "vocab_size": 50}
         config = transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)
         return transformers.GPT2LMHeadModel(config).eval(), torch.randint(50, (1, 512))
     source = MODELS[name]
-    transformers.logging.disable_progress_bar()
-    transformers.logging.set_verbosity_error()
     try:
         model = getattr(transformers, source.loader).from_pretrained(source.repository, dtype=torch.float32)
         tokenizer = transformers.AutoTokenizer.from_pretrained(source.repository)

@@ -69,6 +69,7 @@ def served_bytes(cls: Any, folder: str, ids: Tensor) -> tuple[int, int]:
         models.forward(model, ids)
         return model
 
+    models.quiet_transformers()
     kern.torch.enable_from_pretrained()
     return growth(load_and_serve)
 

@@ -2,8 +2,10 @@
 
 import importlib
 import json
+import re
 import runpy
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,7 +24,7 @@ def bench():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "path", [str(PROGRAM), *sys.path])
         runpy.run_path(str(PROGRAM / "__main__.py"))
-        names = "calls", "command", "embeddings", "linear", "measure", "report.results"
+        names = "calls", "command", "embeddings", "linear", "measure", "quality", "report.results"
         return SimpleNamespace(**{name.split(".")[-1]: importlib.import_module(name) for name in names})
 
 
@@ -74,6 +76,14 @@ def test_the_report_reads_every_case(bench, run, capsys):
 def test_a_recommenders_step_and_the_cost_of_tables_are_timed(run):
     results = json.loads(run("--filter", "py_*_step/*").read_text())["results"]
     assert [r["case"] for r in results] == ["clicks", "ranking", "retrieval", "wide", "T=1", "T=101"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_quality_of_a_model_is_measured(bench, run, capsys, monkeypatch):
+    monkeypatch.setattr(bench.quality, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))  # to save time
+    run("--quality")
+    errors = dict(re.findall(r"^tiny +(\d) bits +([\d.]+)", capsys.readouterr().out, re.MULTILINE))
+    assert 0 <= float(errors["8"]) <= float(errors["4"]) < 0.01
 
 
 def test_filter(run):
