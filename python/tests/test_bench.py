@@ -80,7 +80,9 @@ def test_a_recommenders_step_and_the_cost_of_tables_are_timed(run):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_the_quality_of_a_model_is_measured(bench, run, capsys, monkeypatch):
-    monkeypatch.setattr(bench.quality, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))  # to save time
+    monkeypatch.setattr(
+        bench.quality, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1)
+    )  # to save time
     run("--quality")
     errors = dict(re.findall(r"^tiny +(\d) bits +([\d.]+)", capsys.readouterr().out, re.MULTILINE))
     assert 0 <= float(errors["8"]) <= float(errors["4"]) < 0.01

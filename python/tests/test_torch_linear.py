@@ -86,19 +86,30 @@ def test_a_transposed_matrix_gives_the_same_bytes(options):
     assert_same(ours.packed_weight, theirs.packed_weight)
 
 
-@pytest.mark.parametrize("magnitude", [1e-3, 1e-20, 1e20])
-def test_each_output_has_its_own_scale(magnitude):
-    weight = torch.randn(2, 40) * torch.tensor([[magnitude], [1]])
-    layer = QuantizedLinear.from_weights(weight)
-    assert ((layer.weight - weight).abs().amax(1) <= weight.abs().amax(1) / 254).all()
-    assert_same(layer.quantized_weight * layer.scale[:, None], layer.weight)
+@pytest.mark.parametrize("inputs", [40, 600])
+def test_each_output_has_its_own_range(inputs):
+    weight = torch.randn(5, inputs) * torch.tensor([[1], [1e-3], [1e-20], [1e37], [0]])
+    weight = torch.cat([weight, weight.abs(), -weight.abs()])
+    largest, errors = weight.abs().amax(1), (QuantizedLinear.from_weights(weight).weight - weight).abs()
+    assert (errors.amax(1) <= largest / 253).all()
+    ends = torch.stack([weight.argmin(1), weight.argmax(1)], dim=1)
+    assert (errors.gather(1, ends).amin(1) <= 1e-6 * largest).all()
+    assert inputs < 512 or (errors[5:].amax(1) <= largest[5:] / 505).all()  # one sign gets all of the codes
+
+
+@pytest.mark.parametrize("inputs", [40, 600])
+def test_plain_codes_and_scales(options, inputs):
+    layer = QuantizedLinear.from_weights(torch.rand(3, inputs), **options)
+    plain = layer.quantized_weight.float() * (1 if layer.scale is None else layer.scale[:, None])
+    assert layer.quantized_weight.dtype == layer.packed_dtype
+    assert_close(plain, layer.weight, rtol=0, atol=0.005)
 
 
 def test_a_new_layer_gives_zeros(options):
     assert_same(QuantizedLinear(40, 19, **options)(torch.randn(40)), torch.zeros(19))
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (2, 300), (8, 37), (33, 300)])
+@pytest.mark.parametrize("shape", [(1, 1), (2, 300), (8, 37), (33, 600)])
 def test_other_devices_read_the_same_weights(options, shape):
     layer = QuantizedLinear.from_weights(torch.randn(shape), **options)
     form = WeightForm.of(layer.packed_dtype, layer.bits, layer.group_size)

@@ -32,17 +32,16 @@ def expand(packed: Tensor, outputs: int, inputs: int, form: WeightForm) -> Tenso
     if form.dtype != torch.int8:
         values = _from_strips(body.view(form.dtype), outputs, inputs, _STRIP_OUTPUTS, 1)
         return values.float().contiguous()
-    codes, scale, zero_point = split_codes(packed, outputs, inputs)
-    return ((codes - zero_point[:, None].float()) * scale[:, None]).contiguous()
+    return _expand_codes(body, outputs, inputs)
 
 
-def split_codes(packed: Tensor, outputs: int, inputs: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The codes, scales and zero points of int8 weights without groups."""
+def _expand_codes(body: Tensor, outputs: int, inputs: int) -> Tensor:
     array_bytes = _divide_up(4 * outputs, _LINE) * _LINE
-    scale, zero_point, _, strips = packed[_LINE:].tensor_split([array_bytes * i for i in (1, 2, 3)])
+    scale, zero_point, _, strips = body.tensor_split([array_bytes * i for i in (1, 2, 3)])
     strip_outputs = 1 if outputs < _STRIP_OUTPUTS and _is_narrow(outputs, inputs) else _STRIP_OUTPUTS
     codes = _from_strips(strips.view(torch.int8), outputs, inputs, strip_outputs, _CODE_K_GROUP)
-    return codes, scale.view(torch.float32)[:outputs], zero_point.view(torch.int32)[:outputs]
+    offsets = codes - zero_point.view(torch.int32)[:outputs, None].float()
+    return (offsets * scale.view(torch.float32)[:outputs, None]).contiguous()
 
 
 def _expand_groups(body: Tensor, outputs: int, inputs: int, bits: int, group_size: int) -> Tensor:

@@ -16,12 +16,11 @@ from kern._matrix import PackedWeights
 from kern._types import Device
 from kern.torch import _memory
 from kern.torch._checks import require_dtype, require_type
-from kern.torch._expand import split_codes
 from kern.torch._library import is_traced, needs_dispatch
 from kern.torch._linear_ops import ACTIVATIONS, FLOAT_TYPES
 from kern.torch._read_only import ReadOnlyTensor, refuse_write
 from kern.torch._state import Report, Versioned, is_tripwire, tripwire
-from kern.torch._weight_form import MOST_INT8_INPUTS, WeightForm, as_buffer, can_hold
+from kern.torch._weight_form import MOST_INT8_INPUTS, WeightForm, as_buffer, can_hold, symmetric_codes
 
 # Each layer's `weight`, beside the buffer that it reads. Here no copy, pickle or script of a layer takes it.
 _WEIGHTS: WeakKeyDictionary[nn.Module, tuple[Tensor, Tensor]] = WeakKeyDictionary()
@@ -161,14 +160,19 @@ class QuantizedLinear(Versioned):
 
     @property
     def quantized_weight(self) -> Tensor:
-        """The weights as `dtype`, read-only. With int8 they are codes, which `scale` multiplies."""
-        return (
-            self._read_only_part(0) if self.packed_dtype == torch.int8 else self._read_only(self.packed_dtype)
-        )
+        """The weights as a plain, read-only matrix of `packed_dtype`. With int8, `scale` multiplies its rows.
+
+        Weights with zero points or groups are rounded again for it. PackedWeights.from_buffer() has their own
+        codes.
+        """
+        if self.packed_dtype != torch.int8:
+            return self._read_only(self.packed_dtype)
+        return self._read_only_part(0, (self.out_features, self.in_features), torch.int8)
 
     @property
     def scale(self) -> Tensor | None:
-        return self._read_only_part(1) if self.packed_dtype == torch.int8 else None
+        is_scaled = self.packed_dtype == torch.int8
+        return self._read_only_part(1, (self.out_features,), torch.float32) if is_scaled else None
 
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
@@ -241,12 +245,9 @@ class QuantizedLinear(Versioned):
             lambda: torch.ops.kern.unpack_weights(packed, *layout).to(dtype), like, packed.device
         )
 
-    def _read_only_part(self, position: int) -> Tensor:
-        if self.group_size is not None:
-            raise RuntimeError("weights in groups have no plain codes and scales: see PackedWeights.unpack()")
-        part = split_codes(self.packed_weight.clone(), self.out_features, self.in_features)[position]
-        part = part.contiguous()
-        return ReadOnlyTensor.of(lambda: part, part, part.device)
+    def _read_only_part(self, position: int, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        packed, like = self.packed_weight, torch.empty(shape, dtype=dtype, device="meta")
+        return ReadOnlyTensor.of(lambda: symmetric_codes(packed)[position], like, packed.device)
 
     # ---- Changing, moving and storing ----
 

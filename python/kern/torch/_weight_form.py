@@ -18,6 +18,8 @@ from kern.torch._checks import require_dtype
 MOST_INT8_INPUTS = 32768
 WEIGHT_TYPES = torch.int8, torch.float16, torch.bfloat16
 _USUAL_GROUP_SIZE = 32
+# Zero points take a tenth off the error. They cost 2% of the time from this depth on, and 8% at 384.
+_LEAST_AFFINE_INPUTS = 512
 _CPU = torch.device("cpu")
 
 
@@ -67,19 +69,20 @@ class WeightForm:
         if weight.is_meta or device.type == "meta":
             return self.zeros(weight.shape[0], weight.shape[1], torch.device("meta"))
         weight = weight.detach().cpu()
-        largest = torch.maximum(weight.amax(1), -weight.amin(1)).float()
-        if not (largest if self.dtype == torch.int8 else largest.to(self.dtype)).isfinite().all():
+        lowest, highest = weight.amin(1).float(), weight.amax(1).float()
+        ends = torch.cat([lowest, highest])
+        if not (ends if self.dtype == torch.int8 else ends.to(self.dtype)).isfinite().all():
             raise ValueError(f"the weights are not all finite as {self.dtype}")
         if self.dtype != torch.int8:
             return as_buffer(PackedWeights(weight, dtype=self.dtype), device)
         if self.group_size is not None:
             return as_buffer(PackedWeights(weight, bits=self.bits, group_size=self.group_size), device)
-        scale = (largest / 127.5).clamp(min=torch.finfo(torch.float32).tiny)
+        scale, zero_point = _choose_qparams(lowest, highest, weight.shape[1] >= _LEAST_AFFINE_INPUTS)
         if weight.T.is_contiguous():  # a copy in the other order would take longer than all the rest
-            codes = quantize(weight.T, scale, 0, "int8", channel_axis=1).T
+            codes = quantize(weight.T, scale, zero_point, "int8", channel_axis=1).T
         else:
-            codes = quantize(weight, scale, 0, "int8", channel_axis=0)
-        return as_buffer(PackedWeights(codes, scale), device)
+            codes = quantize(weight, scale, zero_point, "int8", channel_axis=0)
+        return as_buffer(PackedWeights(codes, scale, zero_point), device)
 
     def verify(self, packed: Tensor, outputs: int, inputs: int) -> None:
         """Raises a ValueError unless `packed` holds undamaged weights of this form and shape."""
@@ -99,6 +102,32 @@ _FORMS = {
         *(WeightForm(torch.int8, bits, size) for bits in (4, 8) for size in range(32, 257, 32)),
     )
 }
+
+
+def _choose_qparams(lowest: Tensor, highest: Tensor, is_affine: bool) -> tuple[Tensor, Tensor]:
+    """Scales and zero points that cover each output's range, with one of its ends exactly on a code.
+
+    The usual choice leaves both ends up to half a step off. In GPT-2's head the ends often meet the largest
+    activations, and that choice has a quarter more divergence.
+    """
+    tiny = torch.finfo(torch.float32).tiny
+    below, above = -lowest.clamp(max=0), highest.clamp(min=0)
+    steps_below = torch.full_like(below, 128)
+    if is_affine:
+        steps_below = (below / (below / 255 + above / 255).clamp(min=tiny)).round().clamp(1, 254)
+    scale = torch.maximum(below / steps_below, above / (255 - steps_below)).clamp(min=tiny)
+    return scale, steps_below.int() - 128
+
+
+def symmetric_codes(packed: Tensor) -> tuple[Tensor, Tensor]:
+    """Int8 codes and a scale for each output. They are rounded anew if the weights need more than these."""
+    weights = PackedWeights.from_buffer(packed.cpu().contiguous(), verify=False)
+    codes, scale, zero_point = map(torch.from_numpy, weights.unpack_codes())
+    if weights.group_size is not None or zero_point.any():
+        values = torch.from_numpy(weights.unpack())
+        scale, zero_point = _choose_qparams(values.amin(1), values.amax(1), is_affine=False)
+        codes = quantize(values, scale, zero_point, "int8", channel_axis=0)
+    return codes.to(packed.device), scale.to(packed.device)
 
 
 def can_hold(inputs: int, outputs: int, dtype: torch.dtype) -> bool:
