@@ -70,16 +70,13 @@ static float largest_of(const float *x, int64_t n)
 static void code_without_outliers(ref_dynamic_row *row, float *x, int64_t n)
 {
     while (code(row, x, n)) {
-        int64_t nonzeros = 0, resolved = 0;
-        for (int64_t i = 0; i < n; i++) {
+        int64_t nonzeros = 0;
+        for (int64_t i = 0; i < n; i++)
             nonzeros += x[i] != 0;
-            resolved += abs(row->steps[i]) >= 16;
-        }
         const int64_t cheap = 3 + n / 128,
                       typical_rank = n <= 8 || nonzeros <= cheap ? nonzeros : nonzeros / 2 + 1;
         const float largest = largest_of(x, n);
-        if (resolved < typical_rank)
-            remove_largest(row, x, n, typical_rank, cheap);
+        remove_largest(row, x, n, typical_rank, cheap);
         if (half_octaves_below(largest, largest_of(x, n)) < 240)
             break;
     }
@@ -91,15 +88,18 @@ static void code_without_outliers(ref_dynamic_row *row, float *x, int64_t n)
 
 static float find_offset(const ref_dynamic_row *row, const float *x, int64_t n)
 {
-    float sample[] = {x[n * 23 / 128], x[n * 61 / 128], x[n * 107 / 128]};
-    qsort(sample, 3, sizeof *sample, by_value);
-    int32_t steps = 0;
-    for (int64_t i = 0; i < n; i++)
-        steps = x[i] == sample[1] ? row->steps[i] : steps;
+    const int32_t *steps = row->steps;
+    const int64_t samples[] = {n * 23 / 128, n * 61 / 128, n * 107 / 128};
+    int64_t chosen = -1;
+    for (int i = 0; i < 3 && chosen < 0; i++)
+        for (int j = i + 1; j < 3; j++)
+            chosen = abs(steps[samples[i]] - steps[samples[j]]) <= 7 ? samples[i] : chosen;
+    if (chosen < 0 || abs(steps[chosen]) < 4)
+        return 0;
     int64_t near = 0;
     for (int64_t i = 0; i < n; i++)
-        near += abs(row->steps[i] - steps) <= fmin(7, abs(steps) / 4.0);
-    return abs(steps) >= 4 && 2 * near > n ? sample[1] : 0;
+        near += abs(steps[i] - steps[chosen]) <= fmin(7, abs(steps[chosen]) / 4.0);
+    return 2 * near > n ? x[chosen] : 0;
 }
 
 static void quantize_finite(ref_dynamic_row *row, float *x, int64_t n)

@@ -69,7 +69,7 @@ static void apply_to_dynamic_row(const ref_layer *l, const void *src, kern_dtype
         float sum = (float)exact * row.scale;
         for (int64_t i = 0; i < row.outliers; i++)
             sum = fmaf(row.outlier_values[i], (float)weight_at(l, j, row.outlier_inputs[i]), sum);
-        if (row.offset != 0)
+        if (row.offset != 0 || row.unit != 1)
             sum = fmaf(row.offset, (float)weight_sum, sum);
         const float scale = fminf(row.unit * scale_at(&l->options.scaling, j), FLT_MAX);
         ref_store(dst_type, dst, j,

@@ -59,7 +59,8 @@ typedef struct kerni_activations {
 /* What a dynamic row has beside its codes. quantize_rows_kernel.c has the formula. */
 typedef struct kerni_row_extras {
     float unit, offset;
-    int64_t count;
+    bool has_only_outliers; /* whether `unit` is 1 and `offset` is 0 */
+    int32_t count;
     kerni_outlier outliers[];
 } kerni_row_extras;
 
@@ -87,6 +88,7 @@ typedef struct kerni_packer_scratch {
     uint8_t *levels;          /* one row */
     kerni_row_extras *extras; /* where the next row's go; the packer advances it */
     int64_t extras_room;      /* in bytes; at first enough for a row that is all outliers */
+    bool expects_outliers;    /* whether the last row had any */
 } kerni_packer_scratch;
 
 /* Describes the i-th of `rows` in terms[i]; but if the rows share a scale and a zero point, only terms[0]
@@ -174,7 +176,7 @@ typedef struct kerni_tile_output {
  * room for whole vectors, and may be where the results go. */
 typedef void kerni_add_extras_kernel(const kerni_tile_output *out, int rows, const int32_t *sums,
                                      int64_t sums_stride);
-KERNI_DECLARE_TIERS(kerni_add_extras_kernel, add_extras);
+KERNI_DECLARE_WITH_DOT(kerni_add_extras_kernel, add_extras);
 
 /* Writes results that a microkernel had to leave in a `buffer`, because they end within a vector or are
  * KERNI_RESULT_UNSCALED. The buffer has a row of `vectors` vectors for each of `rows`, and starts at the

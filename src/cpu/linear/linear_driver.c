@@ -54,15 +54,19 @@ typedef struct linear_work {
 KERNI_INLINE kerni_packer_scratch take_packer_scratch(int64_t inputs, int64_t rows, kerni_arena *a)
 {
     const int64_t padded = kerni_round_up(inputs, KERNI_LINE);
-    kerni_packer_scratch s;
-    s.codes = kerni_take(a, kerni_min(rows, KERNI_ROWS_AT_ONCE), padded);
-    s.kept = kerni_take(a, padded, sizeof *s.kept);
-    s.levels = kerni_take(a, padded, sizeof *s.levels);
     /* Rows with more outliers than this allows for end their block early. They are slow in any case. */
-    s.extras_room = kerni_extras_bytes(inputs) +
-                    (rows - 1) * kerni_extras_bytes(kerni_cheap_outliers(inputs) + inputs / 16);
-    s.extras = kerni_take(a, s.extras_room, 1);
-    return s;
+    const int64_t extras_room = kerni_extras_bytes(inputs) +
+                                (rows - 1) * kerni_extras_bytes(kerni_cheap_outliers(inputs) + inputs / 16);
+    const int64_t codes_at = 4 * padded, levels_at = codes_at + kerni_min(rows, KERNI_ROWS_AT_ONCE) * padded,
+                  extras_at = levels_at + padded;
+    char *all = kerni_take(a, extras_at + extras_room, 1); /* a small layer would notice a call for each */
+    if (!all)
+        return (kerni_packer_scratch){0};
+    return (kerni_packer_scratch){.kept = (float *)all,
+                                  .codes = (uint8_t *)all + codes_at,
+                                  .levels = (uint8_t *)all + levels_at,
+                                  .extras = (kerni_row_extras *)(all + extras_at),
+                                  .extras_room = extras_room};
 }
 
 KERNI_INLINE workspace take_workspace(const linear_work *work, kerni_arena *a)
@@ -89,27 +93,34 @@ KERNI_INLINE bool has_extras(const kerni_tile *tile)
     return false;
 }
 
-/* Multiplies a tile into `staged`, and then takes the results the rest of the way. */
+/* Multiplies a tile into `staged`, and then takes the results the rest of the way. It changes and restores
+ * single fields, because copying a struct that was just written in parts stalls the CPU. */
 KERNI_INLINE void run_staged_tile(const linear_work *work, kerni_tile *tile, bool adds_extras, float *staged)
 {
-    const kerni_tile_output out = tile->out;
-    tile->out.dst = (char *)staged;
-    tile->out.dst_stride = 4 * work->staged_stride;
-    tile->out.leaves_sums = adds_extras;
+    kerni_tile_output *out = &tile->out;
+    char *dst = out->dst;
+    out->dst = (char *)staged;
+    out->dst_stride = 4 * work->staged_stride;
+    out->leaves_sums = adds_extras;
     work->microkernel->multiply(tile);
+    out->leaves_sums = false;
+    if (!work->stages_floats) {
+        out->dst = dst;
+        out->dst_stride = work->job->dst_stride;
+    }
     if (adds_extras)
-        KERNI_BEST(add_extras)
-    (work->stages_floats ? &tile->out : &out, tile->rows, (const int32_t *)staged, work->staged_stride);
+        KERNI_BEST_WITH_DOT(add_extras)(out, tile->rows, (const int32_t *)staged, work->staged_stride);
     if (work->stages_floats) {
+        out->dst = dst;
+        out->dst_stride = work->job->dst_stride;
         const kerni_float_tile results = {.rows = tile->rows,
-                                          .columns = out.panel->columns,
+                                          .columns = out->panel->columns,
                                           .values = staged,
                                           .stride = work->staged_stride,
-                                          .dst = out.dst,
-                                          .dst_stride = out.dst_stride};
+                                          .dst = dst,
+                                          .dst_stride = out->dst_stride};
         KERNI_BEST(write_floats)(work->job, &results);
     }
-    tile->out = out;
 }
 
 /* Multiplies one panel by a block of `count` rows, tile by tile. `tile` has the panel, and this function

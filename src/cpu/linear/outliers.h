@@ -25,6 +25,9 @@ static inline int64_t kerni_typical_rank(int64_t n, int64_t nonzeros)
     return n <= KERNI_SHORT_ROW || nonzeros <= kerni_cheap_outliers(n) ? nonzeros : nonzeros / 2 + 1;
 }
 
+/* A row whose typical magnitude is at least this share of its largest has no outliers. */
+#define KERNI_TYPICAL_SHARE 0.1F
+
 /* One search tells magnitudes apart down to about 2^-120 of the largest, which is this difference between
  * their bits. If all that it keeps is smaller, that may have outliers of its own. */
 enum { KERNI_OUTLIER_SEARCH_DEPTH = 120 << 23 };

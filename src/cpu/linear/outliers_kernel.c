@@ -52,9 +52,9 @@ VEC_INLINE int64_t level_of_rank(const uint8_t *levels, int64_t n, int64_t rank,
 /* Returns the first level that is kept. */
 VEC_INLINE int64_t choose_cut(const uint8_t *levels, int64_t n, int64_t typical_rank)
 {
-    enum { USUAL_LEVELS = 32 };
-    int64_t typical = level_of_rank(levels, n, typical_rank, 0, USUAL_LEVELS);
-    if (typical == USUAL_LEVELS - 1)
+    enum { USUAL_LEVELS = 16 };
+    int64_t typical = level_of_rank(levels, n, typical_rank, WORTHWHILE_LEVELS, USUAL_LEVELS);
+    if (typical == WORTHWHILE_LEVELS + USUAL_LEVELS - 1)
         typical = level_of_rank(levels, n, typical_rank, 0, LAST_LEVEL + 1);
     int64_t cut = typical - NECESSARY_LEVELS;
     UNROLL

@@ -196,16 +196,19 @@ VEC_INLINE void store_scaled(bool rows_differ, tile_sums x, int rows, int vector
 VEC_INLINE void store_dynamic(tile_sums x, int rows, int vectors, const kerni_tile_output *out,
                               int64_t column, row_cursor to)
 {
-    const float *scales = out->panel->scales + column, *bias = out->panel->bias + column;
+    const float *scales = out->panel->scales + column;
+    vf32 bias[MOST_TILE_VECTORS]; /* loaded once, since the caller's may straddle cache lines */
+    EACH_OF_ROW (v, vectors)
+        bias[v] = vf32_load(out->panel->bias + column + v * VEC_LANES);
     const kerni_row_terms *row_terms = out->rows;
     const vf32 limit = relu_limit(out->panel);
     UNROLL
     for (int r = 0; r < rows; r++, next_row(&to)) {
         const vf32 row_scale = vf32_splat(row_terms[r].scale);
         EACH_OF_ROW (v, vectors)
-            vint_store(to.at + v * VEC_BYTES, scale_to_f32(vf32_mul(vf32_from_i32(x[r][v]), row_scale),
-                                                           vf32_load(scales + v * VEC_LANES),
-                                                           vf32_load(bias + v * VEC_LANES), limit));
+            vint_store(to.at + v * VEC_BYTES,
+                       scale_to_f32(vf32_mul(vf32_from_i32(x[r][v]), row_scale),
+                                    vf32_load(scales + v * VEC_LANES), bias[v], limit));
     }
 }
 

@@ -1,8 +1,7 @@
-/* Operations on the single bytes of a vector.
+/* Which of a vector's unsigned bytes lie in a range.
  *
- * - vint_find_bytes() has bit i set if byte i, as a u8, is in a range.
- * - vint_count_bytes() is the number of such bytes.
- * - vint_byte_of_lanes() widens the same i8 of each 32-bit lane, whose `place` need not be a constant. */
+ * - vint_find_bytes() has bit i set if byte i is in the range.
+ * - vint_count_bytes() is the number of such bytes. */
 #ifndef KERNI_CPU_VEC_BYTES_H
 #define KERNI_CPU_VEC_BYTES_H
 
@@ -19,18 +18,6 @@ VEC_INLINE vint vint_splat_byte(int64_t byte) { return vint_splat((int32_t)((uin
 VEC_INLINE byte_range bytes_from_to(int64_t first, int64_t last)
 {
     return (byte_range){vint_splat_byte(first), vint_splat_byte(last - first)};
-}
-
-VEC_INLINE vint vint_byte_of_lanes(vint v, int place)
-{
-    /* On x86, a shift by each lane's own count takes fewer operations than one by a common variable. */
-#if defined(KERNI_TIER_avx512) && defined(SIMDE_X86_AVX512F_NATIVE)
-    return vint_shift_right(_mm512_sllv_epi32(v, vint_splat(24 - 8 * place)), 24);
-#elif defined(KERNI_TIER_avx2) && defined(SIMDE_X86_AVX2_NATIVE)
-    return vint_shift_right(_mm256_sllv_epi32(v, vint_splat(24 - 8 * place)), 24);
-#else
-    return vint_shift_right(vint_shift_left(v, 24 - 8 * place), 24);
-#endif
 }
 
 #if defined(KERNI_TIER_neon) && defined(SIMDE_ARM_NEON_A64V8_NATIVE)
