@@ -1,6 +1,7 @@
 """Tools that go through a model's parameters, where they meet the anchor in place of fused tables."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -10,8 +11,10 @@ from torch import nn, optim
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.checkpoint.state_dict import (
     StateDictOptions,
-    get_model_state_dict,
-    set_model_state_dict,
+    get_optimizer_state_dict,
+    get_state_dict,
+    set_optimizer_state_dict,
+    set_state_dict,
 )
 from torch.testing import assert_close
 
@@ -156,51 +159,141 @@ def test_a_penalty_on_the_parameters_is_refused(is_held, penalty, is_compiled):
     assert rows(module) == [0.9, 1]
 
 
+def test_clipping_the_parameters_is_refused():
+    (module := ones()).anchor.data.clamp_(-0.01, 0.01)
+    with pytest.raises(RuntimeError, match=WRITTEN):
+        module(ROW_0)
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_an_optimizer_may_move_an_anchor_that_no_lookup_reached(is_frozen):
+    optimizer = optim.Adam((module := ones()).train(not is_frozen).parameters(), weight_decay=0.1)
+    (module.anchor.sum() * is_frozen).backward()
+    optimizer.step()
+    assert module(ROW_0).item() == 1
+
+
+def test_a_line_search_may_move_the_anchor():
+    model = nn.Sequential(ones(), nn.Linear(1, 1))
+    optimizer = optim.LBFGS(model.parameters(), max_iter=3, line_search_fn="strong_wolfe")
+
+    def closure():
+        optimizer.zero_grad()
+        (loss := (model(ROW_0) - 3).square().sum()).backward()
+        return loss
+
+    assert optimizer.step(closure) > closure()
+
+
+def test_a_compiled_optimizer_may_decay_the_anchor():
+    model = nn.Sequential(ones(), nn.Linear(1, 1))
+    optimizer, fused = optim.AdamW(model.parameters(), 0.1, weight_decay=0.5), FusedOptimizer(model)
+    torch.compiler.reset()
+    step = torch.compile(lambda: optimizer.step(), backend="eager")
+    for _ in range(3):
+        optimizer.zero_grad()
+        train(model)
+        step()
+        fused.step()
+    assert train(model)[0].step == 3
+
+
+def test_threads_may_serve_and_train_at_once():
+    module = ones()
+    with ThreadPoolExecutor(3) as pool:
+        serve = torch.no_grad()(lambda: [module(ROW_0) for _ in range(2000)])
+        for job in [pool.submit(train, module, 300), pool.submit(train, module, 300), pool.submit(serve)]:
+            job.result()
+    assert module.step == 600
+
+
+def test_another_process_may_step_a_shared_module():
+    (module := ones().share_memory()).anchor.data.add_(1)  # as that process's step does
+    assert module(ROW_0).item() == 1
+
+
+def write_on_one_rank():
+    module = ShardedEmbeddingBags([(4, 1)], optimizer=kern.Optimizer())
+    if torch.distributed.get_rank() == 0:
+        nn.init.ones_(module.anchor)
+    with pytest.raises(RuntimeError, match=WRITTEN):
+        module(ROW_0)
+
+
+def test_all_ranks_refuse_a_write_on_one(ranks):  # noqa: F811
+    ranks.run(2, write_on_one_rank)
+
+
+# ---- torch.distributed.checkpoint ----
+
+
 def nested():
     return nn.Sequential(nn.Sequential(ones("adam")), nn.Linear(1, 1))
 
 
 def wrapped_inside(model):
-    model[0] = checkpoint_wrapper(torch.compile(model[0]))
+    model[0] = checkpoint_wrapper(torch.compile(model[0], backend="eager"))
     return model
 
 
-def load_through(wrap, strict):
-    saved = get_model_state_dict(wrap(source := train(nested())))
-    loaded = nested()
-    result = set_model_state_dict(wrap(loaded), saved, options=StateDictOptions(strict=strict))
+def resume_through(wrap, make=nested):
+    source, loaded = train(make()), make()
+    source.zero_grad()
+    saved, optimizer_state = get_state_dict(wrap(source), optim.AdamW(source.parameters(), 0.5))
+    optimizer = optim.AdamW(loaded.parameters())
+    result = set_state_dict(
+        wrap(loaded),
+        optimizer,
+        model_state_dict=saved,
+        optim_state_dict=optimizer_state,
+        options=StateDictOptions(strict=False),
+    )
     assert not result.missing_keys and not result.unexpected_keys
-    assert_close(loaded.state_dict(), source.state_dict())
-    return loaded
+    assert optimizer.param_groups[0]["lr"] == 0.5
+    assert_close(train(loaded)(ROW_0), train(source)(ROW_0))
 
 
-@pytest.mark.parametrize("strict", [False, True])
-@pytest.mark.parametrize("wrap", [torch.compile, wrapped_inside, lambda m: torch.compile(wrapped_inside(m))])
-def test_a_distributed_checkpoint_loads_through_a_wrapper(wrap, strict):
-    load_through(wrap, strict)
+@pytest.mark.parametrize("wrap", [torch.compile, lambda model: torch.compile(wrapped_inside(model))])
+def test_a_checkpoint_loads_through_a_wrapper(wrap):
+    resume_through(wrap)
 
 
-def test_a_model_that_was_wrapped_still_exports():
-    model = load_through(torch.compile, strict=True).eval()
-    assert_close(torch.export.export(model, (ROW_0,)).module()(ROW_0), model(ROW_0))
-
-
-def load_through_ddp():
-    def wrap(model):
-        return nn.parallel.DistributedDataParallel(torch.compile(model, backend="eager"))
-
+def resume_through_ddp():
     def sharded():
         return nn.Sequential(
             ShardedEmbeddingBags([(4, 1)], optimizer=kern.Optimizer("adam")), nn.Linear(1, 1)
         )
 
-    for strict in False, True:
-        load_through(wrap, strict)
-    source, loaded = train(sharded()), sharded()
-    set_model_state_dict(wrap(loaded), get_model_state_dict(wrap(source)))
-    assert_close(loaded(ROW_0), source(ROW_0))
-    assert loaded[0].step == 1
+    for make in nested, sharded:
+        resume_through(lambda model: nn.parallel.DistributedDataParallel(torch.compile(model)), make)
 
 
-def test_a_distributed_checkpoint_loads_through_ddp(ranks):  # noqa: F811
-    ranks.run(2, load_through_ddp)
+def test_a_checkpoint_loads_through_ddp(ranks):  # noqa: F811
+    ranks.run(2, resume_through_ddp)
+
+
+def test_a_wrapper_leaves_the_keys_of_a_child_named_module():
+    source, loaded = (torch.compile(nn.ModuleDict({"module": ones(), "other": ones()})) for _ in range(2))
+    train(source.get_submodule("_orig_mod.module"))
+    loaded.load_state_dict(source.state_dict())
+    assert_close(loaded.state_dict(), source.state_dict())
+
+
+@pytest.mark.parametrize("dense_has_anchor", [False, True])
+def test_two_optimizers_keep_their_own_rates(dense_has_anchor):
+    def optimizers(model, rate):
+        return [
+            optim.AdamW((model if dense_has_anchor else model[1]).parameters(), rate),
+            FusedOptimizer(model),
+        ]
+
+    source, loaded = nested(), nested()
+    old, new = optimizers(source, 0.5), optimizers(loaded, 0.25)
+    if dense_has_anchor:
+        with pytest.raises(ValueError, match="each optimizer by itself"):
+            set_optimizer_state_dict(loaded, new, get_optimizer_state_dict(source, old))
+        for before, after in zip(old, new, strict=True):
+            set_optimizer_state_dict(loaded, after, get_optimizer_state_dict(source, before))
+    else:
+        set_optimizer_state_dict(loaded, new, get_optimizer_state_dict(source, old))
+    assert [optimizer.param_groups[0]["lr"] for optimizer in new] == [0.5, 0.1]

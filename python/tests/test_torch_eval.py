@@ -64,11 +64,53 @@ def test_a_closure_that_trains_in_eval_is_refused(name):
         optimizer.step(lambda: model(ROW_0).sum().backward())
 
 
-def test_a_copy_of_a_model_in_eval_is_refused_too():
-    model = copy.deepcopy(tables_and_layer().eval())
-    model(ROW_0).sum().backward()
+def test_a_copy_of_a_model_in_eval_may_teach_but_not_train():
+    teacher = copy.deepcopy((student := tables_and_layer()).eval())
+    (student.train()(ROW_0) - teacher(ROW_0)).sum().backward()
+    optim.SGD(student.parameters()).step()
     with pytest.raises(RuntimeError, match=REFUSAL):
-        optim.SGD(model[1].parameters()).step()
+        optim.SGD(teacher.parameters()).step()
+
+
+def test_squaring_the_gradient_in_eval_is_refused():
+    (model := tables_and_layer().eval())(ROW_0).sum().backward()
+    with pytest.raises(RuntimeError, match=REFUSAL):
+        [parameter.grad**2 for parameter in model.parameters()]
+
+
+class KeepsTablesFrozen(nn.Sequential):
+    def train(self, mode=True):
+        super().train(mode)
+        self[0].eval()
+        return self
+
+
+def test_tables_that_a_model_freezes_as_it_starts_to_train():
+    model = nn.Sequential(KeepsTablesFrozen(*tables_and_layer())).train()
+    model(ROW_0).sum().backward()
+    optim.SGD(model.parameters()).step()
+    assert rows(model[0][0]) == [1, 1]
+
+
+def test_a_backbone_with_nothing_else_to_train_is_frozen_by_eval():
+    (backbone := tables_and_layer())[1].requires_grad_(False)
+    assert not backbone.eval()(ROW_0).requires_grad
+
+
+def test_eval_within_a_compiled_function():
+    model = tables_and_layer()
+    assert as_called(lambda: model.eval()(ROW_0), True)() == model(ROW_0)
+
+
+@pytest.mark.parametrize("set_to_none", [False, True])
+def test_an_optimizer_without_the_anchor_drops_the_evaluation(set_to_none):
+    dense, fused = optim.SGD((model := tables_and_layer())[1].parameters()), FusedOptimizer(model)
+    model.eval()(ROW_0).sum().backward()
+    dense.zero_grad(set_to_none)
+    model.train()(ROW_0).sum().backward()
+    dense.step()
+    fused.step()
+    assert rows(model[0]) == [0.9, 1]
 
 
 @eager_and_compiled

@@ -41,7 +41,7 @@ _is_from_eval = operator.attrgetter("is_from_eval")
 class GradientAccumulator:
     def __init__(self, module: EmbeddingBags) -> None:
         self._module = ref(module)
-        self._lock = threading.RLock()  # threads may run passes at once, and kernels release the GIL
+        self.lock = threading.RLock()  # threads may run passes at once, and kernels release the GIL
         self._holder: ref[torch.optim.Optimizer] | None = None
         self._anchor: _WatchedAnchor | None = None
         self._passes, self._patience = 0, LEAST_PATIENCE  # passes since the holder's last step
@@ -77,6 +77,8 @@ class GradientAccumulator:
         if is_in_pass():
             running_pass().enclose(self)
             return
+        if self.missed and self.missed.was_dropped():
+            self.missed = None
         # Another batch is coming, which may reuse the buffers of the last, and needs the cache's room.
         for batch in self.batches[-1:] if trains else ():
             batch.ticket = None
@@ -99,7 +101,7 @@ class GradientAccumulator:
         return watched.zeros
 
     def _drop_if_zeroed(self) -> None:
-        with self._lock:
+        with self.lock:
             if self._was_zeroed():
                 if self.batches and self.outlasts_zeroing and not self.has_overflowed:
                     _warn(
@@ -110,7 +112,7 @@ class GradientAccumulator:
 
     def receive(self, batches: list[BatchGradient], scaler: torch.GradScaler | None) -> None:
         """Adds the batches of a pass that has ended."""
-        with self._lock:
+        with self.lock:
             # This runs after DistributedDataParallel's own action, which may replace the anchor's gradient.
             at_end_of_pass(self._publish_anchor_gradient)
             if any(map(_is_from_eval, batches)):
@@ -133,8 +135,7 @@ class GradientAccumulator:
     def _miss(self, batches: list[BatchGradient]) -> None:
         if not all(map(_is_from_eval, batches)):
             refuse_training_in_eval()
-        model = self.module._evaluated_model
-        self.missed, self.is_zeroed = MissedGradient(self, model() if model else None), False
+        self.missed, self.is_zeroed = MissedGradient(self), False
 
     def _keep(self, batches: list[BatchGradient], scaler: torch.GradScaler | None) -> None:
         if self.batches:
@@ -227,8 +228,8 @@ class GradientAccumulator:
 
     def refuse_missed_gradient(self) -> None:
         """Called when the anchor's gradient is put to use, after a pass through lookups in eval()."""
-        self.missed = None
-        if not self._was_zeroed() and self.module.anchor.requires_grad:
+        missed, self.missed = self.missed, None
+        if missed and self.module.anchor.requires_grad and not (self._was_zeroed() or missed.was_dropped()):
             refuse_training_in_eval()
 
     def begin_step(self) -> None:
@@ -248,13 +249,13 @@ class GradientAccumulator:
 
     def check(self) -> None:
         """Raises if step() would refuse the gradient, and changes no row. On a GPU it waits."""
-        with self._lock:
+        with self.lock:
             if self.batches:
                 self.module._check_update(self._final_batch())
 
     def step(self) -> None:
         """Applies the gradient and drops it. A refused gradient is dropped too, so training can go on."""
-        with self._lock:
+        with self.lock:
             if not self.batches:
                 return
             try:

@@ -25,7 +25,7 @@ _CLAMPS = {"clamp_", "clip_", "clamp_min_", "clamp_max_"}
 _WRITES = {"__setitem__", "__iadd__", "__isub__", "__ipow__"}  # besides the names that end with one "_"
 _HARMLESS = {"detach_", "requires_grad_", "share_memory_", "nan_to_num_"}  # a step refuses a NaN anyway
 # What clipping, or a hand-written step, does first with a gradient.
-_USES = {*_NORMS, "mul", "__mul__", "__rmul__", "add", "add_", "sub", "sub_", "lerp_", "sign"}
+_USES = {*_NORMS, *_MEASURES, "mul", "__mul__", "__rmul__", "add", "add_", "sub", "sub_", "lerp_", "sign"}
 
 
 class AnchorGradient(Tensor):
@@ -69,9 +69,11 @@ class AnchorGradient(Tensor):
             result = func(*args, **kwargs)
             if name in _NORMS or name in _MEASURES:
                 result = result.clone() if name in _VIEWS else result
+                # A hand-written step may follow, and must not move the anchor. With subclasses disabled,
+                # this zeroes only the number, and not the tables' gradient.
                 for subject in subjects:
                     if isinstance(subject, cls):
-                        subject.zero_()  # a hand-written step may follow, and must not move the anchor
+                        subject.zero_()
             return result
 
     def _forward_to(

@@ -10,17 +10,17 @@ The stamp depends on the step alone, so that equal modules have equal parameters
 from __future__ import annotations
 
 from functools import cache
-from typing import TypeGuard
+from typing import NoReturn, TypeGuard
 
 import torch
 from torch import Tensor, nn
 
 # Each stamp, and each difference of two, is exact in f16 and bf16. The signs alternate, so that no average of
 # stamps is near one of them.
-_STAMPS = tuple((-1 if place % 2 else 1) * (64 + place // 2) * 2.0**-15 for place in range(127))
+_STAMPS = tuple((-1 if place % 2 else 1) * (64 + place // 2) * 2.0**-11 for place in range(127))
 
 # Averaging two equal stamps may round by this much, and has missed nothing.
-_TOLERANCE = 2.0**-18
+_TOLERANCE = 2.0**-14
 
 # Reading a GPU's memory waits for the GPU, so only one call in so many does. The number is prime, so that it
 # falls in step with no loop.
@@ -57,14 +57,17 @@ def write_stamp(anchor: Tensor, stamp: float) -> None:
         anchor.data.fill_(stamp)
 
 
-def require_stamp(anchor: Tensor, stamp: float) -> None:
-    if not abs(anchor.item() - stamp) <= _TOLERANCE:
-        raise RuntimeError(
-            "the `anchor` of fused tables was written, as by a moving average or an initialisation over "
-            "parameters(), which cannot reach the tables: "
-            + _WAY_OUT.format("write to the tables through `weights` or state_dict()")
-            + ". After load_state_dict() or reset_parameters() the module works again."
-        )
+def has_stamp(anchor: Tensor, stamp: float) -> bool:
+    return abs(anchor.item() - stamp) <= _TOLERANCE
+
+
+def refuse_written_anchor() -> NoReturn:
+    raise RuntimeError(
+        "the `anchor` of fused tables was written, as by a moving average or an initialisation over "
+        "parameters(), which cannot reach the tables: "
+        + _WAY_OUT.format("write to the tables through `weights` or state_dict()")
+        + ". The module works again once it has loaded a state_dict."
+    )
 
 
 def require_no_penalty(gradient: Tensor) -> None:

@@ -23,7 +23,7 @@ from kern.torch._anchor_value import as_addend, is_capturing, stamp_of
 from kern.torch._batches import BatchGradient
 from kern.torch._cached import CachedTables
 from kern.torch._checks import require_choice, require_dtype, require_type
-from kern.torch._evaluation import model_being_switched
+from kern.torch._evaluation import models_entering_eval
 from kern.torch._fused_table import FusedTables
 from kern.torch._handles import new_handle
 from kern.torch._library import is_exporting, is_traced
@@ -154,10 +154,9 @@ class EmbeddingBags(FloatTables):
         Training a model with other parameters in eval() would leave the tables out, and is refused.
         """
         if self.optimizer and not mode:
-            model = model_being_switched(self)
-            anchors = {id(m.anchor) for m in model.modules() if isinstance(m, EmbeddingBags) and m.optimizer}
-            self._evaluated_model = ref(model)
-            self._is_frozen_by_eval = anchors.issuperset(map(id, model.parameters()))
+            models = models_entering_eval(self)
+            self._evaluated_models = tuple(map(ref, models))
+            self._is_frozen_by_eval = bool(models) and _trains_only_fused_tables(models[0])
         self._anchor_reads.calls_left = 0
         return super().train(mode)
 
@@ -286,3 +285,8 @@ class EmbeddingBags(FloatTables):
         nothing = self.anchor.new_zeros((), dtype=torch.float32)
         norm: Tensor = torch.linalg.vector_norm(torch.stack([*parts] or [nothing]), order)
         return norm
+
+
+def _trains_only_fused_tables(model: nn.Module) -> bool:
+    anchors = {id(m.anchor) for m in model.modules() if isinstance(m, EmbeddingBags) and m.optimizer}
+    return all(id(p) in anchors for p in model.parameters() if p.requires_grad)

@@ -2,7 +2,7 @@
 
 Fused tables never change in eval(), while other layers train there too. A backward in eval() is right when it
 is for saliency, or passes through a teacher. So the gradient that the tables missed is only noted. It is
-refused if the program goes on to apply that pass's gradients, before it has zeroed them.
+refused if the program goes on to use that pass's gradients, before it has zeroed them.
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ import inspect
 from typing import TYPE_CHECKING, NoReturn
 from weakref import WeakSet, ref
 
-from torch import Tensor, nn
+import torch
+from torch import nn
 from torch.optim import Optimizer
 
 if TYPE_CHECKING:
@@ -20,36 +21,44 @@ if TYPE_CHECKING:
 _NOTED: WeakSet[MissedGradient] = WeakSet()
 
 
-def model_being_switched(module: nn.Module) -> nn.Module:
-    """Called from a module's train(), returns the outermost module whose train() or eval() led there.
+def models_entering_eval(module: nn.Module) -> list[nn.Module]:
+    """Called from a module's train(False), returns the modules whose eval() led there, the outermost first.
 
-    A module does not know its parents, so only the stack has that.
+    A module does not know its parents, so only the stack has them. A compiler has no stack to show.
     """
-    frame = inspect.currentframe()
+    if torch.compiler.is_compiling():
+        return []
+    models, frame = [module], inspect.currentframe()
     while frame:
-        if frame.f_code is nn.Module.train.__code__:
-            module = frame.f_locals["self"]
+        if frame.f_code is nn.Module.train.__code__ and not frame.f_locals["mode"]:
+            models.insert(0, frame.f_locals["self"])
         frame = frame.f_back
-    return module
+    return models
 
 
 def refuse_training_in_eval() -> NoReturn:
     raise RuntimeError(
         "a backward reached fused tables that were looked up in eval(), where they get no gradient, and now "
-        "the model trains on it: call train() on the EmbeddingBags to train them, requires_grad_(False) to "
+        "its gradients are used: call train() on the EmbeddingBags to train them, requires_grad_(False) to "
         "freeze them, or evaluate under torch.no_grad()"
     )
 
 
 class MissedGradient:
-    """A gradient that tables in eval() did not get. `model` is the one put in eval(), if that is known."""
+    """A gradient that tables in eval() did not get, and the gradients that their model's other layers got."""
 
-    def __init__(self, accumulator: GradientAccumulator, model: nn.Module | None) -> None:
+    def __init__(self, accumulator: GradientAccumulator) -> None:
         self._accumulator = ref(accumulator)
-        self._gradients: dict[int, ref[Tensor]] | None = None  # of the model's parameters, by their id()
-        if model is not None:
-            self._gradients = {id(p): ref(p.grad) for p in model.parameters() if p.grad is not None}
+        models = [model for weak in accumulator.module._evaluated_models if (model := weak()) is not None]
+        anchor = accumulator.module._own_anchor[0]
+        others = [p for model in models[:1] for p in model.parameters() if p is not anchor]
+        self._gradients = {id(p): ref(p.grad) for p in others if p.grad is not None}
         _NOTED.add(self)
+
+    def was_dropped(self) -> bool:
+        """Whether the other layers' gradients were zeroed, as by an optimizer that lacks the anchor."""
+        gradients = [weak() for weak in self._gradients.values()]
+        return bool(gradients) and all(g is None or not (g.is_sparse or g.any()) for g in gradients)
 
     def refuse_if_applied_by(self, optimizer: Optimizer) -> None:
         accumulator = self._accumulator()
@@ -57,14 +66,8 @@ class MissedGradient:
             return
         anchor = accumulator.module._own_anchor[0]
         parameters = (p for group in optimizer.param_groups for p in group["params"])
-        if any(p is anchor or self._is_from_that_pass(p) for p in parameters):
+        if any(p is anchor or id(p) in self._gradients for p in parameters):
             accumulator.refuse_missed_gradient()
-
-    def _is_from_that_pass(self, parameter: Tensor) -> bool:
-        if self._gradients is None:
-            return True
-        gradient = self._gradients.get(id(parameter))
-        return gradient is not None and parameter.grad is not None and gradient() is parameter.grad
 
 
 def refuse_missed_gradients(optimizer: Optimizer) -> None:

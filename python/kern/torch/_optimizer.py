@@ -12,6 +12,9 @@ from kern.torch._checks import require_type
 from kern.torch._embedding import EmbeddingBags
 from kern.torch._passes import is_in_pass
 
+# Each ordinary optimizer has some of these in its groups.
+_OTHERS_SETTINGS = frozenset({"maximize", "betas", "eps", "momentum", "max_iter"})
+
 
 class FusedOptimizer(torch.optim.Optimizer):
     """Steps a model's fused tables, each by its own kern.Optimizer, with a group for each EmbeddingBags.
@@ -86,6 +89,15 @@ class FusedOptimizer(torch.optim.Optimizer):
         everything = dict.fromkeys([*(module.anchor for module in self._fused), *parameters])
         return nn.utils.clip_grad_norm_(everything, max_norm, norm_type)
 
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for group in state_dict["param_groups"]:
+            if isinstance(group["params"][0], str) and not _OTHERS_SETTINGS.isdisjoint(group):
+                raise ValueError(
+                    "torch.distributed.checkpoint has mixed up the learning rates of two optimizers, since "
+                    "both have the tables' `anchor`: get and set the state of each optimizer by itself"
+                )
+        super().load_state_dict(state_dict)
+
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_fused": self._fused}
 
@@ -98,4 +110,5 @@ class FusedOptimizer(torch.optim.Optimizer):
     def _hold_modules(self) -> None:
         for module, group in zip(self._fused, self.param_groups, strict=True):
             module._group = group
+            self.state.setdefault(group["params"][0], {})  # torch.distributed.checkpoint insists on a state
             module._accumulator.hold(self)

@@ -28,6 +28,8 @@ FUSED_MODULES: dict[int, ref[EmbeddingBags]] = {}
 
 # The attribute that holds an optimizer's _Protection. It is in neither the optimizer's state nor its copies.
 _PROTECTION = "_kern_protection"
+# Likewise, during a step, the modules whose anchors the optimizer may move, as by decaying them.
+_MOVABLE = "_kern_movable"
 
 # PyTorch does not say publicly whether an optimizer has hooks of its own, which may clip too.
 _OWN_HOOKS = "_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"
@@ -53,8 +55,17 @@ class _Protection:
 
 
 def watch_optimizers() -> None:
-    register_optimizer_step_pre_hook(_before_step)
-    register_optimizer_step_post_hook(_after_step)
+    register_optimizer_step_pre_hook(_never_compiled(_before_step))
+    register_optimizer_step_post_hook(_never_compiled(_after_step))
+
+
+def _never_compiled(hook: Callable[..., Any]) -> Callable[..., Any]:
+    """The hook, which a compiled step() then runs as Python. Tracing it would lose some of its effects."""
+
+    def run(*args: Any) -> Any:
+        return (torch.compiler.disable(hook) if torch.compiler.is_compiling() else hook)(*args)  # type: ignore[no-untyped-call]
+
+    return run
 
 
 def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -66,11 +77,14 @@ def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, 
         return None
 
     def run_and_guard() -> Any:
+        for module in _modules_of(optimizer):  # a line search writes to every parameter
+            module._write_stamp()
         # LBFGS reruns the closure, and means to drop the last gradient.
         for guarded in _release_gradients(optimizer):
             guarded.accumulator.outlasts_zeroing = False
         loss = closure()
         _guard_gradients(optimizer)
+        optimizer.__dict__[_MOVABLE] = _modules_of(optimizer)
         return loss
 
     if len(args) > 1:
@@ -79,6 +93,8 @@ def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, 
 
 
 def _after_step(optimizer: Optimizer, *_: object) -> None:
+    for module in optimizer.__dict__.pop(_MOVABLE, ()):
+        module._write_stamp()
     if _release_gradients(optimizer):
         optimizer.__dict__[_PROTECTION].keeps_no_state = not optimizer.state
 
@@ -96,7 +112,7 @@ def _modules_of(optimizer: Optimizer) -> list[EmbeddingBags]:
 
 def _guard_gradients(optimizer: Optimizer) -> None:
     refuse_missed_gradients(optimizer)
-    for module in _modules_of(optimizer):
+    for module in (modules := _modules_of(optimizer)):
         accumulator, anchor = module._accumulator, module._own_anchor[0]
         gradient = anchor.grad
         if type(gradient) is not AnchorGradient:
@@ -111,6 +127,8 @@ def _guard_gradients(optimizer: Optimizer) -> None:
         else:  # the reader of a checkpoint expects the optimizer to have made its state for every parameter
             anchor.grad = torch.zeros_like(anchor)
         protection.guarded.append(_Guarded(accumulator, anchor, gradient, anchor.grad))
+    if modules:
+        optimizer.__dict__[_MOVABLE] = [m for m in modules if m._own_anchor[0].grad is not None]
 
 
 def _release_gradients(optimizer: Optimizer) -> list[_Guarded]:
@@ -118,10 +136,8 @@ def _release_gradients(optimizer: Optimizer) -> list[_Guarded]:
     if protection is None:
         return []
     released, protection.guarded = protection.guarded, []
-    for accumulator, anchor, gradient, stand_in in released:
+    for _, anchor, gradient, stand_in in released:
         gradient.is_shielded = False
-        if stand_in is not None:  # the optimizer may have decayed the anchor
-            accumulator.module._write_stamp()
         if anchor.grad is stand_in:
             anchor.grad = gradient
     return released

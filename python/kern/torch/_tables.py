@@ -16,7 +16,14 @@ from kern._embedding import Optimizer
 from kern._types import CachePolicy
 from kern.torch import _cached, _memory
 from kern.torch._accumulator import GradientAccumulator
-from kern.torch._anchor_value import ReadSchedule, is_readable, require_stamp, stamp_of, write_stamp
+from kern.torch._anchor_value import (
+    ReadSchedule,
+    has_stamp,
+    is_readable,
+    refuse_written_anchor,
+    stamp_of,
+    write_stamp,
+)
 from kern.torch._cached import CachedTables, HostTensors
 from kern.torch._fused_table import FusedTables
 from kern.torch._lookup import Lookup
@@ -43,8 +50,8 @@ class FloatTables(Lookup):
     _accumulator: GradientAccumulator
     _stamp: float  # the value that the anchor must have
     _anchor_reads: ReadSchedule
-    _evaluated_model: ref[nn.Module] | None = None  # the model on which eval() was last called
-    _is_frozen_by_eval = False  # whether that model has only fused tables to train
+    _evaluated_models: tuple[ref[nn.Module], ...] = ()  # those of the last eval(), the outermost first
+    _is_frozen_by_eval = False  # whether the outermost has only fused tables to train
     _views: list[Tensor]  # see _keep_views()
     _spent_rate: float | None = None  # a loaded rate below _SPENT_SHARE, until the user sets a rate
 
@@ -76,15 +83,25 @@ class FloatTables(Lookup):
         self._own_anchor = (self.anchor,)  # in a tuple, which nn.Module does not register
 
     def _write_stamp(self) -> None:
-        self._stamp = stamp_of(self.step)
-        if is_readable(anchor := self._parameters.get("anchor")):
-            write_stamp(anchor, self._stamp)
+        if self.optimizer is None:
+            return
+        with self._accumulator.lock:
+            self._stamp = stamp_of(self.step)
+            if is_readable(anchor := self._parameters.get("anchor")):
+                write_stamp(anchor, self._stamp)
 
     def _check_stamp(self, sparingly: bool = False) -> None:
         """Refuses a module whose anchor was written. `sparingly` seldom waits for a GPU."""
         anchor = self._parameters.get("anchor")
-        if is_readable(anchor) and (anchor.is_cpu or not sparingly or self._anchor_reads.is_due(anchor)):
-            require_stamp(anchor, self._stamp)
+        if not is_readable(anchor) or not (
+            anchor.is_cpu or not sparingly or self._anchor_reads.is_due(anchor)
+        ):
+            return
+        if not has_stamp(anchor, self._stamp):
+            with self._accumulator.lock:  # another thread may be in the middle of a step
+                other_processes_step_it = anchor.is_cpu and anchor.untyped_storage().is_shared()
+                if not (has_stamp(anchor, self._stamp) or other_processes_step_it):
+                    refuse_written_anchor()
 
     def _reset_optimizer(self) -> None:
         for state in (*self.momentum, *self.variance):
@@ -181,7 +198,7 @@ class FloatTables(Lookup):
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no gradient, as a Parameter's has none."""
         state = super().__getstate__()  # type: ignore[no-untyped-call]
-        own = "_accumulator", "_views", "_evaluated_model"
+        own = "_accumulator", "_views", "_evaluated_models"
         return {name: value for name, value in state.items() if name not in own}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -130,6 +130,7 @@ class ShardedEmbeddingBags(EmbeddingBags):
         parts: Parts | Exception
         try:
             self._refuse_replicated_shards()
+            super()._check_stamp(sparingly=True)
             batch = read_batch(
                 indices, offsets, sample_weights, len(self.feature_tables), self.pooling, device
             )
@@ -172,6 +173,11 @@ class ShardedEmbeddingBags(EmbeddingBags):
     def _refuse_replicas(self) -> None:
         """Allows DistributedDataParallel, which rightly leaves fused shards alone."""
         self._require_own_anchor()
+
+    def _check_stamp(self, sparingly: bool = False) -> None:
+        """Skips the lookup's own check, which would raise on one rank alone. forward() has made it on all."""
+        if not sparingly:
+            super()._check_stamp()
 
     def _refuse_replicated_shards(self) -> None:
         """DDP takes Parameters of equal shapes for copies, and would silently mix the ranks' rows."""
