@@ -1,4 +1,4 @@
-# `make compare` checks kern's results against PyTorch, fbgemm_gpu and scikit-learn, and fails if one is missing.
+# `make compare` checks kern against PyTorch, fbgemm_gpu, ONNX Runtime, gguf and scikit-learn, and fails if one is missing.
 # With MODEL=model.safetensors it also checks quantization on that model's weights.
 .PHONY: compare
 
