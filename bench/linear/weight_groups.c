@@ -101,6 +101,14 @@ static void provide(bench_case *c)
     c->dst_bytes = c->written_bytes;
 }
 
+/* One value in 71 is a hundred times as large. */
+static void provide_with_outliers(bench_case *c)
+{
+    provide(c);
+    for (int64_t i = 0; i < c->args.outer * c->args.inner; i += 71)
+        ((float *)c->args.src)[i] *= 100;
+}
+
 static void finish(const bench_args *a)
 {
     for (int64_t i = 0; i < case_of(a)->shared.copies; i++)
@@ -158,6 +166,8 @@ BENCH_CASES(add_group_cases)
                                  {"q4z_g32", {"4 bits, M=1", "4 bits, M=8 and 128"}, 4, 32, true},
                                  {"q4z_g128", {"4 bits, M=1", "4 bits, M=8 and 128"}, 4, 128, true},
                                  {"q8_g32", {"8 bits, M=1", "8 bits, M=8 and 128"}, 8, 32, false}};
+    static const kind with_outliers = {
+        "q4z_g32_outliers", {"4 bits, rows with outliers", "4 bits, rows with outliers"}, 4, 32, true};
     static const int64_t batches[] = {1, 8, 128};
     if (bench_on_gpu())
         return;
@@ -168,9 +178,16 @@ BENCH_CASES(add_group_cases)
         }
     }
     for (size_t i = 0; i < BENCH_COUNT(batches); i++) {
-        bench_case small = product_of(kinds, batches[i], 1536, 576, false);
+        bench_case small = product_of(&kinds[2], batches[i], 1536, 576, false);
         small.group = "4 bits, a small model's layer";
         bench_add(&small);
+    }
+
+    for (size_t i = 0; i < BENCH_COUNT(batches); i++) {
+        bench_case spiked = product_of(&with_outliers, batches[i], 1536, 576, false);
+        spiked.provide = provide_with_outliers;
+        spiked.peers[0].may_differ = 1; /* it rounds an outlier's neighbours coarsely */
+        bench_add(&spiked);
     }
 
     bench_case importing = product_of(kinds, 1, 1024, 1024, false);

@@ -189,12 +189,12 @@ static void check_import(kern_context *ctx, int round, int64_t rows, int64_t out
 
 START_TEST(imported_weights_match_the_reference)
 {
-    static const int64_t outputs[] = {1, 7, 16, 17, 32, 33, 50},
+    static const int64_t outputs[] = {1, 7, 16, 17, 32, 33, 50, 70},
                          inputs[] = {1, 13, 32, 33, 96, 130, 256, 300};
     kern_context *ctx = use_variant(ON_CALLER, _i);
     for (int round = 0; round < 68; round++)
         check_import(ctx, round, 1 + round % 17, RANDOM_OF(outputs), RANDOM_OF(inputs));
-    check_import(ctx, 0, 1, 275, 70); /* one row takes wide panels */
+    check_import(ctx, 0, 1, 531, 70); /* one row takes wide panels */
     check_import(ctx, 2, 3, 5, 1100); /* unpacking takes several runs */
 }
 END_TEST

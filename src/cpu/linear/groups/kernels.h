@@ -84,7 +84,7 @@ KERNI_DECLARE_TIERS(kerni_pack_group_row_kernel, pack_group_row);
 /* ---- Microkernels ---- */
 
 /* A tile has at most this many rows and columns. But a tile of one row may have the columns of all. */
-enum { KERNI_GROUP_TILE_ROWS = 8, KERNI_GROUP_PANEL = 32 };
+enum { KERNI_GROUP_TILE_ROWS = 8, KERNI_GROUP_PANEL = 64 };
 
 typedef struct kerni_group_tile {
     const kern_weights *weights;

@@ -17,7 +17,7 @@ enum {
     MOST_BLOCK_ROWS = 512,
     /* One row takes wider panels, to spare calls, if their strips are so short that the weights for its
      * outliers are still in the cache. */
-    SHORT_STRIP_BYTES = 16 << 10,
+    SHORT_STRIP_BYTES = 8 << 10,
     PRODUCTS_AS_SLOW_AS_A_BYTE = 2
 };
 
@@ -104,8 +104,7 @@ static void run_panel(const linear_work *work, const workspace *own, kerni_span 
         for (int64_t r = 0; r < results.rows; r++)
             if (offsets[r + 1] > offsets[r])
                 KERNI_BEST(add_group_outliers)
-                (&tile, own->outliers + offsets[r], offsets[r + 1] - offsets[r],
-                 sums + r * KERNI_GROUP_PANEL);
+        (&tile, own->outliers + offsets[r], offsets[r + 1] - offsets[r], sums + r * KERNI_GROUP_PANEL);
         results.dst = job->dst + first * job->dst_stride + columns.begin * kerni_dtype_size(job->dst_type);
         KERNI_BEST(write_floats)(job, &results);
     }

@@ -37,7 +37,10 @@ typedef struct cursor {
 KERNI_INLINE bool has_narrow_sums(variant k) { return VEC_SUMS_ARE_NARROW && !k.has_dot; }
 
 /* Whether the sums of f32 stay in registers. Otherwise each group adds to them in memory. */
-KERNI_INLINE bool holds_totals(variant k) { return k.rows * k.vectors <= (VEC_REGISTERS == 32 ? 8 : 2); }
+KERNI_INLINE bool holds_totals(variant k)
+{
+    return VEC_REGISTERS == 32 ? k.rows * k.vectors <= 8 : k.rows == 1;
+}
 
 /* Asks for the line that a later tile will read where this one reads `at`. */
 VEC_INLINE void prefetch(variant k, const cursor *c, const char *at)
@@ -79,10 +82,13 @@ VEC_INLINE void add_step(variant k, tile_vectors sums, const cursor *c, int64_t 
         EACH_UP_TO(r, k.rows)
         {
             const char *four = activations + r * KERNI_GROUP_STEP + 4 * quad;
-            const vint x = vint_splat((int32_t)kerni_index_at(KERN_I32, four, 0));
+            const bool is_by_lane = k.has_dot && VEC_QUADS_SIGNED; /* then either factor may come first */
+            const vint x = is_by_lane ? vint_load_factor(four) : vint_load_splat(four);
             EACH_UP_TO(v, k.vectors)
             {
-                if (k.has_dot)
+                if (is_by_lane)
+                    sums[r][v] = vint_dot_quads_by(sums[r][v], x, codes[v]);
+                else if (k.has_dot)
                     sums[r][v] = vint_dot_quads(sums[r][v], codes[v], x);
                 else if (has_narrow_sums(k) && step == 0 && quad == 0)
                     sums[r][v] = vint_weigh(codes[v], x);
@@ -145,14 +151,15 @@ VEC_INLINE void add_group(variant k, tile_vectors sums, const kerni_group_terms 
     }
 }
 
+/* The tile's last strip stands in for those after it. */
 VEC_INLINE void place_vectors(variant k, const kerni_group_tile *tile, int64_t column, cursor *c)
 {
-    const bool starts_strip = k.vectors * VEC_LANES >= KERNI_STRIP_OUTPUTS,
-               has_second_strip = tile->columns - column > KERNI_STRIP_OUTPUTS;
+    const bool starts_strip = k.vectors * VEC_LANES >= KERNI_STRIP_OUTPUTS;
+    const int64_t last = (tile->columns - column - 1) / KERNI_STRIP_OUTPUTS;
     EACH_UP_TO(v, k.vectors)
-    { /* the first strip stands in for a second that is missing */
-        c->strips[v] =
-            v * VEC_LANES >= KERNI_STRIP_OUTPUTS && has_second_strip ? tile->weights->strip_bytes : 0;
+    {
+        const int64_t strip = v * VEC_LANES / KERNI_STRIP_OUTPUTS;
+        c->strips[v] = strip == 0 ? 0 : kerni_min(strip, last) * tile->weights->strip_bytes;
         c->lanes[v] = ((starts_strip ? 0 : column) + v * VEC_LANES) % KERNI_STRIP_OUTPUTS;
     }
 }
@@ -211,16 +218,17 @@ VEC_INLINE void multiply_tile(variant k, const kerni_group_tile *tile)
         multiply_columns(k, tile, column);
 }
 
-/* A pass takes one strip, or two where a strip is one vector. The most common form, 4 bits in groups of one
- * chunk, gains a tenth or more from a copy without the inner loop, where that loop is unrolled anyway. */
+/* With AVX-512, one row takes four strips at a time, since memory is read faster in several runs. The most
+ * common form, 4 bits in groups of one chunk, gains a tenth or more from a copy without the inner loop, where
+ * that loop is unrolled anyway. */
 VEC_INLINE void multiply_rows(int32_t bits, bool has_dot, int rows, const kerni_group_tile *tile)
 {
     variant k = {.bits = bits,
                  .has_dot = has_dot,
                  .rows = rows,
-                 .vectors = VEC_LANES == 1   ? 1
-                            : VEC_LANES == 4 ? 4
-                                             : 2};
+                 .vectors = VEC_LANES == 1                                     ? 1
+                            : VEC_LANES == 4 || (VEC_LANES == 16 && rows == 1) ? 4
+                                                                               : 2};
     const bool gains = bits == 4 && (has_dot ? holds_totals(k) : VEC_LANES == 8);
     if (gains && tile->weights->group_size == KERNI_GROUP_CHUNK) {
         k.has_short_groups = true;
