@@ -22,7 +22,7 @@ typedef struct bench_setup {
 
 /* ---- cases.c ---- */
 
-enum { BENCH_MAX_CASES = 1024 };
+enum { BENCH_MAX_CASES = 2048 };
 
 typedef struct bench_selection {
     const char *filter;
