@@ -71,8 +71,8 @@ VEC_INLINE void multiply_step(product_kind kind, int rows, int vectors, k_group_
         EACH_OF_ROW (v, vectors)
             weights[v] = load_weights(kind, at.weights + vector_offset(kind, v, at.strip_bytes), step);
     EACH_OF_ROW (r, rows) {
-        const char *factor = at.activations + r * at.row_stride + 4 * step;
-        const vint x = kind == OF_PAIRS ? vint_load_splat(factor) : vint_load_factor(factor);
+        const vint x = kind == OF_PAIRS ? vint_load_splat(at.activations + r * at.row_stride + 4 * step)
+                                        : vint_load_factor(at.activations, r * at.row_stride);
         EACH_OF_ROW (v, vectors) {
             if (is_cramped)
                 weights[v] = load_weights(kind, at.weights + vector_offset(kind, v, at.strip_bytes), step);
@@ -143,8 +143,8 @@ VEC_INLINE void multiply_matrices(int rows, int vectors, const kerni_tile *tile,
     for (; activations < end; activations += DEPTH, strip += DEPTH * KERNI_STRIP_OUTPUTS) {
         vint x[MOST_TILE_ROWS / 2];
         EACH_OF_ROW (pair, row_pairs)
-            x[pair] = vint_load_matrix(activations + 2 * pair * row_stride,
-                                       activations + kerni_min(2 * pair + 1, rows - 1) * row_stride);
+            x[pair] = vint_load_matrix(activations, 2 * pair * row_stride,
+                                       kerni_min(2 * pair + 1, rows - 1) * row_stride);
         vec_prefetch_run(strip, prefetch_offset, DEPTH * KERNI_STRIP_OUTPUTS);
         EACH_OF_ROW (b, 2 * vectors) {
             const vint weights = vint_load(strip + b * VEC_BYTES);

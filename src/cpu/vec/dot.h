@@ -10,7 +10,7 @@
  * - vint_load_factor() loads 4 bytes that are to multiply every lane. Only vint_dot_quads_by() and
  *   vf32_fma_by() may take the result, as their `a`: NEON multiplies by one lane, where the others broadcast.
  * - vint_dot_matrices() is for NEON with i8mm alone. `a` is two rows of 8 u8, and `b` two of 8 i8. It adds
- * the product of row i of `a` and row j of `b` to lane 2i + j. vint_load_matrix() loads such rows.
+ *   the product of row i of `a` and row j of `b` to lane 2i + j. vint_load_matrix() loads such rows.
  * - vf32_capped() is the lesser of `x` and `limit`, and vf32_zero_up_to() is +0 where `x` <= `limit`.
  *   Both keep a NaN in `x`.
  *
@@ -137,10 +137,11 @@ VEC_INLINE vint vint_load_splat(const void *p)
     __asm__ volatile("ld1r {%0.4s}, %1" : "=w"(splat) : "Q"(*(const char(*)[4])p));
     return splat;
 }
-VEC_INLINE vint vint_load_factor(const void *p)
+VEC_INLINE vint vint_load_factor(const char *p, int64_t offset)
 {
-    vint factor;
-    __asm__ volatile("ldr %s0, %1" : "=w"(factor) : "m"(*(const char(*)[4])p));
+    vint
+        factor; /* with a memory operand, compilers would keep a pointer for each row, and advance them all */
+    __asm__ volatile("ldr %s0, [%1, %2]" : "=w"(factor) : "r"(p), "r"(offset) : "memory");
     return factor;
 }
 VEC_INLINE vint vint_dot_quads_by(vint sums, vint a, vint b)
@@ -153,12 +154,13 @@ VEC_INLINE vf32 vf32_fma_by(vint a, vf32 b, vf32 sums)
     __asm__ volatile("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sums) : "w"(b), "w"(a));
     return sums;
 }
-VEC_INLINE vint vint_load_matrix(const void *first, const void *second)
+VEC_INLINE vint vint_load_matrix(const char *p, int64_t first, int64_t second)
 {
     vint rows;
-    __asm__ volatile("ldr %d0, %1\n\tld1 {%0.d}[1], %2"
+    __asm__ volatile("ldr %d0, [%1, %2]\n\tld1 {%0.d}[1], [%3]"
                      : "=w"(rows)
-                     : "m"(*(const char(*)[8])first), "Q"(*(const char(*)[8])second));
+                     : "r"(p), "r"(first), "r"(p + second)
+                     : "memory");
     return rows;
 }
 VEC_INLINE vint vint_dot_matrices(vint sums, vint a, vint b)
@@ -215,11 +217,11 @@ VEC_INLINE vint vint_dot_quads(vint sums, vint a, vint b)
 }
 
 #ifdef KERNI_TIER_neon
-VEC_INLINE vint vint_load_matrix(const void *first, const void *second)
+VEC_INLINE vint vint_load_matrix(const char *p, int64_t first, int64_t second)
 {
     lanes r;
-    memcpy(r.u8, first, 8);
-    memcpy(r.u8 + 8, second, 8);
+    memcpy(r.u8, p + first, 8);
+    memcpy(r.u8 + 8, p + second, 8);
     return r.ints;
 }
 
@@ -242,7 +244,7 @@ VEC_INLINE vint vint_load_splat(const void *p)
     memcpy(&lane, p, sizeof lane);
     return vint_splat(lane);
 }
-VEC_INLINE vint vint_load_factor(const void *p) { return vint_load_splat(p); }
+VEC_INLINE vint vint_load_factor(const char *p, int64_t offset) { return vint_load_splat(p + offset); }
 VEC_INLINE vint vint_dot_quads_by(vint sums, vint a, vint b) { return vint_dot_quads(sums, a, b); }
 VEC_INLINE vf32 vf32_fma_by(vint a, vf32 b, vf32 sums) { return vf32_fma(vf32_from_bits(a), b, sums); }
 #endif
