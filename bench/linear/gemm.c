@@ -112,7 +112,7 @@ static void provide(bench_case *c)
 static void finish(const bench_args *a) { kern_weights_destroy(a->ctx, packed); }
 
 typedef struct kind {
-    const char *name, *groups[3]; /* for one row, for more, and for DLRM's layers */
+    const char *name, *groups[4]; /* for one row, for more, for DLRM's layers, and for one row from DRAM */
     kern_dtype src_type, weight_type, dst_type;
 } kind;
 
@@ -122,7 +122,7 @@ static void add(const kind *k, int group, int64_t rows, int64_t outputs, int64_t
     bench_case c = {
         .family = "gemm",
         .group = k->groups[group],
-        .level = "warm",
+        .level = group == 3 ? "DRAM" : "warm",
         .args = {.src_type = k->src_type,
                  .dst_type = k->dst_type,
                  .weight_type = k->weight_type,
@@ -155,7 +155,11 @@ static void add(const kind *k, int group, int64_t rows, int64_t outputs, int64_t
 static void add_linear(void)
 {
     static const kind kinds[] = {
-        {"int8", {"int8, M=1", "int8, M=16 to 1024", "int8, DLRM's layers"}, KERN_U8, KERN_I8, KERN_U8},
+        {"int8",
+         {"int8, M=1", "int8, M=16 to 1024", "int8, DLRM's layers", "int8, M=1"},
+         KERN_U8,
+         KERN_I8,
+         KERN_U8},
         {"dynamic",
          {"dynamic, M=1", "dynamic, M=16 to 1024", "dynamic, DLRM's layers"},
          KERN_F32,
@@ -174,6 +178,7 @@ static void add_linear(void)
                 add(k, 2, rows, dlrm[i][0], dlrm[i][1]);
         }
     }
+    add(&kinds[0], 3, 1, bench_cap(1 << 17, 512), 576); /* as many weights as a small language model has */
 }
 
 static void add_stored(const char *prefix, kern_dtype dst_type, bench_fn *kern, int64_t side)

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cpu/linear/cold_weights.h"
 #include "cpu/tier.h"
 #include "tests/reference/stored_weights.h"
 #include "tests/support/overlaps.h"
@@ -483,6 +484,21 @@ START_TEST(a_code_takes_little_more_than_a_byte)
 }
 END_TEST
 
+START_TEST(weights_turn_cold_when_others_fill_the_cache)
+{
+    enum { LAYERS = 5, BYTES = 1 << 20 };
+    static const char addresses[LAYERS];
+    kerni_detect_cpu();
+    atomic_store(&kerni_detected_cache_bytes, 2 * (LAYERS - 1) * BYTES);
+    const kern_weights first = {.data = (char *)addresses, .bytes = BYTES};
+    ck_assert(kerni_weights_are_cold(&first));
+    ck_assert(!kerni_weights_are_cold(&first));
+    for (int i = 1; i < LAYERS; i++)
+        ck_assert(kerni_weights_are_cold(&(kern_weights){.data = (char *)addresses + i, .bytes = BYTES}));
+    ck_assert(kerni_weights_are_cold(&first));
+}
+END_TEST
+
 SUITE(weights, RUN_ON_EACH_TIER)
 {
     tcase_add_loop_test(tests, every_tier_writes_and_serves_the_documented_bytes, 0, 2);
@@ -496,6 +512,7 @@ SUITE(weights_arguments, RUN_ONCE)
     tcase_add_loop_test(tests, every_truncation_is_refused, 0, FIXTURE_LAYERS);
     tcase_add_test(tests, names_what_is_wrong_with_a_form);
     tcase_add_test(tests, refuses_bad_arguments);
+    tcase_add_test(tests, weights_turn_cold_when_others_fill_the_cache);
     tcase_add_test(tests, a_failed_packing_leaves_no_form);
     tcase_add_test(tests, one_shared_byte_is_an_overlap);
     tcase_add_loop_test(tests, a_code_takes_little_more_than_a_byte, 0, 3);

@@ -209,6 +209,9 @@ KERNI_DECLARE_TIERS(kerni_narrow_output_kernel, write_narrow);
 
 /* ---- Microkernels ---- */
 
+/* A tile of at most so many rows waits for its weights, and heeds `cold_bytes`. */
+enum { KERNI_MOST_STREAMING_ROWS = 4 };
+
 /* One tile's factors and results. Strides are in bytes. */
 typedef struct kerni_tile {
     int rows, strips;
@@ -216,6 +219,7 @@ typedef struct kerni_tile {
     const char *activations, *weights; /* the first row, and the first strip */
     int64_t row_stride, strip_bytes;
     int64_t prefetch_offset; /* from a strip to one that a later tile will read */
+    int64_t cold_bytes; /* how many from `weights` on are read only once, and probably from memory; or 0 */
     kerni_tile_output out;
 } kerni_tile;
 

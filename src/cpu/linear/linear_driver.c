@@ -9,6 +9,7 @@
  *
  * A block of rows stays in the cache while each panel passes over it, so a panel comes from memory once for
  * each block. Threads split the rows, or for a small batch the strips. */
+#include "cpu/linear/cold_weights.h"
 #include "cpu/linear/kernels.h"
 #include "runtime/arena.h"
 #include "runtime/status.h"
@@ -46,6 +47,7 @@ typedef struct linear_work {
     bool stages_floats;             /* whether every tile takes write_floats() to reach dst */
     int64_t staged_stride;          /* in floats; 0 if no tile can need staging */
     int32_t shares;
+    bool streams;     /* whether a single tile reads each weight, probably from memory */
     bool splits_rows; /* whether the shares split the rows, or else the strips */
     char *scratch;
     int64_t share_bytes;
@@ -188,6 +190,7 @@ KERNI_INLINE int64_t run_block(const linear_work *work, const workspace *own, ke
                            .weights = rearranges ? own->rearranged : weights,
                            .row_stride = packed_stride ? packed_stride : job->src_stride,
                            .strip_bytes = rearranges ? work->rearranged_strip_bytes : w->strip_bytes,
+                           .cold_bytes = work->streams ? (strips.end - strip) * w->strip_bytes : 0,
                            .out = {.panel = &output,
                                    .rows = own->row_terms,
                                    .dst = job->dst + rows.begin * job->dst_stride +
@@ -285,6 +288,7 @@ static void plan(kern_context *ctx, const kerni_linear_job *job, linear_work *wo
     const int32_t shares = kerni_share_count(
         ctx, kerni_capped_product(work->strips * w->strip_bytes, 1 + job->rows / PRODUCTS_AS_SLOW_AS_A_BYTE));
     work->shares = shares;
+    work->streams = kerni_weights_are_cold(w) && job->rows <= KERNI_MOST_STREAMING_ROWS;
     work->splits_rows =
         job->rows >= LEAST_BLOCK_ROWS * shares || work->strips < microkernel->panel_strips * shares;
     work->block_rows = block_rows_for(

@@ -100,6 +100,10 @@ VEC_INLINE void multiply_vectors(product_kind kind, int rows, int vectors, const
                          .weights = tile->weights + vector_offset(kind, first, tile->strip_bytes),
                          .row_stride = tile->row_stride,
                          .strip_bytes = tile->strip_bytes};
+    /* Cold weights are asked for a whole pass early: strips are too short for the CPU to find the streams. */
+    const int strips = rows <= KERNI_MOST_STREAMING_ROWS ? vectors / STRIP_VECTORS : 0;
+    const bool streams =
+        strips > 0 && at.weights - tile->weights + strips * at.strip_bytes < tile->cold_bytes;
     running_sums sums;
     if (has_codes)
         start_tile(sums.ints, rows, vectors, &tile->out, first * VEC_LANES);
@@ -116,7 +120,10 @@ VEC_INLINE void multiply_vectors(product_kind kind, int rows, int vectors, const
     /* If this loop were do-while, gcc would keep a second copy of each sum in it, and spill. */
     for (const char *end = at.activations + k_groups * row_bytes; at.activations < end;
          at.activations += row_bytes, at.weights += weight_bytes) {
-        if (rows > 2)
+        if (streams)
+            EACH_OF_ROW (s, strips)
+                vec_prefetch(at.weights, (strips + s) * at.strip_bytes);
+        else if (rows > 2)
             vec_prefetch(at.weights, prefetch_offset);
         UNROLL
         for (int step = 0; step < steps_of(kind); step++)
