@@ -10,11 +10,13 @@
 #include "bench/harness/random.h"
 
 static kern_weights *packed;
-static const float *bias, *plain_rows;
+static bench_layer layer;
+static const float *plain_rows;
 
 static void apply_to(const bench_args *a, const void *src, kern_activation activation)
 {
-    const kern_linear_options options = {.size = sizeof options, .bias = bias, .activation = activation};
+    const kern_linear_options options = {
+        .size = sizeof options, .bias = layer.bias, .activation = activation};
     bench_check(kern_linear(a->ctx, packed, a->outer, KERN_F32, src, 0, KERN_F32, a->dst, 0, &options));
 }
 
@@ -51,7 +53,8 @@ static float *provide_rows(bench_case *c, int64_t outliers)
     const kern_weights_options options = {.size = sizeof options,
                                           .scaling.scale = 1 / (64 * sqrtf((float)inputs))};
     bench_check(kern_weights_pack(a->ctx, KERN_I8, codes, outputs, inputs, 0, &options, &packed));
-    bias = random_floats(a->ctx, &biases, outputs);
+    layer = (bench_layer){.type = KERN_I8, .weights = codes, .bias = random_floats(a->ctx, &biases, outputs)};
+    a->layer = &layer;
     plain_rows = random_floats(a->ctx, &plain, a->outer * inputs);
     float *rows = random_floats(a->ctx, &src, a->outer * inputs);
     uint64_t seed = 1;

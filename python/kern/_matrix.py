@@ -243,7 +243,7 @@ def linear(
 ) -> Kind:
     """Applies a layer along the last dimension of `x`. A row's result does not depend on the others.
 
-    With int8 weights, each float32 row is first quantized by its own range, and the sums are exact.
+    With int8 weights, each float32 row is first quantized by its own range, but its outliers stay float32.
 
     Args:
         x: float32; or for int8 weights, uint8 or int8 codes.
