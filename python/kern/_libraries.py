@@ -25,7 +25,7 @@ def find_torch() -> tuple[Any, ...] | None:
         torch.get_num_threads,
         torch.Tensor.is_neg,
         torch.Tensor.is_conj,
-        torch.jit.is_tracing,
+        torch._C._is_tracing,
         # The public wrapper is Python code, in which an interrupt could land between a write and its report.
         torch._C._increment_version,
         exchange,

@@ -116,14 +116,46 @@ static kern_status apply_to_floats(kern_context *ctx, const kern_weights *weight
     return status;
 }
 
+typedef struct buffer_view {
+    layout layout;
+    array array;
+} buffer_view;
+
+/* As read_array(), but for a dense CPU vector of PyTorch's with the `usual` type, U8 or F32, it only fills in
+ * `view`. That runs far less code, all of which the last layer's weights have pushed out of the cache. */
+static const array *read_buffer(call *c, PyObject *object, const char *name, int flags, kern_dtype usual,
+                                buffer_view *view)
+{
+    const layout *found = &view->layout;
+    const dl_dtype element = usual == KERN_U8 ? (dl_dtype){DL_UINT, 8, 1} : (dl_dtype){DL_FLOAT, 32, 1};
+    const bool is_found = !c->failed && object != Py_None && is_torch(c, object) && torch.exchange &&
+                          find_layout(c, object, &view->layout);
+    if (!is_found || found->device_type != DL_CPU || found->ndim != 1 || found->strides[0] != 1 ||
+        found->element.code != element.code || found->element.bits != element.bits || !found->data ||
+        (uintptr_t)found->data % (element.bits / 8U) != 0)
+        return read_array(c, object, name, flags);
+    view->array = (array){.name = name,
+                          .object = object,
+                          .data = (void *)found->data,
+                          .element = element,
+                          .type = usual,
+                          .device = CPU,
+                          .ndim = 1,
+                          .shape = found->shape,
+                          .count = found->shape[0]};
+    return &view->array;
+}
+
 /* The whole of a QuantizedLinear's call. It keeps nothing of the stored form, so it sees every write to it.
  * Arguments: (x, stored form, bias, activation). The result has the type of x, which is any float type. */
 static PyObject *stored_linear(call *c, PyObject *const *args)
 {
     const widened x = make_room_to_widen(c, read_array(c, args[0], "x", 0));
-    const kern_weights *weights = open_for_call(c, read_array(c, args[1], "packed_weight", 0));
+    buffer_view of_weights, of_bias;
+    const kern_weights *weights =
+        open_for_call(c, read_buffer(c, args[1], "packed_weight", 0, KERN_U8, &of_weights));
     const kern_weights_info info = describe_weights(c, weights);
-    const widened bias = make_room_to_widen(c, read_array(c, args[2], "bias", OPTIONAL));
+    const widened bias = make_room_to_widen(c, read_buffer(c, args[2], "bias", OPTIONAL, KERN_F32, &of_bias));
     REQUIRE(c, !bias.array->object || bias.array->count == info.outputs,
             "bias must have %" PRId64 " elements, not %" PRId64, info.outputs, bias.array->count);
     const kern_activation activation = read_activation(c, args[3]);

@@ -17,6 +17,7 @@ import kern
 from kern import _native
 from kern.torch import QuantizedLinear
 from kern.torch._expand import expand
+from kern.torch._linear_ops import apply_expanded
 from kern.torch._weight_form import WeightForm
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(torch.jit.* is deprecated|nested tensors is in prototype)")
@@ -80,6 +81,16 @@ def test_it_is_called_as_the_float_layer_is(options, bias):
     assert_same(layer(x[0].to_sparse()), layer(x[0]))
 
 
+def test_buffers_may_have_any_layout():
+    layer, x = new_layer(), torch.randn(3, 40)
+    expected = layer(x)
+    layer.packed_weight, layer.bias = (each.repeat_interleave(2)[::2] for each in layer.buffers())
+    assert_same(layer(x), expected)
+    layer.packed_weight = layer.packed_weight[:-1].clone()
+    with pytest.raises(ValueError, match="truncated"):
+        layer(x)
+
+
 def test_a_transposed_matrix_gives_the_same_bytes(options):
     weight = torch.randn(40, 19).bfloat16().T
     ours, theirs = (QuantizedLinear.from_weights(w, **options) for w in (weight, weight.contiguous()))
@@ -111,10 +122,12 @@ def test_a_new_layer_gives_zeros(options):
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 300), (8, 37), (33, 600)])
 def test_other_devices_read_the_same_weights(options, shape):
-    layer = QuantizedLinear.from_weights(torch.randn(shape), **options)
+    layer = QuantizedLinear.from_weights(torch.randn(shape), torch.randn(shape[0]), **options)
     form = WeightForm.of(layer.packed_dtype, layer.bits, layer.group_size)
     at_odd_address = functional.pad(layer.packed_weight, (1, 0))[1:]
-    assert_same(expand(at_odd_address, *shape, form), layer.weight)
+    assert_same(weight := expand(at_odd_address, *shape, form), layer.weight)
+    layer.activation, x = "silu", torch.randn(3, shape[1]).half() / shape[1] ** 0.5
+    assert_near(apply_expanded(x, weight, layer.bias, layer.activation), layer(x))
 
 
 @pytest.mark.parametrize("activation", ["none", *ACTIVATIONS])

@@ -40,8 +40,8 @@ def _expand_codes(body: Tensor, outputs: int, inputs: int) -> Tensor:
     scale, zero_point, _, strips = body.tensor_split([array_bytes * i for i in (1, 2, 3)])
     strip_outputs = 1 if outputs < _STRIP_OUTPUTS and _is_narrow(outputs, inputs) else _STRIP_OUTPUTS
     codes = _from_strips(strips.view(torch.int8), outputs, inputs, strip_outputs, _CODE_K_GROUP)
-    offsets = codes - zero_point.view(torch.int32)[:outputs, None].float()
-    return (offsets * scale.view(torch.float32)[:outputs, None]).contiguous()
+    values = codes.float().sub_(zero_point.view(torch.int32)[:outputs, None])
+    return values.mul_(scale.view(torch.float32)[:outputs, None]).contiguous()
 
 
 def _expand_groups(body: Tensor, outputs: int, inputs: int, bits: int, group_size: int) -> Tensor:
@@ -50,7 +50,7 @@ def _expand_groups(body: Tensor, outputs: int, inputs: int, bits: int, group_siz
     sizes = [2 * _STRIP_OUTPUTS, _STRIP_OUTPUTS, group_size * _STRIP_OUTPUTS * bits // 8]
     factors, rest = body.view(strips, -1).tensor_split([4 * _STRIP_OUTPUTS], dim=1)
     whole = functional.pad(rest, (0, groups * sum(sizes) - rest.shape[1]))  # the last group may be short
-    scale, zero_point, codes = whole.reshape(strips, groups, -1).split(sizes, dim=2)
+    scale, zero_point, codes = whole.reshape(strips, groups, -1).split_with_sizes(sizes, dim=2)
     scale = scale.contiguous().view(torch.float16) * factors.contiguous().view(torch.float32)[:, None]
     zero_point = zero_point.float() / (16 if bits == 4 else 1)
     codes = codes.reshape(strips, groups, -1, _STRIP_OUTPUTS, _CODE_K_GROUP)

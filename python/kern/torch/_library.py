@@ -63,7 +63,7 @@ def is_traced(x: Tensor) -> bool:
     # Detects make_fx(). The first test is the fast one.
     if has_torch_function_unary(x) and get_proxy_mode() is not None:
         return True
-    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+    return bool(torch._C._is_tracing())
 
 
 def needs_dispatch(x: Tensor, other: Tensor | None = None) -> bool:
