@@ -191,7 +191,7 @@ def flip_a_bit(tensors, config):
         (lambda tensors, config: tensors.pop("transformer.ln_f.weight"), "lack 'transformer.ln_f.weight'"),
         (lambda tensors, config: config.update(version=2), "needs a later kern"),
         (lambda tensors, config: config.update(outliers=3), "unknown entries: outliers"),
-        (lambda tensors, config: config["groups"][0]["layers"].pop(), "mismatched"),
+        (lambda tensors, config: config["groups"][0]["layers"].pop(), "lack 'transformer.wpe.weight'"),
         (lambda tensors, config: config["groups"][0]["options"].update(format="q4"), "saved as 'q8'"),
     ],
 )

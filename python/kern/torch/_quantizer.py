@@ -114,18 +114,20 @@ class KernQuantizer(HfQuantizer):  # type: ignore[misc]
                 f"{type(model).__name__} has no layer {absent[0]!r}: load the model as the "
                 f"{config.architecture} that was saved"
             )
-        self._hidden = _hide_parameters(model, self._plan, model._get_dtype_plan(model.config.dtype))
+        self._hidden = _hide_parameters(model, self._plan, _kept_in_float32(model))
         expected = model.state_dict(keep_vars=True)
-        if missing := sorted(expected.keys() - self._saved.keys() - set(model._keys_to_ignore_on_save or ())):
-            raise ValueError(
-                f"the files of a converted {config.architecture} lack {missing[0]!r}, so that "
-                f"{type(model).__name__} would have random weights"
-            )
+        for key in sorted(expected.keys() - set(model._keys_to_ignore_on_save or ())):
+            if key not in self._saved or self._saved[key].shape != expected[key].shape:
+                raise ValueError(
+                    f"the files of a converted {config.architecture} lack {key!r} of "
+                    f"{tuple(expected[key].shape)}, so {type(model).__name__} would have random weights"
+                )
         self._usual_ties = model.all_tied_weights_keys
         model.all_tied_weights_keys = {key: of for key, of in config.aliases.items() if key in expected}
         ours = "|".join(re.escape(name) for name in self._plan)
-        ignored = model._keys_to_ignore_on_load_unexpected or ()
-        model._keys_to_ignore_on_load_unexpected = {*ignored, rf"^(?:{ours})\."}
+        ignored = model._keys_to_ignore_on_load_unexpected
+        kind = set if isinstance(ignored, set) else list  # which of them it must be depends on the version
+        model._keys_to_ignore_on_load_unexpected = kind([*(ignored or ()), rf"^(?:{ours})\."])
 
     def _process_model_after_weight_loading(self, model: Any, **others: object) -> Any:
         for module, name, parameter in self._hidden:
@@ -204,20 +206,23 @@ def _mapped_tensors(files: Sequence[str] | None, aliases: Mapping[str, str]) -> 
     return tensors | {key: tensors[source] for key, source in aliases.items() if source in tensors}
 
 
-def _hide_parameters(
-    model: nn.Module, names: Mapping[str, object], types: Mapping[str, torch.dtype]
-) -> list[tuple[nn.Module, str, nn.Parameter]]:
-    """Turns the named layers' parameters into plain attributes, which Transformers does not try to load.
+def _kept_in_float32(model: Any) -> list[str]:
+    """The patterns of the parameters that the model's own type would not serve."""
+    dtype = model.config.dtype
+    unless_bfloat16 = (model._keep_in_fp32_modules or ()) if dtype == torch.float16 else ()
+    return [*unless_bfloat16, *(model._keep_in_fp32_modules_strict or ())]
 
-    `types` has the patterns of the parameters that the model keeps in a type of their own.
-    """
+
+def _hide_parameters(
+    model: nn.Module, names: Mapping[str, object], in_float32: Sequence[str]
+) -> list[tuple[nn.Module, str, nn.Parameter]]:
+    """Turns the named layers' parameters into plain attributes, which Transformers does not try to load."""
     hidden = []
     for name in names:
         for path, module in model.get_submodule(name).named_modules(prefix=name):
             for key, parameter in list(module.named_parameters(recurse=False, remove_duplicate=False)):
-                for pattern, dtype in types.items():
-                    if re.search(pattern, f"{path}.{key}"):
-                        parameter.data = parameter.data.to(dtype)
+                if any(re.search(pattern, f"{path}.{key}") for pattern in in_float32):
+                    parameter.data = parameter.data.float()
                 vars(module)[key] = module._parameters.pop(key)
                 hidden.append((module, key, parameter))
     return hidden
