@@ -139,9 +139,11 @@ VEC_INLINE vint vint_load_splat(const void *p)
 }
 VEC_INLINE vint vint_load_factor(const char *p, int64_t offset)
 {
-    vint
-        factor; /* with a memory operand, compilers would keep a pointer for each row, and advance them all */
-    __asm__ volatile("ldr %s0, [%1, %2]" : "=w"(factor) : "r"(p), "r"(offset) : "memory");
+    vint factor;
+    if (__builtin_constant_p(offset))
+        __asm__ volatile("ldr %s0, %1" : "=w"(factor) : "m"(*(const char(*)[4])(p + offset)));
+    else /* with a memory operand, compilers would keep a pointer for each row, and advance them all */
+        __asm__ volatile("ldr %s0, [%1, %2]" : "=w"(factor) : "r"(p), "r"(offset) : "memory");
     return factor;
 }
 VEC_INLINE vint vint_dot_quads_by(vint sums, vint a, vint b)

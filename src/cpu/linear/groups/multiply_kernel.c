@@ -83,7 +83,7 @@ VEC_INLINE void add_step(variant k, tile_vectors sums, const cursor *c, int64_t 
         {
             const char *four = activations + r * KERNI_GROUP_STEP + 4 * quad;
             const bool is_by_lane = k.has_dot && VEC_QUADS_SIGNED; /* then either factor may come first */
-            const vint x = is_by_lane ? vint_load_factor(four) : vint_load_splat(four);
+            const vint x = is_by_lane ? vint_load_factor(four, 0) : vint_load_splat(four);
             EACH_UP_TO(v, k.vectors)
             {
                 if (is_by_lane)
