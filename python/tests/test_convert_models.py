@@ -193,6 +193,14 @@ def test_the_report_says_what_was_left_and_why():
     assert report.left_bytes == 572
 
 
+def test_a_layers_settings_are_kept_and_a_layer_with_more_state_is_left():
+    layer = nn.RNN(2, 2, nonlinearity="relu")
+    layer.tag = "mine"
+    assert (convert(layer).nonlinearity, convert(layer).tag) == ("relu", "mine")
+    layer.register_buffer("first_state", torch.ones(2))
+    assert report_of(layer).left[0].reason == "it holds 'first_state' beside its usual parameters"
+
+
 def test_the_default_report_is_a_warning_at_the_call():
     with pytest.warns(
         FloatLayersWarning, match="572 bytes.*\n  304 bytes in hooked, attention: it has hooks"

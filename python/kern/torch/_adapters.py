@@ -1,7 +1,6 @@
 """The quantized tables that convert() puts in the place of torch.nn.Embedding and torch.nn.EmbeddingBag."""
 
 # TorchScript cannot read annotations of attributes that `from __future__ import annotations` leaves as text.
-import copy
 from functools import partial
 from typing import Any, cast
 
@@ -30,7 +29,6 @@ from kern.torch._state import Report, as_tensor, tripwire
 class _OneTable(QuantizedEmbeddingBags):
     _like: Tensor  # has the type of the results, so that Module.half() changes that
     range = "min_max"
-    max_norm = None
 
     def __init__(
         self,
@@ -135,14 +133,12 @@ class _EmbeddingBase(QuantizedEmbedding, nn.Embedding):  # type: ignore[misc, ov
 def converted_embedding(
     module: nn.Embedding, format: RowFormat, range: Range, device: "Device | None"
 ) -> QuantizedEmbedding:
-    """A subclass of nn.Embedding keeps its methods, attributes and buffers. It may only read its table."""
+    """A subclass of nn.Embedding keeps its methods and its buffers. It may only read its table."""
     new = QuantizedEmbedding(module, format, range, device)
     if type(module) is not nn.Embedding:
         new.__class__ = rebased(type(module), _EmbeddingBase)  # type: ignore[arg-type]
         for name, buffer in module.named_buffers(recurse=False):
             new.register_buffer(name, buffer.clone(), name not in module._non_persistent_buffers_set)
-        for name in vars(module).keys() - vars(new).keys():
-            setattr(new, name, copy.deepcopy(getattr(module, name)))
     return new
 
 

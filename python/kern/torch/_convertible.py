@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 import torch
@@ -16,6 +17,11 @@ from kern.torch._weight_form import MOST_INT8_INPUTS, can_hold
 TABLES = nn.Embedding, nn.EmbeddingBag
 _RECURRENT = nn.LSTM, nn.GRU, nn.RNN, nn.LSTMCell, nn.GRUCell, nn.RNNCell
 _KINDS = EmbeddingBags, *TABLES, nn.Linear, nn.MultiheadAttention, *_RECURRENT
+
+# What the state of a recurrent layer, of attention or of a Conv1D may hold.
+_USUAL_KEY = re.compile(
+    r"(in_proj_|[qkv]_proj_|out_proj\.)?(weight|bias)(_[kv]|_(ih|hh|hr)(_l\d+(_reverse)?)?)?"
+)
 
 # Transformers' subclasses of nn.Embedding that only read their table, by the ends of their names.
 _READING_TABLES = "ScaledWordEmbedding", "LearnedPositionalEmbedding", "WhisperPositionalEmbedding"
@@ -56,6 +62,9 @@ def why_left(layer: nn.Module, dtype: torch.dtype) -> str | None:
         is_usual = type(layer.out_proj) is NonDynamicallyQuantizableLinear
         if _why_it_may_differ(layer.out_proj, type(layer.out_proj) if is_usual else nn.Linear):
             return "its out_proj is not a plain linear layer"
+    if not isinstance(layer, (nn.Linear, *TABLES)):
+        if extra := [key for key in layer.state_dict() if not _USUAL_KEY.fullmatch(key)]:
+            return f"it holds {extra[0]!r} beside its usual parameters"
     weights = weights_of(layer)
     if not weights or not all(map(_is_plain, weights)):
         return "its weights are not dense parameters of float32, float16 or bfloat16"

@@ -30,9 +30,8 @@ class _Direction(nn.Module):
         self, layer: nn.RNNBase | nn.RNNCellBase, mode: str, suffix: str, linear: MakeLinear
     ) -> None:
         def converted(name: str) -> QuantizedLinear:
-            return linear(
-                getattr(layer, f"weight_{name}{suffix}"), getattr(layer, f"bias_{name}{suffix}", None)
-            )
+            bias = getattr(layer, f"bias_{name}{suffix}", None)
+            return linear(getattr(layer, f"weight_{name}{suffix}"), bias)
 
         super().__init__()
         self.mode, self.is_reversed = mode, suffix.endswith("_reverse")
@@ -45,9 +44,8 @@ class _Direction(nn.Module):
         gates = self.ih(x)
         # Under autocast, PyTorch's GRU keeps the type of its input.
         dtype = x.dtype if self.mode == "GRU" else gates.dtype
-        return [
-            y.to(dtype) for y in self._recur(gates.float(), [part.float() for part in state], batch_sizes)
-        ]
+        results = self._recur(gates.float(), [part.float() for part in state], batch_sizes)
+        return [result.to(dtype) for result in results]
 
     def _recur(self, gates: Tensor, state: list[Tensor], batch_sizes: Tensor | None) -> list[Tensor]:
         hh = self.hh
@@ -321,9 +319,9 @@ def _weights_and_bias(layer: Any) -> tuple[Tensor, Tensor | None]:
 def _parts(layer: nn.Module, suffix: str, path: str) -> dict[str, list[str]]:
     """Where the float parameters whose names end with `suffix` go."""
     places = {
-        f"{role}_{product}{suffix}": [f"{path}{product}.{role}"]
+        f"{role}_{matrix}{suffix}": [f"{path}{matrix}.{role}"]
         for role in ("weight", "bias")
-        for product in ("ih", "hh", "hr")
+        for matrix in ("ih", "hh", "hr")
     }
     return {name: place for name, place in places.items() if getattr(layer, name, None) is not None}
 

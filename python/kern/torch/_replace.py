@@ -70,6 +70,7 @@ def replace_layers(
         except ValueError as error:
             error.add_note(f"while converting the layer {name!r}")
             raise
+        _copy_settings(layer, new[id(layer)])
         on_converted(name)
     # deepcopy() takes what its memo has as copied already, so no float weight is copied in vain.
     result = _swap(model, new) if inplace else copy.deepcopy(model, new)
@@ -125,6 +126,14 @@ class _Builder:
             new = QuantizedEmbeddingBag(layer, *arguments)
         new.weights = self.tables.setdefault((_memory_of(layer.weight), options), new.weights)
         return new
+
+
+def _copy_settings(old: nn.Module, new: nn.Module) -> None:
+    """Keeps the public numbers and strings, such as `nonlinearity`, for parents to read."""
+    for name, value in vars(old).items():
+        is_setting = isinstance(value, int | float | str | None) and not name.startswith("_")
+        if is_setting and not hasattr(new, name):
+            setattr(new, name, value)
 
 
 def _memory_of(weight: Tensor) -> Hashable:
