@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 import warnings
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ import torch
 import transformers
 from converted_models import Everything
 from torch import nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.nn.utils.rnn import pack_padded_sequence
 from torch.testing import assert_close
 
 from kern.torch import FloatLayersWarning, QuantizedLinear, _convert, _quantized, convert
@@ -140,12 +141,16 @@ class Packing(nn.Module):
 
     def forward(self, x, lengths):
         y, (_, c) = self.lstm(pack_padded_sequence(x, lengths, enforce_sorted=False))
-        return pad_packed_sequence(self.gru(y, c[:1])[0])[0]
+        return self.gru(y, c[:1])[0].data
 
 
-def test_a_script_takes_packed_sequences():
+@pytest.mark.parametrize(
+    "capture", [torch.jit.script, partial(torch.compile, backend="eager")], ids=["script", "compile"]
+)
+def test_a_graph_takes_packed_sequences(capture):
+    """They break a compiled graph, after which the compiler sees the layer's inner functions."""
     converted, inputs = convert(Packing().eval()), (torch.randn(5, 3, 4), torch.tensor([2, 5, 3]))
-    assert torch.equal(torch.jit.script(converted)(*inputs), converted(*inputs))
+    assert torch.equal(capture(converted)(*inputs), converted(*inputs))
 
 
 def test_fx_runs_a_hook_once_and_refuses_a_lone_layer_by_name():

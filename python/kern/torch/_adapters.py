@@ -126,7 +126,7 @@ class QuantizedEmbedding(_OneTable):
         )
 
 
-class _EmbeddingBase(QuantizedEmbedding, nn.Embedding):  # type: ignore[misc, override]
+class _EmbeddingBase(QuantizedEmbedding, nn.Embedding):  # type: ignore[override]
     """Takes the place of nn.Embedding below a subclass of it."""
 
 

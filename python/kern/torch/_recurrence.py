@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from functools import partial, wraps
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from kern.torch._library import define, is_traced
 from kern.torch._linear_ops import apply_expanded
 from kern.torch._recurrent_steps import NUMPY_STEPS, Floats, next_state
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 Rows = TypeVar("Rows", Tensor, Floats)
 
 _GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
@@ -39,6 +41,21 @@ class Direction(NamedTuple):
         return Direction(None if batch_sizes is None else batch_sizes.tolist(), *others)
 
 
+def never_compiled(function: Function) -> Function:
+    """After a graph break, torch.compile would trace the function and rewrite its NumPy calls.
+
+    torch.compiler.disable() alone would import the compiler, which takes seconds.
+    """
+    disabled = torch._disable_dynamo(function)  # type: ignore[attr-defined]
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        return (disabled if "torch._dynamo" in sys.modules else function)(*arguments)
+
+    return cast(Function, call)
+
+
+@never_compiled
 def recur(gates: Tensor, state: list[Tensor], *arguments: Any) -> list[Tensor]:
     """The output, and then the last state, all float32.
 

@@ -18,7 +18,16 @@ from torch.nn.utils.rnn import PackedSequence
 from kern.torch._library import is_traced
 from kern.torch._linear import QuantizedLinear
 from kern.torch._quantized import needs_gradient
-from kern.torch._recurrence import Direction, batch_size, check_state, own_state, product, recur, serve
+from kern.torch._recurrence import (
+    Direction,
+    batch_size,
+    check_state,
+    never_compiled,
+    own_state,
+    product,
+    recur,
+    serve,
+)
 from kern.torch._recurrent_steps import NUMPY_STEPS, Floats
 from kern.torch._stand_in import Composite, MakeLinear, as_fx_node
 
@@ -137,6 +146,7 @@ class _Layers(Composite):
                     x = torch.dropout(x, self.dropout, True)
         return x, [torch.stack([end[part] for end in ends]) for part in range(len(ends[0]))]
 
+    @never_compiled
     def _serve(
         self, x: Tensor, first: list[Tensor], batch_sizes: Tensor | None
     ) -> tuple[Tensor, list[Tensor]]:
@@ -257,6 +267,7 @@ class _Cell(Composite):
         dtype = state[1].dtype if self.mode == "LSTM" else results[0].dtype
         return [result.view_as(state[0]).to(dtype) for result in results]
 
+    @never_compiled
     def _serve(self, x: Tensor, state: list[Tensor]) -> list[Tensor]:
         """Has the bits of the general path, without the cost of setting up a sequence."""
         modules: Any = self._modules  # since Module.__getattr__() is slow
