@@ -4,6 +4,7 @@
 
 #include <float.h>
 
+#include "tests/reference/reference.h"
 #include "tests/support/support.h"
 
 typedef enum row_kind {
@@ -55,14 +56,14 @@ static inline double value_of_kind(row_kind kind, bool is_chosen, double size)
 }
 
 /* The row's values are about `magnitude` times those above, which are below 1e7. */
-static inline void fill_row(row_kind kind, double magnitude, float *row, int64_t n)
+static inline void fill_row(row_kind kind, double magnitude, void *row, int64_t n)
 {
     const double size = pow(10, random_real(1, 4));
     const int64_t chosen[] = {random_in(0, n - 1), random_in(0, 2 * n), random_in(0, 2 * n)};
     for (int64_t i = 0; i < n; i++) {
         const double x =
             magnitude * value_of_kind(kind, i == chosen[0] || i == chosen[1] || i == chosen[2], size);
-        row[i] = (float)fmax(-FLT_MAX, fmin(x, FLT_MAX));
+        ref_store(KERN_F32, row, i, fmax(-FLT_MAX, fmin(x, FLT_MAX)));
     }
 }
 

@@ -41,13 +41,13 @@ static void *random_matrix(kern_dtype type, int64_t rows, int64_t cols, int64_t 
 }
 
 /* Rows for I8 weights. Awkward ones are sometimes rare, so that tiles with and without extras alternate. */
-static float *random_dynamic_rows(int64_t rows, int64_t cols, int64_t stride)
+static void *random_dynamic_rows(int64_t rows, int64_t cols, int64_t stride)
 {
-    float *x = guarded(extent_of(KERN_F32, rows, cols, stride));
+    char *x = guarded(extent_of(KERN_F32, rows, cols, stride));
     const int rarity = one_in(2) ? 1 : 8;
     for (int64_t r = 0; r < rows; r++)
         fill_row(one_in(rarity) ? (row_kind)random_in(0, ROW_KINDS - 1) : BELL,
-                 one_in(4 * rarity) ? RANDOM_OF(row_magnitudes) : 0.3, x + r * stride, cols);
+                 one_in(4 * rarity) ? RANDOM_OF(row_magnitudes) : 0.3, x + 4 * r * stride, cols);
     make_read_only(x);
     return x;
 }

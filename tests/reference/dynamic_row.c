@@ -150,7 +150,8 @@ ref_dynamic_row ref_find_outliers(float *x, int64_t n, float least_coded)
 {
     ref_dynamic_row row = {.outlier_inputs = calloc((size_t)n, sizeof *row.outlier_inputs),
                            .outlier_values = calloc((size_t)n, sizeof *row.outlier_values)};
-    for (float largest = largest_of(x, n); largest >= least_coded; largest = largest_of(x, n)) {
+    while (largest_of(x, n) >= least_coded) {
+        const float largest = largest_of(x, n);
         int64_t nonzeros = 0;
         for (int64_t i = 0; i < n; i++)
             nonzeros += x[i] != 0;
