@@ -290,7 +290,7 @@ START_TEST(odd_groups_keep_their_values)
     for (int k = 0; k < INPUTS; k++) {
         x[1][k] = 5;
         x[2][k] = -0x1p99F;
-        x[3][k] = k % 9 == 0;                         /* zeros stay zeros */
+        x[3][k] = k % 9 ? 0.0F : 1.0F;                /* zeros stay zeros */
         x[4][k] = k < 32 ? 1e-3F : k < 64 ? 1e3F : 0; /* a group is tiny beside its neighbour */
         x[5][k] = 1e-36F;
         x[6][k] = k % 2 ? 0 : -3;
@@ -344,7 +344,7 @@ START_TEST(every_value_is_kept_to_a_tenth_of_the_typical_one)
     float row[N], back[N];
     for (int round = 0; round < ROW_KINDS * COUNT(row_magnitudes); round++) {
         fill_row((row_kind)(round % ROW_KINDS), row_magnitudes[round / ROW_KINDS], row, N);
-        ASSERT_OK(kern_linear(NULL, RANDOM_OF(weights), 1, KERN_F32, row, 0, KERN_F32, back, 0, NULL));
+        ASSERT_OK(kern_linear(NULL, weights[random_in(0, 1)], 1, KERN_F32, row, 0, KERN_F32, back, 0, NULL));
         for (int i = 0; i < N; i++) {
             const double error = fabs(2.0 * back[i] - row[i]) - FLT_TRUE_MIN;
             if (!isfinite(error) || (error > 0 && exceeds_typical(10 * error, row, N)))

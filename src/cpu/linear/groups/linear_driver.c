@@ -64,7 +64,7 @@ static int64_t pack_block(const linear_work *work, const workspace *own, kerni_s
     const kerni_linear_job *job = work->job;
     kerni_packed_row to = {.code_excess = work->microkernel->code_excess};
     int64_t *offset = own->outlier_offsets;
-    *offset = 0;
+    *offset = 0; // NOLINT(clang-analyzer-core.NullDereference): only an arena that measures gives NULL
     for (int64_t first = rows.begin; first < rows.end; first += to.rows) {
         to.tile = own->tiles + (first - rows.begin) * work->row_bytes;
         to.rows = tile_rows_for(work, rows.end - first);

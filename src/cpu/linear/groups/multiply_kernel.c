@@ -42,7 +42,7 @@ KERNI_INLINE bool holds_totals(variant k)
     return VEC_REGISTERS == 32 ? k.rows * k.vectors <= 8 : k.rows == 1;
 }
 
-/* Asks for the line that a later tile will read where this one reads `at`. */
+/* Asks for the line that lies `prefetch_offset` after `at`, in each strip. */
 VEC_INLINE void prefetch(variant k, const cursor *c, const char *at)
 {
     EACH_UP_TO(v, k.vectors)
@@ -173,9 +173,12 @@ VEC_INLINE void multiply_columns(variant k, const kerni_group_tile *tile, int64_
     const int64_t header_bytes = kerni_group_header_bytes(w), scale_bytes = kerni_group_scale_bytes(w),
                   group_chunks = k.has_short_groups ? 1 : w->group_size / KERNI_GROUP_CHUNK;
     const char *strip = tile->strips + column / KERNI_STRIP_OUTPUTS * w->strip_bytes;
+    /* The CPU's own prefetchers keep up with four runs, which gain most from asking only a little ahead. */
+    enum { NEAR_PREFETCH_BYTES = 1024 };
+    const bool reads_four_strips = k.vectors * VEC_LANES == 4 * KERNI_STRIP_OUTPUTS;
     cursor c = {.weights = strip + kerni_group_factor_bytes(w),
                 .activations = tile->activations,
-                .prefetch_offset = tile->prefetch_offset};
+                .prefetch_offset = reads_four_strips ? NEAR_PREFETCH_BYTES : tile->prefetch_offset};
     place_vectors(k, tile, column, &c);
     float *stored = tile->sums + column;
     tile_vectors sums, totals;
