@@ -10,9 +10,9 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are stored as they lie in memory");
 
-static const kerni_weights_form *const forms[] = {&kerni_float_form, &kerni_code_form,
-                                                  &kerni_narrow_code_form, &kerni_group_form,
-                                                  &kerni_permuted_group_form};
+static const kerni_weights_form *const forms[] = {&kerni_float_form,          &kerni_code_form,
+                                                  &kerni_narrow_code_form,    &kerni_group_form,
+                                                  &kerni_permuted_group_form, NULL};
 
 enum { VERSION = 1 };
 static const char magic[8] = {'K', 'E', 'R', 'N', 'W', 'G', 'H', 'T'};
@@ -110,7 +110,7 @@ void kerni_seal_weights(const kern_weights *w)
 
 static const kerni_weights_form *form_numbered(uint32_t number)
 {
-    for (int i = 0; i < KERNI_COUNT(forms); i++)
+    for (int i = 0; forms[i]; i++)
         if (forms[i]->number == number)
             return forms[i];
     return NULL;

@@ -129,7 +129,7 @@ static void check_unpacking(kern_context *ctx, const ref_layer *l, const kern_we
                 x = (float)(x - zero_point_of(l, j)) * scale_of(l, j);
             ref_store(type, expected, (j - first) * stride + k, x);
         }
-        if (has_codes(l) &&
+        if (scales && zero_points &&
             (scales[j - first] != scale_of(l, j) || zero_points[j - first] != (float)zero_point_of(l, j)))
             ck_abort_msg("output %" PRId64 " has other qparams", j);
     }

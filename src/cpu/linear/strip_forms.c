@@ -130,7 +130,7 @@ static void read_codes(const kern_weights *w, int64_t output, kerni_span inputs,
 
 static void read_scaled_codes(const kern_weights *w, int64_t output, kerni_span inputs, float *to)
 {
-    int8_t codes[KERNI_UNPACKED_RUN];
+    int8_t codes[KERNI_UNPACKED_RUN] = {0};
     gather_codes(w, output, inputs, 0, codes);
     const float scale = kerni_float_at(KERN_F32, w->scales, output),
                 zero_point = (float)kerni_index_at(KERN_I32, w->zero_points, output);
