@@ -31,7 +31,8 @@ typedef struct kern_linear_options {
  *    zero points' share.
  *  - F32 times I8 weights first quantizes each row to 8 bits by its own range, but keeps its outliers and a
  *    common offset in f32. Apart from f32's own rounding, no value moves by a tenth of the median of its
- * row's nonzero magnitudes. A row that holds an infinity or a NaN gives NaNs. `dst_type` is F32, U8 or I8.
+ *    row's nonzero magnitudes. A row that holds an infinity or a NaN gives NaNs. `dst_type` is F32, U8 or
+ *    I8. Weights in groups take only F32, and quantize each group of a row by its own range.
  *  - F32 times float weights is summed in f32, by fma in the order of the inputs. `dst_type` is F32, U8 or
  *    I8.
  *

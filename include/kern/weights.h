@@ -42,8 +42,9 @@ typedef struct kern_weights_options {
      *  handle owns a form that kern allocates. After KERN_OUT_OF_RANGE, the memory may hold no valid form. */
     void *memory;
     int64_t memory_bytes; /**< At least kern_weights_size(), or 0 without `memory`. */
-    /** 0; or 4 or 8, to quantize float weights to so many bits, in the groups of weight_groups.h. A weight
-     * that is not finite and below 2^100 is then KERN_OUT_OF_RANGE. The next two fields need `bits`. */
+    /** 0; or 4 or 8, to quantize float weights to so many bits, in the groups of weight_groups.h. Each
+     *  weight must then be finite and below 2^100, or the call is KERN_OUT_OF_RANGE. The next two fields need
+     *  `bits`. */
     int32_t bits;
     int32_t group_size;   /**< A multiple of 32, at most 256. 0 means 32. */
     int32_t is_symmetric; /**< 1 leaves out the zero points, which costs some accuracy. */

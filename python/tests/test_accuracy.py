@@ -27,4 +27,4 @@ def test_a_language_model_stays_close_to_float():
     assert all(parameter.ndim == 1 for parameter in model.parameters())  # only the norms are left
     ours = model(ids).logits.log_softmax(-1)
     divergence = nn.functional.kl_div(ours, exact, reduction="none", log_target=True).sum(-1).mean()
-    assert divergence < 0.05  # it is 0.026, and was 0.15 while outliers were quantized with the rest
+    assert divergence < 0.05  # it is 0.026; quantizing the outliers with the rest gives 0.15

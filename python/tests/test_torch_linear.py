@@ -405,6 +405,16 @@ def test_what_version_1_stored():
         assert_close(loaded(saved["x"]), saved["y"], rtol=0, atol=0.005)
 
 
+def test_a_distributed_checkpoint_of_version_1(tmp_path):
+    from torch.distributed.checkpoint import format_utils, save
+
+    state = torch.load(FIXTURES / "linear-v1.pt", weights_only=False)["state"]
+    save({key[2:]: state[key] for key in state if key.startswith("0.")}, checkpoint_id=tmp_path / "folder")
+    format_utils.dcp_to_torch_save(tmp_path / "folder", tmp_path / "plain.pt")
+    (layer := QuantizedLinear(19, 17)).load_state_dict(torch.load(tmp_path / "plain.pt"))
+    assert_same(layer.quantized_weight, state["0.quantized_weight"])
+
+
 def test_bad_arguments():
     layer, weight = QuantizedLinear(2, 2), torch.ones(2, 2)
     for call, error, message in [
