@@ -145,7 +145,7 @@ static view *view_object(call *c, PyObject *object, const char *name)
     a->count = 1;
     for (int i = 0; i < a->ndim; i++)
         a->count *= a->shape[i];
-    REQUIRE(c, a->data || a->count == 0, "%s has no memory of its own", name);
+    REQUIRE(c, a->data || a->count == 0, "%s has no memory of its own: pass a copy of it", name);
     return c->failed ? NULL : v;
 }
 

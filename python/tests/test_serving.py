@@ -160,14 +160,6 @@ def test_without_kern_the_model_is_refused(where, tmp_path, monkeypatch):
         transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
 
 
-def test_a_model_that_was_converted_in_parts_is_refused(tmp_path):
-    model = new_model()
-    convert(model.transformer.h, inplace=True)
-    with pytest.raises(RuntimeError, match="mismatched"):
-        reloaded(model, tmp_path)
-    assert_same(reloaded(convert(model, inplace=True), tmp_path), model)
-
-
 def test_what_could_not_be_loaded_is_not_saved(tmp_path, monkeypatch):
     model = convert(new_model())
     model.lm_head.activation = "relu"
@@ -211,3 +203,21 @@ def test_another_class_is_refused(tmp_path):
     for cls in transformers.AutoModel, transformers.AutoModelForSequenceClassification:
         with pytest.raises(ValueError, match="as the GPT2LMHeadModel that was saved"):
             cls.from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("part", ["transformer", "transformer.h", "lm_head"])
+def test_a_model_of_which_a_part_was_converted(part, tmp_path):
+    model = new_model()
+    model.set_submodule(part, convert(model.get_submodule(part), inplace=True))
+    assert torch.equal(logits(reloaded(model, tmp_path)), logits(model))
+
+
+def test_a_float_model_that_shares_a_converted_ones_config(tmp_path):
+    converted = new_model()
+    exact = type(converted)(converted.config).eval()
+    served = reloaded(convert(converted, inplace=True), tmp_path / "converted")
+    for model in exact, type(served)(served.config).eval():
+        assert torch.equal(logits(reloaded(model, tmp_path / "float")), logits(model))
+    converted.config.save_pretrained(tmp_path / "float")
+    with pytest.raises(ValueError, match="the files hold float weights"):
+        type(converted).from_pretrained(tmp_path / "float")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from distributed_ranks import ranks  # noqa: F401
 from torch import nn
 from torch.autograd import forward_ad
 from torch.nn import functional
@@ -15,7 +16,7 @@ from torch.testing import assert_close
 
 import kern
 from kern import _native
-from kern.torch import QuantizedLinear
+from kern.torch import QuantizedLinear, convert
 from kern.torch._expand import expand
 from kern.torch._linear_ops import apply_expanded
 from kern.torch._weight_form import WeightForm
@@ -413,6 +414,38 @@ def test_a_distributed_checkpoint_of_version_1(tmp_path):
     format_utils.dcp_to_torch_save(tmp_path / "folder", tmp_path / "plain.pt")
     (layer := QuantizedLinear(19, 17)).load_state_dict(torch.load(tmp_path / "plain.pt"))
     assert_same(layer.quantized_weight, state["0.quantized_weight"])
+
+
+def write_by_collectives():
+    table, layer = convert(nn.Sequential(nn.Embedding(3, 2), nn.Linear(2, 2)))
+    for weight in table.weight, layer.weight.data:
+        with pytest.raises(RuntimeError, match="read-only"):
+            torch.distributed.broadcast(weight, 0)
+        with pytest.raises(RuntimeError, match="read-only"):
+            torch.distributed.all_reduce(weight)
+
+
+def test_a_collective_cannot_write_to_the_weight(ranks):  # noqa: F811
+    ranks.run(2, write_by_collectives)
+
+
+def test_the_weight_lends_no_memory():
+    weight = QuantizedLinear.from_float(nn.Linear(64, 2)).weight
+    with pytest.raises(BufferError, match="take a clone"):
+        torch.from_dlpack(weight)
+    with pytest.raises(RuntimeError, match=r"share_memory\(\) on the layer"):
+        weight.share_memory_()
+    assert_close(
+        QuantizedLinear.from_weights(weight, bits=4).weight.clone(), weight.clone(), rtol=0, atol=0.02
+    )
+
+
+@pytest.mark.parametrize("kind", [nn.Linear, nn.Embedding])
+def test_a_layer_with_an_adapter_attached_is_left(kind):
+    layer, reports = kind(4, 4), []
+    layer.adapter = nn.Parameter(torch.ones(4))
+    assert convert(nn.Sequential(layer), report=reports.append)[0].adapter.tolist() == [1] * 4
+    assert "'adapter'" in reports[0].left[0].reason
 
 
 def test_bad_arguments():

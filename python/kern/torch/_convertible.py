@@ -18,7 +18,7 @@ TABLES = nn.Embedding, nn.EmbeddingBag
 _RECURRENT = nn.LSTM, nn.GRU, nn.RNN, nn.LSTMCell, nn.GRUCell, nn.RNNCell
 _KINDS = EmbeddingBags, *TABLES, nn.Linear, nn.MultiheadAttention, *_RECURRENT
 
-# What the state of a recurrent layer, of attention or of a Conv1D may hold.
+# What a layer's state may hold. Its converted form would lose anything else.
 _USUAL_KEY = re.compile(
     r"(in_proj_|[qkv]_proj_|out_proj\.)?(weight|bias)(_[kv]|_(ih|hh|hr)(_l\d+(_reverse)?)?)?"
 )
@@ -62,7 +62,7 @@ def why_left(layer: nn.Module, dtype: torch.dtype) -> str | None:
         is_usual = type(layer.out_proj) is NonDynamicallyQuantizableLinear
         if _why_it_may_differ(layer.out_proj, type(layer.out_proj) if is_usual else nn.Linear):
             return "its out_proj is not a plain linear layer"
-    if not isinstance(layer, (nn.Linear, *TABLES)):
+    if not _is_reading_table(layer):  # which keeps its own class
         if extra := [key for key in layer.state_dict() if not _USUAL_KEY.fullmatch(key)]:
             return f"it holds {extra[0]!r} beside its usual parameters"
     weights = weights_of(layer)

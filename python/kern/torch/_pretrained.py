@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any, NoReturn
 
@@ -27,9 +28,10 @@ def record_conversion(model: nn.Module) -> None:
     """Prepares for save_pretrained() each model of Transformers' in `model` that has converted layers."""
     if (modeling := sys.modules.get("transformers.modeling_utils")) is None:
         return
+    _watch_saving(modeling.PreTrainedModel)
     owners: list[Any] = [x for x in model.modules() if isinstance(x, modeling.PreTrainedModel)]
     for owner in owners:
-        if not any(isinstance(x, QuantizedLinear | QuantizedEmbeddingBags) for x in owner.modules()):
+        if not _has_converted_layers(owner):
             continue
         if not _is_transformers_recent():
             owner.save_pretrained = _refuse_to_save
@@ -41,6 +43,38 @@ def record_conversion(model: nn.Module) -> None:
             owner.hf_quantizer = KernQuantizer(KernConfig())
         elif not isinstance(owner.hf_quantizer, KernQuantizer):
             owner.save_pretrained = _refuse_to_save
+
+
+def _has_converted_layers(model: nn.Module) -> bool:
+    return any(isinstance(x, QuantizedLinear | QuantizedEmbeddingBags) for x in model.modules())
+
+
+@functools.cache
+def _watch_saving(base: Any) -> None:
+    """Makes the config that save_pretrained() writes agree with the model's layers.
+
+    convert() may have seen only a part of the model, and a float model may share a converted one's config.
+    """
+    save = base.save_pretrained
+
+    @functools.wraps(save)
+    def save_pretrained(self: Any, *args: Any, **options: Any) -> Any:
+        if _has_converted_layers(self):
+            record_conversion(self)
+            if vars(self).get("save_pretrained") is _refuse_to_save:
+                _refuse_to_save()
+            return save(self, *args, **options)
+        found = getattr(self.config, "quantization_config", None)
+        settings = found if isinstance(found, dict) else getattr(found, "__dict__", {})
+        if settings.get("quant_method") != "kern":
+            return save(self, *args, **options)
+        del self.config.quantization_config
+        try:
+            return save(self, *args, **options)
+        finally:
+            self.config.quantization_config = found
+
+    base.save_pretrained = save_pretrained
 
 
 def _is_transformers_recent() -> bool:

@@ -114,6 +114,12 @@ class KernQuantizer(HfQuantizer):  # type: ignore[misc]
                 f"{type(model).__name__} has no layer {absent[0]!r}: load the model as the "
                 f"{config.architecture} that was saved"
             )
+        for name in self._plan:
+            if (saved := self._saved.get(f"{name}.weight")) is not None and saved.is_floating_point():
+                raise ValueError(
+                    f"the config is a converted model's, but the files hold float weights for {name!r}: "
+                    "save the model again, into an empty folder"
+                )
         self._hidden = _hide_parameters(model, self._plan, _kept_in_float32(model))
         expected = model.state_dict(keep_vars=True)
         for key in sorted(expected.keys() - set(model._keys_to_ignore_on_save or ())):

@@ -18,7 +18,8 @@ _LAZY_VIEWS = {_aten.detach, _aten.alias, _aten.t, _aten.transpose, _aten.permut
 def refuse_write() -> NoReturn:
     raise RuntimeError(
         "the weights of a converted layer are read-only: change the float model and convert it again, give "
-        "the layer new weights with load_state_dict(), or take a clone() to write to"
+        "the layer new weights with load_state_dict(), broadcast the tensors of its state_dict(), or take a "
+        "clone() to write to"
     )
 
 
@@ -68,6 +69,16 @@ class ReadOnlyTensor(Tensor):
         array.flags.writeable = False
         return array
 
+    def __dlpack__(self, **options: Any) -> Any:
+        if not options.get("copy"):
+            raise BufferError("the weights of a converted layer have no memory to share: take a clone()")
+        return self._compute().__dlpack__(**options)
+
+    def share_memory_(self) -> NoReturn:
+        raise RuntimeError(
+            "the weights of a converted layer have no memory: call share_memory() on the layer"
+        )
+
     def tolist(self) -> Any:
         return self._compute().tolist()
 
@@ -82,6 +93,8 @@ class ReadOnlyTensor(Tensor):
 
 
 def _written(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    if func.namespace == "c10d":  # collectives do not declare that they write to their first argument
+        return tree_leaves(args[0]) if func.overloadpacket.__name__.endswith("_") else []
     parameters = func._schema.arguments
     given = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
     return tree_leaves([given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write])

@@ -14,6 +14,7 @@ from kern._matrix import PackedWeights
 from kern._quantize import quantize
 from kern.torch import _memory
 from kern.torch._checks import require_dtype
+from kern.torch._read_only import ReadOnlyTensor
 
 MOST_INT8_INPUTS = 32768
 WEIGHT_TYPES = torch.int8, torch.float16, torch.bfloat16
@@ -68,7 +69,7 @@ class WeightForm:
         """Rounds a float matrix of [outputs, inputs]. The CPU does it, wherever the matrix lies."""
         if weight.is_meta or device.type == "meta":
             return self.zeros(weight.shape[0], weight.shape[1], torch.device("meta"))
-        weight = weight.detach().cpu()
+        weight = (weight.clone() if isinstance(weight, ReadOnlyTensor) else weight.detach()).cpu()
         lowest, highest = weight.amin(1).float(), weight.amax(1).float()
         ends = torch.cat([lowest, highest])
         if not (ends if self.dtype == torch.int8 else ends.to(self.dtype)).isfinite().all():
