@@ -101,10 +101,13 @@ static void run_panel(const linear_work *work, const workspace *own, kerni_span 
             first == rows.begin ? KERNI_GROUP_PANEL / KERNI_STRIP_OUTPUTS * w->strip_bytes : 0;
         work->microkernel->multiply[kerni_bit_width(results.rows) - 1](&tile);
         const int64_t *offsets = own->outlier_offsets + (first - rows.begin);
-        for (int64_t r = 0; r < results.rows; r++)
-            if (offsets[r + 1] > offsets[r])
-                KERNI_BEST(add_group_outliers)
-        (&tile, own->outliers + offsets[r], offsets[r + 1] - offsets[r], sums + r * KERNI_GROUP_PANEL);
+        for (int64_t r = 0; r < results.rows; r++) {
+            // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only an arena that measures gives NULL
+            const int64_t count = offsets[r + 1] - offsets[r];
+            float *row_sums = sums + r * KERNI_GROUP_PANEL;
+            if (count > 0)
+                KERNI_BEST(add_group_outliers)(&tile, own->outliers + offsets[r], count, row_sums);
+        }
         results.dst = job->dst + first * job->dst_stride + columns.begin * kerni_dtype_size(job->dst_type);
         KERNI_BEST(write_floats)(job, &results);
     }
@@ -154,8 +157,7 @@ kern_status kerni_cpu_group_linear(kern_context *ctx, const kerni_linear_job *jo
     work.block_rows = block_rows_for(
         work.splits_rows ? kerni_share(job->rows, KERNI_GROUP_TILE_ROWS, 0, shares).end : job->rows,
         work.row_bytes);
-    /* A tile may be all outliers, and a sixteenth of the block's values may be so without cutting it short.
-     */
+    /* There is room for a tile that is all outliers, and for a sixteenth of the block's values. */
     work.outlier_room =
         (kerni_min(work.block_rows, KERNI_GROUP_TILE_ROWS) + work.block_rows / 16) * w->inputs;
     kerni_arena needed = {0};
