@@ -16,10 +16,16 @@
 #define KERNI_INLINE KERNI_SHARED __attribute__((always_inline))
 #define KERNI_NOINLINE static __attribute__((noinline))
 
-/* Goes before a loop whose count is a small constant once inlined. */
+#ifndef __has_feature
+#define __has_feature(feature) 0 // NOLINT(bugprone-reserved-identifier)
+#endif
+
+/* Goes before a loop whose count is a small constant once inlined. In emulated and sanitized builds only the
+ * results matter, and an unrolled microkernel would take forty times as long to compile. */
 #if defined(__CUDA_ARCH__)
 #define UNROLL _Pragma("unroll")
-#elif defined(__cplusplus)
+#elif defined(__cplusplus) || defined(KERNI_EMULATED) || __has_feature(address_sanitizer) ||                 \
+    __has_feature(thread_sanitizer)
 #define UNROLL
 #elif defined(__clang__)
 #pragma clang diagnostic ignored "-Wpass-failed" /* the loop stays rolled where nothing is inlined */

@@ -10,9 +10,6 @@
 
 /* Emulated and sanitized operations are large, and only their results matter: inlining them all would take
  * minutes. */
-#ifndef __has_feature
-#define __has_feature(feature) 0 // NOLINT(bugprone-reserved-identifier)
-#endif
 #if defined(KERNI_EMULATED) || defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 #define VEC_INLINE VEC_OUTLINE
 /* Forced inlining would double the size of this fallback, so a kernel that gains enough defines
