@@ -159,7 +159,8 @@ static void check_layer(kern_context *ctx, kern_dtype type, int64_t outputs, int
         kern_weights_destroy(ctx, w);
     }
     ASSERT_OK(kern_weights_open(ctx, expected, bytes,
-                                OPEN_OPTIONS(.check = one_in(2) ? KERN_CHECK_ALL : KERN_CHECK_HEADER), &w));
+                                OPEN_OPTIONS(.check = random_in(0, 1) ? KERN_CHECK_HEADER : KERN_CHECK_ALL),
+                                &w));
     ck_assert_ptr_eq(info_of(w).data, expected);
     check_product(ctx, &l, w, outputs * inputs < 5000 ? random_in(1, 8) : 2);
     check_unpacking(ctx, &l, w, has_codes(&l) && random_in(0, 1) ? type : RANDOM_OF(float_types));
