@@ -11,7 +11,8 @@
 
 ggml_backend_buffer_type_t ggml_backend_cpu_repack_buffer_type(); // from a header that ggml keeps private
 
-namespace {
+namespace
+{
 
 // The layer's weights as GGUF's blocks: a scale, and then 32 codes.
 std::vector<uint8_t> blocks_of(const kern_grouped_codes &onnx)
@@ -23,7 +24,8 @@ std::vector<uint8_t> blocks_of(const kern_grouped_codes &onnx)
         blocks.insert(blocks.end(), scales + 2 * block, scales + 2 * block + 2);
         const auto nibble = [codes](int i) { return codes[i / 2] >> i % 2 * 4 & 15; };
         for (int i = 0; i < 4 * onnx.bits; i++)
-            blocks.push_back(static_cast<uint8_t>(onnx.bits == 8 ? codes[i] ^ 0x80 : nibble(i) | nibble(16 + i) << 4));
+            blocks.push_back(
+                static_cast<uint8_t>(onnx.bits == 8 ? codes[i] ^ 0x80 : nibble(i) | nibble(16 + i) << 4));
     }
     return blocks;
 }
@@ -33,16 +35,19 @@ ggml_context_ptr context_without_data()
     return ggml_context_ptr(ggml_init({4 * ggml_tensor_overhead() + ggml_graph_overhead(), nullptr, true}));
 }
 
-class product {
+class product
+{
   public:
     product(const bench_args &a, const std::vector<uint8_t> &blocks, ggml_type type, ggml_threadpool *pool)
     {
         ggml_tensor *w = ggml_new_tensor_2d(of_weights.get(), type, a.inner, a.channels);
-        buffer.reset(ggml_backend_alloc_ctx_tensors_from_buft(of_weights.get(), ggml_backend_cpu_repack_buffer_type()));
+        buffer.reset(ggml_backend_alloc_ctx_tensors_from_buft(of_weights.get(),
+                                                              ggml_backend_cpu_repack_buffer_type()));
         if (!w->extra) { // it has no repacked form of this type for this CPU
             of_weights = context_without_data();
             w = ggml_new_tensor_2d(of_weights.get(), type, a.inner, a.channels);
-            buffer.reset(ggml_backend_alloc_ctx_tensors_from_buft(of_weights.get(), ggml_backend_cpu_buffer_type()));
+            buffer.reset(
+                ggml_backend_alloc_ctx_tensors_from_buft(of_weights.get(), ggml_backend_cpu_buffer_type()));
         }
         ggml_backend_tensor_set(w, blocks.data(), 0, blocks.size());
         ggml_tensor *x = ggml_new_tensor_2d(of_graph.get(), GGML_TYPE_F32, a.inner, a.outer),
@@ -87,8 +92,8 @@ extern "C" void bench_ggml_linear(const bench_args *a)
         const std::vector<uint8_t> blocks = blocks_of(layer->onnx);
         copies.clear();
         for (int64_t i = 0; i < layer->copies; i++)
-            copies.push_back(
-                std::make_unique<product>(*a, blocks, layer->onnx.bits == 4 ? GGML_TYPE_Q4_0 : GGML_TYPE_Q8_0, pool));
+            copies.push_back(std::make_unique<product>(
+                *a, blocks, layer->onnx.bits == 4 ? GGML_TYPE_Q4_0 : GGML_TYPE_Q8_0, pool));
     }
     copies[calls++ % copies.size()]->run();
 }
