@@ -16,6 +16,10 @@
 #define KERNI_INLINE KERNI_SHARED __attribute__((always_inline))
 #define KERNI_NOINLINE static __attribute__((noinline))
 
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed" /* a loop stays as it is where nothing is inlined */
+#endif
+
 #ifndef __has_feature
 #define __has_feature(feature) 0 // NOLINT(bugprone-reserved-identifier)
 #endif
@@ -28,7 +32,6 @@
     __has_feature(thread_sanitizer)
 #define UNROLL
 #elif defined(__clang__)
-#pragma clang diagnostic ignored "-Wpass-failed" /* the loop stays rolled where nothing is inlined */
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define UNROLL _Pragma("GCC unroll 16")

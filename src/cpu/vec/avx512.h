@@ -136,7 +136,12 @@ VEC_INLINE vint vint_or(vint a, vint b) { return simde_mm512_or_si512(a, b); }
 VEC_INLINE vint vint_xor(vint a, vint b) { return simde_mm512_xor_si512(a, b); }
 VEC_INLINE vint vint_add(vint a, vint b) { return simde_mm512_add_epi32(a, b); }
 VEC_INLINE vint vint_sub(vint a, vint b) { return simde_mm512_sub_epi32(a, b); }
-VEC_INLINE vint vint_mul(vint a, vint b) { return simde_mm512_mullo_epi32(a, b); }
+/* The product wraps. SIMDe would emulate it by a signed multiplication, which must not. */
+VEC_INLINE vint vint_mul(vint a, vint b)
+{
+    typedef uint32_t words __attribute__((vector_size(VEC_BYTES)));
+    return (vint)((words)a * (words)b);
+}
 VEC_INLINE vint vint_mul_even(vint a, vint b) { return simde_mm512_mul_epu32(a, b); }
 
 VEC_INLINE vint vint_fold(vint v, int bytes)
