@@ -19,7 +19,7 @@ from torch.distributed.checkpoint.state_dict import (
 from torch.testing import assert_close
 
 import kern
-from kern.torch import FusedOptimizer, convert
+from kern.torch import EmbeddingBags, FusedOptimizer, convert
 from kern.torch.distributed import ShardedEmbeddingBags
 
 WRITTEN = "`anchor` of fused tables was written"
@@ -86,6 +86,14 @@ def test_initialising_the_parameters_is_refused(initialise):
         module(ROW_0)
     module.reset_parameters()
     assert train(module).step == 1
+
+
+def test_a_subclass_may_draw_its_own_tables():
+    class Ones(EmbeddingBags):
+        def reset_parameters(self):
+            nn.init.ones_(self.weights[0])
+
+    assert rows(train(Ones([(2, 1)], optimizer=kern.Optimizer(), learning_rate=0.1))) == [0.9, 1]
 
 
 def test_a_step_does_not_hide_a_write():

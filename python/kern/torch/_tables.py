@@ -125,6 +125,8 @@ class FloatTables(Lookup):
             for name in ("momentum", "variance")
         )
         self._place()
+        self.step = 0  # a subclass's reset_parameters() may only draw the tables
+        self._write_stamp()
 
     def _is_cached_on(self, device: torch.device) -> bool:
         return bool(self.cache) and _cached.can_cache(device)
