@@ -16,7 +16,6 @@ from kit.workload import CHECKED_TURN, Contender
 class UndrawnBags(EmbeddingBags):
     def reset_parameters(self) -> None:
         """Drawing a gigabyte of rows on the CPU would take longer than the case. They come from the card."""
-        self.step = 0
 
 
 @functools.cache  # pinning memory is slow too
