@@ -116,9 +116,7 @@ class EmbeddingBags(FloatTables):
             sample_weights = sample_weights.float()
         if is_traced(indices):
             return self._forward_in_graph(indices, offsets, sample_weights)
-        trained = self._trained() if torch.is_grad_enabled() else ()
-        if self._is_frozen_by_eval and not self.training:
-            trained = ()
+        trained = self._trained() if torch.is_grad_enabled() and self._takes_gradients() else ()
         trains = any(map(_requires_grad, trained))
         if trains or (
             sample_weights is not None and sample_weights.requires_grad and torch.is_grad_enabled()
@@ -174,7 +172,7 @@ class EmbeddingBags(FloatTables):
     ) -> Tensor:
         leaves = [self.anchor] if self.optimizer else [table for table in self.weights]
         wanted = [leaf for leaf in leaves if leaf.requires_grad and torch.is_grad_enabled()]
-        is_frozen = len(wanted) == 0 or (self._is_frozen_by_eval and not self.training)
+        is_frozen = len(wanted) == 0 or not self._takes_gradients()
         is_compiled_here = torch.compiler.is_compiling() and not is_exporting()
         # Only a graph that runs beside its module can note that tables in eval() have missed a gradient.
         is_served = self.optimizer is not None and not self.training and not is_compiled_here

@@ -93,11 +93,10 @@ class FloatTables(Lookup):
     def _check_stamp(self, sparingly: bool = False) -> None:
         """Refuses a module whose anchor was written. `sparingly` seldom waits for a GPU."""
         anchor = self._parameters.get("anchor")
-        if not is_readable(anchor) or not (
-            anchor.is_cpu or not sparingly or self._anchor_reads.is_due(anchor)
-        ):
+        if not is_readable(anchor):
             return
-        if not has_stamp(anchor, self._stamp):
+        may_read = anchor.is_cpu or not sparingly or self._anchor_reads.is_due(anchor)
+        if may_read and not has_stamp(anchor, self._stamp):
             with self._accumulator.lock:  # another thread may be in the middle of a step
                 other_processes_step_it = anchor.is_cpu and anchor.untyped_storage().is_shared()
                 if not (has_stamp(anchor, self._stamp) or other_processes_step_it):
