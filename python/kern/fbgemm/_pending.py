@@ -1,0 +1,28 @@
+"""Names that TorchRec imports and that have no implementation yet."""
+
+from ._key_value import Unsupported
+
+
+class SplitTableBatchedEmbeddingBagsCodegen(Unsupported): ...
+
+
+class DenseTableBatchedEmbeddingBagsCodegen(Unsupported): ...
+
+
+class IntNBitTableBatchedEmbeddingBagsCodegen(Unsupported): ...
+
+
+class PermutePooledEmbeddings(Unsupported): ...
+
+
+class PermutePooledEmbeddingsSplit(Unsupported): ...
+
+
+class QuantizationContext(Unsupported): ...
+
+
+class QuantizedCommCodec(Unsupported): ...
+
+
+def rounded_row_size_in_bytes(*args: object, **kwargs: object) -> int:
+    raise NotImplementedError("kern.fbgemm lacks rounded_row_size_in_bytes")
