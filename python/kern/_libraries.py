@@ -46,6 +46,12 @@ def require_unmasked(name: str, x: object) -> None:
         )
 
 
+def require_no_gradient(out: Any) -> None:
+    """Refuses a tensor whose history autograd would go on using, though kern has replaced its values."""
+    if out.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise ValueError("out requires a gradient, which kern's functions do not record: detach() it")
+
+
 def is_on_host(x: Any) -> bool:
     return isinstance(x, np.ndarray | np.generic) or x.__dlpack_device__()[0] in HOST_DEVICES
 

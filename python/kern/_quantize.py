@@ -9,15 +9,15 @@ from __future__ import annotations
 from typing import Any, SupportsFloat, SupportsIndex
 
 from kern import _native
-from kern._types import Array, DType, Kind, Method, Rounding, Scheme
+from kern._types import Array, DType, Kind, Method, Outputs, Rounding, Scheme
 
 
-def min_max(x: Kind, *, channel_axis: int | None = None) -> tuple[Kind, Kind]:
+def min_max(x: Kind, *, channel_axis: int | None = None, out: Outputs[Kind] = None) -> tuple[Kind, Kind]:
     """The smallest and the largest of float32, float16 or bfloat16 values, as float32, in one pass.
 
     Any NaN makes both NaN. With no values they are +inf and -inf.
     """
-    return _native.min_max(x, channel_axis)
+    return _native.min_max(x, channel_axis, out)
 
 
 def choose_qparams(

@@ -19,6 +19,9 @@ class Array(Protocol):
 # An array whose library, or kind, the result shares.
 Kind = TypeVar("Kind", NDArray[Any], "torch.Tensor", Array)
 
+# The `out` of a function with several results. An item that is None is allocated.
+Outputs: TypeAlias = tuple[Kind | None, ...] | None
+
 DType: TypeAlias = "DTypeLike | torch.dtype"
 Device: TypeAlias = "str | torch.device"
 Rounding: TypeAlias = Literal["round_then_add", "fma_then_round", "add_then_round", "divide_then_round"]

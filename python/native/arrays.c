@@ -211,6 +211,9 @@ const array *read_array(call *c, PyObject *object, const char *name, int flags)
     if (c->failed || !v)
         return &NO_ARRAY;
     v->array.object = object; /* a copy may belong to another library */
+    v->array.is_out = flags & AS_OUT;
+    v->array.earlier = c->arrays;
+    c->arrays = &v->array;
     if ((flags & WRITTEN) && is_torch(c, object))
         note_write(c, object);
     if (!c->first_array && !(flags & ON_HOST)) {
@@ -301,6 +304,16 @@ void require_shape(call *c, const array *a, int ndim, const int64_t *shape, cons
     REQUIRE(c, is_alike, "%s must have the shape of %s", a->name, shape_owner);
 }
 
+PyObject *shape_tuple(call *c, int ndim, const int64_t *shape)
+{
+    PyObject *sizes = held(c, PyTuple_New(ndim));
+    for (int i = 0; i < ndim && !c->failed; i++) {
+        PyObject *size = PyLong_FromLongLong(shape[i]);
+        c->failed = !size || PyTuple_SetItem(sizes, i, size) != 0;
+    }
+    return sizes;
+}
+
 kern_rows float_rows(call *c, const array *matrix)
 {
     if (matrix->type < KERN_F32 || matrix->type > KERN_BF16)
@@ -335,11 +348,7 @@ static PyObject *new_object(call *c, kern_dtype type, int ndim, const int64_t *s
 {
     if (c->device == CPU && is_torch(c, c->first_array->object) && torch.exchange)
         return new_torch_tensor(c, type, ndim, shape);
-    PyObject *sizes = held(c, PyTuple_New(ndim));
-    for (int i = 0; i < ndim && !c->failed; i++) {
-        PyObject *size = PyLong_FromLongLong(shape[i]);
-        c->failed = !size || PyTuple_SetItem(sizes, i, size) != 0;
-    }
+    PyObject *sizes = shape_tuple(c, ndim, shape);
     return c->failed ? Py_None
                      : held(c, PyObject_CallFunction(hooks.empty, "OOs", c->first_array->object, sizes,
                                                      DTYPE_NAMES[type]));
@@ -363,7 +372,8 @@ PyObject *result(call *c, const array *made)
     if (c->failed || !made)
         return Py_None;
     const bool is_final = is_numpy(c->first_array->object) ? made->ndim > 0 : !is_numpy(made->object);
-    return is_final ? made->object : ASK(c, hooks.adopt, c->first_array->object, made->object);
+    return is_final || made->is_out ? made->object
+                                    : ASK(c, hooks.adopt, c->first_array->object, made->object);
 }
 
 PyObject *results(call *c, int count, const array *const *made)

@@ -28,6 +28,8 @@ typedef struct array {
     int64_t count;
     int64_t stride_bytes; /* a matrix's distance between stored rows; 0 if dense */
     bool is_transposed, is_read_only;
+    bool is_out;                 /* the caller gave it as `out` */
+    const struct array *earlier; /* in the call's `arrays` */
 } array;
 
 /* The state of one call from Python. */
@@ -36,6 +38,8 @@ typedef struct call {
     const array *first_array; /* results belong to this array's library */
     int device;               /* the first array's, unless a handle has set it */
     bool has_device;
+    const array *arrays; /* all that read_array() has given, the latest first */
+    bool has_out;        /* whether one of them `is_out` */
     struct holding *holdings;
     int64_t copies;    /* of arrays whose layout would not do */
     PyObject *written; /* NULL, or a list of the PyTorch tensors that the call writes in place */
@@ -72,7 +76,7 @@ extern const binding context_bindings[], quantize_bindings[], observer_bindings[
 extern struct hooks {
     PyObject *array_type, *scalar_type;
     PyObject *find_torch, *export, *copy, *empty, *adopt, *current_stream, *dtype_name, *require_unmasked,
-        *error;
+        *require_no_gradient, *error;
 } hooks;
 
 bool is_numpy(PyObject *object);
@@ -131,7 +135,8 @@ enum {
     TRANSPOSABLE = 8, /* a matrix may be stored by columns */
     WRITTEN = 16,     /* the call writes the array, so a copy will not do */
     ON_HOST = 32,     /* must be in host memory, whatever the call's device */
-    OR_ON_HOST = 64   /* may be in host memory, which the caller knows that the device can reach */
+    OR_ON_HOST = 64,  /* may be in host memory, which the caller knows that the device can reach */
+    AS_OUT = 128      /* only for outputs.c */
 };
 
 /* Views an array. If `flags` do not allow its layout, views a dense copy instead. */
@@ -168,6 +173,9 @@ void *read_values(call *c, PyObject *object, const char *name, int flags, kern_d
  * ignored. */
 void require_shape(call *c, const array *a, int ndim, const int64_t *shape, const char *shape_owner);
 
+/* The tuple of `ndim` sizes. The call holds it. */
+PyObject *shape_tuple(call *c, int ndim, const int64_t *shape);
+
 /* Describes a float matrix as it is stored: the rows of a transposed matrix are its columns. */
 kern_rows float_rows(call *c, const array *matrix);
 
@@ -177,13 +185,46 @@ const array *new_array(call *c, kern_dtype type, int ndim, const int64_t *shape)
 const array *new_vector(call *c, kern_dtype type, int64_t count);
 const array *new_matrix(call *c, kern_dtype type, int64_t rows, int64_t cols);
 
-/* The Python object to return for a new array, or a tuple for several. NULL becomes None. */
+/* The Python object to return for a new array or an output, or a tuple for several. NULL becomes None. */
 PyObject *result(call *c, const array *made);
 PyObject *results(call *c, int count, const array *const *made);
 #define RESULTS(c, ...)                                                                                      \
     results(c, sizeof((const array *[]){__VA_ARGS__}) / sizeof(array *), (const array *[]){__VA_ARGS__})
 
 extern const char *const DTYPE_NAMES[];
+
+/* ---- outputs.c ----
+ *
+ * A public function that returns arrays takes a last, keyword-only argument `out=None`, and passes it on as
+ * its binding's last argument. The binding calls output_array() and its kin in place of new_array(), and
+ * returns result() as usual, which gives back the very object. With several results, `out` is a tuple:
+ *
+ *     PyObject *const *out = read_outputs(c, args[3], 2);
+ *     const array *values = output_vector(c, out[0], type, count);
+ *     const array *weights = has_weights ? output_vector(c, out[1], KERN_F32, count) : no_output(c, out[1]);
+ *     RUN(c, ...);
+ *     return RESULTS(c, values, weights);
+ *
+ * `out` must have exactly the result's shape, type and device, be writable and dense, need no gradient, and
+ * share no memory with another array of the call. PyTorch's version counter is told of the write. */
+
+/* The array that receives a result: `out`, or a new one if that is None. `type` is as for new_array(). */
+const array *output_array(call *c, PyObject *out, kern_dtype type, int ndim, const int64_t *shape);
+const array *output_vector(call *c, PyObject *out, kern_dtype type, int64_t count);
+const array *output_matrix(call *c, PyObject *out, kern_dtype type, int64_t rows, int64_t cols);
+
+/* As output_matrix(), but `out` may have gaps between its rows, so the binding must pass its stride on. */
+const array *output_rows(call *c, PyObject *out, kern_dtype type, int64_t rows, int64_t cols);
+
+/* Stands for a result that this call does not give. It returns NULL, and fails unless `out` is None. */
+const array *no_output(call *c, PyObject *out);
+
+/* The `count` items of a tuple `out`, any of which may be None. All are None if `out` is. Never NULL. */
+enum { MOST_OUTPUTS = 8 };
+PyObject *const *read_outputs(call *c, PyObject *out, int count);
+
+/* Fails if an `out` shares memory with another array of the call. RUN calls it. */
+void require_outputs_apart(call *c);
 
 /* ---- torch.c ---- */
 

@@ -251,6 +251,8 @@ static void find_stream(call *c)
 bool enter(call *c)
 {
     const bool is_on_cuda = c->has_device && c->device != CPU;
+    if (c->has_out)
+        require_outputs_apart(c);
     if (is_on_cuda && is_allocating)
         fail(c, PyExc_RuntimeError,
              "kern cannot use CUDA from code that runs while it allocates its scratch");

@@ -52,6 +52,7 @@ static bool find_hooks(void)
                   {&hooks.current_stream, "kern._libraries", "current_stream"},
                   {&hooks.dtype_name, "kern._libraries", "dtype_name"},
                   {&hooks.require_unmasked, "kern._libraries", "require_unmasked"},
+                  {&hooks.require_no_gradient, "kern._libraries", "require_no_gradient"},
                   {&hooks.error, "kern._errors", "exception_for"}};
     for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
         PyObject *module = PyImport_ImportModule(places[i].module);

@@ -45,8 +45,9 @@ static PyObject *min_max(call *c, PyObject *const *args)
     const array *x = read_array(c, args[0], "x", 0);
     const tensor_shape s = read_channel_axis(c, x, args[1]);
     const int ndim = args[1] != Py_None;
-    const array *min = new_array(c, KERN_F32, ndim, &s.channels),
-                *max = new_array(c, KERN_F32, ndim, &s.channels);
+    PyObject *const *out = read_outputs(c, args[2], 2);
+    const array *min = output_array(c, out[0], KERN_F32, ndim, &s.channels),
+                *max = output_array(c, out[1], KERN_F32, ndim, &s.channels);
     RUN(c, ndim ? kern_min_max_channels(c->ctx, x->type, x->data, s.outer, s.channels, s.inner, min->data,
                                         max->data)
                 : kern_min_max(c->ctx, x->type, x->data, x->count, min->data, max->data));
@@ -132,7 +133,7 @@ static PyObject *quantize_dynamic(call *c, PyObject *const *args)
     return RESULTS(c, q, scales, zero_points);
 }
 
-const binding quantize_bindings[] = {BINDING(min_max, 2),
+const binding quantize_bindings[] = {BINDING(min_max, 3),
                                      BINDING(choose_qparams, 6),
                                      BINDING(choose_qparams_channels, 6),
                                      BINDING(quantize, 7),

@@ -6,6 +6,7 @@ if _torch.__version__ < "2.8.0.dev0":  # PyTorch's string compares as a version
     raise ImportError(f"kern.torch needs PyTorch 2.8 or later, not {_torch.__version__}")
 
 from kern._cache import CacheInfo
+from kern.torch import functional
 from kern.torch._convert import convert
 from kern.torch._embedding import EmbeddingBags
 from kern.torch._linear import QuantizedLinear
@@ -27,6 +28,7 @@ __all__ = [
     "QuantizedLinear",
     "convert",
     "enable_from_pretrained",
+    "functional",
 ]
 
 # Pickles then name the public place, and survive a move of the private one.
