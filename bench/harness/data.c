@@ -26,8 +26,9 @@ const char *bench_name_of(kern_dtype type)
 
 const char *bench_format_name(kern_row_format format)
 {
-    static const char *const names[] = {"",   "f32",    "f16",    "bf16",   "q8",        "q4",
-                                        "q2", "tbe_q8", "tbe_q4", "tbe_q2", "hfp8_e4m3", "hfp8_e5m2"};
+    static const char *const names[] = {"",          "f32",       "f16",    "bf16",   "q8",
+                                        "q4",        "q2",        "tbe_q8", "tbe_q4", "tbe_q2",
+                                        "hfp8_e4m3", "hfp8_e5m2", "q8_f16", "tbe_fp8"};
     return names[format];
 }
 

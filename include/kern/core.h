@@ -45,7 +45,8 @@ typedef enum kern_status {
     KERN_DEVICE_ERROR = 5      /**< The device or its driver failed. */
 } kern_status;
 
-/** Element types. "A float type" is one of the first three, "a code type" is I8, U8 or I32. */
+/** Element types. "A float type" is one of the first three, "a code type" is I8, U8 or I32. The FP8
+ *  types are those of OCP, ONNX and PyTorch, and a call takes them only if it says so. */
 typedef enum kern_dtype {
     KERN_F32 = 1,
     KERN_F16 = 2,  /**< IEEE 754 binary16 */
@@ -53,7 +54,9 @@ typedef enum kern_dtype {
     KERN_I8 = 4,
     KERN_U8 = 5,
     KERN_I32 = 6,
-    KERN_I64 = 7
+    KERN_I64 = 7,
+    KERN_F8_E4M3FN = 8, /**< FP8 with 4 exponent bits, up to 448. It has NaN, and no infinity. */
+    KERN_F8_E5M2 = 9    /**< FP8 with 5 exponent bits, up to 57344: the upper half of an f16 */
 } kern_dtype;
 
 /** A device, with the threads and scratch memory that calls on it use. See context.h. */

@@ -1,5 +1,5 @@
 /** @file
- *  Min/max, affine quantization, and conversion between float types.
+ *  Min/max, affine quantization, and conversion between float types. small_floats.h quantizes to FP8.
  *
  *  A code q stands for the value (q - zero_point) * scale. Arithmetic is in f32: f16 and bf16 are widened
  *  first, and rounded once at the end.
@@ -200,8 +200,9 @@ KERN_API kern_status kern_requantize(kern_context *ctx, const void *src, kern_dt
 
 /* ---- Converting ---- */
 
-/** Converts `n` values between float types. It rounds to nearest, ties to even, keeps subnormals, and
- *  overflows to infinity. A NaN stays a NaN. */
+/** Converts `n` values between float types and FP8 types. It rounds to nearest, ties to even, keeps
+ *  subnormals, and overflows to infinity. KERN_F8_E4M3FN has none, and saturates at 448, as in PyTorch 2.13
+ * and ONNX. A NaN stays a NaN. kern_float_quantize() has a choice for overflow. */
 KERN_API kern_status kern_convert(kern_context *ctx, kern_dtype src_type, const void *src,
                                   kern_dtype dst_type, void *dst, int64_t n);
 

@@ -30,7 +30,15 @@ typedef enum kern_row_format {
     /* FBGEMM's row-wise FP8: small floats, then an f32 that divides them. Their exponents have other biases
      * than the OCP types'. */
     KERN_ROW_HFP8_E4M3 = 10, /**< Its forward format. */
-    KERN_ROW_HFP8_E5M2 = 11  /**< Its backward format. */
+    KERN_ROW_HFP8_E5M2 = 11, /**< Its backward format. */
+
+    /** FBGEMM's n-bit rows at 8 bits: the codes, then an f16 scale and bias. As in Q4, the codes are fitted
+     *  to the rounded scale and bias. Converted to TBE_Q8, these are the rows that TorchRec serves. */
+    KERN_ROW_Q8_F16 = 12,
+
+    /** FBGEMM's table-batched FP8: a byte for each value, and no header. It has the values of
+     *  KERN_F8_E4M3FN, with 480 in place of NaN. Packing takes values that round to at most 240. */
+    KERN_ROW_TBE_FP8 = 13
 } kern_row_format;
 
 /** `count` rows of `dim` values. What lies between rows is neither read nor written. */
@@ -60,12 +68,13 @@ KERN_API int64_t kern_row_bytes(kern_row_format format, int64_t dim);
 
 /** Converts a table to another of the same `count` and `dim`.
  *
- *  It packs float rows into any format, and unpacks any format into float rows. Between the two layouts of
+ *  It packs float rows into any format, and unpacks any format into float rows. Between the Q formats of
  *  one width, such as Q4 and TBE_Q4, it keeps the codes. Within one format it copies the bytes. Any other
  *  pair would round twice, and is KERN_UNSUPPORTED.
  *
  *  These are KERN_OUT_OF_RANGE, and the message names the first such row:
- *  - packing an infinity or a NaN, or a range whose scale or bias overflows its type;
+ *  - packing an infinity or a NaN, or a range whose scale or bias overflows its type, or that
+ *    KERN_ROW_TBE_FP8 cannot hold;
  *  - a packed row whose codes span values that are not finite in `dst`;
  *  - a finite value that overflows the f16 or bf16 of `dst`.
  *

@@ -18,7 +18,7 @@ from kern._matrix import PackedWeights, gemm, linear, transpose
 from kern._observer import Observer
 from kern._profile import Finding, Profile, profile
 from kern._quantize import choose_qparams, dequantize, min_max, quantize, quantize_dynamic
-from kern._rows import pack_rows, row_bytes, unpack_rows
+from kern._rows import pack_rows, repack_rows, row_bytes, unpack_rows
 from kern._runtime import __version__, cpu_isa, get_num_threads, set_num_threads, synchronize
 from kern._sparse import auc
 from kern._tables import Table, TableSet
@@ -51,6 +51,7 @@ __all__ = [
     "profile",
     "quantize",
     "quantize_dynamic",
+    "repack_rows",
     "row_bytes",
     "set_num_threads",
     "synchronize",

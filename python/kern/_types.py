@@ -27,7 +27,9 @@ Device: TypeAlias = "str | torch.device"
 Rounding: TypeAlias = Literal["round_then_add", "fma_then_round", "add_then_round", "divide_then_round"]
 Scheme: TypeAlias = Literal["affine", "symmetric"]
 Method: TypeAlias = Literal["fbgemm", "observer"]
-RowFormat: TypeAlias = Literal["q8", "q4", "q2", "tbe_q8", "tbe_q4", "tbe_q2", "hfp8_e4m3", "hfp8_e5m2"]
+RowFormat: TypeAlias = Literal[
+    "q8", "q4", "q2", "tbe_q8", "tbe_q4", "tbe_q2", "hfp8_e4m3", "hfp8_e5m2", "q8_f16", "tbe_fp8"
+]
 Pooling: TypeAlias = Literal["sum", "mean", "none"]
 CachePolicy: TypeAlias = Literal["lru", "lfu"]
 BadIndices: TypeAlias = Literal["fail", "skip"]

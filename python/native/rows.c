@@ -1,18 +1,19 @@
 /* Packed rows, which Python holds as matrices of uint8. */
 #include "binding.h"
 
-static const char *const PACKED_FORMATS[] = {"q8",     "q4",        "q2",        "tbe_q8", "tbe_q4",
-                                             "tbe_q2", "hfp8_e4m3", "hfp8_e5m2", NULL};
+static const char *const PACKED_FORMATS[] = {
+    "q8", "q4", "q2", "tbe_q8", "tbe_q4", "tbe_q2", "hfp8_e4m3", "hfp8_e5m2", "q8_f16", "tbe_fp8", NULL};
 
 static kern_row_format read_packed_format(call *c, PyObject *object)
 {
     return (kern_row_format)(KERN_ROW_Q8 + read_choice(c, object, "format", PACKED_FORMATS));
 }
 
-/* FBGEMM pads TBE rows to an alignment. Their header comes first, so padding cannot displace it. */
+/* FBGEMM pads TBE rows to an alignment. Their header, if any, comes first, so padding cannot displace it. */
 static bool is_usually_padded(kern_row_format format)
 {
-    return format == KERN_ROW_TBE_Q8 || format == KERN_ROW_TBE_Q4 || format == KERN_ROW_TBE_Q2;
+    return format == KERN_ROW_TBE_Q8 || format == KERN_ROW_TBE_Q4 || format == KERN_ROW_TBE_Q2 ||
+           format == KERN_ROW_TBE_FP8;
 }
 
 /* The most columns that fit in `bytes`, or 0, by binary search. No format has more than 4 columns to a
@@ -62,6 +63,19 @@ static PyObject *row_bytes(call *c, PyObject *const *args)
     return BUILD(c, "L", (long long)bytes);
 }
 
+static PyObject *convert_to_packed(call *c, const kern_rows *src, kern_row_format format,
+                                   const kern_rows_options *options, PyObject *out)
+{
+    const array *packed = output_rows(c, out, KERN_U8, src->count, kern_row_bytes(format, src->dim));
+    const kern_rows dst = {.format = format,
+                           .data = packed->data,
+                           .count = src->count,
+                           .dim = src->dim,
+                           .stride_bytes = packed->stride_bytes};
+    RUN(c, kern_rows_convert(c->ctx, src, &dst, options));
+    return result(c, packed);
+}
+
 static PyObject *pack_rows(call *c, PyObject *const *args)
 {
     const kern_rows src = float_rows(c, read_matrix(c, args[0], "rows", 0));
@@ -69,19 +83,24 @@ static PyObject *pack_rows(call *c, PyObject *const *args)
     kern_rows_options options = {.size = sizeof options};
     options.range = (kern_row_range)read_choice(c, args[2], "range", CHOICES("min_max", "least_squares"));
     REQUIRE(c, src.dim > 0, "rows must have at least one column");
-    const array *packed = new_matrix(c, KERN_U8, src.count, kern_row_bytes(format, src.dim));
-    const kern_rows dst = {.format = format, .data = packed->data, .count = src.count, .dim = src.dim};
-    RUN(c, kern_rows_convert(c->ctx, &src, &dst, &options));
-    return result(c, packed);
+    return convert_to_packed(c, &src, format, &options, args[3]);
+}
+
+static PyObject *repack_rows(call *c, PyObject *const *args)
+{
+    REQUIRE(c, args[1] != Py_None, "format must name the packed format of rows");
+    const kern_rows src = read_rows(c, args, 0);
+    return convert_to_packed(c, &src, read_packed_format(c, args[3]), NULL, args[4]);
 }
 
 static PyObject *unpack_rows(call *c, PyObject *const *args)
 {
     const kern_rows src = read_rows(c, args, 0);
-    const array *unpacked = new_matrix(c, read_dtype(c, args[3]), src.count, src.dim);
+    const array *unpacked = output_rows(c, args[4], read_dtype(c, args[3]), src.count, src.dim);
     const kern_rows dst = float_rows(c, unpacked);
     RUN(c, kern_rows_convert(c->ctx, &src, &dst, NULL));
     return result(c, unpacked);
 }
 
-const binding rows_bindings[] = {BINDING(row_bytes, 2), BINDING(pack_rows, 3), BINDING(unpack_rows, 4), {0}};
+const binding rows_bindings[] = {
+    BINDING(row_bytes, 2), BINDING(pack_rows, 4), BINDING(repack_rows, 5), BINDING(unpack_rows, 5), {0}};

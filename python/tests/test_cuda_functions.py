@@ -10,7 +10,7 @@ import kern
 
 pytestmark = pytest.mark.cuda
 
-FORMATS = "q8", "q4", "q2", "tbe_q8", "tbe_q4", "tbe_q2", "hfp8_e4m3", "hfp8_e5m2"
+FORMATS = "q8", "q4", "q2", "tbe_q8", "tbe_q4", "tbe_q2", "hfp8_e4m3", "hfp8_e5m2", "q8_f16", "tbe_fp8"
 OPTIMIZERS = "sgd", "adagrad", "rowwise_adagrad", "adam", "partial_rowwise_adam", "lamb", "lars"
 SHAPES, FEATURES, BATCH = [(40, 16), (9, 6)], [0, 1, 0], 7
 

@@ -166,7 +166,9 @@ def test_rows_have_the_bytes_of_pytorch(kind, format, name, rng):
     assert_allclose(np.asarray(kern.unpack_rows(packed, format)), unpacked, atol=1e-6)
 
 
-@pytest.mark.parametrize("format", ["q8", "q4", "q2", "tbe_q8", "tbe_q4", "tbe_q2", "hfp8_e4m3", "hfp8_e5m2"])
+@pytest.mark.parametrize(
+    "format", ["q8", "q4", "q2", "tbe_q8", "tbe_q4", "tbe_q2", "hfp8_e4m3", "hfp8_e5m2", "q8_f16", "tbe_fp8"]
+)
 def test_the_dim_of_packed_rows(format):
     for dim in (1, 4, 5, 64, 252, 1000):
         x = np.float32([np.arange(dim) % 2])

@@ -14,6 +14,15 @@ VEC_INLINE row_lanes fit_fp8(const kerni_row_traits *to, vf32 min, vf32 max)
 {
     const vf32 top = vf32_splat(kerni_fp8_top(to->mantissa_bits)), zero = vf32_splat(0);
     vf32 largest = vf32_from_bits(vint_max_signed(4, vf32_magnitude(min), vf32_magnitude(max)));
+    if (to->is_bare) {
+        const vf32 past_top = vf32_splat(248); /* the least value that rounds to more than 240 */
+        const vf32 divisor = vf32_splat(KERNI_BARE_FP8_DIVISOR);
+        const vint overflows = vint_where_le(past_top, largest, vint_splat(KERNI_F32_INFINITY));
+        return (row_lanes){.offset = zero,
+                           .factor = divisor,
+                           .header = {divisor, zero},
+                           .last_value = vf32_add(largest, vf32_from_bits(overflows))};
+    }
     vf32 divisor = vf32_div(top, vf32_add(largest, vf32_splat(KERNI_FP8_EPSILON)));
     return (row_lanes){
         .offset = zero, .factor = divisor, .header = {divisor, zero}, .last_value = vf32_div(top, divisor)};
@@ -42,7 +51,7 @@ VEC_INLINE row_lanes with_header(int bits, vf32 scale, vf32 bias)
                        .last_value = last_value};
 }
 
-/* For codes of 4 and 2 bits. A scale that rounds to 0 becomes 1. */
+/* For codes that are fitted to an f16 header. A scale that rounds to 0 becomes 1. */
 VEC_INLINE row_lanes fit_fields(int bits, vf32 min, vf32 max)
 {
     vf32 bias = vf32_round_to_f16(min);
@@ -52,11 +61,14 @@ VEC_INLINE row_lanes fit_fields(int bits, vf32 min, vf32 max)
     return with_header(bits, vf32_add(scale, vf32_from_bits(one_if_zero)), bias);
 }
 
+VEC_INLINE row_lanes fit_affine(const kerni_row_traits *to, vf32 min, vf32 max)
+{
+    return to->fits_stored_header ? fit_fields(to->bits, min, max) : fit_bytes(to, min, max);
+}
+
 VEC_INLINE row_lanes fit_range(const kerni_row_traits *to, vf32 min, vf32 max)
 {
-    return to->coding == KERNI_FP8 ? fit_fp8(to, min, max)
-           : to->bits == 8         ? fit_bytes(to, min, max)
-                                   : fit_fields(to->bits, min, max);
+    return to->coding == KERNI_FP8 ? fit_fp8(to, min, max) : fit_affine(to, min, max);
 }
 
 #endif

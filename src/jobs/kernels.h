@@ -33,6 +33,9 @@ typedef struct kerni_kernels {
     kern_status (*fake_quantize_backward)(kern_context *, const kerni_map_job *);
     kern_status (*requantize)(kern_context *, const kerni_map_job *);
     kern_status (*convert)(kern_context *, const kerni_map_job *);
+    kern_status (*map_floats)(kern_context *, const kerni_map_job *);
+    kern_status (*mx4_quantize)(kern_context *, const kerni_mx4_job *);
+    kern_status (*mx4_dequantize)(kern_context *, const kerni_mx4_job *);
     kern_status (*observe)(kern_context *, const kerni_observe_job *);
     kern_status (*rows_convert)(kern_context *, const kerni_rows_job *);
     kern_status (*transpose)(kern_context *, const kerni_transpose_job *);

@@ -4,6 +4,7 @@
 
 #include "formulas/qparams.h"
 #include "jobs/observer.h"
+#include "jobs/small_floats.h"
 
 /* A dense tensor seen along one axis. Per tensor it is {1, 1, n}. */
 typedef struct kerni_shape {
@@ -39,6 +40,7 @@ typedef struct kerni_map_job {
     const void *gradient;       /* fake_quantize_backward's second input */
     /* requantize's arrays, if it has any. The shape is then {1, rows, cols}. */
     const kern_requantize_params *terms;
+    kerni_float_map floats; /* only for map_floats */
 } kerni_map_job;
 
 /* Starts a job, which still lacks its shape and parameters. With an initializer, gcc would clear the job by
@@ -58,6 +60,7 @@ static inline kerni_map_job kerni_map(kern_dtype src_type, const void *src, kern
     job.zero_points = NULL;
     job.gradient = NULL;
     job.terms = NULL;
+    job.floats = (kerni_float_map){0};
     return job;
 }
 

@@ -5,12 +5,14 @@
 #include "kern/core.h"
 #include "runtime/base.h"
 
+/* Whether the type is known, and is not FP8, which only conversion and quantization take. */
 KERNI_SHARED bool kerni_is_dtype(kern_dtype type) { return type >= KERN_F32 && type <= KERN_I64; }
 KERNI_SHARED bool kerni_is_index(kern_dtype type) { return type == KERN_I32 || type == KERN_I64; }
 KERNI_SHARED bool kerni_is_float(kern_dtype type)
 {
     return type == KERN_F32 || type == KERN_F16 || type == KERN_BF16;
 }
+KERNI_SHARED bool kerni_is_fp8(kern_dtype type) { return type == KERN_F8_E4M3FN || type == KERN_F8_E5M2; }
 /* Whether the type can hold quantized values. */
 KERNI_SHARED bool kerni_is_code(kern_dtype type)
 {
@@ -22,7 +24,7 @@ KERNI_INLINE int64_t kerni_dtype_size(kern_dtype type)
 {
     /* A switch would put a range check into kernels. CUDA compiles this as C++, which cannot name the rows.
      */
-    static const uint8_t sizes[KERN_I64 + 1] = {
+    static const uint8_t sizes[KERN_F8_E5M2 + 1] = {
         0, /* no type */
         4, /* KERN_F32 */
         2, /* KERN_F16 */
@@ -31,6 +33,8 @@ KERNI_INLINE int64_t kerni_dtype_size(kern_dtype type)
         1, /* KERN_U8 */
         4, /* KERN_I32 */
         8, /* KERN_I64 */
+        1, /* KERN_F8_E4M3FN */
+        1, /* KERN_F8_E5M2 */
     };
     return sizes[type];
 }
@@ -76,6 +80,8 @@ KERNI_SHARED const char *kerni_dtype_name(kern_dtype type)
     case KERN_U8: return "u8";
     case KERN_I32: return "i32";
     case KERN_I64: return "i64";
+    case KERN_F8_E4M3FN: return "f8_e4m3fn";
+    case KERN_F8_E5M2: return "f8_e5m2";
     }
     return "an unknown type";
 }

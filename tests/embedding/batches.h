@@ -5,7 +5,7 @@
 #include "tests/support/support.h"
 
 enum {
-    FORMATS = KERN_ROW_HFP8_E5M2,
+    FORMATS = KERN_ROW_TBE_FP8,
     FLOAT_FORMATS = KERN_ROW_BF16,
     POOLINGS = 3,
     OPTIMIZERS = 7,

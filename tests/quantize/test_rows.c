@@ -3,9 +3,12 @@
 
 #include "tests/support/random_cases.h"
 
-enum { FORMATS = KERN_ROW_HFP8_E5M2, MAX_DIM = 5000 };
+enum { FORMATS = KERN_ROW_TBE_FP8, MAX_DIM = 5000 };
 
 static const kern_row_format plain[] = {KERN_ROW_F32, KERN_ROW_F16, KERN_ROW_BF16};
+
+static const kern_row_format affine[] = {KERN_ROW_Q8,     KERN_ROW_Q4,     KERN_ROW_Q2,    KERN_ROW_TBE_Q8,
+                                         KERN_ROW_TBE_Q4, KERN_ROW_TBE_Q2, KERN_ROW_Q8_F16};
 
 static void check_table(kern_rows src, kern_row_format to, int context_kinds)
 {
@@ -57,6 +60,10 @@ START_TEST(moves_between_layouts)
     check_small_tables(from, from);
     if (from <= KERN_ROW_TBE_Q2)
         check_small_tables(from, (kern_row_format)(from + (from < KERN_ROW_TBE_Q8 ? 3 : -3)));
+    if (from == KERN_ROW_Q8 || from == KERN_ROW_TBE_Q8) {
+        check_small_tables(from, KERN_ROW_Q8_F16);
+        check_small_tables(KERN_ROW_Q8_F16, from);
+    }
 }
 END_TEST
 
@@ -94,7 +101,7 @@ START_TEST(packs_long_runs_of_rows_with_both_signs)
             memcpy(row_of(&src, random_in(0, src.count - 1)), x, (size_t)(4 * dim));
         }
         make_read_only(src.data);
-        check_table(src, (kern_row_format)(KERN_ROW_Q8 + _i), 1);
+        check_table(src, affine[_i], 1);
     }
 }
 END_TEST
@@ -105,7 +112,7 @@ START_TEST(finds_a_bad_value_in_any_row_of_a_long_run)
     const float odd[] = {NAN, -NAN, INFINITY, -INFINITY};
     for (int64_t bad = 0; bad < COUNT_OF_ROWS; bad++) {
         const kern_rows src = table_of_both_signs(COUNT_OF_ROWS, DIM),
-                        dst = new_table((kern_row_format)(KERN_ROW_Q8 + _i), COUNT_OF_ROWS, DIM);
+                        dst = new_table(affine[_i], COUNT_OF_ROWS, DIM);
         ref_store(KERN_F32, row_of(&src, bad), random_in(0, DIM - 1), RANDOM_OF(odd));
         char name[32];
         snprintf(name, sizeof name, "row %" PRId64 " of src", bad);
@@ -120,7 +127,7 @@ END_TEST
 START_TEST(unpacks_rows_that_nearly_overflow)
 {
     enum { COUNT_OF_ROWS = 9, DIM = 48 };
-    const kern_row_format from = (kern_row_format)(KERN_ROW_Q8 + _i / 3), to = plain[_i % 3];
+    const kern_row_format from = affine[_i / 3], to = plain[_i % 3];
     const float most = from == KERN_ROW_Q8 && to != KERN_ROW_F16 ? 3e38F : 60000;
     for (int trial = 0; trial < 20; trial++) {
         float x[COUNT_OF_ROWS * DIM];
@@ -156,6 +163,8 @@ START_TEST(keeps_the_published_bytes)
         {KERN_ROW_TBE_Q2, 4, "\x00\x3c\0\0\xe4"},
         {KERN_ROW_HFP8_E4M3, 4, "\x00\x6a\x72\x77\x00\x00\xa0\x3e\0\0\0\0"},
         {KERN_ROW_HFP8_E5M2, 3, "\x00\x77\x7b\x00\x00\x00\xe0\x3e\0\0\0\0"},
+        {KERN_ROW_Q8_F16, 4, "\x00\x55\xaa\xff\x06\x22\0\0"},
+        {KERN_ROW_TBE_FP8, 4, "\x00\x38\x40\x44"},
     };
     const float x[] = {0, 1, 2, 3};
     for (int i = 0; i < COUNT(cases); i++) {
@@ -172,7 +181,8 @@ END_TEST
 
 START_TEST(reads_every_fp8_code)
 {
-    kern_row_format format = _i ? KERN_ROW_HFP8_E5M2 : KERN_ROW_HFP8_E4M3;
+    const kern_row_format formats[] = {KERN_ROW_HFP8_E4M3, KERN_ROW_HFP8_E5M2, KERN_ROW_TBE_FP8},
+                          format = formats[_i];
     struct {
         unsigned char codes[256];
         float divisor, zero;
@@ -248,8 +258,12 @@ START_TEST(refuses_what_overflows)
     assert_row_refused(KERN_ROW_F32, (float[]){-1e5F, 0, 1, 4}, KERN_ROW_TBE_Q8, 4, header);
     assert_row_refused(KERN_ROW_F32, (float[]){0, 0, INFINITY, 0, -65520}, KERN_ROW_F16, 5, "overflows f16");
     assert_row_refused(KERN_ROW_F32, (float[]){0, 0, 0, 3.4e38F}, KERN_ROW_BF16, 4, "overflows bf16");
+    assert_row_refused(KERN_ROW_F32, (float[]){0, 1, 2, 2e7F}, KERN_ROW_Q8_F16, 4, header);
+    assert_row_refused(KERN_ROW_F32, (float[]){0, -248, 0}, KERN_ROW_TBE_FP8, 3, "overflows tbe_fp8");
 
     unsigned char row[16];
+    ASSERT_OK(convert_one(KERN_ROW_F32, (float[]){-247.99998F}, KERN_ROW_TBE_FP8, row, 1));
+    ck_assert_int_eq(row[0], 0xf7);
     const float wide[] = {0, 1, 2, 9e5F};
     ASSERT_OK(convert_one(KERN_ROW_F32, wide, KERN_ROW_Q4, row, 4)); /* its scale still fits */
     assert_row_refused(KERN_ROW_Q4, row, KERN_ROW_F16, 4, "no finite form in f16");
@@ -348,12 +362,11 @@ SUITE(rows, RUN_ON_EACH_TIER)
     tcase_add_loop_test(tests, unpacks_as_the_reference, 0, 3 * packed);
     tcase_add_loop_test(tests, moves_between_layouts, 0, packed);
     tcase_add_loop_test(tests, works_on_threads, 0, packed);
-    const int affine = KERN_ROW_TBE_Q2 - KERN_ROW_Q8 + 1;
-    tcase_add_loop_test(tests, packs_long_runs_of_rows_with_both_signs, 0, affine);
-    tcase_add_loop_test(tests, finds_a_bad_value_in_any_row_of_a_long_run, 0, affine);
-    tcase_add_loop_test(tests, unpacks_rows_that_nearly_overflow, 0, 3 * affine);
+    tcase_add_loop_test(tests, packs_long_runs_of_rows_with_both_signs, 0, COUNT(affine));
+    tcase_add_loop_test(tests, finds_a_bad_value_in_any_row_of_a_long_run, 0, COUNT(affine));
+    tcase_add_loop_test(tests, unpacks_rows_that_nearly_overflow, 0, 3 * COUNT(affine));
     tcase_add_test(tests, keeps_the_published_bytes);
-    tcase_add_loop_test(tests, reads_every_fp8_code, 0, 2);
+    tcase_add_loop_test(tests, reads_every_fp8_code, 0, 3);
     tcase_add_loop_test(tests, plain_rows_keep_infinities_and_nans, 0, 2);
     tcase_add_loop_test(tests, refuses_to_pack_what_is_not_finite, 0, packed);
     tcase_add_test(tests, refuses_what_overflows);

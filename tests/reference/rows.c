@@ -5,7 +5,10 @@
 #include "reference.h"
 
 static bool is_plain(kern_row_format f) { return f <= KERN_ROW_BF16; }
-static bool is_fp8(kern_row_format f) { return f >= KERN_ROW_HFP8_E4M3; }
+static bool is_fp8(kern_row_format f)
+{
+    return f == KERN_ROW_HFP8_E4M3 || f == KERN_ROW_HFP8_E5M2 || f == KERN_ROW_TBE_FP8;
+}
 static bool is_tbe(kern_row_format f) { return f >= KERN_ROW_TBE_Q8 && f <= KERN_ROW_TBE_Q2; }
 static kern_dtype header_type(kern_row_format f)
 {
@@ -21,6 +24,8 @@ int64_t ref_row_bytes(kern_row_format f, int64_t dim)
 {
     if (is_plain(f))
         return dim * ref_size((kern_dtype)f);
+    if (f == KERN_ROW_TBE_FP8)
+        return dim;
     while (dim * code_bits(f) % (is_fp8(f) ? 32 : 8) != 0)
         dim++;
     return dim * code_bits(f) / 8 + 2 * ref_size(header_type(f));
@@ -43,7 +48,9 @@ static float half(float x) { return (float)ref_round(KERN_F16, x); }
 
 static float fp8_value(kern_row_format f, int code)
 {
-    int steps = f == KERN_ROW_HFP8_E4M3 ? 8 : 4, bias = f == KERN_ROW_HFP8_E4M3 ? 15 : 31;
+    int steps = f == KERN_ROW_HFP8_E5M2 ? 4 : 8, bias = f == KERN_ROW_HFP8_E5M2   ? 31
+                                                        : f == KERN_ROW_HFP8_E4M3 ? 15
+                                                                                  : 7;
     int exponent = code % 128 / steps, fraction = code % steps;
     float magnitude = exponent ? ldexpf(1 + (float)fraction / (float)steps, exponent - bias)
                                : ldexpf((float)fraction / (float)steps, 1 - bias);
@@ -80,13 +87,16 @@ void ref_pack_row(kern_row_format f, const float *x, int64_t dim, unsigned char 
         ref_widen(x[i], &lo, &hi);
         if (is_plain(f))
             ref_store((kern_dtype)f, row, i, x[i]);
+        if (f == KERN_ROW_TBE_FP8)
+            row[i] = (unsigned char)fp8_code(f, x[i]);
     }
-    if (is_plain(f))
+    if (is_plain(f) || f == KERN_ROW_TBE_FP8)
         return;
+    const bool has_pytorch_bytes = f == KERN_ROW_Q8 || f == KERN_ROW_TBE_Q8;
     if (is_fp8(f)) {
         header[0] = (f == KERN_ROW_HFP8_E4M3 ? 0.9375F : 0.875F) / (1e-20F + fmaxf(fabsf(lo), fabsf(hi)));
         header[1] = 0;
-    } else if (code_bits(f) == 8) {
+    } else if (has_pytorch_bytes) {
         header[0] = (hi - lo) / 255;
         header[1] = lo;
     } else {
@@ -97,7 +107,7 @@ void ref_pack_row(kern_row_format f, const float *x, int64_t dim, unsigned char 
     for (int64_t i = 0; i < dim; i++)
         put_code(f, row, i,
                  is_fp8(f) ? fp8_code(f, x[i] * header[0])
-                 : code_bits(f) == 8
+                 : has_pytorch_bytes
                      ? (int)rintf((x[i] - lo) * (255 / (hi - lo + 1e-8F)))
                      : (int)fminf(fmaxf(rintf((x[i] - header[1]) * (1 / header[0])), 0), top));
     for (int i = 0; i < 2; i++)
@@ -114,7 +124,7 @@ void ref_split_row(kern_row_format f, const unsigned char *row, int64_t dim, flo
             codes[i] = (float)ref_load((kern_dtype)f, row, i);
         return;
     }
-    float first = (float)ref_load(header_type(f), row + header_at(f, dim), 0);
+    float first = f == KERN_ROW_TBE_FP8 ? 1 : (float)ref_load(header_type(f), row + header_at(f, dim), 0);
     for (int64_t i = 0; i < dim; i++)
         codes[i] = is_fp8(f) ? fp8_value(f, get_code(f, row, i)) / first : (float)get_code(f, row, i);
     if (!is_fp8(f)) {

@@ -7,7 +7,7 @@
 #include "cpu/embedding/prefetch.h"
 #include "cpu/embedding/sum.h"
 #include "cpu/vec/columns.h"
-#include "cpu/vec/formulas.h"
+#include "cpu/vec/fp8_loads.h"
 
 /* Vectors in a panel. Every width up to WIDE has a loop. The direct loops also have the even widths up to
  * WIDEST, which serve the odd widths by skipping a vector. Even with 16 registers, a few sums in memory cost
@@ -42,7 +42,7 @@ typedef enum lookup_style {
 
 /* What a loop is compiled for. */
 typedef struct loop_variant {
-    kerni_coding coding;
+    kerni_coding coding; /* bare FP8 counts as plain, with 8 bits */
     int bits;
     kern_dtype type; /* of the header, or of plain elements */
     lookup_style style;
@@ -208,6 +208,9 @@ VEC_INLINE vf32 add_vector(loop_variant v, const panel *p, const factors *r, con
 {
     if (v.coding == KERNI_AFFINE)
         return vf32_fma(load_codes(v, at, col, is_tail), r->scale, sum);
+    if (v.coding == KERNI_PLAIN && v.bits == 8)
+        return vf32_fma(r->scale,
+                        vf32_mul(vf32_load_hfp8_e4m3(at + col), vf32_splat(1 / KERNI_BARE_FP8_DIVISOR)), sum);
     const vf32 x = v.coding == KERNI_FP8
                        ? vf32_div(fp8_decode(p->mantissa_bits, vint_load_widened(KERN_U8, at + col)), r->bias)
                        : vf32_load_as(v.type, at + col * v.bits / 8);
@@ -514,6 +517,7 @@ typedef panel_loop *const format_loops[LOOKUP_STYLES][WIDEST + 1];
 #define VARIANT_q4     .coding = KERNI_AFFINE, .bits = 4,  .type = KERN_F16
 #define VARIANT_q2     .coding = KERNI_AFFINE, .bits = 2,  .type = KERN_F16
 #define VARIANT_fp8    .coding = KERNI_FP8,    .bits = 8,  .type = KERN_F32
+#define VARIANT_bare_fp8 .coding = KERNI_PLAIN, .bits = 8
 
 DEFINE_LOOPS(f32, ALL_LOOPS)
 DEFINE_LOOPS(f16, ALL_HALF_LOOPS)
@@ -523,12 +527,14 @@ DEFINE_LOOPS(tbe_q8, ALL_LOOPS)
 DEFINE_LOOPS(q4, ALL_NIBBLE_LOOPS)
 DEFINE_LOOPS(q2, GENERAL_LOOPS)
 DEFINE_LOOPS(fp8, GENERAL_LOOPS)
+DEFINE_LOOPS(bare_fp8, GENERAL_LOOPS)
 
 static format_loops *const loops_of_format[] = {
     [KERN_ROW_F32] = &f32,       [KERN_ROW_F16] = &f16,    [KERN_ROW_BF16] = &bf16,
     [KERN_ROW_Q8] = &q8,         [KERN_ROW_Q4] = &q4,      [KERN_ROW_Q2] = &q2,
     [KERN_ROW_TBE_Q8] = &tbe_q8, [KERN_ROW_TBE_Q4] = &q4,  [KERN_ROW_TBE_Q2] = &q2,
-    [KERN_ROW_HFP8_E4M3] = &fp8, [KERN_ROW_HFP8_E5M2] = &fp8};
+    [KERN_ROW_HFP8_E4M3] = &fp8, [KERN_ROW_HFP8_E5M2] = &fp8,
+    [KERN_ROW_Q8_F16] = &tbe_q8, [KERN_ROW_TBE_FP8] = &bare_fp8};
 /* clang-format on */
 
 /* Panels meet at whole lines of the sums, which may be streamed. */

@@ -14,8 +14,10 @@ using forward_choice = tuned_kernel<void (*)(forward_task, cache_view)>;
 element element_of(kern_row_format format)
 {
     const kerni_row_traits &t = *kerni_traits(format);
-    if (t.coding != KERNI_AFFINE)
-        return t.coding == KERNI_FP8 ? element::FP8 : element(t.type - KERN_F32);
+    if (t.coding == KERNI_PLAIN)
+        return element(t.type - KERN_F32);
+    if (t.coding == KERNI_FP8)
+        return t.is_bare ? element::BARE_FP8 : element::FP8;
     if (t.bits == 8)
         return t.type == KERN_F32 ? element::Q8 : element::Q8_F16_HEADER;
     return t.bits == 4 ? element::Q4 : element::Q2;
@@ -24,7 +26,7 @@ element element_of(kern_row_format format)
 /* Unaligned rows, and rows whose end splits a lane's bytes, get a kernel that checks every access. */
 using unaligned_variant = variant<2, 4, 3>;
 
-/* FP8 divides each element, which needs more registers than the table's row for 8 bits allows. */
+/* Decoding FP8 needs more registers than the table's row for 8 bits allows. */
 using fp8_variant = variant<2, 4, 4>;
 
 /* A kernel whose variant is fixed here. Its launch is shaped by the table's row `like`. */
@@ -44,7 +46,7 @@ template <element E, tuned ROW, bool IS_SWEPT, bool CACHED> forward_choice choos
     [[maybe_unused]] const auto pick = [](auto v) { return forward_kernel<E, decltype(v), true, CACHED>; };
     if (!is_aligned)
         return untuned_kernel<E, unaligned_variant, false, CACHED>(ROW);
-    if constexpr (E == element::FP8)
+    if constexpr (E == element::FP8 || E == element::BARE_FP8)
         return untuned_kernel<E, fp8_variant, true, CACHED>(ROW);
     else if constexpr (IS_SWEPT && !CACHED)
         return kernel_under_tuning<ROW>(pick);
@@ -59,6 +61,8 @@ template <bool CACHED> forward_choice choose_kernel(element e, bool is_aligned)
     case element::F32: return choose_kernel<element::F32, tuned::FORWARD_F32, SWEPT, CACHED>(is_aligned);
     case element::F16: return choose_kernel<element::F16, tuned::FORWARD_F16, SWEPT, CACHED>(is_aligned);
     case element::BF16: return choose_kernel<element::BF16, tuned::FORWARD_F16, UNSWEPT, CACHED>(is_aligned);
+    case element::BARE_FP8:
+        return choose_kernel<element::BARE_FP8, tuned::FORWARD_Q8, UNSWEPT, CACHED>(is_aligned);
     case element::Q8: return choose_kernel<element::Q8, tuned::FORWARD_Q8, SWEPT, CACHED>(is_aligned);
     case element::Q8_F16_HEADER:
         return choose_kernel<element::Q8_F16_HEADER, tuned::FORWARD_Q8, UNSWEPT, CACHED>(is_aligned);

@@ -10,7 +10,7 @@ namespace kerni
 
 /* What a kernel must know of a row format when it is compiled. The header's place in the row is left to run
  * time. */
-enum class element { F32, F16, BF16, Q8, Q8_F16_HEADER, Q4, Q2, FP8, COUNT };
+enum class element { F32, F16, BF16, BARE_FP8, Q8, Q8_F16_HEADER, Q4, Q2, FP8, COUNT };
 
 __host__ __device__ constexpr int bits_of(element e)
 {
@@ -41,7 +41,7 @@ struct lane_place {
 /* For ALIGNED rows the host has checked that every access is whole, and at a multiple of its size. */
 template <element E, int BYTES, bool ALIGNED> struct row_sums {
     static constexpr int BITS = bits_of(E), COLUMNS = 8 * BYTES / BITS;
-    static constexpr bool IS_PLAIN = E <= element::BF16, IS_AFFINE = !IS_PLAIN && E != element::FP8,
+    static constexpr bool IS_PLAIN = E <= element::BARE_FP8, IS_AFFINE = !IS_PLAIN && E != element::FP8,
                           HAS_F32_HEADER = E == element::Q8 || E == element::FP8;
     using codes = packed<BYTES>;
 
@@ -85,6 +85,12 @@ template <element E, int BYTES, bool ALIGNED> struct row_sums {
         return __fsub_rn(__uint_as_float(bits), 1 << F32_MANTISSA_BITS);
     }
 
+    /* The code is an f16 that lacks the top bit of its exponent and the end of its mantissa. */
+    DEVICE float bare_fp8_as_float(uint32_t code)
+    {
+        return __fmul_rn(widen(KERN_F16, (code + (code & 0x80)) << 7), 1 / KERNI_BARE_FP8_DIVISOR);
+    }
+
     __device__ void add_to_all(float x)
     {
         UNROLL
@@ -110,6 +116,8 @@ template <element E, int BYTES, bool ALIGNED> struct row_sums {
             float x;
             if constexpr (IS_AFFINE)
                 x = code_as_float(c, i, p);
+            else if constexpr (E == element::BARE_FP8)
+                x = bare_fp8_as_float(c.field(BITS, i));
             else if constexpr (IS_PLAIN)
                 x = widen(kern_dtype(KERN_F32 + int(E)), c.field(BITS, i));
             else

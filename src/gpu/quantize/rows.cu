@@ -90,7 +90,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 2) pack_kernel(const __grid_constant__ rows
         if (SEARCHES)
             fit = search(g, {src.traits.type, kerni_row(&src, row), src.dim, dst.traits.bits, min, max,
                              fit.header[0], fit.header[1]});
-        if (g.lane == 0)
+        if (g.lane == 0 && !dst.traits.is_bare)
             store_floats<2>(dst.traits.type, dst.header(row), 0, {{fit.header[0], fit.header[1]}});
         for (int64_t col = CHUNK * g.lane; col < src.dim; col += CHUNK * g.size) {
             const int count = up_to(CHUNK, src.dim - col);
@@ -137,7 +137,8 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 3) unpack_kernel(const __grid_constant__ ro
     const side &src = task.src, &dst = task.dst;
     const bool is_plain = src.traits.coding == KERNI_PLAIN;
     for (int64_t row = g.number(); row < src.count; row += g.count()) {
-        const auto header = load_floats<2>(src.traits.type, src.header(row), 0, is_plain ? 0 : 2);
+        const auto header = src.traits.is_bare ? chunk<float, 2>{{KERNI_BARE_FP8_DIVISOR, 0}}
+                                               : load_floats<2>(src.traits.type, src.header(row), 0);
         bool is_fine = is_plain || header_fits(task, header.at[0], header.at[1]);
         for (int64_t col = CHUNK * g.lane; col < src.dim; col += CHUNK * g.size) {
             const int count = up_to(CHUNK, src.dim - col);

@@ -84,8 +84,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) pack_aligned_kernel(const __grid_constan
         }
 
         const float low = value_of(lowest), high = value_of(highest);
-        const row_lanes fit =
-            dst.traits.bits == 8 ? fit_bytes(&dst.traits, low, high) : fit_fields(dst.traits.bits, low, high);
+        const row_lanes fit = fit_affine(&dst.traits, low, high);
         if (!isfinite(fit.last_value)) {
             note_bad(task.faults, ONLY_KIND, row);
             continue;

@@ -68,7 +68,8 @@ static void print_plain(kerni_text *text, kerni_argument_kind kind, kerni_value 
 {
     if (kind == KERNI_IS_REAL)
         kerni_print(text, "%s", kerni_real_word(value.real, 9).letters);
-    else if (kind == KERNI_IS_TYPE && kerni_is_dtype((kern_dtype)value.integer))
+    else if (kind == KERNI_IS_TYPE &&
+             (kerni_is_dtype((kern_dtype)value.integer) || kerni_is_fp8((kern_dtype)value.integer)))
         kerni_print(text, "\"%s\"", kerni_dtype_name((kern_dtype)value.integer));
     else if (kind == KERNI_IS_FORMAT)
         kerni_print(text, "\"%s\"", kerni_traits((kern_row_format)value.integer)->name);

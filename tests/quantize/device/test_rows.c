@@ -41,7 +41,7 @@ static void check_widths(kern_row_format from, kern_row_format to)
 START_TEST(packs_and_unpacks_every_format)
 {
     const kern_row_format plain = (kern_row_format)_i;
-    for (kern_row_format other = KERN_ROW_F32; other <= KERN_ROW_HFP8_E5M2; other++) {
+    for (kern_row_format other = KERN_ROW_F32; other <= KERN_ROW_TBE_FP8; other++) {
         check_widths(plain, other);
         if (other > KERN_ROW_BF16)
             check_widths(other, plain);
@@ -55,7 +55,9 @@ START_TEST(packs_and_unpacks_aligned_rows)
     static const int64_t dims[] = {4, 8, 16, 48, 80, 256, 272, 512, 1024, 1040};
     const kern_row_format plain = (kern_row_format)_i;
     align_device_copies(16);
-    for (kern_row_format coded = KERN_ROW_Q8; coded <= KERN_ROW_TBE_Q2; coded++) {
+    for (kern_row_format coded = KERN_ROW_Q8; coded <= KERN_ROW_Q8_F16; coded++) {
+        if (coded == KERN_ROW_HFP8_E4M3 || coded == KERN_ROW_HFP8_E5M2)
+            continue;
         for (int i = 0; i < COUNT(dims); i++) {
             check_rows(plain, coded, dims[i] > 100 ? 5 : 21, dims[i]);
             check_rows(coded, plain, dims[i] > 100 ? 5 : 21, dims[i]);
@@ -70,11 +72,13 @@ END_TEST
 
 START_TEST(moves_between_layouts)
 {
-    for (kern_row_format from = KERN_ROW_Q8; from <= KERN_ROW_HFP8_E5M2; from++) {
+    for (kern_row_format from = KERN_ROW_Q8; from <= KERN_ROW_TBE_FP8; from++) {
         check_widths(from, from);
         if (from <= KERN_ROW_TBE_Q2)
             check_widths(from, (kern_row_format)(from + (from < KERN_ROW_TBE_Q8 ? 3 : -3)));
     }
+    check_widths(KERN_ROW_Q8_F16, KERN_ROW_TBE_Q8);
+    check_widths(KERN_ROW_Q8, KERN_ROW_Q8_F16);
 }
 END_TEST
 
@@ -93,14 +97,15 @@ END_TEST
 START_TEST(keeps_every_value_that_needs_no_range)
 {
     check_table(table_of(KERN_ROW_F32, 1, 4, (float[]){INFINITY, NAN, -INFINITY, 65519}), KERN_ROW_F16);
-    for (kern_row_format format = KERN_ROW_HFP8_E4M3; format <= KERN_ROW_HFP8_E5M2; format++) {
+    static const kern_row_format formats[] = {KERN_ROW_HFP8_E4M3, KERN_ROW_HFP8_E5M2, KERN_ROW_TBE_FP8};
+    for (int f = 0; f < COUNT(formats); f++) {
         struct {
             unsigned char codes[256];
             float divisor, zero;
         } row = {.divisor = 3};
         for (int i = 0; i < COUNT(row.codes); i++)
             row.codes[i] = (unsigned char)i;
-        check_table((kern_rows){format, &row, 1, COUNT(row.codes), 0}, KERN_ROW_F32);
+        check_table((kern_rows){formats[f], &row, 1, COUNT(row.codes), 0}, KERN_ROW_F32);
     }
 }
 END_TEST
@@ -139,7 +144,7 @@ START_TEST(names_the_first_value_that_cannot_be_packed)
 {
     static const float bad[] = {NAN, INFINITY, -INFINITY};
     for (int round = 0; round < 48; round++) {
-        const kern_row_format from = random_float_format(), to = (kern_row_format)(KERN_ROW_Q8 + round % 8);
+        const kern_row_format from = random_float_format(), to = (kern_row_format)(KERN_ROW_Q8 + round % 10);
         const int64_t dim = round < 24 ? random_in(1, 150) : 16 * random_in(1, 9);
         align_device_copies(round < 24 ? ANY_ALIGNMENT : 16);
         float x[150], row[150];
@@ -163,6 +168,8 @@ START_TEST(names_the_first_row_that_overflows_or_is_damaged)
         {KERN_ROW_F32, KERN_ROW_TBE_Q2, (float[]){0, 1, 2, 2e5F}},
         {KERN_ROW_F32, KERN_ROW_Q8, (float[]){-3e38F, 0, 1, 3e38F}},
         {KERN_ROW_F32, KERN_ROW_TBE_Q8, (float[]){-1e5F, 0, 1, 4}},
+        {KERN_ROW_F32, KERN_ROW_Q8_F16, (float[]){0, 1, 2, 2e7F}},
+        {KERN_ROW_F32, KERN_ROW_TBE_FP8, (float[]){0, 1, -248, 4}},
         {KERN_ROW_F32, KERN_ROW_F16, (float[]){0, INFINITY, 0, -65520}},
         {KERN_ROW_F32, KERN_ROW_BF16, (float[]){0, 0, 0, 3.4e38F}},
         {KERN_ROW_Q4, KERN_ROW_F32, "\x50\xfa\x00\x7c\0\0"},      /* an infinite scale */

@@ -77,6 +77,8 @@ VEC_INLINE void pack_batch(pack_variant variant, kerni_rows_job part, int64_t fi
     default: break;
     }
     pack_blocks(variant, part, b, t->col, ahead);
+    if (variant.coding == KERNI_FP8 && kerni_traits(part.dst.format)->is_bare)
+        return;
     if (kerni_traits(part.dst.format)->type == KERN_F32)
         write_headers(4, part.dst, b);
     else

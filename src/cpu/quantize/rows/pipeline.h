@@ -131,10 +131,13 @@ VEC_INLINE void encode_and_scan_group(pack_variant variant, int64_t header_bytes
     }
 }
 
-/* `like` is a constant, and a format whose codes and header are those of the job's. */
+/* `like` is a constant, and a format whose codes and header have the sizes of the job's. */
 VEC_INLINE int64_t run_pipeline(kern_row_format like, const kerni_rows_job *job, int64_t group, int64_t lead)
 {
-    const kerni_row_traits *to = kerni_traits(like);
+    kerni_row_traits traits = *kerni_traits(like);
+    if (like == KERN_ROW_TBE_Q8) /* KERN_ROW_Q8_F16 shares its loop */
+        traits.fits_stored_header = job->dst.format == KERN_ROW_Q8_F16;
+    const kerni_row_traits *to = &traits;
     const int64_t header_bytes = 2 * kerni_dtype_size(to->type);
     const pack_variant variant = {
         .type = KERN_F32, .coding = KERNI_AFFINE, .bits = to->bits, .in_pipeline = true};

@@ -1,7 +1,7 @@
 /* Turns rows of any format into plain ones. */
 #include "cpu/quantize/rows/kernels.h"
 #include "cpu/vec/blocks.h"
-#include "cpu/vec/formulas.h"
+#include "cpu/vec/fp8_loads.h"
 
 /* The prefetch distance for the input, in bytes. */
 enum { INPUT_AHEAD = 1024 };
@@ -13,6 +13,7 @@ typedef struct unpack_variant {
     int bits, mantissa_bits;
     kern_dtype src_type; /* of the header, or of plain elements */
     kern_dtype dst_type;
+    bool is_bare_fp8;
     bool stream;
     bool screens_headers; /* in place of noting magnitudes: see screen_header() */
 } unpack_variant;
@@ -75,6 +76,8 @@ VEC_INLINE bool looks_up(unpack_variant variant)
  * noted. An FP8 divisor that is not positive and finite counts as overflow. */
 VEC_INLINE void read_header(unpack_variant variant, const char *header, row_task *row)
 {
+    if (variant.is_bare_fp8)
+        return;
     if (variant.coding != KERNI_PLAIN)
         row->scale = vf32_splat_as(variant.src_type, header);
     if (variant.coding == KERNI_FP8 &&
@@ -108,10 +111,13 @@ VEC_INLINE vf32 decode(unpack_variant variant, row_task *row, const char *src, i
     }
     if (variant.coding == KERNI_AFFINE)
         return vf32_fma(vf32_from_i32(vint_load_widened(KERN_U8, src + col)), row->scale, row->bias);
-    vf32 x =
-        variant.coding == KERNI_FP8
-            ? vf32_div(fp8_decode(variant.mantissa_bits, vint_load_widened(KERN_U8, src + col)), row->scale)
-            : vf32_load_as(variant.src_type, src + col * kerni_dtype_size(variant.src_type));
+    if (variant.is_bare_fp8) /* every float type holds its values */
+        return vf32_mul(vf32_load_hfp8_e4m3(src + col), vf32_splat(1 / KERNI_BARE_FP8_DIVISOR));
+    vf32 x = variant.coding == KERNI_FP8
+                 ? vf32_div(variant.mantissa_bits == 3 ? vf32_load_hfp8_e4m3(src + col)
+                                                       : fp8_decode(2, vint_load_widened(KERN_U8, src + col)),
+                            row->scale)
+                 : vf32_load_as(variant.src_type, src + col * kerni_dtype_size(variant.src_type));
     note_magnitude(variant, row, vint_and(vf32_magnitude(x), in_row));
     return x;
 }
@@ -270,6 +276,7 @@ VEC_INLINE bool unpack_to(kern_dtype dst_type, bool stream, const kerni_rows_job
                                             .mantissa_bits = from->mantissa_bits,
                                             .src_type = KERN_F32,
                                             .dst_type = dst_type,
+                                            .is_bare_fp8 = from->is_bare,
                                             .stream = stream},
                            job);
     if (from->type == KERN_F32)
