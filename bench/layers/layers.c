@@ -95,7 +95,21 @@ static void interact_backward(const bench_args *a)
     bench_check(kern_interact_backward(a->ctx, &src, FEATURES, &dst_gradient, &src_gradient));
 }
 
-static void add_interaction(bool backward, int64_t samples)
+static void interact_upper(const bench_args *a)
+{
+    const kern_rows src = matrix(a, a->src, a->inner), dst = matrix(a, a->dst, interacted(a));
+    bench_check(kern_interact_ordered(a->ctx, &src, FEATURES, KERN_PAIRS_UPPER, &dst));
+}
+
+static void interact_upper_backward(const bench_args *a)
+{
+    const kern_rows src = matrix(a, a->src, a->inner), src_gradient = matrix(a, a->dst, a->inner),
+                    dst_gradient = matrix(a, second_input(a), interacted(a));
+    bench_check(kern_interact_ordered_backward(a->ctx, &src, FEATURES, KERN_PAIRS_UPPER, &dst_gradient,
+                                               &src_gradient));
+}
+
+static void add_interaction(bool backward, bool is_upper, int64_t samples)
 {
     const int64_t dim = bench_cap(64, 4);
     bench_case c = {.family = "layers",
@@ -105,12 +119,14 @@ static void add_interaction(bool backward, int64_t samples)
                              .channels = bench_cap(samples, 3),
                              .inner = FEATURES * dim},
                     .kern = backward ? interact_backward : interact};
+    if (is_upper)
+        c.kern = backward ? interact_upper_backward : interact_upper;
     const int64_t vectors = 4 * c.args.channels * c.args.inner,
                   products = 4 * c.args.channels * interacted(&c.args);
     c.read_bytes = backward ? vectors + products : vectors;
     c.written_bytes = backward ? vectors : products;
-    snprintf(c.name, sizeof c.name, "interact_%sf32/%" PRId64 "x%dx%" PRId64, backward ? "backward_" : "",
-             c.args.channels, FEATURES, dim);
+    snprintf(c.name, sizeof c.name, "interact_%s%sf32/%" PRId64 "x%dx%" PRId64, is_upper ? "upper_" : "",
+             backward ? "backward_" : "", c.args.channels, FEATURES, dim);
     bench_add(&c);
 }
 
@@ -122,7 +138,9 @@ BENCH_CASES(add_layers_cases)
     add_loss(256);
     add_loss(65536);
     for (int backward = 0; backward < 2; backward++) {
-        add_interaction(backward, 32);
-        add_interaction(backward, 8192);
+        add_interaction(backward, false, 32);
+        add_interaction(backward, false, 8192);
+        add_interaction(backward, true, 32);
+        add_interaction(backward, true, 8192);
     }
 }

@@ -47,6 +47,20 @@ KERN_API kern_status kern_interact(kern_context *ctx, const kern_rows *src, int6
 KERN_API kern_status kern_interact_backward(kern_context *ctx, const kern_rows *src, int64_t features,
                                             const kern_rows *dst_gradient, const kern_rows *src_gradient);
 
+/** The order of an interaction's products. A pair has the same bits in both. */
+typedef enum kern_pair_order {
+    KERN_PAIRS_LOWER = 0, /**< (1, 0), (2, 0), (2, 1), (3, 0) and so on, as in the reference DLRM */
+    KERN_PAIRS_UPPER = 1  /**< (0, 1), (0, 2) and so on to (0, F - 1), then (1, 2), as in TorchRec's */
+} kern_pair_order;
+
+/** kern_interact(), with the products in the given order. */
+KERN_API kern_status kern_interact_ordered(kern_context *ctx, const kern_rows *src, int64_t features,
+                                           kern_pair_order order, const kern_rows *dst);
+
+KERN_API kern_status kern_interact_ordered_backward(kern_context *ctx, const kern_rows *src, int64_t features,
+                                                    kern_pair_order order, const kern_rows *dst_gradient,
+                                                    const kern_rows *src_gradient);
+
 /** The mean cross-entropy of `n` logits, as torch.nn.BCEWithLogitsLoss. A label outside [0, 1] is
  *  KERN_OUT_OF_RANGE. Each output may be NULL, and so may `labels` if only `probabilities` are wanted.
  *

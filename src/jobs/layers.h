@@ -54,10 +54,17 @@ typedef struct kerni_interact_job {
     kern_rows src, dst;     /* in the backward, `dst` is the output's gradient */
     kern_rows src_gradient; /* only in the backward */
     int64_t features, dim;  /* a row of `src` is `features` vectors of `dim` elements */
+    kern_pair_order order;
 } kerni_interact_job;
 
-/* Pairs (i, j) with j < i are numbered row by row. This gives the number of (i, 0). */
+/* In the lower order, pairs (i, j) with j < i are numbered row by row. This gives the number of (i, 0). */
 KERNI_SHARED int64_t kerni_pairs_before(int64_t i) { return i * (i - 1) / 2; }
+
+/* In the upper order, pairs (i, j) with j > i are numbered row by row. This gives the number of (i, j). */
+KERNI_SHARED int64_t kerni_upper_pair(int64_t features, int64_t i, int64_t j)
+{
+    return i * (features - 1) - kerni_pairs_before(i) + (j - i - 1);
+}
 
 /* ---- The logistic loss ---- */
 

@@ -55,6 +55,10 @@ START_TEST(refuses_bad_interactions)
     REFUSED(kern_interact(NULL, src, 3, F32(out, 2, 6)), "dst must be 2 x 5, not 2 x 6");
     REFUSED(kern_interact(NULL, src, 3, NULL), "dst must not be NULL");
     REFUSED(kern_interact(NULL, F32(out + 9, 2, 6), 3, F32(out, 2, 5)), "dst overlaps src");
+    const kern_pair_order unknown = (kern_pair_order)2;
+    REFUSED(kern_interact_ordered(NULL, src, 3, unknown, F32(out, 2, 5)), "order is unknown: 2");
+    REFUSED(kern_interact_ordered_backward(NULL, src, 3, unknown, F32(in, 2, 5), F32(out, 2, 6)),
+            "order is unknown: 2");
     UNSUPPORTED(kern_interact(NULL, F16(in, 2, 6), 3, F32(out, 2, 5)), "src->format");
 
     REFUSED(kern_interact_backward(NULL, src, 3, F32(in, 1, 5), F32(out, 2, 6)),

@@ -84,7 +84,8 @@ static void assert_sums(const kern_rows *actual, int64_t row, const ref_sum *exp
         assert_sum((float)ref_load(KERN_F32, row_of(actual, row), col), expected[col], what, row, col);
 }
 
-static void check_interaction(kern_context *ctx, int64_t count, int64_t features, int64_t dim, bool is_odd)
+static void check_order(kern_context *ctx, kern_pair_order order, int64_t count, int64_t features,
+                        int64_t dim, bool is_odd)
 {
     const int64_t in = features * dim, out = ref_interaction_dim(features, dim);
     const kern_rows src = random_matrix(count, in, is_odd), dst_gradient = random_matrix(count, out, is_odd),
@@ -92,19 +93,25 @@ static void check_interaction(kern_context *ctx, int64_t count, int64_t features
                     src_gradient = new_table(KERN_ROW_F32, count, in);
     make_read_only(src.data);
     make_read_only(dst_gradient.data);
-    ASSERT_OK(kern_interact(ctx, &src, features, &dst));
-    ASSERT_OK(kern_interact_backward(ctx, &src, features, &dst_gradient, &src_gradient));
+    ASSERT_OK(kern_interact_ordered(ctx, &src, features, order, &dst));
+    ASSERT_OK(kern_interact_ordered_backward(ctx, &src, features, order, &dst_gradient, &src_gradient));
     const float *x = values_of(&src), *upstream = values_of(&dst_gradient);
     ref_sum *expected = GUARDED(ref_sum, in + out);
     for (int64_t r = 0; r < count; r++) {
-        ref_interact(x + r * in, features, dim, expected);
+        ref_interact(x + r * in, features, dim, order, expected);
         assert_sums(&dst, r, expected, "dst");
-        ref_interact_backward(x + r * in, features, dim, upstream + r * out, expected);
+        ref_interact_backward(x + r * in, features, dim, order, upstream + r * out, expected);
         assert_sums(&src_gradient, r, expected, "src_gradient");
     }
     assert_gaps_untouched(&dst);
     assert_gaps_untouched(&src_gradient);
     release_guarded();
+}
+
+static void check_interaction(kern_context *ctx, int64_t count, int64_t features, int64_t dim, bool is_odd)
+{
+    check_order(ctx, KERN_PAIRS_LOWER, count, features, dim, is_odd);
+    check_order(ctx, KERN_PAIRS_UPPER, count, features, dim, is_odd);
 }
 
 START_TEST(interacts_in_both_directions)
@@ -126,6 +133,10 @@ START_TEST(pairs_come_in_the_order_of_dlrm)
     ASSERT_OK(kern_interact(NULL, &(kern_rows){KERN_ROW_F32, x, 1, 8, 0}, 4,
                             &(kern_rows){KERN_ROW_F32, out, 1, 8, 0}));
     assert_same_array(KERN_F32, out, (const float[]){1, 2, 11, 17, 39, 23, 53, 83}, 8, "dst");
+    ASSERT_OK(kern_interact_ordered(NULL, &(kern_rows){KERN_ROW_F32, x, 1, 8, 0}, 4, KERN_PAIRS_UPPER,
+                                    &(kern_rows){KERN_ROW_F32, out, 1, 8, 0}));
+    assert_same_array(KERN_F32, out, (const float[]){1, 2, 11, 17, 23, 39, 53, 83}, 8,
+                      "dst in TorchRec's order");
 }
 END_TEST
 

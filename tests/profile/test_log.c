@@ -166,6 +166,8 @@ static void call_everything(void)
         kern_activate_backward(ctx, 0, 0, 0, 0),
         kern_interact(ctx, 0, 0, 0),
         kern_interact_backward(ctx, 0, 0, 0, 0),
+        kern_interact_ordered(ctx, 0, 0, 0, 0),
+        kern_interact_ordered_backward(ctx, 0, 0, 0, 0, 0),
         kern_logistic_loss(ctx, 0, 0, 0, 0, 0, 0),
         kern_dense_update(ctx, 0, 0, 0, 0),
         kern_weights_pack(ctx, 0, 0, 0, 0, 0, 0, 0),

@@ -53,32 +53,43 @@ int64_t ref_interaction_dim(int64_t features, int64_t dim)
     return dim + (features * features - features) / 2;
 }
 
-void ref_interact(const float *x, int64_t features, int64_t dim, ref_sum *out)
+/* Counts the pairs that come before the one of features `a` and `b`, a row of the triangle at a time. */
+static int64_t number_of_pair(int64_t features, kern_pair_order order, int64_t a, int64_t b)
+{
+    const int64_t earlier = a < b ? a : b, later = a < b ? b : a;
+    int64_t number = order == KERN_PAIRS_UPPER ? later - earlier - 1 : earlier;
+    for (int64_t row = 0; row < (order == KERN_PAIRS_UPPER ? earlier : later); row++)
+        number += order == KERN_PAIRS_UPPER ? features - 1 - row : row;
+    return number;
+}
+
+void ref_interact(const float *x, int64_t features, int64_t dim, kern_pair_order order, ref_sum *out)
 {
     for (int64_t k = 0; k < dim; k++)
-        *out++ = (ref_sum){x[k], x[k], 0};
+        out[k] = (ref_sum){x[k], x[k], 0};
     for (int64_t i = 0; i < features; i++) {
-        for (int64_t j = 0; j < i; j++, out++) {
-            *out = (ref_sum){0};
+        for (int64_t j = 0; j < i; j++) {
+            ref_sum *product = out + dim + number_of_pair(features, order, i, j);
+            *product = (ref_sum){0};
             for (int64_t k = 0; k < dim; k++)
-                add_product(out, x[i * dim + k], x[j * dim + k], dim);
+                add_product(product, x[i * dim + k], x[j * dim + k], dim);
         }
     }
 }
 
-void ref_interact_backward(const float *x, int64_t features, int64_t dim, const float *gradient, ref_sum *out)
+void ref_interact_backward(const float *x, int64_t features, int64_t dim, kern_pair_order order,
+                           const float *gradient, ref_sum *out)
 {
-    for (int64_t i = 0; i < features; i++) {
-        for (int64_t k = 0; k < dim; k++, out++) {
-            *out = (ref_sum){0};
-            for (int64_t j = 0; j < features; j++) {
-                const int64_t pair =
-                    j < i ? ref_interaction_dim(i, dim) + j : ref_interaction_dim(j, dim) + i;
-                add_product(out, j == i ? 0 : gradient[pair], x[j * dim + k], features + 1);
-            }
-            if (i == 0)
-                add_product(out, gradient[k], 1, features + 1);
+    for (int64_t i = 0; i < features; i++, out += dim) {
+        for (int64_t k = 0; k < dim; k++)
+            out[k] = (ref_sum){0};
+        for (int64_t j = 0; j < features; j++) {
+            const float factor = j == i ? 0 : gradient[dim + number_of_pair(features, order, i, j)];
+            for (int64_t k = 0; k < dim; k++)
+                add_product(out + k, factor, x[j * dim + k], features + 1);
         }
+        for (int64_t k = 0; i == 0 && k < dim; k++)
+            add_product(out + k, gradient[k], 1, features + 1);
     }
 }
 

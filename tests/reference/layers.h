@@ -2,6 +2,7 @@
 #ifndef TESTS_REFERENCE_LAYERS_H
 #define TESTS_REFERENCE_LAYERS_H
 
+#include "kern/layers.h"
 #include "reference.h"
 
 /* A sum in f32 in the documented order, and in double with a bound on the error of any order in f32. */
@@ -19,9 +20,9 @@ ref_sum ref_column_sum(const float *column, int64_t count, int64_t stride);
 
 /* The interaction of one sample, which has `features` vectors of `dim` values. */
 int64_t ref_interaction_dim(int64_t features, int64_t dim);
-void ref_interact(const float *x, int64_t features, int64_t dim, ref_sum *out);
-void ref_interact_backward(const float *x, int64_t features, int64_t dim, const float *gradient,
-                           ref_sum *out);
+void ref_interact(const float *x, int64_t features, int64_t dim, kern_pair_order order, ref_sum *out);
+void ref_interact_backward(const float *x, int64_t features, int64_t dim, kern_pair_order order,
+                           const float *gradient, ref_sum *out);
 
 typedef struct ref_score {
     double probability, loss, slope;

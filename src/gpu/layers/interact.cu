@@ -19,10 +19,24 @@ DEVICE float element_of(const kerni_interact_job &job, int64_t sample, int64_t f
                : 0;
 }
 
+/* Where the product of two features lies in a row of `dst`. */
+DEVICE int64_t column_of_pair(const kerni_interact_job &job, int64_t earlier, int64_t later)
+{
+    return job.dim + (job.order == KERN_PAIRS_UPPER ? kerni_upper_pair(job.features, earlier, later)
+                                                    : kerni_pairs_before(later) + earlier);
+}
+
+/* Whether (row, col) is on the side of the diagonal that the forward computes. That is the side on which the
+ * pairs of a row lie together in `dst`, so that a warp's stores do. */
+DEVICE bool is_computed(const kerni_interact_job &job, int64_t row, int64_t col)
+{
+    return job.order == KERN_PAIRS_UPPER ? col > row : col < row;
+}
+
 /* The gradient of the product of features `i` and `j`, or 0 if there is no such pair. */
 DEVICE float pair_gradient(const kerni_interact_job &job, int64_t sample, int64_t i, int64_t j)
 {
-    const int64_t later = kerni_max(i, j), at = job.dim + kerni_pairs_before(later) + kerni_min(i, j);
+    const int64_t later = kerni_max(i, j), at = column_of_pair(job, kerni_min(i, j), later);
     return i != j && later < job.features ? load_float(KERN_F32, kerni_row(&job.dst, sample), at) : 0;
 }
 
@@ -31,8 +45,9 @@ DEVICE void store_float(char *row, int64_t at, float x) { store_floats<1>(KERN_F
 template <bool BACKWARD>
 DEVICE void store_result(const kerni_interact_job &job, int64_t sample, int64_t i, int64_t col, float sum)
 {
-    if (!BACKWARD && i < job.features && col < i)
-        store_float(kerni_row(&job.dst, sample), job.dim + kerni_pairs_before(i) + col, sum);
+    if (!BACKWARD && kerni_max(i, col) < job.features && is_computed(job, i, col))
+        store_float(kerni_row(&job.dst, sample), column_of_pair(job, kerni_min(i, col), kerni_max(i, col)),
+                    sum);
     if (BACKWARD && i < job.features && col < job.dim)
         store_float(kerni_row(&job.src_gradient, sample), i * job.dim + col,
                     i > 0 ? sum : __fadd_rn(sum, load_float(KERN_F32, kerni_row(&job.dst, sample), col)));
@@ -50,9 +65,9 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 3)
     for (int64_t number = blockIdx.x; number < squares; number += gridDim.x) {
         const int64_t strip = by_cols.quotient(number), sample = by_rows.quotient(strip),
                       row = by_rows.remainder(strip) * SIDE, col = by_cols.remainder(number) * SIDE;
-        if (!BACKWARD && col > row)
+        if (!BACKWARD && col != row && !is_computed(job, row, col))
             continue;
-        for (int64_t k = threadIdx.x; !BACKWARD && row == 0 && k < job.dim; k += BLOCK)
+        for (int64_t k = threadIdx.x; !BACKWARD && row == 0 && col == 0 && k < job.dim; k += BLOCK)
             store_float(kerni_row(&job.dst, sample), k, element_of(job, sample, 0, k));
         float sums[SIDE / ROWS_AT_ONCE] = {};
         for (int64_t first_k = 0; first_k < depth; first_k += SIDE) {

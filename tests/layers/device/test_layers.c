@@ -43,29 +43,30 @@ START_TEST(activates_and_passes_gradients_back)
 }
 END_TEST
 
-static kern_status interact(kern_context *ctx, kern_rows src, int64_t features, kern_rows dst,
-                            kern_rows dst_gradient, kern_rows src_gradient)
+static kern_status interact(kern_context *ctx, kern_rows src, int64_t features, kern_pair_order order,
+                            kern_rows dst, kern_rows dst_gradient, kern_rows src_gradient)
 {
     src = ROWS_ON_DEVICE(ctx, INPUT, src);
     dst = ROWS_ON_DEVICE(ctx, OUTPUT, dst);
     dst_gradient = ROWS_ON_DEVICE(ctx, INPUT, dst_gradient);
     src_gradient = ROWS_ON_DEVICE(ctx, OUTPUT, src_gradient);
-    ASSERT_OK(kern_interact(ctx, &src, features, &dst));
-    return kern_interact_backward(ctx, &src, features, &dst_gradient, &src_gradient);
+    ASSERT_OK(kern_interact_ordered(ctx, &src, features, order, &dst));
+    return kern_interact_ordered_backward(ctx, &src, features, order, &dst_gradient, &src_gradient);
 }
 
 START_TEST(interacts_in_both_directions)
 {
     static const int64_t shapes[][3] = {{0, 3, 4},   {2, 1, 5},   {26, 4, 3},
                                         {2, 27, 64}, {2, 34, 33}, {1, 2, 260}};
-    for (int round = 0; round < EFFORT * COUNT(shapes); round++) {
+    for (int round = 0; round < 2 * EFFORT * COUNT(shapes); round++) {
+        const kern_pair_order order = round / COUNT(shapes) % 2 ? KERN_PAIRS_UPPER : KERN_PAIRS_LOWER;
         const int64_t *s = shapes[round % COUNT(shapes)], count = s[0], features = s[1], in = features * s[2],
                       out = ref_interaction_dim(features, s[2]);
         const kern_rows src = random_matrix(count, in, in < 20),
                         dst_gradient = random_matrix(count, out, in < 20),
                         dst = new_table(KERN_ROW_F32, count, out),
                         src_gradient = new_table(KERN_ROW_F32, count, in);
-        BOTH_WAYS(interact, src, features, dst, dst_gradient, src_gradient);
+        BOTH_WAYS(interact, src, features, order, dst, dst_gradient, src_gradient);
         check_device_copies("%" PRId64 " samples of %" PRId64 " features of %" PRId64, count, features, s[2]);
         release_device_copies();
     }
