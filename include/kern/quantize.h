@@ -60,9 +60,11 @@ typedef struct kern_channel_qparams {
 
 /** Whose arithmetic turns a range into parameters. Their affine scales differ in the last bit at times. */
 typedef enum kern_choose_method {
-    KERN_CHOOSE_DEFAULT = 0, /**< The observers' for a kern_observer, and otherwise FBGEMM's */
-    KERN_CHOOSE_FBGEMM = 1,  /**< ChooseQuantizationParams, as in PyTorch's dynamic quantization */
-    KERN_CHOOSE_OBSERVER = 2 /**< PyTorch's observers */
+    KERN_CHOOSE_DEFAULT = 0,  /**< The observers' for a kern_observer, and otherwise FBGEMM's */
+    KERN_CHOOSE_FBGEMM = 1,   /**< ChooseQuantizationParams, as in PyTorch's dynamic quantization */
+    KERN_CHOOSE_OBSERVER = 2, /**< PyTorch's observers */
+    /** ONNX's DynamicQuantizeLinear: the observers' without their least scale. An empty range gets 1. */
+    KERN_CHOOSE_ONNX = 3
 } kern_choose_method;
 
 typedef enum kern_scheme {
@@ -124,6 +126,22 @@ KERN_API kern_status kern_dequantize(kern_context *ctx, kern_dtype src_type, con
 KERN_API kern_status kern_dequantize_channels(kern_context *ctx, kern_dtype src_type, const void *src,
                                               kern_dtype dst_type, void *dst, int64_t outer, int64_t channels,
                                               int64_t inner, const kern_channel_qparams *params);
+
+/** kern_quantize() with parameters for each block, as ONNX's `block_size` asks for.
+ *
+ *  The tensor is [outer, length, inner], and its middle axis is cut into blocks of `block_size`, the last of
+ *  which may be shorter. The arrays of `params` are [outer, blocks, inner]. It is quickest if `inner` is 1
+ * and all blocks are whole, or else if a block times `inner` is thousands of values.
+ */
+KERN_API kern_status kern_quantize_blocks(kern_context *ctx, kern_dtype src_type, const void *src,
+                                          kern_dtype dst_type, void *dst, int64_t outer, int64_t length,
+                                          int64_t inner, int64_t block_size,
+                                          const kern_channel_qparams *params);
+
+KERN_API kern_status kern_dequantize_blocks(kern_context *ctx, kern_dtype src_type, const void *src,
+                                            kern_dtype dst_type, void *dst, int64_t outer, int64_t length,
+                                            int64_t inner, int64_t block_size,
+                                            const kern_channel_qparams *params);
 
 /** Finds the range of `src`, chooses parameters for it, and quantizes with them.
  *

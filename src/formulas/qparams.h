@@ -72,14 +72,18 @@ KERNI_SHARED int32_t kerni_choose_as_fbgemm(const kerni_choice *choice, double m
                               fabs(qmin) + fabs(low) < fabs(qmax) + fabs(high) ? qmin - low : qmax - high);
 }
 
-/* The choice of PyTorch's observers, for min <= 0 <= max. Returns the zero point. */
+/* The choice of PyTorch's observers or of ONNX, for min <= 0 <= max. Returns the zero point. */
 KERNI_SHARED int32_t kerni_choose_as_observer(const kerni_choice *choice, double min, double max,
                                               float *scale)
 {
     float intervals = (float)((double)choice->qmax - choice->qmin);
     double width = choice->symmetric ? 2 * (-min > max ? -min : max) : kerni_narrow(max - min);
     float s = kerni_round_scale(choice, width / intervals);
-    *scale = s = s > FLT_EPSILON ? s : FLT_EPSILON;
+    if (choice->method == KERN_CHOOSE_ONNX)
+        s = s > 0x1p-128F ? s : 1;
+    else
+        s = s > FLT_EPSILON ? s : FLT_EPSILON;
+    *scale = s;
     if (choice->symmetric)
         return choice->middle;
     double low = (double)((float)min / s) + 0x1.8p52 - 0x1.8p52;

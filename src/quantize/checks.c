@@ -52,7 +52,7 @@ kern_status kerni_check_choice(kern_dtype code_type, const kern_choose_options *
 {
     kern_choose_options ours;
     KERNI_TRY(kerni_read_sized("options", options, &ours, sizeof ours));
-    KERNI_REQUIRE_ENUM("options->method", ours.method, KERN_CHOOSE_OBSERVER);
+    KERNI_REQUIRE_ENUM("options->method", ours.method, KERN_CHOOSE_ONNX);
     KERNI_REQUIRE_ENUM("options->scheme", ours.scheme, KERN_SYMMETRIC);
     KERNI_REQUIRE_ENUM("options->scale_form", ours.scale_form, KERN_SCALE_POWER_OF_TWO);
     ours.method = ours.method == KERN_CHOOSE_DEFAULT ? default_method : ours.method;
