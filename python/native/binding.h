@@ -68,7 +68,8 @@ typedef struct binding {
 /* Each list ends with an empty entry. */
 extern const binding context_bindings[], quantize_bindings[], observer_bindings[], rows_bindings[],
     matrix_bindings[], weights_bindings[], weight_group_bindings[], embedding_bindings[], cache_bindings[],
-    sparse_bindings[], profile_bindings[];
+    sparse_bindings[], index_bindings[], jagged_bindings[], padded_bindings[], column_bindings[],
+    profile_bindings[];
 
 /* ---- module.c ---- */
 

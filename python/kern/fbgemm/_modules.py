@@ -14,8 +14,8 @@ HOMES: list[tuple[str, str, str]] = [
     (_INFERENCE, "_pending", "IntNBitTableBatchedEmbeddingBagsCodegen"),
     (_INFERENCE, "_pending", "rounded_row_size_in_bytes"),
     # Pooled outputs
-    ("permute_pooled_embedding_modules", "_pending", "PermutePooledEmbeddings"),
-    ("permute_pooled_embedding_modules_split", "_pending", "PermutePooledEmbeddingsSplit"),
+    ("permute_pooled_embedding_modules", "_permute_pooled", "PermutePooledEmbeddings"),
+    ("permute_pooled_embedding_modules_split", "_permute_pooled", "PermutePooledEmbeddingsSplit"),
     # Quantized communication
     ("quantize_comm", "_pending", "QuantizationContext QuantizedCommCodec"),
     # Enums and settings
