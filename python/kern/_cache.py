@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
@@ -52,12 +52,24 @@ class Ticket:
 
 
 class Cache:
-    """Caches a `share` of the rows of float `tables`. A call goes through it if it is given tables()."""
+    """Caches a `share` of the rows of float `tables`. A call goes through it if it is given tables().
 
-    def __init__(self, tables: Sequence[Array], device: Device, share: float, policy: CachePolicy) -> None:
-        self._handle = _native.cache_create(device_number(device), fields_of(tables), share, policy)
+    The tables whose numbers are in `uncached` take part in the calls, and are read where they lie.
+    """
+
+    def __init__(
+        self,
+        tables: Sequence[Array],
+        device: Device,
+        share: float,
+        policy: CachePolicy,
+        uncached: Container[int] = (),
+    ) -> None:
+        cached = [table for t, table in enumerate(tables) if t not in uncached]
+        self._handle = _native.cache_create(device_number(device), fields_of(cached), share, policy)
         self._rows = tuple(tables)
-        self._preparation = Preparation(caches=(self._handle,) * len(tables))
+        caches = tuple(None if t in uncached else self._handle for t in range(len(tables)))
+        self._preparation = Preparation(caches=caches)
         self._lock = threading.Lock()
         # A dropped ticket waits in `_held` for release_dropped(). The garbage collector must not release it,
         # since that may run on any thread and any stream, and in the middle of a call.

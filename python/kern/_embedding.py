@@ -40,6 +40,7 @@ class Bags(Generic[Kind]):
         feature_batches: The number of bags of each feature, if they differ. A pooled result, and its
             gradient, is then a vector: each feature has a block of it, with its bags' rows one after another.
         feature_order: Each feature once, in the order of those blocks. None: the features' own order.
+        skipped: An int64 array of one element, which receives the number of bad indices that a call skipped.
     """
 
     indices: Kind
@@ -52,6 +53,7 @@ class Bags(Generic[Kind]):
     partial: bool = False
     feature_batches: Sequence[int] | None = None
     feature_order: Sequence[int] | None = None
+    skipped: Array | None = None
     _ticket: int = field(default=0, init=False, repr=False)  # see _cache.py
 
 
@@ -119,6 +121,7 @@ def bag_fields(bags: Bags[Any]) -> tuple[Any, ...]:
         bags.partial,
         bags.feature_batches,
         bags.feature_order,
+        bags.skipped,
         bags._ticket,
     )
 
@@ -137,9 +140,8 @@ def embedding_bag(
 ) -> Kind:
     """embedding_forward() for one table. The arguments are those of Table and Bags."""
     table = (rows, format, dim, None, None, None, None)
-    return _native.embedding_forward(
-        [table], (indices, offsets, sample_weights, None, pooling, "fail", partial, None, None, 0), dtype
-    )
+    bags = (indices, offsets, sample_weights, None, pooling, "fail", partial, None, None, None, 0)
+    return _native.embedding_forward([table], bags, dtype)
 
 
 def embedding_forward(

@@ -27,7 +27,7 @@ static PyObject *cache_create(call *c, PyObject *const *args)
     for (int64_t t = 0; rows && t < list.count; t++) {
         PyObject *const *fields = read_items(c, list.at[t], "a table", TABLE_FIELDS).at;
         if (fields)
-            rows[t] = read_rows(c, fields, ON_HOST | WRITTEN);
+            rows[t] = read_rows(c, fields, OR_ON_HOST | WRITTEN);
     }
     kern_cache_options options = {.size = sizeof options, .share = read_double(c, args[2], "share")};
     options.policy = (kern_cache_policy)read_choice(c, args[3], "policy", CHOICES("lru", "lfu"));

@@ -37,6 +37,7 @@ enum {
     BAGS_PARTIAL,
     BAGS_FEATURE_BATCHES,
     BAGS_FEATURE_ORDER,
+    BAGS_SKIPPED,
     BAGS_TICKET,
     BAGS_FIELDS
 };
@@ -159,6 +160,7 @@ static lookup read_lookup(call *c, PyObject *const *args, const state_extents *t
         (kern_bad_indices)read_choice(c, fields[BAGS_BAD_INDICES], "bad_indices", CHOICES("fail", "skip"));
     l.bags.coverage =
         offsets->object && !read_flag(c, fields[BAGS_PARTIAL]) ? KERN_COVER_ALL : KERN_COVER_ANY;
+    l.bags.skipped = read_values(c, fields[BAGS_SKIPPED], "skipped", OPTIONAL | WRITTEN, KERN_I64, 1);
     l.bags.ticket = read_i64(c, fields[BAGS_TICKET], "ticket");
 
     l.tables = read_tables(c, args[0], fields[BAGS_FEATURE_TABLES], trained);

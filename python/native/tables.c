@@ -13,7 +13,7 @@ static kern_table read_table(call *c, PyObject *const *fields, const state_exten
 {
     kern_table table = {.size = sizeof table};
     table.cache = fields[TABLE_CACHE] == Py_None ? NULL : read_handle(c, fields[TABLE_CACHE], &CACHE);
-    table.rows = read_rows(c, fields, (trained ? WRITTEN : 0) | (table.cache ? ON_HOST : 0));
+    table.rows = read_rows(c, fields, (trained ? WRITTEN : 0) | (table.cache ? OR_ON_HOST : 0));
     const array *remap = read_array(c, fields[TABLE_REMAP], "remap", OPTIONAL);
     REQUIRE(c, !remap->object || remap->count > 0, "remap must not be empty");
     table.remap = remap->data;
