@@ -8,8 +8,8 @@ _INFERENCE = "split_table_batched_embeddings_ops_inference"
 HOMES: list[tuple[str, str, str]] = [
     ("", "_types", "open_source"),
     # Training
-    (_TRAINING, "_pending", "SplitTableBatchedEmbeddingBagsCodegen"),
-    (_TRAINING, "_pending", "DenseTableBatchedEmbeddingBagsCodegen"),
+    (_TRAINING, "_training", "SplitTableBatchedEmbeddingBagsCodegen"),
+    (_TRAINING, "_training_dense", "DenseTableBatchedEmbeddingBagsCodegen"),
     # Inference
     (_INFERENCE, "_pending", "IntNBitTableBatchedEmbeddingBagsCodegen"),
     (_INFERENCE, "_pending", "rounded_row_size_in_bytes"),

@@ -3,12 +3,6 @@
 from ._key_value import Unsupported
 
 
-class SplitTableBatchedEmbeddingBagsCodegen(Unsupported): ...
-
-
-class DenseTableBatchedEmbeddingBagsCodegen(Unsupported): ...
-
-
 class IntNBitTableBatchedEmbeddingBagsCodegen(Unsupported): ...
 
 
