@@ -14,6 +14,7 @@ import quality
 import recommenders
 import recurrent
 import torch
+import torchrec_training
 from measure import Setup, measure
 from report.files import check_output
 from report.results import BadInput, Result
@@ -56,7 +57,7 @@ def apply(setup: Setup) -> None:
 def main(arguments: Sequence[str]) -> int:
     options = parse(arguments)
     setup = Setup(torch.device(options.device), options.threads, options.smoke)
-    modules = calls, embeddings, recommenders, linear, recurrent, models
+    modules = calls, embeddings, recommenders, torchrec_training, linear, recurrent, models
     cases = [case for module in modules for case in module.cases(setup)]
     names = [name for case in cases for name in case.names if fnmatchcase(name, options.filter)]
     if not names:

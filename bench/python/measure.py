@@ -26,10 +26,12 @@ class Setup:
 @dataclass(frozen=True)
 class Contender:
     """Its `stages` are timed one after another. After `prepare`, which is not timed, each runs once.
-    Without it they are warmed up and repeated."""
+    Without it they are warmed up and repeated. One that runs in another process has `own_clock` instead,
+    which takes a turn there and returns the nanoseconds of each stage."""
 
     stages: Sequence[Call]
     prepare: Call | None = None
+    own_clock: Callable[[], list[float]] | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ def now(device: torch.device) -> int:
 
 def sample(contender: Contender, repeats: int, device: torch.device) -> list[float]:
     """The nanoseconds of each stage."""
+    if contender.own_clock:
+        return contender.own_clock()
     for untimed in [contender.prepare] if contender.prepare else contender.stages:
         untimed()
     times = []
@@ -81,7 +85,7 @@ def sample(contender: Contender, repeats: int, device: torch.device) -> list[flo
 
 
 def choose_repeats(contender: Contender, setup: Setup) -> int:
-    if contender.prepare or setup.smoke:
+    if contender.prepare or contender.own_clock or setup.smoke:
         return 1
     return max(1, round(SAMPLE_NS / min(sum(sample(contender, 1, setup.device)) for _ in range(3))))
 
@@ -89,7 +93,9 @@ def choose_repeats(contender: Contender, setup: Setup) -> int:
 def take_turns(contenders: Mapping[str, Contender], setup: Setup) -> dict[str, list[list[float]]]:
     repeats = {name: choose_repeats(contender, setup) for name, contender in contenders.items()}
     samples: dict[str, list[list[float]]] = {name: [] for name in contenders}
-    deadline = time.monotonic() + ENOUGH_SECONDS
+    # Two processes differ by more than two calls in one, so they get more time.
+    is_remote = any(contender.own_clock for contender in contenders.values())
+    deadline = time.monotonic() + ENOUGH_SECONDS * (4 if is_remote else 1)
     for done in range(1 if setup.smoke else MOST_ROUNDS):
         if done >= LEAST_ROUNDS and time.monotonic() > deadline:
             break
