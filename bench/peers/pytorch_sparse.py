@@ -132,6 +132,50 @@ def gradients(c: Case, x: Inputs) -> Call:
     return partial(op, x.gradient.view(c.batch * c.ways, -1), *factors(c, x))
 
 
+def invert(_: Case, x: Inputs) -> Call:
+    return partial(fbgemm.invert_permute.default, x.order)
+
+
+def ranges(c: Case, x: Inputs) -> Call:
+    return partial(fbgemm.offsets_range.default, x.bounds, c.features * c.batch * c.length)
+
+
+def sums(_: Case, x: Inputs) -> Call:
+    return partial(fbgemm.segment_sum_csr.default, 1, x.bounds, x.values)
+
+
+def select(c: Case, x: Inputs) -> Call:
+    values = x.values.view(-1, c.dim)
+    return lambda: fbgemm.jagged_index_select.default(values, x.bounds, x.order, len(values))[::-1]
+
+
+def select_gradient(c: Case, x: Inputs) -> Call:
+    gradient, ends = x.values.view(-1, c.dim), (x.bounds[x.order].cumsum(0), x.bounds.cumsum(0))
+    return partial(
+        fbgemm.jagged_index_add_2d_forward.default, gradient, x.order, *ends, len(gradient), len(gradient)
+    )
+
+
+def select_rows(c: Case, x: Inputs) -> Call:
+    sizes = [c.batch] * c.features, [c.batch] * c.features, [c.dim] * c.features
+    return partial(fbgemm.batch_index_select_dim0.default, x.values, x.order.repeat(c.features), *sizes, True)
+
+
+def rows_gradient(c: Case, x: Inputs) -> Call:
+    tables = torch.zeros_like(x.values, requires_grad=True)
+    selected = select_rows(c, Inputs(values=tables, order=x.order))()
+    return partial(torch.autograd.grad, selected, tables, x.values, retain_graph=True)
+
+
+def regroup(c: Case, x: Inputs) -> Call:
+    half, parts = c.features // 2, list(x.values.view(2, c.batch, -1))
+    keys, groups = (
+        [list(map(str, a[:half])), list(map(str, a[half : c.features]))] for a in (range(c.features), c.order)
+    )
+    arguments = fbgemm.kt_regroup_arguments(parts[0], keys, [[c.dim] * half] * 2, groups)
+    return partial(fbgemm.permute_multi_embedding.default, parts, *arguments)
+
+
 def auc(c: Case, x: Inputs) -> Call:
     from sklearn.metrics import roc_auc_score
 

@@ -210,6 +210,129 @@ static void backward(const bench_args *a)
                                              output(a, BENCH_VECTORS), output(a, BENCH_VALUES)));
 }
 
+/* ---- Indices ---- */
+
+static void invert_parts(bench_sparse *s)
+{
+    s->in[BENCH_ORDER] = s->out[BENCH_VALUES] = part(s->type, segments(s));
+}
+
+static void invert(const bench_args *a)
+{
+    bench_check(kern_permutation_invert(a->ctx, a->sparse->type, a->src, segments(a->sparse), a->dst));
+}
+
+static void ranges_parts(bench_sparse *s)
+{
+    s->in[BENCH_BOUNDS] = part(s->type, segments(s) + 1);
+    s->out[BENCH_VALUES] = part(s->type, elements(s));
+}
+
+/* The bounds of the case's input, with its output as their values. */
+static kern_jagged bounded_output(const bench_args *a)
+{
+    kern_jagged j = source(a);
+    j.values = a->dst;
+    j.type = a->sparse->type;
+    return j;
+}
+
+static void ranges(const bench_args *a)
+{
+    const kern_jagged j = bounded_output(a);
+    bench_check(kern_jagged_ranges(a->ctx, &j, NULL, 0, NULL));
+}
+
+static void sums_parts(bench_sparse *s)
+{
+    add_jagged_parts(s, s->in);
+    s->out[BENCH_VALUES] = part(s->type, segments(s));
+}
+
+static void sums(const bench_args *a)
+{
+    const kern_jagged src = source(a);
+    bench_check(kern_jagged_sum(a->ctx, &src, a->dst));
+}
+
+/* ---- Selecting. The indices are a shuffle of the batch. ---- */
+
+static void select_parts(bench_sparse *s)
+{
+    permute_parts(s);
+    s->in[BENCH_ORDER].count = s->batch;
+}
+
+static void select_segments(const bench_args *a)
+{
+    const kern_jagged src = source(a), dst = target(a);
+    bench_check(kern_jagged_select(a->ctx, &src, KERN_I32, input(a, BENCH_ORDER), &dst, NULL));
+}
+
+static void unselect_parts(bench_sparse *s)
+{
+    select_parts(s);
+    s->out[BENCH_BOUNDS].count = 0;
+}
+
+static void unselect_segments(const bench_args *a)
+{
+    const kern_jagged j = bounded_output(a);
+    bench_check(kern_jagged_select_backward(a->ctx, &j, KERN_I32, input(a, BENCH_ORDER), j.batch,
+                                            input(a, BENCH_VALUES), j.count));
+}
+
+static void rows_parts(bench_sparse *s)
+{
+    columns_parts(s);
+    s->in[BENCH_ORDER] = part(KERN_I64, s->batch);
+}
+
+/* The tables follow each other, and their selected rows lie side by side. */
+static void list_selections(const bench_args *a, const char *tables, const char *selected,
+                            kern_selection *list)
+{
+    const bench_sparse *s = a->sparse;
+    const int64_t row_bytes = s->dim * bench_size_of(s->type);
+    for (int64_t f = 0; f < s->features; f++) {
+        list[f] = (kern_selection){.table = matrix_at(s, tables + f * s->batch * row_bytes, 1),
+                                   .indices = input(a, BENCH_ORDER),
+                                   .selected = matrix_at(s, selected + f * row_bytes, 1)};
+        list[f].selected.stride_bytes = s->features * row_bytes;
+    }
+}
+
+static void select_rows(const bench_args *a)
+{
+    kern_selection list[BENCH_MOST_FEATURES];
+    list_selections(a, a->src, a->dst, list);
+    bench_check(kern_rows_select(a->ctx, list, a->sparse->features, KERN_I64));
+}
+
+static void unselect_rows(const bench_args *a)
+{
+    kern_selection list[BENCH_MOST_FEATURES];
+    list_selections(a, a->dst, a->src, list);
+    bench_check(kern_rows_select_backward(a->ctx, list, a->sparse->features, KERN_I64));
+}
+
+/* There are two inputs and two outputs, each with half of the features. */
+static void regroup(const bench_args *a)
+{
+    const bench_sparse *s = a->sparse;
+    const int64_t half = s->features / 2, bytes = half * s->batch * s->dim * bench_size_of(s->type);
+    const kern_rows srcs[] = {matrix_at(s, a->src, half), matrix_at(s, (const char *)a->src + bytes, half)},
+                    dsts[] = {matrix_at(s, a->dst, half), matrix_at(s, (const char *)a->dst + bytes, half)};
+    kern_column_move moves[BENCH_MOST_FEATURES];
+    for (int64_t f = 0; f < 2 * half; f++)
+        moves[f] = (kern_column_move){.src = s->order[f] / half,
+                                      .dst = f / half,
+                                      .src_column = s->order[f] % half * s->dim,
+                                      .dst_column = f % half * s->dim,
+                                      .width = s->dim};
+    bench_check(kern_columns_regroup(a->ctx, srcs, 2, moves, 2 * half, dsts, 2));
+}
+
 /* ---- Statistics ---- */
 
 /* A feature is a task. An I64 has the room of an f64. */
@@ -259,7 +382,7 @@ static void add(const char *group, operation op, bench_sparse shape)
         s->bounds_type = s->bounds_type ? s->bounds_type : KERN_I32;
         op.find_parts(s);
         bench_case c = {.family = "sparse", .group = group, .kern = op.call};
-        c.reduces = op.call == product || op.call == auc;
+        c.reduces = op.call == product || op.call == auc || op.call == sums;
         c.slow = op.call == auc || op.call == zipf;
         c.tolerance = op.call == product || op.call == backward ? (s->type == KERN_F32 ? 1e-4 : 1e-2) : 0;
         bench_describe_sparse(&c, s);
@@ -330,6 +453,32 @@ static void add_jagged(void)
     add("product's gradients", derive, SHAPE(1, 64, 20, 128, 4, .type = KERN_F16));
 }
 
+static void add_indices(void)
+{
+    const operation undo = {"invert", invert_parts, invert, "fbgemm_gpu"},
+                    number = {"ranges", ranges_parts, ranges, "fbgemm_gpu"},
+                    total = {"sums", sums_parts, sums, "fbgemm_gpu"};
+    add("invert", undo, SHAPE(1, 80000, .type = KERN_I32));
+    add("ranges", number, SHAPE(26, 800, 3, .type = KERN_I64));
+    add("ranges", number, SHAPE(26, 150, 40, .type = KERN_I32));
+    add("segment sums", total, SHAPE(26, 1200, 3, .type = KERN_I64));
+    add("segment sums", total, SHAPE(26, 300, 20, .type = KERN_F32));
+}
+
+static void add_selecting(void)
+{
+    const operation pick = {"select", select_parts, select_segments, "fbgemm_gpu"},
+                    unpick = {"select_gradient", unselect_parts, unselect_segments, "fbgemm_gpu"},
+                    gather = {"select_rows", rows_parts, select_rows, "fbgemm_gpu"},
+                    scatter = {"rows_gradient", rows_parts, unselect_rows, "fbgemm_gpu"},
+                    group = {"regroup", columns_parts, regroup, "fbgemm_gpu"};
+    add("select segments", pick, SHAPE(1, 270, 10, 32, .form = KERN_BOUNDS_LENGTHS, .type = KERN_F32));
+    add("select segments", unpick, SHAPE(1, 270, 10, 32, .form = KERN_BOUNDS_LENGTHS, .type = KERN_F32));
+    add("select rows", gather, SHAPE(26, 52, .dim = 64, .type = KERN_F32));
+    add("select rows", scatter, SHAPE(26, 52, .dim = 64, .type = KERN_F32));
+    add("regroup columns", group, SHAPE(26, 52, .dim = 64, .type = KERN_F32));
+}
+
 static void add_statistics(void)
 {
     const operation judge = {"auc", auc_parts, auc, "sklearn"}, draw = {"zipf", zipf_parts, zipf, "numpy"};
@@ -344,5 +493,7 @@ BENCH_CASES(add_sparse_operators_cases)
     add_feeding();
     add_sharding();
     add_jagged();
+    add_indices();
+    add_selecting();
     add_statistics();
 }

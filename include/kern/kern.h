@@ -17,6 +17,7 @@
 #include "optimizer.h"
 #include "quantize.h"
 #include "rows.h"
+#include "select.h"
 #include "sparse.h"
 #include "statistics.h"
 #include "table_set.h"

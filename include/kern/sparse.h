@@ -4,7 +4,7 @@
  *  These are KERN_OUT_OF_RANGE, and the message names the first, in this order, with its position:
  *  - an offset that is negative, above `count`, or below the one before it; a length that is negative, or
  *    takes the sum past `count`;
- *  - an entry of a permutation on the device that names no feature;
+ *  - an entry of a permutation or an index on the device that names nothing;
  *  - an output with too little room, or with I32 bounds and more than 2^31 - 1 values;
  *  - a value that does not fit an I32 output.
  */
@@ -25,6 +25,11 @@ KERN_API kern_status kern_lengths_to_offsets(kern_context *ctx, kern_dtype type,
 /** The reverse, for `n` + 1 offsets that may start above 0. */
 KERN_API kern_status kern_offsets_to_lengths(kern_context *ctx, kern_dtype type, const void *offsets,
                                              int64_t n, void *lengths);
+
+/** Sets `inverse[permutation[i]]` to i. Both have `n` entries of `type`, KERN_I32 or KERN_I64. An entry that
+ *  repeats an earlier one is KERN_OUT_OF_RANGE too. */
+KERN_API kern_status kern_permutation_invert(kern_context *ctx, kern_dtype type, const void *permutation,
+                                             int64_t n, void *inverse);
 
 /* ---- Jagged arrays ---- */
 
@@ -134,6 +139,21 @@ KERN_API kern_status kern_jagged_product(kern_context *ctx, const kern_jagged *j
 KERN_API kern_status kern_jagged_product_backward(kern_context *ctx, const kern_jagged *jagged, int64_t heads,
                                                   const void *vectors, int64_t width, const void *gradient,
                                                   void *vector_gradient, void *value_gradient);
+
+/** Numbers the values of each segment. It reads the bounds of `jagged`, and writes all its `count` values,
+ * which are I32 or I64 with a `dim` of 1: value l of segment s is the segment's first number plus l, and a
+ * value in no segment is 0. I64 wraps around. `weights` are ignored.
+ *
+ *  @param firsts `first_count` numbers of `jagged->type`. NULL with a count of 0 starts each segment at 0.
+ *  @param picks  If not NULL, has an entry of that type for each segment, which then starts at
+ *                `firsts[picks[s]]` and not at `firsts[s]`.
+ */
+KERN_API kern_status kern_jagged_ranges(kern_context *ctx, const kern_jagged *jagged, const void *firsts,
+                                        int64_t first_count, const void *picks);
+
+/** Adds up all the elements of each segment. `sums` has one for each, of `jagged->type`: a float type, I32 or
+ * I64. Floats are added to 0 in their order, in f32. I64 wraps around. `weights` are ignored. */
+KERN_API kern_status kern_jagged_sum(kern_context *ctx, const kern_jagged *jagged, void *sums);
 
 /* ---- Pooled outputs: F32, F16 or BF16 rows, with one format and `count` in a call ---- */
 

@@ -2,7 +2,7 @@
 #ifndef KERNI_EMBEDDING_TABLES_H
 #define KERNI_EMBEDDING_TABLES_H
 
-#include "embedding/regions.h"
+#include "entry/regions.h"
 #include "jobs/embedding.h"
 
 /* Where kerni_read_tables() puts what it finds. */

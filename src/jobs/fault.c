@@ -87,6 +87,22 @@ static void describe_bound(const kerni_fault *f)
         kerni_prefix_error("srcs[" N "].bounds", f->bound.label);
 }
 
+static void describe_choice(const kerni_fault *f)
+{
+    const int64_t label = f->choice.label;
+    if (f->kind == KERNI_FAULT_REPEAT)
+        kerni_set_error(" again");
+    else
+        kerni_set_error(", outside [0, " N ")", f->choice.limit);
+    kerni_prefix_error("%s[" N "] is " N,
+                       label == KERNI_IN_PERMUTATION ? "permutation"
+                       : label == KERNI_IN_PICKS     ? "picks"
+                                                     : "indices",
+                       f->choice.position, f->choice.index);
+    if (label >= 0)
+        kerni_prefix_error("selections[" N "].", label);
+}
+
 static void describe_sample(const kerni_fault *f, const char *array, const char *rule)
 {
     kerni_set_error("task " N ": %s[" N "] must be %s, not %g", f->sample.task, array, f->sample.position,
@@ -160,6 +176,15 @@ kern_status kerni_report(kerni_fault f)
     case KERNI_FAULT_NARROWING:
         kerni_set_error("srcs[" N "].values[" N "] is " N ", which does not fit i32", f.narrowing.label,
                         f.narrowing.position, f.narrowing.value);
+        break;
+    case KERNI_FAULT_CHOICE:
+    case KERNI_FAULT_REPEAT: describe_choice(&f); break;
+    case KERNI_FAULT_OVERFLOW:
+        kerni_set_error("the result for segment " N " does not fit i32", f.element.position);
+        break;
+    case KERNI_FAULT_GRADIENT_ROOM:
+        kerni_set_error("gradient_count is " N ", but " N " values are selected", f.room.available,
+                        f.room.needed);
         break;
     case KERNI_FAULT_PREDICTION: describe_sample(&f, "predictions", "a number"); break;
     case KERNI_FAULT_TASK_LABEL: describe_sample(&f, "labels", "in [0, 1]"); break;

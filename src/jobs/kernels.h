@@ -11,6 +11,7 @@
 #include "jobs/layers.h"
 #include "jobs/quantize.h"
 #include "jobs/rows.h"
+#include "jobs/select.h"
 #include "jobs/sparse.h"
 #include "jobs/transpose.h"
 #include "runtime/memory.h"
@@ -47,6 +48,14 @@ typedef struct kerni_kernels {
     kern_status (*jagged_dense)(kern_context *, const kerni_dense_job *);
     kern_status (*jagged_product)(kern_context *, const kerni_product_job *);
     kern_status (*columns)(kern_context *, const kerni_columns_job *);
+    kern_status (*permutation_invert)(kern_context *, const kerni_invert_job *);
+    kern_status (*jagged_ranges)(kern_context *, const kerni_ranges_job *);
+    kern_status (*jagged_sum)(kern_context *, const kerni_segment_sum_job *);
+    kern_status (*jagged_select)(kern_context *, const kerni_permute_job *);
+    kern_status (*jagged_select_backward)(kern_context *, const kerni_select_backward_job *);
+    kern_status (*rows_select)(kern_context *, const kerni_rows_select_job *);
+    kern_status (*rows_select_backward)(kern_context *, const kerni_rows_select_job *);
+    kern_status (*columns_sum)(kern_context *, const kerni_columns_job *);
     kern_status (*auc)(kern_context *, const kerni_auc_job *);
     kern_status (*zipf)(kern_context *, const kerni_zipf_job *);
     kern_status (*gemm)(kern_context *, const kerni_gemm_job *);

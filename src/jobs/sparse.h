@@ -56,12 +56,34 @@ typedef struct kerni_product_job {
     void *out, *vector_gradient, *value_gradient;
 } kerni_product_job;
 
-/* Columns that go to `start` bytes into each row of the output. They are not empty. */
+typedef struct kerni_invert_job {
+    kern_dtype type;
+    const void *permutation;
+    int64_t n;
+    void *inverse;
+} kerni_invert_job;
+
+typedef struct kerni_ranges_job {
+    kerni_source jagged; /* its values are written */
+    const void *firsts;
+    int64_t first_count;
+    const void *picks;
+} kerni_ranges_job;
+
+typedef struct kerni_segment_sum_job {
+    kerni_source jagged;
+    void *sums;
+} kerni_segment_sum_job;
+
+/* Columns that go to `start` bytes into each row of the output. They are not empty, and are zeros if `from`
+ * is NULL. */
 typedef struct kerni_column_block {
     const char *from;
     int64_t stride_bytes, start, bytes;
 } kerni_column_block;
 
+/* The blocks of a copy fill `row_bytes` of each row. Those of a sum cover so many bytes of it, and neighbours
+ * with the same `start` are added. */
 typedef struct kerni_columns_job {
     kerni_column_block *blocks; /* in host memory, from left to right */
     int64_t block_count;
@@ -135,6 +157,31 @@ KERNI_SHARED kerni_fault kerni_permutation_fault(int64_t position, int64_t entry
 {
     return (kerni_fault){.kind = KERNI_FAULT_PERMUTATION,
                          .permutation = {.position = position, .entry = entry, .features = features}};
+}
+
+/* The fault of an index that is out of range, or else has come before. `label` is a kerni_choice_label, or a
+ * selection's number. */
+KERNI_SHARED kerni_fault kerni_choice_fault(int64_t label, int64_t position, int64_t index, int64_t limit)
+{
+    return (kerni_fault){.kind = index >= 0 && index < limit ? KERNI_FAULT_REPEAT : KERNI_FAULT_CHOICE,
+                         .choice = {.label = label, .position = position, .index = index, .limit = limit}};
+}
+
+KERNI_SHARED kerni_fault kerni_inversion_fault(const kerni_invert_job *job, int64_t position)
+{
+    return kerni_choice_fault(KERNI_IN_PERMUTATION, position,
+                              kerni_index_at(job->type, job->permutation, position), job->n);
+}
+
+KERNI_SHARED kerni_fault kerni_overflow_fault(int64_t segment)
+{
+    return (kerni_fault){.kind = KERNI_FAULT_OVERFLOW, .element = {.position = segment}};
+}
+
+/* Whether `type` holds a range of `n` numbers. */
+KERNI_SHARED bool kerni_range_fits(kern_dtype type, int64_t first, int64_t n)
+{
+    return type == KERN_I64 || first + n - 1 <= INT32_MAX;
 }
 
 /* ---- AUC ---- */

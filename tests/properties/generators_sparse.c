@@ -1,4 +1,6 @@
-/* The generators of sparse.h and statistics.h. */
+/* The generators of sparse.h, select.h and statistics.h. */
+#include <string.h>
+
 #include "generators.h"
 
 static kern_dtype any_type(void) { return (kern_dtype)any(KERN_F32, KERN_I64); }
@@ -153,6 +155,100 @@ static void columns(kern_context *ctx)
          count, direction, fuzzed_pointer(&dst));
 }
 
+/* A step that is a prime above every length visits each entry once. */
+static void invert(kern_context *ctx)
+{
+    const kern_dtype type = any_index_type();
+    const int64_t n = any_length(300, 50000);
+    void *permutation = aligned_array_of(type, n, FINITE);
+    const int64_t known = (type == KERN_I32 || type == KERN_I64) && permutation && n < 100003 ? n : 0;
+    for (int64_t i = 0; i < known; i++) {
+        const int64_t entry = fuzzed_int(i * 100003 % n);
+        if (type == KERN_I32)
+            memcpy((char *)permutation + 4 * i, &(int32_t){(int32_t)entry}, 4);
+        else
+            memcpy((char *)permutation + 8 * i, &entry, 8);
+    }
+    void *inverse = array_of(type, n, BLANK);
+    CALL(kern_permutation_invert, ctx, type, permutation, n, inverse);
+}
+
+static void ranges(kern_context *ctx)
+{
+    const kern_jagged j = any_jagged(any_index_type(), fuzzed_int(1), BLANK);
+    const int64_t first_count = any(1, 9);
+    const void *firsts = integers_of(j.type, first_count, -99, 9999);
+    const void *picks = integers_of(j.type, segments_of(&j), 0, plus(first_count, 0) - 1);
+    CALL(kern_jagged_ranges, ctx, fuzzed_pointer(&j), firsts, first_count, picks);
+}
+
+static void sum(kern_context *ctx)
+{
+    const kern_dtype type = draw(0, 1) ? any_float_type() : any_index_type();
+    const kern_jagged j = any_jagged(type, any(1, 3), type == KERN_I32 ? FRACTION : ODD);
+    void *sums = array_of(type, segments_of(&j), BLANK);
+    CALL(kern_jagged_sum, ctx, fuzzed_pointer(&j), sums);
+}
+
+static void select_segments(kern_context *ctx)
+{
+    const kern_dtype type = any_float_type(), index_type = any_index_type();
+    kern_jagged src = any_jagged(type, any(1, 37), ODD);
+    const int64_t n = fuzzed_int(src.batch > 0 ? draw(1, 4) : 0);
+    const kern_jagged dst = room_like(&src, src.features, n, times(n, src.count));
+    const void *indices = integers_of(index_type, dst.batch, 0, src.batch > 3 ? 2 : plus(src.batch, 0) - 1);
+    int64_t *needed = aligned_array_of(KERN_I64, 1, BLANK);
+    CALL(kern_jagged_select, ctx, fuzzed_pointer(&src), index_type, indices, fuzzed_pointer(&dst), needed);
+
+    const void *gradient = array_of(type, times(dst.count, dim_of(&src)), ODD);
+    src.values = array_of(type, times(src.count, dim_of(&src)), BLANK);
+    CALL(kern_jagged_select_backward, ctx, fuzzed_pointer(&src), index_type, indices, dst.batch, gradient,
+         dst.count);
+}
+
+static void select_rows(kern_context *ctx)
+{
+    const kern_dtype index_type = any_index_type();
+    const int64_t drawn = draw(is_large() ? 4 : 1, MOST_LISTED), count = fuzzed_int(drawn);
+    kern_selection selections[MOST_LISTED] = {{.indices = NULL}};
+    for (kern_selection *s = selections; s < selections + drawn; s++) {
+        const kern_row_format format = (kern_row_format)any_float_type();
+        const int64_t dim = any(is_large() ? 40 : 1, 70), rows = any(1, 30), n = any_length(40, 1200);
+        s->table = rows_of(format, rows, dim, ODD);
+        s->indices = integers_of(index_type, n, 0, plus(rows, 0) - 1);
+        s->selected = rows_of((kern_row_format)fuzzed_int(format), n, fuzzed_int(dim), BLANK);
+    }
+    CALL(kern_rows_select, ctx, listed(selections, count), count, index_type);
+
+    for (kern_selection *s = selections; s < selections + drawn; s++)
+        s->table = rows_of(s->table.format, s->table.count, s->table.dim, BLANK);
+    CALL(kern_rows_select_backward, ctx, listed(selections, count), count, index_type);
+}
+
+/* Each matrix has three blocks of one width. */
+static void regroup(kern_context *ctx)
+{
+    const kern_row_format format = (kern_row_format)any_float_type();
+    const int64_t rows = any_length(20, 1200), width = draw(is_large() ? 60 : 1, 70);
+    const int64_t src_count = fuzzed_int(2), dst_count = fuzzed_int(2), move_count = any(0, MOST_LISTED);
+    kern_rows srcs[MOST_LISTED] = {{0}}, dsts[MOST_LISTED] = {{0}};
+    for (int k = 0; k < 2; k++) {
+        srcs[k] = rows_of((kern_row_format)fuzzed_int(format), fuzzed_int(rows), fuzzed_int(3 * width), ODD);
+        dsts[k] =
+            rows_of((kern_row_format)fuzzed_int(format), fuzzed_int(rows), fuzzed_int(3 * width), BLANK);
+    }
+    kern_column_move moves[MOST_LISTED];
+    for (kern_column_move *m = moves; m < moves + MOST_LISTED; m++) {
+        m->src = any(0, 1);
+        m->dst = any(0, 1);
+        m->src_column = any(0, 2 * width);
+        m->dst_column = fuzzed_int(2 * width * draw(0, 1));
+        m->width = fuzzed_int(width);
+    }
+    CALL(kern_columns_regroup, ctx, listed(srcs, src_count), src_count, listed(moves, move_count), move_count,
+         listed(dsts, dst_count), dst_count);
+}
+
 static void auc(kern_context *ctx)
 {
     const kern_dtype type = any_float_type(), label_type = any_type();
@@ -187,5 +283,11 @@ const generator sparse_generators[] = {
     {.name = "columns", .generate = columns, .rounds = 12, .large_rounds = 1},
     {.name = "auc", .generate = auc, .rounds = 20, .large_rounds = 1},
     {.name = "zipf", .generate = zipf, .rounds = 12, .large_rounds = 1},
+    {.name = "invert", .generate = invert, .rounds = 12, .large_rounds = 1},
+    {.name = "ranges", .generate = ranges, .rounds = 12, .large_rounds = 1},
+    {.name = "sum", .generate = sum, .rounds = 12, .large_rounds = 1},
+    {.name = "select_segments", .generate = select_segments, .rounds = 12, .large_rounds = 1},
+    {.name = "select_rows", .generate = select_rows, .rounds = 12, .large_rounds = 1},
+    {.name = "regroup", .generate = regroup, .rounds = 12, .large_rounds = 1},
     {0},
 };

@@ -176,6 +176,67 @@ int64_t ref_jagged_bucketize(const kern_jagged *src, int64_t ranks, const int64_
     return finish_writing(&w);
 }
 
+int64_t ref_jagged_select(const kern_jagged *src, kern_dtype index_type, const void *indices,
+                          const kern_jagged *dst)
+{
+    writer w = start_writing(dst);
+    int64_t *offsets = ref_offsets(src);
+    for (int64_t f = 0; f < dst->features; f++) {
+        for (int64_t b = 0; b < dst->batch; b++) {
+            const int64_t s = f * src->batch + ref_load_integer(index_type, indices, b);
+            for (int64_t i = offsets[s]; i < offsets[s + 1]; i++)
+                put_value(&w, src, i);
+            end_segment(&w);
+        }
+    }
+    free(offsets);
+    return finish_writing(&w);
+}
+
+/* ---- Numbering and summing ---- */
+
+void ref_permutation_invert(kern_dtype type, const void *permutation, int64_t n, void *inverse)
+{
+    for (int64_t i = 0; i < n; i++)
+        ref_store_integer(type, inverse, ref_load_integer(type, permutation, i), i);
+}
+
+void ref_jagged_ranges(const kern_jagged *j, const void *firsts, const void *picks)
+{
+    int64_t *offsets = ref_offsets(j);
+    for (int64_t i = 0; i < j->count; i++)
+        ref_store_integer(j->type, j->values, i, 0);
+    for (int64_t s = 0; s < ref_segments(j); s++) {
+        uint64_t next = firsts ? (uint64_t)ref_load_integer(j->type, firsts,
+                                                            picks ? ref_load_integer(j->type, picks, s) : s)
+                               : 0;
+        for (int64_t i = offsets[s]; i < offsets[s + 1]; i++)
+            ref_store_integer(j->type, j->values, i, (int64_t)next++);
+    }
+    free(offsets);
+}
+
+void ref_jagged_sum(const kern_jagged *j, void *sums)
+{
+    const bool is_float = j->type <= KERN_BF16;
+    int64_t *offsets = ref_offsets(j);
+    for (int64_t s = 0; s < ref_segments(j); s++) {
+        float real = 0;
+        uint64_t whole = 0;
+        for (int64_t i = offsets[s] * ref_dim(j); i < offsets[s + 1] * ref_dim(j); i++) {
+            if (is_float)
+                real += (float)ref_load(j->type, j->values, i);
+            else
+                whole += (uint64_t)ref_load_integer(j->type, j->values, i);
+        }
+        if (is_float)
+            ref_store(j->type, sums, s, real);
+        else
+            ref_store_integer(j->type, sums, s, (int64_t)whole);
+    }
+    free(offsets);
+}
+
 /* ---- Dense arrays ---- */
 
 void ref_jagged_to_dense(const kern_jagged *j, const int64_t *widths, double padding, void *dense)

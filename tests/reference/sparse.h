@@ -26,6 +26,12 @@ int64_t ref_jagged_permute(const kern_jagged *src, kern_dtype permutation_type, 
                            const kern_jagged *dst);
 int64_t ref_jagged_bucketize(const kern_jagged *src, int64_t ranks, const int64_t *block_sizes,
                              const kern_jagged *dst, void *destinations, void *positions);
+int64_t ref_jagged_select(const kern_jagged *src, kern_dtype index_type, const void *indices,
+                          const kern_jagged *dst);
+
+void ref_permutation_invert(kern_dtype type, const void *permutation, int64_t n, void *inverse);
+void ref_jagged_ranges(const kern_jagged *j, const void *firsts, const void *picks);
+void ref_jagged_sum(const kern_jagged *j, void *sums);
 
 void ref_jagged_to_dense(const kern_jagged *j, const int64_t *widths, double padding, void *dense);
 void ref_dense_to_jagged(const void *dense, const int64_t *widths, const kern_jagged *j);

@@ -23,6 +23,20 @@ kern_status run_call(kern_context *ctx, const sparse_call *c)
     case COLUMNS_PERMUTE:
         return kern_columns_permute(ctx, &c->src_rows, c->widths, c->block_order, c->blocks, c->direction,
                                     &c->dst_rows);
+    case SELECT:
+        return kern_jagged_select(ctx, &c->src, c->permutation_type, c->permutation, &c->dst, c->needed);
+    case SELECT_BACKWARD:
+        return kern_jagged_select_backward(ctx, &c->jagged, c->permutation_type, c->permutation, c->n,
+                                           c->gradient, c->dense_count);
+    case RANGES: return kern_jagged_ranges(ctx, &c->jagged, c->firsts, c->n, c->picks);
+    case SUM: return kern_jagged_sum(ctx, &c->jagged, c->out);
+    case REGROUP:
+        return kern_columns_regroup(ctx, c->srcs_rows, c->src_count, c->moves, c->blocks, c->dsts_rows,
+                                    c->dst_count);
+    case ROWS_SELECT: return kern_rows_select(ctx, c->selections, c->src_count, c->permutation_type);
+    case ROWS_SELECT_BACKWARD:
+        return kern_rows_select_backward(ctx, c->selections, c->src_count, c->permutation_type);
+    case INVERT: return kern_permutation_invert(ctx, c->type, c->permutation, c->n, c->out);
     case AUC:
         return kern_auc(ctx, c->type, c->predictions, c->label_type, c->labels, c->weights, c->tasks, c->n,
                         c->auc);
@@ -36,8 +50,10 @@ void expect_outputs(const sparse_call *c)
     case TO_OFFSETS: ref_lengths_to_offsets(c->type, c->lengths, c->n, c->offsets); break;
     case TO_LENGTHS: ref_offsets_to_lengths(c->type, c->offsets, c->n, c->lengths); break;
     case CONCAT: ref_jagged_concat(c->srcs, c->src_count, c->padded_batch, &c->dst); break;
-    case PERMUTE: {
-        const int64_t needed = ref_jagged_permute(&c->src, c->permutation_type, c->permutation, &c->dst);
+    case PERMUTE:
+    case SELECT: {
+        const int64_t needed = (c->op == PERMUTE ? ref_jagged_permute : ref_jagged_select)(
+            &c->src, c->permutation_type, c->permutation, &c->dst);
         if (c->needed)
             *c->needed = needed;
         break;
@@ -56,6 +72,19 @@ void expect_outputs(const sparse_call *c)
     case COLUMNS_PERMUTE:
         ref_columns_permute(&c->src_rows, c->widths, c->block_order, c->blocks, c->direction, &c->dst_rows);
         break;
+    case SELECT_BACKWARD:
+        ref_jagged_select_backward(&c->jagged, c->permutation_type, c->permutation, c->n, c->gradient);
+        break;
+    case RANGES: ref_jagged_ranges(&c->jagged, c->firsts, c->picks); break;
+    case SUM: ref_jagged_sum(&c->jagged, c->out); break;
+    case REGROUP: ref_columns_regroup(c->srcs_rows, c->moves, c->blocks, c->dsts_rows, c->dst_count); break;
+    case ROWS_SELECT:
+    case ROWS_SELECT_BACKWARD:
+        for (int64_t k = 0; k < c->src_count; k++)
+            (c->op == ROWS_SELECT ? ref_rows_select : ref_rows_select_backward)(&c->selections[k],
+                                                                                c->permutation_type);
+        break;
+    case INVERT: ref_permutation_invert(c->type, c->permutation, c->n, c->out); break;
     default: ASSERT_OK(run_call(NULL, c));
     }
 }
@@ -109,6 +138,15 @@ static void add_product(call_array **end, sparse_call *c)
     ADD(c, value_gradient, j->type, j->count * ref_dim(j), OUT | OPTIONAL);
 }
 
+static void add_selections(call_array **end, sparse_call *c)
+{
+    for (kern_selection *s = c->selections; s < c->selections + c->src_count; s++) {
+        add_rows(end, &s->table, c->op == ROWS_SELECT ? IN : OUT);
+        ADD(s, indices, c->permutation_type, s->selected.count, IN);
+        add_rows(end, &s->selected, c->op == ROWS_SELECT ? OUT : IN);
+    }
+}
+
 static void add_all(call_array **end, sparse_call *c)
 {
     switch (c->op) {
@@ -140,6 +178,38 @@ static void add_all(call_array **end, sparse_call *c)
         for (int64_t i = 0; i < (c->op == COLUMNS_CONCAT ? c->src_count : 1); i++)
             add_rows(end, &c->srcs_rows[i], IN);
         add_rows(end, &c->dst_rows, OUT);
+        break;
+    case SELECT:
+        add_jagged(end, &c->src, IN);
+        add_jagged(end, &c->dst, OUT);
+        add(end, "indices", &c->permutation, c->permutation_type, c->dst.batch, IN);
+        ADD(c, needed, KERN_I64, 1, OUT | OPTIONAL | ALIGNED);
+        break;
+    case SELECT_BACKWARD:
+        add_values(end, &c->jagged, IN, OUT);
+        add(end, "indices", &c->permutation, c->permutation_type, c->n, IN);
+        ADD(c, gradient, c->jagged.type, c->dense_count * ref_dim(&c->jagged), IN);
+        break;
+    case RANGES:
+        add_values(end, &c->jagged, IN, OUT);
+        ADD(c, firsts, c->jagged.type, c->n, IN);
+        ADD(c, picks, c->jagged.type, ref_segments(&c->jagged), IN | OPTIONAL);
+        break;
+    case SUM:
+        add_values(end, &c->jagged, IN, IN);
+        add(end, "sums", &c->out, c->jagged.type, ref_segments(&c->jagged), OUT);
+        break;
+    case REGROUP:
+        for (int64_t i = 0; i < c->src_count; i++)
+            add_rows(end, &c->srcs_rows[i], IN);
+        for (int64_t i = 0; i < c->dst_count; i++)
+            add_rows(end, &c->dsts_rows[i], OUT);
+        break;
+    case ROWS_SELECT:
+    case ROWS_SELECT_BACKWARD: add_selections(end, c); break;
+    case INVERT:
+        ADD(c, permutation, c->type, c->n, IN);
+        add(end, "inverse", &c->out, c->type, c->n, OUT);
         break;
     case AUC:
         ADD(c, predictions, c->type, c->tasks * c->n, IN);

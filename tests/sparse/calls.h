@@ -1,8 +1,9 @@
-/* A call of any operator of sparse.h or statistics.h as data, so that one test can serve them all. */
+/* A call of any operator of sparse.h, select.h or statistics.h as data, so that one test can serve them all.
+ */
 #ifndef TESTS_SPARSE_CALLS_H
 #define TESTS_SPARSE_CALLS_H
 
-#include "tests/reference/sparse.h"
+#include "tests/reference/select.h"
 #include "tests/support/support.h"
 
 typedef enum sparse_operator {
@@ -10,41 +11,53 @@ typedef enum sparse_operator {
     TO_LENGTHS,
     CONCAT, /* the operators from here to PRODUCT_BACKWARD read jagged bounds */
     PERMUTE,
+    SELECT,
     BUCKETIZE,
     TO_DENSE,
     TO_JAGGED,
+    SELECT_BACKWARD,
+    RANGES,
+    SUM,
     PRODUCT,
     PRODUCT_BACKWARD,
     COLUMNS_CONCAT,
     COLUMNS_PERMUTE,
+    REGROUP,
+    ROWS_SELECT,
+    ROWS_SELECT_BACKWARD,
+    INVERT,
     AUC,
     ZIPF,
     OPERATORS
 } sparse_operator;
 
-enum { MOST_SOURCES = 130 };
+enum { MOST_SOURCES = 130, MOST_OUTPUTS = 3 };
 
 /* Each field has the argument's name from the public header. Where two operators' names clash, a comment
- * gives the header's name. */
+ * gives the header's name. The selections keep their indices in `permutation` and `permutation_type`, and
+ * their `gradient_count` in `dense_count`. `n` also stands for `index_count` and `first_count`, `blocks` for
+ * `move_count`, and `out` for `inverse` and `sums`. */
 typedef struct sparse_call {
     sparse_operator op;
     kern_dtype type, permutation_type, label_type;
     kern_permute_direction direction;
-    int64_t n, src_count, padded_batch, ranks, dense_count, heads, width, blocks, tasks;
+    int64_t n, src_count, padded_batch, ranks, dense_count, heads, width, blocks, tasks, dst_count;
     double padding, exponent;
 
     union {
         kern_jagged src, jagged, srcs[MOST_SOURCES];
         kern_rows src_rows, srcs_rows[MOST_SOURCES]; /* `src` and `srcs` */
+        kern_selection selections[MOST_SOURCES];     /* `src_count` of them */
     };
     kern_jagged dst;
-    kern_rows dst_rows; /* `dst` */
+    kern_rows dst_rows, dsts_rows[MOST_OUTPUTS]; /* `dst` and `dsts` */
+    kern_column_move *moves;
     kern_zipf_options options;
 
     int64_t *block_sizes, *widths, *block_order; /* the last is `permutation` */
 
     void *lengths, *offsets, *permutation, *destinations, *positions, *dense;
-    void *vectors, *out, *gradient, *vector_gradient, *value_gradient;
+    void *vectors, *out, *gradient, *vector_gradient, *value_gradient, *firsts, *picks;
     void *predictions, *labels, *draws; /* the last is `dst` */
     int64_t *needed;
     float *weights;

@@ -355,6 +355,156 @@ static void draw_columns(sparse_call *c, sparse_plan plan)
     c->dst_rows = random_matrix(plan, dim, new_array);
 }
 
+/* `n` integers in [least, most]. */
+static void *random_integers(kern_dtype type, int64_t n, int64_t least, int64_t most)
+{
+    void *array = new_array(type, n);
+    for (int64_t i = 0; i < n; i++)
+        ref_store_integer(type, array, i, random_in(least, most));
+    return array;
+}
+
+/* How many of `n` things to select. */
+static int64_t random_count(sparse_plan plan, int64_t n)
+{
+    return at_times(plan, 2) ? random_in(0, 2 * n) : n;
+}
+
+/* Draws `c->n` indices of the segments of `j`, which repeat and leave out some. Returns how many values they
+ * select. */
+static int64_t draw_indices(sparse_call *c, sparse_plan plan, const kern_jagged *j)
+{
+    c->n = random_count(plan, j->batch);
+    c->permutation_type = RANDOM_OF(index_types);
+    c->permutation = random_integers(c->permutation_type, c->n, 0, at_times(plan, 4) ? 0 : j->batch - 1);
+    if (plan.plain) /* the first segment is not empty */
+        ref_store_integer(c->permutation_type, c->permutation, 0, 0);
+    int64_t *offsets = ref_offsets(j), selected = 0;
+    for (int64_t i = 0; i < j->features * c->n; i++) {
+        const int64_t s =
+            i / c->n * j->batch + ref_load_integer(c->permutation_type, c->permutation, i % c->n);
+        selected += offsets[s + 1] - offsets[s];
+    }
+    free(offsets);
+    return selected;
+}
+
+static void draw_select(sparse_call *c, sparse_plan plan)
+{
+    c->src = random_jagged(plan, any_type(plan));
+    const int64_t needed = draw_indices(c, plan, &c->src);
+    c->needed = at_times(plan, 2) ? NULL : GUARDED(int64_t, 1);
+    c->dst = random_output(plan, plan.features, c->n, c->src.type, needed);
+    if (c->needed && at_times(plan, 6))
+        c->dst = new_jagged(c->dst, 0, false);
+}
+
+static void draw_select_backward(sparse_call *c, sparse_plan plan)
+{
+    c->jagged = random_bounds(plan, float_type(plan));
+    c->jagged.values = new_array(c->jagged.type, c->jagged.count * plan.dim);
+    c->dense_count = draw_indices(c, plan, &c->jagged);
+    c->dense_count += spare(plan);
+    c->gradient = random_floats(c->jagged.type, c->dense_count * plan.dim);
+}
+
+static void draw_ranges(sparse_call *c, sparse_plan plan)
+{
+    const kern_dtype type = RANDOM_OF(index_types);
+    const int64_t segments = plan.features * plan.batch;
+    plan.dim = 1;
+    c->jagged = random_bounds(plan, type);
+    c->jagged.values = new_array(type, c->jagged.count);
+    if (at_times(plan, 3))
+        return;
+    const bool has_picks = !at_times(plan, 2);
+    c->n = has_picks && !plan.plain ? random_in(1, 9) : segments + spare(plan);
+    c->firsts = type == KERN_I64 ? random_bytes(type, c->n) : random_integers(type, c->n, -1000, 1 << 30);
+    c->picks = has_picks ? random_integers(type, segments, 0, c->n - 1) : NULL;
+}
+
+static void draw_sum(sparse_call *c, sparse_plan plan)
+{
+    static const kern_dtype types[] = {KERN_F32, KERN_F16, KERN_BF16, KERN_I32, KERN_I64};
+    const kern_dtype type = types[plan.variant % COUNT(types)];
+    c->jagged = random_bounds(plan, type);
+    const int64_t n = c->jagged.count * plan.dim;
+    c->jagged.values = type == KERN_I32 ? random_integers(type, n, -999, 9999)
+                                        : (type == KERN_I64 ? random_bytes : random_floats)(type, n);
+    c->out = new_array(type, plan.features * plan.batch);
+}
+
+static void draw_invert(sparse_call *c, sparse_plan plan)
+{
+    c->type = index_types[plan.variant % 2];
+    c->n = plan.features * plan.batch;
+    c->permutation = new_array(c->type, c->n);
+    c->out = new_array(c->type, c->n);
+    const int64_t *order = random_order(c->n);
+    for (int64_t i = 0; i < c->n; i++)
+        ref_store_integer(c->type, c->permutation, i, order[i]);
+}
+
+/* A matrix of numbers, which may be added. */
+static kern_rows random_terms(sparse_plan plan, int64_t dim)
+{
+    const kern_rows rows = random_matrix(plan, dim, new_array);
+    for (int64_t i = 0; i < rows.count * dim; i++)
+        ref_store((kern_dtype)rows.format, row_of(&rows, i / dim), i % dim, random_real(-2, 2));
+    return rows;
+}
+
+/* Each place in an output gets from none to three moves, often from the columns after those of the last move.
+ */
+static void draw_regroup(sparse_call *c, sparse_plan plan)
+{
+    const int64_t places = plan.features + MOST_OUTPUTS, widest = plan.dim * (plan.longest + 1),
+                  *order = random_order(3 * places);
+    c->src_count = plan.plain ? 2 : random_in(1, 3);
+    c->dst_count = plan.plain ? 2 : random_in(1, MOST_OUTPUTS);
+    for (int64_t k = 0; k < c->src_count; k++)
+        c->srcs_rows[k] = random_terms(plan, 2 * widest + k);
+    kern_column_move *drawn = GUARDED(kern_column_move, 3 * places), last = {0};
+    int64_t dims[MOST_OUTPUTS] = {0};
+    for (int64_t place = 0; place < places; place++) {
+        const int64_t dst = place * c->dst_count / places, width = plan.dim * random_in(1, plan.longest + 1);
+        for (int64_t moves = plan.plain ? 1 + place % 2 : random_in(0, 3); moves > 0; moves--) {
+            const bool follows = last.src_column + last.width <= widest && random_in(0, 1);
+            last.src = follows ? last.src : random_in(0, c->src_count - 1);
+            last.src_column = follows ? last.src_column + last.width : random_in(0, widest);
+            last.dst = dst;
+            last.dst_column = dims[dst];
+            last.width = at_times(plan, 10) ? 0 : width;
+            drawn[c->blocks++] = last;
+        }
+        dims[dst] += width;
+    }
+    c->moves = GUARDED(kern_column_move, c->blocks);
+    for (int64_t i = 0, kept = 0; i < 3 * places; i++)
+        if (order[i] < c->blocks)
+            c->moves[kept++] = drawn[order[i]];
+    for (int64_t k = 0; k < c->dst_count; k++)
+        c->dsts_rows[k] = random_matrix(plan, dims[k], new_array);
+}
+
+static void draw_selections(sparse_call *c, sparse_plan plan)
+{
+    c->src_count = plan.features < MOST_SOURCES ? plan.features : MOST_SOURCES;
+    c->permutation_type = RANDOM_OF(index_types);
+    for (kern_selection *s = c->selections; s < c->selections + c->src_count; s++) {
+        sparse_plan table = plan, selected = plan;
+        table.variant = selected.variant = plan.variant + (at_times(plan, 4) ? 1 : 0);
+        table.batch = random_count(plan, plan.batch);
+        selected.batch = table.batch ? random_count(plan, plan.batch) : 0;
+        const int64_t dim = plan.dim * random_in(1, plan.longest + 1);
+        s->table = random_matrix(table, dim, c->op == ROWS_SELECT ? random_bytes : new_array);
+        s->indices =
+            random_integers(c->permutation_type, selected.batch, 0, at_times(plan, 4) ? 0 : table.batch - 1);
+        s->selected =
+            c->op == ROWS_SELECT ? random_matrix(selected, dim, new_array) : random_terms(selected, dim);
+    }
+}
+
 static void draw_auc(sparse_call *c, sparse_plan plan)
 {
     static const double oddities[] = {0, -0.0, INFINITY, -INFINITY, 1e-42, -1e-42, 6e-8, -3e38};
@@ -408,6 +558,14 @@ sparse_call random_call(sparse_operator op, sparse_plan plan)
         [PRODUCT_BACKWARD] = draw_product,
         [COLUMNS_CONCAT] = draw_columns,
         [COLUMNS_PERMUTE] = draw_columns,
+        [SELECT] = draw_select,
+        [SELECT_BACKWARD] = draw_select_backward,
+        [RANGES] = draw_ranges,
+        [SUM] = draw_sum,
+        [REGROUP] = draw_regroup,
+        [ROWS_SELECT] = draw_selections,
+        [ROWS_SELECT_BACKWARD] = draw_selections,
+        [INVERT] = draw_invert,
         [AUC] = draw_auc,
         [ZIPF] = draw_zipf,
     };

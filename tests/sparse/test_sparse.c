@@ -62,10 +62,10 @@ static sparse_plan shared_plan(sparse_operator op, int kind)
     static const int64_t products[][4] = {{3, 9000, 2, 1}, {2, 2, 1000, 20}, {5, 10, 30, 67}};
     static const int64_t columns[][4] = {{3, 30000, 2, 1}, {3, 2, 50000, 1}, {26, 100, 2, 64}};
     static const int64_t flat[][4] = {{1, 150001, 1, 1}, {3, 40000, 1, 1}, {70, 1000, 1, 1}};
-    const int64_t *s = (op == PRODUCT || op == PRODUCT_BACKWARD         ? products
-                        : op == COLUMNS_CONCAT || op == COLUMNS_PERMUTE ? columns
-                        : op >= CONCAT && op <= TO_JAGGED               ? jagged
-                                                                        : flat)[kind];
+    const int64_t *s = (op == PRODUCT || op == PRODUCT_BACKWARD              ? products
+                        : op >= COLUMNS_CONCAT && op <= ROWS_SELECT_BACKWARD ? columns
+                        : op >= CONCAT && op <= SUM                          ? jagged
+                                                                             : flat)[kind];
     return (sparse_plan){s[0], s[1], s[2], s[3], .variant = (int)random_in(0, 1000), .plain = kind == 1};
 }
 
@@ -215,7 +215,7 @@ static void move_far(kern_jagged *j)
     j->count += shift;
 }
 
-static const sparse_operator readers[] = {CONCAT, PERMUTE, BUCKETIZE, TO_DENSE, PRODUCT};
+static const sparse_operator readers[] = {CONCAT, PERMUTE, SELECT, SUM, BUCKETIZE, TO_DENSE, PRODUCT};
 
 START_TEST(reads_segments_past_32_bits)
 {

@@ -152,7 +152,7 @@ START_TEST(bad_jagged_arrays)
     if (_i > BUCKETIZE)
         return;
     check_bad_jagged(_i, &c.dst, "dst");
-    REFUSED(c.dst.batch--, "dst");
+    REFUSED(_i == SELECT ? c.dst.features-- : c.dst.batch--, "dst");
     REFUSED(c.dst.form = KERN_BOUNDS_STARTS, "dst->form");
     REFUSED(c.dst.dim = 3, "dim");
     REFUSED(c.dst.type = KERN_BF16, "type");
@@ -298,6 +298,63 @@ START_TEST(bad_columns)
 }
 END_TEST
 
+START_TEST(bad_selections_of_segments)
+{
+    REFUSED(c.permutation_type = KERN_U8, "index_type");
+    if (_i == SELECT)
+        return;
+    REFUSED(c.jagged.type = KERN_I32, "jagged->type");
+    REFUSED(c.n = -1, "index_count");
+    REFUSED(c.n = INT64_C(1) << 56, "index_count");
+    REFUSED(c.dense_count = -1, "gradient_count");
+    REFUSED(c.dense_count = INT64_C(1) << 56, "gradient_count");
+}
+END_TEST
+
+START_TEST(bad_ranges)
+{
+    REFUSED(c.jagged.type = KERN_F32, "jagged->type");
+    REFUSED(c.jagged.dim = 2, "jagged->dim");
+    REFUSED((c.jagged.type = KERN_I32, c.jagged.count = INT64_C(1) << 31), "jagged->count");
+    REFUSED(c.n = -1, "first_count");
+    REFUSED((c.picks = NULL, c.n--), "first_count");
+}
+END_TEST
+
+START_TEST(bad_sums) { REFUSED(c.jagged.type = KERN_U8, "jagged->type"); }
+END_TEST
+
+START_TEST(bad_selections_of_rows)
+{
+    REFUSED(c.src_count = 0, "count");
+    REFUSED(c.permutation_type = 0, "index_type");
+    REFUSED(c.selections[1].table.count = -1, "selections[1].table.count");
+    REFUSED(c.selections[2].selected.dim--, "selections[2].selected");
+    REFUSED(c.selections[2].selected.format = KERN_ROW_F16, "selections[2].selected");
+    REFUSED_AS(KERN_UNSUPPORTED, c.selections[0].table.format = KERN_ROW_Q2, "selections[0].table.format");
+    ASSERT_FAILS(KERN_INVALID_ARGUMENT, kern_rows_select(NULL, NULL, 1, KERN_I32), "selections");
+}
+END_TEST
+
+START_TEST(bad_regroup)
+{
+    REFUSED(c.src_count = 0, "src_count");
+    REFUSED(c.dst_count = 0, "dst_count");
+    REFUSED(c.blocks = -1, "move_count");
+    REFUSED(c.moves = NULL, "moves");
+    REFUSED(c.srcs_rows[1].count--, "srcs[1].count");
+    REFUSED_AS(KERN_UNSUPPORTED, c.dsts_rows[1].format = KERN_ROW_F16, "dsts[1].format");
+    REFUSED(c.moves[1].src = 2, "moves[1].src");
+    REFUSED(c.moves[1].dst = -1, "moves[1].dst");
+    REFUSED(c.moves[2].src_column = -1, "moves[2].src_column");
+    REFUSED(c.moves[2].dst_column = INT64_MAX, "moves[2].dst_column");
+    REFUSED(c.moves[0].width = -1, "moves[0].width");
+    REFUSED(c.moves[0].width = INT64_MAX, "moves[0].src_column");
+    REFUSED((c.moves[1] = c.moves[0], c.moves[1].width--), "but not all");
+    ACCEPTED(c.blocks = 0);
+}
+END_TEST
+
 START_TEST(bad_auc)
 {
     REFUSED(c.type = KERN_I32, "type");
@@ -345,6 +402,13 @@ SUITE(sparse_arguments, RUN_ONCE)
     ADD_FOR(padding_that_an_integer_cannot_hold, TO_DENSE, TO_DENSE);
     ADD_FOR(bad_product, PRODUCT, PRODUCT_BACKWARD);
     ADD_FOR(bad_columns, COLUMNS_CONCAT, COLUMNS_PERMUTE);
+    ADD_FOR(bad_scans, INVERT, INVERT);
+    ADD_FOR(bad_selections_of_segments, SELECT, SELECT);
+    ADD_FOR(bad_selections_of_segments, SELECT_BACKWARD, SELECT_BACKWARD);
+    ADD_FOR(bad_ranges, RANGES, RANGES);
+    ADD_FOR(bad_sums, SUM, SUM);
+    ADD_FOR(bad_selections_of_rows, ROWS_SELECT, ROWS_SELECT_BACKWARD);
+    ADD_FOR(bad_regroup, REGROUP, REGROUP);
     ADD_FOR(bad_auc, AUC, AUC);
     ADD_FOR(bad_zipf, ZIPF, ZIPF);
 }

@@ -18,8 +18,12 @@ static void write_share(void *state, int32_t share)
     for (int64_t row = own.begin; row < own.end; row++) {
         if (row == own.begin || job.dst.stride_bytes != job.row_bytes)
             kerni_seek(&w, kerni_row(&job.dst, row));
-        for (const kerni_column_block *block = job.blocks; block < job.blocks + job.block_count; block++)
-            kerni_write(&w, block->from, row * block->stride_bytes, block->bytes);
+        for (const kerni_column_block *block = job.blocks; block < job.blocks + job.block_count; block++) {
+            if (block->from)
+                kerni_write(&w, block->from, row * block->stride_bytes, block->bytes);
+            else
+                kerni_pad(&w, block->bytes);
+        }
     }
     kerni_flush(&w);
 }

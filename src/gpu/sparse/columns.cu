@@ -31,8 +31,8 @@ struct columns_map {
             blocks[last_at_most(count, in_row, [&](int64_t i) { return blocks[i].before; })];
         const kerni_column_block &b = found.block;
         const int64_t within = in_row - found.before;
-        return {b.from + row * b.stride_bytes + within, kerni_row(&dst, row) + b.start + within,
-                b.bytes - within};
+        return {b.from ? b.from + row * b.stride_bytes + within : nullptr,
+                kerni_row(&dst, row) + b.start + within, b.bytes - within};
     }
 };
 

@@ -3,7 +3,7 @@
 
 START_TEST(takes_every_form_and_type)
 {
-    const bool has_two_layouts = _i == CONCAT || _i == PERMUTE || _i == BUCKETIZE;
+    const bool has_two_layouts = _i == CONCAT || _i == PERMUTE || _i == SELECT || _i == BUCKETIZE;
     for (int variant = 0; variant < LAYOUTS * (has_two_layouts ? LAYOUTS : 3) * EFFORT; variant++) {
         align_device_copies(random_in(0, 2) ? ANY_ALIGNMENT : 16);
         check_random_call(_i, small_sparse_plan(variant));

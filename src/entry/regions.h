@@ -1,13 +1,13 @@
 /* Finds overlaps among the arrays of a call, which may be thousands, without trying every pair. */
-#ifndef KERNI_EMBEDDING_REGIONS_H
-#define KERNI_EMBEDDING_REGIONS_H
+#ifndef KERNI_ENTRY_REGIONS_H
+#define KERNI_ENTRY_REGIONS_H
 
 #include "entry/arguments.h"
 
 /* An array that is not empty. */
 typedef struct kerni_region {
     kerni_array array;
-    int64_t table; /* the table whose field the array is, or -1 */
+    int64_t table; /* the number of the table or other item whose field the array is, or -1 */
 } kerni_region;
 
 typedef struct kerni_regions {

@@ -1,4 +1,4 @@
-#include "embedding/regions.h"
+#include "entry/regions.h"
 
 static uintptr_t start_of(const kerni_region *region) { return (uintptr_t)region->array.data; }
 
