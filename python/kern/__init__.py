@@ -14,12 +14,29 @@ from kern._embedding import (
     embedding_update,
 )
 from kern._errors import OutOfRangeError
+from kern._jagged import (
+    Jagged,
+    dense_to_jagged,
+    invert_permutation,
+    jagged_concat,
+    jagged_permute,
+    jagged_product,
+    jagged_product_backward,
+    jagged_ranges,
+    jagged_select,
+    jagged_select_backward,
+    jagged_sum,
+    jagged_to_dense,
+    lengths_to_offsets,
+    offsets_to_lengths,
+)
 from kern._matrix import PackedWeights, gemm, linear, transpose
 from kern._observer import Observer
 from kern._profile import Finding, Profile, profile
 from kern._quantize import choose_qparams, dequantize, min_max, quantize, quantize_dynamic
 from kern._rows import pack_rows, repack_rows, row_bytes, unpack_rows
 from kern._runtime import __version__, cpu_isa, get_num_threads, set_num_threads, synchronize
+from kern._select import columns_concat, columns_permute, columns_regroup, rows_select, rows_select_backward
 from kern._sparse import auc
 from kern._tables import Table, TableSet
 
@@ -27,6 +44,7 @@ __all__ = [
     "Bags",
     "Finding",
     "Gradients",
+    "Jagged",
     "Observer",
     "Optimizer",
     "OutOfRangeError",
@@ -37,7 +55,11 @@ __all__ = [
     "__version__",
     "auc",
     "choose_qparams",
+    "columns_concat",
+    "columns_permute",
+    "columns_regroup",
     "cpu_isa",
+    "dense_to_jagged",
     "dequantize",
     "embedding_backward",
     "embedding_bag",
@@ -45,14 +67,28 @@ __all__ = [
     "embedding_update",
     "gemm",
     "get_num_threads",
+    "invert_permutation",
+    "jagged_concat",
+    "jagged_permute",
+    "jagged_product",
+    "jagged_product_backward",
+    "jagged_ranges",
+    "jagged_select",
+    "jagged_select_backward",
+    "jagged_sum",
+    "jagged_to_dense",
+    "lengths_to_offsets",
     "linear",
     "min_max",
+    "offsets_to_lengths",
     "pack_rows",
     "profile",
     "quantize",
     "quantize_dynamic",
     "repack_rows",
     "row_bytes",
+    "rows_select",
+    "rows_select_backward",
     "set_num_threads",
     "synchronize",
     "transpose",
@@ -64,6 +100,7 @@ for _class in (
     Bags,
     Finding,
     Gradients,
+    Jagged,
     Observer,
     Optimizer,
     OutOfRangeError,

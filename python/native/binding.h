@@ -69,7 +69,7 @@ typedef struct binding {
 extern const binding context_bindings[], quantize_bindings[], observer_bindings[], rows_bindings[],
     matrix_bindings[], weights_bindings[], weight_group_bindings[], embedding_bindings[], cache_bindings[],
     sparse_bindings[], index_bindings[], jagged_bindings[], padded_bindings[], column_bindings[],
-    profile_bindings[];
+    selection_bindings[], profile_bindings[];
 
 /* ---- module.c ---- */
 

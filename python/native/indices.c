@@ -1,4 +1,4 @@
-/* Lengths, offsets and permutations. */
+/* Lengths, offsets, ranges and permutations. */
 #include "jagged.h"
 
 /* Converts each of the `rows` rows of `from` to one of `to`. */
@@ -37,4 +37,35 @@ static PyObject *recode(call *c, PyObject *const *args, bool to_offsets)
 static PyObject *lengths_to_offsets(call *c, PyObject *const *args) { return recode(c, args, true); }
 static PyObject *offsets_to_lengths(call *c, PyObject *const *args) { return recode(c, args, false); }
 
-const binding index_bindings[] = {BINDING(lengths_to_offsets, 2), BINDING(offsets_to_lengths, 2), {0}};
+/* Arguments: (permutation, out). */
+static PyObject *invert_permutation(call *c, PyObject *const *args)
+{
+    const array *permutation = read_indices(c, args[0], "permutation", 0),
+                *inverse = output_array(c, args[1], 0, permutation->ndim, permutation->shape);
+    RUN(c, kern_permutation_invert(c->ctx, permutation->type, permutation->data, permutation->count,
+                                   inverse->data));
+    return result(c, inverse);
+}
+
+/* Arguments: (bounds, form, count, firsts, picks, out). The result has the type of `firsts`, or else of the
+ * bounds. */
+static PyObject *jagged_ranges(call *c, PyObject *const *args)
+{
+    jagged j = read_bounds(c, args, NULL);
+    const int64_t count = read_i64(c, args[2], "count");
+    REQUIRE(c, count >= 0, "count must not be negative, but is %" PRId64, count);
+    const array *firsts = read_indices(c, args[3], "firsts", OPTIONAL);
+    const kern_dtype type = firsts->object ? firsts->type : j.bounds->type;
+    const void *picks = read_values(c, args[4], "picks", OPTIONAL, type, j.view.batch);
+    REQUIRE(c, !firsts->object || args[4] != Py_None || firsts->count == j.view.batch,
+            "firsts must have %" PRId64 " elements, not %" PRId64, j.view.batch, firsts->count);
+    set_values(c, &j, output_vector(c, args[5], type, count));
+    RUN(c, kern_jagged_ranges(c->ctx, &j.view, firsts->data, firsts->count, picks));
+    return result(c, j.values);
+}
+
+const binding index_bindings[] = {BINDING(invert_permutation, 2),
+                                  BINDING(jagged_ranges, 6),
+                                  BINDING(lengths_to_offsets, 2),
+                                  BINDING(offsets_to_lengths, 2),
+                                  {0}};

@@ -1,4 +1,4 @@
-/* Operators that make one jagged array of others. */
+/* Operators that join, reorder, select and sum the segments of jagged arrays. */
 #include "jagged.h"
 
 static void read_weights(call *c, PyObject *object, jagged *j)
@@ -52,16 +52,17 @@ static int64_t count_picked(call *c, picker *pick, const kern_jagged *src, const
 }
 
 /* Arguments: (values, bounds, form, features, weights, indices, the result's form, count, out). */
-static PyObject *pick_segments(call *c, PyObject *const *args, picker *pick)
+static PyObject *pick_segments(call *c, PyObject *const *args, bool picks_features)
 {
+    picker *const pick = picks_features ? kern_jagged_permute : kern_jagged_select;
     jagged src = read_jagged(c, args, args[3]);
     read_weights(c, args[4], &src);
-    const array *indices = read_indices(c, args[5], "permutation", 0);
+    const array *indices = read_indices(c, args[5], picks_features ? "permutation" : "indices", 0);
     REQUIRE(c, indices->ndim == 1, "%s must have 1 dimension, not %d", indices->name, indices->ndim);
     PyObject *const *out = read_outputs(c, args[8], 3);
     kern_jagged dst = src.view;
     dst.form = read_form(c, args[6]);
-    dst.features = indices->count;
+    *(picks_features ? &dst.features : &dst.batch) = indices->count;
     const array *bounds = output_bounds(c, out[1], &src, &dst);
     dst.count =
         args[7] == Py_None ? count_picked(c, pick, &src.view, indices, dst) : read_i64(c, args[7], "count");
@@ -80,9 +81,34 @@ static PyObject *pick_segments(call *c, PyObject *const *args, picker *pick)
     return RESULTS(c, values, bounds, weights);
 }
 
-static PyObject *jagged_permute(call *c, PyObject *const *args)
+static PyObject *jagged_permute(call *c, PyObject *const *args) { return pick_segments(c, args, true); }
+static PyObject *jagged_select(call *c, PyObject *const *args) { return pick_segments(c, args, false); }
+
+/* Arguments: (gradient, bounds, form, features, indices, count, out). */
+static PyObject *jagged_select_backward(call *c, PyObject *const *args)
 {
-    return pick_segments(c, args, kern_jagged_permute);
+    const array *gradient = read_array(c, args[0], "gradient", ANY_TYPE);
+    require_floats(c, gradient);
+    REQUIRE(c, gradient->ndim >= 1, "gradient must have at least 1 dimension");
+    jagged j = read_bounds(c, args + 1, args[3]);
+    const array *indices = read_indices(c, args[4], "indices", 0);
+    const int64_t count = read_i64(c, args[5], "count");
+    REQUIRE(c, j.view.features > 0 || count == 0, "there are no features, but count is %" PRId64, count);
+    set_values(c, &j, output_values(c, args[6], gradient, 1, count));
+    RUN(c, kern_jagged_select_backward(c->ctx, &j.view, indices->type, indices->data, indices->count,
+                                       gradient->data, gradient->shape[0]));
+    return result(c, j.values);
+}
+
+/* Arguments: (values, bounds, form, out). */
+static PyObject *jagged_sum(call *c, PyObject *const *args)
+{
+    const jagged j = read_jagged(c, args, NULL);
+    if (!has_floats(j.values) && j.values->type != KERN_I32 && j.values->type != KERN_I64)
+        fail(c, PyExc_TypeError, "values must be float32, float16, bfloat16, int32 or int64");
+    const array *sums = output_vector(c, args[3], 0, j.view.batch);
+    RUN(c, kern_jagged_sum(c->ctx, &j.view, sums->data));
+    return result(c, sums);
 }
 
 /* Arguments: (sources, padded_batch, out). A source is (values, bounds, form, features, weights). The result
@@ -130,4 +156,6 @@ static PyObject *jagged_concat(call *c, PyObject *const *args)
     return RESULTS(c, values, bounds, weights);
 }
 
-const binding jagged_bindings[] = {BINDING(jagged_permute, 9), BINDING(jagged_concat, 3), {0}};
+const binding jagged_bindings[] = {BINDING(jagged_permute, 9),         BINDING(jagged_select, 9),
+                                   BINDING(jagged_select_backward, 7), BINDING(jagged_sum, 4),
+                                   BINDING(jagged_concat, 3),          {0}};

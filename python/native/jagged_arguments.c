@@ -25,13 +25,13 @@ integers read_integers(call *c, PyObject *object, const char *name)
 jagged read_bounds(call *c, PyObject *const *args, PyObject *features)
 {
     const kern_bounds_form form =
-        (kern_bounds_form)read_choice(c, args[1], "form", CHOICES("offsets", "lengths"));
+        (kern_bounds_form)read_choice(c, args[1], "form", CHOICES("offsets", "lengths", "starts"));
     const bool has_offsets = form == KERN_BOUNDS_OFFSETS;
-    const array *bounds = read_indices(c, args[0], has_offsets ? "offsets" : "lengths", 0);
-    const bool is_matrix = !has_offsets && bounds->ndim == 2;
+    const array *bounds = read_indices(c, args[0], form == KERN_BOUNDS_LENGTHS ? "lengths" : "offsets", 0);
+    const bool is_matrix = form == KERN_BOUNDS_LENGTHS && bounds->ndim == 2;
     const int64_t segments = bounds->count - has_offsets;
     REQUIRE(c, bounds->ndim == 1 || is_matrix, "%s must have 1 dimension%s, not %d", bounds->name,
-            has_offsets ? "" : " or 2", bounds->ndim);
+            form == KERN_BOUNDS_LENGTHS ? " or 2" : "", bounds->ndim);
     REQUIRE(c, segments >= 0, "offsets must not be empty: they end with the end of the last segment");
     const int64_t count = !features             ? 1
                           : features != Py_None ? read_i64(c, features, "features")
@@ -88,4 +88,38 @@ void require_same_type(call *c, const array *a, const array *like)
     if (a->element.code != like->element.code || a->element.bits != like->element.bits)
         fail(c, PyExc_TypeError, "%s must have %s", a->name,
              strcmp(a->name, like->name) == 0 ? "one type" : "the type of the values");
+}
+
+void require_floats(call *c, const array *a)
+{
+    if (!has_floats(a))
+        fail(c, PyExc_TypeError, "%s must be float32, float16 or bfloat16", a->name);
+}
+
+kern_rows movable_rows(call *c, const array *a)
+{
+    if (a->element.bits < 16)
+        fail(c, PyExc_TypeError, "%s must have elements of 2 bytes or more", a->name);
+    REQUIRE(c, a->ndim >= 1, "%s must have at least 1 dimension", a->name);
+    int64_t dim = floats_per_element(a);
+    for (int i = 1; i < a->ndim; i++)
+        dim *= a->shape[i];
+    return (kern_rows){.format = has_floats(a) ? (kern_row_format)a->type : KERN_ROW_F16,
+                       .data = a->data,
+                       .count = c->failed ? 0 : a->shape[0],
+                       .dim = dim,
+                       .stride_bytes = a->stride_bytes};
+}
+
+PyObject *const *read_output_list(call *c, PyObject *out, int64_t count)
+{
+    if (out != Py_None && !PyTuple_Check(out) &&
+        !PyList_Check(out)) /* an array is a sequence too, of its rows */
+        fail(c, PyExc_TypeError, "out must be a list or a tuple of arrays");
+    if (out != Py_None)
+        return read_items(c, out, "out", count).at;
+    PyObject **nones = scratch(c, count, sizeof(PyObject *));
+    for (int64_t i = 0; nones && i < count; i++)
+        nones[i] = Py_None;
+    return nones;
 }

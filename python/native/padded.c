@@ -81,8 +81,7 @@ static product read_product(call *c, PyObject *const *args)
 {
     product p = {.j = read_jagged(c, args, NULL)};
     const array *vectors = p.vectors = read_array(c, args[3], "vectors", ANY_TYPE);
-    if (p.j.values->type < KERN_F32 || p.j.values->type > KERN_BF16)
-        fail(c, PyExc_TypeError, "values must be float32, float16 or bfloat16");
+    require_floats(c, p.j.values);
     require_same_type(c, vectors, p.j.values);
     REQUIRE(c, vectors->ndim == 2 || vectors->ndim == 3, "vectors must have 2 dimensions or 3, not %d",
             vectors->ndim);

@@ -3,4 +3,23 @@
 Each family of functions has a file here, which makes its operators with _function.define_function().
 """
 
-__all__: list[str] = []
+from kern.torch.functional._jagged import (
+    dense_to_jagged,
+    jagged_permute,
+    jagged_product,
+    jagged_select,
+    jagged_to_dense,
+)
+from kern.torch.functional._select import columns_concat, columns_permute, columns_regroup, rows_select
+
+__all__ = [
+    "columns_concat",
+    "columns_permute",
+    "columns_regroup",
+    "dense_to_jagged",
+    "jagged_permute",
+    "jagged_product",
+    "jagged_select",
+    "jagged_to_dense",
+    "rows_select",
+]
