@@ -8,6 +8,7 @@ from pathlib import Path
 
 import calls
 import embeddings
+import fbgemm_operators
 import models
 import output
 import quality
@@ -57,7 +58,7 @@ def apply(setup: Setup) -> None:
 def main(arguments: Sequence[str]) -> int:
     options = parse(arguments)
     setup = Setup(torch.device(options.device), options.threads, options.smoke)
-    modules = calls, embeddings, recommenders, torchrec_training, linear, recurrent, models
+    modules = calls, embeddings, recommenders, fbgemm_operators, torchrec_training, linear, recurrent, models
     cases = [case for module in modules for case in module.cases(setup)]
     names = [name for case in cases for name in case.names if fnmatchcase(name, options.filter)]
     if not names:

@@ -1,5 +1,5 @@
 """Importing this package defines the operators of torch.ops.fbgemm."""
 
-from kern.fbgemm._ops import index, interim, jagged, permute, pooled, quantize
+from kern.fbgemm._ops import index, jagged, pooled, quantize, regroup, rows, segments
 
-__all__ = ["index", "interim", "jagged", "permute", "pooled", "quantize"]
+__all__ = ["index", "jagged", "pooled", "quantize", "regroup", "rows", "segments"]

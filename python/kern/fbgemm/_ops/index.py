@@ -44,3 +44,49 @@ define(
     _exclusive_cumsum,
     lambda t_in: t_in.new_empty(t_in.shape),
 )
+
+# ---- Ranges and permutations ----
+
+
+def _expand_permutation(
+    permute: Tensor, input_offset: Tensor, output_offset: Tensor, output_size: int
+) -> Tensor:
+    picks = permute if permute.dtype is input_offset.dtype else permute.to(input_offset.dtype)
+    return _native.jagged_ranges(output_offset, "offsets", output_size, input_offset, picks, None)
+
+
+define(
+    "offsets_range(Tensor offsets, SymInt range_size) -> Tensor",
+    lambda offsets, range_size: _native.jagged_ranges(offsets, "starts", range_size, None, None, None),
+    lambda offsets, range_size: offsets.new_empty(range_size),
+)
+define(
+    "expand_into_jagged_permute(Tensor permute, Tensor input_offset, Tensor output_offset, "
+    "SymInt output_size) -> Tensor",
+    _expand_permutation,
+    lambda permute, input_offset, output_offset, output_size: input_offset.new_empty(output_size),
+)
+define(
+    "invert_permute(Tensor permute) -> Tensor",
+    lambda permute: _native.invert_permutation(permute, None),
+    lambda permute: permute.new_empty(permute.shape),
+)
+
+# ---- Sums of segments ----
+
+
+def _segment_sums(batch_size: int, csr_seg: Tensor, values: Tensor) -> Tensor:
+    rows = values if batch_size == 1 and values.ndim == 1 else values.reshape(-1, batch_size)
+    try:
+        return _native.jagged_sum(rows, csr_seg, "offsets", None)
+    except TypeError:
+        if values.is_floating_point():
+            raise
+    return _native.jagged_sum(rows.long(), csr_seg, "offsets", None).to(values.dtype)
+
+
+define(
+    "segment_sum_csr(SymInt batch_size, Tensor csr_seg, Tensor values) -> Tensor",
+    _segment_sums,
+    lambda batch_size, csr_seg, values: values.new_empty(csr_seg.numel() - 1),
+)

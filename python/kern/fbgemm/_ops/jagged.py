@@ -9,11 +9,7 @@ import torch
 from torch import Tensor
 
 from kern import _native
-from kern.fbgemm._ops.library import define, define_composite, dynamic_size
-
-_PADDABLE = frozenset(
-    {torch.float32, torch.float16, torch.bfloat16, torch.int8, torch.uint8, torch.int32, torch.int64}
-)
+from kern.fbgemm._ops.library import define, define_composite, dynamic_size, no_second_derivative
 
 # ---- Padding ----
 
@@ -27,9 +23,6 @@ def _to_padded(
             f"offsets and max_lengths need one item for each jagged dimension, but have {len(offsets)} and "
             f"{len(max_lengths)}"
         )
-    if padding_value != 0 and values.dtype not in _PADDABLE:
-        is_padding = _to_padded(torch.zeros_like(values, dtype=torch.uint8), offsets, max_lengths, 1)
-        return _to_padded(values, offsets, max_lengths).masked_fill_(is_padding.bool(), padding_value)
     for level in range(len(offsets) - 1, -1, -1):
         values = _native.jagged_to_dense(
             values, offsets[level], "offsets", max_lengths[level], None, padding_value, None
@@ -145,4 +138,5 @@ define(
     "-> (Tensor, Tensor)",
     _product_gradients,
     lambda grad_output, v, a_values, a_offsets: (v.new_empty(v.shape), a_values.new_empty(a_values.shape)),
+    backward=no_second_derivative,
 )

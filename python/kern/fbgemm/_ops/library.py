@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -83,6 +83,20 @@ def define_composite(schema: str, function: Function) -> None:
 def dynamic_size() -> Any:
     """For a fake: a size that depends on the data."""
     return torch.library.get_ctx().new_dynamic_size()
+
+
+def no_second_derivative(ctx: Any, *gradients: Tensor) -> NoReturn:
+    """The `backward` of an operator that is itself a gradient."""
+    raise NotImplementedError("this operator of torch.ops.fbgemm has no second derivative")
+
+
+def to_device(constant: Tensor, device: torch.device) -> Tensor:
+    """Copies a new host tensor to a device, from which on_host() then need not fetch it."""
+    with torch.inference_mode(False):
+        copy = constant.to(device)
+    if type(copy) is Tensor and copy.is_cuda:
+        copy.__dict__["_kern_on_host"] = (copy._version, copy.data_ptr()), constant
+    return copy
 
 
 def on_host(constant: Tensor) -> Tensor:
