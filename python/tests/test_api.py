@@ -16,11 +16,12 @@ import pytest
 import torch
 
 import kern
+import kern.fbgemm
 import kern.torch
 import kern.torch.distributed
 
 RECORD = Path(__file__).parent / "fixtures" / "api.txt"
-MODULES = kern, kern.torch, kern.torch.functional, kern.torch.distributed
+MODULES = kern, kern.fbgemm, kern.torch, kern.torch.functional, kern.torch.distributed
 PUBLIC_DUNDERS = "__init__", "__call__", "__enter__", "__exit__"
 
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import NoReturn
 
 from ._modules import ALIASES, HOMES
 
@@ -14,6 +15,16 @@ _PACKAGE = "fbgemm_gpu"
 
 def _full_name(module: str) -> str:
     return f"{_PACKAGE}.{module}" if module else _PACKAGE
+
+
+def _lacks(name: str) -> str:
+    return f"kern.fbgemm stands in for fbgemm_gpu, and lacks {name}"
+
+
+def _is_called_by_an_import() -> bool:
+    """Tells an import from importlib.util.find_spec(). Should it fail, an import gets Python's error."""
+    frame = sys._getframe(2).f_back  # above find_spec() and importlib's loop over the finders
+    return frame is not None and frame.f_code.co_name == "_find_and_load_unlocked"
 
 
 def _rename(cls: type, module: str) -> None:
@@ -60,9 +71,15 @@ class Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in self._contents:
-            return None
-        return ModuleSpec(name, self, origin="kern.fbgemm", is_package=True)
+        if name in self._contents:
+            return ModuleSpec(name, self, origin="kern.fbgemm", is_package=True)
+        # Every module has an empty __path__, so no other finder can answer. A probe expects None for that.
+        if name.startswith(f"{_PACKAGE}.") and _is_called_by_an_import():
+            raise ModuleNotFoundError(_lacks(name))
+        return None
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(module).update(self._contents[module.__name__])
+        def refuse(name: str) -> NoReturn:
+            raise AttributeError(_lacks(f"{module.__name__}.{name}"))
+
+        vars(module).update(self._contents[module.__name__], __getattr__=refuse)

@@ -1,24 +1,29 @@
-"""The switch: makes `fbgemm_gpu` and `torch.ops.fbgemm` kern's in this process."""
+"""The switch: makes `fbgemm_gpu` and `torch.ops.fbgemm` kern's, in this process and in its workers."""
 
-import importlib.util
+import importlib
 import sys
 
 from ._finder import Finder
+from ._workers import call_first_in_workers
 
 
 def install() -> None:
     """Makes `import fbgemm_gpu` and `torch.ops.fbgemm` give kern's stand-ins. A second call does nothing.
 
+    The workers that multiprocessing starts afterwards make the same switch, whatever their start method.
     Raises RuntimeError if the real fbgemm_gpu is loaded already, as it is once TorchRec has been imported.
     """
     if any(isinstance(finder, Finder) for finder in sys.meta_path):
         return
-    if "fbgemm_gpu" in sys.modules:
+    from . import _namespace  # which imports PyTorch, as `python -m kern.fbgemm` need not
+
+    if "fbgemm_gpu" in sys.modules or _namespace.has_real_operators():
         raise RuntimeError(
             "kern.fbgemm.install() came too late: the real fbgemm_gpu is loaded, and cannot be unloaded. "
             "Call it before anything imports torchrec or fbgemm_gpu, "
             "or start the program with `python -m kern.fbgemm`."
         )
-    if importlib.util.find_spec("._ops", __package__):
-        importlib.import_module("._ops", __package__)
+    importlib.import_module("._ops", __package__)
+    _namespace.explain_missing_operators()
     Finder().activate()
+    call_first_in_workers(install)

@@ -6,7 +6,7 @@ _INFERENCE = "split_table_batched_embeddings_ops_inference"
 # Each row has the module in which FBGEMM defines some names, the module of this package that defines them,
 # and the names. A class takes the first as its __module__.
 HOMES: list[tuple[str, str, str]] = [
-    ("", "_types", "open_source"),
+    ("", "_types", "__version__ open_source"),
     # Training
     (_TRAINING, "_training", "SplitTableBatchedEmbeddingBagsCodegen"),
     (_TRAINING, "_training_dense", "DenseTableBatchedEmbeddingBagsCodegen"),

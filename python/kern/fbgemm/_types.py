@@ -6,7 +6,10 @@ from typing import NamedTuple, Self
 
 import torch
 
-# TorchRec reads this to learn that it runs outside Meta's own build.
+# The release whose interface this follows.
+__version__ = "1.8.0+kern"
+
+# Programs written for FBGEMM read this, and look for the libraries of Meta's own build if it is missing.
 open_source = True
 
 # An inference row starts with a scale and a bias, both in f16.
