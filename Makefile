@@ -5,6 +5,7 @@
 # make test           every suite on every SIMD tier
 # make test-cuda      the CUDA kernels under an emulator, and on a GPU if there is one
 # make test-python    the Python package, as a wheel in an environment of its own
+# make test-torchrec  unmodified TorchRec on kern, against TorchRec on fbgemm_gpu
 # make compare        kern's results against PyTorch's and fbgemm_gpu's
 # make bench          the benchmarks; PEERS=1 adds FBGEMM, and BENCH_ARGS go to kern-bench
 # make bench-report   a page of charts; docs/benchmarks.md has the other targets for benchmarks
@@ -159,7 +160,7 @@ clean:
 # ---- Everything else ----
 
 -include examples/rules.mk tests/rules.mk tests/support/device/rules.mk tests/fuzz/fuzz.mk bench/rules.mk \
-	bench/report/report.mk python/python.mk tests/peers/peers.mk scripts/lint.mk
+	bench/report/report.mk python/python.mk tests/peers/peers.mk tests/torchrec/rules.mk scripts/lint.mk
 ifeq ($(CUDA),1)
 -include tests/cuda_emulator/rules.mk
 else

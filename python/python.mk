@@ -66,8 +66,9 @@ test-pytorch-%: python-environment $(DEPS)/python-%/installed | $(BLAS_DEPS)
 	@$(WITH_BLAS) $(DEPS)/python-$*/bin/python -B -m pytest -q \
 		$(PROGRAM_TESTS:%=--ignore=python/tests/test_%.py) $(PYTEST_ARGS)
 
-# PEERS=1 adds fbgemm_gpu, which tests/peers/peers.mk installs.
-BENCH_PEERS := $(if $(filter 1,$(PEERS)),$(DEPS)/peer-packages)
+# PEERS=1 adds fbgemm_gpu and TorchRec, which tests/peers/peers.mk and tests/torchrec/rules.mk install.
+BENCH_PEERS := $(if $(filter 1,$(PEERS)),$(DEPS)/peer-packages $(DEPS)/torchrec-packages)
+WITH_PEERS  := $(if $(BENCH_PEERS),PYTHONPATH='$(firstword $(BENCH_PEERS)):$(lastword $(BENCH_PEERS))')
 
 bench-python: python-environment $(BENCH_PEERS:%=%/installed) | $(BLAS_DEPS)
-	$(WITH_BLAS) $(BENCH_PEERS:%=PYTHONPATH='%') $(PYTHON_ENV)/bin/python -B bench/python $(BENCH_ARGS)
+	$(WITH_BLAS) $(WITH_PEERS) $(PYTHON_ENV)/bin/python -B bench/python $(BENCH_ARGS)

@@ -29,6 +29,7 @@ class Workflow:
     name: str
     run: Callable
     reference: Callable | None
+    control: Callable | None
     ranks: int
     tolerance: float
     x86_only: bool
@@ -37,13 +38,17 @@ class Workflow:
 WORKFLOWS: dict[str, Workflow] = {}
 
 
-def workflow(function=None, *, cases=None, ranks=1, tolerance=1e-5, reference=None, x86_only=False):
+def workflow(
+    function=None, *, cases=None, ranks=1, tolerance=1e-5, reference=None, control=None, x86_only=False
+):
     """Registers a workflow.
 
     cases      maps the name of each case to the function's keyword arguments.
     ranks      above 1, runs the function on that many gloo ranks, and compares each rank's results.
     tolerance  is both absolute and relative. Integers and bytes must always be equal.
     reference  runs in FBGEMM's place, with the same arguments, where FBGEMM refuses a CPU or is wrong.
+    control    holds keyword arguments, such as a doubled learning rate, for a second run on kern. The
+               comparison must catch that run.
     x86_only   skips the workflow on other processors, where FBGEMM rounds differently or lacks a kernel.
     """
 
@@ -53,7 +58,8 @@ def workflow(function=None, *, cases=None, ranks=1, tolerance=1e-5, reference=No
             assert name not in WORKFLOWS, f"two workflows are named {name}"
             run = functools.partial(function, **arguments)
             instead = reference and functools.partial(reference, **arguments)
-            WORKFLOWS[name] = Workflow(name, run, instead, ranks, tolerance, x86_only)
+            wrong = control and functools.partial(run, **control)
+            WORKFLOWS[name] = Workflow(name, run, instead, wrong, ranks, tolerance, x86_only)
         return function
 
     return register(function) if function else register
@@ -84,11 +90,12 @@ def swap_files(write):
     """Calls write(folder), and returns the folder that the same workflow wrote under the other library."""
     [other] = set(LIBRARIES) - {running.library}
     mine, theirs = running.folder(running.library), running.folder(other)
-    (mine / "files").mkdir(exist_ok=True)
-    write(mine / "files")
-    if dist.is_initialized():
-        dist.barrier()
-    (mine / "written").touch()
+    if not (mine / "written").exists():  # a control must leave the first run's files alone
+        (mine / "files").mkdir(exist_ok=True)
+        write(mine / "files")
+        if dist.is_initialized():
+            dist.barrier()
+        (mine / "written").touch()
     while not (theirs / "written").exists():
         if (theirs / "error.txt").exists():
             raise RuntimeError(f"the workflow failed under {other} before it wrote its files")

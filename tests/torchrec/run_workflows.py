@@ -25,6 +25,7 @@ def folder_of(workflow):
 
 def run_as_rank(workflows, rank, ranks, store):
     if ranks > 1:
+        os.environ.update(LOCAL_RANK=str(rank), LOCAL_WORLD_SIZE=str(ranks))
         dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=ranks)
     for workflow in workflows:
         running.name = workflow.name
@@ -32,6 +33,9 @@ def run_as_rank(workflows, rank, ranks, store):
         torch.manual_seed(0)
         try:
             torch.save(run(), folder_of(workflow) / f"{rank}.pt")
+            if workflow.control and running.library == "kern":
+                torch.manual_seed(0)
+                torch.save(workflow.control(), folder_of(workflow) / f"control-{rank}.pt")
         except Exception:
             with open(folder_of(workflow) / "error.txt", "a") as file:
                 file.write(f"On {running.library}, rank {rank}:\n{traceback.format_exc()}")

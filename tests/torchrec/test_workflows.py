@@ -39,11 +39,12 @@ def results(request, tmp_path_factory):
     return folder
 
 
-def load(results, library, name):
+def load(results, library, name, prefix=""):
     folder = results / library / name
     if (folder / "error.txt").exists():
         pytest.fail((folder / "error.txt").read_text(), pytrace=False)
-    return [torch.load(folder / f"{rank}.pt", weights_only=False) for rank in range(WORKFLOWS[name].ranks)]
+    ranks = range(WORKFLOWS[name].ranks)
+    return [torch.load(folder / f"{prefix}{rank}.pt", weights_only=False) for rank in ranks]
 
 
 def leaves(value, path="rank "):
@@ -78,6 +79,10 @@ def test_kern_agrees(name, results):
     workflow = WORKFLOWS[name]
     if not runs_here(workflow):
         pytest.skip("FBGEMM gives these results on x86-64 only")
-    found = differences(load(results, "kern", name), load(results, "fbgemm", name), workflow.tolerance)
+    expected = load(results, "fbgemm", name)
+    found = differences(load(results, "kern", name), expected, workflow.tolerance)
     if found:
         pytest.fail("\n".join(f"{path}: {found[path]}" for path in sorted(found)), pytrace=False)
+    if workflow.control:
+        control = load(results, "kern", name, "control-")
+        assert differences(control, expected, workflow.tolerance), "the comparison missed its control"
