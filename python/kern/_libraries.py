@@ -28,6 +28,8 @@ def find_torch() -> tuple[Any, ...] | None:
         torch._C._is_tracing,
         # The public wrapper is Python code, in which an interrupt could land between a write and its report.
         torch._C._increment_version,
+        torch._C._dynamo.guards._empty_strided_cpu,
+        (torch.float32, torch.float16, torch.bfloat16, torch.int8, torch.uint8, torch.int32, torch.int64),
         exchange,
         address or 0,
     )

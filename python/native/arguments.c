@@ -1,10 +1,13 @@
 /* The resources that a call holds until it ends, and the readers of arguments that are not arrays. */
 #include "binding.h"
 
+#include <stddef.h>
+
 typedef struct holding {
     struct holding *earlier;
     void *data;
     void (*release)(void *);
+    bool is_allocated;
 } holding;
 
 void fail(call *c, PyObject *exception, const char *format, ...)
@@ -20,14 +23,26 @@ void fail(call *c, PyObject *exception, const char *format, ...)
     c->failed = true;
 }
 
+/* NULL if the call's room lacks so many bytes. */
+static void *take_room(call *c, size_t bytes)
+{
+    if (bytes >= c->room_left)
+        return NULL;
+    const size_t taken = (bytes + _Alignof(max_align_t) - 1) / _Alignof(max_align_t) * _Alignof(max_align_t);
+    c->room += taken;
+    c->room_left -= taken;
+    return c->room - taken;
+}
+
 void hold(call *c, void *data, void (*release)(void *))
 {
-    holding *newest = PyMem_Malloc(sizeof *newest);
+    holding *in_room = take_room(c, sizeof(holding)),
+            *newest = in_room ? in_room : PyMem_Malloc(sizeof *newest);
     if (!newest) { /* `data` leaks, since the binding may still look at it */
         fail(c, PyExc_MemoryError, "could not allocate %zu bytes", sizeof *newest);
         return;
     }
-    *newest = (holding){.earlier = c->holdings, .data = data, .release = release};
+    *newest = (holding){.earlier = c->holdings, .data = data, .release = release, .is_allocated = !in_room};
     c->holdings = newest;
 }
 
@@ -39,7 +54,8 @@ void release_holdings(call *c)
         holding *newest = c->holdings;
         c->holdings = newest->earlier;
         newest->release(newest->data);
-        PyMem_Free(newest);
+        if (newest->is_allocated)
+            PyMem_Free(newest);
     }
     PyErr_Restore(type, error, traceback);
 }
@@ -56,7 +72,11 @@ PyObject *held(call *c, PyObject *object)
 
 void *scratch(call *c, int64_t count, size_t size)
 {
-    void *memory = c->failed ? NULL : PyMem_Calloc((size_t)count, size);
+    size_t bytes;
+    void *memory = c->failed || __builtin_mul_overflow(count, size, &bytes) ? NULL : take_room(c, bytes);
+    if (memory)
+        return memset(memory, 0, bytes);
+    memory = c->failed ? NULL : PyMem_Calloc((size_t)count, size);
     if (memory)
         hold(c, memory, PyMem_Free);
     else

@@ -19,6 +19,9 @@ static const dl_dtype ELEMENTS[] = {
 /* What readers give for None, and once the call has failed. */
 static const array NO_ARRAY = {.name = "", .shape = (const int64_t[]){0, 0}};
 
+/* The name of every array that a call makes. */
+static const char RESULT[] = "the result";
+
 /* An array, with what is needed only to judge its layout. */
 typedef struct view {
     array array;
@@ -101,8 +104,23 @@ static void view_capsule(call *c, view *v, PyObject *capsule)
         fail(c, PyExc_TypeError, "%s must be a NumPy array or a DLPack tensor", v->array.name);
 }
 
+/* A tensor that the call has just made on the CPU is not lazy, and nothing can change its shape. */
+static bool view_own_tensor(call *c, view *v)
+{
+    dl_tensor tensor;
+    if (c->device != CPU || !torch.exchange || !torch.exchange->view)
+        return false;
+    if (torch.exchange->view(v->array.object, &tensor) == 0)
+        view_tensor(c, v, &tensor, 0);
+    else
+        c->failed = true;
+    return true;
+}
+
 static void view_torch(call *c, view *v)
 {
+    if (v->array.name == RESULT && view_own_tensor(c, v))
+        return;
     PyObject *tensor = v->array.object;
     PyObject *capsule = torch.exchange ? NULL : PyObject_CallFunctionObjArgs(hooks.export, tensor, NULL);
     dl_managed *managed;
@@ -325,28 +343,30 @@ kern_rows float_rows(call *c, const array *matrix)
                        .stride_bytes = matrix->stride_bytes};
 }
 
-static void set_allocation_error(void *c, const char *kind, const char *message)
-{
-    (void)kind;
-    fail(c, PyExc_MemoryError, "%s", message);
-}
-
-/* Allocates a CPU tensor through DLPack, in a third of the time of torch.empty(). CUDA tensors must come from
- * torch.empty(), or record_stream() would not know them. */
+/* Allocates a CPU tensor as torch.compile's programs do, in half the time of torch.empty(). */
 static PyObject *new_torch_tensor(call *c, kern_dtype type, int ndim, const int64_t *shape)
 {
-    dl_tensor prototype = {.device_type = DL_CPU, .ndim = ndim, .shape = shape};
-    prototype.dtype = type ? ELEMENTS[type] : c->first_array->element;
-    dl_managed *managed;
-    void *tensor = NULL;
-    if (torch.exchange->allocate(&prototype, &managed, c, set_allocation_error) == 0)
-        torch.exchange->to_object(managed, &tensor);
-    return held(c, tensor);
+    int64_t *strides = scratch(c, ndim, sizeof *strides);
+    uint64_t stride = 1; /* it may wrap around, but PyTorch then refuses the shape */
+    for (int i = ndim - 1; strides && i >= 0; i--) {
+        strides[i] = (int64_t)stride;
+        stride *= (uint64_t)(shape[i] > 1 ? shape[i] : 1);
+    }
+    const kern_dtype known = type ? type : c->first_array->type;
+    PyObject *dtype = known ? PyTuple_GetItem(torch.dtypes, known - KERN_F32)
+                            : held(c, PyObject_GetAttrString(c->first_array->object, "dtype"));
+    PyObject *sizes = shape_tuple(c, ndim, shape), *steps = shape_tuple(c, ndim, strides);
+    PyObject *tensor = ASK(c, torch.empty_on_cpu, sizes, steps, dtype);
+    if (c->failed && PyErr_ExceptionMatches(PyExc_RuntimeError)) {
+        forget_error(c);
+        fail(c, PyExc_MemoryError, "could not allocate the result");
+    }
+    return tensor;
 }
 
 static PyObject *new_object(call *c, kern_dtype type, int ndim, const int64_t *shape)
 {
-    if (c->device == CPU && is_torch(c, c->first_array->object) && torch.exchange)
+    if (c->device == CPU && is_torch(c, c->first_array->object))
         return new_torch_tensor(c, type, ndim, shape);
     PyObject *sizes = shape_tuple(c, ndim, shape);
     return c->failed ? Py_None
@@ -356,7 +376,7 @@ static PyObject *new_object(call *c, kern_dtype type, int ndim, const int64_t *s
 
 const array *new_array(call *c, kern_dtype type, int ndim, const int64_t *shape)
 {
-    const view *v = c->failed ? NULL : view_object(c, new_object(c, type, ndim, shape), "the result");
+    const view *v = c->failed ? NULL : view_object(c, new_object(c, type, ndim, shape), RESULT);
     return v ? &v->array : &NO_ARRAY;
 }
 

@@ -41,6 +41,8 @@ typedef struct call {
     const array *arrays; /* all that read_array() has given, the latest first */
     bool has_out;        /* whether one of them `is_out` */
     struct holding *holdings;
+    char *room; /* on the stack, for scratch() and hold(), which allocate only once it is used up */
+    size_t room_left;
     int64_t copies;    /* of arrays whose layout would not do */
     PyObject *written; /* NULL, or a list of the PyTorch tensors that the call writes in place */
     struct lease *lease;
@@ -69,7 +71,7 @@ typedef struct binding {
 extern const binding context_bindings[], quantize_bindings[], observer_bindings[], rows_bindings[],
     matrix_bindings[], weights_bindings[], weight_group_bindings[], embedding_bindings[], cache_bindings[],
     sparse_bindings[], index_bindings[], jagged_bindings[], padded_bindings[], column_bindings[],
-    selection_bindings[], profile_bindings[];
+    selection_bindings[], shortcut_bindings[], profile_bindings[];
 
 /* ---- module.c ---- */
 
@@ -230,7 +232,9 @@ void require_outputs_apart(call *c);
 /* ---- torch.c ---- */
 
 extern struct torch {
-    PyObject *tensor_type, *thread_count, *is_negated, *is_conjugated, *is_tracing, *increment_version;
+    PyObject *tensor_type, *thread_count, *is_negated, *is_conjugated, *is_tracing, *increment_version,
+        *empty_on_cpu;
+    PyObject *dtypes;            /* a tuple, in the order of kern_dtype */
     const dl_exchange *exchange; /* NULL before PyTorch 2.10 */
     void (*parallel)(void (*body)(void *), void *data, unsigned threads, unsigned flags);
 } torch;

@@ -37,6 +37,32 @@ static PyObject *recode(call *c, PyObject *const *args, bool to_offsets)
 static PyObject *lengths_to_offsets(call *c, PyObject *const *args) { return recode(c, args, true); }
 static PyObject *offsets_to_lengths(call *c, PyObject *const *args) { return recode(c, args, false); }
 
+static kern_status find_ends(kern_context *ctx, const array *lengths, char *offsets, void *ends)
+{
+    const int64_t size = lengths->element.bits / 8;
+    const kern_status status =
+        kern_lengths_to_offsets(ctx, lengths->type, lengths->data, lengths->count, offsets);
+    return status == KERN_OK ? kern_copy(ctx, offsets + size, ends, lengths->count * size) : status;
+}
+
+/* Arguments: (lengths, is inclusive). Gives the start or the end of each segment, in the shape of the
+ * lengths. */
+static PyObject *cumulative_sums(call *c, PyObject *const *args)
+{
+    enum { FEW = 256 };
+    const array *lengths = read_indices(c, args[0], "lengths", 0),
+                *sums = new_array(c, 0, lengths->ndim, lengths->shape);
+    const int64_t n = lengths->count;
+    if (n > 0 && !read_flag(c, args[1])) {
+        RUN(c, kern_lengths_to_offsets(c->ctx, lengths->type, lengths->data, n - 1, sums->data));
+    } else if (n > 0) {
+        int64_t few[FEW];
+        void *offsets = c->device == CPU && n < FEW ? few : new_vector(c, 0, n + 1)->data;
+        RUN(c, find_ends(c->ctx, lengths, offsets, sums->data));
+    }
+    return result(c, sums);
+}
+
 /* Arguments: (permutation, out). */
 static PyObject *invert_permutation(call *c, PyObject *const *args)
 {
@@ -64,8 +90,6 @@ static PyObject *jagged_ranges(call *c, PyObject *const *args)
     return result(c, j.values);
 }
 
-const binding index_bindings[] = {BINDING(invert_permutation, 2),
-                                  BINDING(jagged_ranges, 6),
-                                  BINDING(lengths_to_offsets, 2),
-                                  BINDING(offsets_to_lengths, 2),
-                                  {0}};
+const binding index_bindings[] = {BINDING(cumulative_sums, 2),    BINDING(invert_permutation, 2),
+                                  BINDING(jagged_ranges, 6),      BINDING(lengths_to_offsets, 2),
+                                  BINDING(offsets_to_lengths, 2), {0}};

@@ -1,6 +1,8 @@
 /* kern._native: the functions that the package's Python layer calls, all with positional arguments. */
 #include "binding.h"
 
+#include <stddef.h>
+
 struct hooks hooks;
 
 bool is_numpy(PyObject *object)
@@ -14,7 +16,8 @@ static PyObject *invoke(PyObject *self, PyObject *const *args, Py_ssize_t count)
     const binding *b = PyCapsule_GetPointer(self, NULL);
     if (count != b->argument_count)
         return PyErr_Format(PyExc_TypeError, "%s takes %zd arguments", b->name, b->argument_count);
-    call c = {0};
+    _Alignas(max_align_t) char room[4096];
+    call c = {.room = room, .room_left = sizeof room};
     PyObject *borrowed = b->function(&c, args);
     report_writes(&c);
     PyObject *returned = c.failed ? NULL : Py_NewRef(borrowed);
@@ -70,10 +73,10 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "kern._native", .m_size = -1};
     const binding *const lists[] = {
-        context_bindings, quantize_bindings, observer_bindings,     rows_bindings,
-        matrix_bindings,  weights_bindings,  weight_group_bindings, embedding_bindings,
-        cache_bindings,   sparse_bindings,   index_bindings,        jagged_bindings,
-        padded_bindings,  column_bindings,   selection_bindings,    profile_bindings};
+        context_bindings,  quantize_bindings,     observer_bindings,  rows_bindings,   matrix_bindings,
+        weights_bindings,  weight_group_bindings, embedding_bindings, cache_bindings,  sparse_bindings,
+        index_bindings,    jagged_bindings,       padded_bindings,    column_bindings, selection_bindings,
+        shortcut_bindings, profile_bindings};
     if (!start_contexts())
         return PyErr_NoMemory();
     PyObject *module = find_hooks() ? PyModule_Create(&definition) : NULL;

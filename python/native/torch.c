@@ -12,9 +12,9 @@ static void find_torch(call *c)
     unsigned long long parallel;
     if (found == Py_None)
         return;
-    if (!PyArg_ParseTuple(found, "OOOOOOOK", &tensor_type, &torch.thread_count, &torch.is_negated,
-                          &torch.is_conjugated, &torch.is_tracing, &torch.increment_version, &exchange,
-                          &parallel)) {
+    if (!PyArg_ParseTuple(found, "OOOOOOOOOK", &tensor_type, &torch.thread_count, &torch.is_negated,
+                          &torch.is_conjugated, &torch.is_tracing, &torch.increment_version,
+                          &torch.empty_on_cpu, &torch.dtypes, &exchange, &parallel)) {
         c->failed = true;
         return;
     }

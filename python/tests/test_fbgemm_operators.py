@@ -6,6 +6,7 @@ tests/torchrec/workflows_operators.py compares their results with FBGEMM's.
 import pytest
 import torch
 from torch import tensor
+from torch.autograd import forward_ad
 from torch.testing._internal.optests import aot_autograd_check
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -161,6 +162,30 @@ def test_a_second_derivative_is_refused():
     [gradient] = torch.autograd.grad(selected.square().sum(), values, create_graph=True)
     with pytest.raises(NotImplementedError, match="second derivative"):
         gradient.sum().backward()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_other_kinds_of_gradient_are_refused():
+    with pytest.raises(NotImplementedError, match=r"torch\.func"):
+        torch.func.grad(lambda values: pad(values, LENGTHS).sum())(torch.ones(6))
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
+        pad(forward_ad.make_dual(torch.ones(6), torch.ones(6)), LENGTHS)
+
+
+def test_results_own_their_storage():
+    """TorchRec frees the memory of a batch in this way."""
+    storage = ops.asynchronous_complete_cumsum(LENGTHS).untyped_storage()
+    assert storage.resize_(0).nbytes() == 0
+    with pytest.raises(MemoryError):
+        ops.offsets_range(OFFSETS, 2**55)
+
+
+def test_few_segments_are_selected_from_many():
+    ends, indices = torch.arange(1, 20001) * 2, tensor([7, 0])
+    select = ops.jagged_index_select_2d_forward_v2
+    assert select(torch.arange(40000), indices, ends, tensor([2, 4])).tolist() == [14, 15, 0, 1]
+    with pytest.raises(kern.OutOfRangeError, match="20000"):
+        select(torch.arange(40000), indices + 19993, ends, tensor([2, 4]))
 
 
 def test_other_types_move_too():

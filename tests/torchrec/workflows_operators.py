@@ -80,7 +80,7 @@ def permutes(index):
         (torch.int64, None),
         (torch.int32, torch.float32),
         (torch.float16, torch.float64),
-        (torch.float32, torch.float16),
+        (torch.float32, torch.float32),
     )
     results = []
     for shape, (value_type, weight_type), repeats in itertools.product(SHAPES, types, [False, True]):

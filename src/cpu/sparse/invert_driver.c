@@ -5,6 +5,7 @@
 KERNI_INLINE int64_t scatter(kern_dtype type, const void *permutation, int64_t n, void *inverse)
 {
     int64_t i = 0;
+#pragma GCC unroll 4
     for (; i < n; i++) {
         const int64_t entry = kerni_index_at(type, permutation, i);
         if ((uint64_t)entry >= (uint64_t)n || kerni_index_at(type, inverse, entry) >= 0)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from torch import Tensor
 
 from kern import _native
@@ -10,40 +13,25 @@ from kern.fbgemm._ops.library import define
 # ---- Cumulative sums ----
 
 
-def complete_cumsum(t_in: Tensor) -> Tensor:
-    try:
-        return _native.lengths_to_offsets(t_in, None)
-    except TypeError:
-        if t_in.is_floating_point() and t_in.numel() > 0:  # TorchRec lets empty lengths have any type
-            raise
-    return _native.lengths_to_offsets(t_in.long(), None).to(t_in.dtype)
+def _define_cumsum(
+    name: str, binding: Callable[[Tensor, Any], Tensor], option: object, fake: Callable[[Tensor], Tensor]
+) -> None:
+    def kernel(t_in: Tensor) -> Tensor:
+        try:
+            return binding(t_in, option)
+        except TypeError:
+            if t_in.is_floating_point() and t_in.numel() > 0:  # TorchRec lets empty lengths have any type
+                raise
+        return binding(t_in.long(), option).to(t_in.dtype)
+
+    define(f"asynchronous_{name}_cumsum(Tensor t_in) -> Tensor", kernel, fake)
 
 
-def _inclusive_cumsum(t_in: Tensor) -> Tensor:
-    if t_in.ndim == 1:
-        return complete_cumsum(t_in)[1:]
-    return complete_cumsum(t_in.reshape(-1))[1:].view(t_in.shape)
-
-
-def _exclusive_cumsum(t_in: Tensor) -> Tensor:
-    return complete_cumsum(t_in.reshape(-1))[:-1].view(t_in.shape)
-
-
-define(
-    "asynchronous_complete_cumsum(Tensor t_in) -> Tensor",
-    complete_cumsum,
-    lambda t_in: t_in.new_empty(*t_in.shape[:-1], t_in.shape[-1] + 1),
+_define_cumsum(
+    "complete", _native.lengths_to_offsets, None, lambda x: x.new_empty(*x.shape[:-1], x.shape[-1] + 1)
 )
-define(
-    "asynchronous_inclusive_cumsum(Tensor t_in) -> Tensor",
-    _inclusive_cumsum,
-    lambda t_in: t_in.new_empty(t_in.numel() + 1)[1:].view(t_in.shape),
-)
-define(
-    "asynchronous_exclusive_cumsum(Tensor t_in) -> Tensor",
-    _exclusive_cumsum,
-    lambda t_in: t_in.new_empty(t_in.shape),
-)
+_define_cumsum("inclusive", _native.cumulative_sums, True, lambda x: x.new_empty(x.shape))
+_define_cumsum("exclusive", _native.cumulative_sums, False, lambda x: x.new_empty(x.shape))
 
 # ---- Ranges and permutations ----
 

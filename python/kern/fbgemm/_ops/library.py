@@ -8,19 +8,19 @@ tensor subclasses, modes and the profiler.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial, wraps
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _is_torch_function_mode_enabled, _is_tracing, _len_torch_dispatch_stack
 from torch._C._dynamo import eval_frame
-from torch._C._functorch import maybe_current_level
 from torch.autograd import forward_ad, profiler
 from torch.jit._builtins import _register_builtin
 from torch.nn import Parameter
 from torch.utils._pytree import tree_leaves
+
+from kern import _native
 
 Function = Callable[..., Any]
 
@@ -29,10 +29,16 @@ _LIBRARY = torch.library.Library("fbgemm", "FRAGMENT")  # type: ignore[no-untype
 # A replayed CUDA graph would skip the Python that these operators run.
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe)
 
-# The ways that a call can take. Where its arguments differ, the highest wins.
-_KERNEL, _AUTOGRAD, _DISPATCHER = range(3)
-
-_CONSTANTS = frozenset({int, float, bool, str, type(None), torch.device, torch.dtype})
+# What a call may meet and still skip the dispatcher. python/native/shortcut.c describes these.
+_TENSOR_TYPES = Tensor, Parameter
+_CONSTANT_TYPES = int, type(None), str, bool, float, torch.device, torch.dtype
+_WATCHERS = (
+    torch._C._is_torch_function_mode_enabled,
+    torch._C._len_torch_dispatch_stack,
+    torch._C._is_tracing,
+    torch._C._are_functorch_transforms_active,
+)
+_SETTINGS = (vars(profiler), "_is_profiler_enabled", False), (vars(forward_ad), "_current_level", -1)
 
 
 def define(
@@ -51,33 +57,35 @@ def define(
     name = _declare(schema)
     overload = getattr(torch.ops.fbgemm, name).default
     defaults = tuple(argument.default_value for argument in overload._schema.arguments)
-    gradient = backward and _Gradient(defaults, setup_context, backward)
-
-    def run_kernel(*args: Any) -> Any:
-        return kernel(*args)
+    gradient = _Gradient(defaults, setup_context, backward or no_second_derivative)
+    dispatch = overload._op
 
     def redispatch(*args: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             return dispatch(*args)
 
-    def run_with_autograd(*args: Any) -> Any:
-        run = redispatch if _is_watched() or _way_for(args) == _DISPATCHER else kernel
-        return _differentiate(run, gradient, args) if gradient else run(*args)
+    def record(*args: Any, **named: Any) -> Any:
+        return dispatch(*args, **named) if named else _differentiate(kernel, gradient, args)
 
-    dispatch = overload._op
-    _hide_from_dynamo(run_kernel, run_with_autograd)
-    _LIBRARY.impl(name, run_kernel, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-    autograd = run_with_autograd if gradient else torch.library.fallthrough_kernel
+    def record_watched(*args: Any) -> Any:
+        if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+            _require_no_other_gradients(name, args)
+        return _differentiate(redispatch, gradient, args)
+
+    _hide_from_dynamo(kernel, record, record_watched)
+    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    autograd = _shortcut(kernel, record, record_watched) if backward else torch.library.fallthrough_kernel
     _LIBRARY.impl(name, autograd, "Autograd")  # type: ignore[no-untyped-call]
     torch.library.register_fake("fbgemm::" + name, partial(_run_fake, name, fake), lib=_LIBRARY)
-    _add_shortcut(name, kernel, gradient)
+    _add_shortcut(name, kernel, record if backward else kernel)
 
 
 def define_composite(schema: str, function: Function) -> None:
     """Registers an operator that only calls others, from which it gets its fake and its gradient."""
     name = _declare(schema)
+    _hide_from_dynamo(function)
     _LIBRARY.impl(name, function, "CompositeImplicitAutograd")  # type: ignore[no-untyped-call]
-    _add_shortcut(name, function, None)
+    _add_shortcut(name, function, function)
 
 
 def dynamic_size() -> Any:
@@ -130,61 +138,25 @@ def _run_fake(name: str, fake: Function, *args: Any) -> Any:
 def _hide_from_dynamo(*functions: Function) -> None:
     """After a graph break, torch.compile would trace into these. Its disable() would slow every call."""
     skip = eval_frame._FrameAction.SKIP
-    for function in functions:
-        eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    for code in (function.__code__ for function in functions if hasattr(function, "__code__")):
+        eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(skip, skip))
 
 
 # ---- The shortcut ----
 
 
-def _is_watched() -> bool:
-    return bool(
-        _is_torch_function_mode_enabled()
-        or _len_torch_dispatch_stack()
-        or _is_tracing()
-        or profiler._is_profiler_enabled
-        or maybe_current_level() is not None
-        or forward_ad._current_level >= 0
+def _shortcut(kernel: Function, with_gradients: Function, otherwise: Function) -> Any:
+    """Calls `kernel` for plain arguments that nothing watches, or `with_gradients` if they need one."""
+    return _native.shortcut(
+        (kernel, with_gradients, otherwise, _TENSOR_TYPES, _CONSTANT_TYPES, _WATCHERS, _SETTINGS)
     )
 
 
-def _way_for(args: Sequence[Any]) -> int:
-    way = _KERNEL
-    for argument in args:
-        kind = type(argument)
-        if kind is Tensor or kind is Parameter:
-            if argument.is_meta:
-                return _DISPATCHER
-            if argument.requires_grad:
-                way = _AUTOGRAD
-        elif kind not in _CONSTANTS:
-            inner = _way_for(argument) if kind is list or kind is tuple else _DISPATCHER
-            if inner == _DISPATCHER:
-                return _DISPATCHER
-            way |= inner
-    return way
-
-
-def _add_shortcut(name: str, kernel: Function, gradient: _Gradient | None) -> None:
+def _add_shortcut(name: str, kernel: Function, with_gradients: Function) -> None:
     packet = getattr(torch.ops.fbgemm, name)
     for operator in packet.default, packet:
-        operator._op = _shortcut(operator._op, kernel, gradient)
+        operator._op = _shortcut(kernel, with_gradients, operator._op)
     _register_builtin(packet._op, "fbgemm::" + name)  # type: ignore[no-untyped-call]
-
-
-def _shortcut(dispatch: Function, kernel: Function, gradient: _Gradient | None) -> Function:
-    @wraps(dispatch)
-    def call(*args: Any, **named: Any) -> Any:
-        if not _is_watched():
-            way = _way_for((*args, *named.values()) if named else args)
-            if way == _KERNEL or (way == _AUTOGRAD and not (gradient and is_grad_enabled())):
-                return kernel(*args, **named)
-            if way == _AUTOGRAD and gradient and not named:
-                return _differentiate(kernel, gradient, args)
-        return dispatch(*args, **named)
-
-    _hide_from_dynamo(call)
-    return call
 
 
 # ---- Autograd ----
@@ -230,9 +202,20 @@ class _Recorded(torch.autograd.Function):
         ]
 
 
+# Function.apply() spends microseconds on torch.func, which never gets here.
+_record: Function = super(torch.autograd.Function, _Recorded).apply  # type: ignore[misc]
+
+
+def _require_no_other_gradients(name: str, args: tuple[Any, ...]) -> None:
+    for x in tree_leaves(args):
+        if isinstance(x, Tensor) and (
+            (x.requires_grad and torch._C._are_functorch_transforms_active())
+            or forward_ad.unpack_dual(x).tangent is not None
+        ):
+            raise NotImplementedError(f"{name} has no gradient in forward mode, or under torch.func")
+
+
 def _differentiate(run: Function, gradient: _Gradient, args: tuple[Any, ...]) -> Any:
-    if forward_ad._current_level >= 0:
-        raise NotImplementedError("the operators of torch.ops.fbgemm have no forward-mode gradients")
     if not is_grad_enabled():
         return run(*args)
     call, tracked = _Call(run, gradient, args), []
@@ -248,5 +231,5 @@ def _differentiate(run: Function, gradient: _Gradient, args: tuple[Any, ...]) ->
                     call.places.append((i, j))
     if not tracked:
         return run(*args)
-    output = _Recorded.apply(call, *tracked)  # type: ignore[no-untyped-call]
+    output = _record(call, *tracked)
     return list(output) if call.gives_list else output

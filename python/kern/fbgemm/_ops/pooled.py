@@ -55,7 +55,11 @@ def _merge(
                 f"each of pooled_embeddings must be a matrix whose dimension {1 - cat_dim} is "
                 f"{uncat_dim_size}, not of shape {list(part.shape)}"
             )
-    return torch.cat([part.to(target_device) for part in pooled_embeddings], cat_dim)
+    parts = [part.to(target_device) for part in pooled_embeddings]
+    if cat_dim == 0 or not parts or parts[0].itemsize == 1:  # kern joins columns of 2 bytes or more
+        return torch.cat(parts, cat_dim)
+    joined: Tensor = _native.columns_concat(parts, None)
+    return joined
 
 
 def _fake_merged(

@@ -14,6 +14,8 @@ from kern.fbgemm._ops.rows import select_rows
 
 Picked = tuple[Tensor, Tensor, Tensor | None]  # lengths, values and weights
 
+_FEW_SEGMENTS = 16384  # so many bounds are copied in the time of a few small calls
+
 
 def _pick(
     binding: Callable[..., Any],
@@ -238,6 +240,10 @@ def _select(
     return _listed(*_permute_1d(indices, lengths, values, None, num_dense_output_rows))
 
 
+def _after_zero(ends: Tensor) -> Tensor:
+    return torch.constant_pad_nd(ends, (1, 0))
+
+
 def _select_by_ends(
     values: Tensor,
     indices: Tensor,
@@ -248,10 +254,17 @@ def _select_by_ends(
     """The offsets are where segments end. Only the selected ones are read, since a pool may have millions."""
     if output_offsets.shape != indices.shape or indices.ndim != 1:
         raise ValueError("indices and output_offsets must be vectors of one length")
-    offsets = torch.cat([output_offsets.new_zeros(1), output_offsets])
+    offsets = _after_zero(output_offsets)
     count = int(offsets[-1]) if num_dense_output_rows is None else num_dense_output_rows
-    firsts = select_rows([input_offsets], [indices])[0] - _native.offsets_to_lengths(offsets, None)
-    return select_rows([values], [_native.jagged_ranges(offsets, "offsets", count, firsts, None, None)])[0]
+    picks: Tensor | None = indices.to(input_offsets.dtype)
+    if input_offsets.numel() <= _FEW_SEGMENTS + 8 * indices.numel():
+        firsts = torch.constant_pad_nd(input_offsets, (1, -1))
+    else:
+        [_, ends] = select_rows(
+            [input_offsets] * 2, [indices, (indices - 1).clamp_min(0)]
+        )  # the first checks them
+        firsts, picks = ends * (indices > 0), None
+    return select_rows([values], [_native.jagged_ranges(offsets, "offsets", count, firsts, picks, None)])[0]
 
 
 def _fake_by_ends(
@@ -262,7 +275,7 @@ def _fake_by_ends(
 
 def _keep_ends(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     values, indices, ends = inputs[:3]
-    _keep(ctx, indices, torch.cat([ends.new_zeros(1), ends]), values, "offsets")
+    _keep(ctx, indices, _after_zero(ends), values, "offsets")
 
 
 define(
