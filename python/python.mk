@@ -49,8 +49,18 @@ WITH_BLAS     = $(if $(UNPACKED_BLAS),LD_LIBRARY_PATH='$(UNPACKED_BLAS)'$${LD_LI
 PYTEST      = $(PYTHON_ENV)/bin/python -B -m pytest -q
 ON_EMULATOR = $(if $(PYTEST_ARGS),,$(filter 1,$(CUDA)))
 
-test-python: python-environment $(if $(ON_EMULATOR),python-emulated) | $(BLAS_DEPS)
+# torchao lies outside the environment, and its tests run by themselves: Transformers imports it wherever it finds
+# it, which would slow the other tests down.
+TORCHAO := $(DEPS)/torchao
+
+$(TORCHAO)/installed: python/requirements-torchao.txt | $(PYTHON_ENV_STAMP)
+	@rm -rf $(@D)
+	@$(PYTHON_ENV)/bin/python $(PIP) install --root-user-action=ignore --no-deps --no-compile --target $(@D) -r $<
+	@touch $@
+
+test-python: python-environment $(TORCHAO)/installed $(if $(ON_EMULATOR),python-emulated) | $(BLAS_DEPS)
 	@$(WITH_BLAS) $(PYTEST) $(PYTEST_ARGS)
+	@$(if $(PYTEST_ARGS),,PYTHONPATH=$(TORCHAO) $(PYTEST) python/tests/test_torchao.py)
 	@$(if $(ON_EMULATOR),PYTHONPATH=$(BUILD)/python/emulated $(PYTEST) python/tests/test_cuda*.py)
 	@MYPYPATH=bench:bench/gpu $(PYTHON_ENV)/bin/python -m mypy --strict --follow-imports=silent \
 		--cache-dir=$(BUILD)/python/mypy python/kern python/examples bench/python

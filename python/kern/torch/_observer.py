@@ -17,6 +17,7 @@ from kern._types import Device, Scheme
 from kern.torch._checks import require_type
 from kern.torch._handles import module_of, new_handle
 from kern.torch._library import define, define_effect_for_jit, is_traced
+from kern.torch._observer_factory import Factory, pose_as_observer
 from kern.torch._state import Report, Versioned, as_bytes, as_tensor
 
 # By name, since PyTorch means to remove the last two.
@@ -70,6 +71,7 @@ class Observer(Versioned):
     """
 
     _place: Tensor
+    _flows: tuple[str, ...] = ()  # see _observer_factory.py
 
     def __init__(
         self,
@@ -125,11 +127,15 @@ class Observer(Versioned):
     def extra_repr(self) -> str:
         return f"{self.kind!r}, channel_axis={self.channel_axis}, dtype={self.dtype}, scheme={self.scheme!r}"
 
-    # ---- What torch.ao.quantization asks of an observer ----
+    # ---- What torch.ao.quantization and torchao ask of an observer ----
 
     @classmethod
     def with_args(cls, **options: Any) -> Callable[..., Self]:
-        return functools.partial(cls, **options)
+        """Makes observers with these options, for a QConfig or for a QuantizationSpec of the PT2E flow.
+
+        A QuantizationSpec adds its own dtype, range of codes, scheme and channel axis.
+        """
+        return Factory(cls, **options)
 
     @property
     def qscheme(self) -> Any:
@@ -175,6 +181,7 @@ class Observer(Versioned):
             record.__setstate__((record.new, state.pop("_observer"), state.pop("_observer_device")))
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._handle = new_handle(self)
+        pose_as_observer(type(self), self._flows)
 
 
 def _observe(handle: Tensor, x: Tensor) -> None:
