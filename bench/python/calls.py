@@ -27,6 +27,8 @@ class Arrays:
         self.indices, self.offsets = kind(np.array([0, 1, 1, 1])), kind(np.array([0, 2, 4]))
         self.scores, self.labels = kind(values[0]), kind(np.arange(8, dtype=np.float32) % 2)
         self.bags = kern.Bags(self.indices, self.offsets)
+        self.sums = kind(np.int32(values * 99))
+        self.pairs, self.drawn = kern.interact(self.x, 2), kind(np.zeros(8, np.int64))
         self.weights = kern.PackedWeights(values)
         self.observer = kern.Observer(device=device)
         self.lows, self.highs = kern.min_max(self.x, channel_axis=0)
@@ -42,6 +44,19 @@ KERN: Mapping[str, Callable[[Arrays], object]] = {
     "quantize": lambda a: kern.quantize(a.x, SCALE, ZERO_POINT),
     "dequantize": lambda a: kern.dequantize(a.codes, SCALE, ZERO_POINT),
     "quantize_dynamic": lambda a: kern.quantize_dynamic(a.x)[0],
+    "fake_quantize": lambda a: kern.fake_quantize(a.x, SCALE, ZERO_POINT),
+    "fake_quantize_backward": lambda a: kern.fake_quantize_backward(a.x, a.x, SCALE, ZERO_POINT),
+    "requantize": lambda a: kern.requantize(a.sums, SCALE, ZERO_POINT),
+    "convert": lambda a: kern.convert(a.x, "float16"),
+    "activate": lambda a: kern.activate(a.x, "relu"),
+    "activate_backward": lambda a: kern.activate_backward(a.x, a.x, "relu"),
+    "interact": lambda a: kern.interact(a.x, 2),
+    "interact_backward": lambda a: kern.interact_backward(a.x, a.pairs, 2),
+    "logistic_loss": lambda a: kern.logistic_loss(a.scores, a.labels)[0],
+    "sigmoid": lambda a: kern.sigmoid(a.scores),
+    "dense_update": lambda a: kern.dense_update(a.table, a.x, 0.01),
+    "zipf": lambda a: kern.zipf(2, 8, out=a.drawn),
+    "quantize_with_out": lambda a: kern.quantize(a.x, SCALE, ZERO_POINT, out=a.codes),
     "observe": lambda a: a.observer.observe(a.x),
     "pack_rows": lambda a: kern.pack_rows(a.x),
     "unpack_rows": lambda a: kern.unpack_rows(a.packed, "q8"),
@@ -79,6 +94,11 @@ PYTORCH: Mapping[str, Callable[[Arrays], object]] = {
     "quantize": lambda a: torch.quantize_per_tensor(a.x, SCALE, ZERO_POINT, torch.quint8),
     "dequantize": lambda a: a.quantized.dequantize(),
     "quantize_dynamic": lambda a: torch.quantize_per_tensor_dynamic(a.x, torch.quint8, False),
+    "fake_quantize": lambda a: torch.fake_quantize_per_tensor_affine(a.x, SCALE, ZERO_POINT, 0, 255),
+    "convert": lambda a: a.x.half(),
+    "activate": lambda a: a.x.relu(),
+    "logistic_loss": lambda a: torch.nn.functional.binary_cross_entropy_with_logits(a.scores, a.labels),
+    "sigmoid": lambda a: a.scores.sigmoid(),
     "pack_rows": lambda a: torch.ops.quantized.embedding_bag_byte_prepack(a.x),
     "unpack_rows": lambda a: torch.ops.quantized.embedding_bag_byte_unpack(a.packed),
     "transpose": lambda a: a.x.t().contiguous(),

@@ -14,6 +14,7 @@ import output
 import quality
 import recommenders
 import recurrent
+import stand_ins
 import torch
 import torchrec_training
 from measure import Setup, measure
@@ -58,7 +59,17 @@ def apply(setup: Setup) -> None:
 def main(arguments: Sequence[str]) -> int:
     options = parse(arguments)
     setup = Setup(torch.device(options.device), options.threads, options.smoke)
-    modules = calls, embeddings, recommenders, fbgemm_operators, torchrec_training, linear, recurrent, models
+    modules = (
+        calls,
+        embeddings,
+        stand_ins,
+        recommenders,
+        fbgemm_operators,
+        torchrec_training,
+        linear,
+        recurrent,
+        models,
+    )
     cases = [case for module in modules for case in module.cases(setup)]
     names = [name for case in cases for name in case.names if fnmatchcase(name, options.filter)]
     if not names:

@@ -8,6 +8,7 @@ from kern._embedding import (
     Bags,
     Gradients,
     Optimizer,
+    dense_update,
     embedding_backward,
     embedding_bag,
     embedding_forward,
@@ -30,10 +31,22 @@ from kern._jagged import (
     lengths_to_offsets,
     offsets_to_lengths,
 )
+from kern._layers import activate, activate_backward, interact, interact_backward, logistic_loss, sigmoid
 from kern._matrix import PackedWeights, gemm, linear, transpose
+from kern._memory import empty, zipf
 from kern._observer import Observer
 from kern._profile import Finding, Profile, profile
-from kern._quantize import choose_qparams, dequantize, min_max, quantize, quantize_dynamic
+from kern._quantize import (
+    choose_qparams,
+    convert,
+    dequantize,
+    fake_quantize,
+    fake_quantize_backward,
+    min_max,
+    quantize,
+    quantize_dynamic,
+    requantize,
+)
 from kern._rows import pack_rows, repack_rows, row_bytes, unpack_rows
 from kern._runtime import __version__, cpu_isa, get_num_threads, set_num_threads, synchronize
 from kern._select import columns_concat, columns_permute, columns_regroup, rows_select, rows_select_backward
@@ -53,20 +66,29 @@ __all__ = [
     "Table",
     "TableSet",
     "__version__",
+    "activate",
+    "activate_backward",
     "auc",
     "choose_qparams",
     "columns_concat",
     "columns_permute",
     "columns_regroup",
+    "convert",
     "cpu_isa",
     "dense_to_jagged",
+    "dense_update",
     "dequantize",
     "embedding_backward",
     "embedding_bag",
     "embedding_forward",
     "embedding_update",
+    "empty",
+    "fake_quantize",
+    "fake_quantize_backward",
     "gemm",
     "get_num_threads",
+    "interact",
+    "interact_backward",
     "invert_permutation",
     "jagged_concat",
     "jagged_permute",
@@ -79,6 +101,7 @@ __all__ = [
     "jagged_to_dense",
     "lengths_to_offsets",
     "linear",
+    "logistic_loss",
     "min_max",
     "offsets_to_lengths",
     "pack_rows",
@@ -86,13 +109,16 @@ __all__ = [
     "quantize",
     "quantize_dynamic",
     "repack_rows",
+    "requantize",
     "row_bytes",
     "rows_select",
     "rows_select_backward",
     "set_num_threads",
+    "sigmoid",
     "synchronize",
     "transpose",
     "unpack_rows",
+    "zipf",
 ]
 
 # Pickles then name the public place, and survive a move of the private one.

@@ -14,7 +14,7 @@ from typing import Any, Generic, Literal
 
 from kern import _native
 from kern._errors import wrong_type
-from kern._tables import NativeTables, Table, TableSet, native_tables
+from kern._tables import NativeTables, Table, TableSet, fields_of, native_tables
 from kern._types import Array, BadIndices, DType, Kind, Pooling, RowFormat
 
 # The native module takes optimizers and bags as tuples, whose order python/native/embedding.c repeats.
@@ -137,25 +137,32 @@ def embedding_bag(
     pooling: Pooling = "sum",
     partial: bool = False,
     dtype: DType = "float32",
+    out: Kind | None = None,
 ) -> Kind:
     """embedding_forward() for one table. The arguments are those of Table and Bags."""
     table = (rows, format, dim, None, None, None, None)
     bags = (indices, offsets, sample_weights, None, pooling, "fail", partial, None, None, None, 0)
-    return _native.embedding_forward([table], bags, dtype)
+    return _native.embedding_forward([table], bags, dtype, out)
 
 
 def embedding_forward(
-    tables: TableSet | Sequence[Table | Array], bags: Bags[Kind], *, dtype: DType = "float32"
+    tables: TableSet | Sequence[Table | Array],
+    bags: Bags[Kind],
+    *,
+    dtype: DType = "float32",
+    out: Kind | None = None,
 ) -> Kind:
     """Looks up a batch. Each sample gets a row, with its features side by side.
 
     Unpooled, each index gets a row, padded with zeros to the widest feature.
     """
-    return look_up(native_tables(tables), bags, dtype)
+    return look_up(native_tables(tables), bags, dtype, out)
 
 
-def look_up(tables: NativeTables, bags: Bags[Kind], dtype: DType = "float32") -> Kind:
-    result: Kind = _native.embedding_forward(tables, bag_fields(bags), dtype)
+def look_up(
+    tables: NativeTables, bags: Bags[Kind], dtype: DType = "float32", out: Kind | None = None
+) -> Kind:
+    result: Kind = _native.embedding_forward(tables, bag_fields(bags), dtype, out)
     return result
 
 
@@ -168,6 +175,7 @@ def embedding_update(
     *,
     step: int = 0,
     sample_weight_gradient: bool = False,
+    out: Kind | None = None,
 ) -> Kind | None:
     """Applies the optimizer, in place, once to each row that the batch names.
 
@@ -181,7 +189,7 @@ def embedding_update(
         sample_weight_gradient: Whether to return it.
     """
     return bound_update(
-        native_tables(tables), bags, gradient, learning_rate, optimizer, step, sample_weight_gradient
+        native_tables(tables), bags, gradient, learning_rate, optimizer, step, sample_weight_gradient, out
     )()
 
 
@@ -193,6 +201,7 @@ def bound_update(
     optimizer: Optimizer,
     step: int,
     sample_weight_gradient: bool = False,
+    out: Kind | None = None,
 ) -> Callable[[], Kind | None]:
     """Prepares embedding_update() as a callable that runs no Python code, so no interrupt can split it."""
     if not isinstance(optimizer, Optimizer):
@@ -206,6 +215,7 @@ def bound_update(
         _optimizer_fields(optimizer),
         step,
         sample_weight_gradient,
+        out,
     )
 
 
@@ -215,13 +225,44 @@ def embedding_backward(
     gradient: Array,
     *,
     sample_weight_gradient: bool = False,
+    out: Gradients[Kind] | None = None,
 ) -> Gradients[Kind]:
-    """The gradients that embedding_update() would apply, NaNs and infinities too. It changes no table."""
-    return Gradients(
-        *_native.embedding_backward(
-            native_tables(tables), bag_fields(bags), gradient, True, sample_weight_gradient
+    """The gradients that embedding_update() would apply, NaNs and infinities too. It changes no table.
+
+    `out` is the result of an earlier call with as many indices, whose arrays are then filled again.
+    """
+    if out is None:
+        return Gradients(
+            *_native.embedding_backward(
+                native_tables(tables), bag_fields(bags), gradient, True, sample_weight_gradient, None
+            )
         )
+    if not isinstance(out, Gradients):
+        raise wrong_type("out", out, "a kern.Gradients")
+    arrays = out.offsets, out.rows, out.values, out.sample_weight_gradient
+    out.offsets, out.rows, out.values, out.sample_weight_gradient = _native.embedding_backward(
+        native_tables(tables), bag_fields(bags), gradient, True, sample_weight_gradient, arrays
     )
+    return out
+
+
+def dense_update(
+    weights: Table | Array,
+    gradient: Array,
+    learning_rate: float,
+    optimizer: Optimizer = _SGD,
+    *,
+    step: int = 0,
+) -> None:
+    """Applies the optimizer, in place, to every row of a matrix, as embedding_update() does to some.
+
+    Args:
+        weights: A float matrix, or a Table of one with its optimizer's state. A bias is a matrix of one row.
+        gradient: float32, with the shape of that matrix.
+    """
+    if not isinstance(optimizer, Optimizer):
+        raise wrong_type("optimizer", optimizer, "a kern.Optimizer")
+    _native.dense_update(fields_of([weights]), gradient, learning_rate, _optimizer_fields(optimizer), step)
 
 
 def sample_weight_backward(tables: NativeTables, bags: Bags[Kind], gradient: Array) -> Kind:

@@ -16,22 +16,33 @@ from kern import _native
 from kern._errors import wrong_type
 from kern._gptq_groups import import_gptq
 from kern._libraries import is_on_host, require_unmasked, torch_of
-from kern._types import Array, DType, Kind
+from kern._types import Activation, Array, DType, Kind
 
 _LINE = 64
 
 
-def transpose(x: Kind) -> Kind:
-    """A new, contiguous transpose of a matrix whose elements have 1, 2, 4 or 8 bytes."""
-    return _native.transpose(x)
+def transpose(x: Kind, *, out: Kind | None = None) -> Kind:
+    """A transposed copy of a matrix whose elements have 1, 2, 4 or 8 bytes."""
+    return _native.transpose(x, out)
 
 
-def gemm(a: Kind, b: Array) -> Kind:
-    """a @ b, by OpenBLAS for float32 on the CPU, and by cuBLAS for float32, float16 or bfloat16 on CUDA.
+def gemm(
+    a: Kind,
+    b: Array,
+    *,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    dtype: DType | None = None,
+    out: Kind | None = None,
+) -> Kind:
+    """alpha * a @ b + beta * out, by OpenBLAS for float32 on the CPU, or by cuBLAS for any float type.
 
     Transposed views are not copied. Without the library it raises NotImplementedError.
+
+    Args:
+        dtype: Of the result: that of `a`, which None means, or float32.
     """
-    return _native.gemm(a, b)
+    return _native.gemm(a, b, alpha, beta, dtype, out)
 
 
 class PackedWeights:
@@ -234,12 +245,13 @@ def linear(
     weights: PackedWeights,
     bias: Array | None = None,
     *,
-    activation: Literal["none", "relu", "gelu", "gelu_tanh", "silu"] = "none",
+    activation: Activation = "none",
     scale: SupportsFloat | Array | None = None,
     zero_point: SupportsIndex | Array = 0,
     dtype: DType = "float32",
     output_scale: float | None = None,
     output_zero_point: int = 0,
+    out: Kind | None = None,
 ) -> Kind:
     """Applies a layer along the last dimension of `x`. A row's result does not depend on the others.
 
@@ -255,7 +267,7 @@ def linear(
         raise wrong_type("weights", weights, "PackedWeights")
     scaling = _scaling(scale, zero_point)
     return _native.linear(
-        x, weights._handle, bias, activation, *scaling, dtype, output_scale, output_zero_point
+        x, weights._handle, bias, activation, *scaling, dtype, output_scale, output_zero_point, out
     )
 
 

@@ -91,12 +91,13 @@ class Observer:
         scheme: Scheme = "affine",
         method: Method = "observer",
         code_range: tuple[int, int] | None = None,
+        power_of_two: bool = False,
         clip: Clip = "default",
     ) -> tuple[Any, Any]:
         """choose_qparams() for range()."""
         with self._lock():
             both = _native.observer_qparams(
-                self._handle, *_clip_fields(clip), dtype, scheme, method, code_range
+                self._handle, *_clip_fields(clip), dtype, scheme, method, code_range, power_of_two
             )
         return _split_pair(both, np.int32)
 

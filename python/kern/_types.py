@@ -30,6 +30,8 @@ Method: TypeAlias = Literal["fbgemm", "observer"]
 RowFormat: TypeAlias = Literal[
     "q8", "q4", "q2", "tbe_q8", "tbe_q4", "tbe_q2", "hfp8_e4m3", "hfp8_e5m2", "q8_f16", "tbe_fp8"
 ]
+Activation: TypeAlias = Literal["none", "relu", "gelu", "gelu_tanh", "silu"]
+PairOrder: TypeAlias = Literal["lower", "upper"]
 Pooling: TypeAlias = Literal["sum", "mean", "none"]
 CachePolicy: TypeAlias = Literal["lru", "lfu"]
 BadIndices: TypeAlias = Literal["fail", "skip"]

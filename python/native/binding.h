@@ -38,8 +38,9 @@ typedef struct call {
     const array *first_array; /* results belong to this array's library */
     int device;               /* the first array's, unless a handle has set it */
     bool has_device;
-    const array *arrays; /* all that read_array() has given, the latest first */
-    bool has_out;        /* whether one of them `is_out` */
+    const array *arrays;   /* all that read_array() has given, the latest first */
+    const array *replaced; /* an input that is also the `out` of output_in_place() */
+    bool has_out;          /* whether one of them `is_out` */
     struct holding *holdings;
     char *room; /* on the stack, for scratch() and hold(), which allocate only once it is used up */
     size_t room_left;
@@ -57,9 +58,10 @@ typedef struct call {
     struct handle *ordered;    /* the call's handle, if its kind `needs_order` */
 } call;
 
+enum { MOST_ARGUMENTS = 24 };
 typedef struct binding {
     const char *name;
-    Py_ssize_t argument_count;
+    Py_ssize_t argument_count; /* a call may leave out the last argument, such as `out`, which is then None */
     PyObject *(*function)(call *c, PyObject *const *args); /* returns a borrowed reference */
 } binding;
 #define BINDING(function, argument_count)                                                                    \
@@ -70,8 +72,9 @@ typedef struct binding {
 /* Each list ends with an empty entry. */
 extern const binding context_bindings[], quantize_bindings[], observer_bindings[], rows_bindings[],
     matrix_bindings[], weights_bindings[], weight_group_bindings[], embedding_bindings[], cache_bindings[],
-    sparse_bindings[], index_bindings[], jagged_bindings[], padded_bindings[], column_bindings[],
-    selection_bindings[], shortcut_bindings[], profile_bindings[];
+    layer_bindings[], memory_bindings[], table_layer_bindings[], sparse_bindings[], index_bindings[],
+    jagged_bindings[], padded_bindings[], column_bindings[], selection_bindings[], shortcut_bindings[],
+    profile_bindings[];
 
 /* ---- module.c ---- */
 
@@ -219,12 +222,18 @@ const array *output_matrix(call *c, PyObject *out, kern_dtype type, int64_t rows
 /* As output_matrix(), but `out` may have gaps between its rows, so the binding must pass its stride on. */
 const array *output_rows(call *c, PyObject *out, kern_dtype type, int64_t rows, int64_t cols);
 
+/* An output with the shape and type of `src`, for a binding that also works if `out` is that very array. */
+const array *output_in_place(call *c, PyObject *out, const array *src);
+
 /* Stands for a result that this call does not give. It returns NULL, and fails unless `out` is None. */
 const array *no_output(call *c, PyObject *out);
 
 /* The `count` items of a tuple `out`, any of which may be None. All are None if `out` is. Never NULL. */
 enum { MOST_OUTPUTS = 8 };
 PyObject *const *read_outputs(call *c, PyObject *out, int count);
+
+/* Reads an array that must have exactly the shape and the type of `model`, as a gradient must. */
+const array *read_alike(call *c, PyObject *object, const char *name, int flags, const array *model);
 
 /* Fails if an `out` shares memory with another array of the call. RUN calls it. */
 void require_outputs_apart(call *c);
@@ -296,7 +305,7 @@ kern_scaling read_scaling(call *c, PyObject *const *args, int64_t count);
 
 /* ---- Shared by families ---- */
 
-/* Reads the arguments (scheme, method, code_range). */
+/* Reads the arguments (scheme, method, code_range, power_of_two). */
 kern_choose_options read_choose_options(call *c, PyObject *const *args);
 
 typedef struct tensor_shape {
@@ -304,6 +313,10 @@ typedef struct tensor_shape {
 } tensor_shape;
 /* Views `x` along the axis in `object`. None gives one channel. */
 tensor_shape read_channel_axis(call *c, const array *x, PyObject *object);
+/* Views `x` as `outer` rows along its last axis, of `channels` values each. */
+tensor_shape flatten_to_rows(const array *x);
+
+kern_activation read_activation(call *c, PyObject *object);
 
 /* Reads the arguments (rows, format, dim). */
 kern_rows read_rows(call *c, PyObject *const *args, int flags);

@@ -70,16 +70,6 @@ static int64_t count_bags(call *c, const array *indices, const array *offsets, c
     return c->failed ? 0 : indices->shape[0];
 }
 
-static PyObject *shape_of(call *c, const array *a)
-{
-    PyObject *shape = held(c, PyTuple_New(a->ndim));
-    for (int i = 0; i < a->ndim && !c->failed; i++) {
-        PyObject *size = PyLong_FromLongLong(a->shape[i]);
-        c->failed = !size || PyTuple_SetItem(shape, i, size) != 0;
-    }
-    return shape;
-}
-
 static const float *read_sample_weights(call *c, PyObject *object, const array *indices)
 {
     const array *weights = read_array(c, object, "sample_weights", OPTIONAL | ANY_TYPE);
@@ -91,7 +81,8 @@ static const float *read_sample_weights(call *c, PyObject *object, const array *
         is_alike = weights->shape[i] == indices->shape[i];
     if (is_alike || c->failed)
         return weights->data;
-    PyObject *wanted = shape_of(c, indices), *given = shape_of(c, weights);
+    PyObject *wanted = shape_tuple(c, indices->ndim, indices->shape),
+             *given = shape_tuple(c, weights->ndim, weights->shape);
     if (!c->failed)
         PyErr_Format(PyExc_ValueError, "sample_weights must have the shape of indices, %R, not %R", wanted,
                      given);
@@ -200,12 +191,13 @@ static kern_rows read_gradient(call *c, PyObject *object, const lookup *l)
     return flat_rows(c, vector);
 }
 
-/* Arguments: (tables, bags, dtype). */
+/* Arguments: (tables, bags, dtype, out). */
 static PyObject *embedding_forward(call *c, PyObject *const *args)
 {
     const lookup l = read_lookup(c, args, NULL);
     const kern_dtype type = read_dtype(c, args[2]);
-    const array *pooled = l.is_flat ? new_vector(c, type, l.cols) : new_matrix(c, type, l.rows, l.cols);
+    const array *pooled =
+        l.is_flat ? output_vector(c, args[3], type, l.cols) : output_rows(c, args[3], type, l.rows, l.cols);
     const kern_rows out = l.is_flat ? flat_rows(c, pooled) : float_rows(c, pooled);
     RUN(c, ON_TABLES(l, kern_table_set_forward, kern_embedding_forward, &out));
     return result(c, pooled);
@@ -258,14 +250,15 @@ static PyObject *optimizer_state(call *c, PyObject *const *args)
     return BUILD(c, "ii", kept.momentum, kept.variance);
 }
 
-static const array *new_weight_gradient(call *c, PyObject *wanted)
+static const array *weight_gradient(call *c, PyObject *wanted, PyObject *out)
 {
     return read_flag(c, wanted) && !c->failed
-               ? new_array(c, KERN_F32, c->first_array->ndim, c->first_array->shape)
-               : NULL;
+               ? output_array(c, out, KERN_F32, c->first_array->ndim, c->first_array->shape)
+               : no_output(c, out);
 }
 
-/* Arguments: (tables, bags, gradient, learning_rate, optimizer, step, wants the sample weights' gradient). */
+/* Arguments: (tables, bags, gradient, learning_rate, optimizer, step, wants the sample weights' gradient,
+ * out). */
 static PyObject *embedding_update(call *c, PyObject *const *args)
 {
     kern_optimizer optimizer = read_optimizer(c, args[4]);
@@ -273,29 +266,44 @@ static PyObject *embedding_update(call *c, PyObject *const *args)
     const lookup l = read_lookup(c, args, &STATES[optimizer.kind]);
     const kern_rows gradient = read_gradient(c, args[2], &l);
     const double learning_rate = read_double(c, args[3], "learning_rate");
-    const array *of_weights = new_weight_gradient(c, args[6]);
+    const array *of_weights = weight_gradient(c, args[6], args[7]);
     RUN(c, ON_TABLES(l, kern_table_set_update, kern_embedding_update, &gradient, &optimizer, learning_rate,
                      of_weights ? of_weights->data : NULL));
     return result(c, of_weights);
 }
 
-/* Arguments: (tables, bags, gradient, wants the rows' gradients, wants the sample weights' gradient). */
+/* Arguments: (tables, bags, gradient, wants the rows' gradients, wants the sample weights' gradient, out). */
 static PyObject *embedding_backward(call *c, PyObject *const *args)
 {
     const lookup l = read_lookup(c, args, NULL);
     const kern_rows gradient = read_gradient(c, args[2], &l);
-    const array *of_weights = new_weight_gradient(c, args[4]), *offsets = NULL, *rows = NULL, *values = NULL;
+    PyObject *const *out = read_outputs(c, args[5], 4);
+    const array *of_weights = weight_gradient(c, args[4], out[3]), *offsets = NULL, *rows = NULL,
+                *values = NULL;
     kern_row_gradients of_rows = {.size = sizeof of_rows};
     if (read_flag(c, args[3])) {
         const int64_t room =
             l.tables.total_rows < l.bags.index_count ? l.tables.total_rows : l.bags.index_count;
-        of_rows.offsets = (offsets = new_vector(c, KERN_I64, l.tables.count + 1))->data;
-        of_rows.rows = (rows = new_vector(c, KERN_I64, room))->data;
-        of_rows.values = float_rows(c, values = new_matrix(c, KERN_F32, room, l.tables.widest_table));
+        of_rows.offsets = (offsets = output_vector(c, out[0], KERN_I64, l.tables.count + 1))->data;
+        of_rows.rows = (rows = output_vector(c, out[1], KERN_I64, room))->data;
+        of_rows.values =
+            float_rows(c, values = output_rows(c, out[2], KERN_F32, room, l.tables.widest_table));
     }
     RUN(c, ON_TABLES(l, kern_table_set_backward, kern_embedding_backward, &gradient, values ? &of_rows : NULL,
                      of_weights ? of_weights->data : NULL));
     return RESULTS(c, offsets, rows, values, of_weights);
+}
+
+/* Arguments: (a list of one table, gradient, learning_rate, optimizer, step). */
+static PyObject *dense_update(call *c, PyObject *const *args)
+{
+    kern_optimizer optimizer = read_optimizer(c, args[3]);
+    optimizer.step = read_i64(c, args[4], "step");
+    const kern_rows gradient = float_rows(c, read_matrix(c, args[1], "gradient", 0));
+    const tables one = read_tables(c, args[0], Py_None, &STATES[optimizer.kind]);
+    const double learning_rate = read_double(c, args[2], "learning_rate");
+    RUN(c, kern_dense_update(c->ctx, one.list, &gradient, &optimizer, learning_rate));
+    return Py_None;
 }
 
 static PyObject *cache_prefetch(call *c, PyObject *const *args)
@@ -306,10 +314,7 @@ static PyObject *cache_prefetch(call *c, PyObject *const *args)
     return BUILD(c, "L", (long long)ticket);
 }
 
-const binding embedding_bindings[] = {BINDING(embedding_forward, 3),
-                                      BINDING(embedding_update, 7),
-                                      BINDING(embedding_backward, 5),
-                                      BINDING(optimizer_state, 1),
-                                      BINDING(optimizer_check, 1),
-                                      BINDING(cache_prefetch, 2),
-                                      {0}};
+const binding embedding_bindings[] = {BINDING(embedding_forward, 4),  BINDING(embedding_update, 8),
+                                      BINDING(embedding_backward, 6), BINDING(dense_update, 5),
+                                      BINDING(optimizer_state, 1),    BINDING(optimizer_check, 1),
+                                      BINDING(cache_prefetch, 2),     {0}};

@@ -4,12 +4,13 @@
 static PyObject *transpose(call *c, PyObject *const *args)
 {
     const array *src = read_matrix(c, args[0], "x", ANY_TYPE);
-    const array *dst = new_matrix(c, 0, src->shape[1], src->shape[0]);
+    const array *dst = output_rows(c, args[1], 0, src->shape[1], src->shape[0]);
     RUN(c, kern_transpose(c->ctx, src->element.bits / 8U, src->shape[0], src->shape[1], src->data,
-                          element_stride(src), dst->data, 0));
+                          element_stride(src), dst->data, element_stride(dst)));
     return result(c, dst);
 }
 
+/* Arguments: (a, b, alpha, beta, dtype, out). */
 static PyObject *gemm(call *c, PyObject *const *args)
 {
     const array *a = read_matrix(c, args[0], "a", TRANSPOSABLE),
@@ -17,21 +18,20 @@ static PyObject *gemm(call *c, PyObject *const *args)
     REQUIRE(c, a->shape[1] == b->shape[0], "a has %" PRId64 " columns, but b has %" PRId64 " rows",
             a->shape[1], b->shape[0]);
     const kern_rows left = float_rows(c, a), right = float_rows(c, b);
-    const array *product = new_matrix(c, a->type, a->shape[0], b->shape[1]);
+    const float alpha = (float)read_double(c, args[2], "alpha"),
+                beta = (float)read_double(c, args[3], "beta");
+    REQUIRE(c, beta == 0 || args[5] != Py_None, "beta scales what out holds, so it needs an out");
+    const kern_dtype type = args[4] == Py_None ? a->type : read_dtype(c, args[4]);
+    const array *product = output_rows(c, args[5], type, a->shape[0], b->shape[1]);
     const kern_rows out = float_rows(c, product);
     const int transposed = a->is_transposed * KERN_TRANSPOSED_A + b->is_transposed * KERN_TRANSPOSED_B;
-    RUN(c, kern_gemm(c->ctx, (kern_transposed)transposed, 1, &left, &right, 0, &out));
+    RUN(c, kern_gemm(c->ctx, (kern_transposed)transposed, alpha, &left, &right, beta, &out));
     return result(c, product);
 }
 
-static kern_activation read_activation(call *c, PyObject *object)
-{
-    return (kern_activation)read_choice(c, object, "activation",
-                                        CHOICES("none", "relu", "gelu", "gelu_tanh", "silu"));
-}
-
-/* Makes the result of a layer on `x`, once it has checked the last dimension of `x`. */
-static const array *new_output(call *c, const array *x, const kern_weights_info *layer, kern_dtype type)
+/* Gives the result of a layer on `x`, once it has checked the last dimension of `x`. */
+static const array *layer_output(call *c, PyObject *out, const array *x, const kern_weights_info *layer,
+                                 kern_dtype type)
 {
     const int64_t inputs = x->ndim > 0 ? x->shape[x->ndim - 1] : 0;
     REQUIRE(c, inputs == layer->inputs,
@@ -40,16 +40,18 @@ static const array *new_output(call *c, const array *x, const kern_weights_info 
     int64_t *shape = scratch(c, x->ndim, sizeof *shape);
     for (int i = 0; shape && i < x->ndim; i++)
         shape[i] = i < x->ndim - 1 ? x->shape[i] : layer->outputs;
-    return new_array(c, type, x->ndim, shape);
+    return shape && x->ndim == 2 ? output_rows(c, out, type, shape[0], shape[1])
+                                 : output_array(c, out, type, x->ndim, shape);
 }
 
-/* Arguments: (x, weights, bias, activation, scale, zero_point, dtype, output_scale, output_zero_point). */
+/* Arguments: (x, weights, bias, activation, scale, zero_point, dtype, output_scale, output_zero_point, out).
+ */
 static PyObject *linear(call *c, PyObject *const *args)
 {
     const array *x = read_array(c, args[0], "x", STRIDED);
     const kern_weights *weights = read_handle(c, args[1], &WEIGHTS);
     const kern_weights_info info = describe_weights(c, weights);
-    const array *y = new_output(c, x, &info, read_dtype(c, args[6]));
+    const array *y = layer_output(c, args[9], x, &info, read_dtype(c, args[6]));
     if (c->failed)
         return Py_None;
     const int64_t rows = x->count / info.inputs;
@@ -70,8 +72,8 @@ static PyObject *linear(call *c, PyObject *const *args)
         codes.scale = (float)read_double(c, args[7], "output_scale");
         options.dst_qparams = &codes;
     }
-    RUN(c, kern_linear(c->ctx, weights, rows, x->type, x->data, element_stride(x), y->type, y->data, 0,
-                       &options));
+    RUN(c, kern_linear(c->ctx, weights, rows, x->type, x->data, element_stride(x), y->type, y->data,
+                       element_stride(y), &options));
     return result(c, y);
 }
 
@@ -159,26 +161,10 @@ static PyObject *stored_linear(call *c, PyObject *const *args)
     REQUIRE(c, !bias.array->object || bias.array->count == info.outputs,
             "bias must have %" PRId64 " elements, not %" PRId64, info.outputs, bias.array->count);
     const kern_activation activation = read_activation(c, args[3]);
-    const widened y = make_room_to_widen(c, new_output(c, x.array, &info, x.array->type));
+    const widened y = make_room_to_widen(c, layer_output(c, Py_None, x.array, &info, x.array->type));
     RUN(c, apply_to_floats(c->ctx, weights, x.array->count / info.inputs, x, bias, activation, y));
     return result(c, y.array);
 }
 
-/* Arguments: (x, activation). */
-static PyObject *activate(call *c, PyObject *const *args)
-{
-    const array *x = read_array(c, args[0], "x", 0);
-    const kern_activation activation = read_activation(c, args[1]);
-    const array *y = new_array(c, 0, x->ndim, x->shape);
-    if (y->count > 0) {
-        const int64_t dim = y->ndim > 0 ? y->shape[y->ndim - 1] : 1;
-        const kern_rows rows = {
-            .format = (kern_row_format)y->type, .data = y->data, .count = y->count / dim, .dim = dim};
-        RUN(c, kern_convert(c->ctx, x->type, x->data, y->type, y->data, y->count));
-        RUN(c, kern_activate(c->ctx, &rows, NULL, activation));
-    }
-    return result(c, y);
-}
-
-const binding matrix_bindings[] = {BINDING(transpose, 1),     BINDING(gemm, 2),     BINDING(linear, 9),
-                                   BINDING(stored_linear, 4), BINDING(activate, 2), {0}};
+const binding matrix_bindings[] = {
+    BINDING(transpose, 2), BINDING(gemm, 6), BINDING(linear, 10), BINDING(stored_linear, 4), {0}};

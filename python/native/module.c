@@ -14,6 +14,13 @@ bool is_numpy(PyObject *object)
 static PyObject *invoke(PyObject *self, PyObject *const *args, Py_ssize_t count)
 {
     const binding *b = PyCapsule_GetPointer(self, NULL);
+    PyObject *completed[MOST_ARGUMENTS];
+    if (count == b->argument_count - 1 && count < MOST_ARGUMENTS) {
+        for (Py_ssize_t i = 0; i < count; i++)
+            completed[i] = args[i];
+        completed[count++] = Py_None;
+        args = completed;
+    }
     if (count != b->argument_count)
         return PyErr_Format(PyExc_TypeError, "%s takes %zd arguments", b->name, b->argument_count);
     _Alignas(max_align_t) char room[4096];
@@ -73,10 +80,10 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "kern._native", .m_size = -1};
     const binding *const lists[] = {
-        context_bindings,  quantize_bindings,     observer_bindings,  rows_bindings,   matrix_bindings,
-        weights_bindings,  weight_group_bindings, embedding_bindings, cache_bindings,  sparse_bindings,
-        index_bindings,    jagged_bindings,       padded_bindings,    column_bindings, selection_bindings,
-        shortcut_bindings, profile_bindings};
+        context_bindings, quantize_bindings,     observer_bindings,  rows_bindings,     matrix_bindings,
+        weights_bindings, weight_group_bindings, embedding_bindings, cache_bindings,    layer_bindings,
+        memory_bindings,  table_layer_bindings,  sparse_bindings,    index_bindings,    jagged_bindings,
+        padded_bindings,  column_bindings,       selection_bindings, shortcut_bindings, profile_bindings};
     if (!start_contexts())
         return PyErr_NoMemory();
     PyObject *module = find_hooks() ? PyModule_Create(&definition) : NULL;

@@ -109,5 +109,5 @@ static PyObject *observer_load(call *c, PyObject *const *args)
 
 const binding observer_bindings[] = {
     BINDING(observer_create, 5),   BINDING(observe, 3),        BINDING(observer_merge, 2),
-    BINDING(observer_describe, 1), BINDING(observer_range, 4), BINDING(observer_qparams, 8),
+    BINDING(observer_describe, 1), BINDING(observer_range, 4), BINDING(observer_qparams, 9),
     BINDING(observer_save, 1),     BINDING(observer_load, 2),  {0}};

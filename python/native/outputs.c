@@ -1,17 +1,25 @@
 /* Results that go into the caller's arrays. binding.h has the convention for `out`. */
 #include "binding.h"
 
-static void require_exact_shape(call *c, const array *out, int ndim, const int64_t *shape)
+static void require_exact_shape(call *c, const array *a, int ndim, const int64_t *shape)
 {
-    bool is_alike = out->ndim == ndim;
+    bool is_alike = a->ndim == ndim;
     for (int i = 0; is_alike && i < ndim; i++)
-        is_alike = out->shape[i] == shape[i];
+        is_alike = a->shape[i] == shape[i];
     if (is_alike || c->failed)
         return;
-    PyObject *wanted = shape_tuple(c, ndim, shape), *given = shape_tuple(c, out->ndim, out->shape);
+    PyObject *wanted = shape_tuple(c, ndim, shape), *given = shape_tuple(c, a->ndim, a->shape);
     if (!c->failed)
-        PyErr_Format(PyExc_ValueError, "out must have the shape %R, not %R", wanted, given);
+        PyErr_Format(PyExc_ValueError, "%s must have the shape %R, not %R", a->name, wanted, given);
     c->failed = true;
+}
+
+const array *read_alike(call *c, PyObject *object, const char *name, int flags, const array *model)
+{
+    const array *a = read_array(c, object, name, flags);
+    require_type(c, a, model->type);
+    require_exact_shape(c, a, model->ndim, model->shape);
+    return a;
 }
 
 static const array *output(call *c, PyObject *object, int flags, kern_dtype type, int ndim,
@@ -49,6 +57,13 @@ const array *output_matrix(call *c, PyObject *out, kern_dtype type, int64_t rows
 const array *output_rows(call *c, PyObject *out, kern_dtype type, int64_t rows, int64_t cols)
 {
     return output(c, out, STRIDED, type, 2, (const int64_t[]){rows, cols});
+}
+
+const array *output_in_place(call *c, PyObject *out, const array *src)
+{
+    if (out == src->object)
+        c->replaced = src;
+    return output(c, out, 0, src->type, src->ndim, src->shape);
 }
 
 const array *no_output(call *c, PyObject *out)
@@ -106,6 +121,7 @@ void require_outputs_apart(call *c)
 {
     for (const array *out = c->arrays; out; out = out->earlier)
         for (const array *other = c->arrays; out->is_out && other; other = other->earlier)
-            REQUIRE(c, other == out || !overlap(out, other), "out must not share memory with %s",
+            REQUIRE(c, other == out || other == c->replaced || !overlap(out, other),
+                    "out must not share memory with %s",
                     other->is_out ? "another array of out" : other->name);
 }

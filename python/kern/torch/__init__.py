@@ -15,10 +15,13 @@ from kern.torch._optimizer import FusedOptimizer
 from kern.torch._pretrained import enable_from_pretrained
 from kern.torch._quantized import QuantizedEmbeddingBags
 from kern.torch._report import ConversionReport, FloatLayer, FloatLayersWarning
+from kern.torch._table_layers import Embedding, EmbeddingBag
 
 __all__ = [
     "CacheInfo",
     "ConversionReport",
+    "Embedding",
+    "EmbeddingBag",
     "EmbeddingBags",
     "FloatLayer",
     "FloatLayersWarning",

@@ -21,7 +21,7 @@ class BadBagError(kern.OutOfRangeError, RuntimeError):
     """Bad data in a bag, for which torch.nn.EmbeddingBag raises a RuntimeError."""
 
 
-def embedding(table: Tensor, format: RowFormat, dim: int, input: Tensor) -> Tensor:
+def embedding(table: Tensor, format: RowFormat | None, dim: int, input: Tensor) -> Tensor:
     _require_integers("input", input)
     indices = _without_minus_one(input.reshape(-1))
     return kern.embedding_bag(table, indices, format=format, dim=dim, pooling="none").view(*input.shape, dim)
@@ -29,7 +29,7 @@ def embedding(table: Tensor, format: RowFormat, dim: int, input: Tensor) -> Tens
 
 def embedding_bag(
     table: Tensor,
-    format: RowFormat,
+    format: RowFormat | None,
     dim: int,
     input: Tensor,
     offsets: Tensor | None,

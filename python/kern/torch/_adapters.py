@@ -24,6 +24,7 @@ from kern.torch._stand_in import (
     take_floats,
 )
 from kern.torch._state import Report, as_tensor, tripwire
+from kern.torch._table_layers import Embedding
 
 
 class _OneTable(QuantizedEmbeddingBags):
@@ -135,7 +136,7 @@ def converted_embedding(
 ) -> QuantizedEmbedding:
     """A subclass of nn.Embedding keeps its methods and its buffers. It may only read its table."""
     new = QuantizedEmbedding(module, format, range, device)
-    if type(module) is not nn.Embedding:
+    if type(module) not in (nn.Embedding, Embedding):
         new.__class__ = rebased(type(module), _EmbeddingBase)  # type: ignore[arg-type]
         for name, buffer in module.named_buffers(recurse=False):
             new.register_buffer(name, buffer.clone(), name not in module._non_persistent_buffers_set)

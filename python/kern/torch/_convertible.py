@@ -12,11 +12,12 @@ from torch.nn.utils import parametrize
 
 from kern.torch._conv1d import is_conv1d
 from kern.torch._embedding import FLOATS, EmbeddingBags
+from kern.torch._table_layers import Embedding, EmbeddingBag
 from kern.torch._weight_form import MOST_INT8_INPUTS, can_hold
 
 TABLES = nn.Embedding, nn.EmbeddingBag
 _RECURRENT = nn.LSTM, nn.GRU, nn.RNN, nn.LSTMCell, nn.GRUCell, nn.RNNCell
-_KINDS = EmbeddingBags, *TABLES, nn.Linear, nn.MultiheadAttention, *_RECURRENT
+_KINDS = EmbeddingBags, Embedding, EmbeddingBag, *TABLES, nn.Linear, nn.MultiheadAttention, *_RECURRENT
 
 # What a layer's state may hold. Its converted form would lose anything else.
 _USUAL_KEY = re.compile(

@@ -24,7 +24,7 @@ class TanhGELU(nn.Module):
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
             if _is_plain_call(input):
-                return _native.activate(input, "gelu_tanh")
+                return _native.activate(input, "gelu_tanh", None)
         return functional.gelu(input, approximate="tanh")
 
 

@@ -10,16 +10,22 @@ from kern.torch.functional._jagged import (
     jagged_select,
     jagged_to_dense,
 )
+from kern.torch.functional._layers import activate, interact, logistic_loss
+from kern.torch.functional._quantize import fake_quantize
 from kern.torch.functional._select import columns_concat, columns_permute, columns_regroup, rows_select
 
 __all__ = [
+    "activate",
     "columns_concat",
     "columns_permute",
     "columns_regroup",
     "dense_to_jagged",
+    "fake_quantize",
+    "interact",
     "jagged_permute",
     "jagged_product",
     "jagged_select",
     "jagged_to_dense",
+    "logistic_loss",
     "rows_select",
 ]
