@@ -104,10 +104,33 @@ def test_a_step_does_not_hide_a_write():
         module(ROW_0)
 
 
-def test_averages_that_miss_nothing():
+@pytest.mark.parametrize("steps", [0, 2])
+@pytest.mark.parametrize("update", AVERAGES.values(), ids=AVERAGES)
+def test_a_copy_between_modules_of_equal_steps_is_refused(update, steps):
+    target, source = train(ones(), steps), train(ones(), steps)
+    with torch.no_grad():
+        update(target.anchor, source.anchor)
+    target.load_state_dict({}, strict=False)
+    for written in target, copy.deepcopy(target):
+        with pytest.raises(RuntimeError, match=WRITTEN):
+            written(ROW_0)
+    target.load_state_dict(source.state_dict())
+    assert target(ROW_0) == source(ROW_0)
+    with torch.no_grad():
+        update(target.anchor, source.anchor)
+    with pytest.raises(RuntimeError, match=WRITTEN):
+        target(ROW_0)
+
+
+def test_moving_each_parameter_by_hand_is_no_write():
+    for parameter in (module := ones()).parameters():
+        parameter.data = parameter.data.contiguous()
+        parameter.data = parameter.data.bfloat16()
+    assert train(module).step == 1
+
+
+def test_an_average_of_the_tables_themselves():
     average = copy.deepcopy(module := train(ones()))
-    for _ in range(1000):  # of frozen tables
-        average.anchor.data.mul_(0.999).add_(module.anchor.data, alpha=0.001)
     train(module)
     for mean, new in zip(average.weights, module.weights, strict=True):
         mean.lerp_(new.detach(), 0.5)
@@ -140,6 +163,11 @@ def test_an_optimizer_may_decay_the_anchor(make):
     assert module(ROW_0).item() == pytest.approx(0.7)
 
 
+def test_an_optimizer_may_write_the_anchor_of_frozen_tables():
+    Decaying((module := ones().requires_grad_(False)).parameters()).step()
+    assert module(ROW_0).item() == 1
+
+
 @pytest.mark.parametrize("measure", [torch.norm, torch.square, torch.flatten])
 def test_a_hand_written_step_after_measuring_the_gradient(measure):
     fused = FusedOptimizer(module := ones())
@@ -147,6 +175,24 @@ def test_a_hand_written_step_after_measuring_the_gradient(measure):
     module.anchor.data.add_(module.anchor.grad, alpha=-0.1)
     fused.step()
     assert module(ROW_0).item() == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda p: p.sub_(0.1 * p.grad),
+        lambda p: p.data.add_(p.grad.data, alpha=-0.1),
+        lambda p: setattr(p, "data", p.data - p.grad / 10),
+        lambda p: torch._foreach_add_([p], [p.grad.clone()], alpha=-0.1),
+    ],
+)
+def test_a_hand_written_step_hides_no_copy(step):
+    module, other = ones(), train(ones(), 2)
+    for _ in range(2):
+        torch.no_grad()(step)(train(module).anchor)
+    module.anchor.data.copy_(other.anchor.data)
+    with pytest.raises(RuntimeError, match=WRITTEN):
+        module(ROW_0)
 
 
 @eager_and_compiled
@@ -216,7 +262,7 @@ def test_threads_may_serve_and_train_at_once():
 
 
 def test_another_process_may_step_a_shared_module():
-    (module := ones().share_memory()).anchor.data.add_(1)  # as that process's step does
+    (module := ones().share_memory()).anchor.detach().numpy()[0] += 1  # as that process's step does
     assert module(ROW_0).item() == 1
 
 

@@ -6,7 +6,7 @@ The anchor is a Parameter of one element that stands for a module's fused tables
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
@@ -24,8 +24,10 @@ _UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"
 _CLAMPS = {"clamp_", "clip_", "clamp_min_", "clamp_max_"}
 _WRITES = {"__setitem__", "__iadd__", "__isub__", "__ipow__"}  # besides the names that end with one "_"
 _HARMLESS = {"detach_", "requires_grad_", "share_memory_", "nan_to_num_"}  # a step refuses a NaN anyway
-# What clipping, or a hand-written step, does first with a gradient.
-_USES = {*_NORMS, *_MEASURES, "mul", "__mul__", "__rmul__", "add", "add_", "sub", "sub_", "lerp_", "sign"}
+# What a hand-written step does first with a gradient. Clipping starts with a norm or a measure.
+_STEPS = {"mul", "__mul__", "__rmul__", "add", "add_", "sub", "sub_", "lerp_", "sign"}
+_STEPS |= {"div", "__truediv__", "neg", "__neg__", "clone", "addcmul_", "addcdiv_", "__iadd__", "__isub__"}
+_USES = {*_NORMS, *_MEASURES, *_STEPS} - {"clone"}
 
 
 class AnchorGradient(Tensor):
@@ -55,8 +57,11 @@ class AnchorGradient(Tensor):
         if name == "detach" or func == Tensor.data.__get__:  # type: ignore[attr-defined]
             return args[0]
         with torch.DisableTorchFunctionSubclass():
-            if name in _USES:
-                _refuse_missed_gradients(args)
+            for each in _accumulators_of(args) if name in _USES or name in _STEPS else ():
+                if each.missed and name in _USES:
+                    each.refuse_missed_gradient()
+                if name in _STEPS:  # the step adds 0 to the anchor
+                    each.module._allow_one_write()
             subjects = args[0] if args and isinstance(args[0], list | tuple) else args[:1]
             for place, subject in enumerate(subjects):
                 if isinstance(subject, cls) and (accumulator := subject._accumulator()):
@@ -123,12 +128,12 @@ class AnchorGradient(Tensor):
         return self.clone()
 
 
-def _refuse_missed_gradients(arguments: Sequence[Any]) -> None:
+def _accumulators_of(arguments: Sequence[Any]) -> Iterator[GradientAccumulator]:
     for x in arguments:
         if isinstance(x, list | tuple):
-            _refuse_missed_gradients(x)
-        elif isinstance(x, AnchorGradient) and (accumulator := x._accumulator()) and accumulator.missed:
-            accumulator.refuse_missed_gradient()
+            yield from _accumulators_of(x)
+        elif isinstance(x, AnchorGradient) and (accumulator := x._accumulator()):
+            yield accumulator
 
 
 def _changes_values(name: str, options: dict[str, Any]) -> bool:

@@ -4,16 +4,18 @@ A moving average, an initialisation or a penalty that goes through a model's par
 So the anchor holds a stamp: a small number that is never 0, and changes with each step of the tables. Such a
 loop then changes the stamp, or gives it a gradient other than 0, and the module refuses to go on.
 
-The stamp depends on the step alone, so that equal modules have equal parameters.
+The stamp depends on the step alone, so that equal modules have equal parameters. A copy between modules that
+have taken as many steps leaves it as it was, so the anchor also counts the writes to it.
 """
 
 from __future__ import annotations
 
 from functools import cache
-from typing import NoReturn, TypeGuard
+from typing import Any, NoReturn, TypeGuard
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import increment_version
 
 # Each stamp, and each difference of two, is exact in f16 and bf16. The signs alternate, so that no average of
 # stamps is near one of them.
@@ -26,10 +28,37 @@ _TOLERANCE = 2.0**-14
 # falls in step with no loop.
 _CALLS_PER_WAIT = 97
 
+_PLAIN_DATA: Any = Tensor.data
+
 _WAY_OUT = (
     "leave out the parameters whose names end in `anchor`, and {}; or make the EmbeddingBags without an "
     "optimizer"
 )
+
+
+class Anchor(nn.Parameter):
+    """A Parameter whose version also counts the writes through its `data`."""
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        is_moved = (value.dtype, value.device) != (self.dtype, self.device)
+        if not (is_moved or value.untyped_storage() is self.untyped_storage()):
+            increment_version(self)
+        _PLAIN_DATA.__set__(self, value)
+
+
+def uncounted(anchor: Tensor) -> Tensor:
+    """An alias of the anchor, through which its module writes."""
+    alias: Tensor = _PLAIN_DATA.__get__(anchor)
+    return alias
+
+
+def count_writes(anchor: Tensor) -> int:
+    return 0 if anchor.is_inference() else anchor._version
 
 
 def stamp_of(step: int) -> float:
@@ -46,7 +75,7 @@ def is_readable(anchor: Tensor | None) -> TypeGuard[Tensor]:
     """Whether this is still a plain anchor, and not what FSDP, a compiler or the meta device made of it."""
     return (
         anchor is not None
-        and type(anchor) in (nn.Parameter, Tensor)
+        and type(anchor) in (Anchor, nn.Parameter, Tensor)
         and anchor.numel() == 1
         and not anchor.is_meta
     )
@@ -54,7 +83,7 @@ def is_readable(anchor: Tensor | None) -> TypeGuard[Tensor]:
 
 def write_stamp(anchor: Tensor, stamp: float) -> None:
     with torch.inference_mode(anchor.is_inference()):
-        anchor.data.fill_(stamp)
+        uncounted(anchor).fill_(stamp)
 
 
 def has_stamp(anchor: Tensor, stamp: float) -> bool:

@@ -19,7 +19,7 @@ from kern._runtime import synchronize
 from kern._tables import NativeTables, Preparation, Table, fields_of
 from kern._types import BadIndices, CachePolicy, Device, Pooling
 from kern.torch import _guards, _memory
-from kern.torch._anchor_value import as_addend, is_capturing, stamp_of
+from kern.torch._anchor_value import as_addend, is_capturing, stamp_of, uncounted
 from kern.torch._batches import BatchGradient
 from kern.torch._cached import CachedTables
 from kern.torch._checks import require_choice, require_dtype, require_type
@@ -246,7 +246,7 @@ class EmbeddingBags(FloatTables):
         assert self.optimizer
         step = self.step + 1
         update = bound_update(tables, batch.bags, batch.gradient, self.learning_rate, self.optimizer, step)
-        anchor = self._own_anchor[0].data
+        anchor = uncounted(self._own_anchor[0])
         # A replayed graph would move the anchor without this module's knowledge.
         stamp = self._stamp if is_capturing(anchor) else stamp_of(step)
         restamp = partial(anchor.add_, as_addend(stamp - self._stamp))  # a fill would hide an earlier write

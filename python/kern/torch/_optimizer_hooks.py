@@ -50,7 +50,7 @@ class _Protection:
     def __init__(self, optimizer: Optimizer) -> None:
         self.guarded: list[_Guarded] = []
         self.keeps_no_state = False  # as plain SGD does
-        self.is_pytorchs = type(optimizer).__module__.startswith("torch.optim.")
+        self.is_pytorchs = _is_pytorchs(optimizer)
         optimizer.zero_grad = _keeping_pending_gradients(optimizer)  # type: ignore[method-assign]
 
 
@@ -128,7 +128,12 @@ def _guard_gradients(optimizer: Optimizer) -> None:
             anchor.grad = torch.zeros_like(anchor)
         protection.guarded.append(_Guarded(accumulator, anchor, gradient, anchor.grad))
     if modules:
-        optimizer.__dict__[_MOVABLE] = [m for m in modules if m._own_anchor[0].grad is not None]
+        moves_all = not _is_pytorchs(optimizer)  # PyTorch's skip a parameter that has no gradient
+        optimizer.__dict__[_MOVABLE] = [m for m in modules if moves_all or m._own_anchor[0].grad is not None]
+
+
+def _is_pytorchs(optimizer: Optimizer) -> bool:
+    return type(optimizer).__module__.startswith("torch.optim.")
 
 
 def _release_gradients(optimizer: Optimizer) -> list[_Guarded]:

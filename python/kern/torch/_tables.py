@@ -17,7 +17,9 @@ from kern._types import CachePolicy
 from kern.torch import _cached, _memory
 from kern.torch._accumulator import GradientAccumulator
 from kern.torch._anchor_value import (
+    Anchor,
     ReadSchedule,
+    count_writes,
     has_stamp,
     is_readable,
     refuse_written_anchor,
@@ -49,6 +51,9 @@ class FloatTables(Lookup):
     _group: dict[str, Any]  # the parameter group that FusedOptimizer shows to schedulers
     _accumulator: GradientAccumulator
     _stamp: float  # the value that the anchor must have
+    _writes: int  # the anchor's count of writes when it was last read
+    _allowed_writes: int
+    _is_written: bool
     _anchor_reads: ReadSchedule
     _evaluated_models: tuple[ref[nn.Module], ...] = ()  # those of the last eval(), the outermost first
     _is_frozen_by_eval = False  # whether the outermost has only fused tables to train
@@ -80,6 +85,8 @@ class FloatTables(Lookup):
             )
 
     def _note_anchor(self) -> None:
+        if type(self.anchor) is nn.Parameter:
+            self.anchor.__class__ = Anchor
         self._own_anchor = (self.anchor,)  # in a tuple, which nn.Module does not register
 
     def _write_stamp(self) -> None:
@@ -89,12 +96,32 @@ class FloatTables(Lookup):
             self._stamp = stamp_of(self.step)
             if is_readable(anchor := self._parameters.get("anchor")):
                 write_stamp(anchor, self._stamp)
+            self._forget_new_writes()
+            self._is_written = False
+
+    def _count_writes(self) -> None:
+        """Notes whether the anchor was written since the last count."""
+        writes = count_writes(self._own_anchor[0])
+        if writes != self._writes or self._allowed_writes:
+            self._is_written |= writes - self._writes > self._allowed_writes
+            self._writes, self._allowed_writes = writes, 0
+
+    def _allow_one_write(self) -> None:
+        """Accepts one write before the next count, if it keeps the stamp."""
+        self._count_writes()
+        self._allowed_writes = 1
+
+    def _forget_new_writes(self) -> None:
+        self._writes, self._allowed_writes = count_writes(self._own_anchor[0]), 0
 
     def _check_stamp(self, sparingly: bool = False) -> None:
         """Refuses a module whose anchor was written. `sparingly` seldom waits for a GPU."""
         anchor = self._parameters.get("anchor")
         if not is_readable(anchor):
             return
+        self._count_writes()
+        if self._is_written:
+            refuse_written_anchor()
         may_read = anchor.is_cpu or not sparingly or self._anchor_reads.is_due(anchor)
         if may_read and not has_stamp(anchor, self._stamp):
             with self._accumulator.lock:  # another thread may be in the middle of a step
@@ -172,6 +199,8 @@ class FloatTables(Lookup):
         if new.device != old.device:
             self._accumulator.move(new.device)
         self._check_stamp()
+        if type(self.anchor) is Anchor:  # PyTorch may make a Parameter of it, which a subclass forbids
+            self.anchor.__class__ = nn.Parameter
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         self._note_anchor()
         self._write_stamp()  # to_empty() keeps no value
@@ -198,6 +227,8 @@ class FloatTables(Lookup):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no gradient, as a Parameter's has none."""
+        if self.optimizer is not None:
+            self._count_writes()
         state = super().__getstate__()  # type: ignore[no-untyped-call]
         own = "_accumulator", "_views", "_evaluated_models"
         return {name: value for name, value in state.items() if name not in own}
@@ -207,6 +238,7 @@ class FloatTables(Lookup):
         if self.optimizer is not None:
             self._accumulator = GradientAccumulator(self)  # type: ignore[arg-type]
             self._place()
+            self._forget_new_writes()
 
     def _fused_state(self) -> dict[str, Tensor]:
         weights = [table.data for table in self.weights]  # as plain tensors
@@ -225,6 +257,7 @@ class FloatTables(Lookup):
     def _load(self, state_dict: dict[str, Any], prefix: str, assign: bool, report: Report) -> None:
         if self.optimizer is None:
             return
+        self._count_writes()
         state = self._fused_state()
         tables = [name for name in state if name.startswith("weights")]
         has_tables = all(prefix + name in state_dict for name in tables)
@@ -255,6 +288,12 @@ class FloatTables(Lookup):
         if has_tables:
             self._write_stamp()
         state_dict[prefix + "anchor"] = self.anchor
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        super()._load_from_state_dict(*args)
+        if self.optimizer is not None and self.anchor is self._own_anchor[0]:
+            self._note_anchor()
+            self._forget_new_writes()  # PyTorch has copied the anchor to itself
 
     def _assign(self, state: dict[str, Tensor]) -> None:
         """Adopts the loaded tensors without copying, and moves the module to their device.

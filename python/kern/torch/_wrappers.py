@@ -21,8 +21,14 @@ _UNSEEN = "_checkpoint_wrapped_module", "_fsdp_wrapped_module"
 def watch_wrapper(parent: nn.Module, name: str, child: nn.Module | None) -> None:
     """A hook on the registration of every submodule."""
     is_wrapper = name == "_orig_mod" or isinstance(parent, DistributedDataParallel)
-    if is_wrapper and child is not None and any(id(module) in FUSED_MODULES for module in child.modules()):
+    if not is_wrapper or child is None:
+        return
+    fused: list[Any] = [module for module in child.modules() if id(module) in FUSED_MODULES]
+    if fused:
         parent.register_load_state_dict_pre_hook(_put_wrapper_back)  # type: ignore[no-untyped-call]
+    if isinstance(parent, DistributedDataParallel):  # it is about to broadcast every parameter
+        for module in fused:
+            module._allow_one_write()
 
 
 def _put_wrapper_back(wrapper: nn.Module, state_dict: dict[str, Any], prefix: str, *_: object) -> None:
