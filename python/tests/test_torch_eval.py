@@ -1,6 +1,7 @@
 """Fused tables in eval(): a backward leaves them alone, and training the other layers on it is refused."""
 
 import copy
+import pickle
 
 import pytest
 import torch
@@ -64,12 +65,14 @@ def test_a_closure_that_trains_in_eval_is_refused(name):
         optimizer.step(lambda: model(ROW_0).sum().backward())
 
 
-def test_a_copy_of_a_model_in_eval_may_teach_but_not_train():
-    teacher = copy.deepcopy((student := tables_and_layer()).eval())
+@each_optimizer
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_copy_of_a_model_in_eval_may_teach_but_not_train(duplicate, make):
+    teacher = duplicate((student := tables_and_layer()).eval())
     (student.train()(ROW_0) - teacher(ROW_0)).sum().backward()
     optim.SGD(student.parameters()).step()
     with pytest.raises(RuntimeError, match=REFUSAL):
-        optim.SGD(teacher.parameters()).step()
+        make(teacher).step()
 
 
 def test_squaring_the_gradient_in_eval_is_refused():

@@ -7,6 +7,7 @@ refused if the program goes on to use that pass's gradients, before it has zeroe
 
 from __future__ import annotations
 
+import gc
 import inspect
 from typing import TYPE_CHECKING, NoReturn
 from weakref import WeakSet, ref
@@ -36,6 +37,16 @@ def models_entering_eval(module: nn.Module) -> list[nn.Module]:
     return models
 
 
+def _models_in_eval_around(module: nn.Module) -> list[nn.Module]:
+    """As models_entering_eval(), for a module that did not see that call, such as a copy. It searches all
+    objects, which takes a fraction of a second."""
+    in_eval = (
+        x for x in gc.get_objects() if issubclass(type(x), nn.Module) and vars(x).get("training") is False
+    )
+    around = [model for model in in_eval if any(part is module for part in model.modules())]
+    return sorted(around, key=lambda model: -len(list(model.modules())))
+
+
 def refuse_training_in_eval() -> NoReturn:
     raise RuntimeError(
         "a backward reached fused tables that were looked up in eval(), where they get no gradient, and now "
@@ -49,8 +60,11 @@ class MissedGradient:
 
     def __init__(self, accumulator: GradientAccumulator) -> None:
         self._accumulator = ref(accumulator)
-        models = [model for weak in accumulator.module._evaluated_models if (model := weak()) is not None]
-        anchor = accumulator.module._own_anchor[0]
+        module = accumulator.module
+        if not module._evaluated_models:
+            module._evaluated_models = tuple(map(ref, _models_in_eval_around(module)))
+        models = [model for weak in module._evaluated_models if (model := weak()) is not None]
+        anchor = module._own_anchor[0]
         others = [p for model in models[:1] for p in model.parameters() if p is not anchor]
         self._gradients = {id(p): ref(p.grad) for p in others if p.grad is not None}
         _NOTED.add(self)
