@@ -297,6 +297,57 @@ CAPTURES = {
 }
 
 
+class Scaler(Reader):
+    def forward(self, x):
+        self.layer.weight.mul_(2)
+        return x + 1
+
+
+class RowScaler(Reader):
+    def forward(self, x):
+        self.layer.weight.data[0].mul_(x[0, 0])
+        return x + 1
+
+
+@pytest.mark.parametrize("writer", [Scaler, RowScaler])
+@pytest.mark.parametrize(
+    "make", [lambda: nn.Linear(40, 19), lambda: nn.Embedding(5, 8)], ids=["linear", "table"]
+)
+@pytest.mark.parametrize("capture", CAPTURES)
+def test_a_write_in_a_graph_is_refused(capture, make, writer):
+    torch.compiler.reset()
+    model, x = writer(convert(make())), torch.randn(3, 40)
+    # TorchScript drops the message, and points at the line.
+    with pytest.raises(RuntimeError, match=r"mul_.*\n.*<--- HERE" if capture == "script" else "read-only"):
+        CAPTURES[capture](model, x)(x)
+
+
+class Copier(Reader):
+    def forward(self, x):
+        copy = self.layer.weight.t().contiguous()
+        return x @ copy.add_(1) + x @ self.layer.weight.T
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize("capture", CAPTURES)
+def test_a_graph_may_write_to_a_copy_of_the_weight(capture, mode):
+    torch.compiler.reset()
+    model, x = Copier(new_layer()), torch.randn(3, 40)
+    with mode():
+        assert_close(CAPTURES[capture](model, x)(x), model(x))
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_a_tied_bias_stays_tied(inplace):
+    model = nn.ModuleList([nn.Linear(40, 19), nn.Linear(40, 19)])
+    model.bias = model[1].bias = model[0].bias
+    served, x = convert(model, inplace=inplace), torch.zeros(40)
+    assert (served.bias is model.bias) == inplace
+    for each in served, copy.deepcopy(served).bfloat16():
+        nn.init.ones_(each.bias)
+        assert each[0](x).tolist() == each[1](x).tolist() == [1] * 19
+
+
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("capture", CAPTURES)
 def test_a_graph_holds_the_buffer_and_follows_it(capture, bias):

@@ -54,7 +54,9 @@ class _OneTable(QuantizedEmbeddingBags):
             table, dtype = self._table(), self._like.dtype
             compute = partial(_expanded, table, self.format, self.embedding_dim, dtype)
             return computed_attribute(self, "weight", compute, self.tables[0], dtype, table)
-        return _expanded(self._table(), self.format, self.embedding_dim, self._like.dtype)
+        values = _expanded(self._table(), self.format, self.embedding_dim, self._like.dtype)
+        in_script: Tensor = torch.ops.kern.read_only(values)
+        return in_script
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight":

@@ -56,6 +56,12 @@ def define_effect_for_jit(schema: str, kernel: Callable[..., None]) -> None:
     torch.library.impl("kern::" + schema[: schema.index("(")], "default", kernel, lib=_LIBRARY)
 
 
+def define_composite(schema: str, kernel: Callable[..., Any]) -> None:
+    """Registers an operator that compilers trace through. TorchScript keeps every write to its result."""
+    _LIBRARY.define(schema, alias_analysis="CONSERVATIVE")  # type: ignore[no-untyped-call]
+    _LIBRARY.impl(schema[: schema.index("(")], kernel, "CompositeImplicitAutograd")  # type: ignore[no-untyped-call]
+
+
 def is_traced(x: Tensor) -> bool:
     """Whether a call on `x` must go through an operator. Other calls skip the dispatcher, to save time."""
     if torch.compiler.is_compiling() or type(x) is not Tensor or x.is_meta:

@@ -156,7 +156,7 @@ class QuantizedLinear(Versioned):
         if not is_scripting():
             if not torch.compiler.is_compiling():
                 return self._read_only_weight()
-        return self._expanded()
+        return self._weight_in_graph()
 
     @property
     def quantized_weight(self) -> Tensor:
@@ -228,10 +228,14 @@ class QuantizedLinear(Versioned):
         )
         return values.to(self._float_type)
 
+    def _weight_in_graph(self) -> Tensor:
+        weight: Tensor = torch.ops.kern.read_only(self._expanded())
+        return weight
+
     def _read_only_weight(self) -> Tensor:
         packed: Any = self._buffers["packed_weight"]
         if is_traced(packed) and not (type(packed) is Tensor and packed.is_meta):
-            return self._expanded()
+            return self._weight_in_graph()
         known = _WEIGHTS.get(self)
         if known is None or known[0] is not packed:
             known = _WEIGHTS[self] = packed, self._read_only(self._float_type)

@@ -136,15 +136,15 @@ class KernQuantizer(HfQuantizer):  # type: ignore[misc]
         model._keys_to_ignore_on_load_unexpected = kind([*(ignored or ()), rf"^(?:{ours})\."])
 
     def _process_model_after_weight_loading(self, model: Any, **others: object) -> Any:
-        for module, name, parameter in self._hidden:
-            del vars(module)[name]
-            module._parameters[name] = parameter
+        self._reveal_parameters(model)
         replace_layers(model, self._plan)
         placed: dict[int, Tensor] = {}
         for name in self._plan:
             layer, state = model.get_submodule(name), {}
-            for key, empty in layer.state_dict().items():
-                if (saved := self._saved.get(f"{name}.{key}")) is not None:
+            for key, empty in layer.state_dict(keep_vars=True).items():
+                if isinstance(empty, nn.Parameter) and not empty.is_meta:  # a tied bias
+                    state[key] = empty
+                elif (saved := self._saved.get(f"{name}.{key}")) is not None:
                     if id(saved) not in placed:  # so that aliases stay one tensor on any device
                         dtype = empty.dtype if saved.is_floating_point() else saved.dtype
                         placed[id(saved)] = saved.to(self._device, dtype)
@@ -159,6 +159,18 @@ class KernQuantizer(HfQuantizer):  # type: ignore[misc]
         record_conversion(model)
         del self._plan, self._saved, self._hidden, self._usual_ties
         return model
+
+    def _reveal_parameters(self, model: nn.Module) -> None:
+        """Gives the layers back their parameters. A tied bias is loaded now, to stay one Parameter."""
+        aliases = self.quantization_config.aliases
+        loaded = {aliases.get(key, key): p for key, p in model.named_parameters(remove_duplicate=False)}
+        for key, (module, name, parameter) in self._hidden.items():
+            source = aliases.get(key, key)
+            if name == "bias" and source in aliases.values() and source in self._saved:
+                values = self._saved[source].to(self._device, parameter.dtype)
+                parameter = loaded.setdefault(source, nn.Parameter(values))
+            del vars(module)[name]
+            module._parameters[name] = parameter
 
 
 def _converted_layers(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
@@ -185,9 +197,12 @@ def _options_of(name: str, layer: nn.Module) -> dict[str, object]:
 
 def _without_aliases(model: nn.Module) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The state with each tensor once, and for each other key the one that has its tensor."""
-    ours = {id(buffer) for _, layer in _converted_layers(model) for buffer in layer.buffers()}
+    layers = dict(_converted_layers(model))
+    ours = {id(buffer) for layer in layers.values() for buffer in layer.buffers()}
     state, aliases, first_keys = {}, {}, dict[int, str]()
-    for key, tensor in (whole := model.state_dict(keep_vars=True)).items():
+    whole, prefixes = model.state_dict(keep_vars=True), tuple(f"{name}." for name in layers)
+    # Transformers loads the float layers, so their keys come first and keep the shared tensors.
+    for key, tensor in sorted(whole.items(), key=lambda item: item[0].startswith(prefixes)):
         source = first_keys.setdefault(id(tensor), key)
         if source == key:
             state[key] = tensor.detach()
@@ -221,14 +236,14 @@ def _kept_in_float32(model: Any) -> list[str]:
 
 def _hide_parameters(
     model: nn.Module, names: Mapping[str, object], in_float32: Sequence[str]
-) -> list[tuple[nn.Module, str, nn.Parameter]]:
+) -> dict[str, tuple[nn.Module, str, nn.Parameter]]:
     """Turns the named layers' parameters into plain attributes, which Transformers does not try to load."""
-    hidden = []
+    hidden = {}
     for name in names:
         for path, module in model.get_submodule(name).named_modules(prefix=name):
             for key, parameter in list(module.named_parameters(recurse=False, remove_duplicate=False)):
                 if any(re.search(pattern, f"{path}.{key}") for pattern in in_float32):
                     parameter.data = parameter.data.float()
                 vars(module)[key] = module._parameters.pop(key)
-                hidden.append((module, key, parameter))
+                hidden[f"{path}.{key}"] = module, key, parameter
     return hidden

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+from kern.torch._library import define_composite
 
 _aten = torch.ops.aten
 # These views wait until they are read. Any other one is computed at once, so that the N rows of an unbind()
@@ -48,13 +51,22 @@ class ReadOnlyTensor(Tensor):
         cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if any(isinstance(x, cls) for x in _written(func, args, kwargs)):
+        if any(isinstance(x, ReadOnlyTensor) for x in _written(func, args, kwargs)):
             refuse_write()
-        if func.overloadpacket in _LAZY_VIEWS:
+        if func.overloadpacket in _LAZY_VIEWS and cls is ReadOnlyTensor:
             return _lazy_view(args[0], lambda base: func(base, *args[1:], **kwargs))
-        args, kwargs = tree_map_only(cls, lambda x: x._compute(), (args, kwargs))
+        args, kwargs = tree_map_only(ReadOnlyTensor, lambda x: x._compute(), (args, kwargs))
         result = func(*args, **kwargs)
-        return tree_map_only(Tensor, lambda x: _guarded(x, args[0]), result) if func.is_view else result
+        return tree_map_only(Tensor, partial(cls._guarded, args[0]), result) if func.is_view else result
+
+    @classmethod
+    def _guarded(cls, base: Tensor, result: Tensor) -> Tensor:
+        """Makes a view read-only. Operators such as reshape() and to() give a view only sometimes."""
+        return cls.around(result) if result.untyped_storage() is base.untyped_storage() else result
+
+    @staticmethod
+    def around(values: Tensor) -> Tensor:
+        return ReadOnlyTensor.of(lambda: values, values, values.device)
 
     @property
     def data(self) -> Tensor:
@@ -92,6 +104,43 @@ class ReadOnlyTensor(Tensor):
         return repr(self._compute())
 
 
+class _ReadOnlyValues(ReadOnlyTensor):
+    """A ReadOnlyTensor of values that are computed already. A compiler sees through it to those values."""
+
+    computed: Tensor
+
+    @staticmethod
+    def around(values: Tensor) -> Tensor:
+        # TorchScript's fused kernels read a tensor's memory without asking its class.
+        if type(values) is Tensor:
+            tensor = Tensor._make_subclass(_ReadOnlyValues, values.detach())
+        else:
+            tensor = Tensor._make_wrapper_subclass(
+                _ReadOnlyValues,
+                values.shape,
+                values.stride(),
+                values.storage_offset(),
+                dtype=values.dtype,
+                device=values.device,
+            )
+        tensor.computed = values
+        return tensor
+
+    def _compute(self) -> Tensor:  # type: ignore[override]
+        return self.computed
+
+    def __tensor_flatten__(self) -> tuple[list[str], None]:
+        return ["computed"], None
+
+    @staticmethod
+    def __tensor_unflatten__(parts: dict[str, Tensor], *_: object) -> Tensor:
+        return _ReadOnlyValues.around(parts["computed"])
+
+
+# What a graph makes of a converted layer's `weight`.
+define_composite("read_only(Tensor values) -> Tensor", _ReadOnlyValues.around)
+
+
 def _written(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     if func.namespace == "c10d":  # collectives do not declare that they write to their first argument
         return tree_leaves(args[0]) if func.overloadpacket.__name__.endswith("_") else []
@@ -104,9 +153,3 @@ def _lazy_view(base: ReadOnlyTensor, view: Callable[[Tensor], Tensor]) -> Tensor
     like = torch.empty_strided(base.shape, base.stride(), dtype=base.dtype, device="meta")
     compute = base._compute
     return ReadOnlyTensor.of(lambda: view(compute()), view(like), base.device)
-
-
-def _guarded(result: Tensor, base: Tensor) -> Tensor:
-    """Makes a view read-only. Operators such as reshape() and to() give a view only sometimes."""
-    is_view = result.untyped_storage() is base.untyped_storage()
-    return ReadOnlyTensor.of(lambda: result, result, result.device) if is_view else result

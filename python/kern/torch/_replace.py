@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -56,9 +59,12 @@ def replace_layers(
     """Converts the layers that `plan` names. If one of them fails, `model` stays as it was.
 
     An attention or a recurrent layer is named as a whole. Weights that were tied stay tied, where their
-    layers are of one kind and have the same options.
+    layers are of one kind and have the same options. A tied bias stays the Parameter that it was.
     """
-    builder, new = _Builder(device), {}
+    new: dict[int, Any] = {}
+    builder = _Builder(
+        device, _tied_parameters(model), (lambda p: p) if inplace else partial(copy.deepcopy, memo=new)
+    )
     layers = {name: model.get_submodule(name) for name in plan}
     # The largest come first, so that their temporary copies are gone before the result has grown.
     for name in sorted(plan, key=lambda name: -sum(weight.numel() for weight in weights_of(layers[name]))):
@@ -80,10 +86,15 @@ def replace_layers(
 
 
 class _Builder:
-    """Makes converted layers, and ties each to the first that it made from the same weights."""
+    """Makes converted layers, and ties each to the first that it made from the same weights.
 
-    def __init__(self, device: Device | None) -> None:
-        self.device = device
+    Args:
+        tied: The id() of each parameter that the model holds in several places.
+        in_result: Gives the result's counterpart of one of the model's parameters.
+    """
+
+    def __init__(self, device: Device | None, tied: set[int], in_result: Callable[[Tensor], Tensor]) -> None:
+        self.device, self.tied, self.in_result = device, tied, in_result
         self.linears: dict[Hashable, QuantizedLinear] = {}
         self.tables: dict[Hashable, BufferList] = {}
 
@@ -115,6 +126,8 @@ class _Builder:
         first = self.linears.setdefault((_memory_of(weight), options), new)
         if first is not new:
             new.share_weights(first)
+        if bias is not None and id(bias) in self.tied:
+            new.bias = self.in_result(bias)
         return new
 
     def _table(self, layer: nn.Embedding | nn.EmbeddingBag, options: Options) -> nn.Module:
@@ -126,6 +139,11 @@ class _Builder:
             new = QuantizedEmbeddingBag(layer, *arguments)
         new.weights = self.tables.setdefault((_memory_of(layer.weight), options), new.weights)
         return new
+
+
+def _tied_parameters(model: nn.Module) -> set[int]:
+    uses = Counter(id(p) for module in model.modules() for p in module._parameters.values() if p is not None)
+    return {key for key, count in uses.items() if count > 1}
 
 
 def _copy_settings(old: nn.Module, new: nn.Module) -> None:

@@ -85,7 +85,8 @@ def computed_attribute(
     `source` is one of the layer's plain tensors, which tells the device and whether a graph is being made.
     """
     if torch.compiler.is_compiling() or (is_traced(source) and not source.is_meta):
-        return compute()
+        in_graph: Tensor = torch.ops.kern.read_only(compute())
+        return in_graph
     tensor = ReadOnlyTensor.of(compute, torch.empty(shape, dtype=dtype, device="meta"), source.device)
     tensor.stands_for = id(layer), name  # type: ignore[attr-defined]
     return tensor
