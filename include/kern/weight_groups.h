@@ -24,7 +24,8 @@ typedef enum kern_codes_format {
     /** A GGUF tensor of Q4_0 or of Q8_0, by `bits`. `group_size` is 32, and `scale_type` is F16.
      *  - `codes`: [outputs][groups] blocks of 18 or 34 bytes, which hold the scales too */
     KERN_CODES_GGUF = 2,
-    /** GPTQ's qweight, scales, qzeros and g_idx. A zero point is its field plus 1, modulo 2^bits.
+    /** GPTQ's qweight, scales, qzeros and g_idx. A zero point is its field plus 1. A field of all ones
+     *  is KERN_OUT_OF_RANGE, since the writers of this format disagree on it.
      *  - `codes`: i32, [inputs * bits / 32][outputs]
      *  - `scales`: [groups][outputs]
      *  - `zero_points`: NULL; or i32, [groups][outputs * bits / 32] */

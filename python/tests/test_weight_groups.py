@@ -45,7 +45,8 @@ def gptq_layer(bits, group_size, inputs=640, outputs=24):
     """Random tensors, in the order that from_gptq() takes them, with the inputs in order."""
     groups = 1 if group_size == -1 else -(-inputs // group_size)
     qweight = RNG.integers(-(2**31), 2**31, (inputs * bits // 32, outputs), np.int32)
-    qzeros = RNG.integers(-(2**31), 2**31, (groups, outputs * bits // 32), np.int32)
+    zero_points = RNG.integers(0, 2**bits - 1, (groups, outputs * bits // 32, 32 // bits))
+    qzeros = (zero_points << np.arange(0, 32, bits)).sum(-1).astype(np.int32)
     g_idx = np.arange(inputs) // (inputs if group_size == -1 else group_size)
     return qweight, normal(groups, outputs).astype(np.float16), qzeros, g_idx
 
@@ -63,7 +64,7 @@ def test_gptq_matches_an_unpacking_in_numpy(bits, group_size, checkpoint_format,
     qweight, scales, qzeros, g_idx = gptq_layer(bits, group_size)
     if act_order:
         g_idx = RNG.permutation(g_idx)
-    zero_points = (fields(qzeros, bits) + (checkpoint_format == "gptq")) % 2**bits
+    zero_points = fields(qzeros, bits) + (checkpoint_format == "gptq")
     expected = ((fields(qweight.T, bits) - zero_points[g_idx].T) * scales[g_idx].T.astype(float)).astype(
         np.float32
     )
@@ -95,6 +96,20 @@ def test_onnx_and_gguf_blocks_are_taken_as_they_are():
 def from_onnx(codes=(2, 2, 16), scales=(2, 2), zero_points=None, scale=1.0, **changes):
     arrays = np.zeros(codes, np.uint8), np.full(scales, scale, np.float32), zero_points
     return kern.PackedWeights.from_onnx(*arrays, **{"inputs": 64, "bits": 4, "group_size": 32, **changes})
+
+
+def test_a_zero_point_that_gptqs_first_format_cannot_hold():
+    qweight, scales, qzeros, _ = gptq_layer(4, 128)
+    qzeros[1, 2] = 0x77777077 - 0x11111111  # the 0 borrows from the next field
+    with pytest.raises(kern.OutOfRangeError, match=r"output 18 and group 1.*gptq_v2"):
+        kern.PackedWeights.from_gptq(qweight, scales, qzeros, bits=4, group_size=128)
+    packed = kern.PackedWeights.from_gptq(
+        qweight, scales, qzeros + 0x11111111, bits=4, group_size=128, checkpoint_format="gptq_v2"
+    )
+    steps = fields(qweight.T, 4)[18:20, 128:256] - [[0], [7]]
+    np.testing.assert_array_equal(
+        packed.unpack()[18:20, 128:256], steps * scales[1, 18:20, None].astype(float)
+    )
 
 
 def from_gptq(**changes):

@@ -110,6 +110,8 @@ START_TEST(importing_refuses_bad_values)
     REFUSES(bad, KERN_CODES_GPTQ, input_groups, all_first, "input_groups[32] gives group 0 more than its 32");
     REFUSES(bad, KERN_CODES_GPTQ, input_groups, beyond, "input_groups[4] must be in [0, 3), not 3");
     REFUSES(bad, KERN_CODES_GPTQ, input_groups, negative, "not -1");
+    const uint32_t wrapped[OUTPUTS * GROUPS] = {0x7777777f};
+    REFUSES(bad, KERN_CODES_GPTQ, zero_points, wrapped, "all ones for output 0 and group 0");
     kern_grouped_codes floats = codes_of(KERN_CODES_ONNX);
     floats.zero_point_type = KERN_F32;
     floats.zero_points = has_nan;

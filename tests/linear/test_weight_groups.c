@@ -162,7 +162,7 @@ static ref_groups random_groups(kern_codes_format format, int64_t outputs, int64
         g.scales[i] = one_in(20) ? 0 : (float)ref_round(src->scale_type, random_real(-1, 1) / top);
         g.zero_points[i] =
             (float)(src->zero_point_type ? ref_round(src->zero_point_type, random_real(-3, top + 3))
-                    : has_zero_points    ? (double)random_in(0, top)
+                    : has_zero_points    ? (double)random_in(format == KERN_CODES_GPTQ, top)
                                          : 1 << (bits - 1));
     }
     ref_export_groups(&g, has_zero_points, guarded, src);

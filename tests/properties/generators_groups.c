@@ -71,8 +71,11 @@ static void provide_arrays(kern_grouped_codes *src)
         return;
     }
     src->codes = array_of(KERN_I32, times(divide_up(src->inputs, 32 / src->bits), src->outputs), FINITE);
+    /* GPTQ's first format has no field of all ones. */
+    const int64_t most = src->format == KERN_CODES_GPTQ ? (1 << src->bits) - 2 : UINT8_MAX;
     if (draw(0, 3))
-        src->zero_points = array_of(KERN_I32, times(groups, divide_up(src->outputs, 32 / src->bits)), FINITE);
+        src->zero_points =
+            integers_of(KERN_U8, times(groups, 4 * divide_up(src->outputs, 32 / src->bits)), 0, most);
     if (draw(0, 1))
         src->input_groups = scattered_groups(src->inputs, src->group_size);
 }

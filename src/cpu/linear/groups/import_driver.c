@@ -34,15 +34,34 @@ static const void *scale_at(const import_work *work, int64_t output, int64_t gro
     return (const char *)src->scales + index * kerni_dtype_size(src->scale_type);
 }
 
+static uint32_t gptq_zero_point_field(const kern_grouped_codes *src, int64_t output, int64_t group)
+{
+    const uint8_t *all = src->zero_points;
+    return field_at(src->bits, all + 4 * group * kerni_divide_up(src->outputs * src->bits, 32), output);
+}
+
 static uint32_t packed_zero_point(const import_work *work, int64_t output, int64_t group)
 {
     const kern_grouped_codes *src = work->src;
     const uint8_t *all = src->zero_points;
-    if (!is_gptq(src))
-        return field_at(src->bits, all + output * kerni_divide_up(work->groups * src->bits, 8), group);
-    const uint8_t *of_group = all + 4 * group * kerni_divide_up(src->outputs * src->bits, 32);
-    return (field_at(src->bits, of_group, output) + (src->format == KERN_CODES_GPTQ)) &
-           ((1U << src->bits) - 1);
+    if (is_gptq(src))
+        return gptq_zero_point_field(src, output, group) + (src->format == KERN_CODES_GPTQ);
+    return field_at(src->bits, all + output * kerni_divide_up(work->groups * src->bits, 8), group);
+}
+
+/* GPTQ's first format stores a zero point less one, so it has no room for 0. Its writers then give the field
+ * all ones, and each changes the next fields of the word in a way of its own. */
+static kern_status refuse_wrapped_zero_points(const import_work *work)
+{
+    const kern_grouped_codes *src = work->src;
+    for (int64_t group = 0; group < work->groups; group++)
+        for (int64_t output = 0; output < src->outputs; output++)
+            if (gptq_zero_point_field(src, output, group) == (1U << src->bits) - 1)
+                return KERNI_FAIL(KERN_OUT_OF_RANGE,
+                                  "src->zero_points has all ones for output %" PRId64 " and group %" PRId64
+                                  ", which GPTQ's writers mean differently: save the model as gptq_v2",
+                                  output, group);
+    return KERN_OK;
 }
 
 static void copy_header(const import_work *work, int64_t output, int64_t group, char *scales)
@@ -190,6 +209,8 @@ kern_status kerni_cpu_import_groups(kern_context *ctx, const kern_grouped_codes 
                         .weights = w,
                         .groups = kerni_groups_per_output(w),
                         .shares = kerni_share_count(ctx, 4 * w->bytes)};
+    if (src->format == KERN_CODES_GPTQ && src->zero_points)
+        KERNI_TRY(refuse_wrapped_zero_points(&work));
     if (w->places)
         KERNI_TRY(fill_places(ctx, &work));
     kerni_run_shares(ctx, work.shares, import_share, &work);
