@@ -140,7 +140,7 @@ class KernQuantizer(HfQuantizer):  # type: ignore[misc]
         replace_layers(model, self._plan)
         placed: dict[int, Tensor] = {}
         for name in self._plan:
-            layer, state = model.get_submodule(name), {}
+            layer, state = model.get_submodule(name), dict[str, Tensor]()
             for key, empty in layer.state_dict(keep_vars=True).items():
                 if isinstance(empty, nn.Parameter) and not empty.is_meta:  # a tied bias
                     state[key] = empty

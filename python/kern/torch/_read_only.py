@@ -126,7 +126,7 @@ class _ReadOnlyValues(ReadOnlyTensor):
         tensor.computed = values
         return tensor
 
-    def _compute(self) -> Tensor:  # type: ignore[override]
+    def _compute(self) -> Tensor:
         return self.computed
 
     def __tensor_flatten__(self) -> tuple[list[str], None]:

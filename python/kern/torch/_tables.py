@@ -200,7 +200,7 @@ class FloatTables(Lookup):
             self._accumulator.move(new.device)
         self._check_stamp()
         if type(self.anchor) is Anchor:  # PyTorch may make a Parameter of it, which a subclass forbids
-            self.anchor.__class__ = nn.Parameter
+            self.anchor.__class__ = nn.Parameter  # type: ignore[assignment]
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         self._note_anchor()
         self._write_stamp()  # to_empty() keeps no value
