@@ -6,6 +6,12 @@
 #include "entry/arguments.h"
 #include "jobs/kernels.h"
 
+/* KERNI_REQUIRE_CODE() for a call whose twin takes FP8. The twins are apart so that a program links only the
+ * kernels that it uses. */
+#define KERNI_REQUIRE_INTEGER_CODES(type, twin)                                                              \
+    KERNI_REQUIRE(kerni_is_code(type), "%s must be u8, i8 or i32, not %s%s", #type, kerni_dtype_name(type),  \
+                  kerni_is_fp8(type) ? ", which " #twin "() takes" : "")
+
 /* Gives `n` elements the shape of a tensor with one channel. */
 static inline kern_status kerni_check_flat(int64_t n, kerni_shape *shape)
 {
@@ -86,6 +92,18 @@ KERNI_INLINE kern_status kerni_check_flat_arrays(const kerni_map_job *job)
         {"src", job->src, job->shape.inner * kerni_dtype_size(job->src_type)},
     };
     return kerni_check_arrays(arrays, KERNI_COUNT(arrays), 1);
+}
+
+KERNI_INLINE kern_status kerni_check_min_max(kern_dtype type, const void *x, kerni_shape shape,
+                                             const float *min, const float *max)
+{
+    KERNI_REQUIRE_FLOAT(type);
+    const kerni_array arrays[] = {
+        {"min", min, shape.channels * 4},
+        {"max", max, shape.channels * 4},
+        {"x", x, kerni_elements(shape) * kerni_dtype_size(type)},
+    };
+    return kerni_check_arrays(arrays, KERNI_COUNT(arrays), 2);
 }
 
 /* Checks `options`. Fills in `choice`, and the range of codes and the rounding of `params`. */

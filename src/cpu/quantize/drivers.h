@@ -7,6 +7,10 @@
 #include "jobs/kernels.h"
 
 kern_status kerni_cpu_min_max(kern_context *ctx, const kerni_min_max_job *job);
+
+/* kerni_cpu_min_max() for the shape {1, 1, n}. It links none of the kernels for channels. */
+kern_status kerni_cpu_min_max_of_tensor(kern_context *ctx, const kerni_min_max_job *job);
+
 kern_status kerni_cpu_choose_qparams(kern_context *ctx, const kerni_choose_job *job);
 kern_status kerni_cpu_quantize_dynamic(kern_context *ctx, const kerni_dynamic_job *job);
 
