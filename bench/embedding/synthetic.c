@@ -70,8 +70,8 @@ static void add_format(const char *group, kern_row_format format)
 
 static void add_variants(int64_t tables, int64_t rows)
 {
-    static const kern_row_format formats[] = {KERN_ROW_BF16, KERN_ROW_Q2, KERN_ROW_TBE_Q8, KERN_ROW_TBE_Q4,
-                                              KERN_ROW_HFP8_E4M3};
+    static const kern_row_format formats[] = {KERN_ROW_BF16,   KERN_ROW_Q2,        KERN_ROW_TBE_Q8,
+                                              KERN_ROW_TBE_Q4, KERN_ROW_HFP8_E4M3, KERN_ROW_TBE_FP8};
     for (size_t i = 0; i < BENCH_COUNT(formats); i++) {
         const bench_traffic traffic = tables_of(formats[i], tables, rows, 128, 20);
         bench_add_forward(&traffic, "bags, other formats", "");

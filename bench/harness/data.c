@@ -14,13 +14,13 @@ static bench_array src, dst, per_channel, *reserved;
 
 int64_t bench_size_of(kern_dtype type)
 {
-    static const int64_t sizes[] = {0, 4, 2, 2, 1, 1, 4, 8};
+    static const int64_t sizes[] = {0, 4, 2, 2, 1, 1, 4, 8, 1, 1};
     return sizes[type];
 }
 
 const char *bench_name_of(kern_dtype type)
 {
-    static const char *const names[] = {"", "f32", "f16", "bf16", "i8", "u8", "i32", "i64"};
+    static const char *const names[] = {"", "f32", "f16", "bf16", "i8", "u8", "i32", "i64", "e4m3fn", "e5m2"};
     return names[type];
 }
 

@@ -199,6 +199,24 @@ template <typename Plain, int bits> void unpack(const bench_args *a)
     });
 }
 
+void pack_q8_f16(const bench_args *a)
+{
+    in_parts(a, bytes_of<float, uint8_t>(a), a->channels, 1, [&](int64_t first, int64_t count) {
+        fbgemm::FloatOrHalfToFusedNBitRowwiseQuantizedSBHalf(8, src_row<float>(a, first), count,
+                                                             static_cast<int>(a->inner),
+                                                             dst_row<uint8_t>(a) + first * (a->inner + 4));
+    });
+}
+
+void unpack_q8_f16(const bench_args *a)
+{
+    const auto bytes = static_cast<int>(a->inner + 4);
+    in_parts(a, bytes_of<uint8_t, float>(a), a->channels, 1, [&](int64_t first, int64_t count) {
+        fbgemm::FusedNBitRowwiseQuantizedSBHalfToFloatOrHalf(8, src_row<uint8_t>(a) + first * bytes, count,
+                                                             bytes, dst_row<float>(a, first));
+    });
+}
+
 const struct {
     kern_row_format plain, packed;
     bench_fn *pack, *unpack;
@@ -206,6 +224,7 @@ const struct {
     {KERN_ROW_F32, KERN_ROW_Q8, pack<float, 8>, unpack<float, 8>},
     {KERN_ROW_F32, KERN_ROW_Q4, pack<float, 4>, unpack<float, 4>},
     {KERN_ROW_F32, KERN_ROW_Q2, pack<float, 2>, unpack<float, 2>},
+    {KERN_ROW_F32, KERN_ROW_Q8_F16, pack_q8_f16, unpack_q8_f16},
     {KERN_ROW_F16, KERN_ROW_Q8, pack<uint16_t, 8>, unpack<uint16_t, 8>},
     {KERN_ROW_F16, KERN_ROW_Q4, pack<uint16_t, 4>, unpack<uint16_t, 4>},
 };

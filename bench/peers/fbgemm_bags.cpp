@@ -79,7 +79,8 @@ template <int prefetch> bench_fn *by_format(const bench_args *a)
     case KERN_ROW_F32: return by_output<float, prefetch>(a);
     case KERN_ROW_F16:
     case KERN_ROW_BF16: return by_output<uint16_t, prefetch>(a);
-    case KERN_ROW_HFP8_E4M3: return nullptr; // its FP8 bags take another format
+    case KERN_ROW_HFP8_E4M3:               // its FP8 bags take another format
+    case KERN_ROW_TBE_FP8: return nullptr; // bench/python times its lookups of these
     default: return by_output<uint8_t, prefetch>(a);
     }
 }

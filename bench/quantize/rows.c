@@ -79,6 +79,8 @@ BENCH_CASES(add_rows_cases)
     add(model("pack, other formats", KERN_ROW_F16, KERN_ROW_Q4), IN_L2, 128);
     add(model("pack, other formats", KERN_ROW_BF16, KERN_ROW_Q4), IN_L2, 128);
     add(model("pack, other formats", KERN_ROW_F32, KERN_ROW_HFP8_E4M3), IN_L2, 128);
+    add(model("pack, other formats", KERN_ROW_F32, KERN_ROW_Q8_F16), IN_L2, 128);
+    add(model("pack, other formats", KERN_ROW_F32, KERN_ROW_TBE_FP8), IN_L2, 128);
     add_aligned(model("pack, other formats", KERN_ROW_F32, KERN_ROW_TBE_Q4), IN_L2, 100, 16);
     bench_case c = model("pack with a range search", KERN_ROW_F32, KERN_ROW_Q4);
     c.args.range = KERN_RANGE_LEAST_SQUARES;
@@ -91,5 +93,7 @@ BENCH_CASES(add_rows_cases)
     add(model("unpack, other formats", KERN_ROW_Q4, KERN_ROW_F16), IN_L2, 128);
     add(model("unpack, other formats", KERN_ROW_TBE_Q8, KERN_ROW_BF16), IN_L2, 128);
     add(model("unpack, other formats", KERN_ROW_HFP8_E4M3, KERN_ROW_F32), IN_L2, 128);
+    add(model("unpack, other formats", KERN_ROW_Q8_F16, KERN_ROW_F32), IN_L2, 128);
+    add(model("unpack, other formats", KERN_ROW_TBE_FP8, KERN_ROW_F32), IN_L2, 128);
     add(model("move between layouts", KERN_ROW_Q4, KERN_ROW_TBE_Q4), IN_L2, 128);
 }

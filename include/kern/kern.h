@@ -18,6 +18,7 @@
 #include "quantize.h"
 #include "rows.h"
 #include "select.h"
+#include "small_floats.h"
 #include "sparse.h"
 #include "statistics.h"
 #include "table_set.h"

@@ -5,7 +5,7 @@
 KERNI_INLINE kern_status check_call(kern_dtype src_type, const void *src, kern_dtype dst_type, void *dst,
                                     int64_t n, const kern_qparams *params, kerni_map_job *job)
 {
-    KERNI_REQUIRE_CODE(src_type);
+    KERNI_REQUIRE_INTEGER_CODES(src_type, kern_float_dequantize);
     KERNI_REQUIRE_FLOAT(dst_type);
     *job = kerni_map(src_type, src, dst_type, dst, src_type);
     KERNI_TRY(kerni_check_per_tensor(n, params, job));
@@ -37,7 +37,7 @@ kern_status kern_dequantize_channels(kern_context *ctx, kern_dtype src_type, con
                                      int64_t inner, const kern_channel_qparams *params)
 {
     KERNI_LOG(kern_dequantize_channels, ctx, src_type, src, dst_type, dst, outer, channels, inner, params);
-    KERNI_REQUIRE_CODE(src_type);
+    KERNI_REQUIRE_INTEGER_CODES(src_type, kern_float_dequantize);
     KERNI_REQUIRE_FLOAT(dst_type);
     kerni_map_job job = kerni_map(src_type, src, dst_type, dst, src_type);
     KERNI_TRY(kerni_check_per_channel(outer, channels, inner, params, &job));

@@ -6,7 +6,7 @@ KERNI_INLINE kern_status check_call(kern_dtype src_type, const void *src, kern_d
                                     int64_t n, const kern_qparams *params, kerni_map_job *job)
 {
     KERNI_REQUIRE_FLOAT(src_type);
-    KERNI_REQUIRE_CODE(dst_type);
+    KERNI_REQUIRE_INTEGER_CODES(dst_type, kern_float_quantize);
     *job = kerni_map(src_type, src, dst_type, dst, dst_type);
     KERNI_TRY(kerni_check_per_tensor(n, params, job));
     return kerni_check_flat_arrays(job);
@@ -38,7 +38,7 @@ kern_status kern_quantize_channels(kern_context *ctx, kern_dtype src_type, const
 {
     KERNI_LOG(kern_quantize_channels, ctx, src_type, src, dst_type, dst, outer, channels, inner, params);
     KERNI_REQUIRE_FLOAT(src_type);
-    KERNI_REQUIRE_CODE(dst_type);
+    KERNI_REQUIRE_INTEGER_CODES(dst_type, kern_float_quantize);
     kerni_map_job job = kerni_map(src_type, src, dst_type, dst, dst_type);
     KERNI_TRY(kerni_check_per_channel(outer, channels, inner, params, &job));
     KERNI_TRY(kerni_check_map_arrays(&job, "dst"));

@@ -1,4 +1,4 @@
-/* The generators of quantize.h, observer.h and rows.h. */
+/* The generators of quantize.h, small_floats.h, observer.h and rows.h. */
 #include "generators.h"
 
 enum { LARGE = 200000 };
@@ -207,6 +207,75 @@ static void convert(kern_context *ctx)
     CALL(kern_convert, ctx, from, t.data, to, dst, t.n);
 }
 
+static void quantize_blocks(kern_context *ctx)
+{
+    const kern_dtype type = any_float_type();
+    const tensor t = with_values(shaped(true, any(1, 40)), type, ODD);
+    const int64_t block_size = any(1, 33),
+                  blocks = block_size > 0 && t.channels > 0 ? (t.channels - 1) / block_size + 1 : 0;
+    const int64_t count = times(times(t.outer, blocks), t.inner);
+    kern_channel_qparams p = {.scales = floats_of(count, FRACTION)};
+    p.zero_points = int32s_of(count, 0, 100);
+    const kern_dtype code_type = any_code_type();
+    void *codes = array_of(code_type, t.n, BLANK);
+    CALL(kern_quantize_blocks, ctx, t.type, t.data, code_type, codes, t.outer, t.channels, t.inner,
+         block_size, fuzzed_pointer(&p));
+    void *values = array_of(t.type, t.n, BLANK);
+    CALL(kern_dequantize_blocks, ctx, code_type, codes, t.type, values, t.outer, t.channels, t.inner,
+         block_size, fuzzed_pointer(&p));
+}
+
+/* ---- Small floats ---- */
+
+static void float_quantize(kern_context *ctx)
+{
+    static const kern_dtype small_types[] = {KERN_F8_E4M3FN, KERN_F8_E5M2, KERN_U8, KERN_F16, KERN_BF16};
+    const tensor t = any_floats(ODD);
+    const kern_dtype code_type = (kern_dtype)fuzzed_int(small_types[draw(0, 4)]);
+    kern_float_qparams p = SIZED(kern_float_qparams);
+    p.scales = t.has_channels ? floats_of(t.channels, FRACTION) : NULL;
+    p.scale = t.has_channels ? 0 : any_scale();
+    p.use = (kern_scale_use)any(0, KERN_SCALE_MULTIPLIES);
+    p.ties = (kern_ties)any(0, code_type == KERN_F16 ? KERN_TIES_TO_EVEN : KERN_TIES_AWAY);
+    p.overflow = (kern_overflow)any(0, code_type != KERN_U8);
+    p.largest = (float)fuzzed_real(p.overflow == KERN_OVERFLOW_SATURATES && draw(0, 1) ? 0.75 : 0);
+    p.exponent_bits = (int32_t)fuzzed_int(code_type == KERN_U8 ? draw(3, 6) : 0);
+    p.exponent_bias = (int32_t)fuzzed_int(code_type == KERN_U8 ? draw(0, 7) : 0);
+    void *codes = array_of(code_type, t.n, BLANK);
+    CALL(kern_float_quantize, ctx, t.type, t.data, code_type, codes, t.outer, t.channels, t.inner,
+         fuzzed_pointer(&p));
+    const kern_dtype type = any_float_type();
+    void *values = array_of(type, t.n, BLANK);
+    CALL(kern_float_dequantize, ctx, code_type, codes, type, values, t.outer, t.channels, t.inner,
+         fuzzed_pointer(&p));
+}
+
+static void convert_fp8(kern_context *ctx)
+{
+    const kern_dtype from = any_float_type(), fp8 = (kern_dtype)any(KERN_F8_E4M3FN, KERN_F8_E5M2);
+    const tensor t = with_values(shaped(false, 1), from, ODD);
+    void *codes = array_of(fp8, t.n, BLANK);
+    CALL(kern_convert, ctx, from, t.data, fp8, codes, t.n);
+    void *values = array_of(from, t.n, BLANK);
+    CALL(kern_convert, ctx, fp8, codes, from, values, t.n);
+}
+
+static void mx4(kern_context *ctx)
+{
+    kern_mx4_options o = SIZED(kern_mx4_options);
+    o.group_size = fuzzed_int(draw(0, 1) ? 32 : 2 * draw(1, 20));
+    o.scale = (kern_mx4_scale)any(0, KERN_MX4_CEIL);
+    o.ties = (kern_ties)any(0, KERN_TIES_AWAY);
+    const int64_t cols = draw(0, 1) ? any(1, 150) : times(o.group_size, draw(1, 4));
+    const int64_t rows = any_length(20, LARGE / (cols > 0 ? cols : 1));
+    const kern_dtype from = any_float_type(), to = any_float_type();
+    const void *x = array_of(from, times(rows, cols), ODD);
+    void *bytes = array_of(KERN_U8, times(rows, kern_mx4_row_bytes(cols, o.group_size)), BLANK);
+    CALL(kern_mx4_quantize, ctx, from, x, bytes, rows, cols, fuzzed_pointer(&o));
+    void *values = array_of(to, times(rows, cols), BLANK);
+    CALL(kern_mx4_dequantize, ctx, bytes, to, values, rows, cols, fuzzed_pointer(&o));
+}
+
 static void copy(kern_context *ctx)
 {
     const tensor t = with_values(shaped(false, 1), KERN_U8, FINITE);
@@ -294,7 +363,7 @@ static bool has_few_bits(kern_row_format format)
 
 static void convert_rows(kern_context *ctx)
 {
-    const kern_row_format format = (kern_row_format)any(KERN_ROW_F32, KERN_ROW_HFP8_E5M2);
+    const kern_row_format format = (kern_row_format)any(KERN_ROW_F32, KERN_ROW_TBE_FP8);
     kern_rows_options options = SIZED(kern_rows_options);
     options.range = (kern_row_range)fuzzed_int(has_few_bits(format) && draw(0, 3) == 0);
     const int64_t dim = any(1, draw(0, 5) ? 70 : 300);
@@ -324,5 +393,9 @@ const generator quantize_generators[] = {
     {.name = "copy", .generate = copy, .rounds = 4},
     {.name = "observe", .generate = observe, .rounds = 30, .large_rounds = 3},
     {.name = "convert_rows", .generate = convert_rows, .rounds = 100, .large_rounds = 3},
+    {.name = "quantize_blocks", .generate = quantize_blocks, .rounds = 12},
+    {.name = "float_quantize", .generate = float_quantize, .rounds = 30, .large_rounds = 1},
+    {.name = "convert_fp8", .generate = convert_fp8, .rounds = 10, .large_rounds = 1},
+    {.name = "mx4", .generate = mx4, .rounds = 24, .large_rounds = 1},
     {0},
 };

@@ -61,6 +61,8 @@ START_TEST(gives_the_known_answers)
         {2, 127, KERN_U8, {.method = observer, .qmax = 127}, 1, 0},
         {0, 0, KERN_I8, {.method = fbgemm}, 0.1F, 127},
         {0, 0, KERN_I8, {.method = observer}, 0x1p-23F, -128},
+        {0, 0, KERN_U8, {.method = KERN_CHOOSE_ONNX}, 1, 0},
+        {-0x1p-30F, 254 * 0x1p-30F, KERN_U8, {.method = KERN_CHOOSE_ONNX}, 0x1p-30F, 1},
         {INFINITY, -INFINITY, KERN_I8, {.method = fbgemm}, 0.1F, 127},
         {0, 1e-6F, KERN_U8, {.method = fbgemm}, 6.1e-5F, 0},
         {0, 1e13F, KERN_U8, {.scale_form = KERN_SCALE_POWER_OF_TWO}, 0x1p36F, 0},

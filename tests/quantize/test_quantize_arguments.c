@@ -183,7 +183,7 @@ START_TEST(choosing)
         const char *words;
     } cases[] = {
         {{.size = 0}, "options->size"},
-        {{.size = size, .method = (kern_choose_method)3}, "options->method"},
+        {{.size = size, .method = (kern_choose_method)4}, "options->method"},
         {{.size = size, .scheme = (kern_scheme)2}, "options->scheme"},
         {{.size = size, .scale_form = (kern_scale_form)2}, "options->scale_form"},
         {{.size = size, .rounding = (kern_rounding)4}, "options->rounding"},

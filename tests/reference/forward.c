@@ -4,7 +4,10 @@
 
 #include "reference.h"
 
-static bool has_codes(kern_row_format f) { return f >= KERN_ROW_Q8 && f <= KERN_ROW_TBE_Q2; }
+static bool has_codes(kern_row_format f)
+{
+    return (f >= KERN_ROW_Q8 && f <= KERN_ROW_TBE_Q2) || f == KERN_ROW_Q8_F16;
+}
 
 static void add_to_all(float *sum, int64_t dim, float x)
 {

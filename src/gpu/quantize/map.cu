@@ -196,24 +196,6 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) check_channels_kernel(const channel_chec
     }
 }
 
-kern_status check_channels(context *ctx, const kerni_map_job *job)
-{
-    channel_check c = {.scale_fault = KERNI_FAULT_SCALE,
-                       .scales = job->scales,
-                       .zero_points = job->zero_points,
-                       .count = job->shape.channels,
-                       .qmin = job->params.qmin,
-                       .qmax = job->params.qmax};
-    if (job->terms)
-        c = {.scale_fault = KERNI_FAULT_MULTIPLIER,
-             .scales = job->terms->multipliers,
-             .count = job->shape.inner};
-    if (!c.scales)
-        return KERN_OK;
-    KERNI_TRY(launch(ctx, c.count, check_channels_kernel, c, ctx->faults));
-    return conclude(ctx, c);
-}
-
 template <operation OP> kern_status map_unchecked(context *ctx, const kerni_map_job *job)
 {
     if (can_map_aligned(OP, *job))
@@ -235,6 +217,24 @@ template <operation OP> kern_status map(context *ctx, const kerni_map_job *job)
 }
 
 } // namespace
+
+kern_status check_channels(context *ctx, const kerni_map_job *job)
+{
+    channel_check c = {.scale_fault = KERNI_FAULT_SCALE,
+                       .scales = job->scales,
+                       .zero_points = job->zero_points,
+                       .count = job->shape.channels,
+                       .qmin = job->params.qmin,
+                       .qmax = job->params.qmax};
+    if (job->terms)
+        c = {.scale_fault = KERNI_FAULT_MULTIPLIER,
+             .scales = job->terms->multipliers,
+             .count = job->shape.inner};
+    if (!c.scales)
+        return KERN_OK;
+    KERNI_TRY(launch(ctx, c.count, check_channels_kernel, c, ctx->faults));
+    return conclude(ctx, c);
+}
 
 kern_status quantize(context *ctx, const kerni_map_job *job) { return map<QUANTIZE>(ctx, job); }
 kern_status quantize_unchecked(context *ctx, const kerni_map_job *job)

@@ -26,6 +26,9 @@ enum operation { QUANTIZE, DEQUANTIZE, FAKE, FAKE_BACKWARD, REQUANTIZE, CONVERT 
 bool can_map_aligned(operation op, const kerni_map_job &job);
 kern_status map_aligned(context *ctx, operation op, const kerni_map_job &job);
 
+/* Reports a fault if one of the job's scales or zero points is bad. */
+kern_status check_channels(context *ctx, const kerni_map_job *job);
+
 /* quantize() for parameters that are known to be valid. */
 kern_status quantize_unchecked(context *ctx, const kerni_map_job *job);
 
