@@ -24,6 +24,11 @@ class Arrays:
         values = np.random.default_rng(1).standard_normal((2, 8), np.float32)
         self.x, self.x_transposed, self.table = kind(values), kind(values.T.copy()), kind(values)
         self.codes, self.packed = kind(kern.quantize(values, SCALE, ZERO_POINT)), kind(kern.pack_rows(values))
+        self.hfp8, self.mx4 = (
+            kern.float_quantize(self.x, dtype="uint8", hfp8=(4, 7)),
+            kern.mx4_quantize(self.x),
+        )
+        self.block_scales = kind(np.ones((2, 2), np.float32))
         self.indices, self.offsets = kind(np.array([0, 1, 1, 1])), kind(np.array([0, 2, 4]))
         self.scores, self.labels = kind(values[0]), kind(np.arange(8, dtype=np.float32) % 2)
         self.bags = kern.Bags(self.indices, self.offsets)
@@ -57,8 +62,15 @@ KERN: Mapping[str, Callable[[Arrays], object]] = {
     "dense_update": lambda a: kern.dense_update(a.table, a.x, 0.01),
     "zipf": lambda a: kern.zipf(2, 8, out=a.drawn),
     "quantize_with_out": lambda a: kern.quantize(a.x, SCALE, ZERO_POINT, out=a.codes),
+    "quantize_blocks": lambda a: kern.quantize_blocks(a.x, a.block_scales, 0, axis=1, block_size=4),
+    "dequantize_blocks": lambda a: kern.dequantize_blocks(a.codes, a.block_scales, 0, axis=1, block_size=4),
+    "float_quantize": lambda a: kern.float_quantize(a.x, SCALE, "float16"),
+    "float_dequantize": lambda a: kern.float_dequantize(a.hfp8, hfp8=(4, 7)),
+    "mx4_quantize": lambda a: kern.mx4_quantize(a.x),
+    "mx4_dequantize": lambda a: kern.mx4_dequantize(a.mx4),
     "observe": lambda a: a.observer.observe(a.x),
     "pack_rows": lambda a: kern.pack_rows(a.x),
+    "repack_rows": lambda a: kern.repack_rows(a.packed, "q8", "tbe_q8"),
     "unpack_rows": lambda a: kern.unpack_rows(a.packed, "q8"),
     "transpose": lambda a: kern.transpose(a.x),
     "gemm": lambda a: kern.gemm(a.x, a.x_transposed),

@@ -4,6 +4,7 @@ Calls read their arrays in place, release the GIL, and return arrays of the kind
 that they were given. `kern.torch` has PyTorch modules.
 """
 
+from kern._blocks import dequantize_blocks, quantize_blocks
 from kern._embedding import (
     Bags,
     Gradients,
@@ -50,6 +51,7 @@ from kern._quantize import (
 from kern._rows import pack_rows, repack_rows, row_bytes, unpack_rows
 from kern._runtime import __version__, cpu_isa, get_num_threads, set_num_threads, synchronize
 from kern._select import columns_concat, columns_permute, columns_regroup, rows_select, rows_select_backward
+from kern._small_floats import float_dequantize, float_quantize, mx4_dequantize, mx4_quantize, mx4_row_bytes
 from kern._sparse import auc
 from kern._tables import Table, TableSet
 
@@ -78,6 +80,7 @@ __all__ = [
     "dense_to_jagged",
     "dense_update",
     "dequantize",
+    "dequantize_blocks",
     "embedding_backward",
     "embedding_bag",
     "embedding_forward",
@@ -85,6 +88,8 @@ __all__ = [
     "empty",
     "fake_quantize",
     "fake_quantize_backward",
+    "float_dequantize",
+    "float_quantize",
     "gemm",
     "get_num_threads",
     "interact",
@@ -103,10 +108,14 @@ __all__ = [
     "linear",
     "logistic_loss",
     "min_max",
+    "mx4_dequantize",
+    "mx4_quantize",
+    "mx4_row_bytes",
     "offsets_to_lengths",
     "pack_rows",
     "profile",
     "quantize",
+    "quantize_blocks",
     "quantize_dynamic",
     "repack_rows",
     "requantize",

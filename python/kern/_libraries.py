@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 HOST_DEVICES = (1, 3)  # DLPack's ordinary and pinned memory
+FP8_NAMES = "float8_e4m3fn", "float8_e5m2"
+# In the order of kern_dtype.
+DTYPE_NAMES = "float32", "float16", "bfloat16", "int8", "uint8", "int32", "int64", *FP8_NAMES
 
 
 def find_torch() -> tuple[Any, ...] | None:
@@ -29,7 +32,7 @@ def find_torch() -> tuple[Any, ...] | None:
         # The public wrapper is Python code, in which an interrupt could land between a write and its report.
         torch._C._increment_version,
         torch._C._dynamo.guards._empty_strided_cpu,
-        (torch.float32, torch.float16, torch.bfloat16, torch.int8, torch.uint8, torch.int32, torch.int64),
+        tuple(getattr(torch, name) for name in DTYPE_NAMES),
         exchange,
         address or 0,
     )
@@ -82,6 +85,15 @@ def export(x: Any) -> object:
         return x.__dlpack__(stream=stream)
 
 
+def bytes_of_fp8(x: Any) -> tuple[object, str] | None:
+    """A view of an FP8 array as uint8, and the name of its type. None for any other array."""
+    name = dtype_name(x.dtype)
+    if name not in FP8_NAMES:
+        return None
+    torch = torch_of(x)
+    return x.view(torch.uint8 if torch else np.uint8), name
+
+
 def copy(x: Any) -> object:
     """A dense, aligned copy."""
     if torch := torch_of(x):
@@ -104,6 +116,8 @@ def empty(like: Any, shape: tuple[int, ...], dtype: str) -> object:
         like = like if dtype else np.from_dlpack(like)
     if dtype == "bfloat16":
         raise TypeError("only a PyTorch tensor can be given a bfloat16 result")
+    if dtype in FP8_NAMES and "ml_dtypes" not in sys.modules:
+        raise TypeError(f"NumPy has no {dtype} until the program imports ml_dtypes")
     return np.empty(shape, dtype or like.dtype)
 
 

@@ -37,8 +37,8 @@ def choose_qparams(
 ) -> tuple[Any, Any]:
     """A (scale, zero_point) that covers [min, max] and 0: numbers for numbers, and arrays for arrays.
 
-    `method` says whose arithmetic to follow: FBGEMM's, or that of PyTorch's observers. `power_of_two`
-    rounds the scale up to one.
+    `method` says whose arithmetic to follow: FBGEMM's, that of PyTorch's observers, or ONNX's.
+    `power_of_two` rounds the scale up to one.
     """
     choose = _native.choose_qparams_channels if getattr(min, "ndim", 0) else _native.choose_qparams
     return choose(min, max, dtype, scheme, method, code_range, power_of_two, out)

@@ -26,7 +26,7 @@ DType: TypeAlias = "DTypeLike | torch.dtype"
 Device: TypeAlias = "str | torch.device"
 Rounding: TypeAlias = Literal["round_then_add", "fma_then_round", "add_then_round", "divide_then_round"]
 Scheme: TypeAlias = Literal["affine", "symmetric"]
-Method: TypeAlias = Literal["fbgemm", "observer"]
+Method: TypeAlias = Literal["fbgemm", "observer", "onnx"]
 RowFormat: TypeAlias = Literal[
     "q8", "q4", "q2", "tbe_q8", "tbe_q4", "tbe_q2", "hfp8_e4m3", "hfp8_e5m2", "q8_f16", "tbe_fp8"
 ]

@@ -4,8 +4,8 @@
 _Static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "a buffer's shape is used in place");
 
 /* Indexed by kern_dtype, and ended by NULL for read_choice(). */
-const char *const DTYPE_NAMES[] = {"",      "float32", "float16", "bfloat16", "int8",
-                                   "uint8", "int32",   "int64",   NULL};
+const char *const DTYPE_NAMES[] = {"",      "float32", "float16",       "bfloat16",    "int8", "uint8",
+                                   "int32", "int64",   "float8_e4m3fn", "float8_e5m2", NULL};
 static const dl_dtype ELEMENTS[] = {
     [KERN_F32] = {.code = DL_FLOAT, .bits = 32, .lanes = 1},
     [KERN_F16] = {.code = DL_FLOAT, .bits = 16, .lanes = 1},
@@ -14,6 +14,8 @@ static const dl_dtype ELEMENTS[] = {
     [KERN_U8] = {.code = DL_UINT, .bits = 8, .lanes = 1},
     [KERN_I32] = {.code = DL_INT, .bits = 32, .lanes = 1},
     [KERN_I64] = {.code = DL_INT, .bits = 64, .lanes = 1},
+    [KERN_F8_E4M3FN] = {.code = DL_FLOAT8_E4M3FN, .bits = 8, .lanes = 1},
+    [KERN_F8_E5M2] = {.code = DL_FLOAT8_E5M2, .bits = 8, .lanes = 1},
 };
 
 /* What readers give for None, and once the call has failed. */
@@ -42,10 +44,24 @@ static void release_managed(void *data)
         managed->release(managed);
 }
 
+/* NumPy exports no array of ml_dtypes' FP8, and PyTorch 2.8 no tensor of its own. So after an export has
+ * failed, this gives such an object's bytes, and sets `type`. For any other object it gives None. */
+static PyObject *bytes_of_fp8(call *c, PyObject *object, kern_dtype *type)
+{
+    forget_error(c);
+    PyObject *pair = ASK(c, hooks.bytes_of_fp8, object);
+    if (pair == Py_None)
+        return pair;
+    *type = read_dtype(c, PyTuple_GetItem(pair, 1));
+    return PyTuple_GetItem(pair, 0);
+}
+
 static void view_buffer(call *c, view *v)
 {
     const Py_buffer *b = &v->buffer;
-    if (PyObject_GetBuffer(v->array.object, &v->buffer, PyBUF_RECORDS_RO) != 0) {
+    kern_dtype fp8 = 0;
+    if (PyObject_GetBuffer(v->array.object, &v->buffer, PyBUF_RECORDS_RO) != 0 &&
+        PyObject_GetBuffer(bytes_of_fp8(c, v->array.object, &fp8), &v->buffer, PyBUF_RECORDS_RO) != 0) {
         forget_error(c);
         fail(c, PyExc_TypeError, "%s must hold numbers of one of NumPy's own types", v->array.name);
         return;
@@ -63,7 +79,7 @@ static void view_buffer(call *c, view *v)
         fail(c, PyExc_TypeError, "%s must hold numbers in the machine's byte order, not the format '%s'",
              v->array.name, b->format);
     v->array.data = b->buf;
-    v->array.element = (dl_dtype){(uint8_t)code, (uint8_t)(b->itemsize * 8), 1};
+    v->array.element = fp8 ? ELEMENTS[fp8] : (dl_dtype){(uint8_t)code, (uint8_t)(b->itemsize * 8), 1};
     v->array.device = CPU;
     v->array.ndim = b->ndim;
     v->array.shape = (const int64_t *)b->shape;
@@ -123,12 +139,18 @@ static void view_torch(call *c, view *v)
         return;
     PyObject *tensor = v->array.object;
     PyObject *capsule = torch.exchange ? NULL : PyObject_CallFunctionObjArgs(hooks.export, tensor, NULL);
+    kern_dtype fp8 = 0;
+    if (!torch.exchange && !capsule) {
+        PyObject *bytes = bytes_of_fp8(c, tensor, &fp8);
+        capsule = fp8 ? PyObject_CallFunctionObjArgs(hooks.export, bytes, NULL) : NULL;
+    }
     dl_managed *managed;
     if (torch.exchange && torch.exchange->from_object(tensor, &managed) == 0) {
         hold(c, managed, release_managed);
         view_tensor(c, v, &managed->tensor, managed->flags);
     } else if (capsule) {
         view_capsule(c, v, held(c, capsule));
+        v->array.element = fp8 ? ELEMENTS[fp8] : v->array.element;
     } else {
         forget_error(c);
         fail(c, PyExc_TypeError,
@@ -157,7 +179,7 @@ static view *view_object(call *c, PyObject *object, const char *name)
         view_capsule(c, v, ASK(c, hooks.export, object));
     if (c->failed)
         return NULL;
-    for (int type = KERN_F32; type <= KERN_I64; type++)
+    for (int type = KERN_F32; type <= KERN_F8_E5M2; type++)
         if (a->element.code == ELEMENTS[type].code && a->element.bits == ELEMENTS[type].bits)
             a->type = (kern_dtype)type;
     a->count = 1;
@@ -212,7 +234,8 @@ const array *read_array(call *c, PyObject *object, const char *name, int flags)
     if (!v)
         return &NO_ARRAY;
     if (!v->array.type && !(flags & ANY_TYPE))
-        refuse_type(c, &v->array, "float32, float16, bfloat16, int8, uint8, int32 or int64");
+        refuse_type(c, &v->array,
+                    "float32, float16, bfloat16, float8_e4m3fn, float8_e5m2, int8, uint8, int32 or int64");
     REQUIRE(c, !(flags & WRITTEN) || !v->array.is_read_only, "%s is read-only, and would be written", name);
     if ((flags & OR_ON_HOST) && v->array.device == CPU)
         flags |= ON_HOST;

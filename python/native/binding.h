@@ -74,15 +74,15 @@ extern const binding context_bindings[], quantize_bindings[], observer_bindings[
     matrix_bindings[], weights_bindings[], weight_group_bindings[], embedding_bindings[], cache_bindings[],
     layer_bindings[], memory_bindings[], table_layer_bindings[], sparse_bindings[], index_bindings[],
     jagged_bindings[], padded_bindings[], column_bindings[], selection_bindings[], shortcut_bindings[],
-    profile_bindings[];
+    small_float_bindings[], block_bindings[], profile_bindings[];
 
 /* ---- module.c ---- */
 
 /* NumPy's types, and helpers that are more easily written in Python: see _libraries.py and _errors.py. */
 extern struct hooks {
     PyObject *array_type, *scalar_type;
-    PyObject *find_torch, *export, *copy, *empty, *adopt, *current_stream, *dtype_name, *require_unmasked,
-        *require_no_gradient, *error;
+    PyObject *find_torch, *export, *bytes_of_fp8, *copy, *empty, *adopt, *current_stream, *dtype_name,
+        *require_unmasked, *require_no_gradient, *error;
 } hooks;
 
 bool is_numpy(PyObject *object);
@@ -304,6 +304,9 @@ const kern_weights *open_for_call(call *c, const array *stored);
 kern_scaling read_scaling(call *c, PyObject *const *args, int64_t count);
 
 /* ---- Shared by families ---- */
+
+/* Reads the arguments (code_range, rounding). */
+kern_qparams read_coding(call *c, PyObject *const *args);
 
 /* Reads the arguments (scheme, method, code_range, power_of_two). */
 kern_choose_options read_choose_options(call *c, PyObject *const *args);

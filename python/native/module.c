@@ -56,6 +56,7 @@ static bool find_hooks(void)
                   {&hooks.scalar_type, "numpy", "generic"},
                   {&hooks.find_torch, "kern._libraries", "find_torch"},
                   {&hooks.export, "kern._libraries", "export"},
+                  {&hooks.bytes_of_fp8, "kern._libraries", "bytes_of_fp8"},
                   {&hooks.copy, "kern._libraries", "copy"},
                   {&hooks.empty, "kern._libraries", "empty"},
                   {&hooks.adopt, "kern._libraries", "adopt"},
@@ -83,7 +84,8 @@ PyMODINIT_FUNC PyInit__native(void)
         context_bindings, quantize_bindings,     observer_bindings,  rows_bindings,     matrix_bindings,
         weights_bindings, weight_group_bindings, embedding_bindings, cache_bindings,    layer_bindings,
         memory_bindings,  table_layer_bindings,  sparse_bindings,    index_bindings,    jagged_bindings,
-        padded_bindings,  column_bindings,       selection_bindings, shortcut_bindings, profile_bindings};
+        padded_bindings,  column_bindings,       selection_bindings, shortcut_bindings, small_float_bindings,
+        block_bindings,   profile_bindings};
     if (!start_contexts())
         return PyErr_NoMemory();
     PyObject *module = find_hooks() ? PyModule_Create(&definition) : NULL;

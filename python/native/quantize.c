@@ -42,8 +42,9 @@ kern_choose_options read_choose_options(call *c, PyObject *const *args)
 {
     kern_choose_options options = {.size = sizeof options};
     options.scheme = (kern_scheme)read_choice(c, args[0], "scheme", CHOICES("affine", "symmetric"));
-    options.method = (kern_choose_method)(KERN_CHOOSE_FBGEMM +
-                                          read_choice(c, args[1], "method", CHOICES("fbgemm", "observer")));
+    options.method =
+        (kern_choose_method)(KERN_CHOOSE_FBGEMM +
+                             read_choice(c, args[1], "method", CHOICES("fbgemm", "observer", "onnx")));
     read_code_range(c, args[2], &options.qmin, &options.qmax);
     options.scale_form = read_flag(c, args[3]) ? KERN_SCALE_POWER_OF_TWO : KERN_SCALE_ANY;
     return options;
@@ -118,8 +119,7 @@ static mapping read_mapping(call *c, const array *x, PyObject *const *args, kern
     return m;
 }
 
-/* Reads the arguments (code_range, rounding). */
-static kern_qparams read_coding(call *c, PyObject *const *args)
+kern_qparams read_coding(call *c, PyObject *const *args)
 {
     kern_qparams params = {.rounding = (kern_rounding)read_choice(c, args[1], "rounding", ROUNDINGS)};
     read_code_range(c, args[0], &params.qmin, &params.qmax);

@@ -107,7 +107,16 @@ def test_results_replace_the_old_file_whole(run, tmp_path):
 
 def test_every_function_of_arrays_is_timed(bench):
     functions = {name for name in kern.__all__ if name.islower() and callable(getattr(kern, name))}
-    others = {"cpu_isa", "empty", "get_num_threads", "profile", "row_bytes", "set_num_threads", "synchronize"}
+    others = {
+        "cpu_isa",
+        "empty",
+        "get_num_threads",
+        "profile",
+        "row_bytes",
+        "mx4_row_bytes",
+        "set_num_threads",
+        "synchronize",
+    }
     assert functions - others <= set(bench.calls.KERN)
 
 

@@ -36,6 +36,13 @@ CALLS = {
     "fake_quantize_backward": lambda k, out: kern.fake_quantize_backward(k(X), k(-X), 0.1, 3, out=out),
     "requantize": lambda k, out: kern.requantize(k((X * 99).astype(np.int32)), 0.5, 128, out=out),
     "convert": lambda k, out: kern.convert(k(X), "float16", out=out),
+    "float_quantize": lambda k, out: kern.float_quantize(k(X), 0.5, "float16", out=out),
+    "float_dequantize": lambda k, out: kern.float_dequantize(k(X.astype(np.float16)), 0.5, out=out),
+    "mx4_quantize": lambda k, out: kern.mx4_quantize(k(X), out=out),
+    "mx4_dequantize": lambda k, out: kern.mx4_dequantize(kern.mx4_quantize(k(X)), out=out),
+    "quantize_blocks": lambda k, out: kern.quantize_blocks(
+        k(X), k(X * X + 1), 0, axis=0, block_size=1, out=out
+    ),
     "transpose": lambda k, out: kern.transpose(k(X), out=out),
     "gemm": lambda k, out: gemm(k(X), k(X.T), out=out),
     "linear": lambda k, out: kern.linear(k(X), WEIGHTS, out=out),
