@@ -12,12 +12,13 @@ LIBRARY.kern_last_error.restype = ctypes.c_char_p
 
 # kern_dtype. The float types have the same values in kern_row_format.
 TYPES = {torch.float32: 1, torch.float16: 2, torch.bfloat16: 3, torch.int32: 6, torch.int64: 7}
+TYPES |= {torch.int8: 4, torch.uint8: 5, torch.float8_e4m3fn: 8, torch.float8_e5m2: 9}
 FLOAT_TYPES = torch.float32, torch.float16, torch.bfloat16
 
 # The other values of kern_row_format. The keys of the first two are the bits of a code.
 FUSED_FORMATS = {8: 4, 4: 5, 2: 6}
 TBE_FORMATS = {8: 7, 4: 8, 2: 9}
-HFP8_E4M3, HFP8_E5M2 = 10, 11
+HFP8_E4M3, HFP8_E5M2, TBE_FP8 = 10, 11, 13
 
 
 def struct(*groups):

@@ -18,7 +18,7 @@ ifeq ($(filter $(ARCH),$(FBGEMM_GPU_ARCHES)),)
 compare:
 	@echo 'compare: skipped, since there is no fbgemm-gpu-cpu for $(ARCH)'
 else
-compare: lib $(if $(MODEL),$(BUILD)/examples/quantize_model) $(PEER_PACKAGES)/installed
+compare: lib python-environment $(if $(MODEL),$(BUILD)/examples/quantize_model) $(PEER_PACKAGES)/installed
 	@$(PEER_PYTHON) -m pytest -q tests/peers $(PYTEST_ARGS)
 	@$(if $(MODEL),$(PEER_PYTHON) tests/peers/compare_model.py '$(MODEL)')
 endif

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from binding import FUSED_FORMATS, HFP8_E4M3, HFP8_E5M2, TBE_FORMATS, kern, packed_rows_of, rows_of
+from binding import FUSED_FORMATS, HFP8_E4M3, HFP8_E5M2, TBE_FORMATS, TBE_FP8, kern, packed_rows_of, rows_of
 from fbgemm_gpu import split_table_batched_embeddings_ops_inference as inference
 from fbgemm_gpu.split_embedding_configs import SparseType
 from fbgemm_gpu.tbe.utils import quantize_embs
@@ -61,7 +61,7 @@ def test_fused_rows(bits, dim):
 
 def inference_module(table, bits, row_alignment, pooling):
     """Returns FBGEMM's module for a quantized table, and the module's own memory as a matrix of bytes."""
-    sparse_type, dim = SPARSE_TYPES[bits], table.shape[1]
+    sparse_type, dim = SparseType.FP8 if bits == "fp8" else SPARSE_TYPES[bits], table.shape[1]
     module = inference.IntNBitTableBatchedEmbeddingBagsCodegen(
         [("table", ROWS, dim, sparse_type, inference.EmbeddingLocation.HOST)],
         device="cpu",
@@ -70,7 +70,7 @@ def inference_module(table, bits, row_alignment, pooling):
         row_alignment=row_alignment,
     )
     module.initialize_weights()
-    module.assign_embedding_weights([quantize_embs(table, sparse_type)])
+    module.assign_embedding_weights([quantize_embs(table, sparse_type, sparse_type.default_config())])
     stride = inference.rounded_row_size_in_bytes(dim, sparse_type, row_alignment)
     return module, module.weights_host[: ROWS * stride].view(ROWS, stride)
 
@@ -100,6 +100,18 @@ def test_lookups_in_tbe_rows(bits, dim, pooling, weighted):
         theirs = module(batch.indices.int(), batch.offsets.int(), batch.weights)
     ours = batch.forward(packed_rows_of(TBE_FORMATS[bits], memory, dim))
     assert_close(ours, theirs, rtol=1e-5, atol=1e-4)  # kern adds up the rows' biases apart from their codes
+
+
+@each_dim
+def test_tbe_fp8_rows_and_lookups(dim):
+    table = torch.randn(ROWS, dim) * torch.logspace(-4, 1, ROWS)[:, None]
+    module, theirs = inference_module(table, "fp8", 16, "sum")
+    assert_equal(pack(TBE_FP8, table, theirs.shape[1])[:, :dim], theirs[:, :dim])
+    theirs[:, :dim] = torch.arange(ROWS * dim).view(ROWS, dim)  # every code
+    batch = Batch("sum", True, ROWS)
+    with torch.no_grad():
+        sums = module(batch.indices.int(), batch.offsets.int(), batch.weights)
+    assert_close(batch.forward(packed_rows_of(TBE_FP8, theirs, dim)), sums, rtol=1e-5, atol=1e-3)
 
 
 class Fp8(NamedTuple):
