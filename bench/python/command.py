@@ -14,6 +14,7 @@ import output
 import quality
 import recommenders
 import recurrent
+import small_floats
 import stand_ins
 import torch
 import torchrec_training
@@ -61,6 +62,7 @@ def main(arguments: Sequence[str]) -> int:
     setup = Setup(torch.device(options.device), options.threads, options.smoke)
     modules = (
         calls,
+        small_floats,
         embeddings,
         stand_ins,
         recommenders,

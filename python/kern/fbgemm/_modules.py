@@ -17,7 +17,18 @@ HOMES: list[tuple[str, str, str]] = [
     ("permute_pooled_embedding_modules", "_permute_pooled", "PermutePooledEmbeddings"),
     ("permute_pooled_embedding_modules_split", "_permute_pooled", "PermutePooledEmbeddingsSplit"),
     # Quantized communication
-    ("quantize_comm", "_pending", "QuantizationContext QuantizedCommCodec"),
+    (
+        "quantize_comm",
+        "_comm",
+        "QuantizationContext QuantizedCommCodec ROW_DIM_DEFAULT MX_GROUP_SIZE_DEFAULT",
+    ),
+    (
+        "quantize_utils",
+        "_conversions",
+        "fp32_to_fp16_with_clamp fp32_to_bf16_with_clamp fp32_to_hfp8_with_clamp",
+    ),
+    ("quantize_utils", "_conversions", "fp16_to_fp32 bf16_to_fp32 hfp8_to_fp32"),
+    ("quantize_utils", "_conversions", "fp32_to_mx4 mx4_to_fp32 mx4_to_float"),
     # Enums and settings
     ("split_embedding_configs", "_types", "EmbOptimType SparseType QuantizationConfig FP8QuantizationConfig"),
     ("tbe.config.embedding_config", "_types", "BoundsCheckMode ComputeDevice EmbeddingLocation PoolingMode"),

@@ -6,11 +6,5 @@ from ._key_value import Unsupported
 class IntNBitTableBatchedEmbeddingBagsCodegen(Unsupported): ...
 
 
-class QuantizationContext(Unsupported): ...
-
-
-class QuantizedCommCodec(Unsupported): ...
-
-
 def rounded_row_size_in_bytes(*args: object, **kwargs: object) -> int:
     raise NotImplementedError("kern.fbgemm lacks rounded_row_size_in_bytes")

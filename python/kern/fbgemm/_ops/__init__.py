@@ -1,5 +1,5 @@
 """Importing this package defines the operators of torch.ops.fbgemm."""
 
-from kern.fbgemm._ops import index, jagged, pooled, quantize, regroup, rows, segments
+from kern.fbgemm._ops import index, jagged, pooled, quantize, regroup, rows, segments, small_floats
 
-__all__ = ["index", "jagged", "pooled", "quantize", "regroup", "rows", "segments"]
+__all__ = ["index", "jagged", "pooled", "quantize", "regroup", "rows", "segments", "small_floats"]

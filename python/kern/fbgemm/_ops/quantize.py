@@ -153,7 +153,8 @@ _define_unpacking(
     ),
 )
 _define_unpacking(
-    "FusedNBitRowwiseQuantizedSBHalfFrontToFloatOrHalf(Tensor input, int bit_rate, int output_dtype) -> Tensor",
+    "FusedNBitRowwiseQuantizedSBHalfFrontToFloatOrHalf(Tensor input, int bit_rate, int output_dtype) "
+    "-> Tensor",
     lambda input, bit_rate, output_dtype: (input, _n_bit_format(bit_rate, False), _output_type(output_dtype)),
 )
 _define_unpacking(
