@@ -17,6 +17,7 @@ import torch
 
 import kern
 import kern.fbgemm
+import kern.fbgemm._inference  # defines an operator that saved graphs name
 import kern.torch
 import kern.torch.distributed
 

@@ -11,8 +11,12 @@ HOMES: list[tuple[str, str, str]] = [
     (_TRAINING, "_training", "SplitTableBatchedEmbeddingBagsCodegen"),
     (_TRAINING, "_training_dense", "DenseTableBatchedEmbeddingBagsCodegen"),
     # Inference
-    (_INFERENCE, "_pending", "IntNBitTableBatchedEmbeddingBagsCodegen"),
-    (_INFERENCE, "_pending", "rounded_row_size_in_bytes"),
+    (_INFERENCE, "_inference", "IntNBitTableBatchedEmbeddingBagsCodegen"),
+    (
+        _INFERENCE,
+        "_inference_rows",
+        "align_to_cacheline rounded_row_size_in_bytes unpadded_row_size_in_bytes",
+    ),
     # Pooled outputs
     ("permute_pooled_embedding_modules", "_permute_pooled", "PermutePooledEmbeddings"),
     ("permute_pooled_embedding_modules_split", "_permute_pooled", "PermutePooledEmbeddingsSplit"),
