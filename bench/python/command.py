@@ -17,6 +17,7 @@ import recurrent
 import small_floats
 import stand_ins
 import torch
+import torchrec_serving
 import torchrec_training
 from measure import Setup, measure
 from report.files import check_output
@@ -68,6 +69,7 @@ def main(arguments: Sequence[str]) -> int:
         recommenders,
         fbgemm_operators,
         torchrec_training,
+        torchrec_serving,
         linear,
         recurrent,
         models,
