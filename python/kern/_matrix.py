@@ -176,6 +176,21 @@ class PackedWeights:
             mapped = mmap(file.fileno(), 0, access=ACCESS_READ) if size else b""
         return cls.from_buffer(memoryview(mapped)[offset:], verify=verify)
 
+    @staticmethod
+    def size_of(
+        shape: tuple[int, int],
+        dtype: DType = "float32",
+        *,
+        bits: int | None = None,
+        group_size: int | None = None,
+        symmetric: bool = False,
+    ) -> int:
+        """The bytes of `data` for weights of this shape and type, or with `bits` for floats in groups."""
+        if bits is None and (group_size is not None or symmetric):
+            raise ValueError("group_size and symmetric need bits=4 or bits=8")
+        groups = (0, 0) if bits is None else (bits, 32 if group_size is None else group_size)
+        return _native.weights_size(dtype, *shape, *groups, symmetric)
+
     @property
     def data(self) -> NDArray[np.uint8]:
         """The stored form, read-only and not copied."""

@@ -222,8 +222,8 @@ static const array *dense_gradient(call *c, const batch *b, const kern_row_gradi
 }
 
 /* Further arguments: (gradient, the form of the weight's gradient, wants the sample weights' gradient).
- * Returns (rows, values, the sample weights' gradient). Only a sparse gradient has rows, and they are
- * distinct. */
+ * Returns (rows, values, the sample weights' gradient). Only a sparse gradient has rows. They are distinct,
+ * and its values are f32, with room to spare. */
 static PyObject *table_layer_backward(call *c, PyObject *const *args)
 {
     enum { UNWANTED, DENSE, SPARSE };
@@ -233,23 +233,22 @@ static PyObject *table_layer_backward(call *c, PyObject *const *args)
     const array *of_weights = read_flag(c, args[BATCH_ARGUMENTS + 2])
                                   ? new_array(c, KERN_F32, b.input->ndim, b.input->shape)
                                   : NULL;
+    const array *values = NULL;
     int64_t ends[2] = {0};
     kern_row_gradients sums = {.size = sizeof sums, .offsets = ends};
     if (form != UNWANTED) {
         const int64_t room =
             b.table.rows.count < b.bags.index_count ? b.table.rows.count : b.bags.index_count;
         sums.rows = new_integers(c, room);
-        sums.values = float_rows(c, new_matrix(c, KERN_F32, room, b.table.rows.dim));
+        sums.values = float_rows(c, values = new_matrix(c, KERN_F32, room, b.table.rows.dim));
     }
     RUN(c, kern_embedding_backward(c->ctx, &b.table, 1, &b.bags, &gradient, form == UNWANTED ? NULL : &sums,
                                    of_weights ? of_weights->data : NULL));
     if (form != SPARSE)
         return RESULTS(c, NULL, form == DENSE ? dense_gradient(c, &b, &sums) : NULL, of_weights);
-    const array *rows = new_matrix(c, KERN_I64, 1, ends[1]),
-                *values = new_matrix(c, b.weight->type, ends[1], b.table.rows.dim);
+    const array *rows = new_matrix(c, KERN_I64, 1, ends[1]);
     if (!c->failed && sums.rows && ends[1] > 0)
         memcpy(rows->data, sums.rows, (size_t)ends[1] * sizeof *sums.rows);
-    RUN(c, kern_convert(c->ctx, KERN_F32, sums.values.data, values->type, values->data, values->count));
     return RESULTS(c, rows, values, of_weights);
 }
 

@@ -43,13 +43,15 @@ const kern_weights *open_for_call(call *c, const array *stored)
     return weights;
 }
 
-/* Arguments: (dtype, outputs, inputs, bits, group_size). The last two are 0 for weights without groups. */
+/* Arguments: (dtype, outputs, inputs, bits, group_size, is symmetric). The last three are 0 for weights
+ * without groups. */
 static PyObject *weights_size(call *c, PyObject *const *args)
 {
     const kern_dtype type = read_dtype(c, args[0]);
     const int64_t outputs = read_i64(c, args[1], "outputs"), inputs = read_i64(c, args[2], "inputs");
     kern_weights_options options = {.size = sizeof options, .bits = read_i32(c, args[3], "bits")};
     options.group_size = read_i32(c, args[4], "group_size");
+    options.is_symmetric = read_flag(c, args[5]);
     int64_t bytes = 0;
     if (!c->failed)
         check(c, kern_weights_size(type, outputs, inputs, &options, &bytes));
@@ -109,6 +111,6 @@ static PyObject *weights_unpack(call *c, PyObject *const *args)
     return Py_None;
 }
 
-const binding weights_bindings[] = {BINDING(weights_size, 5),   BINDING(weights_pack, 4),
+const binding weights_bindings[] = {BINDING(weights_size, 6),   BINDING(weights_pack, 4),
                                     BINDING(weights_open, 2),   BINDING(weights_describe, 1),
                                     BINDING(weights_unpack, 4), {0}};

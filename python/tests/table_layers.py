@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
@@ -20,6 +21,12 @@ OPTIONS = [
     {"dtype": torch.bfloat16, "padding_idx": 0},
     {"dtype": torch.float16, "sparse": True},
 ]
+
+
+@pytest.fixture(autouse=True)
+def kern_takes_few_indices(monkeypatch):
+    for name in "_FEW_INDICES", "_FEW_INDICES_IF_SPARSE":
+        monkeypatch.setattr(kern.torch._table_layers, name, 0)
 
 
 def twins(name, **options):
@@ -67,7 +74,9 @@ def assert_alike(ours, theirs, inputs, on_kern=True):
     tolerance = {} if ours.weight.itemsize > 2 else {"rtol": 0.01, "atol": 0.03}  # PyTorch rounds each term
     assert_close(found, outcome(theirs, inputs), **tolerance)
     calls = {event["name"] for event in json.loads(profile.trace())["traceEvents"]}
-    assert ({"kern_embedding_forward", "kern_embedding_backward"} <= calls) == on_kern
+    sums_nothing = isinstance(ours, nn.Embedding) and ours.sparse
+    assert ("kern_embedding_forward" in calls) == on_kern
+    assert ("kern_embedding_backward" in calls) == (on_kern and not sums_nothing)
 
 
 def compare_bags(**options):

@@ -3,7 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from table_layers import OPTIONS, compare_bags, compare_rows, twins
+from table_layers import (
+    OPTIONS,
+    compare_bags,
+    compare_rows,
+    kern_takes_few_indices,  # noqa: F401
+    twins,
+)
 from test_out import CALLS, as_out, listed
 
 import kern

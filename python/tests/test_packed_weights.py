@@ -108,3 +108,11 @@ def test_bad_arguments(x, tmp_path):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"dtype": "float16"}, {"bits": 4}, {"bits": 8, "group_size": 64, "symmetric": True}]
+)
+def test_the_size_is_known_before_packing(options):
+    weights = kern.PackedWeights(np.ones((40, 200), np.float32), **options)
+    assert kern.PackedWeights.size_of((40, 200), **options) == weights.data.size

@@ -8,7 +8,17 @@ import pytest
 import torch
 import torch.distributed as dist
 from distributed_ranks import ranks  # noqa: F401
-from table_layers import INDICES, OPTIONS, STARTS, assert_alike, compare_bags, compare_rows, outcome, twins
+from table_layers import (
+    INDICES,
+    OPTIONS,
+    STARTS,
+    assert_alike,
+    compare_bags,
+    compare_rows,
+    kern_takes_few_indices,  # noqa: F401
+    outcome,
+    twins,
+)
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
@@ -39,6 +49,13 @@ def test_results_and_gradients_are_pytorchs(options):
 )
 def test_what_kern_lacks_is_left_to_pytorch(name, options):
     assert_alike(*twins(name, **options), [GRID], on_kern=False)
+
+
+@pytest.mark.parametrize("options", OPTIONS[:5], ids=str)
+def test_only_many_indices_are_worth_kerns_call(options, monkeypatch):
+    monkeypatch.undo()
+    assert_alike(*twins("Embedding", **options), [GRID], on_kern=False)
+    assert_alike(*twins("Embedding", **options), [GRID.repeat(50, 1)])
 
 
 def test_nested_inputs():
@@ -167,7 +184,7 @@ def train_replicas():
             replicated, optimizer = DistributedDataParallel(layer), torch.optim.SGD(layer.parameters(), 0.1)
             for step in range(3):
                 optimizer.zero_grad()
-                replicated((GRID[dist.get_rank() :] + step) % 9).square().mean().backward()
+                replicated((GRID[dist.get_rank() :].repeat(70, 1) + step) % 9).square().mean().backward()
                 optimizer.step()
         assert_close(layers[0].weight, layers[1].weight)
 

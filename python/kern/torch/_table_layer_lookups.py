@@ -70,6 +70,8 @@ def gradients(
         weight, input, offsets, weights, mode, has_end, padding, gradient, form, of_weights
     )
     if form == "sparse":
+        # Autograd would copy a view, and takes over a tensor that has its memory to itself.
+        values = values.resize_(rows.shape[1], weight.shape[1]).to(weight.dtype)
         values = torch.sparse_coo_tensor(
             rows, values, weight.shape, is_coalesced=True, check_invariants=False
         )
@@ -103,9 +105,7 @@ def _backward_on_gpu(
     if form == "dense":
         return None, _spread(sums, weight), sums.sample_weight_gradient
     kern.synchronize(weight.device)  # a sparse tensor needs its size on the host, and must hold no bad row
-    count = int(sums.offsets[1])
-    values = sums.values[:count].to(weight.dtype, copy=True)
-    return sums.rows[None, :count].clone(), values, sums.sample_weight_gradient
+    return sums.rows.resize_(1, int(sums.offsets[1])), sums.values, sums.sample_weight_gradient
 
 
 def _spread(sums: kern.Gradients[Tensor], weight: Tensor) -> Tensor:
@@ -137,6 +137,17 @@ class Lookup(torch.autograd.Function):
         of_table, of_weights, _ = ctx.needs_input_grad
         if torch.is_grad_enabled() or is_traced(gradient) or not torch._C._has_storage(gradient):
             return *_gradients_by_pytorch(batch, is_sparse, gradient, (of_table, of_weights)), None
+        if (
+            is_sparse and mode == "none"
+        ):  # these values are the gradient's own rows, so there is nothing to sum
+            skipped = -1 if padding is None else padding
+            return (
+                torch.ops.aten.embedding_sparse_backward.default(
+                    gradient, input, len(ctx.weight), skipped, False
+                ),
+                None,
+                None,
+            )
         form: Form = "none" if not of_table else "sparse" if is_sparse else "dense"
         return *gradients(*batch, gradient, form, of_weights), None
 

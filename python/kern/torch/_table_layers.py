@@ -16,14 +16,19 @@ from torch.nn import functional
 from kern.torch._library import is_exporting, is_traced
 from kern.torch._table_layer_lookups import Lookup, look_up
 
+_PLAIN = Tensor, nn.Parameter
 _FLOATS = frozenset((torch.float32, torch.float16, torch.bfloat16))
 _INTEGERS = frozenset((torch.int32, torch.int64))
+
+# With fewer indices, PyTorch's whole call of an Embedding costs less than the Python around kern's. A sparse
+# gradient needs more of them, since kern then speeds up only the forward.
+_FEW_INDICES, _FEW_INDICES_IF_SPARSE = 64, 512
 
 
 class Embedding(nn.Embedding):
     """torch.nn.Embedding, with the same arguments, state and errors, on kern's kernels.
 
-    A sparse gradient has each row once. docs/pytorch.md lists the calls that stay with PyTorch's own code.
+    docs/pytorch.md lists the calls that stay with PyTorch's own code.
     """
 
     def forward(self, input: Tensor) -> Tensor:
@@ -32,8 +37,12 @@ class Embedding(nn.Embedding):
             if type(input) is not Tensor:
                 if _is_jagged(input) and _suits_kern(self, weight, input.values()):
                     return self._nested_rows(input)
-            elif _suits_kern(self, weight, input) and not is_traced(input):
-                return _run(self, weight, input, None, None, "none", False)
+            elif not (torch.compiler.is_compiling() or torch._C._is_tracing()):  # a graph would fix the size
+                if input.numel() < (_FEW_INDICES_IF_SPARSE if self.sparse else _FEW_INDICES):
+                    if self.padding_idx is None and self.max_norm is None:  # which leaves nothing to prepare
+                        return torch.embedding(weight, input, -1, self.scale_grad_by_freq, self.sparse)
+                elif _suits_kern(self, weight, input) and not is_traced(input):
+                    return _run(self, weight, input, None, None, "none", False)
         return functional.embedding(
             input,
             weight,
@@ -133,13 +142,13 @@ def _is_jagged(x: object) -> bool:
 
 def _is_beside(x: Tensor, input: Tensor) -> bool:
     """Whether `x` is a plain tensor on the device of `input`."""
-    return type(x) in (Tensor, nn.Parameter) and (x.is_cpu if input.is_cpu else x.device == input.device)
+    return type(x) in _PLAIN and (x.is_cpu if input.is_cpu else x.device == input.device)
 
 
 def _suits_kern(layer: Embedding | EmbeddingBag, weight: Tensor, input: Tensor) -> bool:
     return (
-        _is_beside(weight, input)
-        and (input.is_cpu or input.is_cuda)
+        type(weight) in _PLAIN
+        and (weight.is_cpu if input.is_cpu else input.is_cuda and weight.device == input.device)
         and input.dtype in _INTEGERS
         and weight.dtype in _FLOATS
         and weight.ndim == 2
@@ -170,7 +179,7 @@ def _run(
     mode: str,
     has_end: bool,
 ) -> Tensor:
-    padding = _padding(layer, weight)
+    padding = None if layer.padding_idx is None else _padding(layer, weight)
     if layer.max_norm is not None:
         torch.embedding_renorm_(weight.detach(), input.contiguous(), layer.max_norm, layer.norm_type)
     if torch.is_grad_enabled() and (weight.requires_grad or (weights is not None and weights.requires_grad)):
