@@ -140,6 +140,20 @@ static void interact(kern_context *ctx)
          fuzzed_pointer(&of_src));
 }
 
+static void interact_ordered(kern_context *ctx)
+{
+    const kern_pair_order order = (kern_pair_order)any(KERN_PAIRS_LOWER, KERN_PAIRS_UPPER);
+    const int64_t count = any_length(5, 40), features = any(is_large() ? 26 : 1, 29);
+    const int64_t dim = any(is_large() ? 32 : 1, 40), pairs = times(features, plus(features, 0) - 1) / 2;
+    const kern_rows src = matrix_of(count, times(features, dim), ODD);
+    const kern_rows dst = matrix_of(count, plus(dim, pairs), BLANK);
+    CALL(kern_interact_ordered, ctx, fuzzed_pointer(&src), features, order, fuzzed_pointer(&dst));
+
+    const kern_rows of_dst = matrix_of(count, dst.dim, ODD), of_src = matrix_of(count, src.dim, BLANK);
+    CALL(kern_interact_ordered_backward, ctx, fuzzed_pointer(&src), features, order, fuzzed_pointer(&of_dst),
+         fuzzed_pointer(&of_src));
+}
+
 static void logistic_loss(kern_context *ctx)
 {
     const int64_t n = any_length(300, 20000);
@@ -155,5 +169,6 @@ const generator layer_generators[] = {
     {.name = "interact", .generate = interact, .rounds = 16, .large_rounds = 1},
     {.name = "stored_weights", .generate = stored_weights, .rounds = 30, .large_rounds = 1},
     {.name = "logistic_loss", .generate = logistic_loss, .rounds = 16, .large_rounds = 1},
+    {.name = "interact_ordered", .generate = interact_ordered, .rounds = 12, .large_rounds = 1},
     {0},
 };
