@@ -39,7 +39,7 @@ class Embedding(nn.Embedding):
                     return self._nested_rows(input)
             elif not (torch.compiler.is_compiling() or torch._C._is_tracing()):  # a graph would fix the size
                 if input.numel() < (_FEW_INDICES_IF_SPARSE if self.sparse else _FEW_INDICES):
-                    if self.padding_idx is None and self.max_norm is None:  # which leaves nothing to prepare
+                    if self.padding_idx is None and self.max_norm is None and type(weight) in _PLAIN:
                         return torch.embedding(weight, input, -1, self.scale_grad_by_freq, self.sparse)
                 elif _suits_kern(self, weight, input) and not is_traced(input):
                     return _run(self, weight, input, None, None, "none", False)
