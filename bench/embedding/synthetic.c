@@ -191,7 +191,7 @@ BENCH_CASES(add_backward_cases)
     const kern_optimizer_kind rowwise = KERN_OPTIMIZER_ROWWISE_ADAGRAD;
     for (int is_zipf = 0; is_zipf < 2; is_zipf++)
         bench_add_backward(bench_default_shape(KERN_ROW_F32, 32, is_zipf), "row-wise Adagrad", rowwise);
-    for (kern_optimizer_kind kind = KERN_OPTIMIZER_SGD; kind <= KERN_OPTIMIZER_LARS; kind++)
+    for (kern_optimizer_kind kind = KERN_OPTIMIZER_SGD; kind <= KERN_OPTIMIZER_PARTIAL_ROWWISE_LAMB; kind++)
         if (kind != rowwise)
             bench_add_backward(bench_default_shape(KERN_ROW_F32, 8, true), "other optimizers", kind);
     bench_traffic one_table = tables_of(KERN_ROW_F32, 1, 1 << 22, 64, 20);

@@ -153,8 +153,9 @@ static void provide_state(bench_case *c)
     static bench_array state;
     const bench_traffic *traffic = c->args.traffic;
     const kern_optimizer_kind kind = traffic->optimizer;
-    const bool is_rowwise =
-                   kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD || kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM,
+    const bool is_rowwise = kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD ||
+                            kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM ||
+                            kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_LAMB,
                has_momentum = kind >= KERN_OPTIMIZER_ADAM;
     int64_t weights = 0, variances = 0;
     for (kern_table *table = plain_tables; table < plain_tables + traffic->table_count; table++) {
@@ -284,7 +285,8 @@ void bench_add_backward(bench_traffic traffic, const char *group, kern_optimizer
                                            [KERN_OPTIMIZER_ADAM] = "adam_",
                                            [KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM] = "partial_adam_",
                                            [KERN_OPTIMIZER_LAMB] = "lamb_",
-                                           [KERN_OPTIMIZER_LARS] = "lars_"};
+                                           [KERN_OPTIMIZER_LARS] = "lars_",
+                                           [KERN_OPTIMIZER_PARTIAL_ROWWISE_LAMB] = "partial_lamb_"};
     traffic.trains = true;
     traffic.optimizer = optimizer;
     bench_case c = bench_lookup_case(&traffic, group, prefixes[optimizer]);

@@ -18,7 +18,8 @@ typedef enum kern_optimizer_kind {
     KERN_OPTIMIZER_ADAM = 3,                 /**< A momentum and a variance for each weight. */
     KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM = 4, /**< A momentum for each weight, a variance for each row. */
     KERN_OPTIMIZER_LAMB = 5,                 /**< A momentum and a variance for each weight. */
-    KERN_OPTIMIZER_LARS = 6                  /**< A momentum for each weight. */
+    KERN_OPTIMIZER_LARS = 6,                 /**< A momentum for each weight. */
+    KERN_OPTIMIZER_PARTIAL_ROWWISE_LAMB = 7  /**< A momentum for each weight, a variance for each row. */
 } kern_optimizer_kind;
 
 /** How `weight_decay` acts. */
@@ -47,12 +48,13 @@ typedef struct kern_optimizer {
     double weight_decay;
     double epsilon; /**< 0 is 1e-8. Anything below 2^-126 counts as that, so 0 / 0 cannot arise. */
     double beta1;   /**< The share of the momentum that a step keeps: below 1. 0 is 0.9. */
-    double beta2;   /**< The same of the variance, for the Adams and LAMB. 0 is 0.999. */
+    double beta2;   /**< The same of the variance, for the Adams and LAMBs. 0 is 0.999. */
     double trust;   /**< LARS's coefficient. 0 is 0.001. */
     /** Clamps each finite element of the output's gradient to +-this. 0 and infinity do not. */
     double max_gradient;
-    /** The number of this step, from 1, which the Adams and LAMB need. For the others it may be 0. Stochastic
-     *  rounding then takes a count of such calls in the process, so its bits depend on the earlier ones. */
+    /** The number of this step, from 1, which the Adams and LAMBs need. For the others it may be 0.
+     * Stochastic rounding then takes a count of such calls in the process, so its bits depend on the earlier
+     * ones. */
     int64_t step;
     uint64_t seed;
     kern_weight_rounding rounding;

@@ -68,7 +68,16 @@ class Optimizer:
         rounding, seed: How a new weight becomes a float16 or a bfloat16. "nearest" loses small updates.
     """
 
-    kind: Literal["sgd", "adagrad", "rowwise_adagrad", "adam", "partial_rowwise_adam", "lamb", "lars"] = "sgd"
+    kind: Literal[
+        "sgd",
+        "adagrad",
+        "rowwise_adagrad",
+        "adam",
+        "partial_rowwise_adam",
+        "lamb",
+        "lars",
+        "partial_rowwise_lamb",
+    ] = "sgd"
     _: KW_ONLY
     decay: Literal["l2", "decoupled"] = "l2"
     weight_decay: float = 0.0

@@ -15,7 +15,8 @@ typedef struct lookup {
 
 /* In the order of kern_optimizer_kind. */
 static const char *const OPTIMIZERS[] = {
-    "sgd", "adagrad", "rowwise_adagrad", "adam", "partial_rowwise_adam", "lamb", "lars", NULL};
+    "sgd",  "adagrad", "rowwise_adagrad",      "adam", "partial_rowwise_adam",
+    "lamb", "lars",    "partial_rowwise_lamb", NULL};
 static const state_extents STATES[] = {
     [KERN_OPTIMIZER_SGD] = {.momentum = UNUSED, .variance = UNUSED},
     [KERN_OPTIMIZER_ADAGRAD] = {.variance = PER_WEIGHT},
@@ -24,6 +25,7 @@ static const state_extents STATES[] = {
     [KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM] = {.momentum = PER_WEIGHT, .variance = PER_ROW},
     [KERN_OPTIMIZER_LAMB] = {.momentum = PER_WEIGHT, .variance = PER_WEIGHT},
     [KERN_OPTIMIZER_LARS] = {.momentum = PER_WEIGHT},
+    [KERN_OPTIMIZER_PARTIAL_ROWWISE_LAMB] = {.momentum = PER_WEIGHT, .variance = PER_ROW},
 };
 
 /* The positions in the tuples that _embedding.py makes. */

@@ -94,6 +94,7 @@ def test_optimizers(optimizer, theirs, settings, rng):
         ("partial_rowwise_adam", {"momentum": (3, 5), "variance": (3,)}),
         ("lamb", {"momentum": (3, 5), "variance": (3, 5)}),
         ("lars", {"momentum": (3, 5)}),
+        ("partial_rowwise_lamb", {"momentum": (3, 5), "variance": (3,)}),
     ],
 )
 def test_each_optimizer_fills_exactly_its_state(name, shapes):

@@ -90,7 +90,7 @@ kern_status kerni_plan_step(const kern_optimizer *optimizer, double learning_rat
     KERNI_TRY_AS(kerni_plan_clamp(o.max_gradient, max_gradient), "optimizer->");
     const double beta1 = or_default(o.beta1, 0.9), beta2 = or_default(o.beta2, 0.999);
     const double decoupled = o.decay == KERN_DECAY_DECOUPLED ? o.weight_decay : 0;
-    const bool is_lamb = o.kind == KERN_OPTIMIZER_LAMB;
+    const bool is_lamb = kerni_is_lamb(o.kind);
     *step = (kerni_step){.kind = o.kind,
                          .rate = (float)learning_rate,
                          .epsilon = (float)fmax(or_default(o.epsilon, 1e-8), FLT_MIN),

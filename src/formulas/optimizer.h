@@ -2,6 +2,7 @@
  *
  * A step takes three stages. Each column finds a direction. Two sums of squares, of the weights and of a
  * measure of the gradient, give the row a factor. Each column then moves by the factor times its direction.
+ * If kerni_rescales_directions(), a further pass after the first stage finishes the directions.
  * `kind` is an argument so that a kernel can make it a constant. */
 #ifndef KERNI_FORMULAS_OPTIMIZER_H
 #define KERNI_FORMULAS_OPTIMIZER_H
@@ -63,8 +64,25 @@ VEC_INLINE vf32 kerni_direction(kern_optimizer_kind kind, const kerni_step *s, v
     return direction;
 }
 
+/* Updates the row's variance, and returns the deviation that its step is divided by. */
+VEC_INLINE float kerni_row_deviation(kern_optimizer_kind kind, const kerni_step *s, float gradient_squares,
+                                     int64_t dim, float *variance)
+{
+    const bool is_adagrad = kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD;
+    const float mean = gradient_squares / (float)dim;
+    *variance = is_adagrad ? *variance + mean : s->beta2 * *variance + s->rest2 * mean;
+    return sqrtf(is_adagrad ? *variance : s->correction2 * *variance) + s->epsilon;
+}
+
+/* The pass of kerni_rescales_directions(). `scale` is 1 / kerni_row_deviation(). Stage 2 then takes the
+ * squares of the results for `gradient_squares`. */
+VEC_INLINE vf32 kerni_rescale_direction(const kerni_step *s, float scale, vf32 direction, vf32 weight)
+{
+    return kerni_with_decay(kerni_times(scale, direction), s->direction_decay, weight);
+}
+
 /* Stage 2. Returns the row's factor, given its sums of squares. Updates `*variance`, for the kinds that keep
- * a variance for each row. */
+ * a variance for each row and have not rescaled their directions. */
 VEC_INLINE float kerni_row_factor(kern_optimizer_kind kind, const kerni_step *s, float gradient_squares,
                                   float weight_squares, int64_t dim, float *variance)
 {
@@ -76,10 +94,7 @@ VEC_INLINE float kerni_row_factor(kern_optimizer_kind kind, const kerni_step *s,
     }
     if (!kerni_has_row_variance(kind))
         return s->rate;
-    const bool is_adagrad = kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD;
-    const float mean = gradient_squares / (float)dim;
-    *variance = is_adagrad ? *variance + mean : s->beta2 * *variance + s->rest2 * mean;
-    const float factor = s->rate / (sqrtf(is_adagrad ? *variance : s->correction2 * *variance) + s->epsilon);
+    const float factor = s->rate / kerni_row_deviation(kind, s, gradient_squares, dim, variance);
     return factor > FLT_MAX ? FLT_MAX : factor; /* so that a zero gradient moves nothing */
 }
 

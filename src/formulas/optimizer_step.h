@@ -36,7 +36,8 @@ KERNI_INLINE uint64_t kerni_row_noise_key(uint64_t noise_key, int64_t table, int
     CASE(KERN_OPTIMIZER_ADAM) \
     CASE(KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM) \
     CASE(KERN_OPTIMIZER_LAMB) \
-    CASE(KERN_OPTIMIZER_LARS)
+    CASE(KERN_OPTIMIZER_LARS) \
+    CASE(KERN_OPTIMIZER_PARTIAL_ROWWISE_LAMB)
 /* clang-format on */
 
 static inline bool kerni_is_optimizer(kern_optimizer_kind kind)
@@ -50,10 +51,15 @@ static inline bool kerni_is_optimizer(kern_optimizer_kind kind)
     return false;
 }
 
+KERNI_INLINE bool kerni_is_lamb(kern_optimizer_kind kind)
+{
+    return kind == KERN_OPTIMIZER_LAMB || kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_LAMB;
+}
+
 KERNI_INLINE bool kerni_has_momentum(kern_optimizer_kind kind)
 {
     return kind == KERN_OPTIMIZER_ADAM || kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM ||
-           kind == KERN_OPTIMIZER_LAMB || kind == KERN_OPTIMIZER_LARS;
+           kerni_is_lamb(kind) || kind == KERN_OPTIMIZER_LARS;
 }
 
 /* Whether the momentum is a sum of steps, and so changes only when the weight moves. */
@@ -72,13 +78,20 @@ KERNI_INLINE bool kerni_has_weight_variance(kern_optimizer_kind kind)
 
 KERNI_INLINE bool kerni_has_row_variance(kern_optimizer_kind kind)
 {
-    return kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD || kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM;
+    return kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD || kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM ||
+           kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_LAMB;
 }
 
 /* Whether the size of a step follows the norm of the row. */
 KERNI_INLINE bool kerni_has_trust_ratio(kern_optimizer_kind kind)
 {
-    return kind == KERN_OPTIMIZER_LAMB || kind == KERN_OPTIMIZER_LARS;
+    return kerni_is_lamb(kind) || kind == KERN_OPTIMIZER_LARS;
+}
+
+/* Whether the trust ratio measures directions that the row's variance has to scale first. */
+KERNI_INLINE bool kerni_rescales_directions(kern_optimizer_kind kind)
+{
+    return kerni_has_row_variance(kind) && kerni_has_trust_ratio(kind);
 }
 
 /* Whether a step needs sums over the whole row. Other kinds can move each column as soon as they know its

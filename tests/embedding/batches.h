@@ -8,7 +8,7 @@ enum {
     FORMATS = KERN_ROW_TBE_FP8,
     FLOAT_FORMATS = KERN_ROW_BF16,
     POOLINGS = 3,
-    OPTIMIZERS = 7,
+    OPTIMIZERS = 8,
     DECAYS = 3 /* the values of kern_decay, and none: see set_decay() */
 };
 

@@ -287,7 +287,7 @@ START_TEST(bad_optimizer)
     REFUSED(optimizer.beta1 = 1, "optimizer->beta1");
     REFUSED(optimizer.beta2 = 1, "optimizer->beta2");
     REFUSED(optimizer.size = 0, "optimizer->size");
-    REFUSED(optimizer.kind = 7, "optimizer->kind");
+    REFUSED(optimizer.kind = 8, "optimizer->kind");
     REFUSED(optimizer.decay = 2, "optimizer->decay");
     REFUSED(optimizer.rounding = 2, "optimizer->rounding");
     REFUSED(optimizer.step = -1, "optimizer->step");
@@ -298,7 +298,7 @@ END_TEST
 
 START_TEST(what_each_optimizer_needs)
 {
-    for (kern_optimizer_kind kind = 0; kind <= KERN_OPTIMIZER_LARS; kind++) {
+    for (kern_optimizer_kind kind = 0; kind <= KERN_OPTIMIZER_PARTIAL_ROWWISE_LAMB; kind++) {
         const bool momentum = ref_momentum_dim(kind, 4), variance = ref_variance_dim(kind, 4);
         if (momentum)
             REFUSED((optimizer.kind = kind, tables[1].momentum = NULL), "tables[1].momentum");

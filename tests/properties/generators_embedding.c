@@ -4,7 +4,7 @@
 static kern_optimizer any_optimizer(void)
 {
     kern_optimizer o = SIZED(kern_optimizer);
-    o.kind = (kern_optimizer_kind)any(0, KERN_OPTIMIZER_LARS);
+    o.kind = (kern_optimizer_kind)any(0, KERN_OPTIMIZER_PARTIAL_ROWWISE_LAMB);
     o.decay = (kern_decay)any(0, KERN_DECAY_DECOUPLED);
     o.weight_decay = any_scale();
     o.epsilon = fuzzed_real(0);
@@ -35,7 +35,9 @@ static void will_train(const kern_table *t)
 
 static void add_state(kern_table *t, kern_optimizer_kind kind)
 {
-    const bool by_row = kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD || kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM;
+    const bool by_row = kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD ||
+                        kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM ||
+                        kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_LAMB;
     const int64_t weights = times(t->rows.count, t->rows.dim);
     if (kind >= KERN_OPTIMIZER_ADAM)
         t->momentum = state_of(weights, FINITE, &t->momentum_count);

@@ -63,7 +63,10 @@ int64_t ref_variance_dim(kern_optimizer_kind kind, int64_t dim)
 {
     if (kind == KERN_OPTIMIZER_SGD || kind == KERN_OPTIMIZER_LARS)
         return 0;
-    return kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD || kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM ? 1 : dim;
+    return kind == KERN_OPTIMIZER_ROWWISE_ADAGRAD || kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_ADAM ||
+                   kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_LAMB
+               ? 1
+               : dim;
 }
 
 static double norm(const double *x, int64_t n)
@@ -114,7 +117,7 @@ void ref_optimize(kern_optimizer o, double rate, const float *gradient, int64_t 
         u[i] += l2 * w[i];
     if (ref_variance_dim(o.kind, dim) > 0)
         adapt(&o, dim, u, m, v);
-    if (o.kind == KERN_OPTIMIZER_LAMB) {
+    if (o.kind == KERN_OPTIMIZER_LAMB || o.kind == KERN_OPTIMIZER_PARTIAL_ROWWISE_LAMB) {
         for (int64_t i = 0; i < dim; i++)
             u[i] += decoupled * w[i];
         decoupled = 0;

@@ -89,6 +89,31 @@ VEC_INLINE void find_row_directions(loop_variant v, const row_task *row, int64_t
     *weight_total = kerni_has_trust_ratio(v.kind) ? total_of(weight_squares) : 0;
 }
 
+VEC_INLINE vf32 rescale_columns(loop_variant v, const row_task *row, int64_t col, int64_t count, float scale,
+                                vf32 squares)
+{
+    const vf32 direction = kerni_rescale_direction(row->step, scale, vf32_load(row->direction + col),
+                                                   load_columns(v.type, row->weights, col, count));
+    vf32_store(row->direction + col, direction);
+    return vf32_fma(direction, direction, squares);
+}
+
+/* Returns the sum of the squares of the new directions. */
+VEC_INLINE float rescale_row(loop_variant v, const row_task *row, int64_t dim, float scale)
+{
+    vf32 squares[SUM_VECTORS];
+    EACH_SUM_VECTOR (k)
+        squares[k] = vf32_splat(0);
+    const int64_t whole = dim / VEC_LANES * VEC_LANES;
+    for (int64_t col = 0; col < whole; col += VEC_LANES) {
+        squares[0] = rescale_columns(v, row, col, VEC_LANES, scale, squares[0]);
+        rotate(squares);
+    }
+    if (whole < dim)
+        squares[0] = rescale_columns(v, row, whole, dim % VEC_LANES, scale, squares[0]);
+    return total_of(squares);
+}
+
 VEC_INLINE void finish_row(loop_variant v, const row_task *row, int64_t dim, float factor)
 {
     const int64_t whole = dim / VEC_LANES * VEC_LANES;
@@ -167,6 +192,11 @@ VEC_INLINE void update_rows(loop_variant v, const kerni_update_job *shared)
     }
     if (!kerni_needs_row_sums(v.kind))
         return;
+    for (int64_t i = 0; kerni_rescales_directions(v.kind) && i < job.count; i++) {
+        const row_task row = begin_task(v, &job, i);
+        const float deviation = kerni_row_deviation(v.kind, &step, gradient_squares[i], dim, row.variance);
+        gradient_squares[i] = rescale_row(v, &row, dim, 1 / deviation);
+    }
     for (int64_t i = 0; i < job.count; i++)
         factors[i] = kerni_row_factor(v.kind, &step, gradient_squares[i], weight_squares[i], dim,
                                       task_of(v, &table, job.rows[i]).variance);

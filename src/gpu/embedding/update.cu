@@ -189,6 +189,34 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
             directions[q] = widen_quad(KERN_F32, stored[q]);
     }
 
+    /* The pass of kerni_rescales_directions(), over all the row's passes. It starts and ends with the last
+     * pass in registers. Returns the sum of the directions' squares to the row's first lane. */
+    __device__ float rescale(float scale, int32_t lane, int64_t last_pass, float *kept)
+    {
+        row_squares squares;
+        if (last_pass > 0)
+            keep_pass(own_quads(last_pass + 4 * lane, dim), kept);
+        for (int64_t pass = 0; pass <= last_pass; pass += QUADS * QUAD_STRIDE) {
+            const own_quads own(pass + 4 * lane, dim);
+            if (last_pass > 0)
+                restore_pass(own, kept);
+            UNROLL
+            for (int q = 0; q < QUADS; q++) {
+                const quad values = widen_quad(type(), weights[q]);
+                UNROLL
+                for (int i = 0; i < 4; i++) {
+                    float &x = directions[q].at[i];
+                    const bool is_column = ALIGNED ? own.has(q) : i < own.count(q);
+                    x = is_column ? kerni_rescale_direction(&step, scale, x, values.at[i]) : 0;
+                }
+                squares.add(directions[q]);
+            }
+            if (pass < last_pass)
+                keep_pass(own, kept);
+        }
+        return squares.total();
+    }
+
     /* Updates the row. All lanes of a warp call it, and lanes without a row pass a row of no columns. */
     __device__ void apply()
     {
@@ -218,8 +246,13 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
         if (!kerni_needs_row_sums(KIND))
             return;
 
-        const float gradient_total = of_gradient.total(),
-                    weight_total = kerni_has_trust_ratio(KIND) ? of_weights.total() : 0;
+        float gradient_total = of_gradient.total();
+        const float weight_total = kerni_has_trust_ratio(KIND) ? of_weights.total() : 0;
+        if (kerni_rescales_directions(KIND)) {
+            const float own_scale =
+                keeps_variance ? 1 / kerni_row_deviation(KIND, &step, gradient_total, dim, &variance) : 0;
+            gradient_total = rescale(__shfl_sync(ALL_LANES, own_scale, 0, ROW_LANES), lane, pass, kept());
+        }
         const float own_factor = lane == 0 && dim > 0 ? kerni_row_factor(KIND, &step, gradient_total,
                                                                          weight_total, (column)dim, &variance)
                                                       : 0;

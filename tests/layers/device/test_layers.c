@@ -122,7 +122,7 @@ static void check_update(kern_optimizer optimizer, kern_row_format format, int64
 
 START_TEST(updates_every_row)
 {
-    for (kern_optimizer_kind kind = KERN_OPTIMIZER_SGD; kind <= KERN_OPTIMIZER_LARS; kind++) {
+    for (kern_optimizer_kind kind = KERN_OPTIMIZER_SGD; kind <= KERN_OPTIMIZER_PARTIAL_ROWWISE_LAMB; kind++) {
         align_device_copies(16);
         check_update(random_optimizer(kind), KERN_ROW_F32, 9, 260);
         align_device_copies(ANY_ALIGNMENT);
