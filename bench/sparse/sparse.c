@@ -115,8 +115,9 @@ static void bucketize(const bench_args *a)
 {
     kern_jagged src = source(a), dst = target(a);
     dst.features *= a->sparse->ways;
-    const kern_bucketize_options options = {sizeof options, output(a, BENCH_DESTINATIONS),
-                                            output(a, BENCH_POSITIONS)};
+    const kern_bucketize_options options = {.size = sizeof options,
+                                            .destinations = output(a, BENCH_DESTINATIONS),
+                                            .positions = output(a, BENCH_POSITIONS)};
     bench_check(kern_jagged_bucketize(a->ctx, &src, a->sparse->ways, a->sparse->widths, &dst, &options));
 }
 

@@ -9,6 +9,7 @@
 #include "context.h"
 #include "core.h"
 #include "embedding.h"
+#include "ids.h"
 #include "layers.h"
 #include "linear.h"
 #include "log.h"

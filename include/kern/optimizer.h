@@ -52,9 +52,8 @@ typedef struct kern_optimizer {
     double trust;   /**< LARS's coefficient. 0 is 0.001. */
     /** Clamps each finite element of the output's gradient to +-this. 0 and infinity do not. */
     double max_gradient;
-    /** The number of this step, from 1, which the Adams and LAMBs need. For the others it may be 0.
-     * Stochastic rounding then takes a count of such calls in the process, so its bits depend on the earlier
-     * ones. */
+    /** The number of this step, from 1, which the Adams and LAMBs need. Others may leave it 0. Stochastic
+     *  rounding then takes a count of such calls in the process, so its bits depend on the earlier ones. */
     int64_t step;
     uint64_t seed;
     kern_weight_rounding rounding;

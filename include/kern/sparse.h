@@ -82,24 +82,48 @@ KERN_API kern_status kern_jagged_permute(kern_context *ctx, const kern_jagged *s
                                          kern_dtype permutation_type, const void *permutation,
                                          const kern_jagged *dst, int64_t *needed);
 
-/** More outputs, of the indices' type. Each may be NULL. */
+/** Each pointer may be NULL. docs/ids.md has the formulas for every combination. */
 typedef struct kern_bucketize_options {
     size_t size;
+
+    /* More outputs, of the indices' type. */
+
     /** Receives where each of the `src->count` indices went, or -1 if it is in no segment. Gathering the
      *  ranks' unpooled rows by these restores the order of `src`. */
     void *destinations;
     /** Receives each index's place in its segment of `src`, in the order of `dst`, and has as much room. */
     void *positions;
+    void *owners; /**< Receives the rank of each of the `src->count` indices, or -1. */
+
+    /** `payload_bytes` for each index, such as a row, which move as its weight does. */
+    const void *src_payload;
+    void *dst_payload;
+    int64_t payload_bytes;
+
+    /* These describe each feature, and are in host memory. */
+
+    /** For features with batch sizes of their own: there are `feature_count`, which take so many segments of
+     *  `src` in turn, however `src` splits them into `features` and `batch`. */
+    const int64_t *feature_batches;
+    int64_t feature_count;
+    /** The blocks, if not one for each rank. Each rank has as many consecutive ones, unless there are
+     *  `boundaries`. Indices past all blocks are dealt out to the blocks in turn, so they keep their block
+     *  when the number of ranks changes. */
+    const int64_t *block_counts;
+    /** For ranks of uneven size: `ranks` + 1 for each feature, which ascend from 0. A rank has the indices
+     *  from its boundary up to the next, less its boundary. */
+    const int64_t *boundaries;
+    const uint8_t *keeps_indices; /**< Unless this is 0, the feature's indices arrive as they were. */
 } kern_bucketize_options;
 
 /** Sends each index to the rank that owns its row, when tables are cut into blocks of rows. With the block
  *  size S of its feature, index i goes to rank i / S, as i % S. One past all blocks, read as unsigned at its
- *  own width, goes to rank i % `ranks`, as i / `ranks`. The index -1 goes to rank 0, as -1. Each rank gets
- *  its indices in their order.
+ *  own width, goes to rank i % `ranks`, as i / `ranks`. The index -1 goes to rank 0, as -1, unless its
+ *  feature has raw ids: S is 0, or it keeps its indices. Each rank gets its indices in their order.
  *
  *  @param src          Of I32 or I64 indices, with a `dim` of 1; on CUDA, under 2^31 of them.
  *  @param ranks        At most 2^16.
- *  @param block_sizes  In host memory: one for each feature, in [1, 2^46].
+ *  @param block_sizes  In host memory: one for each feature. With 0, all its indices are past the blocks.
  *  @param dst          Rank by rank: `ranks` x `src->features` features, with the `batch` and `type` of
  *                      `src`. `src->count` is always enough room.
  *  @param options      NULL for the defaults.

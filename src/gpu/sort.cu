@@ -49,10 +49,15 @@ kern_status scan(context *ctx, int64_t *terms, int64_t n, const workspace &w)
     return call_scan(ctx, wrapping, wrapping, n, &own);
 }
 
+kern_status plan_sorting_by_bits(context *ctx, int64_t n, int key_bits, sorting *s)
+{
+    *s = {.n = (int32_t)n, .key_bits = key_bits};
+    return call_sort(ctx, s);
+}
+
 kern_status plan_sorting(context *ctx, int64_t n, int64_t largest_key, sorting *s)
 {
-    *s = {.n = (int32_t)n, .key_bits = kerni_bit_width(kerni_max(largest_key, 1))};
-    return call_sort(ctx, s);
+    return plan_sorting_by_bits(ctx, n, kerni_bit_width(kerni_max(largest_key, 1)), s);
 }
 
 void take_for_sorting(kerni_arena *a, sorting *s)

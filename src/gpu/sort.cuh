@@ -37,6 +37,9 @@ struct sorting {
 /* `n` must be under 2^31. */
 kern_status plan_sorting(context *ctx, int64_t n, int64_t largest_key, sorting *s);
 
+/* plan_sorting() for keys of up to all 64 bits. */
+kern_status plan_sorting_by_bits(context *ctx, int64_t n, int key_bits, sorting *s);
+
 /* Takes every array but `keys`, which the caller provides. */
 void take_for_sorting(kerni_arena *a, sorting *s);
 

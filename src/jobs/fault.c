@@ -186,6 +186,12 @@ kern_status kerni_report(kerni_fault f)
         kerni_set_error("gradient_count is " N ", but " N " values are selected", f.room.available,
                         f.room.needed);
         break;
+    case KERNI_FAULT_BUCKET:
+        kerni_set_error("the bucket of id " N " has " N " slots from " N ", but must lie within the map's " N
+                        " and have more than " N,
+                        f.bucket.position, f.bucket.size, f.bucket.start, f.bucket.slots,
+                        f.bucket.reserved_slots);
+        break;
     case KERNI_FAULT_PREDICTION: describe_sample(&f, "predictions", "a number"); break;
     case KERNI_FAULT_TASK_LABEL: describe_sample(&f, "labels", "in [0, 1]"); break;
     case KERNI_FAULT_WEIGHT: describe_sample(&f, "weights", "finite and not negative"); break;

@@ -36,6 +36,7 @@ typedef enum kerni_fault_kind {
     KERNI_FAULT_REPEAT,        /* choice: the index has come before */
     KERNI_FAULT_OVERFLOW,      /* element: only the position, which is a segment's */
     KERNI_FAULT_GRADIENT_ROOM, /* room, in the gradient of a selection */
+    KERNI_FAULT_BUCKET,        /* bucket */
     KERNI_FAULT_PREDICTION,    /* sample */
     KERNI_FAULT_TASK_LABEL,    /* sample */
     KERNI_FAULT_WEIGHT         /* sample */
@@ -76,6 +77,7 @@ typedef struct kerni_fault {
         struct { int64_t position, entry, features; } permutation;
         struct { int64_t label, position, value; } narrowing;
         struct { int64_t label, position, index, limit; } choice;
+        struct { int64_t position, start, size, slots, reserved_slots; } bucket;
         struct { int64_t task, position; float value; } sample;
     };
 } kerni_fault;

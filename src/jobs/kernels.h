@@ -8,6 +8,7 @@
 
 #include "jobs/cache.h"
 #include "jobs/embedding.h"
+#include "jobs/ids.h"
 #include "jobs/layers.h"
 #include "jobs/quantize.h"
 #include "jobs/rows.h"
@@ -47,6 +48,9 @@ typedef struct kerni_kernels {
     kern_status (*jagged_bucketize)(kern_context *, const kerni_bucketize_job *);
     kern_status (*jagged_dense)(kern_context *, const kerni_dense_job *);
     kern_status (*jagged_product)(kern_context *, const kerni_product_job *);
+    kern_status (*jagged_unique)(kern_context *, const kerni_unique_job *);
+    kern_status (*slots_find)(kern_context *, const kerni_slots_job *);
+    kern_status (*slots_insert)(kern_context *, const kerni_slots_job *);
     kern_status (*columns)(kern_context *, const kerni_columns_job *);
     kern_status (*permutation_invert)(kern_context *, const kerni_invert_job *);
     kern_status (*jagged_ranges)(kern_context *, const kerni_ranges_job *);

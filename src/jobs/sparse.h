@@ -3,7 +3,7 @@
 #define KERNI_JOBS_SPARSE_H
 
 #include "formulas/auc.h"
-#include "formulas/bucketize.h"
+#include "formulas/divisor.h"
 #include "formulas/row_format.h"
 #include "formulas/zipf.h"
 #include "jobs/fault.h"
@@ -34,8 +34,8 @@ typedef struct kerni_bucketize_job {
     kerni_source src;
     kern_jagged dst;
     int64_t ranks;
-    const int64_t *block_sizes; /* host memory */
-    void *destinations, *positions;
+    const int64_t *block_sizes;     /* host memory */
+    kern_bucketize_options options; /* its `feature_count` is always set */
 } kerni_bucketize_job;
 
 /* Copies a jagged array to a padded dense one, or back. */

@@ -67,3 +67,21 @@ kern_status kerni_check_like(const kern_jagged *src, int64_t features, const ker
                   kerni_dtype_name(dst->type));
     return KERN_OK;
 }
+
+kern_status kerni_check_split(const char *name, const int64_t *sizes, const char *count_name, int64_t count,
+                              const char *things, int64_t total)
+{
+    KERNI_REQUIRE(sizes, "%s must not be NULL", name);
+    KERNI_REQUIRE(count >= 1 && count <= KERNI_MAX_PARTS, "%s must be in [1, 2^24], not %" PRId64, count_name,
+                  count);
+    int64_t left = total;
+    for (int64_t i = 0; i < count; i++) {
+        KERNI_REQUIRE(sizes[i] >= 0 && sizes[i] <= left,
+                      "%s[%" PRId64 "] is %" PRId64 ", but src has %" PRId64 " %s left", name, i, sizes[i],
+                      left, things);
+        left -= sizes[i];
+    }
+    KERNI_REQUIRE(left == 0, "%s add up to %" PRId64 ", but src has %" PRId64 " %s", name, total - left,
+                  total, things);
+    return KERN_OK;
+}

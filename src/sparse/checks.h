@@ -28,4 +28,8 @@ kern_status kerni_read_source(kerni_bounds_label label, const kern_jagged *their
 /* Checks that `dst` has `features` features, and the `batch`, `dim` and `type` of `src`. */
 kern_status kerni_check_like(const kern_jagged *src, int64_t features, const kern_jagged *dst);
 
+/* Checks that a list in host memory has 1 to 2^24 `sizes`, which add up to the `total` `things` of `src`. */
+kern_status kerni_check_split(const char *name, const int64_t *sizes, const char *count_name, int64_t count,
+                              const char *things, int64_t total);
+
 #endif

@@ -56,8 +56,13 @@ static uint64_t mix(uint64_t digest, uint64_t word)
 
 const generator *generator_at(int index)
 {
-    const generator *const lists[] = {quantize_generators, embedding_generators, sparse_generators,
-                                      layer_generators,    group_generators,     NULL};
+    const generator *const lists[] = {quantize_generators,
+                                      embedding_generators,
+                                      sparse_generators,
+                                      layer_generators,
+                                      group_generators,
+                                      id_generators,
+                                      NULL};
     for (const generator *const *list = lists; *list; list++)
         for (const generator *g = *list; g->name; g++)
             if (index-- == 0)
@@ -348,6 +353,11 @@ kern_rows rows_of(kern_row_format format, int64_t count, int64_t dim, value_kind
                 "has no table");
     }
     return rows;
+}
+
+int64_t *int64s_of(int64_t count, int64_t least, int64_t most)
+{
+    return filled_between(new_array(KERN_I64, count, 8, FINITE), least, most);
 }
 
 void will_update(const void *data)

@@ -114,6 +114,7 @@ kern_rows rows_of(kern_row_format format, int64_t count, int64_t dim, value_kind
 float *floats_of(int64_t count, value_kind kind);
 void *aligned_array_of(kern_dtype type, int64_t count, value_kind kind);
 int32_t *int32s_of(int64_t count, int32_t least, int32_t most);
+int64_t *int64s_of(int64_t count, int64_t least, int64_t most);
 
 /* Lets the next call change an input in place. If that call fails, the array must stay as it is. */
 void will_update(const void *data);
@@ -132,6 +133,6 @@ bool end_call(kern_status status);
 void digest_bytes(const void *result, size_t bytes);
 
 extern const generator quantize_generators[], embedding_generators[], sparse_generators[], layer_generators[],
-    group_generators[];
+    group_generators[], id_generators[];
 
 #endif

@@ -97,6 +97,37 @@ static void bucketize(kern_context *ctx)
          fuzzed_pointer(&dst), fuzzed_pointer(&options));
 }
 
+static void bucketize_with_options(kern_context *ctx)
+{
+    enum { RANKS = 3 };
+    const kern_jagged src = any_jagged(any_index_type(), fuzzed_int(1), FINITE);
+    const int64_t segments = segments_of(&src);
+    const int64_t batches[MOST_LISTED] = {fuzzed_int(segments / 3), 0, segments - segments / 3};
+    int64_t block_sizes[MOST_LISTED], block_counts[MOST_LISTED], boundaries[MOST_LISTED * (RANKS + 1)];
+    uint8_t keeps[MOST_LISTED];
+    for (int f = 0; f < MOST_LISTED; f++) {
+        block_sizes[f] = fuzzed_int(draw(0, 2) << 29);
+        block_counts[f] = fuzzed_int(RANKS * draw(1, 3));
+        keeps[f] = (uint8_t)draw(0, 1);
+    }
+    for (int i = 0; i < MOST_LISTED * (RANKS + 1); i++)
+        boundaries[i] = fuzzed_int(i % (RANKS + 1) ? (INT64_C(1) << 10 * (i % (RANKS + 1))) + i : 0);
+    const kern_jagged dst = room_like(&src, times(RANKS, src.features), src.batch, src.count);
+    kern_bucketize_options options = SIZED(kern_bucketize_options);
+    options.owners = array_of(src.type, src.count, BLANK);
+    options.payload_bytes = any(1, 5);
+    options.src_payload = array_of(KERN_U8, times(src.count, options.payload_bytes), FINITE);
+    options.dst_payload = array_of(KERN_U8, times(dst.count, options.payload_bytes), BLANK);
+    options.feature_count = fuzzed_int(draw(0, 1) ? 3 : 0);
+    options.feature_batches = options.feature_count ? listed(batches, options.feature_count) : NULL;
+    options.block_counts = draw(0, 1) ? block_counts : NULL;
+    options.boundaries = draw(0, 1) ? boundaries : NULL;
+    options.keeps_indices = keeps;
+    const int64_t features = options.feature_count ? options.feature_count : src.features;
+    CALL(kern_jagged_bucketize, ctx, fuzzed_pointer(&src), RANKS, listed(block_sizes, features),
+         fuzzed_pointer(&dst), fuzzed_pointer(&options));
+}
+
 static void dense(kern_context *ctx)
 {
     const kern_dtype type = any_type();
@@ -278,6 +309,7 @@ const generator sparse_generators[] = {
     {.name = "concat", .generate = concat, .rounds = 20, .large_rounds = 1},
     {.name = "permute", .generate = permute, .rounds = 20, .large_rounds = 1},
     {.name = "bucketize", .generate = bucketize, .rounds = 20, .large_rounds = 1},
+    {.name = "bucketize_with_options", .generate = bucketize_with_options, .rounds = 12, .large_rounds = 1},
     {.name = "dense", .generate = dense, .rounds = 20, .large_rounds = 1},
     {.name = "product", .generate = product, .rounds = 16, .large_rounds = 1},
     {.name = "columns", .generate = columns, .rounds = 12, .large_rounds = 1},

@@ -9,9 +9,10 @@ kern_status run_call(kern_context *ctx, const sparse_call *c)
     case PERMUTE:
         return kern_jagged_permute(ctx, &c->src, c->permutation_type, c->permutation, &c->dst, c->needed);
     case BUCKETIZE:
-        return kern_jagged_bucketize(
-            ctx, &c->src, c->ranks, c->block_sizes, &c->dst,
-            &(kern_bucketize_options){sizeof(kern_bucketize_options), c->destinations, c->positions});
+        return kern_jagged_bucketize(ctx, &c->src, c->ranks, c->block_sizes, &c->dst,
+                                     &(kern_bucketize_options){.size = sizeof(kern_bucketize_options),
+                                                               .destinations = c->destinations,
+                                                               .positions = c->positions});
     case TO_DENSE:
         return kern_jagged_to_dense(ctx, &c->jagged, c->widths, c->padding, c->dense, c->dense_count);
     case TO_JAGGED: return kern_dense_to_jagged(ctx, c->dense, c->dense_count, c->widths, &c->jagged);

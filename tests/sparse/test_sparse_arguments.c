@@ -215,8 +215,7 @@ START_TEST(bad_bucketize)
     REFUSED((c.ranks = (1 << 16) + 1, c.dst.features = c.ranks * FEATURES), "ranks");
     REFUSED(c.ranks--, "features");
     REFUSED(c.block_sizes = NULL, "block_sizes");
-    REFUSED(c.block_sizes[1] = 0, "block_sizes[1]");
-    REFUSED(c.block_sizes[2] = (INT64_C(1) << 46) + 1, "block_sizes[2]");
+    REFUSED(c.block_sizes[1] = -1, "block_sizes[1]");
     REFUSED(c.src.type = c.dst.type = KERN_F32, "type");
     REFUSED((c.src.type = KERN_I64, c.dst.type = KERN_I32), "type");
     REFUSED(c.src.dim = c.dst.dim = 2, "dim");

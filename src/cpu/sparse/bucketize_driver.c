@@ -11,7 +11,7 @@ enum {
 
 typedef struct bucketize_work {
     const kerni_bucketize_job *job;
-    const int64_t *offsets;
+    const int64_t *offsets, *feature_starts;
     char *scratch; /* for each share, its cursors and then its tile */
     int64_t share_bytes, tile_segments;
     int32_t shares;
@@ -32,6 +32,7 @@ static void run_share(void *state, int32_t share)
     int64_t *cursors = cursors_of(work, share);
     work->pass(&(kerni_bucketize_share){.job = work->job,
                                         .offsets = work->offsets,
+                                        .feature_starts = work->feature_starts,
                                         .segments =
                                             kerni_segment_share(work->offsets, segments, share, work->shares),
                                         .cursors = cursors,
@@ -55,7 +56,8 @@ static kern_status partition(kern_context *ctx, bucketize_work *work)
     const kerni_bucketize_job *job = work->job;
     const kern_jagged *src = &job->src.array;
     KERNI_TRY(kerni_finish_bounds(&job->dst, work->offsets[kerni_segment_count(src)] - work->offsets[0]));
-    kerni_fill_outside(src, work->offsets, job->destinations, 0xff);
+    kerni_fill_outside(src, work->offsets, job->options.destinations, 0xff);
+    kerni_fill_outside(src, work->offsets, job->options.owners, 0xff);
     work->pass = KERNI_BEST(bucketize_count);
     kerni_run_shares(ctx, work->shares, run_share, work);
     counts_to_places(work);
@@ -64,11 +66,20 @@ static kern_status partition(kern_context *ctx, bucketize_work *work)
     return KERN_OK;
 }
 
+static const int64_t *sum_batches(const kern_bucketize_options *options, int64_t *starts)
+{
+    starts[0] = 0;
+    for (int64_t f = 0; f < options->feature_count; f++)
+        starts[f + 1] = starts[f] + options->feature_batches[f];
+    return starts;
+}
+
 kern_status kerni_cpu_jagged_bucketize(kern_context *ctx, const kerni_bucketize_job *job)
 {
     const int64_t segments = kerni_segment_count(&job->src.array);
     const int64_t traffic =
-        job->src.array.count * BYTES_AS_SLOW_AS_AN_INDEX + 8 * kerni_segment_count(&job->dst);
+        job->src.array.count * (BYTES_AS_SLOW_AS_AN_INDEX + 2 * job->options.payload_bytes) +
+        8 * kerni_segment_count(&job->dst);
     const int64_t bytes_per_segment = job->ranks * kerni_dtype_size(job->dst.bounds_type);
     bucketize_work work = {.job = job, .shares = kerni_share_count(ctx, traffic)};
     const int64_t fitting = kerni_max(TILE_BYTES / bytes_per_segment, LEAST_TILE_SEGMENTS);
@@ -76,10 +87,14 @@ kern_status kerni_cpu_jagged_bucketize(kern_context *ctx, const kerni_bucketize_
     work.tile_segments = kerni_power_of_two_up_to(kerni_min(fitting, needed));
     work.share_bytes =
         cursor_bytes(job->ranks) + kerni_round_up(work.tile_segments * bytes_per_segment, KERNI_LINE);
+    const int64_t all_shares = work.shares * work.share_bytes;
+    const int64_t start_bytes = job->options.feature_batches ? 8 * (job->options.feature_count + 1) : 0;
     int64_t *offsets;
-    KERNI_TRY(kerni_borrow_offsets(ctx, &job->src, KERNI_LINE + work.shares * work.share_bytes, &offsets));
+    KERNI_TRY(kerni_borrow_offsets(ctx, &job->src, KERNI_LINE + all_shares + start_bytes, &offsets));
     work.offsets = offsets;
     work.scratch = (char *)offsets + kerni_round_up(8 * (segments + 1), KERNI_LINE);
+    if (job->options.feature_batches)
+        work.feature_starts = sum_batches(&job->options, (int64_t *)(work.scratch + all_shares));
     const kern_status status = partition(ctx, &work);
     kerni_scratch_return(ctx, offsets);
     return status;

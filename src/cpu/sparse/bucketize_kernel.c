@@ -5,6 +5,7 @@
  * a register instead, with a byte for each. */
 #include "cpu/sparse/kernels.h"
 #include "cpu/vec/vec.h"
+#include "formulas/bucketize.h"
 
 enum { PACKED_RANKS = 8, CHUNK = 252 }; /* a byte can count a chunk's indices */
 
@@ -16,40 +17,109 @@ KERNI_INLINE int64_t packed_count(uint64_t counts, int64_t rank) { return (uint8
 /* kerni_route_of() for one feature, with a shortcut for the usual index: one that is in a block and below
  * 2^31. A 64-bit product then gives its rank, after Granlund and Montgomery. */
 typedef struct router {
-    const void *indices;
     uint64_t usual_end, multiplier;
     int64_t shift, ranks;
     kerni_divisor block;
 } router;
 
-KERNI_INLINE router router_of(kern_dtype type, const kerni_bucketize_job *job, int64_t feature)
+/* A feature that is not plain has each chunk routed beforehand. The loops then get the ranks in place of the
+ * indices, and a block size of 1 leaves those as they are. So one set of loops serves all options. */
+typedef struct routed_chunk {
+    bool is_used;
+    kerni_routing routing;
+    int64_t ranks[CHUNK], indices[CHUNK]; /* of the indices' type */
+} routed_chunk;
+
+KERNI_INLINE bool is_plain(const kerni_bucketize_job *job, int64_t feature)
 {
-    const kerni_divisor block = kerni_divisor_of(job->block_sizes[feature]);
+    const kern_bucketize_options *o = &job->options;
+    const int64_t block_size = job->block_sizes[feature];
+    return block_size >= 1 && block_size <= INT64_C(1) << 46 && !o->boundaries &&
+           !(o->block_counts && o->block_counts[feature] != job->ranks) &&
+           !(o->keeps_indices && o->keeps_indices[feature]);
+}
+
+KERNI_NOINLINE void plan_routing(const kerni_bucketize_job *job, int64_t feature, routed_chunk *routed)
+{
+    routed->routing = kerni_routing_of(&job->options, job->ranks, feature, job->block_sizes[feature]);
+}
+
+KERNI_INLINE router router_of(kern_dtype type, const kerni_bucketize_job *job, int64_t feature,
+                              routed_chunk *routed)
+{
+    routed->is_used = !is_plain(job, feature);
+    if (routed->is_used)
+        plan_routing(job, feature, routed);
+    const kerni_divisor block = kerni_divisor_of(routed->is_used ? 1 : job->block_sizes[feature]);
     const int64_t most = INT64_C(1) << 31, rows = block.value * job->ranks;
     const int64_t divisor = kerni_min(block.value, most), shift = 31 + kerni_bit_width(divisor - 1);
     /* In a larger table of I64 indices, the test for the shortcut would often be mispredicted. */
-    return (router){.indices = job->src.array.values,
-                    .usual_end = type == KERN_I64 && rows > most ? 0 : kerni_min(rows, most),
+    return (router){.usual_end = type == KERN_I64 && rows > most ? 0 : kerni_min(rows, most),
                     .multiplier = kerni_divide_up(INT64_C(1) << shift, divisor),
                     .shift = shift,
                     .ranks = job->ranks,
                     .block = block};
 }
 
-KERNI_INLINE kerni_route route_of(kern_dtype type, const router *r, int64_t i)
+KERNI_INLINE void route_as(kern_dtype type, const void *indices, int64_t n, routed_chunk *routed)
 {
-    const int64_t index = kerni_index_at(type, r->indices, i);
+    const kerni_routing routing = routed->routing;
+    for (int64_t i = 0; i < n; i++) {
+        const kerni_route route = kerni_route_by(type, &routing, kerni_index_at(type, indices, i));
+        kerni_set_index(type, routed->ranks, i, route.rank);
+        kerni_set_index(type, routed->indices, i, route.index);
+    }
+}
+
+KERNI_NOINLINE void route_chunk(kern_dtype type, const void *indices, int64_t n, routed_chunk *routed)
+{
+    type == KERN_I32 ? route_as(KERN_I32, indices, n, routed) : route_as(KERN_I64, indices, n, routed);
+}
+
+/* What route_of() takes for the `n` indices from `begin` on. */
+KERNI_INLINE const void *chunk_at(kern_dtype type, const kerni_bucketize_job *job, int64_t begin, int64_t n,
+                                  routed_chunk *routed)
+{
+    if (n == 0)
+        return NULL;
+    const char *indices = (const char *)job->src.array.values + begin * kerni_dtype_size(type);
+    if (!routed->is_used)
+        return indices;
+    route_chunk(type, indices, n, routed);
+    return routed->ranks;
+}
+
+KERNI_INLINE kerni_route route_of(kern_dtype type, const router *r, const void *chunk, int64_t i)
+{
+    const int64_t index = kerni_index_at(type, chunk, i);
     if (__builtin_expect((uint64_t)index >= r->usual_end, 0))
         return kerni_route_of(type, &r->block, r->ranks, index);
     const int64_t rank = (int64_t)((uint64_t)index * r->multiplier >> r->shift);
     return (kerni_route){.rank = rank, .index = index - rank * r->block.value};
 }
 
-/* Those of the `segments` that belong to `feature`. */
-KERNI_INLINE kerni_span of_feature(kerni_span segments, int64_t batch, int64_t feature)
+/* ---- Features ---- */
+
+KERNI_INLINE int64_t first_segment(const kerni_bucketize_share *share, int64_t feature)
 {
-    return (kerni_span){kerni_max(segments.begin, feature * batch),
-                        kerni_min(segments.end, (feature + 1) * batch)};
+    return share->feature_starts ? share->feature_starts[feature] : feature * share->job->src.array.batch;
+}
+
+KERNI_INLINE int64_t feature_of(const kerni_bucketize_share *share, int64_t segment)
+{
+    if (!share->feature_starts)
+        return segment / share->job->src.array.batch;
+    int64_t feature = 0;
+    for (int64_t left = share->job->options.feature_count; left > 1; left -= left / 2)
+        feature += share->feature_starts[feature + left / 2] <= segment ? left / 2 : 0;
+    return feature;
+}
+
+/* Those of the `segments` that belong to `feature`. */
+KERNI_INLINE kerni_span of_feature(const kerni_bucketize_share *share, kerni_span segments, int64_t feature)
+{
+    return (kerni_span){kerni_max(segments.begin, first_segment(share, feature)),
+                        kerni_min(segments.end, first_segment(share, feature + 1))};
 }
 
 /* ---- Finding each index's segment ---- */
@@ -100,16 +170,18 @@ static bool has_short_segments(const int64_t *offsets, kerni_span tile)
 KERNI_INLINE void count_packed(kern_dtype type, const kerni_bucketize_share *share, kerni_span tile,
                                int64_t feature, packed_tile *counts)
 {
-    const router r = router_of(type, share->job, feature);
-    const kerni_span segments = of_feature(tile, share->job->src.array.batch, feature);
+    routed_chunk routed;
+    const router r = router_of(type, share->job, feature, &routed);
+    const kerni_span segments = of_feature(share, tile, feature);
     const int64_t *offsets = share->offsets, end = offsets[segments.end];
     uint64_t sum = 0, at_start = 0, sums[CHUNK + 1];
     for (int64_t s = segments.begin, begin = offsets[s]; s < segments.end; begin += CHUNK) {
         const int64_t n = kerni_min(CHUNK, end - begin);
+        const void *chunk = chunk_at(type, share->job, begin, n, &routed);
         sums[0] = sum;
 #pragma GCC unroll 2
         for (int64_t i = 0; i < n; i++) {
-            sum += packed_one(route_of(type, &r, begin + i).rank);
+            sum += packed_one(route_of(type, &r, chunk, i).rank);
             sums[i + 1] = sum;
         }
         for (; s < segments.end && offsets[s + 1] - begin <= n; s++) {
@@ -126,19 +198,21 @@ KERNI_INLINE void count_packed(kern_dtype type, const kerni_bucketize_share *sha
 KERNI_INLINE void count_in_memory(kern_dtype type, kern_dtype count_type, const kerni_bucketize_share *share,
                                   kerni_span tile, int64_t feature, segment_marks *marks)
 {
-    const router r = router_of(type, share->job, feature);
-    const kerni_span segments = of_feature(tile, share->job->src.array.batch, feature);
+    routed_chunk routed;
+    const router r = router_of(type, share->job, feature, &routed);
+    const kerni_span segments = of_feature(share, tile, feature);
     const int64_t *offsets = share->offsets, end = offsets[segments.end];
     const int log_segments = kerni_bit_width(share->tile_segments) - 1;
     char *counts = share->tile;
     for (int64_t segment = segments.begin, next = segment, begin = offsets[next]; begin < end;
          begin += CHUNK) {
         const int64_t n = kerni_min(CHUNK, end - begin);
+        const void *chunk = chunk_at(type, share->job, begin, n, &routed);
         next = mark_segments(marks, offsets, next, begin, n);
 #pragma GCC unroll 2
         for (int64_t i = 0; i < n; i++) {
             segment = kerni_max(segment, marks->at[i]);
-            const int64_t cell = (route_of(type, &r, begin + i).rank << log_segments) + segment - tile.begin;
+            const int64_t cell = (route_of(type, &r, chunk, i).rank << log_segments) + segment - tile.begin;
             if (count_type == KERN_I32)
                 ((int32_t *)counts)[cell]++;
             else
@@ -191,7 +265,7 @@ KERNI_INLINE void write_tile(kern_dtype type, bool is_packed, kerni_bucketize_sh
 
 KERNI_INLINE void count_share(kern_dtype type, kern_dtype count_type, const kerni_bucketize_share *share)
 {
-    const int64_t ranks = share->job->ranks, batch = share->job->src.array.batch;
+    const int64_t ranks = share->job->ranks;
     segment_marks marks;
     clear_marks(&marks, share);
     memset(share->cursors, 0, (size_t)ranks * sizeof *share->cursors);
@@ -199,12 +273,14 @@ KERNI_INLINE void count_share(kern_dtype type, kern_dtype count_type, const kern
         const kerni_span tile = {first, kerni_min(first + share->tile_segments, share->segments.end)};
         if (ranks <= PACKED_RANKS && has_short_segments(share->offsets, tile)) {
             packed_tile packed;
-            for (int64_t feature = first / batch; feature * batch < tile.end; feature++)
+            for (int64_t feature = feature_of(share, first); first_segment(share, feature) < tile.end;
+                 feature++)
                 count_packed(type, share, tile, feature, &packed);
             write_tile(count_type, true, *share, tile, &packed);
         } else {
             memset(share->tile, 0, (size_t)(ranks * share->tile_segments * kerni_dtype_size(count_type)));
-            for (int64_t feature = first / batch; feature * batch < tile.end; feature++)
+            for (int64_t feature = feature_of(share, first); first_segment(share, feature) < tile.end;
+                 feature++)
                 count_in_memory(type, count_type, share, tile, feature, &marks);
             write_tile(count_type, false, *share, tile, NULL);
         }
@@ -228,14 +304,14 @@ KERNI_INLINE void prefetch_output(const void *array, int64_t size, int64_t place
     vec_prefetch_near(array, place * size + 2 * KERNI_LINE);
 }
 
-/* Moves the `n` indices from `begin` on, and notes where each went unless `places` is NULL. */
-KERNI_INLINE void move_chunk(kern_dtype type, bool is_packed, const router *r, int64_t begin, int64_t n,
+/* Moves a chunk's `n` indices, and notes where each went unless `places` is NULL. */
+KERNI_INLINE void move_chunk(kern_dtype type, bool is_packed, const router *r, const void *chunk, int64_t n,
                              void *values, int64_t *cursors, int64_t *places)
 {
     uint64_t counts = 0;
 #pragma GCC unroll 2
     for (int64_t i = 0; i < n; i++) {
-        const kerni_route route = route_of(type, r, begin + i);
+        const kerni_route route = route_of(type, r, chunk, i);
         const int64_t place =
             is_packed ? cursors[route.rank] + packed_count(counts, route.rank) : cursors[route.rank]++;
         counts += is_packed ? packed_one(route.rank) : 0;
@@ -248,27 +324,47 @@ KERNI_INLINE void move_chunk(kern_dtype type, bool is_packed, const router *r, i
         cursors[rank] += packed_count(counts, rank);
 }
 
-/* Moves the share's indices of one feature. `has_extras` says whether the job has weights, destinations or
- * positions to write. Each of those has its own loop over a chunk. */
+/* Moves the payloads of the `n` indices from `begin` on. */
+KERNI_NOINLINE void move_payloads(const kern_bucketize_options *options, int64_t begin, int64_t n,
+                                  const int64_t *places)
+{
+    const int64_t bytes = options->payload_bytes;
+    const char *from = (const char *)options->src_payload + begin * bytes;
+    char *to = options->dst_payload;
+    for (int64_t i = 0; i < n; i++)
+        memcpy(to + places[i] * bytes, from + i * bytes, (size_t)bytes);
+}
+
+/* Moves the share's indices of one feature. `has_extras` says whether there is more to do than the plain
+ * move. Each extra has its own loop over a chunk. */
 KERNI_INLINE void move_feature(kern_dtype type, bool has_extras, const kerni_bucketize_share *share,
                                int64_t feature, segment_marks *marks)
 {
     const kerni_bucketize_job *job = share->job;
-    const router r = router_of(type, job, feature);
-    const kerni_span segments = of_feature(share->segments, job->src.array.batch, feature);
+    routed_chunk routed;
+    const router r = router_of(type, job, feature, &routed);
+    const kerni_span segments = of_feature(share, share->segments, feature);
     const int64_t *offsets = share->offsets, end = offsets[segments.end];
     const float *src_weights = job->src.array.weights;
     float *weights = job->dst.weights;
-    void *destinations = job->destinations, *positions = job->positions;
+    void *destinations = job->options.destinations, *positions = job->options.positions,
+         *owners = job->options.owners;
     for (int64_t segment = segments.begin, next = segment, begin = offsets[next]; begin < end;
          begin += CHUNK) {
         const int64_t n = kerni_min(CHUNK, end - begin);
+        const void *chunk = chunk_at(type, job, begin, n, &routed);
         int64_t places[CHUNK];
         if (r.ranks <= PACKED_RANKS && n > PACKED_RANKS)
-            move_chunk(type, true, &r, begin, n, job->dst.values, share->cursors, has_extras ? places : NULL);
+            move_chunk(type, true, &r, chunk, n, job->dst.values, share->cursors, has_extras ? places : NULL);
         else
-            move_chunk(type, false, &r, begin, n, job->dst.values, share->cursors,
+            move_chunk(type, false, &r, chunk, n, job->dst.values, share->cursors,
                        has_extras ? places : NULL);
+        for (int64_t i = 0; has_extras && routed.is_used && i < n; i++)
+            kerni_set_index(type, job->dst.values, places[i], kerni_index_at(type, routed.indices, i));
+        for (int64_t i = 0; has_extras && owners && i < n; i++)
+            kerni_set_index(type, owners, begin + i, route_of(type, &r, chunk, i).rank);
+        if (has_extras && job->options.payload_bytes > 0)
+            move_payloads(&job->options, begin, n, places);
         if (has_extras && destinations) {
             VECTORIZE
             for (int64_t i = 0; i < n; i++)
@@ -293,12 +389,15 @@ KERNI_INLINE void move_feature(kern_dtype type, bool has_extras, const kerni_buc
 KERNI_INLINE void move_share(kern_dtype type, const kerni_bucketize_share *share)
 {
     const kerni_bucketize_job *job = share->job;
-    const int64_t batch = job->src.array.batch;
+    const kern_bucketize_options *o = &job->options;
+    const bool has_extras =
+        job->dst.weights || o->destinations || o->positions || o->owners || o->payload_bytes > 0;
     segment_marks marks;
-    if (job->positions)
+    if (o->positions)
         clear_marks(&marks, share);
-    for (int64_t feature = share->segments.begin / batch; feature * batch < share->segments.end; feature++) {
-        if (job->dst.weights || job->destinations || job->positions)
+    for (int64_t feature = feature_of(share, share->segments.begin);
+         first_segment(share, feature) < share->segments.end; feature++) {
+        if (has_extras || !is_plain(job, feature))
             move_feature(type, true, share, feature, &marks);
         else
             move_feature(type, false, share, feature, &marks);

@@ -9,6 +9,9 @@ kern_status kerni_cpu_jagged_permute(kern_context *ctx, const kerni_permute_job 
 kern_status kerni_cpu_jagged_bucketize(kern_context *ctx, const kerni_bucketize_job *job);
 kern_status kerni_cpu_jagged_dense(kern_context *ctx, const kerni_dense_job *job);
 kern_status kerni_cpu_jagged_product(kern_context *ctx, const kerni_product_job *job);
+kern_status kerni_cpu_jagged_unique(kern_context *ctx, const kerni_unique_job *job);
+kern_status kerni_cpu_slots_find(kern_context *ctx, const kerni_slots_job *job);
+kern_status kerni_cpu_slots_insert(kern_context *ctx, const kerni_slots_job *job);
 kern_status kerni_cpu_columns(kern_context *ctx, const kerni_columns_job *job);
 kern_status kerni_cpu_permutation_invert(kern_context *ctx, const kerni_invert_job *job);
 kern_status kerni_cpu_jagged_ranges(kern_context *ctx, const kerni_ranges_job *job);

@@ -46,6 +46,8 @@ enum { KERNI_MOST_TILE_SEGMENTS = 512 };
 typedef struct kerni_bucketize_share {
     const kerni_bucketize_job *job;
     const int64_t *offsets; /* the source's checked bounds, from kerni_borrow_offsets() */
+    const int64_t
+        *feature_starts; /* each feature's first segment and the end, or NULL if batches are equal */
     kerni_span segments;
     int64_t *cursors;      /* one for each rank */
     char *tile;            /* room for `tile_segments` bounds of the output for each rank */
