@@ -80,6 +80,8 @@ KERN: Mapping[str, Callable[[Arrays], object]] = {
     "embedding_backward": lambda a: kern.embedding_backward([a.table], a.bags, a.x),
     "embedding_update": lambda a: kern.embedding_update([a.table], a.bags, a.x, 0.01),
     "auc": lambda a: kern.auc(a.scores, a.labels),
+    "jagged_bucketize": lambda a: kern.jagged_bucketize(kern.Jagged(a.indices, a.offsets), 2, [1]),
+    "jagged_unique": lambda a: kern.jagged_unique(kern.Jagged(a.indices, a.offsets)),
 }
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import calls
 import embeddings
 import fbgemm_operators
+import ids
 import models
 import output
 import quality
@@ -68,6 +69,7 @@ def main(arguments: Sequence[str]) -> int:
         stand_ins,
         recommenders,
         fbgemm_operators,
+        ids,
         torchrec_training,
         torchrec_serving,
         linear,

@@ -16,6 +16,7 @@ from kern._embedding import (
     embedding_update,
 )
 from kern._errors import OutOfRangeError
+from kern._ids import Buckets, SlotMap, jagged_bucketize, jagged_unique
 from kern._jagged import (
     Jagged,
     dense_to_jagged,
@@ -57,6 +58,7 @@ from kern._tables import Table, TableSet
 
 __all__ = [
     "Bags",
+    "Buckets",
     "Finding",
     "Gradients",
     "Jagged",
@@ -65,6 +67,7 @@ __all__ = [
     "OutOfRangeError",
     "PackedWeights",
     "Profile",
+    "SlotMap",
     "Table",
     "TableSet",
     "__version__",
@@ -95,6 +98,7 @@ __all__ = [
     "interact",
     "interact_backward",
     "invert_permutation",
+    "jagged_bucketize",
     "jagged_concat",
     "jagged_permute",
     "jagged_product",
@@ -104,6 +108,7 @@ __all__ = [
     "jagged_select_backward",
     "jagged_sum",
     "jagged_to_dense",
+    "jagged_unique",
     "lengths_to_offsets",
     "linear",
     "logistic_loss",
@@ -133,6 +138,7 @@ __all__ = [
 # Pickles then name the public place, and survive a move of the private one.
 for _class in (
     Bags,
+    Buckets,
     Finding,
     Gradients,
     Jagged,
@@ -141,6 +147,7 @@ for _class in (
     OutOfRangeError,
     PackedWeights,
     Profile,
+    SlotMap,
     Table,
     TableSet,
 ):

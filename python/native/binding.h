@@ -73,8 +73,8 @@ typedef struct binding {
 extern const binding context_bindings[], quantize_bindings[], observer_bindings[], rows_bindings[],
     matrix_bindings[], weights_bindings[], weight_group_bindings[], embedding_bindings[], cache_bindings[],
     layer_bindings[], memory_bindings[], table_layer_bindings[], sparse_bindings[], index_bindings[],
-    jagged_bindings[], padded_bindings[], column_bindings[], selection_bindings[], shortcut_bindings[],
-    small_float_bindings[], block_bindings[], profile_bindings[];
+    jagged_bindings[], padded_bindings[], column_bindings[], selection_bindings[], id_bindings[],
+    shortcut_bindings[], small_float_bindings[], block_bindings[], profile_bindings[];
 
 /* ---- module.c ---- */
 
