@@ -75,7 +75,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(BatchedTables):
         self, anchor: Tensor, batch: BatchGradient, updates_then: int, trains: bool, wants_weights: bool
     ) -> tuple[Tensor | None, Tensor | None]:
         ends, rows, sums, of_weights = _native.embedding_backward(
-            self._tables(anchor), bag_fields(batch.bags), batch.gradient, trains, wants_weights
+            self._tables(anchor), bag_fields(batch.bags), batch.gradient, trains, wants_weights, None
         )
         if not trains:
             return None, of_weights
