@@ -188,6 +188,12 @@ static void call_everything(void)
         kern_choose_qparams_channels(ctx, 0, 0, 0, 0, 0, 0, 0),
         kern_quantize(ctx, 0, 0, 0, 0, 0, 0),
         kern_quantize_channels(ctx, 0, 0, 0, 0, 0, 0, 0, 0),
+        kern_quantize_blocks(ctx, 0, 0, 0, 0, 0, 0, 0, 0, 0),
+        kern_dequantize_blocks(ctx, 0, 0, 0, 0, 0, 0, 0, 0, 0),
+        kern_float_quantize(ctx, 0, 0, 0, 0, 0, 0, 0, 0),
+        kern_float_dequantize(ctx, 0, 0, 0, 0, 0, 0, 0, 0),
+        kern_mx4_quantize(ctx, 0, 0, 0, 0, 0, 0),
+        kern_mx4_dequantize(ctx, 0, 0, 0, 0, 0, 0),
         kern_dequantize(ctx, 0, 0, 0, 0, 0, 0),
         kern_dequantize_channels(ctx, 0, 0, 0, 0, 0, 0, 0, 0),
         kern_quantize_dynamic(ctx, 0, 0, 0, 0, 0, 0, 0, 0),
@@ -273,7 +279,7 @@ START_TEST(every_function_that_computes_is_logged)
         char *statement = NULL, name[64], spaced[68];
         for (size_t room = 0; getdelim(&statement, &room, ';', header) > 0;) {
             const char *declaration = strstr(statement, "\nKERN_API");
-            if (!declaration || sscanf(declaration, " KERN_API kern_status %63[a-z_]", name) != 1 ||
+            if (!declaration || sscanf(declaration, " KERN_API kern_status %63[a-z0-9_]", name) != 1 ||
                 !strstr(declaration, "(kern_context *ctx"))
                 continue;
             snprintf(spaced, sizeof spaced, " %s ", name);
