@@ -151,6 +151,12 @@ static void sort_tables(kern_context *ctx, kerni_backward_work *work)
     kerni_run_uneven(ctx, work->shares, job->table_count, sort_if_unsorted, work);
 }
 
+static kerni_chunk chunk_at(const kerni_backward_work *work, int64_t t, int64_t begin)
+{
+    return (kerni_chunk){
+        .table = t, .begin = begin, .end = kerni_min(begin + KERNI_CHUNK, work->tables[t].count)};
+}
+
 /* An update starts with the last table, whose rows are the likeliest to be in the cache since the forward.
  * Row gradients are numbered from the first table. */
 static int64_t cut_chunks(kerni_backward_work *work)
@@ -159,11 +165,49 @@ static int64_t cut_chunks(kerni_backward_work *work)
     int64_t count = 0;
     for (int64_t done = 0; done < job->lookup.table_count; done++) {
         const int64_t t = job->step ? job->lookup.table_count - 1 - done : done;
-        for (int64_t i = 0, n = work->tables[t].count; i < n; i += KERNI_CHUNK)
-            work->chunks[count++] =
-                (kerni_chunk){.table = t, .begin = i, .end = kerni_min(i + KERNI_CHUNK, n)};
+        for (int64_t i = 0; i < work->tables[t].count; i += KERNI_CHUNK)
+            work->chunks[count++] = chunk_at(work, t, i);
     }
     return count;
+}
+
+/* A table's gradients lie a whole sample apart, and so may share few of the cache's sets. If they are read
+ * often, they are copied side by side, into the spare words that the sort no longer needs. */
+static void gather_gradients(kerni_backward_work *work, int64_t t)
+{
+    enum { LEAST_READS = 4, BAGS_AHEAD = 16 };
+    const kerni_lookup_job *job = &work->collect.job->lookup;
+    kerni_runs *runs = &work->tables[t];
+    const int64_t row_bytes = 4 * job->tables[t].rows.dim;
+    const int64_t room = kerni_min(8 * job->bags.index_count, KERNI_NEAR_BYTES / 2);
+    if (runs->gradient_stride_bytes == row_bytes || runs->count < LEAST_READS * runs->bags ||
+        runs->bags > room / row_bytes)
+        return;
+    char *dense = (char *)work->spare_words;
+    for (int64_t bag = 0; bag < runs->bags; bag++) {
+        const char *gradient = runs->gradients + bag * runs->gradient_stride_bytes;
+        kerni_prefetch_row(
+            KERNI_TO_L2,
+            kerni_address((uintptr_t)gradient + BAGS_AHEAD * (uint64_t)runs->gradient_stride_bytes),
+            row_bytes);
+        memcpy(dense + bag * row_bytes, gradient, (size_t)row_bytes);
+    }
+    runs->gradients = dense;
+    runs->gradient_stride_bytes = row_bytes;
+    runs->cold_gradients = false;
+}
+
+/* A single thread updates each table right after its sort, while its words are still near the core. */
+static void update_table_by_table(kerni_backward_work *work)
+{
+    for (int64_t t = work->collect.job->lookup.table_count - 1; t >= 0; t--) {
+        sort_table(NULL, 1, work, t, 0);
+        gather_gradients(work, t);
+        for (int64_t i = 0; i < work->tables[t].count; i += KERNI_CHUNK) {
+            work->chunks[0] = chunk_at(work, t, i);
+            kerni_apply_chunk(work, 0, 0);
+        }
+    }
 }
 
 /* Gives each chunk the place of its first run among the caller's row gradients, and checks that all fit. */
@@ -202,11 +246,15 @@ static kern_status run_passes(kern_context *ctx, kerni_backward_work *work)
         return KERN_OK;
     if (job->step)
         KERNI_TRY(kerni_check_batch_gradient(ctx, &work->collect, work->shares, stages_gradient(job)));
-    sort_tables(ctx, work);
-    const int64_t chunks = cut_chunks(work);
-    if (job->row_gradients)
-        KERNI_TRY(number_entries(ctx, work, chunks));
-    kerni_run_uneven(ctx, work->shares, chunks, kerni_apply_chunk, work);
+    if (job->step && work->shares == 1) {
+        update_table_by_table(work);
+    } else {
+        sort_tables(ctx, work);
+        const int64_t chunks = cut_chunks(work);
+        if (job->row_gradients)
+            KERNI_TRY(number_entries(ctx, work, chunks));
+        kerni_run_uneven(ctx, work->shares, chunks, kerni_apply_chunk, work);
+    }
     kerni_run_uneven(ctx, work->shares, atomic_load(&work->long_run_count), kerni_apply_long_run, work);
     return KERN_OK;
 }
