@@ -296,6 +296,45 @@ static PyObject *embedding_backward(call *c, PyObject *const *args)
     return RESULTS(c, offsets, rows, values, of_weights);
 }
 
+/* Makes a dense gradient of embedding_backward()'s results, in host memory, and writes each byte once.
+ * Arguments: (offsets, rows, values, each table's rows and dim in one sequence, all the tables as a vector).
+ */
+static PyObject *spread_rows(call *c, PyObject *const *args)
+{
+    const items sizes = read_items(c, args[3], "shapes", -1);
+    const int64_t *shapes = read_i64s(c, sizes, "a size"), count = sizes.count / 2;
+    const array *values = read_matrix(c, args[2], "values", ON_HOST);
+    const kern_rows sums = c->failed ? (kern_rows){0} : float_rows(c, values);
+    const int64_t *offsets = read_values(c, args[0], "offsets", ON_HOST, KERN_I64, count + 1);
+    const int64_t *rows = read_values(c, args[1], "rows", ON_HOST, KERN_I64, sums.count);
+    const array *out = read_array(c, args[4], "out", ON_HOST | WRITTEN);
+    require_type(c, out, values->type);
+    const int64_t size = out->element.bits / 8,
+                  stride = sums.stride_bytes ? sums.stride_bytes : sums.dim * size;
+    int64_t first = 0, written = 0; /* in elements: where the table starts, and how far `out` is done */
+    for (int64_t t = 0; !c->failed && t < count; t++) {
+        const int64_t height = shapes[2 * t], dim = shapes[2 * t + 1];
+        REQUIRE(c,
+                dim > 0 && dim <= sums.dim && height >= 0 && height <= (out->count - first) / dim &&
+                    offsets[t] >= 0 && offsets[t + 1] <= sums.count,
+                "table %" PRId64 " does not fit the arrays", t);
+        for (int64_t i = offsets[t]; !c->failed && i < offsets[t + 1]; i++) {
+            REQUIRE(c, rows[i] >= 0 && rows[i] < height && first + rows[i] * dim >= written,
+                    "the rows of table %" PRId64 " must ascend within it", t);
+            if (c->failed)
+                break;
+            const int64_t start = first + rows[i] * dim;
+            memset((char *)out->data + written * size, 0, (size_t)((start - written) * size));
+            memcpy((char *)out->data + start * size, (char *)sums.data + i * stride, (size_t)(dim * size));
+            written = start + dim;
+        }
+        first += c->failed ? 0 : height * dim;
+    }
+    if (!c->failed && written < out->count)
+        memset((char *)out->data + written * size, 0, (size_t)((out->count - written) * size));
+    return Py_None;
+}
+
 /* Arguments: (a list of one table, gradient, learning_rate, optimizer, step). */
 static PyObject *dense_update(call *c, PyObject *const *args)
 {
@@ -316,7 +355,7 @@ static PyObject *cache_prefetch(call *c, PyObject *const *args)
     return BUILD(c, "L", (long long)ticket);
 }
 
-const binding embedding_bindings[] = {BINDING(embedding_forward, 4),  BINDING(embedding_update, 8),
-                                      BINDING(embedding_backward, 6), BINDING(dense_update, 5),
-                                      BINDING(optimizer_state, 1),    BINDING(optimizer_check, 1),
-                                      BINDING(cache_prefetch, 2),     {0}};
+const binding embedding_bindings[] = {
+    BINDING(embedding_forward, 4), BINDING(embedding_update, 8), BINDING(embedding_backward, 6),
+    BINDING(dense_update, 5),      BINDING(optimizer_state, 1),  BINDING(optimizer_check, 1),
+    BINDING(cache_prefetch, 2),    BINDING(spread_rows, 5),      {0}};

@@ -14,7 +14,7 @@ from kern.fbgemm._training_buffers import KernelViews, split, starts
 from kern.fbgemm._training_lookup import BatchedTables, Receipt
 from kern.fbgemm._training_options import refuse
 from kern.fbgemm._types import PoolingMode, SparseType
-from kern.torch import _memory
+from kern.torch import _cached, _memory
 from kern.torch._batches import BatchGradient
 
 
@@ -39,6 +39,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(BatchedTables):
         self.weights = nn.Parameter(
             _memory.zeros(offsets[-1:], weights_precision.as_dtype(), device).normal_()
         )
+        self._sizes = tuple(size for shape in self._shapes for size in shape)
         self._describe_layout(device)
         by_feature = [offsets[table] for table in self._feature_tables]
         self.register_buffer("weights_offsets", torch.tensor(by_feature, device=device))
@@ -79,7 +80,12 @@ class DenseTableBatchedEmbeddingBagsCodegen(BatchedTables):
         )
         if not trains:
             return None, of_weights
+        sums = sums.to(anchor.dtype)
+        if not _cached.can_cache(anchor.device):  # the tables are on the CPU
+            gradient = torch.empty_like(anchor)
+            _native.spread_rows(ends, rows, sums, self._sizes, gradient)
+            return gradient, of_weights
         gradient = torch.zeros_like(anchor)
         for table, (start, end) in zip(self._split(gradient), pairwise(ends.tolist()), strict=True):
-            table.index_copy_(0, rows[start:end], sums[start:end, : table.shape[1]].to(table.dtype))
+            table.index_copy_(0, rows[start:end], sums[start:end, : table.shape[1]])
         return gradient, of_weights
