@@ -210,7 +210,12 @@ def test_dense_tables_pass_on_a_nan_and_follow_their_parameter():
     assert module.weights.grad.isnan().tolist() == [True] * 4 + [False] * 8
     other = torch.arange(12.0)
     assert torch.func.functional_call(module, {"weights": other}, ROW_0).tolist() == [[0, 1, 2, 3]]
-    assert module.bfloat16()(*ROW_0).equal(module.weights[None, :4].float())
+    module.zero_grad()
+    output = module.bfloat16()(*ROW_0)
+    output.sum().backward()
+    assert (
+        output.equal(module.weights[None, :4].float()) and module.weights.grad.tolist() == [1] * 4 + [0] * 8
+    )
 
 
 # ---- Options and state ----
@@ -315,6 +320,15 @@ def test_a_module_from_meta_starts_with_zeroed_state(assign):
     assert first_column(module.to("cpu")) == [0.9, 1, 1]
 
 
+def test_a_copy_that_first_served_can_train():
+    module = copy.deepcopy(adam())
+    with torch.inference_mode():
+        module(*ROW_0)
+    module.reset_embedding_weight_momentum(*map(torch.tensor, ([2], [0, 1], [0], [0])))
+    module(*ROW_0).sum().backward()
+    assert first_column(module) == [0.9, 1, 0]
+
+
 def test_lookups_follow_a_replaced_buffer():
     module = fused()
     module(*ROW_0)
@@ -346,6 +360,12 @@ def test_compiled_tables_train_alike(is_dense):
         assert_close(module.weights.grad, twin.weights.grad)
     else:
         assert module.iter == 2
+
+
+def test_inductor_keeps_a_backward_whose_results_are_empty():
+    module = fused()
+    torch.compile(module, fullgraph=True)(*ROW_0).backward(torch.ones(1, 4))
+    assert first_column(module) == [0.9, 1, 1]
 
 
 def test_graphs_that_outlive_the_module_are_refused():

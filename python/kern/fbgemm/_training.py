@@ -344,6 +344,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
         views = self._views
         return views if views and views.are_of(self._flats()) else self._bind()
 
+    @torch.inference_mode(False)
     def _bind(self) -> KernelViews:
         """Points the kernels, and a new cache, at the buffers that the module has now."""
         self._cache = None
