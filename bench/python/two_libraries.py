@@ -7,11 +7,13 @@ same CPUs, and keep the time themselves, so no message is inside the clock.
 import functools
 import gc
 import importlib.util
+import logging
 import multiprocessing
 import os
 import statistics
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from multiprocessing.connection import Connection
@@ -23,7 +25,7 @@ from allocator import spare_page_faults
 from measure import Contender, Setup, compare, now
 from report.results import BadInput
 
-TURN_SECONDS = 0.03
+TURN_SECONDS = 0.12
 
 
 class Job(Protocol):
@@ -86,6 +88,9 @@ def _take_turn(worker: Connection) -> list[float]:
 def _work(library: str, setup: Setup, parent: Connection) -> None:
     """A message is a job to make, or None for a turn at the last job. A failure is answered with its text."""
     spare_page_faults()
+    logging.disable(logging.WARNING)  # TorchRec's advice would bury the results
+    warnings.simplefilter("ignore", FutureWarning)
+    warnings.filterwarnings("ignore", "fbgemm::.* an autograd kernel was not registered")
     torch.set_num_threads(setup.threads)
     if setup.device.type == "cuda":
         torch.cuda.set_device(setup.device.index or 0)
