@@ -122,6 +122,26 @@ def test_a_copy_between_modules_of_equal_steps_is_refused(update, steps):
         target(ROW_0)
 
 
+@pytest.mark.parametrize("has_closure", [False, True])
+def test_an_optimizers_step_hides_no_copy(has_closure):
+    optimizer = optim.AdamW((module := train(ones())).parameters())
+    module.anchor.data.copy_(train(ones()).anchor)
+    optimizer.step((lambda: None) if has_closure else None)
+    with pytest.raises(RuntimeError, match=WRITTEN):
+        module(ROW_0)
+
+
+def join_with_frozen_tables():
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(ones().requires_grad_(False), nn.Linear(1, 1)))
+    with model.join():
+        train(model, 1 + torch.distributed.get_rank())
+    assert model.state_dict()["module.0.weights.0"].tolist() == [[1], [1]]
+
+
+def test_ddp_may_broadcast_the_anchor(ranks):  # noqa: F811
+    ranks.run(2, join_with_frozen_tables)
+
+
 def test_moving_each_parameter_by_hand_is_no_write():
     for parameter in (module := ones()).parameters():
         parameter.data = parameter.data.contiguous()

@@ -27,6 +27,7 @@ _HARMLESS = {"detach_", "requires_grad_", "share_memory_", "nan_to_num_"}  # a s
 # What a hand-written step does first with a gradient. Clipping starts with a norm or a measure.
 _STEPS = {"mul", "__mul__", "__rmul__", "add", "add_", "sub", "sub_", "lerp_", "sign"}
 _STEPS |= {"div", "__truediv__", "neg", "__neg__", "clone", "addcmul_", "addcdiv_", "__iadd__", "__isub__"}
+_STEPS |= {"multiply", "clamp", "clip", "nan_to_num"}
 _USES = {*_NORMS, *_MEASURES, *_STEPS} - {"clone"}
 
 

@@ -76,9 +76,12 @@ def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, 
         _guard_gradients(optimizer)
         return None
 
+    for module in _modules_of(optimizer):
+        module._count_writes()
+
     def run_and_guard() -> Any:
         for module in _modules_of(optimizer):  # a line search writes to every parameter
-            module._write_stamp()
+            module._undo_new_writes()
         # LBFGS reruns the closure, and means to drop the last gradient.
         for guarded in _release_gradients(optimizer):
             guarded.accumulator.outlasts_zeroing = False
@@ -94,7 +97,7 @@ def _before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, 
 
 def _after_step(optimizer: Optimizer, *_: object) -> None:
     for module in optimizer.__dict__.pop(_MOVABLE, ()):
-        module._write_stamp()
+        module._undo_new_writes()
     if _release_gradients(optimizer):
         optimizer.__dict__[_PROTECTION].keeps_no_state = not optimizer.state
 
@@ -113,6 +116,7 @@ def _modules_of(optimizer: Optimizer) -> list[EmbeddingBags]:
 def _guard_gradients(optimizer: Optimizer) -> None:
     refuse_missed_gradients(optimizer)
     for module in (modules := _modules_of(optimizer)):
+        module._count_writes()
         accumulator, anchor = module._accumulator, module._own_anchor[0]
         gradient = anchor.grad
         if type(gradient) is not AnchorGradient:

@@ -90,14 +90,17 @@ class FloatTables(Lookup):
         self._own_anchor = (self.anchor,)  # in a tuple, which nn.Module does not register
 
     def _write_stamp(self) -> None:
-        if self.optimizer is None:
-            return
+        if self.optimizer is not None:
+            self._undo_new_writes()
+            self._is_written = False
+
+    def _undo_new_writes(self) -> None:
+        """Restores the stamp. A write that _count_writes() has noted stays noted."""
         with self._accumulator.lock:
             self._stamp = stamp_of(self.step)
             if is_readable(anchor := self._parameters.get("anchor")):
                 write_stamp(anchor, self._stamp)
             self._forget_new_writes()
-            self._is_written = False
 
     def _count_writes(self) -> None:
         """Notes whether the anchor was written since the last count."""

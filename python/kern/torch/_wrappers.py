@@ -5,8 +5,10 @@ Its keys leave those wrappers out, and set_model_state_dict() puts them back onl
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
+import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -23,12 +25,18 @@ def watch_wrapper(parent: nn.Module, name: str, child: nn.Module | None) -> None
     is_wrapper = name == "_orig_mod" or isinstance(parent, DistributedDataParallel)
     if not is_wrapper or child is None:
         return
-    fused: list[Any] = [module for module in child.modules() if id(module) in FUSED_MODULES]
+    fused = [module for module in child.modules() if id(module) in FUSED_MODULES]
     if fused:
         parent.register_load_state_dict_pre_hook(_put_wrapper_back)  # type: ignore[no-untyped-call]
-    if isinstance(parent, DistributedDataParallel):  # it is about to broadcast every parameter
-        for module in fused:
-            module._allow_one_write()
+    if fused and isinstance(parent, DistributedDataParallel):
+        _allow_broadcast(fused)
+        parent.register_forward_hook(partial(_allow_broadcast, fused))
+
+
+def _allow_broadcast(fused: list[Any], *_: object) -> None:
+    """DistributedDataParallel copies every parameter from one rank when it is made, and when join() ends."""
+    for module in () if torch.compiler.is_compiling() else fused:
+        module._allow_one_write()
 
 
 def _put_wrapper_back(wrapper: nn.Module, state_dict: dict[str, Any], prefix: str, *_: object) -> None:
