@@ -337,6 +337,28 @@ def test_a_graph_may_write_to_a_copy_of_the_weight(capture, mode):
         assert_close(CAPTURES[capture](model, x)(x), model(x))
 
 
+def test_a_weight_may_leave_a_graph():
+    class Rows(Reader):
+        def forward(self, x):
+            return self.layer.weight[: x.shape[0]]
+
+    torch.compiler.reset()
+    model, x = Rows(new_layer()), torch.ones(2)
+    rows = torch.compile(model, backend="aot_eager")(x)
+    assert_same(torch.compile(lambda: rows + 0, backend="aot_eager")(), model(x) + 0)
+    with pytest.raises(RuntimeError, match="read-only"):
+        rows.zero_()
+    assert_same(torch.export.export(model, (x,)).run_decompositions().module()(x), model(x) + 0)
+
+
+def test_a_trace_that_asks_for_the_weights_type_expands_nothing():
+    class Caster(Reader):
+        def forward(self, x):
+            return self.layer(x.to(self.layer.weight.dtype))
+
+    assert "unpack_weights" not in str(torch.jit.trace(Caster(new_layer()), torch.ones(40)).inlined_graph)
+
+
 @pytest.mark.parametrize("inplace", [False, True])
 def test_a_tied_bias_stays_tied(inplace):
     model = nn.ModuleList([nn.Linear(40, 19), nn.Linear(40, 19)])

@@ -15,6 +15,7 @@ from kern.torch._checks import require_type
 from kern.torch._library import is_traced
 from kern.torch._lookup import check_batch
 from kern.torch._quantized import QuantizedEmbeddingBags, Range, needs_gradient, pack_into
+from kern.torch._read_only import read_only_in_graph
 from kern.torch._stand_in import (
     as_fx_node,
     computed_attribute,
@@ -54,9 +55,7 @@ class _OneTable(QuantizedEmbeddingBags):
             table, dtype = self._table(), self._like.dtype
             compute = partial(_expanded, table, self.format, self.embedding_dim, dtype)
             return computed_attribute(self, "weight", compute, self.tables[0], dtype, table)
-        values = _expanded(self._table(), self.format, self.embedding_dim, self._like.dtype)
-        in_script: Tensor = torch.ops.kern.read_only(values)
-        return in_script
+        return read_only_in_graph(_expanded(self._table(), self.format, self.embedding_dim, self._like.dtype))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight":

@@ -56,9 +56,9 @@ def define_effect_for_jit(schema: str, kernel: Callable[..., None]) -> None:
     torch.library.impl("kern::" + schema[: schema.index("(")], "default", kernel, lib=_LIBRARY)
 
 
-def define_composite(schema: str, kernel: Callable[..., Any]) -> None:
-    """Registers an operator that compilers trace through. TorchScript keeps every write to its result."""
-    _LIBRARY.define(schema, alias_analysis="CONSERVATIVE")  # type: ignore[no-untyped-call]
+def define_composite(schema: str, kernel: Callable[..., Any], is_kept_by_jit: bool = False) -> None:
+    """Registers an operator that compilers trace through."""
+    _LIBRARY.define(schema, alias_analysis="CONSERVATIVE" if is_kept_by_jit else "")  # type: ignore[no-untyped-call]
     _LIBRARY.impl(schema[: schema.index("(")], kernel, "CompositeImplicitAutograd")  # type: ignore[no-untyped-call]
 
 

@@ -18,7 +18,7 @@ from kern.torch import _memory
 from kern.torch._checks import require_dtype, require_type
 from kern.torch._library import is_traced, needs_dispatch
 from kern.torch._linear_ops import ACTIVATIONS, FLOAT_TYPES
-from kern.torch._read_only import ReadOnlyTensor, refuse_write
+from kern.torch._read_only import ReadOnlyTensor, read_only_in_graph, refuse_write
 from kern.torch._state import Report, Versioned, is_tripwire, tripwire
 from kern.torch._weight_form import MOST_INT8_INPUTS, WeightForm, as_buffer, can_hold, symmetric_codes
 
@@ -156,7 +156,7 @@ class QuantizedLinear(Versioned):
         if not is_scripting():
             if not torch.compiler.is_compiling():
                 return self._read_only_weight()
-        return self._weight_in_graph()
+        return read_only_in_graph(self._expanded())
 
     @property
     def quantized_weight(self) -> Tensor:
@@ -228,14 +228,10 @@ class QuantizedLinear(Versioned):
         )
         return values.to(self._float_type)
 
-    def _weight_in_graph(self) -> Tensor:
-        weight: Tensor = torch.ops.kern.read_only(self._expanded())
-        return weight
-
     def _read_only_weight(self) -> Tensor:
         packed: Any = self._buffers["packed_weight"]
         if is_traced(packed) and not (type(packed) is Tensor and packed.is_meta):
-            return self._weight_in_graph()
+            return read_only_in_graph(self._expanded())
         known = _WEIGHTS.get(self)
         if known is None or known[0] is not packed:
             known = _WEIGHTS[self] = packed, self._read_only(self._float_type)

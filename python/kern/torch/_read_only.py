@@ -8,9 +8,11 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.jit import is_scripting, is_tracing  # type: ignore[attr-defined]
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from kern.torch._library import define_composite
+from kern.torch._library import define_composite, is_exporting
 
 _aten = torch.ops.aten
 # These views wait until they are read. Any other one is computed at once, so that the N rows of an unbind()
@@ -104,25 +106,17 @@ class ReadOnlyTensor(Tensor):
         return repr(self._compute())
 
 
-class _ReadOnlyValues(ReadOnlyTensor):
-    """A ReadOnlyTensor of values that are computed already. A compiler sees through it to those values."""
+class _ForCompiler(ReadOnlyTensor):
+    """Values that are computed already. A compiler sees through the tensor to them."""
 
     computed: Tensor
 
     @staticmethod
     def around(values: Tensor) -> Tensor:
-        # TorchScript's fused kernels read a tensor's memory without asking its class.
-        if type(values) is Tensor:
-            tensor = Tensor._make_subclass(_ReadOnlyValues, values.detach())
-        else:
-            tensor = Tensor._make_wrapper_subclass(
-                _ReadOnlyValues,
-                values.shape,
-                values.stride(),
-                values.storage_offset(),
-                dtype=values.dtype,
-                device=values.device,
-            )
+        layout = values.shape, values.stride(), values.storage_offset()
+        tensor = Tensor._make_wrapper_subclass(
+            _ForCompiler, *layout, dtype=values.dtype, device=values.device
+        )
         tensor.computed = values
         return tensor
 
@@ -134,11 +128,38 @@ class _ReadOnlyValues(ReadOnlyTensor):
 
     @staticmethod
     def __tensor_unflatten__(parts: dict[str, Tensor], *_: object) -> Tensor:
-        return _ReadOnlyValues.around(parts["computed"])
+        return _ForCompiler.around(parts["computed"])
 
 
-# What a graph makes of a converted layer's `weight`.
-define_composite("read_only(Tensor values) -> Tensor", _ReadOnlyValues.around)
+class _ForJit(ReadOnlyTensor):
+    """Shares its values' memory, which TorchScript's fused kernels read without asking a tensor's class."""
+
+    @staticmethod
+    def around(values: Tensor) -> Tensor:
+        tensor = Tensor._make_subclass(_ForJit, values.detach())
+        tensor._compute = lambda: values
+        return tensor
+
+
+def read_only_in_graph(values: Tensor) -> Tensor:
+    """What a graph makes of a converted layer's `weight`."""
+    if is_scripting():
+        in_script: Tensor = torch.ops.kern.read_only_in_script(values)
+        return in_script
+    traced: Tensor = torch.ops.kern.read_only(values, is_tracing())
+    return traced
+
+
+def _read_only(values: Tensor, is_for_jit: bool) -> Tensor:
+    # An exported graph was checked as it was recorded, and its decomposed form can return only plain tensors.
+    if is_exporting() and isinstance(values, FunctionalTensor):
+        return values.clone()
+    return (_ForJit if is_for_jit else _ForCompiler).around(values)
+
+
+define_composite("read_only(Tensor values, bool is_for_jit) -> Tensor", _read_only)
+# A script is not run as it is recorded, so it must keep even a write that nothing reads.
+define_composite("read_only_in_script(Tensor values) -> Tensor", _ForJit.around, is_kept_by_jit=True)
 
 
 def _written(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:

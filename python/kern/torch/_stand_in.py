@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from kern.torch._library import is_traced
 from kern.torch._linear import QuantizedLinear
-from kern.torch._read_only import ReadOnlyTensor, refuse_write
+from kern.torch._read_only import ReadOnlyTensor, read_only_in_graph, refuse_write
 from kern.torch._state import Report, Versioned, is_tripwire, tripwire
 
 # Converts a weight of [outputs, inputs], and a bias or None.
@@ -85,8 +85,7 @@ def computed_attribute(
     `source` is one of the layer's plain tensors, which tells the device and whether a graph is being made.
     """
     if torch.compiler.is_compiling() or (is_traced(source) and not source.is_meta):
-        in_graph: Tensor = torch.ops.kern.read_only(compute())
-        return in_graph
+        return read_only_in_graph(compute())
     tensor = ReadOnlyTensor.of(compute, torch.empty(shape, dtype=dtype, device="meta"), source.device)
     tensor.stands_for = id(layer), name  # type: ignore[attr-defined]
     return tensor
