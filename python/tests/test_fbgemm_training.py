@@ -286,7 +286,7 @@ def test_adam_resumes_at_its_step():
 def test_evicted_rows_start_afresh():
     module = adam(SHAPES, feature_table_map=[0, 0, 1, 1])
     module(*EVEN).sum().backward()
-    module.reset_embedding_weight_momentum(*map(torch.tensor, ([0, 5], [0, 1, 2], [2], [1])))
+    module.reset_embedding_weight_momentum(*map(torch.tensor, ([0, 5], [0, 1, 2], [1], [1])))
     for t, row, is_reset in (1, 5, True), (1, 0, False), (0, 0, False):
         for tensor in module.split_embedding_weights()[t], *module.split_optimizer_states()[t]:
             assert tensor[row].any() != is_reset

@@ -257,16 +257,17 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
     ) -> None:
         """Zeroes rows that new ids take over, and their state under every optimizer.
 
-        The table of feature logical_table_ids[i] loses the rows in segment buffer_ids[i] of `pruned_indices`.
+        Table logical_table_ids[i] loses the rows in segment buffer_ids[i] of `pruned_indices`. That number
+        counts tables, as TorchRec means it, also where features share one.
         """
         if not pruned_indices.numel():
             return
         self._settle()
         ends, groups = pruned_indices_offsets.tolist(), self._current_views().groups
-        for feature, segment in zip(logical_table_ids.tolist(), buffer_ids.tolist(), strict=True):
+        for table, segment in zip(logical_table_ids.tolist(), buffer_ids.tolist(), strict=True):
             rows = pruned_indices[ends[segment] : ends[segment + 1]].to(self.current_device, torch.int64)
             for group in groups:
-                group[self._feature_tables[feature]].index_fill_(0, rows, 0)
+                group[table].index_fill_(0, rows, 0)
 
     # ---- The cache ----
 
