@@ -47,7 +47,8 @@ def jagged_bucketize(
 
     Args:
         block_counts: Each feature's blocks, if not one for each rank.
-        boundaries: For ranks of uneven size, each feature's `ranks` + 1 first indices.
+        boundaries: For ranks of uneven size, each feature's `ranks` + 1 first indices, or fewer
+            if it has a block size and only the first ranks have its rows.
         keep_indices: Whether indices arrive as they were: for all features, or for each.
         feature_batches: Each feature's number of segments, if they differ. `array.features` is then unused.
     """

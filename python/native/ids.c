@@ -37,18 +37,19 @@ static const int64_t *read_per_feature(call *c, PyObject *object, const char *na
     return list.at;
 }
 
-static const int64_t *read_boundaries(call *c, PyObject *object, int64_t features, int64_t ranks)
+/* A table on the first few ranks may have few boundaries. The rank after those then gets its bad indices. */
+static const int64_t *read_boundaries(call *c, PyObject *object, integers block_sizes, int64_t ranks)
 {
     if (object == Py_None)
         return NULL;
-    const items lists = read_items(c, object, "boundaries", features);
-    int64_t *all = scratch(c, features * (ranks + 1), sizeof *all);
+    const items lists = read_items(c, object, "boundaries", block_sizes.count);
+    int64_t *all = scratch(c, block_sizes.count * (ranks + 1), sizeof *all);
     for (int64_t f = 0; f < lists.count && !c->failed; f++) {
         const integers own = read_integers(c, lists.at[f], "boundaries");
-        REQUIRE(c, own.count == ranks + 1,
+        REQUIRE(c, own.count == ranks + 1 || (own.count <= ranks && block_sizes.at[f] > 0),
                 "boundaries[%" PRId64 "] must have ranks + 1 entries, not %" PRId64, f, own.count);
-        if (!c->failed)
-            memcpy(all + f * (ranks + 1), own.at, (size_t)own.count * sizeof *all);
+        for (int64_t i = 0; i <= ranks && !c->failed; i++)
+            all[f * (ranks + 1) + i] = i < own.count ? own.at[i] : INT64_MAX;
     }
     return all;
 }
@@ -66,12 +67,14 @@ static const uint8_t *read_keeps(call *c, PyObject *object, int64_t features)
 }
 
 /* Reads the arguments (feature_batches, block_counts, boundaries, keep_indices). */
-static kern_bucketize_options read_routing(call *c, PyObject *const *args, int64_t features, int64_t ranks)
+static kern_bucketize_options read_routing(call *c, PyObject *const *args, integers block_sizes,
+                                           int64_t ranks)
 {
+    const int64_t features = block_sizes.count;
     kern_bucketize_options o = {.size = sizeof o, .feature_count = args[0] != Py_None ? features : 0};
     o.feature_batches = read_per_feature(c, args[0], "feature_batches", features);
     o.block_counts = read_per_feature(c, args[1], "block_counts", features);
-    o.boundaries = read_boundaries(c, args[2], features, ranks);
+    o.boundaries = read_boundaries(c, args[2], block_sizes, ranks);
     o.keeps_indices = read_keeps(c, args[3], features);
     return o;
 }
@@ -137,7 +140,7 @@ static PyObject *jagged_bucketize(call *c, PyObject *const *args)
     const int64_t features = block_sizes.count;
     if (c->failed)
         return NULL;
-    kern_bucketize_options options = read_routing(c, args + 6, features, ranks);
+    kern_bucketize_options options = read_routing(c, args + 6, block_sizes, ranks);
     if (!options.feature_batches) {
         REQUIRE(c, features > 0 ? segments % features == 0 : segments == 0,
                 "%" PRId64 " segments cannot be shared evenly by %" PRId64 " features", segments, features);

@@ -36,7 +36,7 @@ def test_bucketizes_with_options_into_out():
         ({"ranks": 0}, "ranks must be"),
         ({"block_sizes": [1, 2]}, "2 block sizes for 1 features"),
         ({"block_counts": [2, 2]}, "block_counts must have an entry for each"),
-        ({"boundaries": [[0, 1]]}, r"ranks \+ 1 entries"),
+        ({"boundaries": [[0, 1, 2, 3]]}, r"ranks \+ 1 entries"),
         ({"keep_indices": [True, True]}, "keep_indices must have 1"),
         ({"array": kern.Jagged(np.arange(3), lengths=np.array([2]))}, "cover 2 of the 3"),
         ({"array": kern.Jagged(np.arange(3), np.array([1, 3]))}, "cover 2 of the 3"),

@@ -29,27 +29,33 @@ KERNI_INLINE kerni_route kerni_route_of(kern_dtype type, const kerni_divisor *bl
 
 /* How one feature's indices are routed. */
 typedef struct kerni_routing {
-    kerni_divisor ranks, blocks, blocks_per_rank, indices_per_rank;
+    int64_t ranks;
+    kerni_divisor hands; /* the blocks, or the ranks, that indices past the end are dealt out to */
+    kerni_divisor blocks_per_rank, indices_per_rank;
     const int64_t *boundaries; /* the feature's own, or NULL */
     int64_t
         block_spacing; /* with boundaries and no block size, block b belongs with the index b times this */
     bool has_block_size, keeps_indices;
 } kerni_routing;
 
+/* A divisor takes as long to make as several indices take to route, so only those that are used are made. */
 static inline kerni_routing kerni_routing_of(const kern_bucketize_options *o, int64_t ranks, int64_t feature,
                                              int64_t block_size)
 {
     const int64_t blocks = o->block_counts ? o->block_counts[feature] : ranks;
-    const int64_t *boundaries = o->boundaries ? o->boundaries + feature * (ranks + 1) : NULL;
-    const int64_t blocks_per_rank = boundaries ? 1 : blocks / ranks;
-    return (kerni_routing){.ranks = kerni_divisor_of(ranks),
-                           .blocks = kerni_divisor_of(blocks),
-                           .blocks_per_rank = kerni_divisor_of(blocks_per_rank),
-                           .indices_per_rank = kerni_divisor_of(block_size * blocks_per_rank),
-                           .boundaries = boundaries,
-                           .block_spacing = boundaries ? boundaries[ranks] / blocks : 0,
-                           .has_block_size = block_size > 0,
-                           .keeps_indices = o->keeps_indices && o->keeps_indices[feature]};
+    kerni_routing r = {.ranks = ranks,
+                       .hands = kerni_divisor_of(o->boundaries && block_size > 0 ? ranks : blocks),
+                       .has_block_size = block_size > 0,
+                       .keeps_indices = o->keeps_indices && o->keeps_indices[feature]};
+    if (o->boundaries) {
+        r.boundaries = o->boundaries + feature * (ranks + 1);
+        r.block_spacing = r.has_block_size ? 0 : kerni_quotient(&r.hands, r.boundaries[ranks]);
+        return r;
+    }
+    r.blocks_per_rank = kerni_divisor_of(blocks / ranks);
+    if (r.has_block_size)
+        r.indices_per_rank = kerni_divisor_of(block_size * r.blocks_per_rank.value);
+    return r;
 }
 
 /* kerni_quotient() for all 64 bits. */
@@ -70,7 +76,7 @@ KERNI_INLINE kerni_route kerni_deal(const kerni_divisor *hands, uint64_t number)
 KERNI_INLINE int64_t kerni_rank_at(const kerni_routing *r, int64_t index)
 {
     int64_t rank = 0;
-    for (int64_t left = r->ranks.value; left > 1; left -= left / 2)
+    for (int64_t left = r->ranks; left > 1; left -= left / 2)
         rank += r->boundaries[rank + left / 2] <= index ? left / 2 : 0;
     return rank;
 }
@@ -78,11 +84,11 @@ KERNI_INLINE int64_t kerni_rank_at(const kerni_routing *r, int64_t index)
 KERNI_INLINE kerni_route kerni_uneven_route(const kerni_routing *r, uint64_t number)
 {
     if (!r->has_block_size) {
-        const kerni_route dealt = kerni_deal(&r->blocks, number);
+        const kerni_route dealt = kerni_deal(&r->hands, number);
         return (kerni_route){.rank = kerni_rank_at(r, dealt.rank * r->block_spacing), .index = dealt.index};
     }
-    if (number >= (uint64_t)r->boundaries[r->ranks.value])
-        return kerni_deal(&r->ranks, number);
+    if (number >= (uint64_t)r->boundaries[r->ranks])
+        return kerni_deal(&r->hands, number);
     const int64_t rank = kerni_rank_at(r, (int64_t)number);
     return (kerni_route){.rank = rank, .index = (int64_t)number - r->boundaries[rank]};
 }
@@ -91,11 +97,11 @@ KERNI_INLINE kerni_route kerni_even_route(const kerni_routing *r, uint64_t numbe
 {
     if (r->has_block_size) {
         const uint64_t rank = kerni_unsigned_quotient(&r->indices_per_rank, number);
-        if (rank < (uint64_t)r->ranks.value)
+        if (rank < (uint64_t)r->ranks)
             return (kerni_route){.rank = (int64_t)rank,
                                  .index = (int64_t)(number - rank * (uint64_t)r->indices_per_rank.value)};
     }
-    const kerni_route dealt = kerni_deal(&r->blocks, number);
+    const kerni_route dealt = kerni_deal(&r->hands, number);
     return (kerni_route){.rank = kerni_quotient(&r->blocks_per_rank, dealt.rank), .index = dealt.index};
 }
 

@@ -48,9 +48,11 @@ KERNI_INLINE router router_of(kern_dtype type, const kerni_bucketize_job *job, i
                               routed_chunk *routed)
 {
     routed->is_used = !is_plain(job, feature);
-    if (routed->is_used)
+    if (routed->is_used) {
         plan_routing(job, feature, routed);
-    const kerni_divisor block = kerni_divisor_of(routed->is_used ? 1 : job->block_sizes[feature]);
+        return (router){.usual_end = UINT64_MAX, .multiplier = 1, .ranks = job->ranks, .block.value = 1};
+    }
+    const kerni_divisor block = kerni_divisor_of(job->block_sizes[feature]);
     const int64_t most = INT64_C(1) << 31, rows = block.value * job->ranks;
     const int64_t divisor = kerni_min(block.value, most), shift = 31 + kerni_bit_width(divisor - 1);
     /* In a larger table of I64 indices, the test for the shortcut would often be mispredicted. */
@@ -61,9 +63,15 @@ KERNI_INLINE router router_of(kern_dtype type, const kerni_bucketize_job *job, i
                     .block = block};
 }
 
-KERNI_INLINE void route_as(kern_dtype type, const void *indices, int64_t n, routed_chunk *routed)
+/* Even ranks without a block size, which raw ids have, get a loop in which that is a constant. */
+KERNI_INLINE void route_as(kern_dtype type, bool only_deals, const void *indices, int64_t n,
+                           routed_chunk *routed)
 {
-    const kerni_routing routing = routed->routing;
+    kerni_routing routing = routed->routing;
+    if (only_deals) {
+        routing.boundaries = NULL;
+        routing.has_block_size = false;
+    }
     for (int64_t i = 0; i < n; i++) {
         const kerni_route route = kerni_route_by(type, &routing, kerni_index_at(type, indices, i));
         kerni_set_index(type, routed->ranks, i, route.rank);
@@ -73,7 +81,12 @@ KERNI_INLINE void route_as(kern_dtype type, const void *indices, int64_t n, rout
 
 KERNI_NOINLINE void route_chunk(kern_dtype type, const void *indices, int64_t n, routed_chunk *routed)
 {
-    type == KERN_I32 ? route_as(KERN_I32, indices, n, routed) : route_as(KERN_I64, indices, n, routed);
+    if (type == KERN_I32)
+        route_as(KERN_I32, false, indices, n, routed);
+    else if (routed->routing.boundaries || routed->routing.has_block_size)
+        route_as(KERN_I64, false, indices, n, routed);
+    else
+        route_as(KERN_I64, true, indices, n, routed);
 }
 
 /* What route_of() takes for the `n` indices from `begin` on. */

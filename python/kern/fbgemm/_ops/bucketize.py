@@ -14,15 +14,6 @@ from kern.fbgemm._ops.library import define, on_host
 Results = tuple[Tensor | None, ...]
 
 
-def _boundaries(given: Sequence[Tensor], block_sizes: Tensor, ranks: int) -> list[Any]:
-    """A table on the first few ranks has few boundaries. The rank after those gets its bad indices."""
-    boundaries: list[Any] = [on_host(own) for own in given]
-    for feature, own in enumerate(boundaries):
-        if own.numel() <= ranks and block_sizes[feature] > 0:
-            boundaries[feature] = own.tolist() + [2**63 - 1] * (ranks + 1 - own.numel())
-    return boundaries
-
-
 def _bucketize_for_inference(
     lengths: Tensor,
     indices: Tensor,
@@ -40,7 +31,8 @@ def _bucketize_for_inference(
     keep_orig_idx_per_feature: Tensor | None = None,
 ) -> Results:
     """`max_B` only sizes a grid of FBGEMM's."""
-    block_sizes = on_host(block_sizes)
+    if block_bucketize_pos and not block_bucketize_pos[0].is_cpu:
+        block_bucketize_pos = [on_host(boundaries) for boundaries in block_bucketize_pos]
     are_doubles = weights is not None and weights.dtype is torch.float64
     if weights is not None and (are_doubles or weights.requires_grad):
         weights = weights.detach().view(torch.int64 if are_doubles else weights.dtype)
@@ -50,10 +42,10 @@ def _bucketize_for_inference(
         "lengths",
         weights,
         my_size,
-        block_sizes,
+        on_host(block_sizes),
         None if batch_size_per_feature is None else on_host(batch_size_per_feature),
         None if total_num_blocks is None else on_host(total_num_blocks),
-        _boundaries(block_bucketize_pos, block_sizes, my_size) if block_bucketize_pos else None,
+        block_bucketize_pos or None,
         bool(keep_orig_idx)
         if keep_orig_idx_per_feature is None
         else on_host(keep_orig_idx_per_feature).tolist(),
