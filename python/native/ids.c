@@ -37,6 +37,16 @@ static const int64_t *read_per_feature(call *c, PyObject *object, const char *na
     return list.at;
 }
 
+/* A view costs a small batch as much as its routing does, so the usual tensor is read from its layout. */
+static integers read_own_boundaries(call *c, PyObject *object)
+{
+    layout l;
+    const bool is_usual = is_torch(c, object) && find_layout(c, object, &l) && l.data &&
+                          l.device_type == DL_CPU && l.ndim == 1 && l.strides[0] == 1 &&
+                          l.element.code == DL_INT && l.element.bits == 64;
+    return is_usual ? (integers){(int64_t *)l.data, l.shape[0]} : read_integers(c, object, "boundaries");
+}
+
 /* A table on the first few ranks may have few boundaries. The rank after those then gets its bad indices. */
 static const int64_t *read_boundaries(call *c, PyObject *object, integers block_sizes, int64_t ranks)
 {
@@ -45,7 +55,7 @@ static const int64_t *read_boundaries(call *c, PyObject *object, integers block_
     const items lists = read_items(c, object, "boundaries", block_sizes.count);
     int64_t *all = scratch(c, block_sizes.count * (ranks + 1), sizeof *all);
     for (int64_t f = 0; f < lists.count && !c->failed; f++) {
-        const integers own = read_integers(c, lists.at[f], "boundaries");
+        const integers own = read_own_boundaries(c, lists.at[f]);
         REQUIRE(c, own.count == ranks + 1 || (own.count <= ranks && block_sizes.at[f] > 0),
                 "boundaries[%" PRId64 "] must have ranks + 1 entries, not %" PRId64, f, own.count);
         for (int64_t i = 0; i <= ranks && !c->failed; i++)

@@ -44,16 +44,19 @@ KERNI_NOINLINE void plan_routing(const kerni_bucketize_job *job, int64_t feature
     routed->routing = kerni_routing_of(&job->options, job->ranks, feature, job->block_sizes[feature]);
 }
 
+/* Here and in chunk_at(), `routed` may be NULL if the feature is known to be plain. */
 KERNI_INLINE router router_of(kern_dtype type, const kerni_bucketize_job *job, int64_t feature,
                               routed_chunk *routed)
 {
-    routed->is_used = !is_plain(job, feature);
-    if (routed->is_used) {
+    if (routed)
+        routed->is_used = !is_plain(job, feature);
+    if (routed && routed->is_used) {
         plan_routing(job, feature, routed);
         return (router){.usual_end = UINT64_MAX, .multiplier = 1, .ranks = job->ranks, .block.value = 1};
     }
-    const kerni_divisor block = kerni_divisor_of(job->block_sizes[feature]);
-    const int64_t most = INT64_C(1) << 31, rows = block.value * job->ranks;
+    const int64_t size = job->block_sizes[feature], most = INT64_C(1) << 31, rows = size * job->ranks;
+    /* If the shortcut takes all indices that are in a block, nothing else divides by it. */
+    const kerni_divisor block = rows > most ? kerni_divisor_of(size) : (kerni_divisor){.value = size};
     const int64_t divisor = kerni_min(block.value, most), shift = 31 + kerni_bit_width(divisor - 1);
     /* In a larger table of I64 indices, the test for the shortcut would often be mispredicted. */
     return (router){.usual_end = type == KERN_I64 && rows > most ? 0 : kerni_min(rows, most),
@@ -96,7 +99,7 @@ KERNI_INLINE const void *chunk_at(kern_dtype type, const kerni_bucketize_job *jo
     if (n == 0)
         return NULL;
     const char *indices = (const char *)job->src.array.values + begin * kerni_dtype_size(type);
-    if (!routed->is_used)
+    if (!routed || !routed->is_used)
         return indices;
     route_chunk(type, indices, n, routed);
     return routed->ranks;
@@ -354,8 +357,8 @@ KERNI_INLINE void move_feature(kern_dtype type, bool has_extras, const kerni_buc
                                int64_t feature, segment_marks *marks)
 {
     const kerni_bucketize_job *job = share->job;
-    routed_chunk routed;
-    const router r = router_of(type, job, feature, &routed);
+    routed_chunk room, *routed = has_extras ? &room : NULL;
+    const router r = router_of(type, job, feature, routed);
     const kerni_span segments = of_feature(share, share->segments, feature);
     const int64_t *offsets = share->offsets, end = offsets[segments.end];
     const float *src_weights = job->src.array.weights;
@@ -365,15 +368,15 @@ KERNI_INLINE void move_feature(kern_dtype type, bool has_extras, const kerni_buc
     for (int64_t segment = segments.begin, next = segment, begin = offsets[next]; begin < end;
          begin += CHUNK) {
         const int64_t n = kerni_min(CHUNK, end - begin);
-        const void *chunk = chunk_at(type, job, begin, n, &routed);
+        const void *chunk = chunk_at(type, job, begin, n, routed);
         int64_t places[CHUNK];
         if (r.ranks <= PACKED_RANKS && n > PACKED_RANKS)
             move_chunk(type, true, &r, chunk, n, job->dst.values, share->cursors, has_extras ? places : NULL);
         else
             move_chunk(type, false, &r, chunk, n, job->dst.values, share->cursors,
                        has_extras ? places : NULL);
-        for (int64_t i = 0; has_extras && routed.is_used && i < n; i++)
-            kerni_set_index(type, job->dst.values, places[i], kerni_index_at(type, routed.indices, i));
+        for (int64_t i = 0; has_extras && routed->is_used && i < n; i++)
+            kerni_set_index(type, job->dst.values, places[i], kerni_index_at(type, routed->indices, i));
         for (int64_t i = 0; has_extras && owners && i < n; i++)
             kerni_set_index(type, owners, begin + i, route_of(type, &r, chunk, i).rank);
         if (has_extras && job->options.payload_bytes > 0)
