@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -65,5 +65,5 @@ def zipf(
         first: The number of the first value in the seed's sequence, so that a call can continue another.
     """
     if out is None:
-        out = np.empty(count, dtype if isinstance(dtype, str) else dtype_name(dtype))
+        out = np.empty(count, dtype_name(cast(Hashable, dtype)))
     return _native.zipf(out, exponent, count, dtype, seed, first, rows)

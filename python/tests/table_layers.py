@@ -82,6 +82,8 @@ def assert_alike(ours, theirs, inputs, on_kern=True):
 def compare_bags(**options):
     ours, theirs = twins("EmbeddingBag", **options)
     for inputs in bag_inputs(ours):
+        # With that option, PyTorch 2.8 drops the last row of a matrix.
+        theirs.include_last_offset = ours.include_last_offset and inputs[0].ndim == 1
         assert_alike(ours, theirs, inputs)
 
 

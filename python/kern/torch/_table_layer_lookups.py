@@ -172,7 +172,7 @@ def _gradients_by_pytorch(
                 mode=mode,
                 sparse=is_sparse,
                 per_sample_weights=None if factors is None else factors.to(table.dtype),
-                include_last_offset=has_end,
+                include_last_offset=has_end and offsets is not None,
                 padding_idx=padding,
             )
     inputs = [x for x, is_wanted in zip((table, factors), wanted, strict=True) if is_wanted]

@@ -87,7 +87,7 @@ class EmbeddingBag(nn.EmbeddingBag):
             self.mode,
             self.sparse,
             per_sample_weights,
-            self.include_last_offset,
+            self.include_last_offset and offsets is not None,  # PyTorch 2.8 would drop a matrix's last row
             self.padding_idx,
         )
 
