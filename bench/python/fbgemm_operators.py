@@ -137,7 +137,7 @@ class Operator:
 
 
 def cases(setup: Setup) -> Iterator[Case]:
-    for name in OPERATORS:
+    for name in OPERATORS if two_libraries.has_torchrec() else ():
         for batch in BATCHES:
             job = partial(Operator, name, min(batch, 3) if setup.smoke else batch, setup.device)
             make = partial(two_libraries.contenders, job, setup, 1e-5)

@@ -118,11 +118,11 @@ def jagged_concat(
     The result has all their features if those have one batch, as they do once empty segments have brought
     each up to a `padded_batch`. Otherwise it is one feature.
     """
-    sources = [(*_parts(array, "each of arrays"), array.features, array.weights) for array in arrays]
+    sources: list[tuple[Any, ...]] = [(*_parts(a, "each of arrays"), a.features, a.weights) for a in arrays]
     form = sources[0][2] if sources else "offsets"
     made = _native.jagged_concat(sources, padded_batch, _outputs(out, form))
     batches = {(bounds.shape[-1] - (own == "offsets")) // n for _, bounds, own, n, _ in sources if n}
-    features = sum(array.features for array in arrays) if padded_batch or len(batches) == 1 else 1
+    features = sum(source[3] for source in sources) if padded_batch or len(batches) == 1 else 1
     return _result(made, form, features, out)
 
 

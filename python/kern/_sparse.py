@@ -1,14 +1,11 @@
-"""AUC, and the operators that kern.torch.distributed shards a batch with."""
+"""AUC, and the bucketizing that kern.torch.distributed shards a batch with."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
 
 from kern import _native
 from kern._types import Array, Kind
-
-BoundsForm: TypeAlias = Literal["offsets", "lengths"]
 
 
 def auc(predictions: Array, labels: Array, weights: Array | None = None) -> float:
@@ -27,17 +24,3 @@ def bucketize(
 ) -> tuple[Kind, Kind, Kind | None, Kind | None]:
     """kern_jagged_bucketize(), which gives (lengths, indices, weights, destinations)."""
     return _native.bucketize(offsets, indices, weights, block_sizes, ranks, destinations)
-
-
-def permute(
-    bounds: Kind,
-    indices: Kind,
-    weights: Kind | None,
-    features: int,
-    permutation: Kind,
-    *,
-    given: BoundsForm,
-    wanted: BoundsForm,
-) -> tuple[Kind, Kind, Kind | None]:
-    """kern_jagged_permute(), into arrays as long as `indices`: (bounds, indices, weights)."""
-    return _native.permute(bounds, indices, weights, features, permutation, given, wanted)

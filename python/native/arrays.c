@@ -370,8 +370,10 @@ kern_rows float_rows(call *c, const array *matrix)
 static PyObject *new_torch_tensor(call *c, kern_dtype type, int ndim, const int64_t *shape)
 {
     int64_t *strides = scratch(c, ndim, sizeof *strides);
+    if (!strides)
+        return Py_None;
     uint64_t stride = 1; /* it may wrap around, but PyTorch then refuses the shape */
-    for (int i = ndim - 1; strides && i >= 0; i--) {
+    for (int i = ndim - 1; i >= 0; i--) {
         strides[i] = (int64_t)stride;
         stride *= (uint64_t)(shape[i] > 1 ? shape[i] : 1);
     }

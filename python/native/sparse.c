@@ -1,4 +1,4 @@
-/* The sparse operators that sharding needs, and AUC. */
+/* Bucketizing for kern.torch.distributed, and AUC. */
 #include "binding.h"
 
 /* Reads the arguments (bounds, values, weights) as a jagged array of `features` features. */
@@ -41,11 +41,6 @@ static output new_jagged(call *c, const kern_jagged *src, bool has_weights, kern
     return o;
 }
 
-static kern_bounds_form read_form(call *c, PyObject *object)
-{
-    return (kern_bounds_form)read_choice(c, object, "form", CHOICES("offsets", "lengths"));
-}
-
 /* Arguments: (offsets, indices, weights, block_sizes, ranks, wants destinations). */
 static PyObject *bucketize(call *c, PyObject *const *args)
 {
@@ -59,17 +54,6 @@ static PyObject *bucketize(call *c, PyObject *const *args)
                                             .destinations = destinations ? destinations->data : NULL};
     RUN(c, kern_jagged_bucketize(c->ctx, &src, ranks, block_sizes, &dst.jagged, &options));
     return RESULTS(c, dst.bounds, dst.values, dst.weights, destinations);
-}
-
-/* Arguments: (bounds, indices, weights, features, permutation, the input's form, the output's form). */
-static PyObject *permute(call *c, PyObject *const *args)
-{
-    const kern_bounds_form from = read_form(c, args[5]), to = read_form(c, args[6]);
-    const kern_jagged src = read_jagged(c, args, from, read_i64(c, args[3], "features"));
-    const array *permutation = read_array(c, args[4], "permutation", 0);
-    const output dst = new_jagged(c, &src, args[2] != Py_None, to, permutation->count);
-    RUN(c, kern_jagged_permute(c->ctx, &src, permutation->type, permutation->data, &dst.jagged, NULL));
-    return RESULTS(c, dst.bounds, dst.values, dst.weights);
 }
 
 static PyObject *auc(call *c, PyObject *const *args)
@@ -89,4 +73,4 @@ static PyObject *auc(call *c, PyObject *const *args)
     return BUILD(c, "d", area);
 }
 
-const binding sparse_bindings[] = {BINDING(bucketize, 6), BINDING(permute, 7), BINDING(auc, 3), {0}};
+const binding sparse_bindings[] = {BINDING(bucketize, 6), BINDING(auc, 3), {0}};

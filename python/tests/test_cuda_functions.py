@@ -218,3 +218,34 @@ def test_a_profile_logs_the_calls(put, rng):
     with kern.profile() as profile:
         kern.quantize(x, 0.02, 128)
     assert "kern_quantize" in profile.trace()
+
+
+def test_jagged_arrays_rows_and_columns(put, rng):
+    indices, offsets, weights = random_bags(rng, np.int32)
+    rows, picks, matrix = normal(rng, len(indices), 4), rng.integers(0, BATCH, 9), normal(rng, BATCH, 6)
+
+    def run(array):
+        bags = kern.Jagged(array(rows), array(offsets), weights=array(weights), features=len(FEATURES))
+        selected, x = kern.jagged_select(bags, array(picks)), array(matrix)
+        permuted = kern.jagged_permute(kern.jagged_concat([bags, bags]), array(np.int32([5, 0, 0])))
+        dense, vectors = (
+            kern.jagged_to_dense(bags, 3, padding=1),
+            array(np.ones((len(offsets) - 1, 2, 3), np.float32)),
+        )
+        product, lengths = kern.jagged_product(bags, vectors), kern.offsets_to_lengths(bags.offsets)
+        [chosen] = kern.rows_select([x], [array(picks)])
+        return [
+            *(part for made in (selected, permuted) for part in (made.values, made.offsets, made.weights)),
+            kern.jagged_select_backward(bags, array(picks), selected.values),
+            kern.dense_to_jagged(dense, bags.offsets),
+            *kern.jagged_product_backward(bags, vectors, product),
+            kern.lengths_to_offsets(lengths),
+            kern.jagged_ranges(lengths=lengths),
+            kern.jagged_sum(bags),
+            kern.invert_permutation(array(np.int64([2, 0, 1]))),
+            *kern.rows_select_backward([chosen], [array(picks)], [BATCH]),
+            kern.columns_permute(kern.columns_concat([x, x[:, 1:]]), [4, 7], [1, 0]),
+            *kern.columns_regroup([x], [(0, 0, 0, 1, 2), (0, 0, 3, 1, 2)], [4]),
+        ]
+
+    assert_same_on_both(put, run)

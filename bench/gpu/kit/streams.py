@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 import kern
-from kern import _native
 from kit import bundle, ceilings
 from kit.card import Card, download
 from kit.clock import Call
@@ -126,7 +125,10 @@ class JaggedPermute(StreamWorkload):
     def apply_kern(self, x: Any) -> Sequence[Any]:
         lengths: Any
         lengths, order = (self._lengths, self._order) if isinstance(x, Tensor) else self._on_host
-        return _native.permute(lengths, x, None, self.FEATURES, order, "lengths", "lengths")[:2]
+        permuted = kern.jagged_permute(
+            kern.Jagged(x, lengths=lengths, features=self.FEATURES), order, count=len(x)
+        )
+        return permuted.lengths, permuted.values
 
     def pytorch(self) -> Ways:
         """It is told where each feature starts, which kern must work out."""

@@ -156,7 +156,7 @@ def _add_shortcut(name: str, kernel: Function, with_gradients: Function) -> None
     packet = getattr(torch.ops.fbgemm, name)
     for operator in packet.default, packet:
         operator._op = _shortcut(kernel, with_gradients, operator._op)
-    _register_builtin(packet._op, "fbgemm::" + name)  # type: ignore[no-untyped-call]
+    _register_builtin(packet._op, "fbgemm::" + name)
 
 
 # ---- Autograd ----
@@ -203,14 +203,14 @@ class _Recorded(torch.autograd.Function):
 
 
 # Function.apply() spends microseconds on torch.func, which never gets here.
-_record: Function = super(torch.autograd.Function, _Recorded).apply  # type: ignore[misc]
+_record: Function = super(torch.autograd.Function, _Recorded).apply
 
 
 def _require_no_other_gradients(name: str, args: tuple[Any, ...]) -> None:
     for x in tree_leaves(args):
         if isinstance(x, Tensor) and (
             (x.requires_grad and torch._C._are_functorch_transforms_active())
-            or forward_ad.unpack_dual(x).tangent is not None
+            or forward_ad.unpack_dual(x).tangent is not None  # type: ignore[no-untyped-call]
         ):
             raise NotImplementedError(f"{name} has no gradient in forward mode, or under torch.func")
 

@@ -77,7 +77,8 @@ def _keep_parts(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _split_gradient(ctx: Any, gradient: Tensor) -> list[Tensor]:
     return [
-        part.to(device) for part, device in zip(gradient.split(ctx.sizes, ctx.dim), ctx.devices, strict=True)
+        part.to(device)
+        for part, device in zip(torch.split(gradient, ctx.sizes, ctx.dim), ctx.devices, strict=True)
     ]
 
 

@@ -9,7 +9,8 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from kern._sparse import bucketize, permute
+from kern import _native
+from kern._sparse import bucketize
 from kern.torch.distributed._batch import Batch
 from kern.torch.distributed._plan import Placement, block_size
 
@@ -61,9 +62,10 @@ class Routes:
         features, permutation = self.buckets * len(self.dims), lengths.new_tensor(self.permutation)
 
         def by_rank(values: Tensor) -> tuple[Tensor, Tensor]:
-            return permute(lengths, values, None, features, permutation, given="lengths", wanted="offsets")[
-                :2
-            ]
+            permuted, offsets, _ = _native.jagged_permute(
+                values, lengths, "lengths", features, None, permutation, "offsets", len(values), None
+            )
+            return offsets, permuted
 
         offsets, indices = by_rank(bucketed)
         first_bags = list(accumulate((len(served) * batch.size for served in self.served), initial=0))

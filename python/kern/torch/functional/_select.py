@@ -28,7 +28,7 @@ _select: Callable[..., Tensor] = define_function(
     setup_context=_keep_indices,
     backward=lambda ctx, gradient: (_sum_copies(gradient, *ctx.saved_tensors, ctx.rows), None),
 )
-_sum_copies = define_function(
+_sum_copies: Callable[..., Tensor] = define_function(
     "rows_select_backward(Tensor gradient, Tensor indices, SymInt rows) -> Tensor",
     lambda gradient, indices, rows: _native.rows_select([gradient], [indices], [rows], None)[0],
     lambda gradient, indices, rows: gradient.new_empty(rows, *gradient.shape[1:]),
