@@ -16,12 +16,10 @@ static PyObject *map_floats(call *c, PyObject *const *args, PyObject *out, const
 {
     const array *src = read_array(c, args[0], name, 0);
     const tensor_shape s = read_channel_axis(c, src, args[3]);
-    const bool is_array = !PyFloat_Check(args[1]) && PyObject_HasAttrString(args[1], "__dlpack_device__");
-    /* An array on the GPU stays there, since reading it would wait for the stream. */
-    if (is_array && (args[3] != Py_None || src->device != CPU))
+    if (!PyFloat_Check(args[1]) && PyObject_HasAttrString(args[1], "__dlpack_device__"))
         params.scales = read_values(c, args[1], "scale", 0, KERN_F32, s.channels);
     else
-        params.scale = (float)read_double(c, args[1], "without a channel_axis, scale");
+        params.scale = (float)read_double(c, args[1], "scale");
     params.use = read_flag(c, args[4]) ? KERN_SCALE_MULTIPLIES : KERN_SCALE_DIVIDES;
     const items hfp8 = args[5] == Py_None ? (items){0} : read_items(c, args[5], "hfp8", 2);
     if (hfp8.count == 2) {

@@ -84,6 +84,24 @@ def test_bfloat16(device, rng):
     assert torch.equal(pooled.cpu(), torch.from_numpy(kern.embedding_bag(exact, indices)).bfloat16())
 
 
+def test_small_floats_and_blocks(put, rng):
+    x, scales = normal(rng, 6, 40), np.abs(normal(rng, 6, 2)) + 0.1
+
+    def run(array):
+        scale = array(scales[:1, 0].copy())  # it stays on the device
+        codes, mx4 = kern.float_quantize(array(x), scale, "uint8", hfp8=(4, 7)), kern.mx4_quantize(array(x))
+        blocks = kern.quantize_blocks(array(x), array(scales), 0, "int8", axis=1, block_size=32)
+        return [codes, kern.float_dequantize(codes, 0.5, hfp8=(4, 7)), mx4, kern.mx4_dequantize(mx4), blocks]
+
+    assert_same_on_both(put, run)
+
+
+def test_fp8_tensors(device):
+    x = torch.randn(3, 50)
+    codes = kern.convert(x.to(device), torch.float8_e5m2)
+    assert torch.equal(kern.float_dequantize(codes).cpu(), x.to(torch.float8_e5m2).float())
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_packed_rows(put, rng, format):
     table, indices = normal(rng, 12, 32), rng.integers(0, 12, (5, 3))

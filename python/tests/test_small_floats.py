@@ -128,7 +128,7 @@ X = torch.ones(2, 4)
         (lambda: kern.quantize(X, 1.0, 0, FP8[0]), "float_quantize"),
         (lambda: kern.float_quantize(X, 0.0), "scale must be positive"),
         (lambda: kern.float_quantize(X, torch.ones(3), channel_axis=0), "scale must have 2 elements"),
-        (lambda: kern.float_quantize(X, torch.ones(2)), "without a channel_axis"),
+        (lambda: kern.float_quantize(X, torch.ones(2)), "scale must have 1 elements"),
         (lambda: kern.float_quantize(X, dtype="uint8"), "exponent_bits"),
         (lambda: kern.float_quantize(X, largest=0), "largest must be positive"),
         (lambda: kern.mx4_quantize(X, group_size=0), "group_size"),
