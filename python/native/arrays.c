@@ -380,7 +380,7 @@ static PyObject *new_torch_tensor(call *c, kern_dtype type, int ndim, const int6
     const kern_dtype known = type ? type : c->first_array->type;
     PyObject *dtype = known ? PyTuple_GetItem(torch.dtypes, known - KERN_F32)
                             : held(c, PyObject_GetAttrString(c->first_array->object, "dtype"));
-    PyObject *sizes = shape_tuple(c, ndim, shape), *steps = shape_tuple(c, ndim, strides);
+    PyObject *sizes = shape_tuple(c, ndim, shape), *steps = shape_tuple(c, strides ? ndim : 0, strides);
     PyObject *tensor = ASK(c, torch.empty_on_cpu, sizes, steps, dtype);
     if (c->failed && PyErr_ExceptionMatches(PyExc_RuntimeError)) {
         forget_error(c);

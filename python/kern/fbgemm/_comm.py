@@ -80,7 +80,7 @@ class QuantizedCommCodec:
         self._row_dim = -1 if row_dim is None else row_dim
         self._is_fwd = is_fwd
         self._rounding_mode = rounding_mode
-        self._output_dtype = output_dtype
+        self._output_dtype = SparseType.FP32 if output_dtype is None else output_dtype
 
     @property
     def quantized_dtype(self) -> torch.dtype:
@@ -136,9 +136,7 @@ class QuantizedCommCodec:
         if precision == SparseType.INT8:
             values = ops.Fused8BitRowwiseQuantizedToFloat(rows)
             return values.view(-1)
-        values = ops.FP8RowwiseQuantizedToFloat(
-            rows, self._is_fwd, (self._output_dtype or SparseType.FP32).as_int()
-        )
+        values = ops.FP8RowwiseQuantizedToFloat(rows, self._is_fwd, self._output_dtype.as_int())
         return (values[:, : ctx.row_dim] if ctx.row_dim % 4 else values).reshape(-1)
 
     def calc_quantized_size(self, input_len: int, ctx: QuantizationContext | None = None) -> int:

@@ -52,7 +52,8 @@ def mx4_to_float(
     _require_e2m1(ebits, mbits)
     if output_dtype not in (None, SparseType.FP32, SparseType.BF16):
         raise ValueError(f"output_dtype must be FP32 or BF16, which have MX4's range, not {output_dtype}")
-    values: Tensor = ops.kern_from_mx4(tensor, group_size, (output_dtype or SparseType.FP32).as_dtype())
+    dtype = torch.bfloat16 if output_dtype == SparseType.BF16 else torch.float32
+    values: Tensor = ops.kern_from_mx4(tensor, group_size, dtype)
     return values
 
 

@@ -24,10 +24,11 @@ VEC_INLINE void find_scales(int64_t size, const kerni_mx4_job *job, const char *
     const kern_dtype type = size == 4 ? KERN_F32 : job->type;
     const short_rows rows = {
         .x = src, .count = groups, .bytes = job->group_size * size, .stride = job->group_size * size};
-    for (int64_t first = 0; first < groups; first += VEC_BYTES / size) {
+    const int64_t at_once = VEC_BYTES / size;
+    for (int64_t first = 0; first < groups; first += at_once) {
         const extremes e = extremes_of_rows(size, &rows, first, false);
         UNROLL
-        for (int64_t i = 0; i < VEC_BYTES / size; i += VEC_LANES) {
+        for (int64_t i = 0; i < at_once; i += VEC_LANES) {
             const vint largest =
                 vint_max_signed(4, vf32_magnitude(vf32_load_as(type, (const char *)&e.signed_max + i * size)),
                                 vf32_magnitude(vf32_load_as(type, (const char *)&e.unsigned_max + i * size)));
