@@ -6,7 +6,7 @@ TorchScript compiles the exported methods and all that they call. So those work 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
@@ -43,6 +43,10 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(StoredTables):
     The arguments are FBGEMM's. These change no result, so kern has no use for them: pruning_hash_load_factor,
     use_array_for_index_remapping, cache_reserved_memory and uvm_host_mapped.
     """
+
+    if TYPE_CHECKING:  # TorchScript would try to read these annotations
+        bounds_check_warning: Tensor
+        index_remapping_hash_table: Tensor
 
     def __init__(
         self,
@@ -289,7 +293,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(StoredTables):
             state_dict.pop(prefix + name, None)
         if isinstance(slots := state_dict.get(prefix + "lxu_cache_weights"), Tensor):
             state_dict[prefix + "lxu_cache_weights"] = slots.new_empty(0, 0)
-        super()._load_from_state_dict(state_dict, prefix, *others)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state_dict, prefix, *others)
 
     def extra_repr(self) -> str:
         tables = [(name, rows, dim, str(kind)) for name, rows, dim, kind, _ in self.embedding_specs]

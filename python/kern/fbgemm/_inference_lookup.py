@@ -39,7 +39,7 @@ class PreparedTables:
         remaps: list[Tensor | None],
         device: torch.device,
     ) -> None:
-        self.stamp, self._device = stamp, device
+        self.stamp, self._device, self._is_on_cpu = stamp, device, device.type == "cpu"
         self._features, self._pooling = tuple(settings.feature_tables), settings.pooling
         self._dtype = settings.output_type.replace("fp", "float").replace("bf", "bfloat")
         self._bad_ids = BadIds(BoundsCheckMode(settings.bounds_check_mode))
@@ -94,15 +94,18 @@ class PreparedTables:
             self.forget_rows()
 
     def _bags(self, indices: Tensor, offsets: Tensor, sample_weights: Tensor | None) -> Bags[Tensor]:
-        check_batch(indices, offsets, sample_weights)
         device = self._device
+        if sample_weights is not None or type(indices) is not Tensor or type(offsets) is not Tensor:
+            check_batch(indices, offsets, sample_weights)
+        if not (self._is_on_cpu and indices.is_cpu and offsets.is_cpu):
+            indices, offsets = indices.to(device), offsets.to(device)
         if sample_weights is not None:
             if self._pooling == "none":
                 raise NotImplementedError("PoolingMode.NONE takes no per_sample_weights, which FBGEMM drops")
             sample_weights = sample_weights.detach().to(device, torch.float32)
         return Bags(
-            indices if indices.device == device else indices.to(device),
-            offsets if offsets.device == device else offsets.to(device),
+            indices,
+            offsets,
             sample_weights=sample_weights,
             feature_tables=self._features,
             pooling=self._pooling,

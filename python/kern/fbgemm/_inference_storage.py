@@ -191,7 +191,7 @@ class StoredTables(nn.Module):
         """Does to the tables what Module._apply() has just done to a buffer of integers."""
         if new.device != old.device:
             self._move(new.device)
-        if new.is_cpu and new.is_shared():
+        if new.is_cpu and new.is_shared():  # type: ignore[no-untyped-call]
             self.weights_host.share_memory_()  # type: ignore[no-untyped-call]
         for buffers, lent in self._holders:
             buffers.update(lent)

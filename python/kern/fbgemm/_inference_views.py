@@ -24,7 +24,7 @@ class Place(NamedTuple):
 
 
 # The module that lent each view, weakly, and the view's Place.
-_LENT: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_LENT: Any = WeakIdKeyDictionary()
 
 
 def lend(lender: nn.Module, view: Tensor, place: Place) -> None:
@@ -96,4 +96,4 @@ def _on_new_buffer(holder: nn.Module, name: str, buffer: Tensor | None) -> Tenso
     return None
 
 
-nn.modules.module.register_module_buffer_registration_hook(_on_new_buffer)
+nn.modules.module.register_module_buffer_registration_hook(_on_new_buffer)  # type: ignore[arg-type]
