@@ -62,6 +62,8 @@ def contenders(make_job: Callable[[], Job], setup: Setup, tolerance: float) -> d
 
 @functools.cache
 def _worker(library: str, setup: Setup) -> Connection:
+    # LLVM's OpenMP threads would spin for 200 ms after a turn, on the CPUs that the other worker then needs.
+    os.environ.setdefault("KMP_BLOCKTIME", "2")
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     context.Process(target=_work, args=(library, setup, theirs), daemon=True).start()
