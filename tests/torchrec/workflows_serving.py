@@ -78,9 +78,8 @@ def tables_of_every_type(dims=(24, 8, 16, 12, 20, 4), **options):
 def bags(features, dtype=torch.int64):
     offsets = torch.cat([torch.zeros(1, dtype=torch.int64), torch.randint(5, (features * BATCH,)).cumsum(0)])
     indices = torch.randint(ROWS, (int(offsets[-1]),), dtype=dtype)
-    indices[
-        : offsets[BATCH] : 3
-    ] = -1  # no row. Only the first feature has it, since FBGEMM's FP8 fails on it
+    # -1 names no row. Only the first feature has it, since FBGEMM's FP8 tables then give zeros.
+    indices[: offsets[BATCH] : 3] = -1
     return indices, offsets.to(dtype)
 
 
