@@ -99,7 +99,7 @@ def _work(library: str, setup: Setup, parent: Connection) -> None:
     if library == "kern":
         importlib.import_module("kern.fbgemm").install()
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    dist.init_process_group(store=dist.HashStore(), rank=0, world_size=1)
+    dist.init_process_group(store=dist.HashStore(), rank=0, world_size=1)  # type: ignore[attr-defined]
     cpus, job = sorted(os.sched_getaffinity(0)), None
     while True:
         try:

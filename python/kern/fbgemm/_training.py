@@ -384,7 +384,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
 
     def _save_to_state_dict(self, *args: Any, **kwargs: Any) -> None:
         self.flush()
-        super()._save_to_state_dict(*args, **kwargs)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(*args, **kwargs)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         self.reset_cache_states()
