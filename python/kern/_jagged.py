@@ -110,6 +110,15 @@ def jagged_sum(array: Jagged[Kind], *, out: Kind | None = None) -> Kind:
 # ---- From jagged arrays to another ----
 
 
+def _sources(arrays: Sequence[Jagged[Any]]) -> list[tuple[Any, ...]]:
+    return [(*_parts(array, "each of arrays"), array.features, array.weights) for array in arrays]
+
+
+def _joined_features(sources: list[tuple[Any, ...]], padded_batch: int) -> int:
+    batches = {(bounds.shape[-1] - (form == "offsets")) // n for _, bounds, form, n, _ in sources if n}
+    return sum(n for _, _, _, n, _ in sources) if padded_batch or len(batches) == 1 else 1
+
+
 def jagged_concat(
     arrays: Sequence[Jagged[Kind]], *, padded_batch: int = 0, out: Jagged[Kind] | None = None
 ) -> Jagged[Kind]:
@@ -118,12 +127,10 @@ def jagged_concat(
     The result has all their features if those have one batch, as they do once empty segments have brought
     each up to a `padded_batch`. Otherwise it is one feature.
     """
-    sources: list[tuple[Any, ...]] = [(*_parts(a, "each of arrays"), a.features, a.weights) for a in arrays]
+    sources = _sources(arrays)
     form = sources[0][2] if sources else "offsets"
     made = _native.jagged_concat(sources, padded_batch, _outputs(out, form))
-    batches = {(bounds.shape[-1] - (own == "offsets")) // n for _, bounds, own, n, _ in sources if n}
-    features = sum(source[3] for source in sources) if padded_batch or len(batches) == 1 else 1
-    return _result(made, form, features, out)
+    return _result(made, form, _joined_features(sources, padded_batch), out)
 
 
 def _pick(
