@@ -304,7 +304,9 @@ static PyObject *spread_rows(call *c, PyObject *const *args)
     const items sizes = read_items(c, args[3], "shapes", -1);
     const int64_t *shapes = read_i64s(c, sizes, "a size"), count = sizes.count / 2;
     const array *values = read_matrix(c, args[2], "values", ON_HOST);
-    const kern_rows sums = c->failed ? (kern_rows){0} : float_rows(c, values);
+    if (c->failed)
+        return Py_None;
+    const kern_rows sums = float_rows(c, values);
     const int64_t *offsets = read_values(c, args[0], "offsets", ON_HOST, KERN_I64, count + 1);
     const int64_t *rows = read_values(c, args[1], "rows", ON_HOST, KERN_I64, sums.count);
     const array *out = read_array(c, args[4], "out", ON_HOST | WRITTEN);

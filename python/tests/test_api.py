@@ -18,6 +18,7 @@ import torch
 import kern
 import kern.fbgemm
 import kern.fbgemm._inference  # defines an operator that saved graphs name
+import kern.fbgemm._training  # defines two more, which other tests would bring in
 import kern.torch
 import kern.torch.distributed
 
