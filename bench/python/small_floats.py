@@ -1,7 +1,7 @@
 """FP8 beside PyTorch's casts, and packed rows and the codec of quantized communication beside fbgemm_gpu."""
 
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -26,7 +26,7 @@ CODECS: Mapping[str, tuple[str, float | None]] = {
 def casts(operation: str, dtype: torch.dtype, n: int, device: torch.device) -> dict[str, Contender]:
     x, top = torch.randn(n, device=device), torch.finfo(dtype).max
     q, scale = x.to(dtype), torch.tensor([SCALE], device=device)
-    ours, theirs = {
+    pairs: Mapping[str, tuple[Callable[[], torch.Tensor], Callable[[], torch.Tensor]]] = {
         "cast": (lambda: kern.float_quantize(x, dtype=dtype), lambda: x.to(dtype)),
         "widen": (lambda: kern.float_dequantize(q), q.float),
         "quantize": (
@@ -34,7 +34,8 @@ def casts(operation: str, dtype: torch.dtype, n: int, device: torch.device) -> d
             lambda: (x / scale).clamp_(-top, top).to(dtype),
         ),
         "dequantize": (lambda: kern.float_dequantize(q, SCALE), lambda: q.float().mul_(scale)),
-    }[operation]
+    }
+    ours, theirs = pairs[operation]
     compare(f"PyTorch's {operation}", ours().float(), theirs().float(), 0)
     return {"kern": Contender([ours]), "pytorch": Contender([theirs])}
 

@@ -63,7 +63,8 @@ def _keep_for_narrow(ctx: Any, inputs: tuple[Tensor, torch.dtype, float], output
 def _narrow_backward(ctx: Any, gradient: Tensor) -> Tensor:
     input: Tensor = ctx.saved_tensors[0]
     is_kept = (input * ctx.loss_scale).abs() <= torch.finfo(gradient.dtype).max
-    return (gradient.to(input.dtype) * ctx.loss_scale).where(is_kept, 0)
+    scaled: Tensor = gradient.to(input.dtype) * ctx.loss_scale
+    return scaled.where(is_kept, 0)
 
 
 def _widen(input: Tensor, loss_scale: float) -> Tensor:
@@ -75,7 +76,8 @@ def _keep_for_widen(ctx: Any, inputs: tuple[Tensor, float], output: Tensor) -> N
 
 
 def _widen_backward(ctx: Any, gradient: Tensor) -> Tensor:
-    return (gradient / float(ctx.loss_scale)).to(dtype=ctx.dtype)
+    scaled: Tensor = gradient / ctx.loss_scale
+    return scaled.to(ctx.dtype)
 
 
 def _to_mx4(input: Tensor, group_size: int, scale: Any) -> Tensor:

@@ -151,37 +151,26 @@ VEC_INLINE vf32 decode(const char *codes, int64_t first, vf32 first_factor, vf32
     return vf32_from_bits(vint_or(vf32_bits(x), sign));
 }
 
-/* It reads and writes whole vectors, and so may overrun both arrays by less than a vector. */
-VEC_INLINE void decode_group(int64_t group_size, kern_dtype type, const char *src, char *dst, bool stream,
-                             float first_factor, float second_factor)
-{
-    const int64_t size = kerni_dtype_size(type);
-    for (int64_t i = 0; i < group_size; i += VEC_LANES) {
-        const vf32 x = decode(src, i, vf32_splat(first_factor), vf32_splat(second_factor));
-        if (stream)
-            vint_stream(dst + i * size, vf32_bits(x));
-        else if (type == KERN_F32)
-            vint_store(dst + i * size, vf32_bits(x));
-        else if (type == KERN_F16)
-            vf32_store_f16(dst + i * size, x);
-        else
-            vint_store_front(dst + i * size, vf32_to_bf16(x, x), VEC_BYTES / 2);
-    }
-}
-
-/* For most scales the first factor is 1, and a copy of the loop that knows this takes half the work. */
+/* It reads and writes whole vectors, so the last group may overrun both arrays by less than a vector. */
 VEC_INLINE void decode_groups(int64_t group_size, kern_dtype type, const char *src, char *dst, int64_t groups,
                               bool stream)
 {
-    const int64_t src_step = kerni_mx4_group_bytes(group_size),
-                  dst_step = group_size * kerni_dtype_size(type);
-    for (int64_t g = 0; g < groups; g++, src += src_step, dst += dst_step) {
+    const int64_t size = kerni_dtype_size(type);
+    for (int64_t g = 0; g < groups; g++, src += kerni_mx4_group_bytes(group_size), dst += group_size * size) {
         const uint8_t byte = (uint8_t)src[group_size / 2];
-        if (__builtin_expect(byte != 0 && byte != MX4_NAN, 1))
-            decode_group(group_size, type, src, dst, stream, 1, kerni_mx4_second_factor(byte));
-        else
-            decode_group(group_size, type, src, dst, stream, kerni_mx4_first_factor(byte),
-                         kerni_mx4_second_factor(byte));
+        const vf32 first = vf32_splat(kerni_mx4_first_factor(byte)),
+                   second = vf32_splat(kerni_mx4_second_factor(byte));
+        for (int64_t i = 0; i < group_size; i += VEC_LANES) {
+            const vf32 x = decode(src, i, first, second);
+            if (stream)
+                vint_stream(dst + i * size, vf32_bits(x));
+            else if (type == KERN_F32)
+                vint_store(dst + i * size, vf32_bits(x));
+            else if (type == KERN_F16)
+                vf32_store_f16(dst + i * size, x);
+            else
+                vint_store_front(dst + i * size, vf32_to_bf16(x, x), VEC_BYTES / 2);
+        }
     }
 }
 
