@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 import two_libraries
-from measure import Case, Contender, Setup, compare
+from measure import Call, Case, Contender, Setup, compare
 from torch import Tensor
 
 import kern
@@ -94,7 +94,7 @@ def unique_contenders(per_feature: int, raw: bool, device: torch.device) -> dict
     first_rows = torch.arange(FEATURES, device=device).repeat_interleave(per_feature) * step
     ours = itertools.cycle([kern.Jagged(ids, lengths=lengths, features=FEATURES) for ids in batches])
     theirs = itertools.cycle([ids + first_rows for ids in batches])
-    calls = {
+    calls: dict[str, Call] = {
         "kern": lambda: kern.jagged_unique(next(ours))[1],
         "pytorch": lambda: torch.unique(next(theirs), return_inverse=True)[1],
     }

@@ -29,6 +29,10 @@ class Buckets(Generic[Kind]):
     owners: Kind | None = None
 
 
+def _arrays_of(out: Jagged[Any] | None, form: str) -> tuple[Any, Any, Any]:
+    return _outputs(out, form) or (None, None, None)
+
+
 def jagged_bucketize(
     array: Jagged[Kind],
     ranks: int,
@@ -57,7 +61,9 @@ def jagged_bucketize(
         raise ValueError(f"there are {len(block_sizes)} block sizes for {array.features} features")
     if out is not None and not isinstance(out, Buckets):
         raise wrong_type("out", out, "a kern.Buckets")
-    given = out and (*(_outputs(out.jagged, form) or [None] * 3), out.positions, out.destinations, out.owners)
+    given = None
+    if out is not None:
+        given = *_arrays_of(out.jagged, form), out.positions, out.destinations, out.owners
     routing = block_sizes, feature_batches, block_counts, boundaries, keep_indices
     indices, bounds, weights, *extras = _native.jagged_bucketize(
         indices, bounds, form, array.weights, ranks, *routing, form, positions, destinations, owners, given
@@ -82,7 +88,7 @@ def jagged_unique(
         out: Its values have room for all the indices. The result's are a view of their start.
     """
     indices, bounds, form = _parts(array)
-    given = out and (*(_outputs(out[0], form) or [None] * 2)[:2], out[1])
+    given = None if out is None else (*_arrays_of(out[0], form)[:2], out[1])
     unique, bounds, inverse, count = _native.jagged_unique(
         indices, bounds, form, array.features, group_sizes, given
     )

@@ -90,7 +90,7 @@ static kern_bucketize_options random_routing(int used, int64_t features, int64_t
         block_sizes[f] = RANDOM_OF(sizes);
         counts[f] = used & BOUNDARIES ? random_in(1, 3 * ranks) : ranks * random_in(1, 3);
         keeps[f] = (uint8_t)random_in(0, 2);
-        const int64_t scale = random_in(0, 2) ? 1 : INT64_MAX / 100 / ranks;
+        const int64_t scale = random_in(0, 2) ? 1 : INT64_C(1) << 52;
         for (int64_t r = 0, *own = boundaries + f * (ranks + 1); r <= ranks; r++)
             own[r] = r == 0 ? 0 : own[r - 1] + random_in(0, 3) * random_in(0, 33) * scale;
     }
