@@ -115,7 +115,7 @@ def train(log: ClickLog, options: argparse.Namespace, device: torch.device) -> N
     model.eval()
     with torch.no_grad():
         _, logits, labels = zip(*run(pipeline, held_out_batches(log, options.batch)), strict=True)
-    has_both_labels = len(torch.cat(labels).unique()) == 2
+    has_both_labels = len(set(torch.cat(labels).tolist())) == 2
     auc = (
         f"{kern.auc(torch.cat(logits).cpu(), torch.cat(labels).cpu()):.4f}"
         if has_both_labels
