@@ -29,8 +29,14 @@ class Buckets(Generic[Kind]):
     owners: Kind | None = None
 
 
-def _arrays_of(out: Jagged[Any] | None, form: str) -> tuple[Any, Any, Any]:
-    return _outputs(out, form) or (None, None, None)
+def _with_extras(out: Buckets[Any], form: str) -> tuple[Any, ...]:
+    values, bounds, weights = _outputs(out.jagged, form) or (None, None, None)
+    return values, bounds, weights, out.positions, out.destinations, out.owners
+
+
+def _with_inverse(unique: Jagged[Any], inverse: Any, form: str) -> tuple[Any, ...]:
+    values, bounds, _ = _outputs(unique, form) or (None, None, None)
+    return values, bounds, inverse
 
 
 def jagged_bucketize(
@@ -61,16 +67,13 @@ def jagged_bucketize(
         raise ValueError(f"there are {len(block_sizes)} block sizes for {array.features} features")
     if out is not None and not isinstance(out, Buckets):
         raise wrong_type("out", out, "a kern.Buckets")
-    given = None
-    if out is not None:
-        given = *_arrays_of(out.jagged, form), out.positions, out.destinations, out.owners
+    given = None if out is None else _with_extras(out, form)
     routing = block_sizes, feature_batches, block_counts, boundaries, keep_indices
-    indices, bounds, weights, *extras = _native.jagged_bucketize(
+    made = _native.jagged_bucketize(
         indices, bounds, form, array.weights, ranks, *routing, form, positions, destinations, owners, given
     )
-    return Buckets(
-        Jagged(indices, weights=weights, features=ranks * array.features, **{form: bounds}), *extras
-    )
+    routed = Jagged(made[0], weights=made[2], features=ranks * array.features, **{form: made[1]})
+    return Buckets(routed, positions=made[3], destinations=made[4], owners=made[5])
 
 
 def jagged_unique(
@@ -88,7 +91,7 @@ def jagged_unique(
         out: Its values have room for all the indices. The result's are a view of their start.
     """
     indices, bounds, form = _parts(array)
-    given = None if out is None else (*_arrays_of(out[0], form)[:2], out[1])
+    given = None if out is None else _with_inverse(out[0], out[1], form)
     unique, bounds, inverse, count = _native.jagged_unique(
         indices, bounds, form, array.features, group_sizes, given
     )
