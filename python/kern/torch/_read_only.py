@@ -146,7 +146,7 @@ def read_only_in_graph(values: Tensor) -> Tensor:
     if is_scripting():
         in_script: Tensor = torch.ops.kern.read_only_in_script(values)
         return in_script
-    traced: Tensor = torch.ops.kern.read_only(values, is_tracing())
+    traced: Tensor = torch.ops.kern.read_only(values, is_tracing())  # type: ignore[no-untyped-call]
     return traced
 
 
