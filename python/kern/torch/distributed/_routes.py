@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from kern import _native
-from kern._sparse import bucketize
+from kern._ids import jagged_bucketize
+from kern._jagged import Jagged
 from kern.torch.distributed._batch import Batch
 from kern.torch.distributed._plan import Placement, block_size
 
@@ -56,14 +57,14 @@ class Routes:
         ]
 
     def split(self, batch: Batch, *, positions: bool) -> Parts:
-        lengths, bucketed, _, destinations = bucketize(
-            batch.offsets, batch.indices, None, self.block_sizes, self.buckets, destinations=positions
-        )
-        features, permutation = self.buckets * len(self.dims), lengths.new_tensor(self.permutation)
+        bags = Jagged(batch.indices, batch.offsets, features=len(self.block_sizes))
+        buckets = jagged_bucketize(bags, self.buckets, self.block_sizes, destinations=positions)
+        bucketed, bounds, destinations = buckets.jagged.values, buckets.jagged.offsets, buckets.destinations
+        features, permutation = self.buckets * len(self.dims), batch.offsets.new_tensor(self.permutation)
 
         def by_rank(values: Tensor) -> tuple[Tensor, Tensor]:
             permuted, offsets, _ = _native.jagged_permute(
-                values, lengths, "lengths", features, None, permutation, "offsets", len(values), None
+                values, bounds, "offsets", features, None, permutation, "offsets", len(values), None
             )
             return offsets, permuted
 
