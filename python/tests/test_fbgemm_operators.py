@@ -267,3 +267,18 @@ DOUBLES = [torch.ones(2, n, dtype=torch.float64, requires_grad=True) for n in (3
 def test_bad_input_is_named(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_a_regrouping_that_was_planned_in_inference_mode_trains():
+    x = torch.ones(1, 3, requires_grad=True)
+    with torch.inference_mode():
+        plan = torch.ops.fbgemm.kt_regroup_arguments(x, [["a", "b"]], [[1, 2]], [["b", "b"]])
+    torch.ops.fbgemm.permute_multi_embedding([x], *plan)[0].sum().backward()
+    assert x.grad.tolist() == [[0, 2, 2]]
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bool])
+def test_bytes_are_regrouped(dtype):
+    x = torch.tensor([[0, -1, 2]]).to(dtype)
+    (moved,) = torch.ops.fbgemm.regroup_keyed_tensor([x], [["a", "b"]], [[1, 2]], [["b", "a"]])
+    assert moved.dtype == dtype and torch.equal(moved, x[:, [1, 2, 0]])

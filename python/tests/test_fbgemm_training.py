@@ -373,3 +373,15 @@ def test_graphs_that_outlive_the_module_are_refused():
         torch.jit.script(fused())
     with pytest.raises(NotImplementedError, match=r"torch\.export"):
         torch.export.export(fused(), ROW_0)
+
+
+def test_a_schedule_may_end_a_rounding_error_below_zero():
+    module = fused()
+    module.set_learning_rate(-2.2e-19)
+    module(*ROW_0).sum().backward()
+    assert module.split_embedding_weights()[0].eq(1).all()
+
+
+def test_any_norm_of_the_parameters_can_be_clipped():
+    (module := fused())(*ROW_0).sum().backward()
+    assert nn.utils.clip_grad_norm_(module.parameters(), 1, "inf") == 0

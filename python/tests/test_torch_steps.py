@@ -749,3 +749,11 @@ def test_sparse_gradients_take_room_by_their_own_widths():
     needed = [count * 4 * 4, 100 * 512 * 4]
     assert sorted(sizes) == sorted(needed)
     assert [t.grad.values().untyped_storage().nbytes() for t in module.weights] == needed
+
+
+def test_a_schedule_may_end_a_rounding_error_below_zero():
+    fused = FusedOptimizer(module := ones())
+    fused.param_groups[0]["lr"] = -2.2e-19  # as LinearLR's does
+    module(ROW_0).sum().backward()
+    fused.step()
+    assert rows(module) == [1, 1]

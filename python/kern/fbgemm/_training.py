@@ -40,6 +40,7 @@ from kern.fbgemm._types import (
 )
 from kern.torch import _cached, _memory
 from kern.torch._batches import BatchGradient
+from kern.torch._checks import without_undershoot
 
 _ANCHOR = "placeholder_autograd_tensor"
 
@@ -225,6 +226,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
         return self._learning_rate
 
     def set_learning_rate(self, lr: float) -> None:
+        lr = without_undershoot(lr)
         if not 0 <= lr < math.inf:
             raise ValueError(f"the learning rate must be finite and not negative, not {lr}")
         # TorchRec calls this twice in every step, and nn.Module's __setattr__() is slow.

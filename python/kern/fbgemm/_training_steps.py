@@ -52,7 +52,8 @@ class Stepper:
             anchor.register_post_accumulate_grad_hook(self._take_offers)  # type: ignore[no-untyped-call]
         running_pass().offered.setdefault(self, []).append(batch)
 
-    def _take_offers(self, _: Tensor) -> None:
+    def _take_offers(self, anchor: Tensor) -> None:
+        anchor.grad = None  # it is empty, and PyTorch cannot take every norm of that
         running = running_pass()
         if self._may_be_recomputed:
             running.take(self)

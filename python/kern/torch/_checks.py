@@ -21,3 +21,8 @@ def require_choice(name: str, value: object, choices: Any) -> None:
 def require_dtype(name: str, dtype: object, choices: tuple[torch.dtype, ...]) -> None:
     if dtype not in choices:
         raise TypeError(f"{name} must be one of {choices}, not {dtype!r}")
+
+
+def without_undershoot(rate: float) -> float:
+    """A schedule that decays to 0, such as LinearLR, can end a rounding error below it."""
+    return 0.0 if -1e-12 < rate < 0 else rate

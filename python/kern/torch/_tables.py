@@ -27,6 +27,7 @@ from kern.torch._anchor_value import (
     write_stamp,
 )
 from kern.torch._cached import CachedTables, HostTensors
+from kern.torch._checks import without_undershoot
 from kern.torch._fused_table import FusedTables
 from kern.torch._lookup import Lookup
 from kern.torch._parameters import SparseTables
@@ -62,7 +63,7 @@ class FloatTables(Lookup):
 
     @property
     def learning_rate(self) -> float:
-        return float(self._group["lr"])
+        return without_undershoot(float(self._group["lr"]))
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:

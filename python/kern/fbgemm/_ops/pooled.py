@@ -26,8 +26,12 @@ def _permute(
     )
 
 
+def _keep_plan(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.plan = inputs[1:]  # a module may have made it in inference mode, which save_for_backward() refuses
+
+
 def _permute_back(ctx: Any, gradient: Tensor) -> Any:
-    offsets, permutation, permuted_offsets, inverse = ctx.saved_tensors
+    offsets, permutation, permuted_offsets, inverse = ctx.plan
     return torch.ops.fbgemm.permute_pooled_embs(gradient, permuted_offsets, inverse, offsets, permutation)
 
 
@@ -37,7 +41,7 @@ for _suffix in "", "_split", "_auto_grad", "_auto_grad_split":
         "Tensor inv_offset_dim_list, Tensor inv_permute_list) -> Tensor",
         _permute,
         lambda pooled_embs, *lists: pooled_embs.new_empty(pooled_embs.shape),
-        setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs[1:]),
+        setup_context=_keep_plan,
         backward=_permute_back,
     )
 

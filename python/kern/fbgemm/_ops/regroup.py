@@ -81,6 +81,10 @@ def _move(
     out_lengths: Sequence[int],
     reverse: bool = False,
 ) -> list[Tensor]:
+    if pooled_embs and pooled_embs[0].itemsize == 1:  # kern moves elements of 2 bytes or more
+        widened = [x.view(torch.uint8).short() for x in pooled_embs]
+        moved = _move(widened, permutes, in_shapes, out_shapes, out_lengths, reverse)
+        return [x.byte().view(pooled_embs[0].dtype) for x in moved]
     return list(_native.columns_regroup(pooled_embs, on_host(permutes), _ROW, out_lengths, reverse, None))
 
 
@@ -96,12 +100,12 @@ def _fake_moved(
 
 
 def _keep_moves(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    ctx.save_for_backward(*inputs[1:4])
+    ctx.plan = inputs[1:4]  # TorchRec may have made it in inference mode, which save_for_backward() refuses
     ctx.widths, ctx.was_reverse = [x.shape[1] for x in inputs[0]], len(inputs) > 5 and inputs[5]
 
 
 def _move_back(ctx: Any, given: list[Tensor]) -> Any:
-    permutes, in_shapes, out_shapes = ctx.saved_tensors
+    permutes, in_shapes, out_shapes = ctx.plan
     return torch.ops.fbgemm.permute_multi_embedding_function(
         given, permutes, out_shapes, in_shapes, ctx.widths, not ctx.was_reverse
     )
