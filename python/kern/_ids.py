@@ -72,7 +72,8 @@ def jagged_bucketize(
     made = _native.jagged_bucketize(
         indices, bounds, form, array.weights, ranks, *routing, form, positions, destinations, owners, given
     )
-    routed = Jagged(made[0], weights=made[2], features=ranks * array.features, **{form: made[1]})
+    features = ranks if feature_batches is not None else ranks * array.features
+    routed = Jagged(made[0], weights=made[2], features=features, **{form: made[1]})
     return Buckets(routed, positions=made[3], destinations=made[4], owners=made[5])
 
 

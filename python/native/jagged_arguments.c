@@ -37,6 +37,9 @@ jagged read_bounds(call *c, PyObject *const *args, PyObject *features)
                           : features != Py_None ? read_i64(c, features, "features")
                           : is_matrix           ? bounds->shape[0]
                                                 : segments;
+    REQUIRE(c, !features || !is_matrix || count == bounds->shape[0],
+            "lengths has a row for each of %" PRId64 " features, but features is %" PRId64, bounds->shape[0],
+            count);
     REQUIRE(c, count > 0 ? segments % count == 0 : count == 0 && segments == 0,
             "%" PRId64 " segments cannot be shared evenly by %" PRId64 " features", segments, count);
     const int64_t batch = c->failed ? 0 : count > 0 ? segments / count : is_matrix ? bounds->shape[1] : 1;
@@ -60,7 +63,7 @@ void set_values(call *c, jagged *j, const array *values)
     j->view.values = values->data;
     j->view.count = c->failed || j->view.features == 0 ? 0 : values->shape[0];
     j->view.dim = dim;
-    j->view.type = values->type ? values->type : KERN_U8;
+    j->view.type = values->type && values->type <= KERN_I64 ? values->type : KERN_U8; /* FP8 moves as bytes */
 }
 
 jagged read_jagged(call *c, PyObject *const *args, PyObject *features)

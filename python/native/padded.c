@@ -36,7 +36,11 @@ static PyObject *jagged_to_dense(call *c, PyObject *const *args)
     const integers widths = has_one_width ? (integers){&width, 1} : read_integers(c, args[4], "widths");
     const jagged j = read_jagged(c, args, has_one_width ? NULL : BUILD(c, "L", (long long)widths.count));
     const double padding = read_double(c, args[5], "padding");
-    if (!j.values->type && padding != 0)
+    if (j.view.type == KERN_I64 && PyIndex_Check(args[5]) && !c->failed)
+        REQUIRE(
+            c, PyObject_RichCompareBool(held(c, PyNumber_Index(args[5])), BUILD(c, "d", padding), Py_EQ) == 1,
+            "padding must be an integer that a float64 holds exactly");
+    if (j.view.type != j.values->type && padding != 0)
         fail(c, PyExc_TypeError, "values of this type can be padded only with 0");
     const int64_t places = count_places(c, widths, j.view.batch);
     const array *dense =

@@ -230,3 +230,31 @@ def test_functions_have_pytorchs_gradients(name, is_compiled):
     given = torch.randn_like(expected)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(torch.autograd.grad(found, x, given), torch.autograd.grad(expected, x, given))
+
+
+def test_a_matrix_of_lengths_must_have_a_row_for_each_feature():
+    lengths = LENGTHS.reshape(2, 2)
+    assert kern.jagged_select(
+        kern.Jagged(VALUES, lengths=lengths, features=2), np.int64([1])
+    ).values.tolist() == [4, 5, 6]
+    with pytest.raises(ValueError, match="each of 2 features, but features is 1"):
+        kern.jagged_select(kern.Jagged(VALUES, lengths=lengths), np.int64([1]))
+
+
+def test_a_padding_is_never_rounded_to_another_integer():
+    ids = kern.Jagged(np.int64([1]), np.int64([0, 1]))
+    assert kern.jagged_to_dense(ids, 2, padding=-(2**63)).tolist() == [[1, -(2**63)]]
+    for padding in 2**53 + 1, np.int64(2**63 - 1):
+        with pytest.raises(ValueError, match="float64 holds exactly"):
+            kern.jagged_to_dense(ids, 2, padding=padding)
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_fp8_values_move(dtype):
+    array = kern.Jagged(torch.tensor([1.0, 2, 3]).to(dtype), torch.tensor([0, 1, 3]))
+    assert kern.jagged_select(array, torch.tensor([1])).values.float().tolist() == [2, 3]
+    dense = kern.jagged_to_dense(array, 2)
+    assert dense.float().tolist() == [[1, 0], [2, 3]]
+    assert kern.dense_to_jagged(dense, array.offsets).float().tolist() == [1, 2, 3]
+    with pytest.raises(TypeError, match="only with 0"):
+        kern.jagged_to_dense(array, 2, padding=1)

@@ -9,6 +9,7 @@ from torch.testing import assert_close
 import kern.torch
 from kern.torch import functional as ours
 
+TABLES = kern.torch.EmbeddingBags([(2, 1)])
 SCALES, ZERO_POINTS = torch.tensor([0.125, 0.25, 0.5, 1]), torch.tensor([3, 0, 7, 4], dtype=torch.int32)
 ACTIVATIONS = {
     "none": lambda x: x,
@@ -126,7 +127,7 @@ def test_what_would_lose_a_gradient_is_refused(inputs):
     x = inputs[0].detach()
     with pytest.raises(NotImplementedError, match="scale gets no gradient"):
         ours.fake_quantize(x, torch.ones(1, requires_grad=True), 0)
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
         ours.interact(forward_ad.make_dual(x, x), 4)
 
 
@@ -139,3 +140,20 @@ def test_fake_quantization_takes_an_observers_parameters(inputs):
         rounded = ours.fake_quantize(x, scale, zero_point, channel_axis=axis)
         assert 0 < (rounded - x).abs().max() <= scale.max() * 0.501
         rounded.relu_()  # autograd would refuse that on a view
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: ours.activate(x, "relu"),
+        lambda x: ours.columns_concat([torch.ones(2, 1), x]),
+        lambda x: ours.rows_select(x, torch.tensor([1])),
+        lambda x: TABLES(torch.zeros(2, 3, dtype=torch.int64), None, x),
+    ],
+)
+@pytest.mark.parametrize(
+    "derive", [lambda f, x: torch.func.jvp(f, (x,), (x,)), lambda f, x: torch.func.jacfwd(f)(x)]
+)
+def test_forward_mode_is_refused(derive, function):
+    with pytest.raises(NotImplementedError, match="no forward-mode gradient"):
+        derive(function, torch.ones(2, 3))

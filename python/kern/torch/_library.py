@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.overrides import has_torch_function_unary
+from torch.utils._pytree import tree_leaves
 
 _LIBRARY = torch.library.Library("kern", "DEF")  # type: ignore[no-untyped-call]
 
@@ -77,6 +78,14 @@ def needs_dispatch(x: Tensor, other: Tensor | None = None) -> bool:
     if torch.is_grad_enabled() and (x.requires_grad or (other is not None and other.requires_grad)):
         return True
     return torch._C._is_any_autocast_enabled() or forward_ad._current_level >= 0
+
+
+def refuse_tangents(name: str, *args: object) -> None:
+    """Refuses forward mode, in which a kernel or an operator would give a derivative of 0."""
+    if forward_ad._current_level >= 0:
+        for x in tree_leaves(args):
+            if isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None:  # type: ignore[no-untyped-call]
+                raise NotImplementedError(f"{name} has no forward-mode gradient")
 
 
 def is_exporting() -> bool:

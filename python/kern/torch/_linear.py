@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary, ref
 
 import torch
 from torch import Tensor, fx, nn
-from torch.autograd import forward_ad
 from torch.jit import is_scripting  # type: ignore[attr-defined]
 
 from kern import _native
@@ -16,7 +15,7 @@ from kern._matrix import PackedWeights
 from kern._types import Device
 from kern.torch import _memory
 from kern.torch._checks import require_dtype, require_type
-from kern.torch._library import is_traced, needs_dispatch
+from kern.torch._library import is_traced, needs_dispatch, refuse_tangents
 from kern.torch._linear_ops import ACTIVATIONS, FLOAT_TYPES
 from kern.torch._read_only import ReadOnlyTensor, read_only_in_graph, refuse_write
 from kern.torch._state import Report, Versioned, is_tripwire, tripwire
@@ -212,8 +211,7 @@ class QuantizedLinear(Versioned):
         if isinstance(x, fx.Proxy):
             return self._apply_operator(x)  # type: ignore[arg-type]
         require_type("input", x, Tensor)
-        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:  # type: ignore[no-untyped-call]
-            raise NotImplementedError("QuantizedLinear has no forward-mode gradient")
+        refuse_tangents("QuantizedLinear", x, self.bias)
         if x.layout == torch.jagged:
             return _with_values(x, self._apply_operator(x.values()))
         if x.is_nested:

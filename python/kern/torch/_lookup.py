@@ -13,7 +13,7 @@ from kern._embedding import Bags, embedding_forward
 from kern._tables import Table
 from kern._types import BadIndices, Pooling, RowFormat
 from kern.torch._checks import require_choice, require_type
-from kern.torch._library import define, is_traced
+from kern.torch._library import define, is_traced, refuse_tangents
 from kern.torch._state import Versioned
 
 
@@ -80,6 +80,7 @@ def check_batch(indices: Tensor, offsets: Tensor | None, sample_weights: Tensor 
         require_type("offsets", offsets, Tensor)
     if sample_weights is not None:
         require_type("sample_weights", sample_weights, Tensor)
+        refuse_tangents("a lookup", sample_weights)
         # A graph would keep only this comparison's outcome. Its operator compares the shapes at each call.
         if not is_traced(indices) and sample_weights.shape != indices.shape:
             raise ValueError(

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from kern.torch._library import define, is_traced
+from kern.torch._library import define, is_traced, refuse_tangents
 
 
 def define_function(
@@ -47,15 +47,14 @@ def define_function(
     recorded: Any = type(f"Kern{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
 
     def call(*args: Any) -> Any:
+        if backward is not None and forward_ad._current_level >= 0:
+            refuse_tangents(name, args)
         if is_traced(args[0]) or torch._C._are_functorch_transforms_active():
             return operator(*args)
-        if backward is not None:
-            if forward_ad._current_level >= 0:  # PyTorch then refuses a tangent, which kern would drop
-                return recorded.apply(*args)
-            if torch.is_grad_enabled():
-                for arg in args:
-                    if isinstance(arg, Tensor) and arg.requires_grad:
-                        return recorded.apply(*args)
+        if backward is not None and torch.is_grad_enabled():
+            for arg in args:
+                if isinstance(arg, Tensor) and arg.requires_grad:
+                    return recorded.apply(*args)
         return kernel(*args)
 
     return call

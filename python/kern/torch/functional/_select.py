@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from kern import _native
-from kern.torch._library import define
+from kern.torch._library import define, refuse_tangents
 from kern.torch.functional._function import define_function, no_second_derivative
 
 # ---- Rows ----
@@ -95,6 +95,7 @@ def columns_regroup(
     """kern.columns_regroup(). For a gradient, any two moves must read the same columns or none in common."""
     if any(len(move) != 5 for move in moves):
         raise ValueError("each move must have 5 integers")
+    refuse_tangents("columns_regroup", *matrices)
     made: list[Tensor] = torch.ops.kern.columns_regroup(
         list(matrices), [n for move in moves for n in move], list(widths), False
     )
