@@ -161,7 +161,7 @@ static changes insert_missing(const kerni_slots_job *job)
 /* Searches again for the ids that had no slot, or may have lost it. The id -1 has only found a free slot. */
 static void find_again(const kerni_slots_job *job, bool has_evicted)
 {
-    id_chunk chunk;
+    id_chunk chunk = {0};
     for (int64_t i = 0; i < job->batch.count;) {
         int64_t n = 0;
         for (; i < job->batch.count && n < CHUNK; i++) {
