@@ -30,7 +30,7 @@ from kern.torch._library import is_exporting, is_traced
 from kern.torch._lookup import check_batch
 from kern.torch._parameters import SparseTables
 from kern.torch._tables import FloatTables
-from kern.torch._training import EagerLookup, Receipt
+from kern.torch._training import Receipt, eager_lookup
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -121,8 +121,7 @@ class EmbeddingBags(FloatTables):
         if trains or (
             sample_weights is not None and sample_weights.requires_grad and torch.is_grad_enabled()
         ):
-            result: Tensor = EagerLookup.apply(self, indices, offsets, sample_weights, *trained)  # type: ignore[no-untyped-call]
-            return result
+            return eager_lookup(self, indices, offsets, sample_weights, *trained)
         return self._forward(self._bags(indices, offsets, sample_weights), False, False)[0]
 
     def prefetch(self, indices: Tensor, offsets: Tensor | None = None) -> None:

@@ -59,6 +59,16 @@ class EagerLookup(torch.autograd.Function):
         return (_guarded_eager_backward if torch.is_grad_enabled() else _eager_backward)(ctx, gradient)
 
 
+_apply_directly = super(torch.autograd.Function, EagerLookup).apply
+
+
+def eager_lookup(*args: Any) -> Tensor:
+    """EagerLookup.apply(), whose Python serves only torch.func and would add a twentieth to a small step."""
+    apply: Any = EagerLookup.apply if torch._C._are_functorch_transforms_active() else _apply_directly
+    result: Tensor = apply(*args)
+    return result
+
+
 def _eager_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     (module, trained, trains, receipt), wanted = ctx.lookup, ctx.needs_input_grad
     batch = BatchGradient(
