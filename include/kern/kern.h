@@ -7,6 +7,7 @@
 #include "advisor.h"
 #include "cache.h"
 #include "context.h"
+#include "conv.h"
 #include "core.h"
 #include "embedding.h"
 #include "ids.h"
@@ -16,6 +17,7 @@
 #include "matrix.h"
 #include "observer.h"
 #include "optimizer.h"
+#include "pooling.h"
 #include "quantize.h"
 #include "rows.h"
 #include "select.h"
@@ -25,5 +27,6 @@
 #include "table_set.h"
 #include "weight_groups.h"
 #include "weights.h"
+#include "window.h"
 
 #endif

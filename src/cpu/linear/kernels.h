@@ -115,6 +115,9 @@ typedef struct kerni_output_stage {
     const int32_t *integer_bias;
     kern_dtype type;
     const kern_qparams *codes; /* for U8 and I8; spelled out, and ReLU has raised `qmin` */
+    /* Codes that are added to a result of codes, or NULL. Only wide microkernels take them. */
+    const kern_qparams *residual_codes;
+    kern_dtype residual_type;
     bool has_relu;
     bool rows_differ; /* whether rows can have different scales or zero points */
     bool is_dynamic;  /* whether they are dynamic; they then differ, and `type` is F32 */
@@ -137,6 +140,13 @@ typedef struct kerni_code_limits {
     int32_t to_type;    /* in each byte, 0x80 for I8 and 0 for U8 */
 } kerni_code_limits;
 
+/* What turns a residual's code into steps of the result. The code is widened as a u8. Flipping `to_float`
+ * in it gives the bits of an f32, which less `zero` is the code less its zero point. */
+typedef struct kerni_residual_terms {
+    int32_t to_float;
+    float zero, factor;
+} kerni_residual_terms;
+
 enum { KERNI_MOST_PANEL_COLUMNS = 512, KERNI_TERMS_PER_COLUMN = 4 };
 
 /* The output stage, prepared for a panel. Its arrays start at the panel's first column, and have whole
@@ -153,6 +163,7 @@ typedef struct kerni_output_panel {
     const float *scales; /* for dynamic rows, as is `strips` */
     const char *strips;
     kerni_code_limits limits;
+    kerni_residual_terms residual;
     _Alignas(KERNI_LINE) float terms[KERNI_TERMS_PER_COLUMN * KERNI_MOST_PANEL_COLUMNS];
     int32_t own_offsets[KERNI_MOST_PANEL_COLUMNS];
 } kerni_output_panel;
@@ -169,6 +180,9 @@ typedef struct kerni_tile_output {
     const kerni_row_terms *rows; /* an entry for each row, for I8 weights */
     char *dst;                   /* the tile's first row and the panel's first column */
     int64_t dst_stride;
+    /* NULL unless the stage has `residual_codes`. It starts as `dst` does, and is read in whole vectors. */
+    const char *residual;
+    int64_t residual_stride;
     bool leaves_sums; /* whether dynamic rows are stored as the i32 that kerni_add_extras_kernel takes */
 } kerni_tile_output;
 
@@ -185,6 +199,18 @@ typedef void kerni_deferred_kernel(const kerni_tile_output *out, int rows, int v
                                    const char *buffer);
 KERNI_DECLARE_TIERS(kerni_deferred_kernel, write_deferred);
 
+/* What is to become of results that are f32 in memory. */
+typedef struct kerni_float_output {
+    kern_activation activation;
+    kern_dtype type;
+    const kern_qparams *codes; /* for U8 and I8; spelled out */
+} kerni_float_output;
+
+static inline kerni_float_output kerni_float_output_of(const kerni_linear_job *job)
+{
+    return (kerni_float_output){job->options.activation, job->dst_type, &job->dst_codes};
+}
+
 /* Results that are f32 in memory, and where they go. */
 typedef struct kerni_float_tile {
     int64_t rows, columns;
@@ -195,10 +221,24 @@ typedef struct kerni_float_tile {
     int64_t dst_stride;
 } kerni_float_tile;
 
-/* Adds the tile's bias, applies the job's activation, and stores f32, or the codes that kern_quantize() gives
+/* Adds the tile's bias, applies the activation, and stores f32, or the codes that kern_quantize() gives
  * for them. It touches nothing past the tile's columns. */
-typedef void kerni_write_floats_kernel(const kerni_linear_job *job, const kerni_float_tile *tile);
+typedef void kerni_write_floats_kernel(kerni_float_output output, const kerni_float_tile *tile);
 KERNI_DECLARE_TIERS(kerni_write_floats_kernel, write_floats);
+
+/* Rows of F32, U8 or I8 that are to be added to results. */
+typedef struct kerni_addend {
+    kern_dtype type;
+    const char *data; /* the tile's first row and column */
+    int64_t stride;
+    const kern_qparams *codes; /* for U8 and I8 */
+} kerni_addend;
+
+/* Adds `addend` to `rows` x `columns` of `values`, whose stride is in floats. A code takes one fma. The rows
+ * of `values` have room for whole vectors; nothing is read past the addend's columns. */
+typedef void kerni_add_rows_kernel(const kerni_addend *addend, int64_t rows, int64_t columns, float *values,
+                                   int64_t stride);
+KERNI_DECLARE_TIERS(kerni_add_rows_kernel, add_rows);
 
 enum { KERNI_NARROW_TILE_ROWS = 48 };
 

@@ -121,7 +121,7 @@ KERNI_INLINE void run_staged_tile(const linear_work *work, kerni_tile *tile, boo
                                           .stride = work->staged_stride,
                                           .dst = dst,
                                           .dst_stride = out->dst_stride};
-        KERNI_BEST(write_floats)(work->job, &results);
+        KERNI_BEST(write_floats)(kerni_float_output_of(work->job), &results);
     }
 }
 

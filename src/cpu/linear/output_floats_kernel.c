@@ -51,15 +51,48 @@ VEC_INLINE void write_activated(kern_activation activation, const quantizer *cod
     }
 }
 
-void VEC_KERNEL(write_floats)(const kerni_linear_job *job, const kerni_float_tile *tile)
+void VEC_KERNEL(write_floats)(kerni_float_output output, const kerni_float_tile *tile)
 {
-    if (job->dst_type == KERN_F32) {
-        write_activated(job->options.activation, NULL, *tile);
+    if (output.type == KERN_F32) {
+        write_activated(output.activation, NULL, *tile);
         return;
     }
-    const kerni_code_limits limits = limits_of(job->dst_type, &job->dst_codes);
-    const quantizer codes = {.inverse_scale = vf32_splat(1 / job->dst_codes.scale),
+    const kerni_code_limits limits = limits_of(output.type, output.codes);
+    const quantizer codes = {.inverse_scale = vf32_splat(1 / output.codes->scale),
                              .most = vf32_splat(limits.most),
                              .limits = limits};
-    write_activated(job->options.activation, &codes, *tile);
+    write_activated(output.activation, &codes, *tile);
+}
+
+VEC_INLINE void add_rows(kern_dtype type, kerni_addend addend, int64_t rows, int64_t columns, float *values,
+                         int64_t stride)
+{
+    const int64_t size = kerni_dtype_size(type);
+    const vint zero_point = vint_splat(type == KERN_F32 ? 0 : addend.codes->zero_point);
+    const vf32 scale = vf32_splat(type == KERN_F32 ? 1 : addend.codes->scale);
+    for (int64_t r = 0; r < rows; r++, values += stride, addend.data += addend.stride)
+        for (int64_t column = 0; column < columns; column += VEC_LANES) {
+            const void *from = addend.data + column * size;
+            vint last;
+            if (columns - column < VEC_LANES) {
+                last = vint_load_part(from, (columns - column) * size);
+                from = &last;
+            }
+            const vf32 y = vf32_load(values + column);
+            vf32_store(values + column,
+                       type == KERN_F32
+                           ? vf32_add(y, vf32_from_bits(vint_load(from)))
+                           : vf32_fma(vf32_from_i32(vint_sub(vint_load_widened(type, from), zero_point)), scale, y));
+        }
+}
+
+void VEC_KERNEL(add_rows)(const kerni_addend *addend, int64_t rows, int64_t columns, float *values,
+                          int64_t stride)
+{
+    if (addend->type == KERN_F32)
+        add_rows(KERN_F32, *addend, rows, columns, values, stride);
+    else if (addend->type == KERN_U8)
+        add_rows(KERN_U8, *addend, rows, columns, values, stride);
+    else
+        add_rows(KERN_I8, *addend, rows, columns, values, stride);
 }

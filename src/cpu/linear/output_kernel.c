@@ -119,6 +119,8 @@ void VEC_KERNEL(prepare_output)(const kerni_output_stage *stage, kerni_span colu
     panel->has_relu = stage->has_relu && !gives_codes;
     if (gives_codes)
         panel->limits = limits_of(stage->type, stage->codes);
+    if (stage->residual_codes)
+        panel->residual = residual_terms_of(stage->residual_type, stage->residual_codes, stage->codes->scale);
     if (has_codes) {
         panel->rows_differ = stage->rows_differ;
         panel->has_zero_points = w->has_zero_points;

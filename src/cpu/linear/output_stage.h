@@ -14,7 +14,8 @@
  *     u8, i8: round((t + bias / p) * (p / dst's scale)) + dst's zero point, saturated
  *
  * and ReLU raises the lower limit. docs/linear.md gives the exact roundings. Float weights take the same
- * path, with t as the tile's sum and p = 1.
+ * path, with t as the tile's sum and p = 1. A convolution may add a residual of codes r to a result of codes.
+ * It then adds (r - r's zero point) * (r's scale / dst's scale) just before the rounding.
  *
  * A dynamic row's scale sA can be any f32, so p could underflow or overflow where the result does not. Such a
  * row takes the scales in turn, with its extras between them, and gives f32:
@@ -93,6 +94,28 @@ VEC_INLINE vint scale_to_codes(vf32 t, const column_terms *c, vf32 most)
 {
     const vf32 biased = vf32_fma(c->addend, c->addend_scale, t);
     return vf32_to_i32(vf32_at_most(vf32_fma(biased, c->factor, c->late_addend), most));
+}
+
+KERNI_INLINE kerni_residual_terms residual_terms_of(kern_dtype type, const kern_qparams *residual,
+                                                    float dst_scale)
+{
+    /* An integer below 2^23 becomes the f32 that is 2^23 more by taking on that number's exponent. */
+    const int32_t to_unsigned = type == KERN_I8 ? 0x80 : 0;
+    const float factor = residual->scale / dst_scale;
+    return (kerni_residual_terms){.to_float = (int32_t)kerni_f32_bits(0x1p23F) + to_unsigned,
+                                  .zero = 0x1p23F + (float)(residual->zero_point + to_unsigned),
+                                  .factor = factor < FLT_MAX ? factor : FLT_MAX};
+}
+
+/* Returns `c` with a residual's `codes`, each widened as a u8, added to its `late_addend`. */
+VEC_INLINE column_terms with_residual(const column_terms *c, const kerni_residual_terms *terms, vint codes)
+{
+    const vf32 steps =
+        vf32_sub(vf32_from_bits(vint_xor(codes, vint_splat(terms->to_float))), vf32_splat(terms->zero));
+    return (column_terms){.factor = c->factor,
+                          .addend = c->addend,
+                          .addend_scale = c->addend_scale,
+                          .late_addend = vf32_fma(steps, vf32_splat(terms->factor), c->late_addend)};
 }
 
 KERNI_INLINE kerni_code_limits limits_of(kern_dtype type, const kern_qparams *codes)
@@ -220,6 +243,33 @@ VEC_INLINE void store_sums(tile_sums x, int rows, int vectors, int32_t least, ro
             vint_store(to.at + v * VEC_BYTES, vint_max_signed(4, x[r][v], vint_splat(least)));
 }
 
+/* Narrows and stores one row of scale_to_codes(). */
+VEC_INLINE void store_row_of_codes(const vint *codes, int vectors, kerni_code_limits limits, char *to)
+{
+    const int together = vectors < 4 ? vectors : 4, groups = vectors / together;
+    EACH_OF_ROW (group, groups)
+        vint_store_front(to + group * VEC_BYTES, narrow_codes(&codes[4 * group], together, limits),
+                         together * VEC_LANES);
+}
+
+/* Stores codes from sums of codes and a residual, which may lie where the results go. */
+VEC_INLINE void store_with_residual(tile_sums x, int rows, int vectors, const kerni_output_panel *panel,
+                                    int64_t column, row_cursor residual, row_cursor to)
+{
+    const column_terms *c = terms_at(panel, column);
+    const kerni_residual_terms terms = panel->residual;
+    const kerni_code_limits limits = panel->limits;
+    UNROLL
+    for (int r = 0; r < rows; r++, next_row(&to), next_row(&residual)) {
+        EACH_OF_ROW (v, vectors) {
+            const column_terms own =
+                with_residual(&c[v], &terms, vint_load_widened(KERN_U8, residual.at + v * VEC_LANES));
+            x[r][v] = scale_to_codes(vf32_from_i32(x[r][v]), &own, vf32_splat(limits.most));
+        }
+        store_row_of_codes(x[r], vectors, limits, to.at);
+    }
+}
+
 VEC_INLINE void store_codes(bool has_codes, tile_sums x, int rows, int vectors,
                             const kerni_output_panel *panel, int64_t column, row_cursor to)
 {
@@ -229,12 +279,9 @@ VEC_INLINE void store_codes(bool has_codes, tile_sums x, int rows, int vectors,
         x[r][v] = vint_pin(scale_to_codes(t, &c[v], vf32_splat(panel->limits.most)));
     }
     const kerni_code_limits limits = panel->limits;
-    const int together = vectors < 4 ? vectors : 4, groups = vectors / together;
     UNROLL
     for (int r = 0; r < rows; r++, next_row(&to))
-        EACH_OF_ROW (group, groups)
-            vint_store_front(to.at + group * VEC_BYTES, narrow_codes(&x[r][4 * group], together, limits),
-                             together * VEC_LANES);
+        store_row_of_codes(x[r], vectors, limits, to.at);
 }
 
 /* Writes the results for `rows` x `vectors` of sums, from the panel's `column` on. `vectors` is a power of
@@ -252,7 +299,10 @@ VEC_INLINE void finish_tile(bool has_codes, tile_sums x, int rows, int vectors, 
                               : (row_cursor){out->dst + column * panel->element_size, out->dst_stride};
     if (has_codes)
         correct_sums(x, rows, vectors, out, column);
-    if (result == KERNI_RESULT_CODES)
+    if (has_codes && out->residual)
+        store_with_residual(x, rows, vectors, panel, column,
+                            (row_cursor){(char *)out->residual + column, out->residual_stride}, to);
+    else if (result == KERNI_RESULT_CODES)
         store_codes(has_codes, x, rows, vectors, panel, column, to);
     else if (!has_codes && panel->has_relu)
         store_biased(true, x, rows, vectors, panel->bias, column, to);

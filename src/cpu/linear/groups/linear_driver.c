@@ -109,7 +109,7 @@ static void run_panel(const linear_work *work, const workspace *own, kerni_span 
                 KERNI_BEST(add_group_outliers)(&tile, own->outliers + offsets[r], count, row_sums);
         }
         results.dst = job->dst + first * job->dst_stride + columns.begin * kerni_dtype_size(job->dst_type);
-        KERNI_BEST(write_floats)(job, &results);
+        KERNI_BEST(write_floats)(kerni_float_output_of(job), &results);
     }
 }
 
