@@ -6,6 +6,8 @@
 #include "runtime/context.h"
 #include "runtime/dtype.h"
 
+static inline bool kerni_is_byte(kern_dtype type) { return type == KERN_U8 || type == KERN_I8; }
+
 /* In these jobs, strides are in bytes. */
 typedef struct kerni_pack_job {
     const kern_weights *weights; /* whose arrays the job fills */

@@ -11,8 +11,6 @@
             return KERNI_FAIL(KERN_UNSUPPORTED, "packed weights are for the CPU; on CUDA, use kern_gemm()"); \
     } while (0)
 
-static inline bool kerni_is_byte(kern_dtype type) { return type == KERN_U8 || type == KERN_I8; }
-
 static inline bool kerni_is_code_of(kern_dtype type, int32_t code)
 {
     return code >= kerni_lowest_code(type) && code <= kerni_highest_code(type);

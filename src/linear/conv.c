@@ -61,8 +61,8 @@ static kern_status check_arrays(kerni_conv_job *job)
     KERNI_TRY(kerni_check_stride("dst_stride", kerni_dtype_size(job->dst.type), dst_pixels, outputs,
                                  &job->dst.stride, &arrays[0]));
     KERNI_TRY(kerni_check_stride("src_stride", kerni_dtype_size(job->src.type),
-                                 windows->samples * windows->input_pixels, windows->channels, &job->src.stride,
-                                 &arrays[1]));
+                                 windows->samples * windows->input_pixels, windows->channels,
+                                 &job->src.stride, &arrays[1]));
     if (job->residual.type)
         KERNI_TRY(kerni_check_stride("options->residual_stride", kerni_dtype_size(job->residual.type),
                                      dst_pixels, outputs, &job->residual.stride, &arrays[2]));
@@ -74,22 +74,24 @@ static kern_status check_arrays(kerni_conv_job *job)
 }
 
 kern_status kern_conv(kern_context *ctx, const kern_weights *weights, const kern_windows *windows,
-                      kern_dtype src_type, const void *src, int64_t src_stride, kern_dtype dst_type, void *dst,
-                      int64_t dst_stride, const kern_conv_options *options)
+                      kern_dtype src_type, const void *src, int64_t src_stride, kern_dtype dst_type,
+                      void *dst, int64_t dst_stride, const kern_conv_options *options)
 {
-    KERNI_LOG(kern_conv, ctx, weights, windows, src_type, src, src_stride, dst_type, dst, dst_stride, options);
+    KERNI_LOG(kern_conv, ctx, weights, windows, src_type, src, src_stride, dst_type, dst, dst_stride,
+              options);
     KERNI_REQUIRE(weights, "weights must not be NULL");
     kern_conv_options ours;
     KERNI_TRY(kerni_read_sized("options", options, &ours, sizeof ours));
-    kerni_conv_job job = {
-        .weights = weights,
-        .groups = ours.groups ? ours.groups : 1,
-        .src = {.type = src_type, .data = (char *)src, .stride = src_stride},
-        .dst = {.type = dst_type, .data = dst, .stride = dst_stride},
-        .residual = {.type = ours.residual_type, .data = (char *)ours.residual, .stride = ours.residual_stride},
-        .bias = ours.bias,
-        .integer_bias = ours.integer_bias,
-        .activation = ours.activation};
+    kerni_conv_job job = {.weights = weights,
+                          .groups = ours.groups ? ours.groups : 1,
+                          .src = {.type = src_type, .data = (char *)src, .stride = src_stride},
+                          .dst = {.type = dst_type, .data = dst, .stride = dst_stride},
+                          .residual = {.type = ours.residual_type,
+                                       .data = (char *)ours.residual,
+                                       .stride = ours.residual_stride},
+                          .bias = ours.bias,
+                          .integer_bias = ours.integer_bias,
+                          .activation = ours.activation};
     KERNI_TRY(kerni_read_windows(windows, KERN_WINDOWS_TRANSPOSED, &job.windows));
     KERNI_TRY(check_types(&job));
     KERNI_TRY(check_groups(&job));

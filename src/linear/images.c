@@ -5,8 +5,8 @@
 
 static kern_status check_field(const char *name, int64_t value, int64_t least)
 {
-    KERNI_REQUIRE(value >= least && value <= INT32_MAX, "%s must be in [%" PRId64 ", 2^31), not %" PRId64, name,
-                  least, value);
+    KERNI_REQUIRE(value >= least && value <= INT32_MAX, "%s must be in [%" PRId64 ", 2^31), not %" PRId64,
+                  name, least, value);
     return KERN_OK;
 }
 
@@ -23,7 +23,8 @@ static kern_status check_fields(const kern_axis *axis, kern_windows_mode mode)
                   "output_padding must be 0 unless the mode is KERN_WINDOWS_TRANSPOSED");
     const int64_t limit = kerni_max(1, kerni_max(axis->stride, axis->dilation));
     KERNI_REQUIRE(axis->output_padding >= 0 && axis->output_padding < limit,
-                  "output_padding must be in [0, %" PRId64 "), below the stride or the dilation, not %" PRId64,
+                  "output_padding must be in [0, %" PRId64
+                  "), below the stride or the dilation, not %" PRId64,
                   limit, axis->output_padding);
     return KERN_OK;
 }
@@ -46,8 +47,8 @@ static kern_status read_axis(const kern_axis *given, kern_windows_mode mode, ker
         const int64_t uncropped = (axis->length - 1) * axis->stride + extent + given->output_padding;
         axis->outputs = uncropped - padding;
         KERNI_REQUIRE(axis->outputs >= 1,
-                      "padding_before and padding_after crop %" PRId64 " of only %" PRId64 " outputs", padding,
-                      uncropped);
+                      "padding_before and padding_after crop %" PRId64 " of only %" PRId64 " outputs",
+                      padding, uncropped);
         return KERN_OK;
     }
     /* Rounding up lets a last window overhang the padded image by less than a stride. */
@@ -55,7 +56,8 @@ static kern_status read_axis(const kern_axis *given, kern_windows_mode mode, ker
     KERNI_REQUIRE(room >= 0, "taps span %" PRId64 " pixels, but the padded image has only %" PRId64, extent,
                   axis->length + padding);
     axis->outputs = room / axis->stride + 1;
-    if (mode == KERN_WINDOWS_CEIL && (axis->outputs - 1) * axis->stride >= axis->length + axis->padding_before)
+    if (mode == KERN_WINDOWS_CEIL &&
+        (axis->outputs - 1) * axis->stride >= axis->length + axis->padding_before)
         axis->outputs--;
     return KERN_OK;
 }
@@ -99,7 +101,8 @@ static kern_status read_any_mode(const kern_windows *windows, kern_windows *copy
         ours->axes[i] = (kerni_axis){.length = 1, .taps = 1, .stride = 1, .dilation = 1, .outputs = 1};
     }
     for (int i = 0; i < copy->axis_count; i++)
-        KERNI_TRY_AS(read_axis(&copy->axes[i], copy->mode, &ours->axes[missing + i]), "windows->axes[%d].", i);
+        KERNI_TRY_AS(read_axis(&copy->axes[i], copy->mode, &ours->axes[missing + i]), "windows->axes[%d].",
+                     i);
     return multiply_axes(ours);
 }
 

@@ -10,7 +10,7 @@
  * A block of rows stays in the cache while each panel passes over it, so a panel comes from memory once for
  * each block. Threads split the rows, or for a small batch the strips. */
 #include "cpu/linear/cold_weights.h"
-#include "cpu/linear/kernels.h"
+#include "cpu/linear/tiles.h"
 #include "runtime/arena.h"
 #include "runtime/status.h"
 
@@ -19,13 +19,7 @@ enum {
     CODE_BLOCK_BYTES = 256 << 10,
     FLOAT_BLOCK_BYTES = 2 << 20,
     LEAST_BLOCK_ROWS = 48,
-    MOST_BLOCK_ROWS = 1536,
-    /* With few inputs, a panel widens while it still stays in L1. A tile then writes long runs of each row,
-     * which the CPU prefetches. */
-    PANEL_BYTES = 20 << 10,
-    /* Rows that are a multiple of this far apart share a set of L1. */
-    CROWDED_STRIDE = 4096,
-    PRODUCTS_AS_SLOW_AS_A_BYTE = 4
+    MOST_BLOCK_ROWS = 1536
 };
 
 /* Each share's scratch. */
@@ -125,41 +119,18 @@ KERNI_INLINE void run_staged_tile(const linear_work *work, kerni_tile *tile, boo
     }
 }
 
-/* Multiplies one panel by a block of `count` rows, tile by tile. `tile` has the panel, and this function
- * moves it from the block's first row to its last tile. The panel's strips are followed by `strips_after`
- * that will be needed next, the first of them `next_panel` bytes after the tile's first strip. */
+/* Multiplies the panel in `tile` by a block of `count` rows, from the tile's first on. */
 KERNI_INLINE void run_panel(const linear_work *work, const workspace *own, bool block_has_extras,
-                            kerni_tile *tile, int64_t count, int64_t next_panel, int64_t strips_after)
+                            kerni_tile *tile, int64_t count, kerni_next_panel next)
 {
-    const kerni_microkernel *microkernel = work->microkernel;
-    tile->rows = (int)kerni_min(count, microkernel->tile_rows);
-    for (int64_t tiles_left = count == tile->rows ? 1 : kerni_divide_up(count, tile->rows);;) {
-        /* A tile of very few rows is slow, so the last tiles share the shortfall of rows evenly. */
-        while ((tile->rows - 1) * tiles_left >= count)
-            tile->rows--;
-        /* Each of the last tiles prefetches one of every `tile_strips` strips of the next panel. */
-        tile->prefetch_offset = tiles_left <= kerni_min(strips_after, microkernel->tile_strips)
-                                    ? next_panel + (tiles_left - 1) * work->job->weights->strip_bytes
-                                    : 0;
+    kerni_tile_walk walk = kerni_start_walk(work->microkernel, count, next, tile);
+    do {
         const bool adds_extras = block_has_extras && has_extras(tile);
         if (adds_extras || work->stages_floats)
             run_staged_tile(work, tile, adds_extras, own->staged);
         else
-            microkernel->multiply(tile);
-        if (--tiles_left == 0)
-            return;
-        count -= tile->rows;
-        tile->activations += tile->rows * tile->row_stride;
-        tile->out.dst += tile->rows * tile->out.dst_stride;
-        tile->out.rows = tile->out.rows ? tile->out.rows + tile->rows : NULL;
-    }
-}
-
-static void rearrange_panel(const linear_work *work, const char *from, int64_t strips, char *to)
-{
-    const kern_weights *w = work->job->weights;
-    for (int64_t s = 0; s < strips; s++)
-        work->microkernel->rearrange(w, from + s * w->strip_bytes, to + s * work->rearranged_strip_bytes);
+            work->microkernel->multiply(tile);
+    } while (kerni_next_tile(&walk, tile));
 }
 
 /* Returns the row at which the block ended. */
@@ -169,7 +140,6 @@ KERNI_INLINE int64_t run_block(const linear_work *work, const workspace *own, ke
     const kerni_linear_job *job = work->job;
     const kern_weights *w = job->weights;
     const int64_t lanes = w->strip_outputs, packed_stride = work->activations.packed_stride;
-    const bool rearranges = work->rearranged_strip_bytes > 0;
     kerni_packer_scratch packer = own->packer;
     if (w->type == KERN_I8)
         rows.end =
@@ -180,25 +150,26 @@ KERNI_INLINE int64_t run_block(const linear_work *work, const workspace *own, ke
         const int64_t count = kerni_min(work->panel_strips, strips.end - strip);
         const kerni_span columns = {strip * lanes, kerni_min((strip + count) * lanes, w->outputs)};
         const char *weights = w->strips + strip * w->strip_bytes;
-        if (rearranges)
-            rearrange_panel(work, weights, count, own->rearranged);
         KERNI_BEST(prepare_output)(&work->output, columns, own->row_terms, &output);
         kerni_tile tile = {.strips = (int)count,
                            .inputs = w->inputs,
                            .activations =
                                packed_stride ? own->packed : job->src + rows.begin * job->src_stride,
-                           .weights = rearranges ? own->rearranged : weights,
+                           .weights = weights,
                            .row_stride = packed_stride ? packed_stride : job->src_stride,
-                           .strip_bytes = rearranges ? work->rearranged_strip_bytes : w->strip_bytes,
+                           .strip_bytes = w->strip_bytes,
                            .cold_bytes = work->streams ? (strips.end - strip) * w->strip_bytes : 0,
                            .out = {.panel = &output,
                                    .rows = own->row_terms,
                                    .dst = job->dst + rows.begin * job->dst_stride +
                                           columns.begin * kerni_dtype_size(job->dst_type),
                                    .dst_stride = job->dst_stride}};
-        const uintptr_t next_panel = (uintptr_t)(weights + count * w->strip_bytes);
+        if (work->rearranged_strip_bytes)
+            kerni_rearrange_panel(work->microkernel, w, own->rearranged, work->rearranged_strip_bytes, &tile);
         run_panel(work, own, has_any_extras, &tile, rows.end - rows.begin,
-                  (int64_t)(next_panel - (uintptr_t)tile.weights), strips.end - strip - count);
+                  (kerni_next_panel){.first = weights + count * w->strip_bytes,
+                                     .strips = strips.end - strip - count,
+                                     .strip_bytes = w->strip_bytes});
     }
     return rows.end;
 }
@@ -232,25 +203,18 @@ static int64_t block_rows_for(const kern_weights *w, int64_t rows, const kerni_m
 static int64_t panel_strips_for(const linear_work *work)
 {
     const kern_weights *w = work->job->weights;
-    const int64_t strip_bytes = kerni_max(w->strip_bytes, work->rearranged_strip_bytes);
-    int64_t strips = work->microkernel->panel_strips;
     /* A single row reuses no weights, so its panels need not stay in L1. */
-    while (strips < work->strips && (work->job->rows == 1 || 2 * strips * strip_bytes <= PANEL_BYTES) &&
-           2 * strips * w->strip_outputs <= KERNI_MOST_PANEL_COLUMNS)
-        strips *= 2;
-    return strips;
+    const int64_t kept_bytes =
+        work->job->rows == 1 ? 0 : kerni_max(w->strip_bytes, work->rearranged_strip_bytes);
+    return kerni_panel_strips(work->microkernel, work->strips, w->strip_outputs, kept_bytes);
 }
 
 /* Whether the microkernel can read the job's rows as they are, at full speed. */
 static bool reads_in_place(const kerni_linear_job *job, const kerni_microkernel *microkernel)
 {
-    const kerni_activation_format format = microkernel->activations;
-    if (format == KERNI_ACTIVATIONS_F32)
-        return true;
-    const bool has_format = (format == KERNI_ACTIVATIONS_U8 && job->src_type == KERN_U8) ||
-                            (format == KERNI_ACTIVATIONS_I8 && job->src_type == KERN_I8);
-    return has_format && (job->weights->inputs & (microkernel->depth - 1)) == 0 &&
-           (job->rows == 1 || job->src_stride % CROWDED_STRIDE != 0);
+    return microkernel->activations == KERNI_ACTIVATIONS_F32 ||
+           kerni_reads_codes_in_place(microkernel, job->src_type, job->weights->inputs,
+                                      job->rows == 1 ? 1 : job->src_stride);
 }
 
 /* Fills in all of `work` but its scratch. */
@@ -285,8 +249,9 @@ static void plan(kern_context *ctx, const kerni_linear_job *job, linear_work *wo
                        (job->rows > 1 && (options->src_scaling.scales || options->src_scaling.zero_points)),
         .is_dynamic = is_dynamic};
     work->strips = (w->outputs + w->strip_outputs - 1) >> __builtin_ctz((unsigned)w->strip_outputs);
-    const int32_t shares = kerni_share_count(
-        ctx, kerni_capped_product(work->strips * w->strip_bytes, 1 + job->rows / PRODUCTS_AS_SLOW_AS_A_BYTE));
+    const int32_t shares =
+        kerni_share_count(ctx, kerni_capped_product(work->strips * w->strip_bytes,
+                                                    1 + job->rows / KERNI_PRODUCTS_AS_SLOW_AS_A_BYTE));
     work->shares = shares;
     work->streams = kerni_weights_are_cold(w) && job->rows <= KERNI_MOST_STREAMING_ROWS;
     work->splits_rows =

@@ -79,10 +79,11 @@ VEC_INLINE void add_rows(kern_dtype type, kerni_addend addend, int64_t rows, int
                 from = &last;
             }
             const vf32 y = vf32_load(values + column);
-            vf32_store(values + column,
-                       type == KERN_F32
-                           ? vf32_add(y, vf32_from_bits(vint_load(from)))
-                           : vf32_fma(vf32_from_i32(vint_sub(vint_load_widened(type, from), zero_point)), scale, y));
+            vf32_store(
+                values + column,
+                type == KERN_F32
+                    ? vf32_add(y, vf32_from_bits(vint_load(from)))
+                    : vf32_fma(vf32_from_i32(vint_sub(vint_load_widened(type, from), zero_point)), scale, y));
         }
 }
 

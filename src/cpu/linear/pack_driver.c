@@ -1,5 +1,6 @@
 /* Packs weights into strips, in the layout that jobs/weights.h describes. */
 #include "cpu/linear/kernels.h"
+#include "cpu/linear/line_sums.h"
 #include "cpu/transpose/kernels.h"
 #include "jobs/rows.h"
 #include "runtime/status.h"
@@ -83,29 +84,13 @@ static void make_signed(const kern_weights *w, int64_t outputs, char *strip)
     }
 }
 
-/* Adds each byte of `count` cache lines of codes to its own of `sums`. */
-static void sum_lines(const int8_t *lines, int64_t count, int32_t *sums)
-{
-    enum { RUN = 256 }; /* so many codes add up within i16, which takes half the instructions of i32 */
-    for (int64_t first = 0; first < count; first += RUN) {
-        int16_t run[KERNI_LINE] = {0};
-        for (int64_t line = first; line < kerni_min(first + RUN, count); line++) {
-            VECTORIZE
-            for (int64_t i = 0; i < KERNI_LINE; i++)
-                run[i] = (int16_t)(run[i] + lines[line * KERNI_LINE + i]);
-        }
-        for (int64_t i = 0; i < KERNI_LINE; i++)
-            sums[i] += run[i];
-    }
-}
-
 /* For a packed strip of codes, stores what the output stage needs of each output: its scale, its zero point,
  * and the sum of its codes less that zero point. */
 static void fill_output_arrays(const kern_scaling *s, const kern_weights *w, kerni_span outputs,
                                const int8_t *strip)
 {
     int32_t sums[KERNI_LINE] = {0}; /* one for each byte of a line */
-    sum_lines(strip, w->strip_bytes / KERNI_LINE, sums);
+    kerni_sum_lines(strip, w->strip_bytes / KERNI_LINE, sums);
     /* In the narrow form, all of a line belongs to one output. */
     const int64_t sums_per_output = KERNI_LINE / w->strip_outputs;
     for (int64_t output = outputs.begin; output < outputs.end; output++) {
