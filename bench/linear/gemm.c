@@ -2,11 +2,9 @@
 #include "gemm.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 #include "bench/harness/harness.h"
-#include "bench/harness/random.h"
 
 static bench_layer layer;
 static kern_weights *packed;
@@ -68,44 +66,14 @@ static void unpack(const bench_args *a)
     bench_check(kern_weights_unpack(a->ctx, packed, 0, a->channels, a->dst_type, a->dst, 0, NULL, NULL));
 }
 
-/* Codes have 7 bits, which the peers multiply without saturating on AVX2 too. */
-static void *random_array(kern_context *ctx, bench_array *to, kern_dtype type, int64_t n)
-{
-    bench_reserve(ctx, to, 4 * n, kern_alloc);
-    uint64_t seed = (uint64_t)n;
-    for (int64_t i = 0; i < n; i++) {
-        const uint32_t bits = bench_random(&seed);
-        if (type == KERN_F32)
-            ((float *)to->data)[i] = (float)(bits >> 24) / 128 - 1;
-        else
-            ((uint8_t *)to->data)[i] = (uint8_t)(type == KERN_I8 ? (bits >> 25) - 64 : bits >> 24);
-    }
-    return to->data;
-}
-
 static void provide(bench_case *c)
 {
-    static bench_array weights, scales, bias, src, dst;
+    static bench_array src, dst;
     bench_args *a = &c->args;
-    const int64_t outputs = a->channels, inputs = a->inner;
-    const kern_dtype given = a->weight_type == KERN_I8 ? KERN_I8 : KERN_F32;
-    float *each_scale = random_array(a->ctx, &scales, KERN_F32, outputs);
-    for (int64_t j = 0; j < outputs; j++)
-        each_scale[j] = (2 + each_scale[j]) / 128 / sqrtf((float)inputs);
-    layer = (bench_layer){a->weight_type,
-                          random_array(a->ctx, &weights, given, outputs * inputs),
-                          each_scale,
-                          random_array(a->ctx, &bias, KERN_F32, outputs),
-                          0.02F,
-                          0.02F,
-                          120};
-    const kern_weights_options options = {.size = sizeof options,
-                                          .packed_type = layer.type,
-                                          .scaling.scales = given == KERN_I8 ? each_scale : NULL};
-    bench_check(kern_weights_pack(a->ctx, given, layer.weights, outputs, inputs, 0, &options, &packed));
+    packed = bench_make_layer(a->ctx, a->weight_type, a->channels, a->inner, &layer);
     a->layer = &layer;
-    a->src = random_array(a->ctx, &src, a->src_type, a->outer * inputs);
-    a->dst = random_array(a->ctx, &dst, a->dst_type, a->outer * outputs);
+    a->src = bench_random_array(a->ctx, &src, a->src_type, a->outer * a->inner);
+    a->dst = bench_random_array(a->ctx, &dst, a->dst_type, a->outer * a->channels);
     c->dst_bytes = c->written_bytes;
 }
 

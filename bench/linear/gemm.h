@@ -15,6 +15,20 @@ typedef struct bench_layer {
 } bench_layer;
 
 #ifndef __cplusplus
+struct bench_array;
+
+/* Fills `to` with seeded values. I8 codes have 7 bits, which the peers multiply without saturating on AVX2
+ * too. */
+void *bench_random_array(kern_context *ctx, struct bench_array *to, kern_dtype type, int64_t n);
+
+/* Describes a seeded layer in `layer`, whose arrays last until the next call, and returns its packed weights.
+ */
+kern_weights *bench_make_layer(kern_context *ctx, kern_dtype type, int64_t outputs, int64_t inputs,
+                               bench_layer *layer);
+
+/* Issues so many multiply-adds on registers alone, and returns a byte of their sums. */
+uint8_t bench_issue_products(const bench_args *args, kern_dtype weight_type, int64_t count);
+
 void bench_gemm_ceiling(const bench_case *c, const bench_args *args, int variant);
 #endif
 

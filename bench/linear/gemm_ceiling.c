@@ -19,7 +19,7 @@ enum { DEPTH = 2 };
 #endif
 enum { SUMS = 12 };
 
-KERNI_INLINE void issue(bool has_codes, const bench_args *a)
+KERNI_INLINE uint8_t issue(bool has_codes, const bench_args *a, int64_t count)
 {
     const vint x = vint_load(a->layer->weights);
     vint sums[SUMS];
@@ -27,8 +27,7 @@ KERNI_INLINE void issue(bool has_codes, const bench_args *a)
     for (int i = 0; i < SUMS; i++)
         sums[i] = vf32_bits(vf32_splat((float)i));
     const vint zero = vint_and(x, vint_splat((int32_t)(a->turn >> 62))); /* which the compiler cannot know */
-    for (int64_t left = a->outer * a->channels * a->inner / (VEC_LANES * (has_codes ? DEPTH : 1)); left > 0;
-         left -= SUMS) {
+    for (int64_t left = count / (VEC_LANES * (has_codes ? DEPTH : 1)); left > 0; left -= SUMS) {
         UNROLL
         for (int i = 0; i < SUMS; i++)
             sums[i] =
@@ -40,7 +39,12 @@ KERNI_INLINE void issue(bool has_codes, const bench_args *a)
     UNROLL
     for (int i = 1; i < SUMS; i++)
         sums[0] = vint_xor(sums[0], sums[i]);
-    *(uint8_t *)a->dst = (uint8_t)vint_first(sums[0]);
+    return (uint8_t)vint_first(sums[0]);
+}
+
+uint8_t bench_issue_products(const bench_args *args, kern_dtype weight_type, int64_t count)
+{
+    return weight_type == KERN_I8 ? issue(true, args, count) : issue(false, args, count);
 }
 
 void bench_gemm_ceiling(const bench_case *c, const bench_args *args, int variant)
@@ -51,9 +55,8 @@ void bench_gemm_ceiling(const bench_case *c, const bench_args *args, int variant
         const bench_case reading = {
             .reduces = true, .read_bytes = args->channels * args->inner * bench_size_of(args->weight_type)};
         bench_ceiling(&reading, &weights, variant);
-    } else if (c->args.weight_type == KERN_I8) {
-        issue(true, args);
     } else {
-        issue(false, args);
+        *(uint8_t *)args->dst =
+            bench_issue_products(args, c->args.weight_type, args->outer * args->channels * args->inner);
     }
 }
