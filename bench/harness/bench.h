@@ -26,6 +26,7 @@ typedef struct bench_args {
     kern_dtype weight_type; /* of a linear layer */
     bool trains;            /* of a whole model */
     const struct bench_layer *layer;
+    const struct bench_conv *conv;
     struct bench_traffic *traffic;
     const struct bench_sparse *sparse;
 

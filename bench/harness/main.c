@@ -20,7 +20,7 @@ static const char usage[] =
     "  --list          name the cases and stop\n"
     "  --calls         name the functions of kern that each case times, and stop; needs no GPU\n"
     "  --help          show this\n\n"
-    "KERN_ISA=avx2 in the environment holds both kern and FBGEMM to AVX2.\n";
+    "KERN_ISA=avx2 in the environment holds kern, FBGEMM and oneDNN to AVX2.\n";
 
 void bench_die(const char *format, ...)
 {

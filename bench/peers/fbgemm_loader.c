@@ -11,7 +11,7 @@
 #include "bench/harness/harness.h"
 
 typedef bench_fn *finder(const char *operation, const bench_args *args);
-static finder *find, *find_bags, *find_linear;
+static finder *find, *find_bags, *find_linear, *find_conv;
 
 bool bench_find_peer(const char *name, char *path)
 {
@@ -43,12 +43,13 @@ const char *bench_load_fbgemm(int32_t threads)
     *(void **)&find = dlsym(library, "bench_fbgemm_find");
     *(void **)&find_bags = dlsym(library, "bench_fbgemm_find_bags");
     *(void **)&find_linear = dlsym(library, "bench_fbgemm_find_linear");
+    *(void **)&find_conv = dlsym(library, "bench_fbgemm_find_conv");
     return *version;
 }
 
 bench_peer bench_fbgemm(const char *operation, const bench_args *args)
 {
-    finder *own = args->weight_type ? find_linear : args->traffic ? find_bags : find;
+    finder *own = args->conv ? find_conv : args->weight_type ? find_linear : args->traffic ? find_bags : find;
     return (bench_peer){.name = "fbgemm", .run = own ? own(operation, args) : NULL};
 }
 

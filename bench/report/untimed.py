@@ -11,6 +11,7 @@ from .results import BadInput, run_tool
 NO_KERNELS = (
     # Lifetimes and descriptions
     "kern_*_create kern_*_destroy kern_*_describe kern_*row_bytes kern_weights_*size kern_cache_describe",
+    "kern_windows_output_shape",
     # Contexts and memory
     "kern_context_set_* kern_context_switch_stream kern_alloc* kern_free kern_copy kern_synchronize",
     "kern_version kern_last_error kern_cpu_isa",
