@@ -92,9 +92,11 @@ struct bound_primitive {
     }
 };
 
+// Parts of the names of implementations that are many times slower than the rest, and not worth timing.
+constexpr const char *FALLBACKS[] = {"ref", "simple", ":gemm", "sse41"};
+
 // oneDNN lists the implementations that can run a plan, and its first choice is not always the fastest. This
-// times each one that has generated code, and returns the fastest. `bind` makes a primitive of the current
-// one.
+// times them, and returns the fastest. `bind` makes a primitive of the plan's current implementation.
 template <typename Bind>
 bound_primitive fastest_of(dnnl::primitive_desc plan, dnnl::stream &stream, Bind bind)
 {
@@ -102,7 +104,8 @@ bound_primitive fastest_of(dnnl::primitive_desc plan, dnnl::stream &stream, Bind
     double best_seconds = best.least_seconds(stream);
     while (plan.next_impl()) {
         const std::string_view name = plan.impl_info_str();
-        if (name.find("jit") == name.npos && name.find("brg") == name.npos)
+        if (std::any_of(std::begin(FALLBACKS), std::end(FALLBACKS),
+                        [&](const char *part) { return name.find(part) != name.npos; }))
             continue;
         const bound_primitive other = bind(plan);
         if (const double seconds = other.least_seconds(stream); seconds < best_seconds) {
