@@ -32,6 +32,7 @@
 
 #include "cpu/linear/kernels.h"
 #include "cpu/vec/dot.h"
+#include "cpu/vec/zipped.h"
 
 /* The constants of the formulas for a vector of columns. An f32 result is fma(t, factor, addend). A code,
  * before its zero point, is round(fma(fma(addend, addend_scale, t), factor, late_addend)).
@@ -131,13 +132,18 @@ KERNI_INLINE kerni_code_limits limits_of(kern_dtype type, const kern_qparams *co
 /* Narrows 1, 2 or 4 `vectors` of scale_to_codes() to bytes. It first counts each code from qmin, so that the
  * narrowing's saturation at 0 is the lower limit. Then it adds qmin as a u8, which cannot carry, and flips
  * the top bit for I8. */
-VEC_INLINE vint narrow_codes(const vint *codes, int vectors, kerni_code_limits limits)
+VEC_INLINE vint narrow_in_order(bool is_zipped, const vint *codes, int vectors, kerni_code_limits limits)
 {
     const vint from_least = vint_splat(limits.from_least);
     const vint low = vint_add_i16(vint_pack_i16(codes[0], codes[vectors > 1]), from_least);
     const vint high = vectors > 2 ? vint_add_i16(vint_pack_i16(codes[2], codes[3]), from_least) : low;
-    return vint_xor(vint_add(vint_pack_bytes(KERN_U8, low, high), vint_splat(limits.least)),
-                    vint_splat(limits.to_type));
+    const vint bytes = is_zipped ? vint_pack_zipped(low, high) : vint_pack_bytes(KERN_U8, low, high);
+    return vint_xor(vint_add(bytes, vint_splat(limits.least)), vint_splat(limits.to_type));
+}
+
+VEC_INLINE vint narrow_codes(const vint *codes, int vectors, kerni_code_limits limits)
+{
+    return narrow_in_order(false, codes, vectors, limits);
 }
 
 /* Starting a sum of codes from its offset saves an addition, which a short product notices. Only full tiles
