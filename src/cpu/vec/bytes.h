@@ -1,7 +1,8 @@
-/* Which of a vector's unsigned bytes lie in a range.
+/* Comparing a vector's bytes.
  *
- * - vint_find_bytes() has bit i set if byte i is in the range.
- * - vint_count_bytes() is the number of such bytes. */
+ * - vint_find_bytes() has bit i set if the unsigned byte i is in a range.
+ * - vint_count_bytes() is the number of such bytes.
+ * - vint_max_bytes() is the larger of each two codes of `type`, which is U8 or I8. */
 #ifndef KERNI_CPU_VEC_BYTES_H
 #define KERNI_CPU_VEC_BYTES_H
 
@@ -39,6 +40,11 @@ VEC_INLINE int64_t vint_count_bytes(vint v, byte_range range)
     return vaddvq_u8(vshrq_n_u8(bytes_in_range(v, range), 7));
 }
 
+VEC_INLINE vint vint_max_bytes(kern_dtype type, vint a, vint b)
+{
+    return type == KERN_U8 ? ON(u8, vmaxq, a, b) : ON(s8, vmaxq, a, b);
+}
+
 #elif (defined(KERNI_TIER_avx512) && defined(SIMDE_X86_AVX512F_NATIVE)) ||                                   \
     (defined(KERNI_TIER_avx2) && defined(SIMDE_X86_AVX2_NATIVE))
 
@@ -56,6 +62,15 @@ VEC_INLINE uint64_t vint_find_bytes(vint v, byte_range range)
 VEC_INLINE int64_t vint_count_bytes(vint v, byte_range range)
 {
     return __builtin_popcountll(vint_find_bytes(v, range));
+}
+
+VEC_INLINE vint vint_max_bytes(kern_dtype type, vint a, vint b)
+{
+#ifdef KERNI_TIER_avx512
+    return type == KERN_U8 ? _mm512_max_epu8(a, b) : _mm512_max_epi8(a, b);
+#else
+    return type == KERN_U8 ? _mm256_max_epu8(a, b) : _mm256_max_epi8(a, b);
+#endif
 }
 
 #else
@@ -76,6 +91,15 @@ VEC_INLINE int64_t vint_count_bytes(vint v, byte_range range)
     for (int i = 0; i < VEC_BYTES; i++)
         count += (uint8_t)(x.u8[i] - first.u8[0]) <= span.u8[0];
     return count;
+}
+
+VEC_INLINE vint vint_max_bytes(kern_dtype type, vint a, vint b)
+{
+    const int flip = type == KERN_U8 ? 0 : 0x80;
+    lanes r = {a}, other = {b};
+    for (int i = 0; i < VEC_BYTES; i++)
+        r.u8[i] = (r.u8[i] ^ flip) > (other.u8[i] ^ flip) ? r.u8[i] : other.u8[i];
+    return r.ints;
 }
 
 #endif
