@@ -3,42 +3,8 @@
 #include <unistd.h>
 
 #include "awkward_rows.h"
-#include "cpu/tier.h"
+#include "random_layers.h"
 #include "tests/reference/linear.h"
-#include "tests/support/support.h"
-
-static kern_context *use_variant(int number)
-{
-    kern_context *ctx = use_context_kind(number / 2);
-    if (number % 2 == 1)
-        kerni_mask_features(KERNI_DOT_PRODUCTS);
-    return ctx;
-}
-
-static bool one_in(int n) { return random_in(1, n) == 1; }
-
-static int32_t random_code(kern_dtype type)
-{
-    return (int32_t)(one_in(4) ? 255 * random_in(0, 1) : random_in(0, 255)) - (type == KERN_I8 ? 128 : 0);
-}
-
-static int64_t extent_of(kern_dtype type, int64_t rows, int64_t cols, int64_t stride)
-{
-    return ((rows - 1) * stride + cols) * ref_size(type);
-}
-
-static void *random_matrix(kern_dtype type, int64_t rows, int64_t cols, int64_t stride)
-{
-    void *x = guarded(extent_of(type, rows, cols, stride));
-    for (int64_t r = 0; r < rows; r++) {
-        const double least = one_in(3) ? 0 : -random_real(0, 2), most = one_in(9) ? 0 : random_real(0, 2);
-        for (int64_t c = 0; c < cols; c++)
-            ref_store(type, x, r * stride + c,
-                      ref_size(type) == 1 ? random_code(type) : random_real(least, most));
-    }
-    make_read_only(x);
-    return x;
-}
 
 /* Rows for I8 weights. Awkward ones are sometimes rare, so that tiles with and without extras alternate. */
 static void *random_dynamic_rows(int64_t rows, int64_t cols, int64_t stride)
@@ -52,35 +18,13 @@ static void *random_dynamic_rows(int64_t rows, int64_t cols, int64_t stride)
     return x;
 }
 
-static float *random_floats(int64_t n, double least, double most)
-{
-    float *x = GUARDED(float, n);
-    for (int64_t i = 0; i < n; i++)
-        x[i] = (float)random_real(least, most);
-    make_read_only(x);
-    return x;
-}
-
-static kern_scaling random_scaling(kern_dtype type, int64_t n)
-{
-    kern_scaling s = {(float)random_real(0.001, 0.02), one_in(2) ? 0 : random_code(type),
-                      one_in(2) ? NULL : random_floats(n, 0.001, 0.02), NULL};
-    if (one_in(3)) {
-        int32_t *zero_points = GUARDED(int32_t, n);
-        for (int64_t i = 0; i < n; i++)
-            zero_points[i] = random_code(type);
-        s.zero_points = zero_points;
-    }
-    return s;
-}
-
 static ref_layer random_layer(kern_dtype type, int64_t outputs, int64_t inputs)
 {
     ref_layer l = {type,   NULL, outputs,
                    inputs, 0,    {.size = sizeof l.options, .layout = (kern_weights_layout)one_in(2)}};
     const int64_t cols = l.options.layout == KERN_LAYOUT_ROW_PER_OUTPUT ? inputs : outputs;
     l.stride = cols + (one_in(2) ? 0 : random_in(1, 9));
-    l.weights = random_matrix(type, outputs * inputs / cols, cols, l.stride);
+    l.weights = random_elements(type, outputs * inputs / cols, cols, l.stride);
     if (type == KERN_I8)
         l.options.scaling = random_scaling(type, outputs);
     else if (one_in(2))
@@ -98,12 +42,8 @@ static kern_linear_options random_options(const ref_layer *l, int64_t rows, kern
         o.bias = random_floats(l->outputs, -2, 2);
     if (src_type != KERN_F32)
         o.src_scaling = random_scaling(src_type, rows);
-    if (src_type != KERN_F32 && one_in(3)) {
-        int32_t *bias = GUARDED(int32_t, l->outputs);
-        for (int64_t j = 0; j < l->outputs; j++)
-            bias[j] = one_in(20) ? INT32_MAX : (int32_t)random_in(-9999, 9999);
-        o.integer_bias = bias;
-    }
+    if (src_type != KERN_F32 && one_in(3))
+        o.integer_bias = random_integer_bias(l->outputs);
     if (ref_size(dst_type) == 1) {
         static kern_qparams codes;
         codes = random_qparams(dst_type);
@@ -134,7 +74,7 @@ static void check_product_of(kern_context *ctx, kern_dtype type, kern_dtype src_
     const kern_linear_options o = random_options(&l, rows, src_type, dst_type);
     const char *src = type == KERN_I8 && src_type == KERN_F32
                           ? random_dynamic_rows(rows, inputs, src_stride)
-                          : random_matrix(src_type, rows, inputs, src_stride);
+                          : random_elements(src_type, rows, inputs, src_stride);
     char *dst = guarded(extent_of(dst_type, rows, outputs, dst_stride)),
          *expected = guarded(outputs * ref_size(dst_type));
     kern_weights *w = pack(ctx, &l);
