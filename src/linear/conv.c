@@ -95,6 +95,12 @@ kern_status kern_conv(kern_context *ctx, const kern_weights *weights, const kern
     KERNI_TRY(kerni_read_windows(windows, KERN_WINDOWS_TRANSPOSED, &job.windows));
     KERNI_TRY(check_types(&job));
     KERNI_TRY(check_groups(&job));
+    kern_qparams unscaled;
+    if (dst_type == KERN_I32 && ours.src_qparams) {
+        unscaled = *ours.src_qparams;
+        unscaled.scale = 1;
+        ours.src_qparams = &unscaled;
+    }
     KERNI_TRY(kerni_read_codes("options->src_qparams", ours.src_qparams, &job.src));
     KERNI_TRY(kerni_read_codes("options->dst_qparams", ours.dst_qparams, &job.dst));
     KERNI_TRY(kerni_read_codes("options->residual_qparams", ours.residual_qparams, &job.residual));
