@@ -7,6 +7,29 @@
 
 static const kern_weights_open_options quick = {.size = sizeof quick, .check = KERN_CHECK_HEADER};
 
+/* Takes the weights as a transposed convolution of one pixel, and then as one whose outputs are each a group.
+ */
+static void convolve(const kern_weights *weights, const kern_weights_info *info)
+{
+    uint8_t *src = calloc((size_t)info->outputs, (size_t)info->inputs);
+    int32_t *dst = malloc((size_t)(info->outputs * info->inputs) * sizeof *dst);
+    kern_conv_options options = {.size = sizeof options, .src_qparams = &(kern_qparams){.scale = 1}};
+    kern_windows windows = {.size = sizeof windows,
+                            .samples = 1,
+                            .channels = 1,
+                            .axis_count = 1,
+                            .mode = KERN_WINDOWS_TRANSPOSED,
+                            .axes = {{.length = 1, .taps = info->inputs, .stride = 2}}};
+    if (info->inputs <= 256) /* the work grows with their square */
+        kern_conv(NULL, weights, &windows, KERN_U8, src, 0, KERN_I32, dst, 0, &options);
+    windows.mode = KERN_WINDOWS_WHOLE;
+    windows.axes[0].length = info->inputs;
+    windows.channels = options.groups = info->outputs;
+    kern_conv(NULL, weights, &windows, KERN_U8, src, 0, KERN_I32, dst, 0, &options);
+    free(src);
+    free(dst);
+}
+
 /* The calls may refuse the weights, as they do those without scales. */
 static void use(const kern_weights *weights, const kern_weights_info *info, int64_t rows)
 {
@@ -16,6 +39,7 @@ static void use(const kern_weights *weights, const kern_weights_info *info, int6
         src[i] = i % 61 == 1 ? 900 : (float)(i % 7 - 3);
     kern_linear(NULL, weights, rows, KERN_F32, src, 0, KERN_F32, dst, 0, NULL);
     kern_linear(NULL, weights, rows, KERN_U8, src, 0, KERN_I32, dst, 0, NULL);
+    convolve(weights, info);
     kern_weights_unpack(NULL, weights, 0, info->outputs, info->packed_type, dst, 0, NULL, NULL);
     kern_weights_unpack(NULL, weights, 0, info->outputs, KERN_BF16, dst, 0, NULL, NULL);
     if (info->group_size > 0) {

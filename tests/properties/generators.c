@@ -56,13 +56,9 @@ static uint64_t mix(uint64_t digest, uint64_t word)
 
 const generator *generator_at(int index)
 {
-    const generator *const lists[] = {quantize_generators,
-                                      embedding_generators,
-                                      sparse_generators,
-                                      layer_generators,
-                                      group_generators,
-                                      id_generators,
-                                      NULL};
+    const generator *const lists[] = {
+        quantize_generators, embedding_generators, sparse_generators, layer_generators,
+        group_generators,    id_generators,        window_generators, NULL};
     for (const generator *const *list = lists; *list; list++)
         for (const generator *g = *list; g->name; g++)
             if (index-- == 0)

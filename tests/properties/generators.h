@@ -133,6 +133,6 @@ bool end_call(kern_status status);
 void digest_bytes(const void *result, size_t bytes);
 
 extern const generator quantize_generators[], embedding_generators[], sparse_generators[], layer_generators[],
-    group_generators[], id_generators[];
+    group_generators[], id_generators[], window_generators[];
 
 #endif

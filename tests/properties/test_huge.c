@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "tests/reference/conv.h"
 #include "tests/support/support.h"
 
 enum { BLOCK_ELEMENTS = 1 << 21 };
@@ -165,6 +166,60 @@ START_TEST(looks_up_many_rows_past_32_bits)
 }
 END_TEST
 
+/* The last pixel of the image, of the residual and of the result each lie past 2^32 bytes. Turn 0 is a
+ * general convolution, 1 a depthwise one, 2 a transposed one, 3 max pooling and 4 average pooling. */
+START_TEST(convolves_and_pools_at_strides_past_32_bits)
+{
+    enum { CHANNELS = 4, TAPS = 4, PIXELS = 9 };
+    const int64_t stride = (INT64_C(1) << 29) + 3, groups = _i == 1 ? CHANNELS : 1;
+    const kern_windows_mode mode = _i == 2 ? KERN_WINDOWS_TRANSPOSED : KERN_WINDOWS_WHOLE;
+    const kern_axis axis = {
+        .length = 3, .taps = 2, .padding_after = 1}; /* which gives 3 outputs in both modes */
+    const kern_windows windows = {.size = sizeof windows,
+                                  .samples = 1,
+                                  .channels = CHANNELS,
+                                  .axis_count = 2,
+                                  .mode = mode,
+                                  .axes = {axis, axis}};
+    uint8_t *src = sparse_zeros(PIXELS * stride), *dst = sparse_zeros(PIXELS * stride),
+            expected[PIXELS][CHANNELS];
+    int8_t codes[CHANNELS * TAPS * CHANNELS];
+    for (int i = 0; i < PIXELS * CHANNELS; i++)
+        src[i / CHANNELS * stride + i % CHANNELS] = (uint8_t)random_in(0, 40);
+    for (int i = 0; i < COUNT(codes); i++)
+        codes[i] = (int8_t)random_in(0, 9);
+
+    const kern_qparams unit = {.scale = 1};
+    if (_i < 3) {
+        const int64_t inputs = TAPS * CHANNELS / groups;
+        const ref_layer l = {KERN_I8, codes,  CHANNELS,
+                             inputs,  inputs, {.size = sizeof l.options, .scaling.scale = 0.1F}};
+        const kern_conv_options o = {.size = sizeof o,
+                                     .groups = groups,
+                                     .src_qparams = &unit,
+                                     .dst_qparams = &unit,
+                                     .residual_type = KERN_U8,
+                                     .residual = src,
+                                     .residual_stride = stride,
+                                     .residual_qparams = &unit};
+        kern_weights *w = NULL;
+        ASSERT_OK(kern_weights_pack(NULL, l.type, codes, l.outputs, inputs, 0, &l.options, &w));
+        ASSERT_OK(kern_conv(NULL, w, &windows, KERN_U8, src, stride, KERN_U8, dst, stride, &o));
+        kern_weights_destroy(NULL, w);
+        ref_conv(&l, &windows, KERN_U8, src, stride, KERN_U8, expected, CHANNELS, &o);
+    } else if (_i == 3) {
+        ASSERT_OK(kern_max_pool(NULL, &windows, KERN_U8, src, stride, dst, stride));
+        ref_max_pool(&windows, KERN_U8, src, stride, expected, CHANNELS);
+    } else {
+        const kern_average_pool_options o = {.size = sizeof o, .src_qparams = &unit, .dst_qparams = &unit};
+        ASSERT_OK(kern_average_pool(NULL, &windows, KERN_U8, src, stride, KERN_U8, dst, stride, &o));
+        ref_average_pool(&windows, KERN_U8, src, stride, KERN_U8, expected, CHANNELS, &o);
+    }
+    for (int p = 0; p < PIXELS; p++)
+        assert_same_array(KERN_U8, dst + p * stride, expected[p], CHANNELS, "a pixel");
+}
+END_TEST
+
 SUITE(huge, RUN_IF_NATIVE)
 {
     tcase_add_loop_test(tests, min_max_and_quantize_reach_the_last_element, 0, 2);
@@ -173,6 +228,7 @@ SUITE(huge, RUN_IF_NATIVE)
     tcase_add_test(tests, looks_up_and_trains_the_last_row_of_a_table_over_4_gib);
     tcase_add_test(tests, tells_apart_rows_that_differ_only_past_32_bits);
     tcase_add_loop_test(tests, looks_up_many_rows_past_32_bits, 0, 4);
+    tcase_add_loop_test(tests, convolves_and_pools_at_strides_past_32_bits, 0, 5);
 }
 
 /* Totals are kept outside the kernels, so the best tier stands for all. */

@@ -188,10 +188,36 @@ START_TEST(packed_weights_are_for_the_cpu_alone)
 }
 END_TEST
 
+START_TEST(convolutions_and_pooling_are_for_the_cpu_alone)
+{
+    const kern_windows windows = {.size = sizeof windows,
+                                  .samples = 1,
+                                  .channels = 1,
+                                  .axis_count = 1,
+                                  .axes = {{.length = 1, .taps = 1}}};
+    const kern_qparams unit = {.scale = 1};
+    const kern_conv_options convolving = {.size = sizeof convolving, .src_qparams = &unit};
+    const kern_average_pool_options averaging = {.size = sizeof averaging, .src_qparams = &unit};
+    const int8_t x = 3;
+    int32_t y = 0;
+    kern_weights *packed = NULL;
+    ASSERT_OK(kern_weights_pack(NULL, KERN_I8, &x, 1, 1, 0, NULL, &packed));
+    ASSERT_FAILS(KERN_UNSUPPORTED,
+                 kern_conv(device, packed, &windows, KERN_I8, &x, 0, KERN_I32, &y, 0, &convolving), "CPU");
+    ASSERT_FAILS(KERN_UNSUPPORTED, kern_max_pool(device, &windows, KERN_I8, &x, 0, &y, 0), "CPU");
+    ASSERT_FAILS(KERN_UNSUPPORTED,
+                 kern_average_pool(device, &windows, KERN_I8, &x, 0, KERN_F32, &y, 0, &averaging), "CPU");
+    ck_assert_int_eq(y, 0);
+    kern_weights_destroy(NULL, packed);
+}
+END_TEST
+
 SUITE(layers, RUN_ONCE)
 {
-    if (device_number != CPU)
+    if (device_number != CPU) {
         tcase_add_test(tests, packed_weights_are_for_the_cpu_alone);
+        tcase_add_test(tests, convolutions_and_pooling_are_for_the_cpu_alone);
+    }
     tcase_add_test(tests, activates_and_passes_gradients_back);
     tcase_add_test(tests, interacts_in_both_directions);
     tcase_add_test(tests, scores_logits);
