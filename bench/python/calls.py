@@ -12,7 +12,7 @@ from measure import Case, Contender, Setup, compare
 import kern
 
 SCALE, ZERO_POINT = 1 / 16, 128
-CPU_ONLY = {"linear"}
+CPU_ONLY = {"linear", "conv", "max_pool", "average_pool"}
 CPU_ONLY_IN_PYTORCH = {"pack_rows", "unpack_rows"}
 
 
@@ -35,6 +35,8 @@ class Arrays:
         self.sums = kind(np.int32(values * 99))
         self.pairs, self.drawn = kern.interact(self.x, 2), kind(np.zeros(8, np.int64))
         self.weights = kern.PackedWeights(values)
+        self.image, self.image_codes = self.x.reshape(1, 2, 8), self.codes.reshape(1, 2, 8)
+        self.filters = kern.PackedWeights(np.ones((2, 8), np.int8), 1.0)
         self.observer = kern.Observer(device=device)
         self.lows, self.highs = kern.min_max(self.x, channel_axis=0)
         self.quantized = torch.quantize_per_tensor(
@@ -75,6 +77,9 @@ KERN: Mapping[str, Callable[[Arrays], object]] = {
     "transpose": lambda a: kern.transpose(a.x),
     "gemm": lambda a: kern.gemm(a.x, a.x_transposed),
     "linear": lambda a: kern.linear(a.x, a.weights),
+    "conv": lambda a: kern.conv(a.image, a.filters, 1),
+    "max_pool": lambda a: kern.max_pool(a.image_codes, 2),
+    "average_pool": lambda a: kern.average_pool(a.image_codes, 2, scale=SCALE, zero_point=ZERO_POINT),
     "embedding_bag": lambda a: kern.embedding_bag(a.table, a.indices, a.offsets),
     "embedding_forward": lambda a: kern.embedding_forward([a.table], a.bags),
     "embedding_backward": lambda a: kern.embedding_backward([a.table], a.bags, a.x),
@@ -100,6 +105,7 @@ NUMPY: Mapping[str, Callable[[Arrays], object]] = {
     "transpose": lambda a: a.x.T.copy(),
     "gemm": lambda a: a.x.dot(a.x_transposed),
     "linear": lambda a: a.x.dot(a.x_transposed),
+    "max_pool": lambda a: a.image_codes.max(1, keepdims=True),
     "embedding_bag": numpy_bags,
     "embedding_forward": numpy_bags,
 }
@@ -118,6 +124,7 @@ PYTORCH: Mapping[str, Callable[[Arrays], object]] = {
     "transpose": lambda a: a.x.t().contiguous(),
     "gemm": lambda a: torch.mm(a.x, a.x_transposed),
     "linear": lambda a: torch.mm(a.x, a.x_transposed),
+    "max_pool": lambda a: a.image_codes.amax(1, keepdim=True),
     "embedding_bag": pytorch_bags,
     "embedding_forward": pytorch_bags,
 }

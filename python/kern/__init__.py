@@ -5,6 +5,7 @@ that they were given. `kern.torch` has PyTorch modules.
 """
 
 from kern._blocks import dequantize_blocks, quantize_blocks
+from kern._conv import average_pool, conv, max_pool, windows_output_shape
 from kern._embedding import (
     Bags,
     Gradients,
@@ -74,10 +75,12 @@ __all__ = [
     "activate",
     "activate_backward",
     "auc",
+    "average_pool",
     "choose_qparams",
     "columns_concat",
     "columns_permute",
     "columns_regroup",
+    "conv",
     "convert",
     "cpu_isa",
     "dense_to_jagged",
@@ -112,6 +115,7 @@ __all__ = [
     "lengths_to_offsets",
     "linear",
     "logistic_loss",
+    "max_pool",
     "min_max",
     "mx4_dequantize",
     "mx4_quantize",
@@ -132,6 +136,7 @@ __all__ = [
     "synchronize",
     "transpose",
     "unpack_rows",
+    "windows_output_shape",
     "zipf",
 ]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
 
 from numpy.typing import DTypeLike, NDArray
@@ -21,6 +22,10 @@ Kind = TypeVar("Kind", NDArray[Any], "torch.Tensor", Array)
 
 # The `out` of a function with several results. An item that is None is allocated.
 Outputs: TypeAlias = tuple[Kind | None, ...] | None
+
+# A number for all the axes of an image, or one for each. An axis's padding may also be (before, after).
+PerAxis: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = int | Sequence[int | tuple[int, int]]
 
 DType: TypeAlias = "DTypeLike | torch.dtype"
 Device: TypeAlias = "str | torch.device"

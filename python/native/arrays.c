@@ -211,17 +211,40 @@ static bool has_runs(view *v, int axis)
     return true;
 }
 
+/* Whether all the runs along the last axis are dense, and lie at equal steps. If so, sets the stride. */
+static bool has_even_pixels(view *v)
+{
+    array *a = &v->array;
+    const int last = a->ndim - 1;
+    const int64_t size = element_bytes(a);
+    int64_t stride = 0, pixels = 1;
+    for (int i = last - 1; i >= 0; pixels *= a->shape[i--]) {
+        const int64_t step = v->strides[i] * v->stride_unit;
+        if (pixels == 1)
+            stride = step;
+        else if (a->shape[i] > 1 && (step % pixels != 0 || step / pixels != stride))
+            return false;
+    }
+    if ((a->shape[last] > 1 && v->strides[last] * v->stride_unit != size) || stride < a->shape[last] * size ||
+        stride % size != 0)
+        return false;
+    a->stride_bytes = stride;
+    return true;
+}
+
 static bool has_allowed_layout(view *v, int flags)
 {
     if (v->array.count == 0)
         return true;
     if (v->is_lazy || (uintptr_t)v->array.data % (uintptr_t)element_bytes(&v->array) != 0)
         return false;
-    return is_dense(v) || (v->array.ndim == 2 && (((flags & STRIDED) && has_runs(v, 1)) ||
-                                                  ((flags & TRANSPOSABLE) && has_runs(v, 0))));
+    if (is_dense(v) || ((flags & PIXEL_GAPS) && has_even_pixels(v)))
+        return true;
+    return v->array.ndim == 2 &&
+           (((flags & STRIDED) && has_runs(v, 1)) || ((flags & TRANSPOSABLE) && has_runs(v, 0)));
 }
 
-static void refuse_type(call *c, const array *a, const char *wanted)
+void refuse_type(call *c, const array *a, const char *wanted)
 {
     static const char *const KINDS[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
     fail(c, PyExc_TypeError, "%s must be %s, not %s%d", a->name, wanted,

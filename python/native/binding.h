@@ -26,7 +26,7 @@ typedef struct array {
     int device, ndim;
     const int64_t *shape;
     int64_t count;
-    int64_t stride_bytes; /* a matrix's distance between stored rows; 0 if dense */
+    int64_t stride_bytes; /* between a matrix's stored rows, or between pixels; 0 if dense */
     bool is_transposed, is_read_only;
     bool is_out;                 /* the caller gave it as `out` */
     const struct array *earlier; /* in the call's `arrays` */
@@ -74,7 +74,7 @@ extern const binding context_bindings[], quantize_bindings[], observer_bindings[
     matrix_bindings[], weights_bindings[], weight_group_bindings[], embedding_bindings[], cache_bindings[],
     layer_bindings[], memory_bindings[], table_layer_bindings[], sparse_bindings[], index_bindings[],
     jagged_bindings[], padded_bindings[], column_bindings[], selection_bindings[], id_bindings[],
-    shortcut_bindings[], small_float_bindings[], block_bindings[], profile_bindings[];
+    shortcut_bindings[], small_float_bindings[], block_bindings[], profile_bindings[], conv_bindings[];
 
 /* ---- module.c ---- */
 
@@ -142,14 +142,15 @@ enum {
     WRITTEN = 16,     /* the call writes the array, so a copy will not do */
     ON_HOST = 32,     /* must be in host memory, whatever the call's device */
     OR_ON_HOST = 64,  /* may be in host memory, which the caller knows that the device can reach */
-    AS_OUT = 128      /* only for outputs.c */
+    AS_OUT = 128,     /* only for outputs.c */
+    PIXEL_GAPS = 256  /* images may have equal gaps between their pixels, as some channels of wider ones do */
 };
 
 /* Views an array. If `flags` do not allow its layout, views a dense copy instead. */
 const array *read_array(call *c, PyObject *object, const char *name, int flags);
 const array *read_matrix(call *c, PyObject *object, const char *name, int flags);
 
-/* A matrix's stride in elements, as the C API takes it. */
+/* The stride of a matrix or of images in elements, as the C API takes it. */
 static inline int64_t element_stride(const array *matrix)
 {
     return matrix->stride_bytes / (matrix->element.bits / 8);
@@ -168,6 +169,9 @@ typedef struct layout {
  */
 bool find_layout(call *c, PyObject *object, layout *found);
 bool has_layout(call *c, PyObject *object, const layout *known);
+
+/* Fails with a TypeError that names the types that were `wanted`. */
+void refuse_type(call *c, const array *a, const char *wanted);
 
 /* Fails unless `a` has `type`, or is an optional array that is absent. */
 void require_type(call *c, const array *a, kern_dtype type);
@@ -222,6 +226,9 @@ const array *output_matrix(call *c, PyObject *out, kern_dtype type, int64_t rows
 /* As output_matrix(), but `out` may have gaps between its rows, so the binding must pass its stride on. */
 const array *output_rows(call *c, PyObject *out, kern_dtype type, int64_t rows, int64_t cols);
 
+/* As output_array(), but `out` may have PIXEL_GAPS. */
+const array *output_images(call *c, PyObject *out, kern_dtype type, int ndim, const int64_t *shape);
+
 /* An output with the shape and type of `src`, for a binding that also works if `out` is that very array. */
 const array *output_in_place(call *c, PyObject *out, const array *src);
 
@@ -231,6 +238,8 @@ const array *no_output(call *c, PyObject *out);
 /* The `count` items of a tuple `out`, any of which may be None. All are None if `out` is. Never NULL. */
 enum { MOST_OUTPUTS = 8 };
 PyObject *const *read_outputs(call *c, PyObject *out, int count);
+
+void require_exact_shape(call *c, const array *a, int ndim, const int64_t *shape);
 
 /* Reads an array that must have exactly the shape and the type of `model`, as a gradient must. */
 const array *read_alike(call *c, PyObject *object, const char *name, int flags, const array *model);
@@ -304,6 +313,9 @@ const kern_weights *open_for_call(call *c, const array *stored);
 kern_scaling read_scaling(call *c, PyObject *const *args, int64_t count);
 
 /* ---- Shared by families ---- */
+
+/* None leaves `qmin` and `qmax` at 0, which means every code of the type. */
+void read_code_range(call *c, PyObject *object, int32_t *qmin, int32_t *qmax);
 
 /* Reads the arguments (code_range, rounding). */
 kern_qparams read_coding(call *c, PyObject *const *args);

@@ -1,5 +1,5 @@
 /* Transposes and products. */
-#include "binding.h"
+#include "modules.h"
 
 static PyObject *transpose(call *c, PyObject *const *args)
 {
@@ -77,32 +77,6 @@ static PyObject *linear(call *c, PyObject *const *args)
     return result(c, y);
 }
 
-/* A float array, and its values as f32: in the array itself, or else in scratch. */
-typedef struct widened {
-    const array *array;
-    float *values;
-} widened;
-
-static widened make_room_to_widen(call *c, const array *a)
-{
-    if (a->object && (a->type < KERN_F32 || a->type > KERN_BF16))
-        require_type(c, a, KERN_F32);
-    if (!a->object || a->type == KERN_F32 || c->failed)
-        return (widened){.array = a, .values = a->data};
-    float *values = PyMem_Malloc((size_t)a->count * sizeof *values); /* scratch() would clear it */
-    if (values)
-        hold(c, values, PyMem_Free);
-    else
-        fail(c, PyExc_MemoryError, "could not allocate %" PRId64 " floats", a->count);
-    return (widened){.array = a, .values = values};
-}
-
-static kern_status widen(kern_context *ctx, widened w)
-{
-    const array *a = w.array;
-    return w.values == a->data ? KERN_OK : kern_convert(ctx, a->type, a->data, KERN_F32, w.values, a->count);
-}
-
 static kern_status apply_to_floats(kern_context *ctx, const kern_weights *weights, int64_t rows, widened x,
                                    widened bias, kern_activation activation, widened y)
 {
@@ -113,39 +87,7 @@ static kern_status apply_to_floats(kern_context *ctx, const kern_weights *weight
         status = widen(ctx, bias);
     if (status == KERN_OK)
         status = kern_linear(ctx, weights, rows, KERN_F32, x.values, 0, KERN_F32, y.values, 0, &options);
-    if (status == KERN_OK && y.values != y.array->data)
-        status = kern_convert(ctx, KERN_F32, y.values, y.array->type, y.array->data, y.array->count);
-    return status;
-}
-
-typedef struct buffer_view {
-    layout layout;
-    array array;
-} buffer_view;
-
-/* As read_array(), but for a dense CPU vector of PyTorch's with the `usual` type, U8 or F32, it only fills in
- * `view`. That runs far less code, all of which the last layer's weights have pushed out of the cache. */
-static const array *read_buffer(call *c, PyObject *object, const char *name, int flags, kern_dtype usual,
-                                buffer_view *view)
-{
-    const layout *found = &view->layout;
-    const dl_dtype element = usual == KERN_U8 ? (dl_dtype){DL_UINT, 8, 1} : (dl_dtype){DL_FLOAT, 32, 1};
-    const bool is_found = !c->failed && object != Py_None && is_torch(c, object) && torch.exchange &&
-                          find_layout(c, object, &view->layout);
-    if (!is_found || found->device_type != DL_CPU || found->ndim != 1 || found->strides[0] != 1 ||
-        found->element.code != element.code || found->element.bits != element.bits || !found->data ||
-        (uintptr_t)found->data % (element.bits / 8U) != 0)
-        return read_array(c, object, name, flags);
-    view->array = (array){.name = name,
-                          .object = object,
-                          .data = (void *)found->data,
-                          .element = element,
-                          .type = usual,
-                          .device = CPU,
-                          .ndim = 1,
-                          .shape = found->shape,
-                          .count = found->shape[0]};
-    return &view->array;
+    return status == KERN_OK ? narrow(ctx, y) : status;
 }
 
 /* The whole of a QuantizedLinear's call. It keeps nothing of the stored form, so it sees every write to it.
@@ -153,13 +95,9 @@ static const array *read_buffer(call *c, PyObject *object, const char *name, int
 static PyObject *stored_linear(call *c, PyObject *const *args)
 {
     const widened x = make_room_to_widen(c, read_array(c, args[0], "x", 0));
-    buffer_view of_weights, of_bias;
-    const kern_weights *weights =
-        open_for_call(c, read_buffer(c, args[1], "packed_weight", 0, KERN_U8, &of_weights));
+    const kern_weights *weights = read_stored_form(c, args[1]);
     const kern_weights_info info = describe_weights(c, weights);
-    const widened bias = make_room_to_widen(c, read_buffer(c, args[2], "bias", OPTIONAL, KERN_F32, &of_bias));
-    REQUIRE(c, !bias.array->object || bias.array->count == info.outputs,
-            "bias must have %" PRId64 " elements, not %" PRId64, info.outputs, bias.array->count);
+    const widened bias = read_float_bias(c, args[2], info.outputs);
     const kern_activation activation = read_activation(c, args[3]);
     const widened y = make_room_to_widen(c, layer_output(c, Py_None, x.array, &info, x.array->type));
     RUN(c, apply_to_floats(c->ctx, weights, x.array->count / info.inputs, x, bias, activation, y));

@@ -1,7 +1,7 @@
 /* Results that go into the caller's arrays. binding.h has the convention for `out`. */
 #include "binding.h"
 
-static void require_exact_shape(call *c, const array *a, int ndim, const int64_t *shape)
+void require_exact_shape(call *c, const array *a, int ndim, const int64_t *shape)
 {
     bool is_alike = a->ndim == ndim;
     for (int i = 0; is_alike && i < ndim; i++)
@@ -59,6 +59,11 @@ const array *output_rows(call *c, PyObject *out, kern_dtype type, int64_t rows, 
     return output(c, out, STRIDED, type, 2, (const int64_t[]){rows, cols});
 }
 
+const array *output_images(call *c, PyObject *out, kern_dtype type, int ndim, const int64_t *shape)
+{
+    return output(c, out, PIXEL_GAPS, type, ndim, shape);
+}
+
 const array *output_in_place(call *c, PyObject *out, const array *src)
 {
     if (out == src->object)
@@ -93,7 +98,8 @@ typedef struct footprint {
 static footprint footprint_of(const array *a)
 {
     const uint64_t bytes = (uint64_t)a->count * (a->element.bits / 8U);
-    const uint64_t rows = a->stride_bytes ? (uint64_t)a->shape[a->is_transposed] : 1;
+    const uint64_t rows =
+        a->stride_bytes ? (uint64_t)(a->count / a->shape[a->is_transposed ? 0 : a->ndim - 1]) : 1;
     return (footprint){.start = (uintptr_t)a->data,
                        .rows = rows,
                        .width = bytes / rows,

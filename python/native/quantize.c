@@ -27,8 +27,7 @@ tensor_shape flatten_to_rows(const array *x)
     return shape;
 }
 
-/* None leaves `qmin` and `qmax` at 0, which means every code of the type. */
-static void read_code_range(call *c, PyObject *object, int32_t *qmin, int32_t *qmax)
+void read_code_range(call *c, PyObject *object, int32_t *qmin, int32_t *qmax)
 {
     const items ends = object == Py_None ? (items){0} : read_items(c, object, "code_range", 2);
     if (ends.count == 2) {

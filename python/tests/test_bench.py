@@ -116,6 +116,7 @@ def test_every_function_of_arrays_is_timed(bench):
         "mx4_row_bytes",
         "set_num_threads",
         "synchronize",
+        "windows_output_shape",
     }
     assert functions - others <= set(bench.calls.KERN)
 

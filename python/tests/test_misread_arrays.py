@@ -30,6 +30,19 @@ CALLS = {
     "linear of codes": lambda m: kern.linear(
         CODES, kern.PackedWeights(CODES, 1), scale=m(0.5), zero_point=m(1), dtype="int8", output_scale=m(1.0)
     ),
+    "conv": lambda m: kern.conv(
+        m(CODES[None]),
+        kern.PackedWeights(CODES, 1),
+        m([1]),
+        stride=m(1),
+        padding=[(m(0), 0)],
+        groups=m(1),
+        bias=m(ONES),
+        scale=m(0.5),
+        zero_point=m(1),
+        residual=m(X[None, :, :2]),
+    ),
+    "average_pool": lambda m: kern.average_pool(m(CODES[None]), m(2), ceil_mode=m(True), scale=m(0.5)),
     "embedding_bag": lambda m: kern.embedding_bag(m(X), m(INDICES), m(OFFSETS), sample_weights=m(ONES)),
     "embedding_forward": lambda m: kern.embedding_forward(
         [kern.Table(m(X), remap=m(INDICES))], kern.Bags(INDICES, OFFSETS, feature_tables=m([0]))

@@ -16,6 +16,7 @@ SCALES, INDICES, OFFSETS = (
     np.array([0, 1, 3, 3, 5]),
 )
 WEIGHTS = kern.PackedWeights(X)
+IMAGE = (X[None] * 30).astype(np.int8)
 
 
 def gemm(a, b, **options):
@@ -46,6 +47,9 @@ CALLS = {
     "transpose": lambda k, out: kern.transpose(k(X), out=out),
     "gemm": lambda k, out: gemm(k(X), k(X.T), out=out),
     "linear": lambda k, out: kern.linear(k(X), WEIGHTS, out=out),
+    "conv": lambda k, out: kern.conv(k(X[None]), kern.PackedWeights(IMAGE[0], 0.5), 1, out=out),
+    "max_pool": lambda k, out: kern.max_pool(k(IMAGE), 2, out=out),
+    "average_pool": lambda k, out: kern.average_pool(k(IMAGE), 2, scale=0.5, out=out),
     "activate": lambda k, out: kern.activate(k(X), "silu", k(X[0]), out=out),
     "activate_backward": lambda k, out: kern.activate_backward(
         k(X), k(-X), "relu", bias_gradient=True, out=out
