@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from ctypes import c_double, c_int32, c_int64, c_void_p
+from ctypes import c_double, c_float, c_int32, c_int64, c_void_p
 
 import torch
 
@@ -27,6 +27,7 @@ def struct(*groups):
     return type("Struct", (ctypes.Structure,), {"_fields_": fields})
 
 
+QParams = struct((c_float, "scale"), (c_int32, "zero_point qmin qmax rounding"))
 Rows = struct((c_int32, "format"), (c_void_p, "data"), (c_int64, "count dim stride_bytes"))
 
 

@@ -1,4 +1,4 @@
-"""ONNX's own cases for its quantization operators and for Cast, as the installed package builds them.
+"""ONNX's own cases for its quantized operators and for Cast, as the installed package builds them.
 
 kern has no integer codes of 2, 4 or 16 bits as types. Such codes are a range of u8, i8 or i32.
 """
@@ -11,10 +11,12 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from binding import kern, sized, struct
+import windows
+from binding import QParams, kern, sized, struct
 from onnx.backend.test.case import node as node_cases
 
 OPERATORS = "quantizelinear", "dequantizelinear", "dynamicquantizelinear", "cast"
+OPERATORS += "convinteger", "qlinearconv", "maxpool"
 
 # The cases that need something that kern lacks.
 LACKING = {
@@ -47,7 +49,6 @@ FLOATS = {
 ROUND_THEN_ADD, DIVIDE_THEN_ROUND, CHOOSE_ONNX = 0, 3, 3
 E8M0_BIAS, E2M1_ONE = 127, 2
 
-QParams = struct((c_float, "scale"), (c_int32, "zero_point qmin qmax rounding"))
 ChannelQParams = struct((c_void_p, "scales zero_points"), (c_int32, "qmin qmax rounding"))
 ChooseOptions = struct((c_size_t, "size"), (c_int32, "method scheme scale_form qmin qmax rounding"))
 FloatQParams = struct(
@@ -57,12 +58,17 @@ FloatQParams = struct(
 Mx4Options = struct((c_size_t, "size"), (c_int64, "group_size"), (c_int32, "scale ties"))
 
 
+def pools_floats(case):
+    [(inputs, _), *_] = case.data_sets
+    return case.name.startswith("test_maxpool") and inputs[0].dtype.kind == "f"
+
+
 def collect_cases():
     """Importing an operator's module builds its cases. collect_testcases() would build all operators'."""
     with np.errstate(all="ignore"):
         for operator in OPERATORS:
             importlib.import_module(f"{node_cases.__name__}.{operator}")
-    return {case.name: case for case in node_cases._NodeTestCases}
+    return {case.name: case for case in node_cases._NodeTestCases if not pools_floats(case)}
 
 
 CASES = collect_cases()
@@ -169,11 +175,45 @@ def cast(dtype, x, *, to, saturate=1):
     return [y]
 
 
+def geometry(kernel_shape, pads=(), strides=(), dilations=()):
+    axes = len(kernel_shape)
+    return windows.Geometry(kernel_shape, strides, dilations, pads[:axes], pads[axes:])
+
+
+def convolve(to, x, w, w_scale, w_zero_point, attributes, **options):
+    scales = torch.tensor(np.broadcast_to(w_scale, len(w)), dtype=torch.float32)
+    zero_points = torch.tensor(np.broadcast_to(w_zero_point, len(w)), dtype=torch.int32)
+    scaling = {"scales": scales, "zero_points": zero_points}
+    return [
+        windows.conv(
+            as_tensor(x), as_tensor(w), geometry(w.shape[2:], **attributes), kern_type(to), scaling, **options
+        )
+    ]
+
+
+def conv_integer(to, x, w, x_zero_point, w_zero_point=0, **attributes):
+    return convolve(to, x, w, 1, w_zero_point, attributes, src_qparams=windows.qparams(1, x_zero_point))
+
+
+def qlinear_conv(to, x, x_scale, x_zero_point, w, w_scale, w_zero_point, y_scale, y_zero_point, **attributes):
+    src_qparams, dst_qparams = windows.qparams(x_scale, x_zero_point), windows.qparams(y_scale, y_zero_point)
+    return convolve(
+        to, x, w, w_scale, w_zero_point, attributes, src_qparams=src_qparams, dst_qparams=dst_qparams
+    )
+
+
+def max_pool(to, x, **attributes):
+    return [windows.max_pool(as_tensor(x), geometry(**attributes))]
+
+
 RUNNERS = {
     "QuantizeLinear": quantize_linear,
     "DequantizeLinear": dequantize_linear,
     "DynamicQuantizeLinear": dynamic_quantize_linear,
     "Cast": cast,
+    "ConvInteger": conv_integer,
+    "QLinearConv": qlinear_conv,
+    "MaxPool": max_pool,
 }
 
 
@@ -190,6 +230,10 @@ def check(case, **options):
 @pytest.mark.parametrize("name", [name for name in CASES if name not in LEFT_OUT])
 def test_case(name):
     check(CASES[name])
+
+
+def test_each_operator_has_a_case():
+    assert set(RUNNERS) <= {case.model.graph.node[0].op_type for case in CASES.values()}
 
 
 def test_only_cases_that_exist_are_left_out():
