@@ -28,12 +28,6 @@ VEC_INLINE kerni_span block_channels(const kerni_depthwise_part *part, int64_t c
     return (kerni_span){kerni_max(end - VEC_BYTES, part->channels.begin), end};
 }
 
-/* Whether a kernel stores codes itself, by store_block(). Otherwise it hands its sums to write_block(). */
-KERNI_INLINE bool stores_own_codes(const kerni_depthwise_part *part)
-{
-    return kerni_dtype_size(part->output.type) == 1 && !part->output.residual_codes;
-}
-
 /* Returns what to xor each code of `src` with, to make it signed or unsigned. */
 KERNI_INLINE int32_t flip_to(bool is_signed, const kerni_images *src)
 {

@@ -90,7 +90,7 @@ VEC_INLINE void convolve_block(int step_taps, const kerni_depthwise_part *part, 
                        .offset = channels.begin - part->channels.begin,
                        .bytes = channels.end - channels.begin,
                        .flip = vint_splat(flip)};
-    const bool stores_codes = stores_own_codes(part), has_zero_points = job->weights->has_zero_points;
+    const bool stores_codes = kerni_gives_plain_codes(part), has_zero_points = job->weights->has_zero_points;
     const kerni_code_limits limits = limits_of(job->dst.type, &job->dst.codes);
     const int64_t count = pixels.end - pixels.begin, stride = job->dst.stride;
     char *to = job->dst.data + pixels.begin * stride + channels.begin;

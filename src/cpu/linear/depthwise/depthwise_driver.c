@@ -21,6 +21,7 @@ typedef struct depthwise_work {
     kerni_depthwise_part whole; /* the job as one part, without scratch */
     kerni_depthwise_kernel *kernel;
     int64_t panel_channels;
+    int64_t pixel_grain; /* shares meet at its multiples */
     int32_t shares;
     bool splits_channels; /* or else the shares split the pixels */
     char *scratch;
@@ -53,8 +54,9 @@ void kerni_finish_depthwise_floats(const kerni_conv_job *job, kerni_span pixels,
 static int64_t take_scratch(const depthwise_work *work, kerni_arena *a, kerni_depthwise_part *part)
 {
     const kerni_conv_job *job = part->job;
-    const int64_t channels = kerni_min(work->panel_channels + KERNI_WIDEST_BLOCK,
-                                       kerni_round_up(job->windows.channels, KERNI_WIDEST_BLOCK));
+    const int64_t channels =
+        kerni_min(work->panel_channels, kerni_round_up(job->windows.channels, KERNI_WIDEST_BLOCK)) +
+        KERNI_WIDEST_BLOCK;
     part->prepared = kerni_take(a, channels, kerni_prepared_bytes(job));
     part->padding = kerni_take(a, channels, kerni_dtype_size(job->src.type));
     part->taps = kerni_take(a, kerni_listed_taps(job) * part->run_pixels, sizeof *part->taps);
@@ -76,7 +78,7 @@ static void run_share(void *state, int32_t share)
                                work->shares);
         channels.end = share == work->shares - 1 ? part.channels.end : channels.end;
     } else {
-        part.pixels = kerni_share(part.pixels.end, KERNI_RUN_GRAIN, share, work->shares);
+        part.pixels = kerni_share(part.pixels.end, work->pixel_grain, share, work->shares);
     }
     for (; channels.begin < channels.end && part.pixels.begin < part.pixels.end;
          channels.begin = part.channels.end) {
@@ -110,6 +112,25 @@ static kerni_depthwise_part whole_job(const kerni_conv_job *job)
         .run_pixels = kerni_min(kerni_max(run_grains, 2) * KERNI_RUN_GRAIN, KERNI_LONGEST_RUN)};
 }
 
+/* Returns the sliding kernel, or NULL if it cannot do the job on this CPU. */
+static kerni_depthwise_kernel *sliding_kernel_for(const kerni_depthwise_part *whole)
+{
+    const kerni_conv_job *job = whole->job;
+    const kerni_axis *axes = job->windows.axes;
+    const kerni_axis *depth = &axes[KERNI_DEPTH], *height = &axes[KERNI_HEIGHT], *width = &axes[KERNI_WIDTH];
+    const bool is_flat = depth->length + depth->padding_before + depth->padding_after == 1;
+    const bool is_3_by_3 =
+        height->taps == 3 && width->taps == 3 && height->dilation == 1 && width->dilation == 1;
+    if (!is_flat || !is_3_by_3 || height->stride != width->stride || width->stride > 2 ||
+        !kerni_gives_plain_codes(whole) || job->weights->has_zero_points ||
+        job->windows.channels < KERNI_NARROWEST_PIECE)
+        return NULL;
+    return KERNI_OVERRIDE(
+        KERNI_AVX512_VNNI, kerni_depthwise_sliding_vnni,
+        KERNI_OVERRIDE(KERNI_AVX2_VNNI, kerni_depthwise_sliding_avx_vnni,
+                       KERNI_OVERRIDE(KERNI_NEON_DOTPROD, kerni_depthwise_sliding_dotprod, NULL)));
+}
+
 /* Fills in all of `work` but its scratch. */
 static void plan(kern_context *ctx, const kerni_conv_job *job, depthwise_work *work)
 {
@@ -124,6 +145,13 @@ static void plan(kern_context *ctx, const kerni_conv_job *job, depthwise_work *w
                                   (job->windows.taps + OUTPUT_STAGE_TAPS) / TAPS_AS_SLOW_AS_A_BYTE));
     work->splits_channels =
         pixels / work->shares < LEAST_SHARE_PIXELS && channels / KERNI_WIDEST_BLOCK >= 2 * work->shares;
+    work->pixel_grain = KERNI_RUN_GRAIN;
+    kerni_depthwise_kernel *sliding = sliding_kernel_for(&work->whole);
+    const int64_t width = job->windows.axes[KERNI_WIDTH].outputs;
+    if (sliding && (work->splits_channels || pixels / width >= work->shares)) {
+        work->kernel = sliding;
+        work->pixel_grain = width;
+    }
 }
 
 kern_status kerni_cpu_depthwise(kern_context *ctx, const kerni_conv_job *job)
