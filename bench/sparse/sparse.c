@@ -376,7 +376,7 @@ static void add(const char *group, operation op, bench_sparse shape)
     for (int64_t scale = 1; scale <= 100; scale *= 10, s++) {
         *s = shape;
         s->operation = op.name;
-        s->features = bench_cap(s->features * (s->batch == 1 ? scale : 1), 3);
+        s->features = bench_cap(s->features * (s->batch == 1 ? scale : 1), 4); /* regroup() halves them */
         s->batch = bench_cap(s->batch * (s->batch > 1 ? scale : 1), 5);
         s->padded_batch = bench_cap(s->padded_batch * scale, 7);
         s->dim = s->dim ? s->dim : 1;
