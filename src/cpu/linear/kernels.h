@@ -119,8 +119,9 @@ typedef struct kerni_output_stage {
     const kern_qparams *residual_codes;
     kern_dtype residual_type;
     bool has_relu;
-    bool rows_differ; /* whether rows can have different scales or zero points */
-    bool is_dynamic;  /* whether they are dynamic; they then differ, and `type` is F32 */
+    bool has_many_rows; /* whether it pays to look for `has_plain_codes` */
+    bool rows_differ;   /* whether rows can have different scales or zero points */
+    bool is_dynamic;    /* whether they are dynamic; they then differ, and `type` is F32 */
 } kerni_output_stage;
 
 /* What a microkernel stores. */
@@ -156,6 +157,10 @@ typedef struct kerni_output_panel {
     int64_t columns, element_size;
     kerni_tile_result result;
     bool has_relu, rows_differ, has_zero_points;
+    /* Whether the results take all the codes of U8, no sum can scale past i32, the bias needs no scaling, and
+     * the weights have no zero points. Most of a calibrated network is
+     * such panels, and their codes take far fewer instructions. */
+    bool has_plain_codes;
     const int32_t *sums, *zero_points; /* of I8 weights */
     const int32_t
         *offsets;      /* for I8 weights: integer_bias - zA * sum(w - zB), with zA as 0 if the rows differ */
@@ -263,11 +268,18 @@ typedef struct kerni_tile {
     kerni_tile_output out;
 } kerni_tile;
 
+/* Full tiles, each below the one before. The first `prefetching` of them each prefetch a strip further. */
+typedef struct kerni_plain_tiles {
+    int64_t count, prefetching;
+} kerni_plain_tiles;
+
 /* Copies a `strip` of `w` into the layout that a microkernel reads. */
 typedef void kerni_rearrange_kernel(const kern_weights *w, const char *strip, char *to);
 
 typedef struct kerni_microkernel {
     void (*multiply)(const kerni_tile *tile);
+    /* Multiplies `tiles` from `tile` on, by a panel that `has_plain_codes`. It may be NULL. */
+    void (*multiply_plain)(const kerni_tile *tile, kerni_plain_tiles tiles);
     kerni_rearrange_kernel *rearrange; /* NULL if it reads the stored form */
     int rearranged_size;               /* the bytes of a rearranged weight */
     kerni_activation_format activations;

@@ -123,6 +123,9 @@ KERNI_INLINE void run_staged_tile(const linear_work *work, kerni_tile *tile, boo
 KERNI_INLINE void run_panel(const linear_work *work, const workspace *own, bool block_has_extras,
                             kerni_tile *tile, int64_t count, kerni_next_panel next)
 {
+    count = kerni_run_plain_tiles(work->microkernel, count, &next, tile);
+    if (count == 0)
+        return;
     kerni_tile_walk walk = kerni_start_walk(work->microkernel, count, next, tile);
     do {
         const bool adds_extras = block_has_extras && has_extras(tile);
@@ -245,6 +248,7 @@ static void plan(kern_context *ctx, const kerni_linear_job *job, linear_work *wo
         .type = work->stages_floats ? KERN_F32 : job->dst_type,
         .codes = &job->dst_codes,
         .has_relu = options->activation == KERN_ACTIVATION_RELU,
+        .has_many_rows = job->rows >= LEAST_BLOCK_ROWS,
         .rows_differ = is_dynamic ||
                        (job->rows > 1 && (options->src_scaling.scales || options->src_scaling.zero_points)),
         .is_dynamic = is_dynamic};

@@ -86,10 +86,13 @@ VEC_INLINE void multiply_step(product_kind kind, int rows, int vectors, k_group_
     }
 }
 
+/* Which output stage a microkernel inlines. */
+typedef enum tile_ending { ANY_RESULT, PLAIN_CODES, PLAIN_CODES_WITH_RESIDUAL } tile_ending;
+
 /* Computes `rows` x `vectors` vectors of results, from the tile's vector `first` on, which is a multiple of
  * `vectors`. */
-VEC_INLINE void multiply_vectors(product_kind kind, int rows, int vectors, const kerni_tile *tile,
-                                 int64_t first)
+VEC_INLINE void multiply_vectors(product_kind kind, tile_ending ending, int rows, int vectors,
+                                 const kerni_tile *tile, int64_t first)
 {
     const bool has_codes = kind > OF_BF16;
     const int64_t row_bytes = 4 * steps_of(kind), weight_bytes = KERNI_STRIP_OUTPUTS * lane_bytes(kind),
@@ -123,7 +126,7 @@ VEC_INLINE void multiply_vectors(product_kind kind, int rows, int vectors, const
         if (streams)
             EACH_OF_ROW (s, strips)
                 vec_prefetch(at.weights, (strips + s) * at.strip_bytes);
-        else if (rows > 2)
+        else if (rows > 2 && (ending == ANY_RESULT || vectors == REGISTER_VECTORS))
             vec_prefetch(at.weights, prefetch_offset);
         UNROLL
         for (int step = 0; step < steps_of(kind); step++)
@@ -131,7 +134,11 @@ VEC_INLINE void multiply_vectors(product_kind kind, int rows, int vectors, const
     }
     EACH_SUM_VECTOR (r, rows, v, vectors)
         sums.ints[r][v] = has_codes ? sums.ints[r][v] : vf32_bits(sums.floats[r][v]);
-    finish_tile(has_codes, sums.ints, rows, vectors, &tile->out, first * VEC_LANES);
+    if (ending == ANY_RESULT)
+        finish_tile(has_codes, sums.ints, rows, vectors, &tile->out, first * VEC_LANES);
+    else
+        finish_plain_tile(ending == PLAIN_CODES_WITH_RESIDUAL, sums.ints, vectors, &tile->out,
+                          first * VEC_LANES);
 }
 
 #ifdef KERNI_TIER_neon
@@ -178,7 +185,7 @@ VEC_INLINE void multiply_part(product_kind kind, int rows, int vectors, const ke
         return;
     }
 #endif
-    multiply_vectors(kind, rows, vectors, tile, first);
+    multiply_vectors(kind, ANY_RESULT, rows, vectors, tile, first);
 }
 
 /* Covers the panel's columns, taking as many vectors at once as fit the registers. */
@@ -188,7 +195,7 @@ VEC_INLINE void multiply_rows(product_kind kind, int rows, const kerni_tile *til
     int64_t vector = 0;
     for (; rows == 1 && kind != OF_MATRICES && vector + MOST_TILE_VECTORS <= vectors;
          vector += MOST_TILE_VECTORS)
-        multiply_vectors(kind, rows, MOST_TILE_VECTORS, tile, vector);
+        multiply_vectors(kind, ANY_RESULT, rows, MOST_TILE_VECTORS, tile, vector);
     const int width = rows <= 2 ? 4 : REGISTER_VECTORS;
     for (; vector + width <= vectors; vector += width)
         multiply_part(kind, rows, width, tile, vector);
@@ -219,6 +226,64 @@ DEFINE_WIDE(multiply_f32, OF_F32)
 DEFINE_WIDE(multiply_f16, OF_F16)
 DEFINE_WIDE(multiply_bf16, OF_BF16)
 DEFINE_WIDE(multiply_pairs, OF_PAIRS)
+
+/* ---- Wide microkernels for panels that have plain codes, which run through many tiles ---- */
+
+/* Multiplies the `tiles` by some of a panel's `vectors`, `width` at a time. */
+VEC_INLINE void multiply_plain_tiles(product_kind kind, tile_ending ending, int width, kerni_tile tile,
+                                     kerni_plain_tiles tiles, kerni_span vectors)
+{
+    const int64_t next_panel = tile.prefetch_offset;
+    for (int64_t i = 0; i < tiles.count; i++) {
+        tile.prefetch_offset = i < tiles.prefetching ? next_panel + i * tile.strip_bytes : 0;
+        for (int64_t vector = vectors.begin; vector < vectors.end; vector += width)
+            multiply_vectors(kind, ending, MOST_TILE_ROWS, width, &tile, vector);
+        tile.activations += MOST_TILE_ROWS * tile.row_stride;
+        tile.out.dst += MOST_TILE_ROWS * tile.out.dst_stride;
+        if (ending == PLAIN_CODES_WITH_RESIDUAL)
+            tile.out.residual += MOST_TILE_ROWS * tile.out.residual_stride;
+    }
+}
+
+typedef void plain_pass(const kerni_tile *tile, kerni_plain_tiles tiles, kerni_span vectors);
+
+KERNI_INLINE void cover_plain_panel(plain_pass *widest, plain_pass *by_two, plain_pass *by_one,
+                                    const kerni_tile *tile, kerni_plain_tiles tiles)
+{
+    const int64_t vectors = kerni_divide_up(tile->out.panel->columns, VEC_LANES),
+                  after_widest = vectors - vectors % REGISTER_VECTORS, after_two = vectors - vectors % 2;
+    if (after_widest > 0)
+        widest(tile, tiles, (kerni_span){0, after_widest});
+    if (REGISTER_VECTORS > 2 && after_two > after_widest)
+        by_two(tile, tiles, (kerni_span){after_widest, after_two});
+    if (vectors > after_two)
+        by_one(tile, tiles, (kerni_span){after_two, vectors});
+}
+
+/* Defines `name`, a kerni_microkernel's `multiply_plain`. Each width and ending has a function of its own,
+ * whose few values all stay in registers. */
+#define DEFINE_PLAIN_PASS(name, kind, ending, width)                                                         \
+    KERNI_NOINLINE void name(const kerni_tile *tile, kerni_plain_tiles tiles, kerni_span vectors)            \
+    {                                                                                                        \
+        multiply_plain_tiles(kind, ending, width, *tile, tiles, vectors);                                    \
+    }
+
+#define DEFINE_PLAIN(name, kind)                                                                             \
+    DEFINE_PLAIN_PASS(name##_1, kind, PLAIN_CODES, 1)                                                        \
+    DEFINE_PLAIN_PASS(name##_2, kind, PLAIN_CODES, 2)                                                        \
+    DEFINE_PLAIN_PASS(name##_all, kind, PLAIN_CODES, REGISTER_VECTORS)                                       \
+    DEFINE_PLAIN_PASS(name##_adding_1, kind, PLAIN_CODES_WITH_RESIDUAL, 1)                                   \
+    DEFINE_PLAIN_PASS(name##_adding_2, kind, PLAIN_CODES_WITH_RESIDUAL, 2)                                   \
+    DEFINE_PLAIN_PASS(name##_adding_all, kind, PLAIN_CODES_WITH_RESIDUAL, REGISTER_VECTORS)                  \
+    static void name(const kerni_tile *tile, kerni_plain_tiles tiles)                                        \
+    {                                                                                                        \
+        if (tile->out.residual)                                                                              \
+            cover_plain_panel(name##_adding_all, name##_adding_2, name##_adding_1, tile, tiles);             \
+        else                                                                                                 \
+            cover_plain_panel(name##_all, name##_2, name##_1, tile, tiles);                                  \
+    }
+
+DEFINE_PLAIN(multiply_plain_pairs, OF_PAIRS)
 
 /* ---- Narrow microkernels, for codes with too few outputs to fill the lanes ----
  *
@@ -351,7 +416,8 @@ static const kerni_microkernel *microkernel_for_floats(kern_dtype type, int64_t 
 const kerni_microkernel *VEC_KERNEL(microkernel_for)(const kern_weights *w, int64_t rows)
 {
     static const kerni_microkernel pairs = {WIDE(multiply_pairs, KERNI_CODE_K_GROUP,
-                                                 KERNI_ACTIVATIONS_WIDE_U8)},
+                                                 KERNI_ACTIVATIONS_WIDE_U8),
+                                            .multiply_plain = multiply_plain_pairs},
                                    narrow = {NARROW(multiply_narrow_pairs, KERNI_ACTIVATIONS_U8)};
     if (w->type != KERN_I8)
         return microkernel_for_floats(w->type, rows);
@@ -360,13 +426,15 @@ const kerni_microkernel *VEC_KERNEL(microkernel_for)(const kern_weights *w, int6
 
 #ifdef VEC_DOT_KERNEL
 DEFINE_WIDE(multiply_quads, OF_QUADS)
+DEFINE_PLAIN(multiply_plain_quads, OF_QUADS)
 
 static void multiply_narrow_quads(const kerni_tile *tile) { multiply_narrow(OF_QUADS, tile); }
 
 const kerni_microkernel *VEC_DOT_KERNEL(microkernel_for)(const kern_weights *w, int64_t rows)
 {
     enum { FORMAT = VEC_QUADS_SIGNED ? KERNI_ACTIVATIONS_I8 : KERNI_ACTIVATIONS_U8 };
-    static const kerni_microkernel quads = {WIDE(multiply_quads, KERNI_CODE_K_GROUP, FORMAT)},
+    static const kerni_microkernel quads = {WIDE(multiply_quads, KERNI_CODE_K_GROUP, FORMAT),
+                                            .multiply_plain = multiply_plain_quads},
                                    narrow = {NARROW(multiply_narrow_quads, FORMAT)};
     if (w->type != KERN_I8)
         return microkernel_for_floats(w->type, rows);

@@ -102,6 +102,32 @@ KERNI_NOINLINE void prepare_terms(const kerni_output_stage *given, kerni_span co
         fill_terms(false, &stage, columns, row, (column_terms *)panel->terms, panel->own_offsets);
 }
 
+/* Tests a panel of codes whose terms are ready. Each of the sum, the bias and the residual may give up to
+ * 2^29 steps, so that together they stay within i32. */
+KERNI_NOINLINE bool has_plain_codes(const kerni_output_panel *panel)
+{
+    const kerni_output_stage *stage = panel->stage;
+    if (stage->type != KERN_U8 || stage->codes->qmin != 0 || stage->codes->qmax != UINT8_MAX ||
+        panel->has_zero_points || (stage->bias && !stage->weights->is_per_output) ||
+        (stage->residual_codes && panel->residual.factor > 0x1p21F))
+        return false;
+    vint largest = vint_splat(0), late = largest; /* as bits of magnitudes, among which a NaN is largest */
+    for (int64_t column = 0; column < panel->columns; column += VEC_LANES) {
+        const column_terms *c = terms_at(panel, column);
+        const vint of_sum = vf32_magnitude(vf32_mul(c->factor, vf32_splat(0x1p31F))),
+                   of_bias = vf32_magnitude(vf32_mul(c->factor, c->addend));
+        largest = vint_max_signed(4, largest, vint_max_signed(4, of_sum, of_bias));
+        late = vint_or(late, vf32_magnitude(c->late_addend));
+    }
+    int32_t largest_bits[VEC_LANES], late_bits[VEC_LANES];
+    vint_store(largest_bits, largest);
+    vint_store(late_bits, late);
+    bool is_plain = true;
+    for (int lane = 0; lane < VEC_LANES; lane++)
+        is_plain &= largest_bits[lane] <= (int32_t)kerni_f32_bits(0x1p29F) && late_bits[lane] == 0;
+    return is_plain;
+}
+
 void VEC_KERNEL(prepare_output)(const kerni_output_stage *stage, kerni_span columns,
                                 const kerni_row_terms *row, kerni_output_panel *panel)
 {
@@ -137,6 +163,8 @@ void VEC_KERNEL(prepare_output)(const kerni_output_stage *stage, kerni_span colu
         prepare_terms(stage, columns, has_codes && !stage->rows_differ ? *row : left_out, panel);
     else
         panel->bias = padded_bias(stage->bias, columns, panel->terms);
+    panel->has_plain_codes =
+        stage->has_many_rows && has_codes && panel->result == KERNI_RESULT_CODES && has_plain_codes(panel);
 }
 
 /* Copies `bytes` of each row in pieces of a constant size, which is at most `bytes`. The last piece may

@@ -108,11 +108,16 @@ KERNI_INLINE kerni_residual_terms residual_terms_of(kern_dtype type, const kern_
                                   .factor = factor < FLT_MAX ? factor : FLT_MAX};
 }
 
-/* Returns `c` with a residual's `codes`, each widened as a u8, added to its `late_addend`. */
+/* Returns a residual's `codes`, each widened as a u8, less their zero point. */
+VEC_INLINE vf32 residual_steps(const kerni_residual_terms *terms, vint codes)
+{
+    return vf32_sub(vf32_from_bits(vint_xor(codes, vint_splat(terms->to_float))), vf32_splat(terms->zero));
+}
+
+/* Returns `c` with such codes added to its `late_addend`. */
 VEC_INLINE column_terms with_residual(const column_terms *c, const kerni_residual_terms *terms, vint codes)
 {
-    const vf32 steps =
-        vf32_sub(vf32_from_bits(vint_xor(codes, vint_splat(terms->to_float))), vf32_splat(terms->zero));
+    const vf32 steps = residual_steps(terms, codes);
     return (column_terms){.factor = c->factor,
                           .addend = c->addend,
                           .addend_scale = c->addend_scale,
@@ -249,45 +254,112 @@ VEC_INLINE void store_sums(tile_sums x, int rows, int vectors, int32_t least, ro
             vint_store(to.at + v * VEC_BYTES, vint_max_signed(4, x[r][v], vint_splat(least)));
 }
 
-/* Narrows and stores one row of scale_to_codes(). */
-VEC_INLINE void store_row_of_codes(const vint *codes, int vectors, kerni_code_limits limits, char *to)
+/* scale_to_codes() for a panel that `has_plain_codes`. `terms` is NULL unless there is a `residual`. */
+VEC_INLINE vint scale_to_plain_codes(vf32 t, const column_terms *c, const kerni_residual_terms *terms,
+                                     const char *residual)
 {
-    const int together = vectors < 4 ? vectors : 4, groups = vectors / together;
-    EACH_OF_ROW (group, groups)
-        vint_store_front(to + group * VEC_BYTES, narrow_codes(&codes[4 * group], together, limits),
-                         together * VEC_LANES);
+    const vf32 biased = vf32_add(t, c->addend);
+    if (!terms)
+        return vf32_to_i32(vf32_mul(biased, c->factor));
+    const vf32 steps =
+        vf32_mul(residual_steps(terms, vint_load_widened(KERN_U8, residual)), vf32_splat(terms->factor));
+    return vf32_to_i32(vf32_fma(biased, c->factor, steps));
 }
 
-/* Stores codes from sums of codes and a residual, which may lie where the results go. */
-VEC_INLINE void store_with_residual(tile_sums x, int rows, int vectors, const kerni_output_panel *panel,
-                                    int64_t column, row_cursor residual, row_cursor to)
+/* narrow_codes() for such a panel, whose limits are those at which the narrowing saturates. */
+VEC_INLINE vint narrow_plain_codes(const vint *codes, int vectors, kerni_code_limits limits)
 {
-    const column_terms *c = terms_at(panel, column);
-    const kerni_residual_terms terms = panel->residual;
-    const kerni_code_limits limits = panel->limits;
-    UNROLL
-    for (int r = 0; r < rows; r++, next_row(&to), next_row(&residual)) {
-        EACH_OF_ROW (v, vectors) {
-            const column_terms own =
-                with_residual(&c[v], &terms, vint_load_widened(KERN_U8, residual.at + v * VEC_LANES));
-            x[r][v] = scale_to_codes(vf32_from_i32(x[r][v]), &own, vf32_splat(limits.most));
+    const vint zero_points = vint_splat(limits.from_least);
+    const vint low = vint_add_i16(vint_pack_i16(codes[0], codes[vectors > 1]), zero_points);
+    return vint_pack_bytes(KERN_U8, low,
+                           vectors > 2 ? vint_add_i16(vint_pack_i16(codes[2], codes[3]), zero_points) : low);
+}
+
+/* Stores the `index`-th run of `bytes` in `v`. */
+VEC_INLINE void store_run_of_bytes(char *to, vint v, int64_t index, int64_t bytes)
+{
+#if VEC_BYTES > 16
+    if (index > 0 && bytes >= 16) { /* gcc would take these through the stack */
+        EACH_OF_ROW (segment, bytes / 16)
+            vint_store_segment(to + 16 * segment, v, (int)(index * bytes / 16 + segment));
+        return;
+    }
+#endif
+    if (index == 0)
+        vint_store_front(to, v, bytes);
+    else
+        memcpy(to, (const char *)&v + index * bytes, (size_t)bytes);
+}
+
+/* What store_codes() is compiled for. */
+typedef struct code_variant {
+    bool has_codes, is_plain, has_residual;
+    bool is_partial; /* whether the panel ends within the tile's last vector, of at most four */
+} code_variant;
+
+/* Returns the codes of a vector of sums, before their zero point. */
+VEC_INLINE vint codes_of_sums(code_variant variant, vint sums, const column_terms *c, float most,
+                              const kerni_residual_terms *terms, const char *residual)
+{
+    const vf32 t = variant.has_codes ? vf32_from_i32(sums) : vf32_from_bits(sums);
+    if (variant.is_plain)
+        return scale_to_plain_codes(t, c, variant.has_residual ? terms : NULL, residual);
+    const column_terms own =
+        variant.has_residual ? with_residual(c, terms, vint_load_widened(KERN_U8, residual)) : *c;
+    return scale_to_codes(t, &own, vf32_splat(most));
+}
+
+/* Stores codes. They are narrowed four vectors at a time, which in a narrow tile come from several rows. The
+ * residual may lie where the results go. */
+VEC_INLINE void store_codes(code_variant variant, tile_sums x, int rows, int vectors,
+                            const kerni_tile_output *out, int64_t column, row_cursor to)
+{
+    const column_terms *c = terms_at(out->panel, column);
+    __asm__ volatile("" : "+r"(c)); /* gcc would load the terms that variants share early, and spill them */
+    const kerni_code_limits limits = out->panel->limits;
+    const kerni_residual_terms terms =
+        variant.has_residual ? out->panel->residual : (kerni_residual_terms){0};
+    row_cursor residual = {variant.has_residual ? (char *)out->residual + column : to.at,
+                           variant.has_residual ? out->residual_stride : 0};
+    const int64_t columns_left = out->panel->columns - column;
+    const int of_a_row = vectors < 4 ? vectors : 4, together = variant.is_partial ? of_a_row : 4;
+    vint codes[4];
+    EACH_SUM_VECTOR (r, rows, v, vectors) {
+        const int count = (int)((r * vectors + v) % together) + 1;
+        const bool ends_row = v == vectors - 1;
+        codes[count - 1] =
+            codes_of_sums(variant, x[r][v], &c[v], limits.most, &terms, residual.at + v * VEC_LANES);
+        if (variant.has_residual && ends_row)
+            next_row(&residual);
+        if (count < together && !(ends_row && r == rows - 1))
+            continue;
+        if (count == 3)
+            codes[3] = codes[2];
+        const vint bytes =
+            variant.is_plain ? narrow_plain_codes(codes, count, limits) : narrow_codes(codes, count, limits);
+        EACH_OF_ROW (i, count / of_a_row) {
+            if (variant.is_partial)
+                vint_store_part(to.at, bytes, columns_left);
+            else
+                store_run_of_bytes(to.at + (v + 1 - of_a_row) * VEC_LANES, bytes, i, of_a_row * VEC_LANES);
+            if (ends_row)
+                next_row(&to);
         }
-        store_row_of_codes(x[r], vectors, limits, to.at);
     }
 }
 
-VEC_INLINE void store_codes(bool has_codes, tile_sums x, int rows, int vectors,
-                            const kerni_output_panel *panel, int64_t column, row_cursor to)
+/* finish_tile() for a full tile of a panel that `has_plain_codes`. */
+VEC_INLINE void finish_plain_tile(bool has_residual, tile_sums x, int vectors, const kerni_tile_output *out,
+                                  int64_t column)
 {
-    const column_terms *c = terms_at(panel, column);
-    EACH_SUM_VECTOR (v, vectors, r, rows) {
-        const vf32 t = has_codes ? vf32_from_i32(x[r][v]) : vf32_from_bits(x[r][v]);
-        x[r][v] = vint_pin(scale_to_codes(t, &c[v], vf32_splat(panel->limits.most)));
+    code_variant variant = {.has_codes = true, .is_plain = true, .has_residual = has_residual};
+    const row_cursor to = {out->dst + column, out->dst_stride};
+    if (__builtin_expect(column + vectors * VEC_LANES <= out->panel->columns, 1)) {
+        store_codes(variant, x, MOST_TILE_ROWS, vectors, out, column, to);
+    } else {
+        variant.is_partial = true;
+        store_codes(variant, x, MOST_TILE_ROWS, vectors, out, column, to);
     }
-    const kerni_code_limits limits = panel->limits;
-    UNROLL
-    for (int r = 0; r < rows; r++, next_row(&to))
-        store_row_of_codes(x[r], vectors, limits, to.at);
 }
 
 /* Writes the results for `rows` x `vectors` of sums, from the panel's `column` on. `vectors` is a power of
@@ -306,10 +378,10 @@ VEC_INLINE void finish_tile(bool has_codes, tile_sums x, int rows, int vectors, 
     if (has_codes)
         correct_sums(x, rows, vectors, out, column);
     if (has_codes && out->residual)
-        store_with_residual(x, rows, vectors, panel, column,
-                            (row_cursor){(char *)out->residual + column, out->residual_stride}, to);
+        store_codes((code_variant){.has_codes = true, .has_residual = true}, x, rows, vectors, out, column,
+                    to);
     else if (result == KERNI_RESULT_CODES)
-        store_codes(has_codes, x, rows, vectors, panel, column, to);
+        store_codes((code_variant){.has_codes = has_codes}, x, rows, vectors, out, column, to);
     else if (!has_codes && panel->has_relu)
         store_biased(true, x, rows, vectors, panel->bias, column, to);
     else if (!has_codes)

@@ -82,19 +82,46 @@ KERNI_INLINE kerni_tile_walk kerni_start_walk(const kerni_microkernel *microkern
     return walk;
 }
 
+KERNI_INLINE void kerni_skip_rows(kerni_tile *tile, int64_t rows)
+{
+    kerni_tile_output *out = &tile->out;
+    tile->activations += rows * tile->row_stride;
+    out->dst += rows * out->dst_stride;
+    out->residual = out->residual ? out->residual + rows * out->residual_stride : NULL;
+    out->rows = out->rows ? out->rows + rows : NULL;
+}
+
 /* Moves `tile` on to the next rows. Returns false if there are none. */
 KERNI_INLINE bool kerni_next_tile(kerni_tile_walk *walk, kerni_tile *tile)
 {
     if (--walk->tiles == 0)
         return false;
-    kerni_tile_output *out = &tile->out;
     walk->rows -= tile->rows;
-    tile->activations += tile->rows * tile->row_stride;
-    out->dst += tile->rows * out->dst_stride;
-    out->residual = out->residual ? out->residual + tile->rows * out->residual_stride : NULL;
-    out->rows = out->rows ? out->rows + tile->rows : NULL;
+    kerni_skip_rows(tile, tile->rows);
     kerni_fit_tile(walk, tile);
     return true;
+}
+
+/* Multiplies most of some `rows` if `multiply_plain` can, and moves `tile` past them. Returns how many are
+ * left. If it has prefetched the `next` panel, it empties that. */
+KERNI_INLINE int64_t kerni_run_plain_tiles(const kerni_microkernel *microkernel, int64_t rows,
+                                           kerni_next_panel *next, kerni_tile *tile)
+{
+    if (!tile->out.panel->has_plain_codes || !microkernel->multiply_plain)
+        return rows;
+    /* A few rows that are left over take a full tile's along, and make two tiles of a fair height. */
+    const int64_t tile_rows = microkernel->tile_rows, over = rows % tile_rows,
+                  count = rows / tile_rows - (over > 0 && 2 * over < tile_rows);
+    if (count <= 0)
+        return rows;
+    const kerni_plain_tiles tiles = {count, kerni_min(next->strips, microkernel->tile_strips)};
+    tile->prefetch_offset = (int64_t)((uintptr_t)next->first - (uintptr_t)tile->weights);
+    microkernel->multiply_plain(tile, tiles);
+    if (count >= tiles.prefetching)
+        next->strips = 0;
+    if (over > 0)
+        kerni_skip_rows(tile, count * tile_rows);
+    return rows - count * tile_rows;
 }
 
 #endif

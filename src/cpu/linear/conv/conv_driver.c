@@ -202,7 +202,7 @@ static void run_staged_tile(const share_state *s, kerni_tile tile, int64_t row)
         KERNI_BEST(scale_sums)(&tile.out, tile.rows, s->has_remainders ? s->own.staged_remainders : NULL);
     if (residual.data)
         KERNI_BEST(add_rows)
-        (&residual, results.rows, results.columns, (float *)s->own.staged, results.stride);
+    (&residual, results.rows, results.columns, (float *)s->own.staged, results.stride);
     KERNI_BEST(write_floats)((kerni_float_output){job->activation, job->dst.type, &job->dst.codes}, &results);
 }
 
@@ -236,7 +236,12 @@ static void run_tiles(const share_state *s, kerni_tile *tile, int64_t column, in
             residual->data + pixels.first * residual->stride + column * kerni_dtype_size(residual->type);
         tile->out.residual_stride = pixels.step * residual->stride;
     }
-    kerni_tile_walk walk = kerni_start_walk(plan->microkernel, pixels.count, next, tile);
+    const int64_t rows = has_short_residual
+                             ? pixels.count
+                             : kerni_run_plain_tiles(plan->microkernel, pixels.count, &next, tile);
+    if (rows == 0)
+        return;
+    kerni_tile_walk walk = kerni_start_walk(plan->microkernel, rows, next, tile);
     do {
         if (is_staged)
             run_staged_tile(s, *tile, tile->out.rows - s->own.codes.terms);

@@ -27,6 +27,7 @@ static void plan_output(kerni_conv_plan *plan)
         .residual_codes = job->residual.data && !plan->stages_floats ? &job->residual.codes : NULL,
         .residual_type = job->residual.type,
         .has_relu = job->activation == KERN_ACTIVATION_RELU && !plan->stages_floats,
+        .has_many_rows = true,
         .rows_differ = is_dynamic,
         .is_dynamic = is_dynamic};
 }
