@@ -5,7 +5,13 @@
 static kern_axis random_axis(kern_windows_mode mode, int64_t longest)
 {
     static const int64_t taps[] = {1, 1, 2, 3, 3, 3, 4, 5, 7}, steps[] = {0, 1, 1, 1, 2, 2, 3, 5};
-    kern_axis a = {.length = random_in(1, longest)};
+    kern_axis a = {.length = one_in(8) ? 1 : random_in(1, longest), .taps = 1};
+    if (one_in(6)) {
+        /* A driver may merge axes that pass each pixel through. Some of these only keep the length. */
+        a.stride = one_in(3) ? 2 : 1;
+        a.padding_after = (a.stride - 1) * (a.length - 1);
+        return a;
+    }
     a.taps = RANDOM_OF(taps);
     a.stride = RANDOM_OF(steps);
     a.dilation = one_in(2) ? 1 : RANDOM_OF(steps);

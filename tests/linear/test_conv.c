@@ -396,6 +396,10 @@ START_TEST(blocks_and_threads_match_the_reference)
         {9, 7, 7, 1100, 3, 2, 1100, 1100, KERN_WINDOWS_WHOLE}, /* depthwise: many channels */
         {1, 0, 3000, 20, 15, 1, 20, 20, KERN_WINDOWS_WHOLE},   /* depthwise: one long axis */
         {1, 90, 101, 3, 7, 2, 1, 16, KERN_WINDOWS_WHOLE},      /* the first layer of a network */
+        {1, 2, 3, 40, 4, 2, 1, 530, KERN_WINDOWS_TRANSPOSED},  /* many outputs, in phases */
+        {1, 3, 3, 400, 3, 1, 10, 690, KERN_WINDOWS_WHOLE},     /* many outputs, in groups that share strips */
+        {1, 3, 3, 480, 3, 1, 12, 576, KERN_WINDOWS_WHOLE},     /* many outputs, in groups of whole strips */
+        {2, 27, 26, 64, 3, 1, 1, 3, KERN_WINDOWS_WHOLE},       /* narrow weights */
     };
     kern_context *ctx = use_variant(_i);
     for (int i = (_i + _i / 2) % 2; i < COUNT(layers); i += 2) {

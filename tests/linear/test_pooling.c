@@ -99,14 +99,15 @@ static kern_windows global_windows(int64_t samples, int64_t height, int64_t widt
                           .axes = {{.length = height, .taps = height}, {.length = width, .taps = width}}};
 }
 
-/* `_i` is the kind of context. */
+/* Each batch reads over 768 KiB, which is the least work for three threads. They split rows, one line,
+ * channels and samples. */
 START_TEST(threads_and_global_windows_match_the_reference)
 {
-    kern_context *ctx = use_context_kind(_i);
-    check_both(ctx, usual_windows(1, 57, 55, 70, 3, 2));
-    check_both(ctx, usual_windows(1, 0, 9000, 20, 3, 2));
-    check_both(ctx, global_windows(1, 7, 7, 4100));
-    check_both(ctx, global_windows(11, 19, 23, 40));
+    kern_context *ctx = use_context_kind(ON_KERN_POOL);
+    check_both(ctx, usual_windows(1, 37, 35, 70, 3, 1));
+    check_both(ctx, usual_windows(1, 0, 16000, 20, 5, 2));
+    check_both(ctx, global_windows(1, 14, 14, 4100));
+    check_both(ctx, global_windows(46, 19, 23, 40));
 }
 END_TEST
 
@@ -134,6 +135,6 @@ SUITE(pooling, RUN_ON_EACH_TIER)
     tcase_add_test(tests, any_windows_match_the_reference);
     tcase_add_test(tests, usual_windows_match_the_reference);
     tcase_add_test(tests, enormous_steps_match_the_reference);
-    tcase_add_loop_test(tests, threads_and_global_windows_match_the_reference, ON_KERN_POOL, CONTEXT_KINDS);
+    tcase_add_test(tests, threads_and_global_windows_match_the_reference);
     tcase_add_loop_test(tests, long_windows_of_extreme_codes_are_exact, 0, 4);
 }
