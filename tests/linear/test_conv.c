@@ -421,12 +421,22 @@ START_TEST(many_samples_of_floats_match_the_reference)
 }
 END_TEST
 
-/* The upper bits of so many magnitudes overflow a sum of 32 bits in each lane. The driver takes one such
- * sample at a time. */
-START_TEST(large_samples_of_floats_match_the_reference)
+/* In turn 0, the upper bits of the sample's magnitudes would overflow a sum of 32 bits in each lane. In turn
+ * 1, three threads search the sample, and the first finds neither end of its range. */
+START_TEST(a_large_sample_of_floats_matches_the_reference)
 {
-    check_case(NULL, (conv_case){usual_windows(2, 0, 170000, 16, 1, 1000), .groups = 1, .group_outputs = 2,
-                                 .src_type = KERN_F32, .dst_type = KERN_F32});
+    enum { CHANNELS = 16 };
+    const int64_t pixels = _i == 0 ? 170000 : 14000;
+    conv_call c;
+    draw_call(&c, &(conv_case){usual_windows(1, 0, pixels, CHANNELS, 1, _i == 0 ? 1000 : 1), .groups = 1,
+                               .group_outputs = 2, .src_type = KERN_F32, .dst_type = KERN_F32});
+    char *x = guarded(4 * pixels * CHANNELS);
+    fill_sample(TWO_SIDED, 1, x, pixels, CHANNELS, CHANNELS);
+    ref_store(KERN_F32, x, pixels / 2 * CHANNELS, 2);
+    ref_store(KERN_F32, x, pixels * CHANNELS - 1, -3);
+    c.src = x;
+    c.src_stride = CHANNELS;
+    check_call(use_context_kind(_i == 0 ? ON_CALLER : ON_KERN_POOL), &c);
 }
 END_TEST
 
@@ -472,7 +482,7 @@ START_TEST(ties_fall_as_the_formulas_say)
                                    .src_qparams = &c.src_qparams,
                                    .dst_qparams = &c.dst_qparams},
                        .dst_qparams = {.scale = round & 4 ? 0.1F : 0.06F, .zero_point = 3},
-                       .residual_qparams = {.scale = 0.03F, .zero_point = -1}};
+                       .residual_qparams = {.scale = round & 16 ? 0.07F : 0.03F, .zero_point = -1}};
         c.src = small_codes(ELEMENTS);
         c.src_qparams.scale = RANDOM_OF(scales);
         if (round >= 8) {
@@ -584,4 +594,7 @@ SUITE(conv, RUN_ON_EACH_TIER)
     tcase_add_test(tests, extreme_scales_keep_the_bias_and_the_residual);
 }
 
-SUITE(conv_large_samples, RUN_ONCE) { tcase_add_test(tests, large_samples_of_floats_match_the_reference); }
+SUITE(conv_large_samples, RUN_ONCE)
+{
+    tcase_add_loop_test(tests, a_large_sample_of_floats_matches_the_reference, 0, 2);
+}
