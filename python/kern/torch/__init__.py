@@ -15,10 +15,12 @@ from kern.torch._optimizer import FusedOptimizer
 from kern.torch._pretrained import enable_from_pretrained
 from kern.torch._quantized import QuantizedEmbeddingBags
 from kern.torch._report import ConversionReport, FloatLayer, FloatLayersWarning
+from kern.torch._static.model import CalibratedModel
 from kern.torch._table_layers import Embedding, EmbeddingBag
 
 __all__ = [
     "CacheInfo",
+    "CalibratedModel",
     "ConversionReport",
     "Embedding",
     "EmbeddingBag",

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -20,6 +22,7 @@ from kern.torch._pretrained import record_conversion
 from kern.torch._quantized import Range
 from kern.torch._replace import Options, replace_layers
 from kern.torch._report import ConversionReport, FloatLayer, FloatLayersWarning
+from kern.torch._static.conversion import convert_statically
 
 Where = Callable[[str, nn.Module], bool]
 
@@ -29,6 +32,7 @@ LARGE_MODEL_WEIGHTS = 100_000_000
 def convert(
     model: nn.Module,
     *,
+    calibration: Iterable[Any] | None = None,
     format: RowFormat = "q8",
     range: Range = "min_max",
     dtype: torch.dtype = torch.int8,
@@ -46,6 +50,8 @@ def convert(
     docs/convert.md is the guide.
 
     Args:
+        calibration: Typical batches, each a tensor, a tuple of arguments or a dict of keywords. With them the
+            result is a CalibratedModel, whose activations stay in 8 bits: see docs/calibration.md.
         format, range: Of tables, as in kern.pack_rows().
         dtype, bits, group_size: Of all other weights, as in QuantizedLinear.from_weights(). With 4 bits, the
             model's head keeps 8.
@@ -60,6 +66,15 @@ def convert(
     if not (report is None or callable(report)):
         raise TypeError(f"report must be a function or None, not {type(report).__name__}")
     options = Options(format, range, dtype, bits, group_size)
+    if calibration is not None:
+        ask = partial(_ask, where or (lambda name, layer: True))
+        shows_progress = partial(_shows_progress, progress)
+        calibrated, outcome = convert_statically(
+            model, calibration, options, ask, inplace=inplace, device=device, shows_progress=shows_progress
+        )
+        _tell(outcome, report)
+        return calibrated
+
     chosen, left = _choose(model, dtype, where)
     heads = _heads(model) if bits < 8 else set()
     for_head = dataclasses.replace(options, bits=8, group_size=None)
@@ -69,12 +84,15 @@ def convert(
     with _progress_bar(chosen, progress) as advance:
         result = replace_layers(model, plan, inplace=inplace, device=device, on_converted=advance)
     record_conversion(result)
+    _tell(outcome, report)
+    return result
 
+
+def _tell(outcome: ConversionReport, report: Callable[[ConversionReport], object] | None) -> None:
     if report is not None:
         report(outcome)
-    elif not all(layer.declined for layer in left):
-        warnings.warn(f"convert() {outcome}", FloatLayersWarning, stacklevel=2)
-    return result
+    elif not all(layer.declined for layer in outcome.left):
+        warnings.warn(f"convert() {outcome}", FloatLayersWarning, stacklevel=3)
 
 
 def _choose(
@@ -116,6 +134,10 @@ def _heads(model: nn.Module) -> set[nn.Module]:
     return heads or set(linears[-1:])
 
 
+def _shows_progress(is_wanted: bool | None, weights: int) -> bool:
+    return weights >= LARGE_MODEL_WEIGHTS if is_wanted is None else is_wanted
+
+
 @contextmanager
 def _progress_bar(
     layers: Mapping[str, nn.Module], is_wanted: bool | None
@@ -123,7 +145,7 @@ def _progress_bar(
     """Gives the function to call with the name of each layer that is done."""
     counts = {name: sum(w.numel() for w in weights_of(x) if not w.is_meta) for name, x in layers.items()}
     total = sum(counts.values())
-    if not (total >= LARGE_MODEL_WEIGHTS if is_wanted is None else is_wanted):
+    if not _shows_progress(is_wanted, total):
         yield lambda name: None
         return
     from tqdm.auto import tqdm  # type: ignore[import-untyped]
