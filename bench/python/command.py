@@ -20,6 +20,7 @@ import stand_ins
 import torch
 import torchrec_serving
 import torchrec_training
+import vision
 from measure import Setup, measure
 from report.files import check_output
 from report.results import BadInput, Result
@@ -28,6 +29,7 @@ import kern
 import linear
 
 DEFAULT_JSON = Path(__file__).resolve().parents[2] / "build/bench/python.json"
+WITH_QUALITY = "py_model/", "py_vision/resnet50/"
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -75,20 +77,26 @@ def main(arguments: Sequence[str]) -> int:
         linear,
         recurrent,
         models,
+        vision,
     )
     cases = [case for module in modules for case in module.cases(setup)]
     names = [name for case in cases for name in case.names if fnmatchcase(name, options.filter)]
     if not names:
         raise BadInput(f"no case matches {options.filter!r}; --list names them")
-    if options.quality and not (names := [name for name in names if name.startswith("py_model/")]):
-        raise BadInput(f"--quality is for py_model's cases on the CPU, and {options.filter!r} matches none")
+    if options.quality and not (names := [name for name in names if name.startswith(WITH_QUALITY)]):
+        raise BadInput(
+            f"--quality is for py_model and ResNet-50 on the CPU, and {options.filter!r} matches none"
+        )
     if options.list:
         print(*names, sep="\n")
         return 0
 
     apply(setup)
     if options.quality:
-        quality.print_quality(list(dict.fromkeys(name.split("/")[1] for name in names)))
+        if of_text := [name.split("/")[1] for name in names if name.startswith("py_model/")]:
+            quality.print_quality(list(dict.fromkeys(of_text)))
+        if len(of_text) < len(names):
+            vision.print_quality()
         return 0
     options.json.parent.mkdir(parents=True, exist_ok=True)
     check_output(options.json)
