@@ -60,7 +60,7 @@ $(TORCHAO)/installed: python/requirements-torchao.txt | $(PYTHON_ENV_STAMP)
 
 test-python: python-environment $(TORCHAO)/installed $(if $(ON_EMULATOR),python-emulated) | $(BLAS_DEPS)
 	@$(WITH_BLAS) $(PYTEST) $(PYTEST_ARGS)
-	@$(if $(PYTEST_ARGS),,PYTHONPATH=$(TORCHAO) $(PYTEST) python/tests/test_torchao.py)
+	@$(if $(PYTEST_ARGS),,PYTHONPATH=$(TORCHAO) $(PYTEST) python/tests/test_torchao.py python/tests/test_calibration.py)
 	@$(if $(ON_EMULATOR),PYTHONPATH=$(BUILD)/python/emulated $(PYTEST) python/tests/test_cuda*.py)
 	@MYPYPATH=bench:bench/gpu $(PYTHON_ENV)/bin/python -m mypy --strict --follow-imports=silent \
 		--cache-dir=$(BUILD)/python/mypy python/kern python/examples bench/python
@@ -78,7 +78,7 @@ test-pytorch-%: python-environment $(DEPS)/python-%/installed | $(BLAS_DEPS)
 
 # PEERS=1 adds fbgemm_gpu and TorchRec, which tests/peers/peers.mk and tests/torchrec/rules.mk install.
 BENCH_PEERS := $(if $(filter 1,$(PEERS)),$(DEPS)/peer-packages $(DEPS)/torchrec-packages)
-WITH_PEERS  := $(if $(BENCH_PEERS),PYTHONPATH='$(firstword $(BENCH_PEERS)):$(lastword $(BENCH_PEERS))')
+PEERS_PATH  := $(if $(BENCH_PEERS),:$(firstword $(BENCH_PEERS)):$(lastword $(BENCH_PEERS)))
 
-bench-python: python-environment $(BENCH_PEERS:%=%/installed) | $(BLAS_DEPS)
-	$(WITH_BLAS) $(WITH_PEERS) $(PYTHON_ENV)/bin/python -B bench/python $(BENCH_ARGS)
+bench-python: python-environment $(TORCHAO)/installed $(BENCH_PEERS:%=%/installed) | $(BLAS_DEPS)
+	$(WITH_BLAS) PYTHONPATH='$(TORCHAO)$(PEERS_PATH)' $(PYTHON_ENV)/bin/python -B bench/python $(BENCH_ARGS)

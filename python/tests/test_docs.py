@@ -11,10 +11,11 @@ import kern
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+RUN_ELSEWHERE = "torchrec.md", "calibration.md"  # by `make test-torchrec`, and by test_calibration.py
 PAGES = [
     page
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
-    if BLOCK.search(page.read_text()) and page.name != "torchrec.md"  # which `make test-torchrec` runs
+    if BLOCK.search(page.read_text()) and page.name not in RUN_ELSEWHERE
 ]
 
 
