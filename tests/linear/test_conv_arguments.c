@@ -416,7 +416,7 @@ END_TEST
 
 typedef struct scratch_case {
     kern_dtype src_type;
-    int64_t groups; /* or 0 for pooling */
+    int32_t groups; /* or 0 for pooling */
     kern_windows_mode mode;
 } scratch_case;
 

@@ -23,12 +23,12 @@ float ref_scale_at(const kern_scaling *scaling, int64_t i);
 /* A weight, less its zero point if it is a code. */
 double ref_weight_at(const ref_layer *layer, int64_t output, int64_t input);
 
-/* Gives the F32 value or the code of an output from its sum. `unit` is what a sum of 1 stands for. */
-double ref_finish_sum(const ref_layer *layer, int64_t output, float sum, float unit, kern_dtype dst_type,
+/* Gives the F32 value or the code of output `j` from its sum. `unit` is what a sum of 1 stands for. */
+double ref_finish_sum(const ref_layer *layer, int64_t j, float sum, float unit, kern_dtype dst_type,
                       const kern_linear_options *options);
 
 /* The same for codes with no activation or ReLU. `added_codes` joins the sum just before the rounding. */
-double ref_requantize_sum(const ref_layer *layer, int64_t output, float sum, float unit, float added_codes,
+double ref_requantize_sum(const ref_layer *layer, int64_t j, float sum, float unit, float added_codes,
                           kern_dtype dst_type, const kern_linear_options *options);
 
 /* Gives the F32 value or the code of an output from `y`, which already has its bias. */

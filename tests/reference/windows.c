@@ -1,5 +1,7 @@
 #include "windows.h"
 
+#include <assert.h>
+
 static int64_t or_one(int64_t n) { return n == 0 ? 1 : n; }
 
 int64_t ref_output_length(const kern_axis *a, kern_windows_mode mode)
@@ -61,6 +63,7 @@ void ref_locate_taps(const kern_windows *w, int64_t output, int64_t *pixels)
     for (int i = w->axis_count - 1; i >= 0; i--) {
         const kern_axis *a = &w->axes[i];
         const int64_t length = ref_output_length(a, w->mode);
+        assert(length > 0);
         for (int64_t tap = a->taps - 1; tap >= 0; tap--) {
             const int64_t at = locate_on_axis(a, w->mode, output % length, tap);
             for (int64_t k = 0; k < known; k++) {
