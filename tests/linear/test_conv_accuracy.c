@@ -45,7 +45,7 @@ static float *sample_with_outlier(int64_t n, double magnitude, double outlier)
     float *x = GUARDED(float, n);
     for (int64_t i = 0; i < n; i++)
         x[i] = one_in(4) ? 0 : (float)(magnitude * random_real(0.5, 2) * (one_in(2) ? 1 : -1));
-    x[random_in(0, n - 1)] = (float)(magnitude * outlier);
+    x[random_in(n / 2, n - 1)] = (float)(magnitude * outlier);
     return x;
 }
 
@@ -54,8 +54,10 @@ START_TEST(no_value_moves_by_a_tenth_of_the_typical_magnitude)
     static const double magnitudes[] = {1, 1e-30, 1e34};
     static const double outliers[] = {1, -20, 45, 50, -55, 60, 1000, -6000};
     for (int i = 0; i < COUNT(magnitudes) * COUNT(outliers); i++) {
-        const float *x = sample_with_outlier(VALUES, magnitudes[i % 3], outliers[i / 3]),
-                    *y = after_quantizing(x);
+        float *x = sample_with_outlier(VALUES, magnitudes[i % 3], outliers[i / 3]);
+        /* Half a step is the worst case for 8 bits. It is for 16 too, since its remainder saturates. */
+        x[0] = (float)(0.49999 * quantizing_of(x, VALUES).step);
+        const float *y = after_quantizing(x);
         const double typical = quantizing_of(x, VALUES).typical;
         for (int k = 0; k < VALUES; k++)
             if (!(fabs((double)y[k] - x[k]) <= typical / 10 + 4 * FLT_EPSILON * fabsf(x[k])))
