@@ -32,6 +32,11 @@ class Arrays:
         self.indices, self.offsets = kind(np.array([0, 1, 1, 1])), kind(np.array([0, 2, 4]))
         self.scores, self.labels = kind(values[0]), kind(np.arange(8, dtype=np.float32) % 2)
         self.bags = kern.Bags(self.indices, self.offsets)
+        self.lengths, self.order = kind(np.array([2, 2])), kind(np.array([1, 0]))
+        self.jagged = kern.Jagged(kind(values.reshape(4, 4)), self.offsets)
+        self.features = kern.Jagged(self.indices, self.offsets, features=2)
+        self.padded, self.vectors = kind(values.reshape(2, 2, 4)), kind(np.ones((2, 1, 2), np.float32))
+        self.product = kern.jagged_product(self.jagged, self.vectors)
         self.sums = kind(np.int32(values * 99))
         self.pairs, self.drawn = kern.interact(self.x, 2), kind(np.zeros(8, np.int64))
         self.weights = kern.PackedWeights(values)
@@ -85,6 +90,24 @@ KERN: Mapping[str, Callable[[Arrays], object]] = {
     "embedding_backward": lambda a: kern.embedding_backward([a.table], a.bags, a.x),
     "embedding_update": lambda a: kern.embedding_update([a.table], a.bags, a.x, 0.01),
     "auc": lambda a: kern.auc(a.scores, a.labels),
+    "lengths_to_offsets": lambda a: kern.lengths_to_offsets(a.lengths),
+    "offsets_to_lengths": lambda a: kern.offsets_to_lengths(a.offsets),
+    "invert_permutation": lambda a: kern.invert_permutation(a.order),
+    "columns_concat": lambda a: kern.columns_concat([a.x, a.x]),
+    "columns_permute": lambda a: kern.columns_permute(a.x, [3, 5], [1, 0]),
+    "columns_regroup": lambda a: kern.columns_regroup([a.x], [(0, 0, 4, 0, 4)], [4]),
+    "rows_select": lambda a: kern.rows_select([a.x], [a.order]),
+    "rows_select_backward": lambda a: kern.rows_select_backward([a.x], [a.order], [2]),
+    "jagged_ranges": lambda a: kern.jagged_ranges(a.offsets),
+    "jagged_sum": lambda a: kern.jagged_sum(a.jagged),
+    "jagged_concat": lambda a: kern.jagged_concat([a.features, a.features]),
+    "jagged_permute": lambda a: kern.jagged_permute(a.features, a.order),
+    "jagged_select": lambda a: kern.jagged_select(a.jagged, a.order),
+    "jagged_select_backward": lambda a: kern.jagged_select_backward(a.jagged, a.order, a.jagged.values),
+    "jagged_to_dense": lambda a: kern.jagged_to_dense(a.jagged, 2),
+    "dense_to_jagged": lambda a: kern.dense_to_jagged(a.padded, a.offsets),
+    "jagged_product": lambda a: kern.jagged_product(a.jagged, a.vectors),
+    "jagged_product_backward": lambda a: kern.jagged_product_backward(a.jagged, a.vectors, a.product),
     "jagged_bucketize": lambda a: kern.jagged_bucketize(kern.Jagged(a.indices, a.offsets), 2, [1]),
     "jagged_unique": lambda a: kern.jagged_unique(kern.Jagged(a.indices, a.offsets)),
 }
