@@ -7,6 +7,11 @@
 #include "cpu/linear/depthwise/stored_taps.h"
 #include "cpu/linear/output_stage.h"
 
+/* The taps that one dot product takes: without an extension of the tier, and with it. */
+enum { PAIRS = 2, QUADS = 4 };
+
+KERNI_INLINE bool takes_signed_codes(int step_taps) { return step_taps == QUADS && VEC_QUADS_SIGNED; }
+
 /* A block as it lies in `prepared`. */
 typedef struct __attribute__((may_alias)) code_block {
     column_terms terms[4];
@@ -14,18 +19,10 @@ typedef struct __attribute__((may_alias)) code_block {
     vint weights[];  /* as the kernel wants them */
 } code_block;
 
-/* Returns the block for the channels from the panel's `column` on. */
-VEC_INLINE code_block *block_at(const kerni_depthwise_part *part, int64_t column)
+/* The bytes of a block with so many vectors of weights. */
+KERNI_INLINE int64_t block_bytes(int64_t weights)
 {
-    return (code_block *)(part->prepared + column * kerni_prepared_bytes(part->job));
-}
-
-/* Returns that block's channels. A last block overlaps the one before, so that it too can be loaded whole.
- * Only a panel that is narrower than a block has a partial one. */
-VEC_INLINE kerni_span block_channels(const kerni_depthwise_part *part, int64_t column)
-{
-    const int64_t end = kerni_min(part->channels.begin + column + VEC_BYTES, part->channels.end);
-    return (kerni_span){kerni_max(end - VEC_BYTES, part->channels.begin), end};
+    return (int64_t)sizeof(code_block) + weights * VEC_BYTES;
 }
 
 /* Returns what to xor each code of `src` with, to make it signed or unsigned. */
@@ -41,12 +38,13 @@ VEC_INLINE void load_zipped_k_group(const kern_weights *w, int64_t channel, int6
     vint_to_zipped(groups);
 }
 
-VEC_INLINE vint codes_of(const vint sums[4], const column_terms terms[4], kerni_code_limits limits)
+/* Loads terms that several vectors of sums take. See vint_pin(). */
+VEC_INLINE column_terms load_terms_once(const column_terms *c)
 {
-    vint codes[4];
-    EACH_OF_ROW (v, 4)
-        codes[v] = scale_to_codes(vf32_from_i32(sums[v]), &terms[v], vf32_splat(limits.most));
-    return narrow_in_order(true, codes, 4, limits);
+    return (column_terms){.factor = vf32_from_bits(vint_load_once(&c->factor)),
+                          .addend = vf32_from_bits(vint_load_once(&c->addend)),
+                          .addend_scale = vf32_from_bits(vint_load_once(&c->addend_scale)),
+                          .late_addend = vf32_from_bits(vint_load_once(&c->late_addend))};
 }
 
 /* Sets the terms and the offsets of a block of `channels`, whose codes will be multiplied as i8 or as u8. */

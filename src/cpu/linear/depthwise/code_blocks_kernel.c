@@ -29,22 +29,25 @@ void VEC_KERNEL(prepare_block)(const kerni_depthwise_part *part, kerni_span chan
 }
 
 /* Turns each pixel's sums into codes, in its first vector. */
-static void add_residual_codes(const kerni_conv_job *job, const code_block *block, kerni_span channels,
-                               kerni_span pixels, vint *sums)
+static void finish_codes(const kerni_conv_job *job, const code_block *block, kerni_span channels,
+                         kerni_span pixels, vint *sums)
 {
     const kerni_images residual = job->residual;
     const kerni_residual_terms scaling =
         residual_terms_of(residual.type, &residual.codes, job->dst.codes.scale);
     const kerni_code_limits limits = limits_of(job->dst.type, &job->dst.codes);
     for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel++, sums += 4) {
-        vint codes[4];
-        vint_zip_pairs(vint_load_up_to(residual.data + pixel * residual.stride + channels.begin,
-                                       channels.end - channels.begin),
-                       vint_splat(0), codes);
-        column_terms terms[4];
-        EACH_OF_ROW (v, 4)
-            terms[v] = with_residual(&block->terms[v], &scaling, codes[v]);
-        sums[0] = codes_of(sums, terms, limits);
+        vint added[4] = {0}, codes[4];
+        if (residual.data)
+            vint_zip_pairs(vint_load_up_to(residual.data + pixel * residual.stride + channels.begin,
+                                           channels.end - channels.begin),
+                           vint_splat(0), added);
+        EACH_OF_ROW (v, 4) {
+            const column_terms c =
+                residual.data ? with_residual(&block->terms[v], &scaling, added[v]) : block->terms[v];
+            codes[v] = scale_to_codes(vf32_from_i32(sums[v]), &c, vf32_splat(limits.most));
+        }
+        sums[0] = narrow_in_order(true, codes, 4, limits);
     }
 }
 
@@ -76,7 +79,7 @@ void VEC_KERNEL(write_block)(const kerni_depthwise_part *part, const code_block 
     else if (part->output.type == KERN_I32)
         finish_words(false, part->output.has_relu, block, count, sums);
     else
-        add_residual_codes(job, block, channels, pixels, sums);
+        finish_codes(job, block, channels, pixels, sums);
     char *results = (char *)sums + (first_new - channels.begin) * size;
     if (part->stages_floats) {
         kerni_finish_depthwise_floats(job, pixels, (kerni_span){first_new, channels.end}, (float *)results,

@@ -1,12 +1,10 @@
 /* Depthwise convolutions, in which each lane of a vector follows one channel.
  *
  * depthwise_driver.c cuts a job into parts, each of which is a panel of channels at some output pixels. A
- * kernel cuts its part's panel into blocks of VEC_BYTES channels, and first rearranges their few weights in
- * scratch.
+ * kernel cuts its part's panel into blocks of VEC_BYTES channels, and first rearranges their few weights.
  *
- * codes_kernel.c and floats_kernel.c take any window. For each run of pixels they have the address of every
- * tap listed, so their loops know nothing of axes or padding. sliding_kernel.c is faster for the usual window
- * of 3 x 3. */
+ * codes_kernel.c and floats_kernel.c take any window. sliding_kernel.c is faster for the usual one of 3 x 3.
+ */
 #ifndef KERNI_CPU_LINEAR_DEPTHWISE_KERNELS_H
 #define KERNI_CPU_LINEAR_DEPTHWISE_KERNELS_H
 
@@ -15,61 +13,56 @@
 
 enum {
     KERNI_WIDEST_BLOCK = 64,    /* in channels; every tier's block divides it */
-    KERNI_NARROWEST_PIECE = 16, /* the fewest channels of the sliding kernel */
-    KERNI_RUN_GRAIN = 4,        /* in pixels; every tier's tile divides it */
-    KERNI_LONGEST_RUN = 32
+    KERNI_NARROWEST_PIECE = 16, /* the fewest channels that the sliding kernel takes */
+    KERNI_LONGEST_RUN = 32      /* the most pixels whose results a kernel stages */
 };
 
 typedef struct kerni_depthwise_part {
     const kerni_conv_job *job;
     kerni_output_stage output;
     bool stages_floats; /* whether `output` gives f32 for kerni_finish_depthwise_floats() */
-    /* The panel starts at a multiple of KERNI_WIDEST_BLOCK. It is at least as wide, or has all the channels.
-     */
+    /* The panel starts at a multiple of KERNI_WIDEST_BLOCK. It is at least as wide, or has all channels. */
     kerni_span channels;
-    kerni_span pixels;  /* of the output, counted through the batch */
-    int64_t run_pixels; /* a multiple of KERNI_RUN_GRAIN, and at most KERNI_LONGEST_RUN */
-
-    /* Scratch. `prepared` and `padding` have room for the panel in whole blocks, and for two at least. */
-    char *prepared;    /* kerni_prepared_bytes() for each channel */
-    char *padding;     /* a pixel of `src` that stands for 0 */
-    const char **taps; /* `run_pixels` addresses for each of kerni_listed_taps() */
+    kerni_span pixels; /* of the output, counted through the batch */
+    char *prepared;    /* the kernel's `channel_bytes` for the panel, rounded up to KERNI_WIDEST_BLOCK */
+    char *scratch;     /* its `scratch_bytes` */
 } kerni_depthwise_part;
 
-/* Whether codes give codes with no residual. A kernel for codes stores only those itself. */
+/* Whether sums of products become codes with no more than the output's terms. */
 static inline bool kerni_gives_plain_codes(const kerni_depthwise_part *part)
 {
-    return kerni_dtype_size(part->output.type) == 1 && !part->output.residual_codes;
+    const kerni_conv_job *job = part->job;
+    return kerni_dtype_size(part->output.type) == 1 && !job->residual.data && !job->weights->has_zero_points;
 }
 
-/* The list of addresses has whole k-groups of taps. Those past the end have weights of 0. */
-static inline int64_t kerni_listed_taps(const kerni_conv_job *job)
-{
-    return job->weights->k_groups * KERNI_CODE_K_GROUP;
-}
+/* A kernel, and the memory that it needs for a job. */
+typedef struct kerni_depthwise_kernel {
+    void (*convolve)(const kerni_depthwise_part *part);
+    int64_t channel_bytes, scratch_bytes;
+    int64_t pixel_grain; /* a part's pixels start at a multiple of it */
+} kerni_depthwise_kernel;
 
-/* The most that a kernel keeps for a channel: its weights, its terms and the start of its sums. */
-static inline int64_t kerni_prepared_bytes(const kerni_conv_job *job)
-{
-    return 4 * (kerni_listed_taps(job) + KERNI_TERMS_PER_COLUMN + 1);
-}
+typedef kerni_depthwise_kernel kerni_depthwise_kernel_for(const kerni_conv_job *job);
+KERNI_DECLARE_WITH_DOT(kerni_depthwise_kernel_for, depthwise_codes);
+KERNI_DECLARE_TIERS(kerni_depthwise_kernel_for, depthwise_floats);
 
-typedef void kerni_depthwise_kernel(const kerni_depthwise_part *part);
-KERNI_DECLARE_WITH_DOT(kerni_depthwise_kernel, depthwise_codes);
-KERNI_DECLARE_TIERS(kerni_depthwise_kernel, depthwise_floats);
-
-/* These take only the jobs that sliding_kernel_for() in depthwise_driver.c gives them, in whole rows. */
-kerni_depthwise_kernel kerni_depthwise_sliding_vnni, kerni_depthwise_sliding_avx_vnni,
-    kerni_depthwise_sliding_dotprod;
-
-/* Sets taps[tap * run_pixels + i] to the address of the panel in that tap of the i-th of `pixels`, or to the
- * padding. All other entries of the list get the padding too. */
-typedef void kerni_list_taps_kernel(const kerni_depthwise_part *part, kerni_span pixels);
-KERNI_DECLARE_TIERS(kerni_list_taps_kernel, list_taps);
+/* These take only the jobs that can_slide() in depthwise_driver.c allows. */
+KERNI_DECLARE_WITH_DOT(kerni_depthwise_kernel_for, depthwise_sliding);
 
 /* Takes f32 results the rest of the way to `dst`, through the residual and the activation. `values` has a row
  * for each of `pixels`, `stride` floats apart, with room for whole vectors. */
 void kerni_finish_depthwise_floats(const kerni_conv_job *job, kerni_span pixels, kerni_span channels,
                                    float *values, int64_t stride);
+
+/* The position along `axis` of a tap of an output's window, which may lie in the padding. */
+static inline int64_t kerni_tap_position(const kerni_axis *axis, int64_t output, int64_t tap)
+{
+    return output * axis->stride + tap * axis->dilation - axis->padding_before;
+}
+
+static inline bool kerni_is_within(const kerni_axis *axis, int64_t position)
+{
+    return (uint64_t)position < (uint64_t)axis->length;
+}
 
 #endif
