@@ -136,7 +136,7 @@ KERNI_INLINE kerni_code_limits limits_of(kern_dtype type, const kern_qparams *co
 
 /* Narrows 1, 2 or 4 `vectors` of scale_to_codes() to bytes. It first counts each code from qmin, so that the
  * narrowing's saturation at 0 is the lower limit. Then it adds qmin as a u8, which cannot carry, and flips
- * the top bit for I8. */
+ * the top bit for I8. `is_zipped` says whether the lanes are in the order of vec/zipped.h. */
 VEC_INLINE vint narrow_in_order(bool is_zipped, const vint *codes, int vectors, kerni_code_limits limits)
 {
     const vint from_least = vint_splat(limits.from_least);
@@ -266,13 +266,14 @@ VEC_INLINE vint scale_to_plain_codes(vf32 t, const column_terms *c, const kerni_
     return vf32_to_i32(vf32_fma(biased, c->factor, steps));
 }
 
-/* narrow_codes() for such a panel, whose limits are those at which the narrowing saturates. */
-VEC_INLINE vint narrow_plain_codes(const vint *codes, int vectors, kerni_code_limits limits)
+/* narrow_in_order() for such a panel, whose limits are those at which the narrowing saturates. */
+VEC_INLINE vint narrow_plain_in_order(bool is_zipped, const vint *codes, int vectors,
+                                      kerni_code_limits limits)
 {
     const vint zero_points = vint_splat(limits.from_least);
     const vint low = vint_add_i16(vint_pack_i16(codes[0], codes[vectors > 1]), zero_points);
-    return vint_pack_bytes(KERN_U8, low,
-                           vectors > 2 ? vint_add_i16(vint_pack_i16(codes[2], codes[3]), zero_points) : low);
+    const vint high = vectors > 2 ? vint_add_i16(vint_pack_i16(codes[2], codes[3]), zero_points) : low;
+    return is_zipped ? vint_pack_zipped(low, high) : vint_pack_bytes(KERN_U8, low, high);
 }
 
 /* Stores the `index`-th run of `bytes` in `v`. */
@@ -335,8 +336,8 @@ VEC_INLINE void store_codes(code_variant variant, tile_sums x, int rows, int vec
             continue;
         if (count == 3)
             codes[3] = codes[2];
-        const vint bytes =
-            variant.is_plain ? narrow_plain_codes(codes, count, limits) : narrow_codes(codes, count, limits);
+        const vint bytes = variant.is_plain ? narrow_plain_in_order(false, codes, count, limits)
+                                            : narrow_codes(codes, count, limits);
         EACH_OF_ROW (i, count / of_a_row) {
             if (variant.is_partial)
                 vint_store_part(to.at, bytes, columns_left);

@@ -47,8 +47,9 @@ VEC_INLINE column_terms load_terms_once(const column_terms *c)
                           .late_addend = vf32_from_bits(vint_load_once(&c->late_addend))};
 }
 
-/* Sets the terms and the offsets of a block of `channels`, whose codes will be multiplied as i8 or as u8. */
-void VEC_KERNEL(prepare_block)(const kerni_depthwise_part *part, kerni_span channels, bool is_signed,
+/* Sets the terms and the offsets of a block of `channels`, whose codes will be multiplied as i8 or as u8.
+ * Returns the `has_plain_codes` of a kerni_output_panel. */
+bool VEC_KERNEL(prepare_block)(const kerni_depthwise_part *part, kerni_span channels, bool is_signed,
                                code_block *block);
 
 /* Writes the results of a `block` of `channels` at `pixels`, but not those of channels before `first_new`.

@@ -12,7 +12,7 @@ VEC_INLINE void copy_to_zipped(const void *from, int64_t count, void *to, int64_
         vint_store((char *)to + v * stride * VEC_BYTES, lanes_of[v]);
 }
 
-void VEC_KERNEL(prepare_block)(const kerni_depthwise_part *part, kerni_span channels, bool is_signed,
+bool VEC_KERNEL(prepare_block)(const kerni_depthwise_part *part, kerni_span channels, bool is_signed,
                                code_block *block)
 {
     const kerni_images *src = &part->job->src;
@@ -26,6 +26,7 @@ void VEC_KERNEL(prepare_block)(const kerni_depthwise_part *part, kerni_span chan
         copy_to_zipped(panel.terms + term * VEC_LANES, vectors, (float *)block->terms + term * VEC_LANES,
                        KERNI_TERMS_PER_COLUMN);
     copy_to_zipped(panel.offsets, vectors, block->offsets, 1);
+    return panel.has_plain_codes;
 }
 
 /* Turns each pixel's sums into codes, in its first vector. */

@@ -387,7 +387,7 @@ static void set_up(workspace *own)
     own->row_step = height->dilation / divisor;
     own->ring_step = height->stride / divisor % height->taps;
     own->limits = limits_of(job->dst.type, &job->dst.codes);
-    own->stores_codes = kerni_gives_plain_codes(part) && job->windows.channels >= VEC_BYTES;
+    own->stores_codes = kerni_gives_codes_directly(part) && job->windows.channels >= VEC_BYTES;
 }
 
 VEC_INLINE void convolve(int step_taps, row_multiplier *multiply, const kerni_depthwise_part *part)

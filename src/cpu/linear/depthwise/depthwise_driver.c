@@ -93,7 +93,8 @@ static kerni_depthwise_part whole_job(const kerni_conv_job *job)
                    .codes = &job->dst.codes,
                    .residual_codes = job->residual.data && !stages_floats ? &job->residual.codes : NULL,
                    .residual_type = job->residual.type,
-                   .has_relu = job->activation == KERN_ACTIVATION_RELU && !stages_floats},
+                   .has_relu = job->activation == KERN_ACTIVATION_RELU && !stages_floats,
+                   .has_many_rows = true},
         .stages_floats = stages_floats,
         .channels = {0, job->windows.channels},
         .pixels = {0, job->windows.samples * job->windows.output_pixels}};
@@ -113,7 +114,7 @@ static bool can_slide(const depthwise_work *work)
     const bool has_window = is_trivial(&job->windows.axes[KERNI_DEPTH]) && height->taps == 3 &&
                             width->taps == 3 && height->dilation == 1 && width->dilation == 1 &&
                             height->stride == width->stride && width->stride <= 2;
-    return has_window && kerni_gives_plain_codes(&work->whole) &&
+    return has_window && kerni_gives_codes_directly(&work->whole) &&
            job->windows.channels >= KERNI_NARROWEST_PIECE &&
            (work->splits_channels || job->windows.samples * height->outputs >= work->shares);
 }

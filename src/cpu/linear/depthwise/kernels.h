@@ -29,7 +29,7 @@ typedef struct kerni_depthwise_part {
 } kerni_depthwise_part;
 
 /* Whether sums of products become codes with no more than the output's terms. */
-static inline bool kerni_gives_plain_codes(const kerni_depthwise_part *part)
+static inline bool kerni_gives_codes_directly(const kerni_depthwise_part *part)
 {
     const kerni_conv_job *job = part->job;
     return kerni_dtype_size(part->output.type) == 1 && !job->residual.data && !job->weights->has_zero_points;

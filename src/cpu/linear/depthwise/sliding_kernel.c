@@ -26,7 +26,7 @@ enum {
 /* What a loop is compiled for. */
 typedef struct variant {
     int step_taps, stride, pieces;
-    bool flips;
+    bool is_plain; /* whether `src` is u8 and the block `has_plain_codes`, which saves some instructions */
 } variant;
 
 /* The rows that one piece writes, and those that it reads. */
@@ -83,6 +83,7 @@ KERNI_INLINE bool uses_pair(int stride, int64_t pair, int64_t row)
 typedef struct block_place {
     int64_t channel;
     int pieces;
+    bool has_plain_codes; /* as a kerni_output_panel does */
 } block_place;
 
 /* Returns the narrowest block that has all the panel's channels from `channel` on, or else the widest one
@@ -134,11 +135,13 @@ VEC_INLINE void lay_out_pairs(int stride, vint groups[SIDE][4], vint *weights)
                         tap_as_field(groups, v, tap_in_pair(stride, pair, 1, row), 16, 1));
 }
 
-VEC_INLINE void prepare(int step_taps, const kerni_depthwise_part *part, block_place place, code_block *block)
+/* Returns whether the block has plain codes. */
+VEC_INLINE bool prepare(int step_taps, const kerni_depthwise_part *part, block_place place, code_block *block)
 {
     const kerni_span channels = {place.channel, place.channel + VEC_BYTES / place.pieces};
     const int stride = (int)part->job->windows.axes[KERNI_WIDTH].stride;
-    VEC_KERNEL(prepare_block)(part, channels, takes_signed_codes(step_taps), block);
+    const bool has_plain_codes =
+        VEC_KERNEL(prepare_block)(part, channels, takes_signed_codes(step_taps), block);
     vint groups[SIDE][4];
     for (int64_t k = 0; k < SIDE; k++)
         load_zipped_k_group(part->job->weights, place.channel, k, groups[k]);
@@ -152,6 +155,7 @@ VEC_INLINE void prepare(int step_taps, const kerni_depthwise_part *part, block_p
     const vint *end = block->weights + weights_index(step_taps == QUADS ? SIDE : pair_count(stride), 0, 0);
     for (char *at = (char *)block; place.pieces > 1 && at < (const char *)end; at += VEC_BYTES)
         vint_store(at, vint_load_pieces(place.pieces, &(const char *){at}, 0));
+    return has_plain_codes;
 }
 
 /* ---- A pass along some rows ---- */
@@ -184,7 +188,7 @@ VEC_INLINE void read_column(variant how, const pass *p, column_reader *from, col
     }
     EACH_OF_ROW (y, rows) {
         const vint codes = vint_load_pieces(how.pieces, &from->rows[y], piece_step);
-        to[y] = how.flips ? vint_xor(codes, from->flip) : codes;
+        to[y] = !how.is_plain || takes_signed_codes(how.step_taps) ? vint_xor(codes, from->flip) : codes;
     }
     /* The last rows of a piece are also the first of the next. */
     EACH_SUM_VECTOR (piece, how.pieces, y, rows)
@@ -214,6 +218,19 @@ VEC_INLINE void multiply(variant how, column window[SIDE], const vint *weights, 
     }
 }
 
+/* Turns `sums` into codes, before their zero point. */
+VEC_INLINE void scale_sums(variant how, const code_block *block, kerni_code_limits limits, vint sums[2][4])
+{
+    EACH_OF_ROW (v, 4) {
+        const column_terms c = load_terms_once(&block->terms[v]);
+        EACH_OF_ROW (row, output_rows(how.step_taps, how.stride)) {
+            const vf32 t = vf32_from_i32(sums[row][v]);
+            sums[row][v] = vint_pin(how.is_plain ? scale_to_plain_codes(t, &c, NULL, NULL)
+                                                 : scale_to_codes(t, &c, vf32_splat(limits.most)));
+        }
+    }
+}
+
 VEC_INLINE void slide(variant how, const kerni_conv_job *job, const code_block *block, const pass *p)
 {
     const kerni_axis *width = &job->windows.axes[KERNI_WIDTH];
@@ -239,14 +256,10 @@ VEC_INLINE void slide(variant how, const kerni_conv_job *job, const code_block *
         EACH_OF_ROW (v, 4)
             sums[0][v] = sums[1][v] = vint_load_once(&block->offsets[v]);
         multiply(how, window, block->weights, sums);
-        EACH_OF_ROW (v, 4) {
-            const column_terms c = load_terms_once(&block->terms[v]);
-            EACH_OF_ROW (row, rows)
-                sums[row][v] =
-                    vint_pin(scale_to_codes(vf32_from_i32(sums[row][v]), &c, vf32_splat(limits.most)));
-        }
+        scale_sums(how, block, limits, sums);
         EACH_OF_ROW (r, rows) {
-            const vint bytes = narrow_in_order(true, sums[r], 4, limits);
+            const vint bytes = how.is_plain ? narrow_plain_in_order(true, sums[r], 4, limits)
+                                            : narrow_in_order(true, sums[r], 4, limits);
             EACH_OF_ROW (piece, how.pieces) {
                 const int64_t row = piece * rows + r;
                 if (row == 0 || __builtin_expect(row < dst_rows, 1))
@@ -258,16 +271,16 @@ VEC_INLINE void slide(variant how, const kerni_conv_job *job, const code_block *
     }
 }
 
-VEC_INLINE void slide_at_stride(int step_taps, int stride, int pieces, const kerni_conv_job *job,
+VEC_INLINE void slide_at_stride(int step_taps, int stride, block_place place, const kerni_conv_job *job,
                                 const code_block *block, const pass *p)
 {
-    /* Narrow blocks are too few to merit a loop that saves the flip. */
-    if (VEC_MOST_PIECES >= 4 && pieces == 4)
-        slide((variant){step_taps, stride, .pieces = 4, .flips = true}, job, block, p);
-    else if (VEC_MOST_PIECES >= 2 && pieces == 2)
-        slide((variant){step_taps, stride, .pieces = 2, .flips = true}, job, block, p);
-    else if (flip_to(takes_signed_codes(step_taps), &job->src))
-        slide((variant){step_taps, stride, .pieces = 1, .flips = true}, job, block, p);
+    /* Narrow blocks are too few to merit loops for plain codes. */
+    if (VEC_MOST_PIECES >= 4 && place.pieces == 4)
+        slide((variant){step_taps, stride, .pieces = 4}, job, block, p);
+    else if (VEC_MOST_PIECES >= 2 && place.pieces == 2)
+        slide((variant){step_taps, stride, .pieces = 2}, job, block, p);
+    else if (place.has_plain_codes && job->src.type == KERN_U8)
+        slide((variant){step_taps, stride, .pieces = 1, .is_plain = true}, job, block, p);
     else
         slide((variant){step_taps, stride, .pieces = 1}, job, block, p);
 }
@@ -291,9 +304,9 @@ VEC_INLINE void run_pass(int step_taps, const kerni_conv_job *job, block_place p
         p.src_steps[i] = kerni_is_within(height, y) ? job->src.stride : 0;
     }
     if (stride == 1)
-        slide_at_stride(step_taps, 1, place.pieces, job, block, &p);
+        slide_at_stride(step_taps, 1, place, job, block, &p);
     else
-        slide_at_stride(step_taps, 2, place.pieces, job, block, &p);
+        slide_at_stride(step_taps, 2, place, job, block, &p);
 }
 
 /* ---- The loops around the passes ---- */
@@ -307,7 +320,7 @@ VEC_INLINE void convolve(int step_taps, pass_runner *run, const kerni_depthwise_
     int64_t blocks = 0;
     for (int64_t channel = part->channels.begin; channel < part->channels.end; blocks++) {
         places[blocks] = place_block(part->channels, channel);
-        prepare(step_taps, part, places[blocks], block_at(part, blocks));
+        places[blocks].has_plain_codes = prepare(step_taps, part, places[blocks], block_at(part, blocks));
         channel = places[blocks].channel + VEC_BYTES / places[blocks].pieces;
     }
     const kerni_axis *height = &part->job->windows.axes[KERNI_HEIGHT];
