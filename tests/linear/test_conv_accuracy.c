@@ -12,12 +12,11 @@ typedef struct quantizing {
 
 static quantizing quantizing_of(const float *x, int64_t n)
 {
-    double min = 0, max = 0;
-    for (int64_t i = 0; i < n; i++) {
-        min = fmin(min, x[i]);
-        max = fmax(max, x[i]);
-    }
-    quantizing q = {.step = fmax((max - min) / 255, 0x1p-118), .typical = ref_typical_magnitude(x, n)};
+    float min = 0, max = 0;
+    for (int64_t i = 0; i < n; i++)
+        ref_widen(x[i], &min, &max);
+    quantizing q = {.step = fmax(((double)max - min) / 255, 0x1p-118),
+                    .typical = ref_typical_magnitude(x, n)};
     /* Near the threshold, f32's rounding decides the number of bits. */
     q.error = q.typical < 4.999 * q.step ? q.step / 256 : q.step / 2;
     return q;
