@@ -250,6 +250,24 @@ def test_linear_layers(dtype):
     assert set(operators(served)) - {"to"} == {"quantize*", "linear*", "mul", "relu6"}
 
 
+def test_the_bias_makes_up_for_the_rounding_of_weights():
+    """One large weight rounds all the others of its output to nothing."""
+    layer = nn.ConvTranspose1d(128, 4, 3, stride=2, padding=1, groups=2).requires_grad_(False)
+    layer.weight.fill_(0.003)[::64] = 1
+    x = torch.rand(16, 128, 4)
+    error = convert(layer, calibration=x.split(10))(x) - layer(x)
+    assert error.mean((0, 2)).abs().max() < 0.005  # it would be 0.13
+
+
+def test_branches_of_torch_cond_are_stored_too():
+    def function(self, x):
+        return torch.cond(x.sum() > 0, lambda y: y.view(-1, 4) * 2, lambda y: -y.view(-1, 4), (self.conv(x),))
+
+    model, x = Model(function, conv=nn.Conv2d(3, 4, 3)), torch.rand(2, 3, 6, 6) - 0.4
+    served = pickle.loads(pickle.dumps(convert(model, calibration=[x, -x])))
+    assert_near([served(x), served(-x[:1])], [model(x), model(-x[:1])])
+
+
 def test_what_must_not_be_fused():
     """The results differ grossly if a norm is folded into shared weights or a shared result."""
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.export import Dim
+from torch.export import Dim, ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._sympy.printers import PythonPrinter
 
 from kern.torch._static.calls import Call, Signature, Sizes
@@ -83,10 +84,27 @@ def _capture(model: FlatModel, tensors: Sequence[Tensor]) -> Captured:
     return Captured(module, Sizes(bounds + conditions), output)
 
 
-def _export(model: FlatModel, tensors: Sequence[Tensor]) -> fx.GraphModule:
-    shapes = tuple([Dim.AUTO if length > 1 else Dim.STATIC for length in x.shape] for x in tensors)
+def _exported_program(model: FlatModel, tensors: Sequence[Tensor]) -> ExportedProgram:
+    """Lets all sizes vary, or only the batch's if torch.export cannot trace the model otherwise."""
+
+    def export(varying_axes: int) -> ExportedProgram:
+        shapes = tuple(
+            {axis: Dim.AUTO for axis, length in enumerate(x.shape[:varying_axes]) if length > 1}
+            for x in tensors
+        )
+        return torch.export.export(model, copies_of(tensors), dynamic_shapes=(shapes,), strict=False)
+
     try:
-        program = torch.export.export(model, copies_of(tensors), dynamic_shapes=(shapes,), strict=False)
+        return export(max(x.ndim for x in tensors))
+    except GuardOnDataDependentSymNode:  # fixed sizes would not help
+        raise
+    except Exception:
+        return export(1)
+
+
+def _export(model: FlatModel, tensors: Sequence[Tensor]) -> fx.GraphModule:
+    try:
+        program = _exported_program(model, tensors)
         module = program.module(check_guards=False)
         if not remove_simple_writes(module.graph):
             program = program.run_decompositions({})

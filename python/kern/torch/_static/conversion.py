@@ -17,6 +17,7 @@ from kern._types import Device
 from kern.torch._convertible import layers_of, weights_of
 from kern.torch._replace import Options, replace_layers
 from kern.torch._report import ConversionReport
+from kern.torch._static.bias_correction import BiasCorrection
 from kern.torch._static.calls import Call, Signature, Sizes, calls_in
 from kern.torch._static.choice import Ask, Choice
 from kern.torch._static.model import CalibratedModel
@@ -115,8 +116,11 @@ def _calibrated(model: nn.Module, choice: Choice, first: Call, calls: Iterator[C
         raise
     captured = capture(flat, example)
     plan = make_plan(captured.module.graph, choice.accepts)
-    weights = _pack_all(plan.layers.values(), choice)
-    quantized = calibrate(captured.module, plan, _tensors_of(calls, signature, captured.sizes))
+    packed = _pack_all(plan.layers.values(), choice)
+    corrections = {node: BiasCorrection(node, weights) for node, weights in packed.items()}
+    watchers = {node: correction.observe for node, correction in corrections.items()}
+    quantized = calibrate(captured.module, plan, _tensors_of(calls, signature, captured.sizes), watchers)
+    weights = {node: correction.corrected() for node, correction in corrections.items()}
     graph = lower(quantized, plan, weights, choice.names)
     _warn_if_far(graph(*example), expected)
     parts = {"signature": vars(signature), "sizes": captured.sizes.conditions, "output": captured.output}

@@ -136,17 +136,17 @@ class _Lowering:
         def operand(old: fx.Node) -> fx.Node:
             return self.new[old] if is_linear else self._to_last(old, ndim)
 
-        x, window = (x, ()) if is_linear else self._window(node, weights.kernel_size)
+        x, window = (x, ()) if is_linear else self._window(node, tuple(weights.error.shape[2:]))
         result = self._call(
             ops.LINEAR if is_linear else ops.CONV,
             operand(x),
             self._attribute(name, weights.packed, "packed_weight"),
-            None if weights.bias is None else self._attribute(name, weights.bias, "folded_bias"),
+            self._attribute(name, weights.bias, "folded_bias"),
             None if residual is None else operand(residual),
             self._qparams(name, **fields),
             layer.activation,
             gives_codes,
-            weights.outputs,
+            len(weights.bias),
             *window,
         )
         result = result if is_linear else self._from_last(result, ndim)

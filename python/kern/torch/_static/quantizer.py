@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -67,21 +67,42 @@ def _groups_sharing_qparams(plan: Plan) -> dict[fx.Node, fx.Node]:
     return groups
 
 
-def calibrate(module: fx.GraphModule, plan: Plan, batches: Iterable[Sequence[Tensor]]) -> fx.GraphModule:
-    """Gives the graph with a quantize and a dequantize node around each result that becomes codes."""
+def calibrate(
+    module: fx.GraphModule,
+    plan: Plan,
+    batches: Iterable[Sequence[Tensor]],
+    watchers: Mapping[fx.Node, Callable[[Tensor], None]],
+) -> fx.GraphModule:
+    """Gives the graph with a quantize and a dequantize node around each result that becomes codes.
+
+    Each of `watchers` is shown the first argument of its node, for every batch.
+    """
     prepared = prepare_pt2e(module, PlanQuantizer(plan))
     for observer in prepared.modules():
         if isinstance(observer, Observer):
             observer.register_forward_pre_hook(_require_finite)
+    runner = _WatchingInterpreter(prepared, watchers)
     for number, tensors in enumerate(batches):
         try:
-            prepared.forward(*tensors)
+            runner.run(*tensors)
         except Exception as error:
             error.add_note(f"in calibration batch {number}")
             raise
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of torchao's own calls
         converted: fx.GraphModule = convert_pt2e(prepared, fold_quantize=False)
     return converted
+
+
+class _WatchingInterpreter(fx.Interpreter):
+    def __init__(self, module: fx.GraphModule, watchers: Mapping[fx.Node, Callable[[Tensor], None]]) -> None:
+        super().__init__(module)
+        self.extra_traceback = False  # which would put the node's code into an error's message
+        self._watchers = {node.name: watcher for node, watcher in watchers.items()}
+
+    def run_node(self, n: fx.Node) -> Any:
+        if n.name in self._watchers:
+            self._watchers[n.name](self.fetch_args_kwargs_from_env(n)[0][0])
+        return super().run_node(n)
 
 
 def _require_finite(observer: object, inputs: tuple[Tensor]) -> None:
