@@ -273,15 +273,18 @@ typedef struct kerni_plain_tiles {
     int64_t count, prefetching;
 } kerni_plain_tiles;
 
+/* Multiplies `tiles` from `tile` on, by a panel that `has_plain_codes`. */
+typedef void kerni_multiply_plain_kernel(const kerni_tile *tile, kerni_plain_tiles tiles);
+KERNI_DECLARE_WITH_DOT(kerni_multiply_plain_kernel, multiply_plain);
+
 /* Copies a `strip` of `w` into the layout that a microkernel reads. */
 typedef void kerni_rearrange_kernel(const kern_weights *w, const char *strip, char *to);
 
 typedef struct kerni_microkernel {
     void (*multiply)(const kerni_tile *tile);
-    /* Multiplies `tiles` from `tile` on, by a panel that `has_plain_codes`. It may be NULL. */
-    void (*multiply_plain)(const kerni_tile *tile, kerni_plain_tiles tiles);
-    kerni_rearrange_kernel *rearrange; /* NULL if it reads the stored form */
-    int rearranged_size;               /* the bytes of a rearranged weight */
+    kerni_multiply_plain_kernel *multiply_plain; /* or NULL */
+    kerni_rearrange_kernel *rearrange;           /* NULL if it reads the stored form */
+    int rearranged_size;                         /* the bytes of a rearranged weight */
     kerni_activation_format activations;
     int k_group_bytes; /* of a row of activations */
     int depth;         /* it reads a row in steps of so many inputs, a power of two */

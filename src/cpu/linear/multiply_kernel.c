@@ -1,98 +1,13 @@
 /* The microkernels, which multiply a tile: see kernels.h. A sum of floats runs through the k-groups in order,
  * whatever the tile's shape, so a row's result does not depend on the other rows. */
-#include "cpu/linear/output_stage.h"
+#include "cpu/linear/multiply_step.h"
 
-/* How a k-group is multiplied. The kinds with float sums come first. */
-typedef enum product_kind {
-    OF_F32,   /* an FMA */
-    OF_F16,   /* an FMA, after widening the weights to f32 */
-    OF_BF16,  /* likewise */
-    OF_PAIRS, /* twice two products of i16 in each lane: of the k-group's even inputs, then of its odd ones */
-    OF_QUADS, /* four products of bytes in each lane, by a dot-product instruction */
-    OF_MATRICES /* two rows by two outputs by 8 inputs, by a matrix instruction, from a rearranged panel */
-} product_kind;
-
-/* How many multiply-adds a k-group takes. Each reads 4 bytes of a row. */
-KERNI_INLINE int steps_of(product_kind kind) { return kind == OF_PAIRS ? 2 : 1; }
-
-/* The bytes of an output's k-group. */
-KERNI_INLINE int64_t lane_bytes(product_kind kind)
-{
-    return kind == OF_F16 || kind == OF_BF16 ? 2 : kind == OF_MATRICES ? 8 : 4;
-}
-
-/* Loads a vector of k-groups, widened to what a `step` of the multiply-add takes. The even bytes are the odd
- * ones of a load that starts a byte earlier, which saves a shift. The form's header precedes every strip. */
-VEC_INLINE vint load_weights(product_kind kind, const char *p, int step)
-{
-    if (kind == OF_F16 || kind == OF_BF16)
-        return vf32_bits(vf32_load_widened(kind == OF_F16 ? KERN_F16 : KERN_BF16, p));
-    return kind == OF_PAIRS ? vint_odd_i8(vint_load(p + step - 1)) : vint_load_once(p);
-}
-
-/* ---- Wide microkernels, which have an output in each lane ---- */
-
-enum {
-    STRIP_VECTORS = KERNI_STRIP_OUTPUTS / VEC_LANES,
-    /* How many vectors of outputs are multiplied at once. With six rows, this leaves registers for the
-     * factors. A single row needs MOST_TILE_VECTORS sums in flight to hide the multiply-add's latency. */
-    REGISTER_VECTORS = VEC_REGISTERS == 32 ? 4 : 2,
-    PANEL_VECTORS = 4
-};
-
-/* The offset of the `vector`-th vector of outputs from the start of a strip. */
-KERNI_INLINE int64_t vector_offset(product_kind kind, int64_t vector, int64_t strip_bytes)
-{
-    const int64_t strip = (int64_t)((uint64_t)vector / STRIP_VECTORS); /* which needs no sign's correction */
-    return strip * strip_bytes + (vector - strip * STRIP_VECTORS) * VEC_LANES * lane_bytes(kind);
-}
-
-/* A tile's running sums. `kind`, `rows` and `vectors` are compile-time constants wherever they appear, so the
- * sums that `kind` uses are registers and the others vanish. */
-typedef struct running_sums {
-    tile_sums ints;
-    vf32 floats[MOST_TILE_ROWS][MOST_TILE_VECTORS];
-} running_sums;
-
-/* Where a k-group's factors lie. */
-typedef struct k_group_cursor {
-    const char *activations, *weights;
-    int64_t row_stride, strip_bytes;
-} k_group_cursor;
-
-/* Loads `vectors` vectors of weights, and multiplies each lane of them by 4 bytes of each row. */
-VEC_INLINE void multiply_step(product_kind kind, int rows, int vectors, k_group_cursor at, int step,
-                              running_sums *sums)
-{
-    /* With 16 registers, a single row's eight vectors leave no room to load all their weights at once. */
-    const bool is_cramped = 2 * vectors >= VEC_REGISTERS;
-    vint weights[MOST_TILE_VECTORS];
-    if (!is_cramped)
-        EACH_OF_ROW (v, vectors)
-            weights[v] = load_weights(kind, at.weights + vector_offset(kind, v, at.strip_bytes), step);
-    EACH_OF_ROW (r, rows) {
-        const vint x = kind == OF_PAIRS ? vint_load_splat(at.activations + r * at.row_stride + 4 * step)
-                                        : vint_load_factor(at.activations, r * at.row_stride);
-        EACH_OF_ROW (v, vectors) {
-            if (is_cramped)
-                weights[v] = load_weights(kind, at.weights + vector_offset(kind, v, at.strip_bytes), step);
-            if (kind == OF_PAIRS)
-                sums->ints[r][v] = vint_dot_pairs(sums->ints[r][v], x, weights[v]);
-            else if (kind == OF_QUADS)
-                sums->ints[r][v] = vint_dot_quads_by(sums->ints[r][v], x, weights[v]);
-            else
-                sums->floats[r][v] = vf32_fma_by(x, vf32_from_bits(weights[v]), sums->floats[r][v]);
-        }
-    }
-}
-
-/* Which output stage a microkernel inlines. */
-typedef enum tile_ending { ANY_RESULT, PLAIN_CODES, PLAIN_CODES_WITH_RESIDUAL } tile_ending;
+/* ---- Wide microkernels ---- */
 
 /* Computes `rows` x `vectors` vectors of results, from the tile's vector `first` on, which is a multiple of
  * `vectors`. */
-VEC_INLINE void multiply_vectors(product_kind kind, tile_ending ending, int rows, int vectors,
-                                 const kerni_tile *tile, int64_t first)
+VEC_INLINE void multiply_vectors(product_kind kind, int rows, int vectors, const kerni_tile *tile,
+                                 int64_t first)
 {
     const bool has_codes = kind > OF_BF16;
     const int64_t row_bytes = 4 * steps_of(kind), weight_bytes = KERNI_STRIP_OUTPUTS * lane_bytes(kind),
@@ -126,7 +41,7 @@ VEC_INLINE void multiply_vectors(product_kind kind, tile_ending ending, int rows
         if (streams)
             EACH_OF_ROW (s, strips)
                 vec_prefetch(at.weights, (strips + s) * at.strip_bytes);
-        else if (rows > 2 && (ending == ANY_RESULT || vectors == REGISTER_VECTORS))
+        else if (rows > 2)
             vec_prefetch(at.weights, prefetch_offset);
         UNROLL
         for (int step = 0; step < steps_of(kind); step++)
@@ -134,11 +49,7 @@ VEC_INLINE void multiply_vectors(product_kind kind, tile_ending ending, int rows
     }
     EACH_SUM_VECTOR (r, rows, v, vectors)
         sums.ints[r][v] = has_codes ? sums.ints[r][v] : vf32_bits(sums.floats[r][v]);
-    if (ending == ANY_RESULT)
-        finish_tile(has_codes, sums.ints, rows, vectors, &tile->out, first * VEC_LANES);
-    else
-        finish_plain_tile(ending == PLAIN_CODES_WITH_RESIDUAL, sums.ints, vectors, &tile->out,
-                          first * VEC_LANES);
+    finish_tile(has_codes, sums.ints, rows, vectors, &tile->out, first * VEC_LANES);
 }
 
 #ifdef KERNI_TIER_neon
@@ -185,7 +96,7 @@ VEC_INLINE void multiply_part(product_kind kind, int rows, int vectors, const ke
         return;
     }
 #endif
-    multiply_vectors(kind, ANY_RESULT, rows, vectors, tile, first);
+    multiply_vectors(kind, rows, vectors, tile, first);
 }
 
 /* Covers the panel's columns, taking as many vectors at once as fit the registers. */
@@ -195,7 +106,7 @@ VEC_INLINE void multiply_rows(product_kind kind, int rows, const kerni_tile *til
     int64_t vector = 0;
     for (; rows == 1 && kind != OF_MATRICES && vector + MOST_TILE_VECTORS <= vectors;
          vector += MOST_TILE_VECTORS)
-        multiply_vectors(kind, ANY_RESULT, rows, MOST_TILE_VECTORS, tile, vector);
+        multiply_vectors(kind, rows, MOST_TILE_VECTORS, tile, vector);
     const int width = rows <= 2 ? 4 : REGISTER_VECTORS;
     for (; vector + width <= vectors; vector += width)
         multiply_part(kind, rows, width, tile, vector);
@@ -226,64 +137,6 @@ DEFINE_WIDE(multiply_f32, OF_F32)
 DEFINE_WIDE(multiply_f16, OF_F16)
 DEFINE_WIDE(multiply_bf16, OF_BF16)
 DEFINE_WIDE(multiply_pairs, OF_PAIRS)
-
-/* ---- Wide microkernels for panels that have plain codes, which run through many tiles ---- */
-
-/* Multiplies the `tiles` by some of a panel's `vectors`, `width` at a time. */
-VEC_INLINE void multiply_plain_tiles(product_kind kind, tile_ending ending, int width, kerni_tile tile,
-                                     kerni_plain_tiles tiles, kerni_span vectors)
-{
-    const int64_t next_panel = tile.prefetch_offset;
-    for (int64_t i = 0; i < tiles.count; i++) {
-        tile.prefetch_offset = i < tiles.prefetching ? next_panel + i * tile.strip_bytes : 0;
-        for (int64_t vector = vectors.begin; vector < vectors.end; vector += width)
-            multiply_vectors(kind, ending, MOST_TILE_ROWS, width, &tile, vector);
-        tile.activations += MOST_TILE_ROWS * tile.row_stride;
-        tile.out.dst += MOST_TILE_ROWS * tile.out.dst_stride;
-        if (ending == PLAIN_CODES_WITH_RESIDUAL)
-            tile.out.residual += MOST_TILE_ROWS * tile.out.residual_stride;
-    }
-}
-
-typedef void plain_pass(const kerni_tile *tile, kerni_plain_tiles tiles, kerni_span vectors);
-
-KERNI_INLINE void cover_plain_panel(plain_pass *widest, plain_pass *by_two, plain_pass *by_one,
-                                    const kerni_tile *tile, kerni_plain_tiles tiles)
-{
-    const int64_t vectors = kerni_divide_up(tile->out.panel->columns, VEC_LANES),
-                  after_widest = vectors - vectors % REGISTER_VECTORS, after_two = vectors - vectors % 2;
-    if (after_widest > 0)
-        widest(tile, tiles, (kerni_span){0, after_widest});
-    if (REGISTER_VECTORS > 2 && after_two > after_widest)
-        by_two(tile, tiles, (kerni_span){after_widest, after_two});
-    if (vectors > after_two)
-        by_one(tile, tiles, (kerni_span){after_two, vectors});
-}
-
-/* Defines `name`, a kerni_microkernel's `multiply_plain`. Each width and ending has a function of its own,
- * whose few values all stay in registers. */
-#define DEFINE_PLAIN_PASS(name, kind, ending, width)                                                         \
-    KERNI_NOINLINE void name(const kerni_tile *tile, kerni_plain_tiles tiles, kerni_span vectors)            \
-    {                                                                                                        \
-        multiply_plain_tiles(kind, ending, width, *tile, tiles, vectors);                                    \
-    }
-
-#define DEFINE_PLAIN(name, kind)                                                                             \
-    DEFINE_PLAIN_PASS(name##_1, kind, PLAIN_CODES, 1)                                                        \
-    DEFINE_PLAIN_PASS(name##_2, kind, PLAIN_CODES, 2)                                                        \
-    DEFINE_PLAIN_PASS(name##_all, kind, PLAIN_CODES, REGISTER_VECTORS)                                       \
-    DEFINE_PLAIN_PASS(name##_adding_1, kind, PLAIN_CODES_WITH_RESIDUAL, 1)                                   \
-    DEFINE_PLAIN_PASS(name##_adding_2, kind, PLAIN_CODES_WITH_RESIDUAL, 2)                                   \
-    DEFINE_PLAIN_PASS(name##_adding_all, kind, PLAIN_CODES_WITH_RESIDUAL, REGISTER_VECTORS)                  \
-    static void name(const kerni_tile *tile, kerni_plain_tiles tiles)                                        \
-    {                                                                                                        \
-        if (tile->out.residual)                                                                              \
-            cover_plain_panel(name##_adding_all, name##_adding_2, name##_adding_1, tile, tiles);             \
-        else                                                                                                 \
-            cover_plain_panel(name##_all, name##_2, name##_1, tile, tiles);                                  \
-    }
-
-DEFINE_PLAIN(multiply_plain_pairs, OF_PAIRS)
 
 /* ---- Narrow microkernels, for codes with too few outputs to fill the lanes ----
  *
@@ -395,6 +248,12 @@ static void multiply_narrow_pairs(const kerni_tile *tile) { multiply_narrow(OF_P
     .k_group_bytes = KERNI_CODE_K_GROUP, .depth = VEC_BYTES, .tile_rows = KERNI_NARROW_TILE_ROWS,            \
     .tile_strips = 1, .panel_strips = KERNI_MOST_NARROW_OUTPUTS
 
+#ifdef KERNI_TIER_scalar
+#define PLAIN_PAIRS NULL
+#else
+#define PLAIN_PAIRS VEC_KERNEL(multiply_plain)
+#endif
+
 /* From so many rows on, rearranging each panel costs less than it saves. */
 enum { LEAST_ROWS_TO_WIDEN = 48, LEAST_ROWS_FOR_MATRICES = 12 };
 
@@ -417,7 +276,7 @@ const kerni_microkernel *VEC_KERNEL(microkernel_for)(const kern_weights *w, int6
 {
     static const kerni_microkernel pairs = {WIDE(multiply_pairs, KERNI_CODE_K_GROUP,
                                                  KERNI_ACTIVATIONS_WIDE_U8),
-                                            .multiply_plain = multiply_plain_pairs},
+                                            .multiply_plain = PLAIN_PAIRS},
                                    narrow = {NARROW(multiply_narrow_pairs, KERNI_ACTIVATIONS_U8)};
     if (w->type != KERN_I8)
         return microkernel_for_floats(w->type, rows);
@@ -426,7 +285,6 @@ const kerni_microkernel *VEC_KERNEL(microkernel_for)(const kern_weights *w, int6
 
 #ifdef VEC_DOT_KERNEL
 DEFINE_WIDE(multiply_quads, OF_QUADS)
-DEFINE_PLAIN(multiply_plain_quads, OF_QUADS)
 
 static void multiply_narrow_quads(const kerni_tile *tile) { multiply_narrow(OF_QUADS, tile); }
 
@@ -434,7 +292,7 @@ const kerni_microkernel *VEC_DOT_KERNEL(microkernel_for)(const kern_weights *w, 
 {
     enum { FORMAT = VEC_QUADS_SIGNED ? KERNI_ACTIVATIONS_I8 : KERNI_ACTIVATIONS_U8 };
     static const kerni_microkernel quads = {WIDE(multiply_quads, KERNI_CODE_K_GROUP, FORMAT),
-                                            .multiply_plain = multiply_plain_quads},
+                                            .multiply_plain = VEC_DOT_KERNEL(multiply_plain)},
                                    narrow = {NARROW(multiply_narrow_quads, FORMAT)};
     if (w->type != KERN_I8)
         return microkernel_for_floats(w->type, rows);

@@ -5,7 +5,7 @@
  *             for each block of output pixels
  *                 for each part of the strips           run_part()
  *                     gather the block's patches
- *                     for each panel of strips
+ *                     for each panel of strips          run_panel()
  *                         for each tile of pixels       run_tiles()
  *                             multiply, and write the results
  *
@@ -218,8 +218,8 @@ static void run_tile_with_short_residual(const share_state *s, kerni_tile tile)
     plan->microkernel->multiply(&tile);
 }
 
-/* Multiplies the panel in `tile`, which starts at `column`, by the block's rows from `row` on. Their results
- * go to evenly spaced `pixels`. */
+/* Multiplies the panel in `tile`, which starts at `column`, by the tile's rows, which are the block's from
+ * `row` on. Their results go to evenly spaced `pixels`. */
 static void run_tiles(const share_state *s, kerni_tile *tile, int64_t column, int64_t row,
                       kerni_progression pixels, kerni_next_panel next)
 {
@@ -227,7 +227,6 @@ static void run_tiles(const share_state *s, kerni_tile *tile, int64_t column, in
     const kerni_images *dst = &plan->job.dst, *residual = &plan->job.residual;
     const bool is_staged = plan->stages_floats || s->scales_late,
                has_short_residual = residual->data && tile->out.panel->columns % KERNI_STRIP_OUTPUTS != 0;
-    tile->activations = s->own.codes.data + row * s->own.codes.stride;
     tile->out.rows = s->own.codes.terms + row;
     tile->out.dst = dst->data + pixels.first * dst->stride + column * kerni_dtype_size(dst->type);
     tile->out.dst_stride = pixels.step * dst->stride;
@@ -252,6 +251,49 @@ static void run_tiles(const share_state *s, kerni_tile *tile, int64_t column, in
     } while (kerni_next_tile(&walk, tile));
 }
 
+/* Whether products with the padding are 0, and enough of them lie together to be worth leaving out. */
+static bool skips_padding(const share_state *s, int64_t inputs)
+{
+    enum { LEAST_LINE_INPUTS = 2048 };
+    const kerni_conv_plan *plan = &s->work->plan;
+    const kerni_phase_axis *width = &s->phase.axes[KERNI_WIDTH];
+    if (s->phase.taps <= width->taps.count || width->outputs.count < plan->microkernel->tile_rows ||
+        kerni_capped_product(width->outputs.count, inputs) < LEAST_LINE_INPUTS || s->has_remainders)
+        return false;
+    for (int64_t r = 0; r < (plan->output.rows_differ ? s->rows.end - s->rows.begin : 1); r++)
+        if (s->own.codes.terms[r].zero_point != 0)
+            return false;
+    return true;
+}
+
+/* Multiplies the block by the `panel`, which starts at `column` and has no rows yet. */
+static void run_panel(const share_state *s, const kerni_tile *panel, int64_t column, kerni_next_panel next,
+                      bool skips)
+{
+    const kerni_conv_plan *plan = &s->work->plan;
+    const kerni_microkernel *microkernel = plan->microkernel;
+    for (kerni_span left = s->rows; left.begin < left.end;) {
+        kerni_progression pixels = kerni_layer_pixels(&plan->job.windows, &s->phase, left);
+        const int64_t row = left.begin - s->rows.begin;
+        kerni_tile tile = *panel;
+        tile.activations = s->own.codes.data + row * tile.row_stride;
+        if (skips) {
+            kerni_span taps;
+            pixels.count = kerni_find_unpadded_taps(
+                               &s->phase, (kerni_span){left.begin, left.begin + pixels.count}, &taps) -
+                           left.begin;
+            const int64_t channels = panel->inputs / s->phase.taps,
+                          skipped = taps.begin * channels & -microkernel->depth;
+            tile.activations += skipped / KERNI_CODE_K_GROUP * microkernel->k_group_bytes;
+            tile.weights += skipped * plan->strip_outputs;
+            tile.inputs = taps.end * channels - skipped;
+        }
+        /* A tile prefetches as many inputs as it multiplies. */
+        run_tiles(s, &tile, column, row, pixels, tile.inputs == panel->inputs ? next : (kerni_next_panel){0});
+        left.begin += pixels.count;
+    }
+}
+
 static void run_part(share_state *s, kerni_part part)
 {
     const kerni_conv_plan *plan = &s->work->plan;
@@ -260,6 +302,7 @@ static void run_part(share_state *s, kerni_part part)
                   strip_bytes =
                       plan->derived_strip_bytes ? plan->derived_strip_bytes : s->weights.strip_bytes;
     s->weights.k_groups = kerni_divide_up(inputs, KERNI_CODE_K_GROUP);
+    const bool skips = skips_padding(s, inputs);
     kerni_output_panel output;
     for (int64_t strip = part.strips.begin; strip < part.strips.end; strip += plan->panel_strips) {
         const int64_t count = kerni_min(plan->panel_strips, part.strips.end - strip);
@@ -281,11 +324,7 @@ static void run_part(share_state *s, kerni_part part)
         const kerni_next_panel next = {.first = weights + count * strip_bytes,
                                        .strips = s->strips.end - strip - count,
                                        .strip_bytes = strip_bytes};
-        for (kerni_span left = s->rows; left.begin < left.end;) {
-            const kerni_progression pixels = kerni_layer_pixels(&plan->job.windows, &s->phase, left);
-            run_tiles(s, &tile, columns.begin, left.begin - s->rows.begin, pixels, next);
-            left.begin += pixels.count;
-        }
+        run_panel(s, &tile, columns.begin, next, skips);
     }
 }
 

@@ -13,39 +13,54 @@ typedef struct runs {
     int64_t from_stride, to_stride;
 } runs;
 
-/* Copies each run in pieces of a constant size, which is at most its length. The last piece may overlap the
- * one before. */
-KERNI_INLINE void copy_in_pieces(int64_t piece, runs r)
+/* Copies a short run as one or two pieces of a constant size. The second ends the run, and may overlap. */
+KERNI_INLINE void copy_short_run(int64_t piece, int pieces, const runs *r, int64_t i)
 {
-    const int64_t last = r.length - piece;
+    const char *from = r->from + i * r->from_stride;
+    char *to = r->to + i * r->to_stride;
+    memcpy(to, from, (size_t)piece);
+    if (pieces == 2)
+        memcpy(to + r->length - piece, from + r->length - piece, (size_t)piece);
+}
+
+KERNI_INLINE void copy_short_runs(int64_t piece, int pieces, runs r)
+{
+    for (; r.count >= 2; r.count -= 2, r.from += 2 * r.from_stride, r.to += 2 * r.to_stride) {
+        copy_short_run(piece, pieces, &r, 0);
+        copy_short_run(piece, pieces, &r, 1);
+    }
+    if (r.count > 0)
+        copy_short_run(piece, pieces, &r, 0);
+}
+
+KERNI_INLINE void copy_long_runs(runs r)
+{
+    const int64_t last = r.length - VEC_BYTES;
     for (int64_t i = 0; i < r.count; i++, r.from += r.from_stride, r.to += r.to_stride) {
-        if (piece == VEC_BYTES) {
-            for (int64_t at = 0; at < last; at += VEC_BYTES)
-                vint_store(r.to + at, vint_load_once(r.from + at));
-            vint_store(r.to + last, vint_load(r.from + last));
-        } else {
-            memcpy(r.to, r.from, (size_t)piece);
-            memcpy(r.to + last, r.from + last, (size_t)piece);
-        }
+        for (int64_t at = 0; at < last; at += VEC_BYTES)
+            vint_store(r.to + at, vint_load_once(r.from + at));
+        vint_store(r.to + last, vint_load(r.from + last));
     }
 }
 
 KERNI_INLINE void copy_runs(runs r)
 {
     if (r.length >= VEC_BYTES)
-        copy_in_pieces(VEC_BYTES, r);
+        copy_long_runs(r);
     else if (r.length > 32)
-        copy_in_pieces(32, r);
+        copy_short_runs(32, 2, r);
     else if (r.length > 16)
-        copy_in_pieces(16, r);
+        copy_short_runs(16, 2, r);
+    else if (r.length == 16) /* the channels of a strip of small groups */
+        copy_short_runs(16, 1, r);
     else if (r.length > 8)
-        copy_in_pieces(8, r);
+        copy_short_runs(8, 2, r);
     else if (r.length > 4)
-        copy_in_pieces(4, r);
+        copy_short_runs(4, 2, r);
     else if (r.length > 1)
-        copy_in_pieces(2, r);
+        copy_short_runs(2, 2, r);
     else
-        copy_in_pieces(1, r);
+        copy_short_runs(1, 1, r);
 }
 
 /* The constants that turn f32 into codes, or into the codes of their remainders. */
@@ -84,7 +99,7 @@ VEC_INLINE void quantize_each_run(bool gives_remainders, const quantizer *q, run
     }
 }
 
-KERNI_NOINLINE void quantize_runs(const kerni_patch_source *source, const runs *r)
+KERNI_NOINLINE void quantize_runs(const kerni_patch_source *source, runs r)
 {
     const kerni_sample_coding *coding = source->coding;
     const quantizer q = {.inverse = vf32_splat(coding->inverse),
@@ -92,9 +107,9 @@ KERNI_NOINLINE void quantize_runs(const kerni_patch_source *source, const runs *
                          .parts = vf32_splat(coding->has_remainders ? KERNI_REMAINDER_PARTS : 0),
                          .zero_points = vint_splat(source->padding * 0x00010001)};
     if (source->gives_remainders)
-        quantize_each_run(true, &q, *r);
+        quantize_each_run(true, &q, r);
     else
-        quantize_each_run(false, &q, *r);
+        quantize_each_run(false, &q, r);
 }
 
 /* The part of a line of outputs that is being gathered. */
@@ -111,53 +126,62 @@ typedef struct input_line {
     bool has_floats;
 } input_line;
 
-KERNI_INLINE void move_runs(const kerni_patch_source *source, const input_line *in, runs r)
+/* The first output whose window has `room` pixels of the axis before it. */
+KERNI_INLINE int64_t output_after(const kerni_phase_axis *axis, int64_t room)
 {
+    const int64_t pixels = kerni_max(room - axis->origin, 0);
+    return axis->stride == 1 ? pixels : kerni_divide_up(pixels, axis->stride);
+}
+
+/* Those of `all` outputs whose taps from `first` to `last` lie within the axis. */
+KERNI_INLINE kerni_span outputs_inside(const kerni_phase_axis *axis, int64_t first, int64_t last,
+                                       kerni_span all)
+{
+    const int64_t begin =
+                      kerni_min(kerni_max(output_after(axis, -first * axis->dilation), all.begin), all.end),
+                  end = kerni_min(output_after(axis, axis->length - last * axis->dilation), all.end);
+    return (kerni_span){begin, kerni_max(end, begin)};
+}
+
+/* Moves some adjacent `taps` of some `outputs`, all of which lie within the line. `to` is for the line's
+ * first output and the row's first tap. */
+KERNI_INLINE void move_taps(const kerni_patch_source *source, const input_line *in, const output_line *out,
+                            kerni_span outputs, kerni_span taps, char *to)
+{
+    const kerni_phase_axis *axis = &source->phase->axes[KERNI_WIDTH];
+    if (outputs.begin >= outputs.end || taps.begin >= taps.end)
+        return;
+    const int64_t pixel = axis->origin + outputs.begin * axis->stride + taps.begin * axis->dilation;
+    const runs r = {.count = outputs.end - outputs.begin,
+                    .length = (taps.end - taps.begin) * source->channels,
+                    .from = in->data + (pixel - in->first) * in->stride,
+                    .to = to + (outputs.begin - out->all.begin) * out->patch_stride +
+                          taps.begin * source->channels,
+                    .from_stride = kerni_capped_product(axis->stride, in->stride),
+                    .to_stride = out->patch_stride};
     if (in->has_floats)
-        quantize_runs(source, &r);
+        quantize_runs(source, r);
     else
         copy_runs(r);
 }
 
-/* Moves what lies within the line of `together` adjacent taps from `tap` on, for each of some `outputs`. */
-KERNI_INLINE void gather_at_edge(const kerni_patch_source *source, const input_line *in,
-                                 const output_line *out, kerni_span outputs, int64_t tap, int64_t together,
-                                 char *to)
-{
-    const kerni_phase_axis *axis = &source->phase->axes[KERNI_WIDTH];
-    for (int64_t x = outputs.begin; x < outputs.end; x++) {
-        const int64_t pixel = axis->origin + x * axis->stride + tap * axis->dilation,
-                      first = kerni_max(pixel, 0), end = kerni_min(pixel + together, axis->length);
-        if (first < end)
-            move_runs(source, in,
-                      (runs){.count = 1,
-                             .length = (end - first) * source->channels,
-                             .from = in->data + (first - in->first) * in->stride,
-                             .to = to + (x - out->all.begin) * out->patch_stride +
-                                   (first - pixel) * source->channels});
-    }
-}
-
-/* Moves one row of the window for each output, to `to` for the first. */
+/* Moves one row of the window for each output: as one run if its taps adjoin, and otherwise tap by tap. */
 KERNI_INLINE void gather_row(const kerni_patch_source *source, const input_line *in, const output_line *out,
                              char *to)
 {
     const kerni_phase_axis *axis = &source->phase->axes[KERNI_WIDTH];
-    const kerni_span edges[] = {{out->all.begin, out->inner.begin}, {out->inner.end, out->all.end}};
-    const bool taps_adjoin = axis->dilation == 1 && in->stride == source->channels * (in->has_floats ? 4 : 1);
-    const int64_t together = taps_adjoin ? axis->taps.count : 1, length = together * source->channels,
-                  inner_pixel = axis->origin + out->inner.begin * axis->stride - in->first;
-    for (int64_t tap = 0; tap < axis->taps.count; tap += together, to += length) {
-        if (out->inner.begin < out->inner.end)
-            move_runs(source, in,
-                      (runs){.count = out->inner.end - out->inner.begin,
-                             .length = length,
-                             .from = in->data + (inner_pixel + tap * axis->dilation) * in->stride,
-                             .to = to + (out->inner.begin - out->all.begin) * out->patch_stride,
-                             .from_stride = kerni_capped_product(axis->stride, in->stride),
-                             .to_stride = out->patch_stride});
-        for (int side = 0; side < 2; side++)
-            gather_at_edge(source, in, out, edges[side], tap, together, to);
+    const int64_t taps = axis->taps.count;
+    if (axis->dilation != 1 || in->stride != source->channels * (in->has_floats ? 4 : 1)) {
+        for (int64_t tap = 0; tap < taps; tap++)
+            move_taps(source, in, out, outputs_inside(axis, tap, tap, out->all), (kerni_span){tap, tap + 1},
+                      to);
+        return;
+    }
+    for (int64_t x = out->all.begin, end; x < out->all.end; x = end) {
+        const int64_t pixel = axis->origin + x * axis->stride;
+        end = x == out->inner.begin ? kerni_max(out->inner.end, x + 1) : x + 1;
+        move_taps(source, in, out, (kerni_span){x, end},
+                  (kerni_span){kerni_max(-pixel, 0), kerni_min(axis->length - pixel, taps)}, to);
     }
 }
 
@@ -173,12 +197,12 @@ static input_line quantize_line(const kerni_patch_source *source, input_line in,
     if (first >= end || end - first > (outputs.end - outputs.begin) * axis->taps.count)
         return in;
     const bool is_dense = in.stride == 4 * source->channels;
-    quantize_runs(source, &(runs){.count = is_dense ? 1 : end - first,
-                                  .length = source->channels * (is_dense ? end - first : 1),
-                                  .from = in.data + first * in.stride,
-                                  .to = (char *)source->line,
-                                  .from_stride = in.stride,
-                                  .to_stride = source->channels});
+    quantize_runs(source, (runs){.count = is_dense ? 1 : end - first,
+                                 .length = source->channels * (is_dense ? end - first : 1),
+                                 .from = in.data + first * in.stride,
+                                 .to = (char *)source->line,
+                                 .from_stride = in.stride,
+                                 .to_stride = source->channels});
     return (input_line){.data = (const char *)source->line, .first = first, .stride = source->channels};
 }
 
@@ -228,14 +252,6 @@ KERNI_INLINE void gather_line(const kerni_patch_source *source, int64_t z, int64
         }
 }
 
-/* The outputs whose windows lie within the axis. The span may be reversed, or reach past the outputs. */
-static kerni_span inner_outputs(const kerni_phase_axis *axis)
-{
-    const int64_t room = axis->length - (axis->taps.count - 1) * axis->dilation - axis->origin;
-    return (kerni_span){kerni_divide_up(kerni_max(-axis->origin, 0), axis->stride),
-                        kerni_divide_up(kerni_max(room, 0), axis->stride)};
-}
-
 void VEC_KERNEL(gather_patches)(const kerni_patch_source *from, kerni_span pixels, char *to,
                                 int64_t to_stride)
 {
@@ -247,13 +263,13 @@ void VEC_KERNEL(gather_patches)(const kerni_patch_source *from, kerni_span pixel
         return;
     const int64_t width = phase.axes[KERNI_WIDTH].outputs.count,
                   height = phase.axes[KERNI_HEIGHT].outputs.count;
-    const kerni_span inner = inner_outputs(&phase.axes[KERNI_WIDTH]);
+    const kerni_phase_axis *along = &phase.axes[KERNI_WIDTH];
     int64_t x = pixels.begin % width, y = pixels.begin / width % height, z = pixels.begin / width / height;
     for (int64_t left = pixels.end - pixels.begin; left > 0; x = 0) {
-        const int64_t end = kerni_min(width, x + left),
-                      inner_begin = kerni_min(kerni_max(inner.begin, x), end);
+        const int64_t end = kerni_min(width, x + left);
         const output_line out = {.all = {x, end},
-                                 .inner = {inner_begin, kerni_min(kerni_max(inner.end, inner_begin), end)},
+                                 .inner =
+                                     outputs_inside(along, 0, along->taps.count - 1, (kerni_span){x, end}),
                                  .patches = to,
                                  .patch_stride = to_stride};
         gather_line(&source, z, y, &out);

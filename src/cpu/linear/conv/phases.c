@@ -152,3 +152,39 @@ kerni_progression kerni_layer_pixels(const kerni_windows *windows, const kerni_p
                                .first = rest * inner + place,
                                .step = line.count > 1 ? line.step : 1};
 }
+
+/* The taps of an `output` that lie within the axis. The span is empty or reversed if there are none. */
+static kerni_span taps_inside(const kerni_phase_axis *axis, int64_t output)
+{
+    const int64_t first = axis->origin + output * axis->stride;
+    if (first >= 0 && first + (axis->taps.count - 1) * axis->dilation < axis->length)
+        return (kerni_span){0, axis->taps.count};
+    return (kerni_span){
+        kerni_divide_up(kerni_max(-first, 0), axis->dilation),
+        kerni_min(kerni_divide_up(kerni_max(axis->length - first, 0), axis->dilation), axis->taps.count)};
+}
+
+static kerni_span unpadded_taps_of_line(const kerni_phase *phase, int64_t line)
+{
+    const kerni_phase_axis *depth = &phase->axes[KERNI_DEPTH], *height = &phase->axes[KERNI_HEIGHT];
+    const kerni_span planes = taps_inside(depth, line / height->outputs.count % depth->outputs.count),
+                     rows = taps_inside(height, line % height->outputs.count);
+    if (planes.begin >= planes.end || rows.begin >= rows.end)
+        return (kerni_span){0, 0};
+    const int64_t row_taps = phase->axes[KERNI_WIDTH].taps.count;
+    return (kerni_span){(planes.begin * height->taps.count + rows.begin) * row_taps,
+                        ((planes.end - 1) * height->taps.count + rows.end) * row_taps};
+}
+
+int64_t kerni_find_unpadded_taps(const kerni_phase *phase, kerni_span pixels, kerni_span *taps)
+{
+    const int64_t width = phase->axes[KERNI_WIDTH].outputs.count;
+    int64_t line = pixels.begin / width;
+    *taps = unpadded_taps_of_line(phase, line);
+    for (line++; line * width < pixels.end; line++) {
+        const kerni_span next = unpadded_taps_of_line(phase, line);
+        if (next.begin != taps->begin || next.end != taps->end)
+            return line * width;
+    }
+    return pixels.end;
+}

@@ -46,4 +46,9 @@ int64_t kerni_layer_tap(const kerni_windows *windows, const kerni_phase *phase, 
 kerni_progression kerni_layer_pixels(const kerni_windows *windows, const kerni_phase *phase,
                                      kerni_span pixels);
 
+/* Whole rows of a window lie in the padding for the outputs near an image's top and bottom. This function
+ * gives the `taps` from the first to the last row that does not, for the first of the phase's `pixels`. It
+ * returns where the pixels that share those taps end. */
+int64_t kerni_find_unpadded_taps(const kerni_phase *phase, kerni_span pixels, kerni_span *taps);
+
 #endif

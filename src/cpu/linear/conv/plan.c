@@ -3,7 +3,7 @@
 enum {
     /* A block's patches take about as many bytes as the weights, within these limits. Few weights stay in the
      * cache, so their block can be small and stay in L1. Many come from memory once for each block. */
-    LEAST_BLOCK_BYTES = 12 << 10,
+    LEAST_BLOCK_BYTES = 16 << 10,
     MOST_BLOCK_BYTES = 480 << 10,
     LEAST_ROWS_TO_REARRANGE = 96,
     /* With fewer rows for each share, reading all the weights would take each a noticeable time. */
@@ -63,7 +63,8 @@ static int64_t block_rows_for(const kerni_conv_plan *plan, int64_t rows, int64_t
     const int64_t tile_rows = plan->microkernel->tile_rows,
                   bytes = kerni_max(LEAST_BLOCK_BYTES,
                                     kerni_min(plan->share_strips * strip_bytes, MOST_BLOCK_BYTES)),
-                  most = kerni_max(bytes / kerni_max(plan->packed_stride, kerni_round_up(inputs, KERNI_LINE)),
+                  row_bytes = kerni_max(inputs, kerni_max(plan->patch_stride, plan->packed_stride)),
+                  most = kerni_max(bytes / row_bytes,
                                    plan->rearranged_strip_bytes ? LEAST_ROWS_TO_REARRANGE : 4 * tile_rows);
     return rows <= most ? rows
                         : kerni_round_up(kerni_divide_up(rows, kerni_divide_up(rows, most)), tile_rows);
