@@ -46,7 +46,7 @@ WITH_BLAS     = $(if $(UNPACKED_BLAS),LD_LIBRARY_PATH='$(UNPACKED_BLAS)'$${LD_LI
 
 # pytest runs twice. Without a GPU, the first run skips the tests of CUDA; the second runs those tests on the
 # emulator. The second run is left out if PYTEST_ARGS chooses the tests.
-PYTEST      = $(PYTHON_ENV)/bin/python -B -m pytest -q
+PYTEST      = $(PYTHON_ENV)/bin/python -m pytest -q
 ON_EMULATOR = $(if $(PYTEST_ARGS),,$(filter 1,$(CUDA)))
 
 # torchao lies outside the environment, and its tests run by themselves: Transformers imports it wherever it finds
@@ -73,7 +73,7 @@ test-pytorch-versions: $(OTHER_PYTORCH_VERSIONS:%=test-pytorch-%)
 test-pytorch-%: python-environment $(DEPS)/python-%/installed | $(BLAS_DEPS)
 	@echo 'PyTorch $*'
 	@$(DEPS)/python-$*/bin/python $(INSTALL_WHEEL)
-	@$(WITH_BLAS) $(DEPS)/python-$*/bin/python -B -m pytest -q \
+	@$(WITH_BLAS) $(DEPS)/python-$*/bin/python -m pytest -q \
 		$(PROGRAM_TESTS:%=--ignore=python/tests/test_%.py) $(PYTEST_ARGS)
 
 # PEERS=1 adds fbgemm_gpu and TorchRec, which tests/peers/peers.mk and tests/torchrec/rules.mk install.

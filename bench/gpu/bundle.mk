@@ -107,7 +107,7 @@ gpu-rehearsal: $(addprefix $(REHEARSAL)/,$(KIT_FILES)) python-emulated
 	@touch $(REHEARSAL)/REHEARSAL
 
 test-gpu-kit: gpu-rehearsal $$(filter $(DEPS)/python/installed,$$(PYTHON_ENV)/installed)
-	@KERN_KIT=$(REHEARSAL) $(PYTHON_ENV)/bin/python -B -m pytest -q tests/gpu_kit $(PYTEST_ARGS)
+	@KERN_KIT=$(REHEARSAL) $(PYTHON_ENV)/bin/python -m pytest -q tests/gpu_kit $(PYTEST_ARGS)
 	@MYPYPATH=bench/gpu:python $(PYTHON_ENV)/bin/python -m mypy --strict --follow-imports=silent \
 		--cache-dir=$(BUILD)/python/mypy bench/gpu/kit
 else

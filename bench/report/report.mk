@@ -27,4 +27,4 @@ bench-coverage: $(BUILD)/kern-bench
 	@$(call report_tool,python3,untimed) include/kern $<
 
 test-bench-tools: bench-coverage $(REPORT_VENV)/installed
-	@KERN_BENCH=$(BUILD)/kern-bench $(REPORT_VENV)/bin/python -B -m unittest discover -s tests/bench_tools
+	@KERN_BENCH=$(BUILD)/kern-bench $(REPORT_VENV)/bin/python -m unittest discover -s tests/bench_tools

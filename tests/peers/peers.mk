@@ -7,7 +7,7 @@ FBGEMM_GPU_ARCHES := x86_64 aarch64
 
 # The peers stay out of the environment that tests the Python package, which must work without them.
 PEER_PACKAGES := $(DEPS)/peer-packages
-PEER_PYTHON    = PYTHONPATH='$(PEER_PACKAGES)' KERN_BUILD='$(BUILD)' $(PYTHON_ENV)/bin/python -B
+PEER_PYTHON    = PYTHONPATH='$(PEER_PACKAGES)' KERN_BUILD='$(BUILD)' $(PYTHON_ENV)/bin/python
 
 $(PEER_PACKAGES)/installed: tests/peers/requirements.txt $(PYTHON_ENV_STAMP)
 	@rm -rf $(@D)

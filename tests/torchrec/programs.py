@@ -12,7 +12,7 @@ TORCHRUN = (
 
 
 def python(*arguments, cwd=None, check=True, **variables):
-    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONDONTWRITEBYTECODE": "1"} | variables
+    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} | variables
     done = subprocess.run(
         [sys.executable, *arguments], cwd=cwd, env=variables, capture_output=True, text=True
     )

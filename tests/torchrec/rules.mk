@@ -1,8 +1,7 @@
 # `make test-torchrec` runs unmodified TorchRec on kern and on the real fbgemm_gpu, and compares the results.
 .PHONY: test-torchrec
 
-# The two lie apart, so that a test can run TorchRec without the real package. Their bytecode is compiled here,
-# since the tests import them in many processes and write none.
+# The two lie apart, so that a test can run TorchRec without the real package.
 TORCHREC_PACKAGES := $(DEPS)/torchrec-packages
 FBGEMM_PACKAGE    := $(DEPS)/fbgemm-package
 INSTALL_ALONE      = $(PYTHON_ENV)/bin/python $(PIP) install --root-user-action=ignore --no-deps --target $(@D)

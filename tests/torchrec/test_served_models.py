@@ -137,7 +137,7 @@ def test_a_scripted_model_runs_in_a_new_process(converted, tmp_path):
     scripted = torch.jit.script(FromTensors(symbolic_trace(converted, leaf_modules=LEAVES), features.keys()))
     scripted.save(tmp_path / "model.pt")
     torch.save((inputs, wanted), tmp_path / "batch.pt")
-    command = [sys.executable, "-B", "-c", LOADER, tmp_path / "model.pt", tmp_path / "batch.pt"]
+    command = [sys.executable, "-c", LOADER, tmp_path / "model.pt", tmp_path / "batch.pt"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert "ids so far were outside their tables" in done.stderr

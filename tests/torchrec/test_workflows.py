@@ -26,9 +26,7 @@ def results(request, tmp_path_factory):
     ]
     names = [name for name in dict.fromkeys(selected) if runs_here(WORKFLOWS[name])]
     runner = Path(__file__).with_name("run_workflows.py")
-    processes = [
-        subprocess.Popen([sys.executable, "-B", runner, library, folder, *names]) for library in LIBRARIES
-    ]
+    processes = [subprocess.Popen([sys.executable, runner, library, folder, *names]) for library in LIBRARIES]
     try:
         while None in (statuses := [process.poll() for process in processes]) and not any(statuses):
             time.sleep(0.05)
