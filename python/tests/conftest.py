@@ -1,4 +1,5 @@
 import contextlib
+import gc
 
 import numpy as np
 import pytest
@@ -41,6 +42,12 @@ def pytest_collection_modifyitems(config, items):
     if IS_EMULATED:
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("hardware")])
         items[:] = [item for item in items if not item.get_closest_marker("hardware")]
+
+
+def pytest_collection_finish():
+    """Spares each later garbage collection a search of all that the tests have imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

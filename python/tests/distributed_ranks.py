@@ -26,6 +26,7 @@ def end_group():
 def serve(pipe):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
+    gc.freeze()  # or each end_group() would search all that was imported
     while True:
         store, rank, size, job = pipe.recv()
         if dist.is_initialized():
