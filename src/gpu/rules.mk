@@ -28,11 +28,11 @@ NVCC_COMPILE = $(call step,NVCC) $(NVCC) $(NVCC_OPTIONS) $(NVCC_TARGETS) $(PTXAS
 $(filter-out %/sort.o,$(GPU_OBJECTS)): PTXAS_CHECKS = -Xptxas -warn-spills,-warn-lmem-usage$(if $(WERROR),$(comma)-Werror)
 comma := ,
 
+# The PTX that goes into an object is also kept beside it, for the static checks of `make test-cuda`.
 $(BUILD)/obj/%.o: %.cu $(BUILD)/cuda-settings
-	$(NVCC_COMPILE)
-
-$(BUILD)/obj/%.ptx: %.cu $(BUILD)/obj/%.o
-	$(call step,NVCC) $(NVCC) $(NVCC_OPTIONS) -arch=$(PTX_ARCH) -ptx $< -o $@
+	@rm -rf $@.steps && mkdir -p $@.steps
+	$(NVCC_COMPILE) --keep --keep-dir $@.steps
+	@mv $@.steps/$(*F)$(if $(word 2,$(GPU_ARCHES)),.$(PTX_ARCH)).ptx $(@:.o=.ptx) && rm -r $@.steps
 else
 GPU_OBJECTS := $(BUILD)/obj/src/gpu/no_cuda.o
 endif

@@ -100,7 +100,5 @@ $(EMULATOR_OBJ)/warp_primitives.o: $(EMULATOR)/self_test/warp_primitives.cu $(BU
 $(BUILD)/tests/warp-primitives: $(EMULATOR_OBJ)/warp_primitives.o
 	$(LINK) $(CUDA_LIBS)
 
-CUDA_PTX := $(CUDA_SOURCES:%.cu=$(BUILD)/obj/%.ptx)
-
-test-cuda: $(BUILD)/libkern.a $(BUILD)/tests/kern-device-tests $(BUILD)/tests/warp-primitives $(BUILD)/examples/dlrm $(CUDA_PTX)
-	@CC='$(CC)' $(EMULATOR)/run $(BUILD) $(CUDA_PTX)
+test-cuda: $(BUILD)/libkern.a $(BUILD)/tests/kern-device-tests $(BUILD)/tests/warp-primitives $(BUILD)/examples/dlrm
+	@CC='$(CC)' $(EMULATOR)/run $(BUILD) $(GPU_OBJECTS:.o=.ptx)
