@@ -77,7 +77,8 @@ void bench_fill(kern_context *ctx, bench_array *a, kern_dtype type, int64_t byte
         pattern[i] = type == KERN_I32 ? (int32_t)(values[i] * 2000) : (int32_t)bench_random(&state);
     }
     int64_t length = count * 4;
-    if (type <= KERN_BF16 || type == KERN_I64) { /* pairs of f32 are ordinary f64, which a BLAS may scale */
+    const bool is_float = type <= KERN_BF16 || type == KERN_F8_E4M3FN || type == KERN_F8_E5M2;
+    if (is_float || type == KERN_I64) { /* pairs of f32 are ordinary f64, which a BLAS may scale */
         kern_dtype as = type == KERN_I64 ? KERN_F32 : type;
         bench_check(kern_convert(NULL, KERN_F32, values, as, pattern, count));
         length = count * bench_size_of(as);
