@@ -1,6 +1,6 @@
 /** @file
  *  Convolutions with 8-bit weights, for serving on the CPU. A CUDA context gets KERN_UNSUPPORTED.
- * docs/conv.md has the formulas.
+ *  docs/conv.md has the formulas.
  */
 #ifndef KERN_CONV_H
 #define KERN_CONV_H
@@ -40,20 +40,20 @@ typedef struct kern_conv_options {
  *  - F32 is first quantized, each sample by its own range: to 8 bits, or to 16 if 8 would lose its typical
  *    values. A sample that holds an infinity or a NaN gives NaNs. `dst_type` is F32, U8 or I8.
  *  - A depthwise convolution multiplies F32 as it is. That is one with several groups, each of one channel
- * and one output, which is not transposed.
+ *    and one output, which is not transposed.
  *
  *  Codes in `dst` saturate, and a NaN gives the highest. `dst` must lie wholly before or after `src`.
  *
  *  @param weights  I8 or U8 weights from kern_weights_pack() or kern_weights_open(). An output's inputs are
- * its taps, the outermost axis first, with the channels of its group innermost. That is how PyTorch's Conv
- * weights lie in `channels_last`. Transposed convolutions take the same order, unflipped. The limit of 32768
- * inputs keeps the sums from wrapping.
+ *                  its taps, the outermost axis first, with the channels of its group innermost. That is how
+ *                  PyTorch's Conv weights lie in `channels_last`. Transposed convolutions take the same
+ *                  order, unflipped. The limit of 32768 inputs keeps the sums from wrapping.
  *  @param windows  Its mode is KERN_WINDOWS_WHOLE or KERN_WINDOWS_TRANSPOSED.
  *  @param src_type F32, U8 or I8.
  *  @param src_stride, dst_stride Elements from one pixel to the next, or 0 for dense. With a larger stride, a
  *                  layer reads or writes some channels of wider images.
- *  @param dst      Images of the shape that kern_windows_output_shape() gives, with a channel for each
- * output.
+ *  @param dst      Images of the shape that kern_windows_output_shape() gives, with a channel for each of
+ *                  the weights' outputs.
  *  @param options  NULL for the defaults.
  */
 KERN_API kern_status kern_conv(kern_context *ctx, const kern_weights *weights, const kern_windows *windows,

@@ -1,10 +1,10 @@
 /** @file
  *  Pooling of 8-bit images on the CPU, which keeps a network in codes between its convolutions. A CUDA
- * context gets KERN_UNSUPPORTED. docs/conv.md has the formulas.
+ *  context gets KERN_UNSUPPORTED. docs/conv.md has the formulas.
  *
  *  In both calls, the mode of `windows` is KERN_WINDOWS_WHOLE or KERN_WINDOWS_CEIL. The strides count
- * elements from one pixel to the next, or are 0 for dense. `dst` has the shape that
- * kern_windows_output_shape() gives, and the channels of `src`. It must lie wholly before or after `src`.
+ *  elements from one pixel to the next, or are 0 for dense. `dst` has the shape that
+ *  kern_windows_output_shape() gives, and the channels of `src`. It must lie wholly before or after `src`.
  */
 #ifndef KERN_POOLING_H
 #define KERN_POOLING_H

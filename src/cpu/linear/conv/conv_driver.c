@@ -10,22 +10,11 @@
  *                             multiply, and write the results
  *
  * Threads split the pixels of a round, whichever samples they belong to, or for few pixels the strips. */
-#include "cpu/linear/conv/plan.h"
-#include "runtime/arena.h"
+#include "cpu/linear/conv/patches.h"
 #include "runtime/status.h"
 
-/* A block's patches, as the microkernel reads them. */
-typedef struct patch_rows {
-    char *gathered, *packed; /* scratch */
-    kerni_row_terms *terms;
-    const char *data;
-    int64_t stride;
-} patch_rows;
-
-/* Each share's scratch. */
+/* Each share's scratch, apart from its patches. */
 typedef struct workspace {
-    patch_rows codes, remainders;
-    uint8_t *line;
     kerni_derived_weights derived;
     char *rearranged;
     char *staged, *staged_remainders; /* a tile's results on their way to dst */
@@ -47,30 +36,14 @@ typedef struct share_state {
     kerni_span strips;
     kern_weights weights; /* the job's, but with the derived sums if there are any */
     kerni_output_stage output;
-    kerni_phase phase;
-    kerni_span rows;     /* the block: pixels of the phase, counted from the batch's first sample */
-    bool has_remainders; /* whether a sample of the block has */
-    bool scales_late;    /* whether the block's sums take scale_sums() */
+    kerni_patch_block block;
 } share_state;
-
-static patch_rows take_patch_rows(const kerni_conv_plan *plan, kerni_arena *a)
-{
-    patch_rows rows = {0};
-    rows.gathered = kerni_take(a, plan->block_rows, plan->patch_stride);
-    rows.packed = kerni_take(a, plan->block_rows, plan->packed_stride);
-    rows.terms = kerni_take(a, plan->block_rows, sizeof *rows.terms);
-    return rows;
-}
 
 static workspace take_workspace(const kerni_conv_plan *plan, kerni_arena *a)
 {
-    workspace own = {.codes = take_patch_rows(plan, a)};
+    workspace own = {0};
     own.staged = kerni_take(a, plan->microkernel->tile_rows, plan->staged_stride);
-    if (plan->output.is_dynamic) {
-        own.remainders = take_patch_rows(plan, a);
-        own.line = kerni_take(a, plan->block_rows, plan->patch_stride);
-        own.staged_remainders = kerni_take(a, plan->microkernel->tile_rows, plan->staged_stride);
-    }
+    own.staged_remainders = kerni_take(a, plan->microkernel->tile_rows, plan->staged_stride);
     if (plan->derived_strip_bytes) {
         /* A microkernel may read the byte before a strip, so the strips do not come first. */
         own.derived.sums = kerni_take(a, plan->job.weights->outputs, sizeof *own.derived.sums);
@@ -80,94 +53,6 @@ static workspace take_workspace(const kerni_conv_plan *plan, kerni_arena *a)
     own.rearranged = kerni_take(a, plan->panel_strips, plan->rearranged_strip_bytes);
     return own;
 }
-
-/* ---- Patches ---- */
-
-/* Brings the `count` patches that `from` describes into the microkernel's form, as `rows` from `first` on. */
-static void pack_patches(const kerni_conv_plan *plan, kerni_activations from, int64_t first, int64_t count,
-                         patch_rows *rows)
-{
-    from.format = plan->microkernel->activations;
-    from.packed_stride = plan->packed_stride;
-    from.needs_sums = plan->job.weights->has_zero_points;
-    kerni_row_terms *terms = rows->terms + first;
-    KERNI_BEST(pack_activations)
-    (&from, (kerni_span){0, count}, rows->packed + first * from.packed_stride, terms, NULL);
-    for (int64_t r = 1; plan->output.rows_differ && r < count; r++) {
-        terms[r].scale = terms->scale;
-        terms[r].zero_point = terms->zero_point;
-    }
-    if (first == 0) {
-        rows->data = from.packed_stride ? rows->packed : from.data;
-        rows->stride = from.packed_stride ? from.packed_stride : from.stride;
-    }
-}
-
-/* Gathers and packs the patches of some `pixels` of a sample, as `rows` from `first` on. */
-static void gather_patches(const kerni_conv_plan *plan, kerni_patch_source *source, kern_scaling scaling,
-                           kerni_span pixels, int64_t first, patch_rows *rows)
-{
-    char *gathered = rows->gathered + first * plan->patch_stride;
-    source->padding = (uint8_t)scaling.zero_point;
-    KERNI_BEST(gather_patches)(source, pixels, gathered, plan->patch_stride);
-    const kerni_activations from = {.type = source->coding ? KERN_U8 : plan->job.src.type,
-                                    .data = gathered,
-                                    .stride = plan->patch_stride,
-                                    .inputs = source->phase->taps * source->channels,
-                                    .scaling = &scaling};
-    pack_patches(plan, from, first, pixels.end - pixels.begin, rows);
-}
-
-/* Makes the block's patches of some `channels`. */
-static void make_patches(share_state *s, kerni_span channels)
-{
-    const kerni_conv_plan *plan = &s->work->plan;
-    const kerni_images *src = &plan->job.src;
-    const char *first_channel = src->data + channels.begin * kerni_dtype_size(src->type);
-    kern_scaling scaling = {.scale = src->codes.scale, .zero_point = src->codes.zero_point};
-    if (!plan->patch_stride) {
-        const kerni_activations from = {.type = src->type,
-                                        .data = first_channel + s->rows.begin * src->stride,
-                                        .stride = src->stride,
-                                        .inputs = channels.end - channels.begin,
-                                        .scaling = &scaling};
-        pack_patches(plan, from, 0, s->rows.end - s->rows.begin, &s->own.codes);
-        return;
-    }
-    const int64_t pixels = s->phase.pixels;
-    for (int64_t sample = s->rows.begin / pixels; sample * pixels < s->rows.end; sample++) {
-        const int64_t start = sample * pixels, first = kerni_max(start - s->rows.begin, 0);
-        const kerni_span own = {kerni_max(s->rows.begin - start, 0), kerni_min(s->rows.end - start, pixels)};
-        kerni_patch_source source = {.phase = &s->phase,
-                                     .image = first_channel +
-                                              sample * plan->job.windows.input_pixels * src->stride,
-                                     .stride = src->stride,
-                                     .channels = channels.end - channels.begin,
-                                     .line = s->own.line};
-        if (plan->output.is_dynamic) {
-            source.coding = &s->work->codings[sample - s->work->samples.begin];
-            scaling = (kern_scaling){.scale = source.coding->scale, .zero_point = source.coding->zero_point};
-        }
-        gather_patches(plan, &source, scaling, own, first, &s->own.codes);
-        if (s->has_remainders) {
-            source.gives_remainders = true;
-            scaling.zero_point = KERNI_REMAINDER_ZERO_POINT;
-            gather_patches(plan, &source, scaling, own, first, &s->own.remainders);
-        }
-    }
-}
-
-static void note_unusual_samples(share_state *s)
-{
-    s->has_remainders = s->scales_late = false;
-    for (int64_t sample = s->rows.begin / s->phase.pixels; sample * s->phase.pixels < s->rows.end; sample++) {
-        const kerni_sample_coding *coding = &s->work->codings[sample - s->work->samples.begin];
-        s->has_remainders |= coding->has_remainders;
-        s->scales_late |= coding->has_remainders || coding->scale > KERNI_MOST_PLAIN_SCALE;
-    }
-}
-
-/* ---- Tiles ---- */
 
 /* Multiplies a tile, which starts at the block's `row`, into the staged buffer, and then takes the results
  * the rest of the way. */
@@ -188,21 +73,21 @@ static void run_staged_tile(const share_state *s, kerni_tile tile, int64_t row)
     tile.out.dst = s->own.staged;
     tile.out.dst_stride = plan->staged_stride;
     tile.out.residual = NULL;
-    tile.out.leaves_sums = s->scales_late;
+    tile.out.leaves_sums = s->block.scales_late;
     plan->microkernel->multiply(&tile);
-    if (s->has_remainders) {
-        const patch_rows *remainders = &s->own.remainders;
+    if (s->block.has_remainders) {
+        const kerni_patch_rows *remainders = &s->block.remainders;
         tile.activations = remainders->data + row * remainders->stride;
         tile.out.rows = remainders->terms + row;
         tile.out.dst = s->own.staged_remainders;
         plan->microkernel->multiply(&tile);
         tile.out.dst = s->own.staged;
     }
-    if (s->scales_late)
-        KERNI_BEST(scale_sums)(&tile.out, tile.rows, s->has_remainders ? s->own.staged_remainders : NULL);
+    const char *remainder_sums = s->block.has_remainders ? s->own.staged_remainders : NULL;
+    if (s->block.scales_late)
+        KERNI_BEST(scale_sums)(&tile.out, tile.rows, remainder_sums);
     if (residual.data)
-        KERNI_BEST(add_rows)
-    (&residual, results.rows, results.columns, (float *)s->own.staged, results.stride);
+        KERNI_BEST(add_rows)(&residual, tile.rows, results.columns, (float *)s->own.staged, results.stride);
     KERNI_BEST(write_floats)((kerni_float_output){job->activation, job->dst.type, &job->dst.codes}, &results);
 }
 
@@ -225,9 +110,9 @@ static void run_tiles(const share_state *s, kerni_tile *tile, int64_t column, in
 {
     const kerni_conv_plan *plan = &s->work->plan;
     const kerni_images *dst = &plan->job.dst, *residual = &plan->job.residual;
-    const bool is_staged = plan->stages_floats || s->scales_late,
+    const bool is_staged = plan->stages_floats || s->block.scales_late,
                has_short_residual = residual->data && tile->out.panel->columns % KERNI_STRIP_OUTPUTS != 0;
-    tile->out.rows = s->own.codes.terms + row;
+    tile->out.rows = s->block.codes.terms + row;
     tile->out.dst = dst->data + pixels.first * dst->stride + column * kerni_dtype_size(dst->type);
     tile->out.dst_stride = pixels.step * dst->stride;
     if (residual->data) {
@@ -243,7 +128,7 @@ static void run_tiles(const share_state *s, kerni_tile *tile, int64_t column, in
     kerni_tile_walk walk = kerni_start_walk(plan->microkernel, rows, next, tile);
     do {
         if (is_staged)
-            run_staged_tile(s, *tile, tile->out.rows - s->own.codes.terms);
+            run_staged_tile(s, *tile, tile->out.rows - s->block.codes.terms);
         else if (has_short_residual)
             run_tile_with_short_residual(s, *tile);
         else
@@ -256,12 +141,12 @@ static bool skips_padding(const share_state *s, int64_t inputs)
 {
     enum { LEAST_LINE_INPUTS = 2048 };
     const kerni_conv_plan *plan = &s->work->plan;
-    const kerni_phase_axis *width = &s->phase.axes[KERNI_WIDTH];
-    if (s->phase.taps <= width->taps.count || width->outputs.count < plan->microkernel->tile_rows ||
-        kerni_capped_product(width->outputs.count, inputs) < LEAST_LINE_INPUTS || s->has_remainders)
+    const kerni_phase_axis *width = &s->block.phase.axes[KERNI_WIDTH];
+    if (s->block.phase.taps <= width->taps.count || width->outputs.count < plan->microkernel->tile_rows ||
+        kerni_capped_product(width->outputs.count, inputs) < LEAST_LINE_INPUTS || s->block.has_remainders)
         return false;
-    for (int64_t r = 0; r < (plan->output.rows_differ ? s->rows.end - s->rows.begin : 1); r++)
-        if (s->own.codes.terms[r].zero_point != 0)
+    for (int64_t r = 0; r < (plan->output.rows_differ ? s->block.rows.end - s->block.rows.begin : 1); r++)
+        if (s->block.codes.terms[r].zero_point != 0)
             return false;
     return true;
 }
@@ -272,17 +157,16 @@ static void run_panel(const share_state *s, const kerni_tile *panel, int64_t col
 {
     const kerni_conv_plan *plan = &s->work->plan;
     const kerni_microkernel *microkernel = plan->microkernel;
-    for (kerni_span left = s->rows; left.begin < left.end;) {
-        kerni_progression pixels = kerni_layer_pixels(&plan->job.windows, &s->phase, left);
-        const int64_t row = left.begin - s->rows.begin;
+    for (kerni_span left = s->block.rows; left.begin < left.end;) {
+        kerni_progression pixels = kerni_layer_pixels(&plan->job.windows, &s->block.phase, left);
+        const int64_t row = left.begin - s->block.rows.begin;
         kerni_tile tile = *panel;
-        tile.activations = s->own.codes.data + row * tile.row_stride;
+        tile.activations = s->block.codes.data + row * tile.row_stride;
         if (skips) {
             kerni_span taps;
-            pixels.count = kerni_find_unpadded_taps(
-                               &s->phase, (kerni_span){left.begin, left.begin + pixels.count}, &taps) -
-                           left.begin;
-            const int64_t channels = panel->inputs / s->phase.taps,
+            const kerni_span spaced = {left.begin, left.begin + pixels.count};
+            pixels.count = kerni_find_unpadded_taps(&s->block.phase, spaced, &taps) - left.begin;
+            const int64_t channels = panel->inputs / s->block.phase.taps,
                           skipped = taps.begin * channels & -microkernel->depth;
             tile.activations += skipped / KERNI_CODE_K_GROUP * microkernel->k_group_bytes;
             tile.weights += skipped * plan->strip_outputs;
@@ -297,8 +181,8 @@ static void run_panel(const share_state *s, const kerni_tile *panel, int64_t col
 static void run_part(share_state *s, kerni_part part)
 {
     const kerni_conv_plan *plan = &s->work->plan;
-    make_patches(s, part.channels);
-    const int64_t inputs = s->phase.taps * (part.channels.end - part.channels.begin),
+    kerni_make_patches(plan, part.channels, &s->block);
+    const int64_t inputs = s->block.phase.taps * (part.channels.end - part.channels.begin),
                   strip_bytes =
                       plan->derived_strip_bytes ? plan->derived_strip_bytes : s->weights.strip_bytes;
     s->weights.k_groups = kerni_divide_up(inputs, KERNI_CODE_K_GROUP);
@@ -314,13 +198,13 @@ static void run_part(share_state *s, kerni_part part)
         kerni_tile tile = {.strips = (int)count,
                            .inputs = inputs,
                            .weights = weights,
-                           .row_stride = s->own.codes.stride,
+                           .row_stride = s->block.codes.stride,
                            .strip_bytes = strip_bytes,
                            .out = {.panel = &output}};
         if (plan->rearranged_strip_bytes)
             kerni_rearrange_panel(plan->microkernel, &s->weights, s->own.rearranged,
                                   plan->rearranged_strip_bytes, &tile);
-        KERNI_BEST(prepare_output)(&s->output, columns, s->own.codes.terms, &output);
+        KERNI_BEST(prepare_output)(&s->output, columns, s->block.codes.terms, &output);
         const kerni_next_panel next = {.first = weights + count * strip_bytes,
                                        .strips = s->strips.end - strip - count,
                                        .strip_bytes = strip_bytes};
@@ -333,11 +217,9 @@ static void run_phase(share_state *s, kerni_span rows)
 {
     const kerni_conv_plan *plan = &s->work->plan;
     if (plan->derived_strip_bytes)
-        kerni_derive_weights(&plan->job, &s->phase, s->strips, &s->own.derived);
+        kerni_derive_weights(&plan->job, &s->block.phase, s->strips, &s->own.derived);
     for (int64_t first = rows.begin; first < rows.end; first += plan->block_rows) {
-        s->rows = (kerni_span){first, kerni_min(first + plan->block_rows, rows.end)};
-        if (plan->output.is_dynamic)
-            note_unusual_samples(s);
+        s->block.rows = (kerni_span){first, kerni_min(first + plan->block_rows, rows.end)};
         for (kerni_span left = s->strips; left.begin < left.end;) {
             const kerni_part part = kerni_first_part(&plan->job, left);
             run_part(s, part);
@@ -350,21 +232,25 @@ static void run_share(void *state, int32_t share)
 {
     const conv_work *work = state;
     const kerni_conv_plan *plan = &work->plan;
+    kerni_arena scratch = {work->scratch, share * work->share_bytes};
     share_state s = {.work = work,
-                     .own = take_workspace(plan, &(kerni_arena){work->scratch, share * work->share_bytes}),
-                     .strips = plan->splits_rows ? (kerni_span){0, plan->strips}
-                                                 : kerni_share(plan->strips, plan->microkernel->panel_strips,
-                                                               share, plan->shares),
+                     .own = take_workspace(plan, &scratch),
+                     .strips = plan->splits_rows
+                                   ? (kerni_span){0, plan->strips}
+                                   : kerni_share(plan->strips, plan->strip_grain, share, plan->shares),
                      .weights = *plan->job.weights,
                      .output = plan->output};
     s.output.weights = &s.weights;
+    s.block = kerni_take_patch_block(plan, &scratch);
+    s.block.codings = work->codings;
+    s.block.first_sample = work->samples.begin;
     if (plan->derived_strip_bytes)
         s.weights.sums = s.own.derived.sums;
     const int64_t phases = kerni_phase_count(&plan->job.windows);
     for (int64_t i = 0; i < phases; i++) {
-        s.phase = kerni_phase_at(&plan->job.windows, i);
-        const int64_t first = work->samples.begin * s.phase.pixels,
-                      count = (work->samples.end - work->samples.begin) * s.phase.pixels;
+        s.block.phase = kerni_phase_at(&plan->job.windows, i);
+        const int64_t first = work->samples.begin * s.block.phase.pixels,
+                      count = (work->samples.end - work->samples.begin) * s.block.phase.pixels;
         const kerni_span rows =
             plan->splits_rows ? kerni_share(count, 1, share, plan->shares) : (kerni_span){0, count};
         if (rows.begin < rows.end)
@@ -389,6 +275,7 @@ kern_status kerni_cpu_conv(kern_context *ctx, const kerni_conv_job *job)
     kerni_plan_conv(ctx, job, &work.plan);
     kerni_arena for_share = {0}, needed = {0};
     take_workspace(plan, &for_share);
+    kerni_take_patch_block(plan, &for_share);
     work.share_bytes = for_share.used;
     take_scratch(&work, &needed);
     void *scratch;

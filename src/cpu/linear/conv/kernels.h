@@ -1,13 +1,12 @@
 /* A convolution runs on the packed GEMM of cpu/linear/kernels.h. Each output pixel is a row of that GEMM, and
- * the row's inputs are the pixel's patch: the codes under its window. These parts come before the
- * microkernels:
+ * the row's inputs are the pixel's patch: the codes under its window. Before the microkernels come:
  *
- * - gather_kernel.c copies the patches of a block of pixels to scratch, which stays in the cache. Copying a
- *   vector takes about as long as multiplying it by two outputs, so it adds little to a layer of 64. In
- * return, every microkernel serves unchanged, whatever the channels. A pointwise layer gathers nothing.
- * - samples.c chooses the codes of each sample of f32, which the gather then makes.
- * - phases.c splits a transposed convolution into ordinary ones, so that no product is spent on a gap.
- * - parts.c splits the outputs by their groups, and derives the weights that phases and groups need.
+ * - patches.c and gather_kernel.c, which copy the patches of a block of pixels to scratch that stays in the
+ *   cache. Copying a vector takes about as long as multiplying it by two outputs, so it adds little to a
+ *   layer of 64. In return, every microkernel serves unchanged. A pointwise layer gathers nothing.
+ * - samples.c, which chooses the codes of each sample of f32. The gather then makes them.
+ * - phases.c, which splits a transposed convolution into ordinary ones, so that no product falls in a gap.
+ * - parts.c, which splits the outputs by their groups, and derives the weights that phases and groups need.
  *
  * plan.c chooses the sizes, and conv_driver.c has the loops. */
 #ifndef KERNI_CPU_LINEAR_CONV_KERNELS_H

@@ -8,6 +8,8 @@ enum {
     LEAST_ROWS_TO_REARRANGE = 96,
     /* With fewer rows for each share, reading all the weights would take each a noticeable time. */
     LEAST_SHARE_ROWS = 48,
+    /* Shares of so many whole panels are about equal. */
+    EVEN_ENOUGH_PANELS = 8,
     ROUND_BYTES = 4 << 20,
     MOST_ROUND_SAMPLES = 1024
 };
@@ -57,6 +59,20 @@ static void plan_patches(kerni_conv_plan *plan, int64_t inputs)
             : kerni_spread_stride(kerni_divide_up(inputs, KERNI_CODE_K_GROUP) * microkernel->k_group_bytes);
 }
 
+/* Chooses how threads split a round, whose largest phase has `rows`. */
+static void plan_shares(const kern_context *ctx, kerni_conv_plan *plan, int64_t rows, int64_t strip_bytes)
+{
+    const int64_t bytes = plan->strips * strip_bytes, panel_strips = plan->microkernel->panel_strips,
+                  all_rows = plan->round_samples * plan->job.windows.output_pixels;
+    const int32_t shares =
+        kerni_share_count(ctx, kerni_capped_product(bytes, 1 + all_rows / KERNI_PRODUCTS_AS_SLOW_AS_A_BYTE));
+    plan->shares = shares;
+    plan->splits_rows = rows >= LEAST_SHARE_ROWS * shares || plan->strips < panel_strips * shares;
+    plan->strip_grain = plan->strips >= EVEN_ENOUGH_PANELS * panel_strips * shares ? panel_strips : 1;
+    plan->share_strips =
+        plan->splits_rows ? plan->strips : kerni_share(plan->strips, plan->strip_grain, 0, shares).end;
+}
+
 /* The height that cuts a share's `rows` into about equal blocks of whole tiles. */
 static int64_t block_rows_for(const kerni_conv_plan *plan, int64_t rows, int64_t inputs, int64_t strip_bytes)
 {
@@ -101,15 +117,7 @@ void kerni_plan_conv(const kern_context *ctx, const kerni_conv_job *given, kerni
     plan->staged_stride = 4 * kerni_padded(plan->panel_strips * plan->strip_outputs);
     plan_patches(plan, inputs);
 
-    const int64_t all_rows = plan->round_samples * windows->output_pixels;
-    plan->shares =
-        kerni_share_count(ctx, kerni_capped_product(plan->strips * multiplied.strip_bytes,
-                                                    1 + all_rows / KERNI_PRODUCTS_AS_SLOW_AS_A_BYTE));
-    plan->splits_rows =
-        rows >= LEAST_SHARE_ROWS * plan->shares || plan->strips < microkernel->panel_strips * plan->shares;
-    plan->share_strips = plan->splits_rows
-                             ? plan->strips
-                             : kerni_share(plan->strips, microkernel->panel_strips, 0, plan->shares).end;
+    plan_shares(ctx, plan, rows, multiplied.strip_bytes);
     plan->block_rows =
         block_rows_for(plan, plan->splits_rows ? kerni_share(rows, 1, 0, plan->shares).end : rows, inputs,
                        multiplied.strip_bytes);

@@ -17,7 +17,8 @@ typedef struct kerni_conv_plan {
      * them fits the cache. */
     int64_t round_samples;
     int32_t shares;
-    bool splits_rows; /* whether the shares split the rows, or else the strips */
+    bool splits_rows;    /* whether the shares split the rows, or else the strips */
+    int64_t strip_grain; /* the shares' strips meet at multiples of this */
     int64_t block_rows;
     int64_t strip_outputs, strips, panel_strips, share_strips; /* the last is the most that a share has */
 

@@ -24,14 +24,15 @@ static void summarize_share(void *state, int32_t share)
     const int64_t channels = work->job->windows.channels, pixels = work->job->windows.input_pixels;
     const kerni_span own =
         kerni_share((work->samples.end - work->samples.begin) * work->pieces, 1, share, work->shares);
+    kerni_summarize_kernel *summarize = KERNI_BEST(summarize_floats);
     for (int64_t i = own.begin; i < own.end; i++) {
         const kerni_span piece = kerni_share(pixels, 1, (int32_t)(i % work->pieces), work->pieces);
         const int64_t first = (work->samples.begin + i / work->pieces) * pixels + piece.begin,
                       count = piece.end - piece.begin, together = src->stride == 4 * channels ? count : 1;
         kerni_sample_summary summary = {.min_bits = kerni_f32_bits(-0.F)};
+        const char *runs = src->data + first * src->stride;
         if (count > 0)
-            KERNI_BEST(summarize_floats)
-        (src->data + first * src->stride, count / together, together * channels, src->stride, &summary);
+            summarize(runs, count / together, together * channels, src->stride, &summary);
         work->summaries[i] = summary;
     }
 }
