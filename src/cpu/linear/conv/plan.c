@@ -80,7 +80,7 @@ static int64_t block_rows_for(const kerni_conv_plan *plan, int64_t rows, int64_t
                   bytes = kerni_max(LEAST_BLOCK_BYTES,
                                     kerni_min(plan->share_strips * strip_bytes, MOST_BLOCK_BYTES)),
                   row_bytes = kerni_max(inputs, kerni_max(plan->patch_stride, plan->packed_stride)),
-                  most = kerni_max(bytes / row_bytes,
+                  most = kerni_max(bytes / kerni_max(row_bytes, 1),
                                    plan->rearranged_strip_bytes ? LEAST_ROWS_TO_REARRANGE : 4 * tile_rows);
     return rows <= most ? rows
                         : kerni_round_up(kerni_divide_up(rows, kerni_divide_up(rows, most)), tile_rows);

@@ -29,6 +29,6 @@ typedef struct kerni_conv_plan {
     int64_t staged_stride;          /* of a tile's results, or of its residual */
 } kerni_conv_plan;
 
-void kerni_plan_conv(const kern_context *ctx, const kerni_conv_job *job, kerni_conv_plan *plan);
+void kerni_plan_conv(const kern_context *ctx, const kerni_conv_job *given, kerni_conv_plan *plan);
 
 #endif
