@@ -17,14 +17,13 @@
 
 enum { TILE_VECTORS = VEC_REGISTERS / 8 };
 
-/* A band has so many rows for each tap of the height, so that few lines are zipped again for the next band.
- */
+/* A band has so many rows for each tap of the height, so that the next band zips few lines again. */
 enum { BAND_ROWS_PER_TAP = 8 };
 
 typedef struct workspace {
+    vint flip, padding; /* the second is the zero point, flipped */
     const kerni_depthwise_part *part;
     line_layout layout;
-    vint flip, padding; /* the second is the zero point, flipped */
     /* The nearest row of output that shares lines with a row is `row_step` below it. Its window starts
      * `ring_step` lines later, modulo the window's height. */
     int64_t row_step, ring_step;
@@ -46,8 +45,9 @@ static void take_scratch(workspace *own, kerni_arena *a)
     own->steps = kerni_take(a, l->lines * l->steps, sizeof(const vint *));
 }
 
-/* ---- The weights, as [line][step][output of the window][vector]. A lane has its step's last tap first. ----
- */
+/* ---- The weights ----
+ *
+ * They lie as [line][step][output of the window][vector]. A lane holds its step's last tap first. */
 
 /* The vectors of a pass. */
 KERNI_INLINE int64_t weight_count(const line_layout *l)
@@ -123,7 +123,7 @@ VEC_INLINE void prepare(int step_taps, const workspace *own, kerni_span channels
 typedef struct strip {
     const code_block *block;
     kerni_span channels;
-    int64_t first_new; /* the channels before it are also the block's before */
+    int64_t first_new; /* any channels before it belong to the previous block too */
     int64_t plane;     /* counted through the batch */
     kerni_span rows, columns;
     const char *sample; /* the block in the first pixel of the input */
@@ -143,7 +143,7 @@ VEC_INLINE void zip_stretch(int step_taps, const workspace *own, const char *row
         channels < VEC_BYTES ? 0 : kerni_max(width.length - (step_taps - 1) * width.dilation, 0);
     const vint flip = own->flip, padding = own->padding;
     for (const vint *end = to + 4 * count; to < end; x += window_pixels, to += 4) {
-        vint codes[QUADS], zipped[4];
+        vint codes[QUADS] = {0}, zipped[4];
         if (__builtin_expect((uint64_t)x < (uint64_t)plain_end, 1))
             EACH_OF_ROW (tap, step_taps)
                 codes[tap] = vint_xor(vint_load(row + (x + tap * width.dilation) * pixel_bytes), flip);

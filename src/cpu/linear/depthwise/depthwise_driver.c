@@ -10,9 +10,11 @@ enum {
     WIDEST_PANEL = KERNI_MOST_PANEL_COLUMNS - KERNI_WIDEST_BLOCK,
     /* With fewer pixels for each share, it costs too much for every share to prepare all the channels. */
     LEAST_SHARE_PIXELS = 128,
-    /* An output takes about as long as moving (taps + OUTPUT_STAGE_TAPS) / TAPS_AS_SLOW_AS_A_BYTE bytes. */
-    OUTPUT_STAGE_TAPS = 15,
-    TAPS_AS_SLOW_AS_A_BYTE = 2
+    /* An output takes about as long as moving (taps + OUTPUT_STAGE_TAPS) / TAPS_AS_SLOW_AS_A_BYTE bytes, and
+     * each input that it is the first to read adds BYTES_AS_SLOW_AS_AN_INPUT. */
+    OUTPUT_STAGE_TAPS = 11,
+    TAPS_AS_SLOW_AS_A_BYTE = 2,
+    BYTES_AS_SLOW_AS_AN_INPUT = 3
 };
 
 typedef struct depthwise_work {
@@ -126,14 +128,22 @@ static kerni_depthwise_kernel_for *choose_kernel(const depthwise_work *work)
     return can_slide(work) ? KERNI_BEST_WITH_DOT(depthwise_sliding) : KERNI_BEST_WITH_DOT(depthwise_codes);
 }
 
+static int64_t bytes_as_slow_as_an_output(const kerni_windows *windows)
+{
+    int64_t new_inputs = 1;
+    for (int i = 0; i < KERNI_AXES; i++)
+        new_inputs *= kerni_min(windows->axes[i].stride, windows->axes[i].taps);
+    return (windows->taps + OUTPUT_STAGE_TAPS) / TAPS_AS_SLOW_AS_A_BYTE +
+           new_inputs * BYTES_AS_SLOW_AS_AN_INPUT;
+}
+
 /* Fills in all of `work` but its scratch. */
 static void plan(kern_context *ctx, const kerni_conv_job *job, depthwise_work *work)
 {
     work->whole = whole_job(job);
     const int64_t channels = job->windows.channels, pixels = work->whole.pixels.end;
     work->shares = kerni_share_count(
-        ctx, kerni_capped_product(pixels * channels,
-                                  (job->windows.taps + OUTPUT_STAGE_TAPS) / TAPS_AS_SLOW_AS_A_BYTE));
+        ctx, kerni_capped_product(pixels * channels, bytes_as_slow_as_an_output(&job->windows)));
     work->splits_channels = pixels / work->shares < LEAST_SHARE_PIXELS &&
                             channels / KERNI_WIDEST_BLOCK >= 2 * (int64_t)work->shares;
     work->kernel = choose_kernel(work)(job);
