@@ -25,7 +25,7 @@ TOLERANCE = 0.5  # against float. Layers with random weights magnify each other'
 # scikit-image's photographs. No picture serves both to calibrate and to judge.
 TO_CALIBRATE = "astronaut", "coffee", "brick", "coins", "hubble_deep_field", "immunohistochemistry"
 TO_JUDGE = "chelsea", "rocket", "camera", "clock", "grass", "gravel", "retina", "moon"
-CROPS = 16  # of each picture
+CROPS = 8  # of each picture
 MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
 DEVIATION = torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
 

@@ -250,6 +250,19 @@ def test_linear_layers(dtype):
     assert set(operators(served)) - {"to"} == {"quantize*", "linear*", "mul", "relu6"}
 
 
+def test_a_residual_is_overwritten_only_by_its_last_reader():
+    def function(self, x):
+        first = self.a(x)
+        second = self.b(self.c(first)) + first
+        third = self.c(second) + first
+        fourth = self.b(third) + third
+        return self.c(self.b(fourth)) + fourth
+
+    model = Model(function, **{name: nn.Conv1d(4, 4, 3, padding=1) for name in "abc"})
+    calls = operators(converted(model, 3, 4, 9))
+    assert calls == {"quantize*": 1, "conv*": 6, "conv_over_residual": 1}
+
+
 def test_the_bias_makes_up_for_the_rounding_of_weights():
     """One large weight rounds all the others of its output to nothing."""
     layer = nn.ConvTranspose1d(128, 4, 3, stride=2, padding=1, groups=2).requires_grad_(False)

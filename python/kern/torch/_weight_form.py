@@ -65,8 +65,11 @@ class WeightForm:
         # NumPy's zeros take no memory for as long as they are only read.
         return self.pack(torch.from_numpy(np.zeros((outputs, inputs), np.float32)), device)
 
-    def pack(self, weight: Tensor, device: torch.device) -> Tensor:
-        """Rounds a float matrix of [outputs, inputs]. The CPU does it, wherever the matrix lies."""
+    def pack(self, weight: Tensor, device: torch.device, *, allows_zero_points: bool = True) -> Tensor:
+        """Rounds a float matrix of [outputs, inputs]. The CPU does it, wherever the matrix lies.
+
+        `allows_zero_points` is for int8 without groups.
+        """
         if weight.is_meta or device.type == "meta":
             return self.zeros(weight.shape[0], weight.shape[1], torch.device("meta"))
         weight = (weight.clone() if isinstance(weight, ReadOnlyTensor) else weight.detach()).cpu()
@@ -78,7 +81,8 @@ class WeightForm:
             return as_buffer(PackedWeights(weight, dtype=self.dtype), device)
         if self.group_size is not None:
             return as_buffer(PackedWeights(weight, bits=self.bits, group_size=self.group_size), device)
-        scale, zero_point = _choose_qparams(lowest, highest, weight.shape[1] >= _LEAST_AFFINE_INPUTS)
+        is_affine = allows_zero_points and weight.shape[1] >= _LEAST_AFFINE_INPUTS
+        scale, zero_point = _choose_qparams(lowest, highest, is_affine)
         if weight.T.is_contiguous():  # a copy in the other order would take longer than all the rest
             codes = quantize(weight.T, scale, zero_point, "int8", channel_axis=1).T
         else:

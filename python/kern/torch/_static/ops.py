@@ -60,10 +60,10 @@ def _result_type(gives_codes: bool) -> torch.dtype:
 
 
 def _output_arguments(entries: list[float], gives_codes: bool) -> tuple[object, ...]:
-    """The binding's dtype, output_scale, output_zero_point, code_range and out."""
+    """The binding's dtype, output_scale, output_zero_point and code_range."""
     if gives_codes:
-        return "uint8", entries[4], int(entries[5]), (int(entries[6]), int(entries[7])), None
-    return "float32", None, 0, None, None
+        return "uint8", entries[4], int(entries[5]), (int(entries[6]), int(entries[7]))
+    return "float32", None, 0, None
 
 
 # ---- Quantizing ----
@@ -114,6 +114,7 @@ def _conv(
     transposed: bool,
     output_padding: Ints,
     groups: int,
+    out: Tensor | None = None,
 ) -> Tensor:
     entries = qparams.tolist()
     if residual is None:
@@ -139,6 +140,7 @@ def _conv(
         int(entries[1]),
         *addend,
         *_output_arguments(entries, gives_codes),
+        out,
     )
     if y.shape[-1] != outputs:  # a compiled graph would read past the result
         raise ValueError(f"the weights must have {outputs} outputs, not {y.shape[-1]}")
@@ -168,6 +170,15 @@ CONV = _define(
     _conv,
     _fake_conv,
 )
+
+
+def conv_over_residual(x: Tensor, packed: Tensor, bias: Tensor, residual: Tensor, *others: Any) -> Tensor:
+    """A shortcut to static_conv() that may put its result in the memory of `residual`."""
+    if is_traced(x):
+        traced: Tensor = CONV(x, packed, bias, residual, *others)
+        return traced
+    return _conv(x, packed, bias, residual, *others, out=residual)  # type: ignore[misc]
+
 
 _POINTWISE: tuple[Any, ...] = (1,), (1,), (0,), (0,), (1,), False, (0,), 1
 
@@ -226,7 +237,7 @@ def _average_pool(
     entries = qparams.tolist()
     window = kernel_size, stride, padding, 1, ceil_mode, count_include_pad
     output = _output_arguments(entries, gives_codes)
-    return _native.average_pool(x.contiguous(), *window, entries[0], int(entries[1]), *output)
+    return _native.average_pool(x.contiguous(), *window, entries[0], int(entries[1]), *output, None)
 
 
 def _fake_average_pool(x: Tensor, qparams: Tensor, gives_codes: bool, *window: Any) -> Tensor:

@@ -10,9 +10,9 @@ import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 
-from kern.torch._static.ops import SHORTCUTS
+from kern.torch._static.ops import CONV, SHORTCUTS, conv_over_residual
 
-_OPERATORS = {shortcut: operator for operator, shortcut in SHORTCUTS.items()}
+_OPERATORS = {shortcut: operator for operator, shortcut in SHORTCUTS.items()} | {conv_over_residual: CONV}
 
 
 def store_graph(module: fx.GraphModule) -> dict[str, Any]:
@@ -45,11 +45,24 @@ def load_graph(stored: dict[str, Any]) -> fx.GraphModule:
         made[name] = graph.create_node(
             kind, SHORTCUTS.get(target, target), _loaded(args, made), keywords, name
         )
+    for node in graph.find_nodes(op="call_function", target=SHORTCUTS[CONV]):
+        if _can_overwrite_residual(node):
+            node.target = conv_over_residual
     attributes = {
         name: load_graph(value) if isinstance(value, dict) else value
         for name, value in stored["attributes"].items()
     }
     return fx.GraphModule(attributes, graph)
+
+
+def _can_overwrite_residual(conv: fx.Node) -> bool:
+    """Whether a convolution is the last to read its residual. To write there spares the cache a tensor."""
+    x, _, _, residual, _, _, gives_codes, *_ = conv.args
+    if not isinstance(residual, fx.Node) or residual is x or _OPERATORS.get(residual.target) is not CONV:
+        return False
+    # Only kern's operators are known to keep no view of their input.
+    is_last = all(user.target in _OPERATORS and user <= conv for user in residual.users)
+    return is_last and residual.args[6] == gives_codes
 
 
 def _stored(argument: Any) -> Any:

@@ -39,7 +39,8 @@ def pack_weights(layer: Layer) -> Weights:
             factor = factor * norm["weight"]
         matrix = matrix * factor[:, None]
         bias = (bias - norm["running_mean"]) * factor + (0 if norm["bias"] is None else norm["bias"])
-    packed = WeightForm.named("int8").pack(matrix, matrix.device)
+    # Zero points would cost ResNet-50 6% of its time, and the error of the activations hides what they gain.
+    packed = WeightForm.named("int8").pack(matrix, matrix.device, allows_zero_points=False)
     if not bias.isfinite().all():
         raise ValueError("the bias is not all finite")
     rounded = torch.from_numpy(PackedWeights.from_buffer(packed, verify=False).unpack())
