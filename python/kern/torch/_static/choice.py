@@ -17,6 +17,8 @@ from kern.torch._static.nodes import arguments_of, sources_of
 # Takes a layer's name and the layer. Gives the reason to leave it, if any, and whether `where` wished that.
 Ask = Callable[[str, nn.Module], tuple[str | None, bool]]
 
+_OTHER_USE = "the graph uses its weights in another way"
+
 
 class Choice:
     """Decides on the layers of `copy`, which is a copy of `model`. `where` is shown those of `model`.
@@ -41,9 +43,8 @@ class Choice:
             if not isinstance(layer, nn.Linear | _ConvNd):
                 self._decide(name, _convertible.why_left(layer, torch.int8))
         names = [name for name in self._layers if name in self._converted]
-        self._weights |= {
-            name: [] for name in names
-        }  # a head that shares a table's weight is their holder now
+        for name in names:  # if a head shares a table's float weight, it alone holds it from now on
+            del self._weights[name]
         return names
 
     def accepts(self, node: fx.Node) -> bool:
@@ -61,13 +62,10 @@ class Choice:
             if floats := {_memory_of(x): x for x in weights if x.numel() and _memory_of(x) in held}:
                 size = sum(floats[key].nbytes for key in floats.keys() - counted)
                 counted.update(floats)
-                reason, declined = self._reasons.get(
-                    name, ("the graph uses its weights in another way", False)
-                )
+                reason, declined = self._reasons.get(name, (_OTHER_USE, False))
                 left.append(FloatLayer(name, reason, size, declined))
-        return ConversionReport(
-            tuple(name for name in self._layers if name in self._converted), (), tuple(left)
-        )
+        converted = tuple(name for name in self._layers if name in self._converted)
+        return ConversionReport(converted, (), tuple(left))
 
     def _decide(self, name: str, reason: str | None) -> bool:
         declined = False
