@@ -140,6 +140,17 @@ class _ForJit(ReadOnlyTensor):
         tensor._compute = lambda: values
         return tensor
 
+    @classmethod
+    def __torch_function__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            if getattr(func, "__name__", "").startswith("conv"):
+                # torch.jit.trace records a convolution only below __torch_dispatch__(), where it is switched
+                # off. It would take the result for a constant.
+                args, kwargs = tree_map_only(_ForJit, Tensor.clone, (args, kwargs))
+            return func(*args, **(kwargs or {}))
+
 
 def read_only_in_graph(values: Tensor) -> Tensor:
     """What a graph makes of a converted layer's `weight`."""
