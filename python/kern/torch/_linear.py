@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
-from weakref import WeakKeyDictionary, ref
+from typing import Any, Self
 
 import torch
 from torch import Tensor, fx, nn
@@ -17,15 +15,13 @@ from kern.torch import _memory
 from kern.torch._checks import require_dtype, require_type
 from kern.torch._library import is_traced, needs_dispatch, refuse_tangents
 from kern.torch._linear_ops import ACTIVATIONS, FLOAT_TYPES
-from kern.torch._read_only import ReadOnlyTensor, read_only_in_graph, refuse_write
-from kern.torch._state import Report, Versioned, is_tripwire, tripwire
+from kern.torch._packed_layer import PackedLayer, own_copy
+from kern.torch._read_only import ReadOnlyTensor, refuse_write
+from kern.torch._state import Report
 from kern.torch._weight_form import MOST_INT8_INPUTS, WeightForm, as_buffer, can_hold, symmetric_codes
 
-# Each layer's `weight`, beside the buffer that it reads. Here no copy, pickle or script of a layer takes it.
-_WEIGHTS: WeakKeyDictionary[nn.Module, tuple[Tensor, Tensor]] = WeakKeyDictionary()
 
-
-class QuantizedLinear(Versioned):
+class QuantizedLinear(PackedLayer):
     """torch.nn.Linear for inference. Its input gets a gradient, and its weights do not.
 
     The buffer `packed_weight` is the only copy of the weights, in the stored form of kern.PackedWeights. Each
@@ -40,10 +36,6 @@ class QuantizedLinear(Versioned):
 
     _version = 2
     __jit_unused_properties__ = ("packed_dtype", "bits", "group_size", "quantized_weight", "scale")
-
-    if TYPE_CHECKING:  # TorchScript cannot read annotations that are strings
-        packed_weight: Tensor
-        bias: Tensor | None
 
     def __init__(
         self,
@@ -66,11 +58,11 @@ class QuantizedLinear(Versioned):
         self.in_features, self.out_features = in_features, out_features
         self.activation = "none"
         self._form = form.name
-        self._float_type = torch.float32  # the model's, which Module.half() and its like change
+        self._float_type = torch.float32
         self.register_buffer("packed_weight", form.zeros(out_features, in_features, place))
         self.register_buffer("bias", None)
         if bias:
-            self.bias = _own_copy(torch.zeros(out_features, device=place), self._float_type, place)
+            self.bias = own_copy(torch.zeros(out_features, device=place), self._float_type, place)
 
     @classmethod
     def from_float(
@@ -125,7 +117,7 @@ class QuantizedLinear(Versioned):
             form.zeros(outputs, inputs, place) if weight.is_meta else form.pack(weight, place)
         )
         if bias is not None:
-            layer.bias = _own_copy(bias, bias.dtype if bias.dtype in FLOAT_TYPES else weight.dtype, place)
+            layer.bias = own_copy(bias, bias.dtype if bias.dtype in FLOAT_TYPES else weight.dtype, place)
         return layer
 
     def share_weights(self, source: QuantizedLinear) -> None:
@@ -147,15 +139,6 @@ class QuantizedLinear(Versioned):
     @property
     def group_size(self) -> int | None:
         return WeightForm.named(self._form).group_size
-
-    @property
-    def weight(self) -> Tensor:
-        """The weights in the model's float type. They are expanded only when their values are read."""
-        # TorchScript skips only what its own test guards, and nothing may be joined to that test.
-        if not is_scripting():
-            if not torch.compiler.is_compiling():
-                return self._read_only_weight()
-        return read_only_in_graph(self._expanded())
 
     @property
     def quantized_weight(self) -> Tensor:
@@ -226,16 +209,6 @@ class QuantizedLinear(Versioned):
         )
         return values.to(self._float_type)
 
-    def _read_only_weight(self) -> Tensor:
-        packed: Any = self._buffers["packed_weight"]
-        if is_traced(packed) and not (type(packed) is Tensor and packed.is_meta):
-            return read_only_in_graph(self._expanded())
-        known = _WEIGHTS.get(self)
-        if known is None or known[0] is not packed:
-            known = _WEIGHTS[self] = packed, self._read_only(self._float_type)
-            known[1]._owner = ref(self)  # type: ignore[attr-defined]
-        return known[1]
-
     def _read_only(self, dtype: torch.dtype) -> Tensor:
         packed, layout = self.packed_weight, self._layout()
         like = torch.empty(layout[:2], dtype=dtype, device="meta")
@@ -250,52 +223,24 @@ class QuantizedLinear(Versioned):
     # ---- Changing, moving and storing ----
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "weight" and (is_tripwire(value) or getattr(value, "_owner", None) == ref(self)):
-            return  # functional_call() assigns all of a state_dict, and then puts back what it found
-        if name in ("weight", "quantized_weight", "scale"):
+        if name in ("quantized_weight", "scale"):
             refuse_write()
         if name == "activation" and value not in tuple(ACTIVATIONS):
             raise ValueError(f"activation must be one of {tuple(ACTIVATIONS)}, not {value!r}")
-        if name in ("packed_weight", "_float_type"):
-            _WEIGHTS.pop(self, None)
         super().__setattr__(name, value)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        def keeping_usable_type(tensor: Tensor) -> Tensor:
-            new = fn(tensor)
-            is_usable = new.dtype == tensor.dtype or (tensor.is_floating_point() and new.dtype in FLOAT_TYPES)
-            return new if is_usable else tensor.to(new.device)
-
-        probe = torch.empty(0, dtype=self._float_type, device=self.packed_weight.device)
-        self._float_type = keeping_usable_type(probe).dtype
-        super()._apply(_memory.keeping_huge_pages(keeping_usable_type), recurse)  # type: ignore[no-untyped-call]
-        return self
-
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        destination[prefix + "weight"] = tripwire()
-
-    def _load(self, state_dict: dict[str, Any], prefix: str, assign: bool, report: Report) -> None:
+    def _convert_state(self, state_dict: dict[str, Any], prefix: str, assign: bool, report: Report) -> None:
         """Takes the state of version 1 too, and that of a float layer, which it converts."""
         key = prefix + "packed_weight"
-        if is_tripwire(state_dict.get(prefix + "weight")):
-            del state_dict[prefix + "weight"]
-        try:
-            if prefix + "weight" in state_dict:
-                state_dict[key] = self._from_floats(state_dict.pop(prefix + "weight"), assign)
-            elif prefix + "quantized_weight" in state_dict:
-                scale = report.take(state_dict, prefix + "scale") if self.packed_dtype == torch.int8 else None
-                state_dict[key] = self._from_version_1(state_dict.pop(prefix + "quantized_weight"), scale)
-                if isinstance(bias := state_dict.get(prefix + "bias"), Tensor):
-                    state_dict[prefix + "bias"] = bias.to(self._float_type)  # it was float32 in any model
-            elif isinstance(bias := state_dict.get(prefix + "bias"), Tensor) and assign:
-                self._float_type = bias.dtype
-            if isinstance(saved := state_dict.get(key), Tensor) and not saved.is_meta:
-                WeightForm.named(self._form).verify(saved, self.out_features, self.in_features)
-        except (TypeError, ValueError, NotImplementedError) as error:
-            report.errors.append(f"{key} cannot be loaded: {error}")
-            state_dict.update(self.state_dict(prefix=prefix, keep_vars=True))  # so the layer stays as it was
-            del state_dict[prefix + "weight"]
+        if prefix + "weight" in state_dict:
+            state_dict[key] = self._from_floats(state_dict.pop(prefix + "weight"), assign)
+        elif prefix + "quantized_weight" in state_dict:
+            scale = report.take(state_dict, prefix + "scale") if self.packed_dtype == torch.int8 else None
+            state_dict[key] = self._from_version_1(state_dict.pop(prefix + "quantized_weight"), scale)
+            if isinstance(bias := state_dict.get(prefix + "bias"), Tensor):
+                state_dict[prefix + "bias"] = bias.to(self._float_type)  # it was float32 in any model
+        elif isinstance(bias := state_dict.get(prefix + "bias"), Tensor) and assign:
+            self._float_type = bias.dtype
 
     def _from_floats(self, weight: Tensor, assign: bool) -> Tensor:
         require_type("weight", weight, Tensor)
@@ -323,13 +268,6 @@ class QuantizedLinear(Versioned):
             self.activation, self._float_type = "none", torch.float32
             self._form = WeightForm.of(weight.dtype, 8, None).name
             self.register_buffer("packed_weight", self._from_version_1(weight, self._buffers.pop("scale")))
-
-
-def _own_copy(bias: Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A copy that can be written and saved for a backward, even if it is made for inference."""
-    with torch.inference_mode(False):
-        copy = torch.zeros(bias.shape, dtype=dtype, device=device)
-        return copy if bias.is_meta else copy.copy_(bias.detach())
 
 
 def _with_values(jagged: Any, values: Tensor) -> Tensor:

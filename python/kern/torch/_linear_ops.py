@@ -31,11 +31,15 @@ ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tenso
 }
 
 
-def _check_call(x: Tensor, packed: Tensor, inputs: int) -> None:
+def require_input(x: Tensor, packed: Tensor) -> None:
     if x.dtype not in FLOAT_TYPES:
         raise TypeError(f"the input must be float32, float16 or bfloat16, not {x.dtype}")
     if x.device != packed.device:
         raise RuntimeError(f"the input is on {x.device}, but the layer is on {packed.device}")
+
+
+def _check_call(x: Tensor, packed: Tensor, inputs: int) -> None:
+    require_input(x, packed)
     if x.ndim == 0 or x.shape[-1] != inputs:
         found = x.shape[-1] if x.ndim else 0
         raise ValueError(f"the input's last dimension must be the layer's {inputs} inputs, not {found}")
