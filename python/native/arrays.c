@@ -232,13 +232,36 @@ static bool has_even_pixels(view *v)
     return true;
 }
 
+/* Gives the dimension whose stride is the `rank`th smallest, counted from 0. */
+static int dimension_at(int rank, int ndim, bool has_channels_last)
+{
+    if (!has_channels_last || rank == ndim - 1)
+        return ndim - 1 - rank;
+    return rank == 0 ? 1 : ndim - rank;
+}
+
+static bool is_dense_with_channels_last(view *v)
+{
+    array *a = &v->array;
+    int64_t dense = element_bytes(a);
+    for (int rank = 0; rank < a->ndim; rank++) {
+        const int i = dimension_at(rank, a->ndim, true);
+        if (a->shape[i] > 1 && v->strides[i] * v->stride_unit != dense)
+            return false;
+        dense *= a->shape[i];
+    }
+    a->has_channels_last = true;
+    return true;
+}
+
 static bool has_allowed_layout(view *v, int flags)
 {
     if (v->array.count == 0)
         return true;
     if (v->is_lazy || (uintptr_t)v->array.data % (uintptr_t)element_bytes(&v->array) != 0)
         return false;
-    if (is_dense(v) || ((flags & PIXEL_GAPS) && has_even_pixels(v)))
+    if (is_dense(v) || ((flags & PIXEL_GAPS) && has_even_pixels(v)) ||
+        ((flags & CHANNELS_LAST) && is_dense_with_channels_last(v)))
         return true;
     return v->array.ndim == 2 &&
            (((flags & STRIDED) && has_runs(v, 1)) || ((flags & TRANSPOSABLE) && has_runs(v, 0)));
@@ -390,13 +413,15 @@ kern_rows float_rows(call *c, const array *matrix)
 }
 
 /* Allocates a CPU tensor as torch.compile's programs do, in half the time of torch.empty(). */
-static PyObject *new_torch_tensor(call *c, kern_dtype type, int ndim, const int64_t *shape)
+static PyObject *new_torch_tensor(call *c, kern_dtype type, int ndim, const int64_t *shape,
+                                  bool has_channels_last)
 {
     int64_t *strides = scratch(c, ndim, sizeof *strides);
     if (!strides)
         return Py_None;
     uint64_t stride = 1; /* it may wrap around, but PyTorch then refuses the shape */
-    for (int i = ndim - 1; i >= 0; i--) {
+    for (int rank = 0; rank < ndim; rank++) {
+        const int i = dimension_at(rank, ndim, has_channels_last);
         strides[i] = (int64_t)stride;
         stride *= (uint64_t)(shape[i] > 1 ? shape[i] : 1);
     }
@@ -415,7 +440,7 @@ static PyObject *new_torch_tensor(call *c, kern_dtype type, int ndim, const int6
 static PyObject *new_object(call *c, kern_dtype type, int ndim, const int64_t *shape)
 {
     if (c->device == CPU && is_torch(c, c->first_array->object))
-        return new_torch_tensor(c, type, ndim, shape);
+        return new_torch_tensor(c, type, ndim, shape, false);
     PyObject *sizes = shape_tuple(c, ndim, shape);
     return c->failed ? Py_None
                      : held(c, PyObject_CallFunction(hooks.empty, "OOs", c->first_array->object, sizes,
@@ -426,6 +451,15 @@ const array *new_array(call *c, kern_dtype type, int ndim, const int64_t *shape)
 {
     const view *v = c->failed ? NULL : view_object(c, new_object(c, type, ndim, shape), RESULT);
     return v ? &v->array : &NO_ARRAY;
+}
+
+const array *new_channels_last_tensor(call *c, int ndim, const int64_t *shape)
+{
+    view *v = c->failed ? NULL : view_object(c, new_torch_tensor(c, 0, ndim, shape, true), RESULT);
+    if (!v)
+        return &NO_ARRAY;
+    v->array.has_channels_last = true;
+    return &v->array;
 }
 
 const array *new_vector(call *c, kern_dtype type, int64_t count) { return new_array(c, type, 1, &count); }

@@ -28,6 +28,7 @@ typedef struct array {
     int64_t count;
     int64_t stride_bytes; /* between a matrix's stored rows, or between pixels; 0 if dense */
     bool is_transposed, is_read_only;
+    bool has_channels_last;      /* see CHANNELS_LAST */
     bool is_out;                 /* the caller gave it as `out` */
     const struct array *earlier; /* in the call's `arrays` */
 } array;
@@ -74,7 +75,8 @@ extern const binding context_bindings[], quantize_bindings[], observer_bindings[
     matrix_bindings[], weights_bindings[], weight_group_bindings[], embedding_bindings[], cache_bindings[],
     layer_bindings[], memory_bindings[], table_layer_bindings[], sparse_bindings[], index_bindings[],
     jagged_bindings[], padded_bindings[], column_bindings[], selection_bindings[], id_bindings[],
-    shortcut_bindings[], small_float_bindings[], block_bindings[], profile_bindings[], conv_bindings[];
+    shortcut_bindings[], small_float_bindings[], block_bindings[], profile_bindings[], conv_bindings[],
+    converted_conv_bindings[];
 
 /* ---- module.c ---- */
 
@@ -143,7 +145,8 @@ enum {
     ON_HOST = 32,     /* must be in host memory, whatever the call's device */
     OR_ON_HOST = 64,  /* may be in host memory, which the caller knows that the device can reach */
     AS_OUT = 128,     /* only for outputs.c */
-    PIXEL_GAPS = 256  /* images may have equal gaps between their pixels, as some channels of wider ones do */
+    PIXEL_GAPS = 256, /* images may have equal gaps between their pixels, as some channels of wider ones do */
+    CHANNELS_LAST = 512 /* the second dimension may be stored as if it were the last */
 };
 
 /* Views an array. If `flags` do not allow its layout, views a dense copy instead. */
@@ -194,6 +197,10 @@ kern_rows float_rows(call *c, const array *matrix);
 const array *new_array(call *c, kern_dtype type, int ndim, const int64_t *shape);
 const array *new_vector(call *c, kern_dtype type, int64_t count);
 const array *new_matrix(call *c, kern_dtype type, int64_t rows, int64_t cols);
+
+/* As new_array() with a `type` of 0, in the layout CHANNELS_LAST. The first array is a CPU tensor of
+ * PyTorch's. */
+const array *new_channels_last_tensor(call *c, int ndim, const int64_t *shape);
 
 /* The Python object to return for a new array or an output, or a tuple for several. NULL becomes None. */
 PyObject *result(call *c, const array *made);
@@ -282,6 +289,11 @@ void run_on_torch_threads(void *pool, int32_t count, kern_task *task, void *work
 bool enter(call *c);
 void leave(call *c, kern_status status);
 void check(call *c, kern_status status);
+
+/* Uncleared memory for the rest of one RUN on the CPU, which may ask once. It is kept for later calls:
+ * malloc() would hand a large block back to the system each time, and faulting it in again can cost more than
+ * the call. */
+kern_status borrow_staging(call *c, int64_t bytes, void **memory);
 
 /* Sets the call's device, or fails if an earlier argument has set another. `name` is for the message. */
 void use_device(call *c, int device, const char *name);

@@ -22,6 +22,13 @@ typedef struct handle {
     struct handle *next; /* in a lease's `abandoned` list */
 } handle;
 
+/* The memory of borrow_staging(). */
+typedef struct staging {
+    void *memory;
+    int64_t bytes;
+    int64_t needed_at; /* in the lease's `calls`: when one last wanted over half of it */
+} staging;
+
 typedef struct lease {
     struct lease *next;
     kern_context *ctx; /* NULL while a CPU lease is retired */
@@ -33,6 +40,8 @@ typedef struct lease {
     handle *abandoned;         /* to destroy, in this order, once there are no users */
     pthread_mutex_t lock;
     call *holder; /* the call that holds `lock` */
+    staging staging;
+    int64_t calls; /* on a CPU lease */
 } lease;
 
 /* Allocating may run any Python code, such as finalizers, while this thread holds a lock. */
@@ -115,6 +124,33 @@ static kern_status lend_allocator(lease *l)
     return kern_context_set_allocator(l->ctx, &allocator);
 }
 
+/* ---- Staging memory on the CPU ---- */
+
+/* In calls. A model's largest convolution may be the only one of several hundred layers that needs it all. */
+enum { STAGING_PATIENCE = 1024 };
+
+static void free_staging(lease *l)
+{
+    kern_free(NULL, l->staging.memory);
+    l->staging = (staging){0};
+}
+
+kern_status borrow_staging(call *c, int64_t bytes, void **memory)
+{
+    staging *kept = &c->lease->staging;
+    if (bytes > kept->bytes) {
+        free_staging(c->lease);
+        const kern_status status = kern_alloc(NULL, bytes, &kept->memory);
+        if (status != KERN_OK)
+            return status;
+        kept->bytes = bytes;
+    }
+    if (bytes > kept->bytes / 2)
+        kept->needed_at = c->lease->calls;
+    *memory = kept->memory;
+    return KERN_OK;
+}
+
 /* ---- Retiring CPU contexts ---- */
 
 /* In calls. These match the numbers after which a context gives its scratch back: see
@@ -140,6 +176,7 @@ static void retire_others(const lease *current)
         const int64_t idle = cpu_calls - l->used_at;
         if ((idle > LEAST_PATIENCE && idle > l->patience) ||
             (is_new_on_torch && l->on_torch_threads && l->threads != current->threads)) {
+            free_staging(l);
             kern_context_destroy(l->ctx);
             l->ctx = NULL;
         }
@@ -154,6 +191,8 @@ static lease *use_cpu_lease(call *c, lease *l)
     const int64_t gap = ++cpu_calls - l->used_at;
     retire_others(l);
     l->used_at = cpu_calls;
+    if (++l->calls - l->staging.needed_at > STAGING_PATIENCE && l->staging.memory)
+        free_staging(l);
     if (l->ctx)
         return l;
     l->patience = gap > LONGEST_GAP || is_first_use ? 0 : 2 * gap;
@@ -375,6 +414,7 @@ static void drop_idle_cpu_contexts(void)
             continue;
         }
         *link = l->next;
+        free_staging(l);
         kern_context_destroy(l->ctx);
         PyMem_Free(l);
     }

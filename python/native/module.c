@@ -81,11 +81,13 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "kern._native", .m_size = -1};
     const binding *const lists[] = {
-        context_bindings,     quantize_bindings,     observer_bindings,  rows_bindings,  matrix_bindings,
-        weights_bindings,     weight_group_bindings, embedding_bindings, cache_bindings, layer_bindings,
-        memory_bindings,      table_layer_bindings,  sparse_bindings,    index_bindings, jagged_bindings,
-        padded_bindings,      column_bindings,       selection_bindings, id_bindings,    shortcut_bindings,
-        small_float_bindings, block_bindings,        profile_bindings,   conv_bindings};
+        context_bindings,       quantize_bindings,  observer_bindings,     rows_bindings,
+        matrix_bindings,        weights_bindings,   weight_group_bindings, embedding_bindings,
+        cache_bindings,         layer_bindings,     memory_bindings,       table_layer_bindings,
+        sparse_bindings,        index_bindings,     jagged_bindings,       padded_bindings,
+        column_bindings,        selection_bindings, id_bindings,           shortcut_bindings,
+        small_float_bindings,   block_bindings,     profile_bindings,      conv_bindings,
+        converted_conv_bindings};
     if (!start_contexts())
         return PyErr_NoMemory();
     PyObject *module = find_hooks() ? PyModule_Create(&definition) : NULL;

@@ -1,23 +1,23 @@
 /* The helpers of modules.h. */
 #include "modules.h"
 
-void *uncleared_scratch(call *c, int64_t bytes)
+void require_any_float(call *c, const array *a)
 {
-    void *memory = c->failed ? NULL : PyMem_Malloc((size_t)bytes);
-    if (memory)
-        hold(c, memory, PyMem_Free);
-    else
-        fail(c, PyExc_MemoryError, "could not allocate %" PRId64 " bytes", bytes);
-    return memory;
+    if (a->object && (a->type < KERN_F32 || a->type > KERN_BF16))
+        require_type(c, a, KERN_F32);
 }
 
 widened make_room_to_widen(call *c, const array *a)
 {
-    if (a->object && (a->type < KERN_F32 || a->type > KERN_BF16))
-        require_type(c, a, KERN_F32);
+    require_any_float(c, a);
     if (!a->object || a->type == KERN_F32 || c->failed)
         return (widened){.array = a, .values = a->data};
-    return (widened){.array = a, .values = uncleared_scratch(c, a->count * (int64_t)sizeof(float))};
+    float *values = PyMem_Malloc((size_t)a->count * sizeof *values); /* scratch() would clear it */
+    if (values)
+        hold(c, values, PyMem_Free);
+    else
+        fail(c, PyExc_MemoryError, "could not allocate %" PRId64 " floats", a->count);
+    return (widened){.array = a, .values = values};
 }
 
 kern_status widen(kern_context *ctx, widened w)

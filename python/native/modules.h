@@ -10,14 +10,14 @@ typedef struct widened {
     float *values;
 } widened;
 
+/* Fails unless `a` is absent or has a float type. */
+void require_any_float(call *c, const array *a);
+
 widened make_room_to_widen(call *c, const array *a);
 
 /* Copy from the array to its values, and back. They do nothing if those are the same memory. */
 kern_status widen(kern_context *ctx, widened w);
 kern_status narrow(kern_context *ctx, widened w);
-
-/* Memory that lasts as long as the call, and is not cleared. NULL if the call has failed. */
-void *uncleared_scratch(call *c, int64_t bytes);
 
 /* Opens the stored form in a layer's buffer until the call ends, so the call sees every write to it. */
 const kern_weights *read_stored_form(call *c, PyObject *object);

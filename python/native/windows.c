@@ -39,24 +39,33 @@ static int64_t read_at_least(call *c, PyObject *object, const char *name, int32_
     return value;
 }
 
+void read_for_each_axis(call *c, PyObject *object, const char *name, int count, int32_t least,
+                        int64_t *values)
+{
+    PyObject *each[KERN_MOST_AXES];
+    spread(c, object, name, count, each);
+    for (int i = 0; i < count; i++)
+        values[i] = read_at_least(c, each[i], name, least);
+}
+
 void read_window(call *c, PyObject *const *args, kern_windows *windows)
 {
-    PyObject *taps[KERN_MOST_AXES], *strides[KERN_MOST_AXES], *paddings[KERN_MOST_AXES],
-        *dilations[KERN_MOST_AXES];
+    int64_t taps[KERN_MOST_AXES], strides[KERN_MOST_AXES], dilations[KERN_MOST_AXES];
+    PyObject *paddings[KERN_MOST_AXES];
     const int count = windows->axis_count;
-    spread(c, args[0], "kernel_size", count, taps);
-    spread(c, args[1], "stride", count, strides);
+    read_for_each_axis(c, args[0], "kernel_size", count, 1, taps);
+    read_for_each_axis(c, args[1], "stride", count, 1, strides);
     spread(c, args[2], "padding", count, paddings);
-    spread(c, args[3], "dilation", count, dilations);
+    read_for_each_axis(c, args[3], "dilation", count, 1, dilations);
     for (int i = 0; i < count; i++) {
-        kern_axis *axis = &windows->axes[i];
-        PyObject *sides[2];
-        spread(c, paddings[i], "an axis's padding", 2, sides);
-        axis->taps = read_at_least(c, taps[i], "kernel_size", 1);
-        axis->stride = read_at_least(c, strides[i], "stride", 1);
-        axis->padding_before = read_at_least(c, sides[0], "padding", 0);
-        axis->padding_after = read_at_least(c, sides[1], "padding", 0);
-        axis->dilation = read_at_least(c, dilations[i], "dilation", 1);
+        int64_t sides[2];
+        read_for_each_axis(c, paddings[i], "an axis's padding", 2, 0, sides);
+        windows->axes[i] = (kern_axis){.length = windows->axes[i].length,
+                                       .taps = taps[i],
+                                       .stride = strides[i],
+                                       .dilation = dilations[i],
+                                       .padding_before = sides[0],
+                                       .padding_after = sides[1]};
     }
 }
 
@@ -64,11 +73,11 @@ void read_transposition(call *c, PyObject *const *args, kern_windows *windows)
 {
     const bool is_transposed = read_flag(c, args[0]);
     const int count = windows->axis_count;
-    PyObject *paddings[KERN_MOST_AXES];
-    spread(c, args[1], "output_padding", count, paddings);
+    int64_t paddings[KERN_MOST_AXES];
+    read_for_each_axis(c, args[1], "output_padding", count, 0, paddings);
     for (int i = 0; i < count; i++) {
-        windows->axes[i].output_padding = read_at_least(c, paddings[i], "output_padding", 0);
-        REQUIRE(c, is_transposed || !windows->axes[i].output_padding, "output_padding needs transposed=True");
+        REQUIRE(c, is_transposed || paddings[i] == 0, "output_padding needs transposed=True");
+        windows->axes[i].output_padding = paddings[i];
     }
     windows->mode = is_transposed ? KERN_WINDOWS_TRANSPOSED : KERN_WINDOWS_WHOLE;
 }

@@ -187,7 +187,7 @@ def test_the_report_says_what_was_left_and_why():
     report = report_of(partly_convertible(), inplace=True)
     assert report.converted == ("linear",)
     assert [(layer.name, layer.bytes, layer.reason) for layer in report.left] == [
-        ("conv", 108, "kern has no quantized Conv2d"),
+        ("conv", 108, "int8 gains too little with fewer than 16 products for each value in and out"),
         ("hooked", 48, "it has hooks"),
         ("tied", 0, "its forward() was replaced"),
         ("attention", 256, "it has hooks"),
@@ -306,7 +306,7 @@ def test_transformers_models_convert_fully_and_generate(name):
     expected = model(**forced, output_hidden_states=True)  # which leaves hooks in the model
     reports = []
     converted = convert(model, report=reports.append)
-    assert {layer.reason for layer in reports[0].left} <= {"kern has no quantized Conv1d"}
+    assert {layer.name for layer in reports[0].left} <= {"model.encoder.conv1"}  # which is too small here
     result = converted(**forced, output_hidden_states=True)
     assert result.keys() == expected.keys()
     assert_close(result.logits, expected.logits, rtol=0, atol=0.05 * expected.logits.abs().max())

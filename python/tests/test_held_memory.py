@@ -79,3 +79,19 @@ print(int(threads() == threads_before))
 """)
     assert last < first / 10
     assert has_same_threads
+
+
+def test_a_convolutions_staging_memory_is_kept_and_then_given_back():
+    held, later_faults, afterwards = measure("""
+layer, x = kern.torch.QuantizedConv(1024, 1, (1,), stride=100), torch.ones(1, 1024, 10_000)
+layer(x[..., :9])
+before = resident()
+layer(x)
+print(resident() - before)
+faults_before = faults()
+layer(x)
+print(faults() - faults_before)
+small_calls(tensor, 1100)
+print(resident() - before)
+""")
+    assert held > 40 * MB and later_faults < 100 and afterwards < 10 * MB

@@ -11,7 +11,7 @@ import torch
 from torch.testing import assert_close
 
 from kern import _native
-from kern.torch import QuantizedLinear, convert, enable_from_pretrained
+from kern.torch import QuantizedConv, QuantizedLinear, convert, enable_from_pretrained
 
 transformers = pytest.importorskip("transformers", minversion="5")
 safetensors = pytest.importorskip("safetensors.torch")
@@ -112,6 +112,21 @@ def test_attention_layers(tmp_path):
     loaded, image = reloaded(model, tmp_path), torch.rand(1, 3, 8, 8)
     assert "QuantizedMultiheadAttention" in repr(loaded)
     assert torch.equal(loaded(image).pooler_output, model(image).pooler_output)
+
+
+@pytest.mark.parametrize("options", [{}, {"dtype": torch.bfloat16}])
+def test_convolutions(options, tmp_path):
+    config = transformers.ResNetConfig(hidden_sizes=[32], depths=[1], layer_type="basic", embedding_size=16)
+    model, image = convert(transformers.ResNetModel(config).eval(), report=print), torch.rand(1, 3, 16, 16)
+    shortcut = model.encoder.stages[0].layers[0].shortcut  # convert() left it, but a user need not
+    shortcut.convolution = QuantizedConv.from_float(shortcut.convolution)
+    model.save_pretrained(tmp_path)
+    loaded, report = type(model).from_pretrained(tmp_path, output_loading_info=True, **options)
+    assert not any(report.values()) and repr(loaded).count("QuantizedConv") == 4
+    assert (
+        loaded.dtype == loaded.embedder.embedder.convolution.weight.dtype == options.get("dtype", image.dtype)
+    )
+    assert torch.equal(*(each(image.to(loaded.dtype))[0] for each in (loaded, model.to(loaded.dtype))))
 
 
 def test_a_loaded_model_is_copied_and_saved_over_its_own_files(tmp_path):

@@ -7,6 +7,7 @@ if _torch.__version__ < "2.8.0.dev0":  # PyTorch's string compares as a version
 
 from kern._cache import CacheInfo
 from kern.torch import functional
+from kern.torch._conv import QuantizedConv
 from kern.torch._convert import convert
 from kern.torch._embedding import EmbeddingBags
 from kern.torch._linear import QuantizedLinear
@@ -29,6 +30,7 @@ __all__ = [
     "FloatLayersWarning",
     "FusedOptimizer",
     "Observer",
+    "QuantizedConv",
     "QuantizedEmbeddingBags",
     "QuantizedLinear",
     "convert",

@@ -15,7 +15,7 @@ from torch import nn
 from kern._types import Device, RowFormat
 from kern.torch._checks import require_type
 from kern.torch._conv1d import is_conv1d
-from kern.torch._convertible import TABLES, layers_of, weights_of, why_left
+from kern.torch._convertible import TABLES, layers_of, weights_of, why_left, why_not_worthwhile
 from kern.torch._embedding import EmbeddingBags
 from kern.torch._linear import QuantizedLinear
 from kern.torch._pretrained import record_conversion
@@ -44,7 +44,7 @@ def convert(
     report: Callable[[ConversionReport], object] | None = None,
     progress: bool | None = None,
 ) -> nn.Module:
-    """A model with quantized linear, recurrent, attention and embedding layers, which is called as before.
+    """A model that is called as before, with quantized convolutions, tables and other layers of weights.
 
     A layer that could behave differently, such as a subclass or one with hooks, is left as it is.
     docs/convert.md is the guide.
@@ -54,7 +54,7 @@ def convert(
             result is a CalibratedModel, whose activations stay in 8 bits: see docs/calibration.md.
         format, range: Of tables, as in kern.pack_rows().
         dtype, bits, group_size: Of all other weights, as in QuantizedLinear.from_weights(). With 4 bits, the
-            model's head keeps 8.
+            model's head keeps 8. Convolutions always get 8 bits, and with a float `dtype` stay as they are.
         where: Takes a layer's name in `model.named_modules()` and the layer, and says whether to convert it.
         inplace: Replaces the layers in `model`, and not in a copy.
         device: Where the result goes. By default each layer stays where it is.
@@ -101,7 +101,7 @@ def _choose(
     """The layers to convert, by name, and those that keep float weights."""
     chosen, left, counted = {}, [], dict[int, torch.Tensor]()
     for name, layer in layers_of(model):
-        reason, declined = why_left(layer, dtype), False
+        reason, declined = why_left(layer, dtype) or why_not_worthwhile(layer), False
         if reason is None and where is not None:
             reason, declined = _ask(where, name, layer)
         if reason is None:
@@ -117,8 +117,9 @@ def _ask(where: Where, name: str, layer: nn.Module) -> tuple[str | None, bool]:
     """The reason to leave a layer, if there is one, and whether that is the caller's wish."""
     try:
         return (None, False) if where(name, layer) else ("`where` declined it", True)
-    except AttributeError as error:
-        # A test of `layer.weight` or `layer.in_features` suits linear layers and tables, and no other kind.
+    except Exception as error:
+        # A function that was written for linear layers and tables may fail on any other kind: there
+        # `layer.in_features` is missing, and `layer.weight` is missing or is no matrix.
         if isinstance(layer, (nn.Linear, *TABLES, EmbeddingBags)):
             raise
         return f"`where` could not judge it: {error}", False

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 from torch.nn.utils import parametrize
 
+from kern.torch._conv import CONVOLUTIONS, FloatConv
 from kern.torch._conv1d import is_conv1d
 from kern.torch._embedding import FLOATS, EmbeddingBags
 from kern.torch._table_layers import Embedding, EmbeddingBag
@@ -17,7 +20,8 @@ from kern.torch._weight_form import MOST_INT8_INPUTS, can_hold
 
 TABLES = nn.Embedding, nn.EmbeddingBag
 _RECURRENT = nn.LSTM, nn.GRU, nn.RNN, nn.LSTMCell, nn.GRUCell, nn.RNNCell
-_KINDS = EmbeddingBags, Embedding, EmbeddingBag, *TABLES, nn.Linear, nn.MultiheadAttention, *_RECURRENT
+_DENSE = nn.Linear, nn.MultiheadAttention, *_RECURRENT, *CONVOLUTIONS
+_KINDS = EmbeddingBags, Embedding, EmbeddingBag, *TABLES, *_DENSE
 
 # What a layer's state may hold. Its converted form would lose anything else.
 _USUAL_KEY = re.compile(
@@ -26,6 +30,12 @@ _USUAL_KEY = re.compile(
 
 # Transformers' subclasses of nn.Embedding that only read their table, by the ends of their names.
 _READING_TABLES = "ScaledWordEmbedding", "LearnedPositionalEmbedding", "WhisperPositionalEmbedding"
+
+# Below these two, a convolution's int8 products save less time than quantizing and transposing takes.
+# docs/convert.md has the measurements.
+_LEAST_GROUP_OUTPUTS = 16
+_LEAST_PRODUCTS = 16
+_MOST_WAVEFORM_CHANNELS = 2
 
 
 def layers_of(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
@@ -71,9 +81,32 @@ def why_left(layer: nn.Module, dtype: torch.dtype) -> str | None:
         return "its weights are not dense parameters of float32, float16 or bfloat16"
     if isinstance(layer, TABLES):
         return _why_a_table_is_left(layer)
+    if isinstance(layer, CONVOLUTIONS):
+        return _why_a_convolution_is_left(layer, dtype)
     shapes = [weight.shape if is_conv1d(layer) else weight.shape[::-1] for weight in weights]
     if not all(can_hold(inputs, outputs, dtype) for inputs, outputs in shapes):
         return f"a layer needs inputs and outputs, and with int8 at most {MOST_INT8_INPUTS} inputs"
+    return None
+
+
+def why_not_worthwhile(layer: nn.Module) -> str | None:
+    """The reason that a layer which could be converted is better left in float, or None.
+
+    It goes only by shapes, so that a model on the meta device or on another CPU gets the same layers. A saved
+    state_dict relies on that: no later version may leave a layer that this one converts.
+    """
+    if not isinstance(layer, CONVOLUTIONS):
+        return None
+    (channels, outputs), taps = _sizes_of_a_group(layer), layer.weight.shape[2:]
+    if layer.groups > 1 and outputs < _LEAST_GROUP_OUTPUTS:
+        return f"int8 gains too little in groups of fewer than {_LEAST_GROUP_OUTPUTS} outputs"
+    if len(taps) == 1 and channels * layer.groups <= _MOST_WAVEFORM_CHANNELS:
+        return "it may read a waveform, whose quiet parts 8 bits would lose"
+    # Each position of the window accounts for so many pixels of the larger image.
+    pixels = int(np.broadcast_to(layer.stride, len(taps)).prod())
+    values = channels + outputs * pixels if layer.transposed else channels * pixels + outputs
+    if channels * outputs * math.prod(taps) < _LEAST_PRODUCTS * values:
+        return f"int8 gains too little with fewer than {_LEAST_PRODUCTS} products for each value in and out"
     return None
 
 
@@ -107,7 +140,7 @@ def _why_it_may_differ(layer: nn.Module, kind: type) -> str | None:
         return f"{type(layer).__name__} is a subclass of {kind.__name__}, and may behave differently"
     if layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks:
         return "it has hooks"
-    return "its forward() was replaced" if "forward" in vars(layer) else None
+    return "its forward() was replaced" if {"forward", "_conv_forward"} & vars(layer).keys() else None
 
 
 def _why_a_table_is_left(table: nn.Embedding | nn.EmbeddingBag) -> str | None:
@@ -116,6 +149,21 @@ def _why_a_table_is_left(table: nn.Embedding | nn.EmbeddingBag) -> str | None:
     if isinstance(table, nn.EmbeddingBag) and table.mode == "max":
         return "kern has no pooling by 'max'"
     return None if table.embedding_dim > 0 else "its rows are empty"
+
+
+def _why_a_convolution_is_left(layer: FloatConv, dtype: torch.dtype) -> str | None:
+    if dtype != torch.int8:
+        return f"kern's convolutions have no weights of {dtype}"
+    channels, outputs = _sizes_of_a_group(layer)
+    if not can_hold(channels * math.prod(layer.weight.shape[2:]), outputs, dtype):
+        return f"a convolution needs inputs and outputs, and a window of at most {MOST_INT8_INPUTS} inputs"
+    return None
+
+
+def _sizes_of_a_group(layer: FloatConv) -> tuple[int, int]:
+    """The channels and the outputs of each of a convolution's groups."""
+    first, second = layer.weight.shape[0] // layer.groups, layer.weight.shape[1]
+    return (first, second) if layer.transposed else (second, first)
 
 
 def _is_plain(weight: Tensor) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from torch import nn
 
-from kern.torch._linear import QuantizedLinear
+from kern.torch._packed_layer import PackedLayer
 from kern.torch._quantized import QuantizedEmbeddingBags
 
 _OLDEST_TRANSFORMERS = 5
@@ -46,7 +46,7 @@ def record_conversion(model: nn.Module) -> None:
 
 
 def _has_converted_layers(model: nn.Module) -> bool:
-    return any(isinstance(x, QuantizedLinear | QuantizedEmbeddingBags) for x in model.modules())
+    return any(isinstance(x, PackedLayer | QuantizedEmbeddingBags) for x in model.modules())
 
 
 @functools.cache

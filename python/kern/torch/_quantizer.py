@@ -21,7 +21,9 @@ from transformers.quantizers import HfQuantizer, register_quantization_config, r
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from kern._libraries import dtype_name
+from kern.torch._conv import QuantizedConv
 from kern.torch._linear import QuantizedLinear
+from kern.torch._packed_layer import PackedLayer
 from kern.torch._pretrained import record_conversion
 from kern.torch._quantized import QuantizedEmbeddingBags
 from kern.torch._replace import Options, replace_layers
@@ -177,7 +179,7 @@ def _converted_layers(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     """The layers that convert() made, without their parts."""
     parts: set[nn.Module] = set()
     for name, layer in model.named_modules():
-        if layer not in parts and isinstance(layer, QuantizedLinear | QuantizedEmbeddingBags | Composite):
+        if layer not in parts and isinstance(layer, PackedLayer | QuantizedEmbeddingBags | Composite):
             parts.update(layer.modules())
             yield name, layer
 
@@ -185,6 +187,8 @@ def _converted_layers(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
 def _options_of(name: str, layer: nn.Module) -> dict[str, object]:
     if isinstance(layer, QuantizedEmbeddingBags):
         return {"format": layer.format}
+    if isinstance(layer, QuantizedConv):
+        return {"dtype": "int8"}
     linears = [part for part in layer.modules() if isinstance(part, QuantizedLinear)]
     if any(part.activation != "none" for part in linears):
         raise ValueError(

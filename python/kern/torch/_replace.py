@@ -16,12 +16,14 @@ from kern._types import Device, RowFormat
 from kern.torch._adapters import QuantizedEmbeddingBag, converted_embedding
 from kern.torch._attention import QuantizedMultiheadAttention
 from kern.torch._checks import require_choice, require_dtype
+from kern.torch._conv import CONVOLUTIONS, FloatConv, QuantizedConv
 from kern.torch._conv1d import QuantizedConv1D, is_conv1d
 from kern.torch._convertible import weights_of, why_left
 from kern.torch._embedding import EmbeddingBags
 from kern.torch._encoder import avoid_fused_kernels
 from kern.torch._gelu import replace_slow_gelus
 from kern.torch._linear import QuantizedLinear
+from kern.torch._packed_layer import PackedLayer
 from kern.torch._quantized import BufferList, QuantizedEmbeddingBags, Range
 from kern.torch._recurrent import CONVERTED_RECURRENT
 from kern.torch._weight_form import WEIGHT_TYPES
@@ -29,7 +31,10 @@ from kern.torch._weight_form import WEIGHT_TYPES
 
 @dataclass(frozen=True)
 class Options:
-    """How to convert a layer, as in convert(). A table heeds the first two, and another layer the rest."""
+    """How to convert a layer, as in convert().
+
+    A table heeds the first two, a convolution none, and another layer the rest.
+    """
 
     format: RowFormat = "q8"
     range: Range = "min_max"
@@ -96,6 +101,7 @@ class _Builder:
     def __init__(self, device: Device | None, tied: set[int], in_result: Callable[[Tensor], Tensor]) -> None:
         self.device, self.tied, self.in_result = device, tied, in_result
         self.linears: dict[Hashable, QuantizedLinear] = {}
+        self.convolutions: dict[Hashable, QuantizedConv] = {}
         self.tables: dict[Hashable, BufferList] = {}
 
     def converted(self, layer: nn.Module, options: Options) -> nn.Module:
@@ -110,6 +116,8 @@ class _Builder:
             return self._table(layer, options)
         if isinstance(layer, nn.Linear):
             return linear(layer.weight, layer.bias)
+        if isinstance(layer, CONVOLUTIONS):
+            return self._convolution(layer)
         if is_conv1d(layer):
             weight, bias = layer.get_parameter("weight"), layer.get_parameter("bias")
             return self._linear(QuantizedConv1D, weight.T, bias, options)
@@ -126,9 +134,20 @@ class _Builder:
         first = self.linears.setdefault((_memory_of(weight), options), new)
         if first is not new:
             new.share_weights(first)
+        self._keep_tied(new, bias)
+        return new
+
+    def _convolution(self, layer: FloatConv) -> QuantizedConv:
+        new = QuantizedConv.from_float(layer, device=self.device)
+        first = self.convolutions.setdefault((_memory_of(layer.weight), layer.groups, layer.transposed), new)
+        if first is not new:
+            new.share_weights(first)
+        self._keep_tied(new, layer.bias)
+        return new
+
+    def _keep_tied(self, new: PackedLayer, bias: Tensor | None) -> None:
         if bias is not None and id(bias) in self.tied:
             new.bias = self.in_result(bias)
-        return new
 
     def _table(self, layer: nn.Embedding | nn.EmbeddingBag, options: Options) -> nn.Module:
         arguments = options.format, options.range, self.device
