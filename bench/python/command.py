@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 import calls
+import convolutions
 import embeddings
 import fbgemm_operators
 import ids
@@ -76,6 +77,7 @@ def main(arguments: Sequence[str]) -> int:
         torchrec_serving,
         linear,
         recurrent,
+        convolutions,
         models,
         vision,
     )
