@@ -173,8 +173,8 @@ typedef struct kerni_output_panel {
     int32_t own_offsets[KERNI_MOST_PANEL_COLUMNS];
 } kerni_output_panel;
 
-/* Prepares `panel` for `columns`, which start at a multiple of the tier's lanes. `row` is the block's first,
- * and is not read for float weights. */
+/* Prepares `panel` for `columns`. They start at a multiple of the tier's lanes, or else are whole vectors
+ * that lie within the outputs. `row` is the block's first, and is not read for float weights. */
 typedef void kerni_prepare_output_kernel(const kerni_output_stage *stage, kerni_span columns,
                                          const kerni_row_terms *row, kerni_output_panel *panel);
 KERNI_DECLARE_TIERS(kerni_prepare_output_kernel, prepare_output);

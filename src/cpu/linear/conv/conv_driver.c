@@ -1,8 +1,9 @@
 /* The loops of a convolution, whose parts kernels.h describes:
  *
  *     for each round of samples                         kerni_cpu_conv()
- *         for each phase                                run_share()
- *             for each block of output pixels
+ *         for each phase                                run_phase()
+ *             derive its weights, if it needs that
+ *             for each block of output pixels           run_share()
  *                 for each part of the strips           run_part()
  *                     gather the block's patches
  *                     for each panel of strips          run_panel()
@@ -15,7 +16,6 @@
 
 /* Each share's scratch, apart from its patches. */
 typedef struct workspace {
-    kerni_derived_weights derived;
     char *rearranged;
     char *staged, *staged_remainders; /* a tile's results on their way to dst */
 } workspace;
@@ -25,6 +25,8 @@ typedef struct conv_work {
     kerni_span samples; /* of the round */
     kerni_sample_summary *summaries;
     kerni_sample_coding *codings; /* of the round, for a src of f32 */
+    kerni_phase phase;
+    kerni_derived_weights derived;
     char *scratch;
     int64_t share_bytes;
 } conv_work;
@@ -34,7 +36,7 @@ typedef struct share_state {
     const conv_work *work;
     workspace own;
     kerni_span strips;
-    kern_weights weights; /* the job's, but with the derived sums if there are any */
+    kern_weights weights; /* the job's, but with the derived strips and sums if there are any */
     kerni_output_stage output;
     kerni_patch_block block;
 } share_state;
@@ -44,12 +46,6 @@ static workspace take_workspace(const kerni_conv_plan *plan, kerni_arena *a)
     workspace own = {0};
     own.staged = kerni_take(a, plan->microkernel->tile_rows, plan->staged_stride);
     own.staged_remainders = kerni_take(a, plan->microkernel->tile_rows, plan->staged_stride);
-    if (plan->derived_strip_bytes) {
-        /* A microkernel may read the byte before a strip, so the strips do not come first. */
-        own.derived.sums = kerni_take(a, plan->job.weights->outputs, sizeof *own.derived.sums);
-        own.derived.strips = kerni_take(a, plan->share_strips, plan->derived_strip_bytes);
-        own.derived.strip_bytes = plan->derived_strip_bytes;
-    }
     own.rearranged = kerni_take(a, plan->panel_strips, plan->rearranged_strip_bytes);
     return own;
 }
@@ -183,8 +179,7 @@ static void run_part(share_state *s, kerni_part part)
     const kerni_conv_plan *plan = &s->work->plan;
     kerni_make_patches(plan, part.channels, &s->block);
     const int64_t inputs = s->block.phase.taps * (part.channels.end - part.channels.begin),
-                  strip_bytes =
-                      plan->derived_strip_bytes ? plan->derived_strip_bytes : s->weights.strip_bytes;
+                  strip_bytes = s->weights.strip_bytes;
     s->weights.k_groups = kerni_divide_up(inputs, KERNI_CODE_K_GROUP);
     const bool skips = skips_padding(s, inputs);
     kerni_output_panel output;
@@ -192,9 +187,7 @@ static void run_part(share_state *s, kerni_part part)
         const int64_t count = kerni_min(plan->panel_strips, part.strips.end - strip);
         const kerni_span columns = {strip * plan->strip_outputs,
                                     kerni_min((strip + count) * plan->strip_outputs, s->weights.outputs)};
-        const char *weights = plan->derived_strip_bytes
-                                  ? s->own.derived.strips + (strip - s->strips.begin) * strip_bytes
-                                  : s->weights.strips + strip * strip_bytes;
+        const char *weights = s->weights.strips + strip * strip_bytes;
         kerni_tile tile = {.strips = (int)count,
                            .inputs = inputs,
                            .weights = weights,
@@ -212,20 +205,9 @@ static void run_part(share_state *s, kerni_part part)
     }
 }
 
-/* Gives a share's outputs for some `rows` of its phase. */
-static void run_phase(share_state *s, kerni_span rows)
+static kerni_span strips_of_share(const conv_work *work, int32_t share)
 {
-    const kerni_conv_plan *plan = &s->work->plan;
-    if (plan->derived_strip_bytes)
-        kerni_derive_weights(&plan->job, &s->block.phase, s->strips, &s->own.derived);
-    for (int64_t first = rows.begin; first < rows.end; first += plan->block_rows) {
-        s->block.rows = (kerni_span){first, kerni_min(first + plan->block_rows, rows.end)};
-        for (kerni_span left = s->strips; left.begin < left.end;) {
-            const kerni_part part = kerni_first_part(&plan->job, left);
-            run_part(s, part);
-            left.begin = part.strips.end;
-        }
-    }
+    return kerni_share(work->plan.strips, work->plan.strip_grain, share, work->plan.shares);
 }
 
 static void run_share(void *state, int32_t share)
@@ -235,33 +217,59 @@ static void run_share(void *state, int32_t share)
     kerni_arena scratch = {work->scratch, share * work->share_bytes};
     share_state s = {.work = work,
                      .own = take_workspace(plan, &scratch),
-                     .strips = plan->splits_rows
-                                   ? (kerni_span){0, plan->strips}
-                                   : kerni_share(plan->strips, plan->strip_grain, share, plan->shares),
+                     .strips =
+                         plan->splits_rows ? (kerni_span){0, plan->strips} : strips_of_share(work, share),
                      .weights = *plan->job.weights,
                      .output = plan->output};
     s.output.weights = &s.weights;
+    if (plan->derived_strip_bytes) {
+        s.weights.sums = work->derived.sums;
+        s.weights.strips = work->derived.strips;
+        s.weights.strip_bytes = work->derived.strip_bytes;
+    }
     s.block = kerni_take_patch_block(plan, &scratch);
+    s.block.phase = work->phase;
     s.block.codings = work->codings;
     s.block.first_sample = work->samples.begin;
-    if (plan->derived_strip_bytes)
-        s.weights.sums = s.own.derived.sums;
-    const int64_t phases = kerni_phase_count(&plan->job.windows);
-    for (int64_t i = 0; i < phases; i++) {
-        s.block.phase = kerni_phase_at(&plan->job.windows, i);
-        const int64_t first = work->samples.begin * s.block.phase.pixels,
-                      count = (work->samples.end - work->samples.begin) * s.block.phase.pixels;
-        const kerni_span rows =
-            plan->splits_rows ? kerni_share(count, 1, share, plan->shares) : (kerni_span){0, count};
-        if (rows.begin < rows.end)
-            run_phase(&s, (kerni_span){first + rows.begin, first + rows.end});
+    const int64_t start = work->samples.begin * work->phase.pixels,
+                  count = work->samples.end * work->phase.pixels - start;
+    const kerni_span rows =
+        plan->splits_rows ? kerni_share(count, 1, share, work->plan.shares) : (kerni_span){0, count};
+    for (int64_t first = rows.begin; first < rows.end; first += plan->block_rows) {
+        s.block.rows = (kerni_span){start + first, start + kerni_min(first + plan->block_rows, rows.end)};
+        for (kerni_span left = s.strips; left.begin < left.end;) {
+            const kerni_part part = kerni_first_part(&plan->job, left);
+            run_part(&s, part);
+            left.begin = part.strips.end;
+        }
     }
+}
+
+static void derive_share(void *state, int32_t share)
+{
+    const conv_work *work = state;
+    kerni_derive_weights(&work->plan.job, &work->phase, strips_of_share(work, share), &work->derived);
+}
+
+static void run_phase(kern_context *ctx, conv_work *work, int64_t index)
+{
+    const kerni_conv_plan *plan = &work->plan;
+    work->phase = kerni_phase_at(&plan->job.windows, index);
+    if (plan->derived_strip_bytes)
+        kerni_run_shares(ctx, work->plan.shares, derive_share, work);
+    kerni_run_shares(ctx, work->plan.shares, run_share, work);
 }
 
 static void take_scratch(conv_work *work, kerni_arena *a)
 {
     const kerni_conv_plan *plan = &work->plan;
     work->scratch = kerni_take(a, plan->shares, work->share_bytes);
+    if (plan->derived_strip_bytes) {
+        /* A microkernel may read the byte before a strip, so the strips do not come first. */
+        work->derived.sums = kerni_take(a, plan->job.weights->outputs, sizeof *work->derived.sums);
+        work->derived.strips = kerni_take(a, plan->strips, plan->derived_strip_bytes);
+        work->derived.strip_bytes = plan->derived_strip_bytes;
+    }
     if (plan->output.is_dynamic) {
         work->summaries = kerni_take(a, plan->round_samples + plan->shares, sizeof *work->summaries);
         work->codings = kerni_take(a, plan->round_samples, sizeof *work->codings);
@@ -281,11 +289,13 @@ kern_status kerni_cpu_conv(kern_context *ctx, const kerni_conv_job *job)
     void *scratch;
     KERNI_TRY(kerni_scratch_borrow(ctx, needed.used, &scratch));
     take_scratch(&work, &(kerni_arena){.memory = scratch});
+    const int64_t phases = kerni_phase_count(&plan->job.windows);
     for (int64_t first = 0; first < job->windows.samples; first += plan->round_samples) {
         work.samples = (kerni_span){first, kerni_min(first + plan->round_samples, job->windows.samples)};
         if (plan->output.is_dynamic)
             kerni_choose_codings(ctx, job, work.samples, plan->shares, work.summaries, work.codings);
-        kerni_run_shares(ctx, plan->shares, run_share, &work);
+        for (int64_t phase = 0; phase < phases; phase++)
+            run_phase(ctx, &work, phase);
     }
     kerni_scratch_return(ctx, scratch);
     return KERN_OK;

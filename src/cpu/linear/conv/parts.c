@@ -58,44 +58,81 @@ static void fill_with_zero_points(const strip_work *work, int64_t inputs)
     }
 }
 
-/* Copies each output's weights for a tap, `size` of them at a time. */
-KERNI_INLINE void copy_by_output(int64_t size, strip_work work, int64_t layer_tap, int64_t tap)
+/* Some consecutive inputs, and where they lie in the stored strip and in the derived one. The second place is
+ * that of the strip's first group. */
+typedef struct input_run {
+    int64_t count, from, to;
+} input_run;
+
+/* Copies each output's weights, `size` of them at a time. */
+KERNI_INLINE void copy_by_output(int64_t size, strip_work work, input_run run)
 {
-    const int64_t lanes = work.weights->strip_outputs, from_input = layer_tap * work.group_channels;
+    const int64_t lanes = work.weights->strip_outputs;
     const char *from = work.weights->strips + work.outputs.begin / lanes * work.weights->strip_bytes;
     const int64_t output_stride = lanes == 1 ? work.weights->strip_bytes : K_GROUP;
-    int64_t to_input = tap * (work.channels.end - work.channels.begin),
-            left_in_group = work.group_outputs - work.outputs.begin % work.group_outputs;
+    int64_t left_in_group = work.group_outputs - work.outputs.begin % work.group_outputs;
     for (int64_t lane = 0; lane < work.outputs.end - work.outputs.begin; lane++, from += output_stride) {
-        for (int64_t i = 0; i < work.group_channels; i += size)
-            memcpy(work.strip + lane * K_GROUP + input_offset(LANES, to_input + i),
-                   from + input_offset(lanes, from_input + i), (size_t)size);
+        for (int64_t i = 0; i < run.count; i += size)
+            memcpy(work.strip + lane * K_GROUP + input_offset(LANES, run.to + i),
+                   from + input_offset(lanes, run.from + i), (size_t)size);
         if (--left_in_group == 0) {
             left_in_group = work.group_outputs;
-            to_input += work.group_channels;
+            run.to += work.group_channels;
         }
     }
 }
 
-static void derive_strip(const kerni_windows *windows, const kerni_phase *phase, const strip_work *work)
+/* Copies whole k-groups for all 16 outputs. They may start anywhere within the stored k-groups. */
+static void copy_k_groups(const strip_work *work, input_run run)
 {
     const kern_weights *w = work->weights;
+    const int shift = 8 * (int)(run.from % K_GROUP);
+    const char *from =
+        w->strips + work->outputs.begin / LANES * w->strip_bytes + (run.from & -K_GROUP) * LANES;
+    char *to = work->strip + run.to * LANES;
+    if (shift == 0) {
+        memcpy(to, from, (size_t)(run.count * LANES));
+        return;
+    }
+    for (int64_t at = 0; at < run.count * LANES; at += K_GROUP_BYTES) {
+        uint32_t two[2 * LANES], joined[LANES];
+        memcpy(two, from + at, sizeof two);
+        VECTORIZE
+        for (int lane = 0; lane < LANES; lane++)
+            joined[lane] = two[lane] >> shift | two[LANES + lane] << (32 - shift);
+        memcpy(to + at, joined, sizeof joined);
+    }
+}
+
+/* Copies a tap of a strip that lies within a group. Only its first and last few inputs go one by one. */
+static void copy_within_group(const strip_work *work, input_run run)
+{
+    const int64_t head = kerni_min(-run.to & (K_GROUP - 1), run.count), body = (run.count - head) & -K_GROUP,
+                  done = head + body;
+    if (head > 0)
+        copy_by_output(1, *work, (input_run){head, run.from, run.to});
+    copy_k_groups(work, (input_run){body, run.from + head, run.to + head});
+    if (done < run.count)
+        copy_by_output(1, *work, (input_run){run.count - done, run.from + done, run.to + done});
+}
+
+static void derive_strip(const kerni_windows *windows, const kerni_phase *phase, const strip_work *work)
+{
     const int64_t channels = work->channels.end - work->channels.begin;
     const bool has_whole_k_groups = work->group_channels % K_GROUP == 0,
-               keeps_layout =
-                   has_whole_k_groups && channels == work->group_channels && w->strip_outputs == LANES;
-    if (!keeps_layout)
+               is_within_group = channels == work->group_channels && work->weights->strip_outputs == LANES;
+    if (!is_within_group || !has_whole_k_groups)
         fill_with_zero_points(work, phase->taps * channels);
     for (int64_t tap = 0; tap < phase->taps; tap++) {
-        const int64_t layer_tap = kerni_layer_tap(windows, phase, tap);
-        if (keeps_layout)
-            memcpy(work->strip + tap * channels * LANES,
-                   w->strips + work->outputs.begin / LANES * w->strip_bytes + layer_tap * channels * LANES,
-                   (size_t)(channels * LANES));
+        const input_run run = {.count = work->group_channels,
+                               .from = kerni_layer_tap(windows, phase, tap) * work->group_channels,
+                               .to = tap * channels};
+        if (is_within_group)
+            copy_within_group(work, run);
         else if (has_whole_k_groups)
-            copy_by_output(K_GROUP, *work, layer_tap, tap);
+            copy_by_output(K_GROUP, *work, run);
         else
-            copy_by_output(1, *work, layer_tap, tap);
+            copy_by_output(1, *work, run);
     }
 }
 
@@ -123,7 +160,7 @@ void kerni_derive_weights(const kerni_conv_job *job, const kerni_phase *phase, k
                                  .channels = kerni_first_part(job, (kerni_span){s, s + 1}).channels,
                                  .group_outputs = w->outputs / job->groups,
                                  .group_channels = job->windows.channels / job->groups,
-                                 .strip = to->strips + (s - strips.begin) * to->strip_bytes};
+                                 .strip = to->strips + s * to->strip_bytes};
         derive_strip(&job->windows, phase, &work);
         sum_strip(&work, phase->taps * (work.channels.end - work.channels.begin), to->sums + s * LANES);
     }

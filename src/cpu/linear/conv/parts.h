@@ -2,9 +2,9 @@
  * Without groups, all the strips are one part.
  *
  * The stored strips serve as they are if each lies within a group, and the phase has every tap. Otherwise the
- * call derives strips in scratch. These are always wide, and hold only the phase's taps. A strip that spans
- * several groups reads the channels of them all, and an output has its zero point for those of other groups.
- */
+ * call derives strips in scratch. These have 16 outputs each, and hold only the phase's taps. A strip that
+ * spans several groups reads the channels of them all. An output's weights for the other groups' channels are
+ * then set to its zero point, so that they add nothing. */
 #ifndef KERNI_CPU_LINEAR_CONV_PARTS_H
 #define KERNI_CPU_LINEAR_CONV_PARTS_H
 
@@ -16,7 +16,7 @@ typedef struct kerni_part {
 } kerni_part;
 
 /* Returns the part that starts with the first of `strips`, and ends with them at the latest. With groups, the
- * strips must be wide. */
+ * strips must have 16 outputs each. */
 kerni_part kerni_first_part(const kerni_conv_job *job, kerni_span strips);
 
 /* No part reads more channels than this. */
@@ -25,7 +25,7 @@ int64_t kerni_most_part_channels(const kerni_conv_job *job);
 /* Where derived weights go. */
 typedef struct kerni_derived_weights {
     int32_t *sums; /* like those of kern_weights, for all the outputs */
-    char *strips;  /* the first that is derived */
+    char *strips;
     int64_t strip_bytes;
 } kerni_derived_weights;
 

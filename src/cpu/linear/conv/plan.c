@@ -59,15 +59,16 @@ static void plan_patches(kerni_conv_plan *plan, int64_t inputs)
             : kerni_spread_stride(kerni_divide_up(inputs, KERNI_CODE_K_GROUP) * microkernel->k_group_bytes);
 }
 
-/* Chooses how threads split a round, whose largest phase has `rows`. */
+/* Chooses how threads split each phase, of which the largest has `rows` in a round. */
 static void plan_shares(const kern_context *ctx, kerni_conv_plan *plan, int64_t rows, int64_t strip_bytes)
 {
-    const int64_t bytes = plan->strips * strip_bytes, panel_strips = plan->microkernel->panel_strips,
-                  all_rows = plan->round_samples * plan->job.windows.output_pixels;
+    const int64_t bytes = plan->strips * strip_bytes, panel_strips = plan->microkernel->panel_strips;
     const int32_t shares =
-        kerni_share_count(ctx, kerni_capped_product(bytes, 1 + all_rows / KERNI_PRODUCTS_AS_SLOW_AS_A_BYTE));
+        kerni_share_count(ctx, kerni_capped_product(bytes, 1 + rows / KERNI_PRODUCTS_AS_SLOW_AS_A_BYTE));
     plan->shares = shares;
-    plan->splits_rows = rows >= LEAST_SHARE_ROWS * shares || plan->strips < panel_strips * shares;
+    /* Derived strips are best multiplied by the core that wrote them. */
+    plan->splits_rows = plan->strips < panel_strips * shares ||
+                        (rows >= LEAST_SHARE_ROWS * shares && !plan->derived_strip_bytes);
     plan->strip_grain = plan->strips >= EVEN_ENOUGH_PANELS * panel_strips * shares ? panel_strips : 1;
     plan->share_strips =
         plan->splits_rows ? plan->strips : kerni_share(plan->strips, plan->strip_grain, 0, shares).end;

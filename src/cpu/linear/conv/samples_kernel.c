@@ -1,6 +1,6 @@
 /* The kernels for samples of f32, apart from quantizing them. See kernels.h. */
 #include "cpu/linear/conv/kernels.h"
-#include "cpu/vec/vec.h"
+#include "cpu/linear/output_stage.h"
 
 /* A kerni_sample_summary in each lane. */
 typedef struct lane_summaries {
@@ -68,7 +68,7 @@ void VEC_KERNEL(scale_sums)(const kerni_tile_output *out, int rows, const char *
             if (remainder_sums)
                 t = vf32_fma(vf32_from_i32(vint_load(remainder_sums + at)),
                              vf32_splat(1.F / KERNI_REMAINDER_PARTS), t);
-            const vf32 scales = vf32_mul(vf32_load(panel->scales + column), vf32_splat(unit));
+            const vf32 scales = product_of_scales(vf32_splat(unit), vf32_load(panel->scales + column));
             vint_store(out->dst + at,
                        vf32_bits(vf32_fma(vf32_mul(t, row_scale), scales, vf32_load(panel->bias + column))));
         }

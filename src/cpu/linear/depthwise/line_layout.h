@@ -4,6 +4,10 @@
  * one step of one window, zipped into four vectors. A *stretch* has that entry for consecutive windows. One
  * window's step is often another's earlier step, and those steps then share a stretch.
  *
+ * Take 5 taps at a stride of 2, with steps of 4 taps. Window i reads the pixels from 2i on in its first step,
+ * and those from 2i + 4 on in its second, which is the first step of window i + 2. So one stretch serves both
+ * steps, and its entry i holds the pixels 2i to 2i + 3.
+ *
  * Without stride or dilation, one window may also serve two outputs. It then is one tap longer, and has a set
  * of weights for each. That halves the entries, and is free where the last step has a tap to spare. */
 #ifndef KERNI_CPU_LINEAR_DEPTHWISE_LINE_LAYOUT_H
