@@ -143,7 +143,7 @@ def print_quality() -> None:
     (exact, layers), batches = load("resnet50"), [crops_of(name) for name in TO_CALIBRATE]
     models = {
         "kern": kern.torch.convert(exact, calibration=batches),
-        "uncalibrated": kern.torch.convert(exact),
+        "uncalibrated": kern.torch.convert(exact, report=lambda report: None),
         "x86": convert_with_pytorch(layers, batches),
         "x86, 8 bits": convert_with_pytorch(layers, batches, "onednn"),
     }

@@ -179,7 +179,7 @@ class Hourglass(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.first = nn.Conv2d(16, 16, 2, padding="same")
+        self.first = nn.Conv2d(16, 16, (2, 3), padding="same")
         self.down = nn.Conv2d(16, 16, 3, stride=2, padding=1, padding_mode="reflect", bias=False)
         self.up = nn.ConvTranspose2d(16, 16, 3, stride=2, padding=1)
         self.head = nn.Linear(16, 3)
@@ -377,10 +377,11 @@ def test_layers_that_may_behave_differently_are_left():
 @pytest.mark.parametrize(
     ("layer", "words"),
     [
-        (nn.Conv2d(32, 32, 1), None),
-        (nn.Conv2d(31, 32, 1), "products"),
-        (nn.Conv2d(32, 32, 1, stride=2), "products"),
-        (nn.Conv2d(3, 32, 3, stride=2), None),
+        (nn.Conv2d(80, 20, 1), None),
+        (nn.Conv2d(80, 19, 1), "products"),
+        (nn.Conv2d(80, 20, 1, stride=2), "products"),
+        (nn.Conv2d(65, 256, 1), None),
+        (nn.Conv2d(16, 256, 2), "windows"),
         (nn.ConvTranspose2d(32, 8, 2, stride=2), None),
         (nn.ConvTranspose2d(32, 7, 2, stride=2), "products"),
         (nn.Conv2d(32, 32, 3, groups=2), None),

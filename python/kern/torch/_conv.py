@@ -92,7 +92,7 @@ class QuantizedConv(PackedLayer):
         self.padding: Any = padding
         self.dilation: Any = dilation
         self.output_padding: Any = output_padding
-        if not transposed and any(self.output_padding):
+        if not transposed and self.output_padding != (0,) * len(kernel_size):
             raise ValueError("output_padding needs transposed=True")
         self._reversed_padding_repeated_twice = list(plain._reversed_padding_repeated_twice)
         self._shape, self._channels_last, self._float_type = tuple(plain.weight.shape), False, torch.float32

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +17,9 @@ from kern.torch._linear_ops import require_input
 
 # By a tensor's number of dimensions.
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+# Raises a ValueError with the function's message. Unlike an `if`, it takes conditions on symbolic sizes.
+_require: Callable[[Any, Callable[[], str]], None] = torch._check_value
 
 
 class Settings(NamedTuple):
@@ -120,7 +123,7 @@ def _heeding_output_size(x: Tensor, s: Settings) -> Settings:
     least = _output_lengths(x.shape[-axes:], s._replace(end_padding=[0] * axes))
     added = [wanted - length for wanted, length in zip(size[-axes:], least, strict=True)]
     for count, stride in zip(added, s.stride, strict=True):
-        torch._check_value(
+        _require(
             (count >= 0) & (count < stride),
             lambda: f"output_size must be {least} or less than a stride more, not {size}",
         )
@@ -155,7 +158,7 @@ def _fake_packed_conv(x: Tensor, packed: Tensor, bias: Tensor | None, *settings:
     batch, s = _read_call(x, packed, settings)
     lengths = _output_lengths(batch.shape[2:], s)
     for length in lengths:
-        torch._check_value(length >= 1, lambda: f"an input of {tuple(x.shape)} is too small for the layer")
+        _require(length >= 1, lambda: f"an input of {tuple(x.shape)} is too small for the layer")
     shape = batch.shape[0], s.out_channels, *lengths
     y = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=_result_format(batch, s))
     return y if batch is x else x.new_empty_strided(y.shape[1:], y.stride()[1:])

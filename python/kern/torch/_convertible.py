@@ -35,7 +35,9 @@ _READING_TABLES = "ScaledWordEmbedding", "LearnedPositionalEmbedding", "WhisperP
 # docs/convert.md has the measurements.
 _LEAST_GROUP_OUTPUTS = 16
 _LEAST_PRODUCTS = 16
+# Up to these two, it lost far more accuracy than other layers do.
 _MOST_WAVEFORM_CHANNELS = 2
+_LONGEST_SHORT_WINDOW = 64
 
 
 def layers_of(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
@@ -107,6 +109,8 @@ def why_not_worthwhile(layer: nn.Module) -> str | None:
     values = channels + outputs * pixels if layer.transposed else channels * pixels + outputs
     if channels * outputs * math.prod(taps) < _LEAST_PRODUCTS * values:
         return f"int8 gains too little with fewer than {_LEAST_PRODUCTS} products for each value in and out"
+    if channels * math.prod(taps) <= _LONGEST_SHORT_WINDOW:
+        return f"int8 loses too much accuracy in windows of at most {_LONGEST_SHORT_WINDOW} values"
     return None
 
 
