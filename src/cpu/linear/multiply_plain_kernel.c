@@ -19,10 +19,23 @@ VEC_INLINE void move_down_a_tile(plain_shape shape, kerni_tile *tile)
         tile->out.residual += MOST_TILE_ROWS * tile->out.residual_stride;
 }
 
+/* The images of a batch come from memory, in runs that are too short for the CPU to foresee. So a tile asks
+ * for the rows and the results of the tile so far below it. */
+enum { TILES_AHEAD = 2 };
+
+VEC_INLINE void prefetch_results(plain_shape shape, const kerni_tile *tile, int64_t column)
+{
+    const char *at = (shape.has_residual ? tile->out.residual : tile->out.dst) + column;
+    const int64_t stride = shape.has_residual ? tile->out.residual_stride : tile->out.dst_stride;
+    EACH_OF_ROW (r, MOST_TILE_ROWS)
+        vec_prefetch_near(at, (TILES_AHEAD * MOST_TILE_ROWS + r) * stride);
+}
+
 /* multiply_vectors() for a `stack` of full tiles, each below the one before. */
 VEC_INLINE void multiply_stack(plain_shape shape, int stack, kerni_tile tile, int64_t first)
 {
     const product_kind kind = shape.kind;
+    const bool is_widest = shape.vectors == REGISTER_VECTORS;
     const int64_t row_bytes = 4 * steps_of(kind),
                   k_groups = (int64_t)((uint64_t)(tile.inputs + 3) / KERNI_CODE_K_GROUP);
     const char *weights = tile.weights + vector_offset(kind, first, tile.strip_bytes);
@@ -32,9 +45,15 @@ VEC_INLINE void multiply_stack(plain_shape shape, int stack, kerni_tile tile, in
         activations[s] = tile.activations + s * MOST_TILE_ROWS * tile.row_stride;
         start_tile(sums[s].ints, MOST_TILE_ROWS, shape.vectors, &tile.out, first * VEC_LANES);
     }
+    if (is_widest)
+        prefetch_results(shape, &tile, first * VEC_LANES);
+    int64_t later_rows = TILES_AHEAD * MOST_TILE_ROWS * tile.row_stride;
     for (const char *end = weights + k_groups * KERNI_LINE; weights < end; weights += KERNI_LINE) {
-        if (shape.vectors == REGISTER_VECTORS)
+        if (is_widest) {
             vec_prefetch(weights, tile.prefetch_offset);
+            vec_prefetch(activations[0], later_rows);
+            later_rows += (MOST_TILE_ROWS - 1) * row_bytes; /* with the row's own step, a tile's worth */
+        }
         EACH_SUM_VECTOR (step, steps_of(kind), s, stack) {
             const k_group_cursor at = {activations[s], weights, tile.row_stride, tile.strip_bytes};
             multiply_step(kind, MOST_TILE_ROWS, shape.vectors, at, (int)step, &sums[s]);
