@@ -8,9 +8,9 @@
 /* For operations that are too long to repeat at each use. */
 #define VEC_OUTLINE static __attribute__((noinline, unused))
 
-/* Emulated and sanitized operations are large, and only their results matter: inlining them all would take
- * minutes. */
-#if defined(KERNI_EMULATED) || defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+/* Emulated and sanitized operations are large, and need no speed: inlining them all would take minutes. */
+#if defined(KERNI_EMULATED) || defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer) ||          \
+    __has_feature(thread_sanitizer)
 #define VEC_INLINE VEC_OUTLINE
 /* Forced inlining would double the size of this fallback, so a kernel that gains enough defines
  * VEC_ALWAYS_INLINE. */
