@@ -227,13 +227,26 @@ def test_each_kind_of_convolution_and_pooling(axes):
 def test_concatenation_padding_and_upsampling_keep_codes():
     def function(self, x):
         y = F.hardtanh(self.first(x), -0.5, 0.25)
-        down = self.down(F.pad(y, (0, 1, 2, 0)))
-        joined = torch.cat([F.interpolate(down, size=y.shape[2:]), y, x], 1)
+        down = self.down(F.pad(self.first(F.pad(x, (1, 0))), (0, 1, 2, 0)))
+        joined = torch.cat([F.interpolate(down, size=y.shape[2:]), F.max_pool2d(y, 3, 1, 1), x], 1)
         return self.last(torch.cat([joined, y], -3)).mean((2, 3))
 
     model = Model(function, first=nn.Conv2d(3, 4, 1), down=nn.Conv2d(4, 4, 3, 2), last=nn.Conv2d(15, 4, 1))
-    calls = {"quantize*": 1, "conv*": 3, "cat": 2, "upsample_nearest2d": 1, "adaptive_average_pool*": 1}
+    pools = {"max_pool*": 1, "adaptive_average_pool*": 1}
+    calls = {"quantize*": 3, "conv*": 4, "cat": 2, "upsample_nearest2d": 1, **pools}
     assert operators(converted(model, 4, 3, 8, 8)) == calls
+
+
+def test_a_range_is_not_widened_by_values_that_its_reader_does_not_see():
+    def function(self, x):
+        y, moved, large, uneven = self.conv(x), self.conv(-x), self.conv(100 * x), self.uneven(x)
+        joined = torch.cat([x, y, moved.transpose(1, 2), large], 2)
+        parts = uneven[:, 4:], self.uneven(-x).unflatten(1, (2, 4))[:, 1]
+        return [self.conv(each) for each in (joined, x, y, moved, *parts)]
+
+    model = Model(function, conv=nn.Conv1d(4, 4, 1, bias=False), uneven=nn.Conv1d(4, 8, 1))
+    model.uneven.weight.data[:4] *= 100
+    converted(model, 16, 4, 4)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -13,7 +13,15 @@ from torch._ops import HigherOrderOperator
 
 from kern.torch._static import ops
 from kern.torch._static.nodes import arguments_of, aten, example_of, first_input
-from kern.torch._static.plan import ADAPTIVE_POOLS, AVERAGE_POOLS, MAX_POOLS, TRANSPOSED, Layer, Plan
+from kern.torch._static.plan import (
+    ADAPTIVE_POOLS,
+    AVERAGE_POOLS,
+    MAX_POOLS,
+    TRANSPOSED,
+    Layer,
+    Plan,
+    is_constant_pad,
+)
 from kern.torch._static.weights import Weights
 
 _QUANTIZE = "quantized_decomposed.quantize_per_tensor.default"
@@ -164,7 +172,7 @@ class _Lowering:
             after = before.copy()
         x = first_input(node)
         source = first_input(first_input(x))  # before the dequantize and the quantize node
-        if source.name in self.pools_and_moves and _is_constant_pad(source):
+        if source.name in self.pools_and_moves and is_constant_pad(source):
             x, widths = first_input(source), arguments_of(source)["pad"]
             for i in range(len(widths) // 2):  # which start at the last axis
                 before[-1 - i] += widths[2 * i]
@@ -258,11 +266,6 @@ def _output_qparams(node: fx.Node, bounds: tuple[float, float] | None = None) ->
     low, high = (round(min(max(bound / scale + zero_point, 0), 255)) for bound in bounds)
     low = min(low, 254)  # a range holds at least two codes
     return fields | {"lowest_code": low, "highest_code": max(high, low + 1)}
-
-
-def _is_constant_pad(node: fx.Node) -> bool:
-    is_pad = node.target in (aten.pad.default, aten.constant_pad_nd.default)
-    return is_pad and arguments_of(node).get("mode", "constant") == "constant"
 
 
 def _to_last_order(ndim: int) -> list[int]:

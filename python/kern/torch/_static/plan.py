@@ -1,7 +1,8 @@
 """Which nodes of a graph kern runs, what each layer fuses, and which results are held as codes.
 
 A result is held as codes only if all that read it take codes. Otherwise its layer gives floats, so what stays
-in float never sees a value that was rounded for another reader.
+in float never sees a value that was rounded for another reader. Nor does a reader get codes whose range was
+chosen for values that it does not read.
 """
 
 from __future__ import annotations
@@ -39,10 +40,11 @@ MAX_POOLS, AVERAGE_POOLS, ADAPTIVE_POOLS = (
 _PLAIN_ACTIVATIONS: dict[object, str] = {aten.relu.default: "relu", aten.silu.default: "silu"}
 
 # These only move or repeat the elements of their first argument, so PyTorch can run them on codes.
+# Slicing is not among them, since a part of a tensor may have a far narrower range than the whole.
 _MOVES = {
     *(aten.reshape.default, aten.flatten.using_ints, aten.unflatten.int, aten.unsqueeze.default),
     *(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims, aten.permute.default, aten.transpose.int),
-    *(aten.contiguous.default, aten.clone.default, aten.alias.default, aten.slice.Tensor, aten.select.int),
+    *(aten.contiguous.default, aten.clone.default, aten.alias.default),
     *(aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, aten.upsample_nearest3d.vec),
     aten.pixel_shuffle.default,
 }
@@ -123,19 +125,27 @@ def make_plan(graph: fx.Graph, is_chosen: Callable[[fx.Node], bool]) -> Plan:
             return True
         return reader in could_be_codes and value in _moved_inputs(reader, layers)
 
+    # For each move, the last cat that its codes reach. They get that cat's range, which may be far wider than
+    # their own, so a result can be codes only if all its readers lead to the same cat, or none to any.
+    last_cats: dict[fx.Node, fx.Node | None] = {}
     for node in reversed(graph.nodes):
-        if all(takes_codes(reader, node) for reader in readers_of(node)):
+        cats = {last_cats.get(reader) for reader in readers_of(node)}
+        if len(cats) <= 1 and all(takes_codes(reader, node) for reader in readers_of(node)):
             could_be_codes.add(node)
+            if _moved_inputs(node, layers):
+                own = node if node.target is aten.cat.default else None
+                last_cats[node] = next(iter(cats), None) or own
 
-    # From the inputs forwards: which of those kern makes, or are made of codes alone.
+    # From the inputs forwards: which of those kern makes, or are made of codes.
     plan = Plan(layers, {layer.last for layer in layers.values()} & could_be_codes, set(), {})
     for node in graph.nodes:
         if _is_average(node) and first_input(node) in plan.in_codes:
             plan.averages.add(node)
             plan.in_codes.update({node} & could_be_codes)
-        elif node in could_be_codes and not plan.in_codes.isdisjoint(inputs := _moved_inputs(node, layers)):
-            plan.moves[node] = inputs
-            plan.in_codes.add(node)
+        elif node in could_be_codes and (inputs := _moved_inputs(node, layers)):
+            if is_constant_pad(node) or not plan.in_codes.isdisjoint(inputs):  # a convolution fuses the pad
+                plan.moves[node] = inputs
+                plan.in_codes.add(node)
     return plan
 
 
@@ -221,11 +231,16 @@ def _moved_inputs(node: fx.Node, layers: dict[fx.Node, Layer]) -> list[fx.Node]:
         return list(first_input(node)) if len(kinds) == 1 else []
     if node.target in MAX_POOLS:
         is_move = _is_plain_pool(node, MAX_POOLS[node.target])
-    elif node.target in (aten.pad.default, aten.constant_pad_nd.default):
-        is_move = arguments_of(node).get("mode", "constant") != "constant" or _is_conv_padding(node, layers)
+    elif is_constant_pad(node):
+        is_move = _is_conv_padding(node, layers)
     else:
-        is_move = node.target in _MOVES
+        is_move = node.target in _MOVES or node.target is aten.pad.default
     return [first_input(node)] if is_move else []
+
+
+def is_constant_pad(node: fx.Node) -> bool:
+    is_pad = node.target in (aten.pad.default, aten.constant_pad_nd.default)
+    return is_pad and arguments_of(node).get("mode", "constant") == "constant"
 
 
 def _is_conv_padding(node: fx.Node, layers: dict[fx.Node, Layer]) -> bool:

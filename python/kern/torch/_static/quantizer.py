@@ -43,7 +43,12 @@ class PlanQuantizer(Quantizer):  # type: ignore[misc]
 
         for node in model.graph.nodes:
             inputs = [first_input(node)] if node in plan.layers else plan.moves.get(node, [])
-            of_floats = {x: spec(x, (x, node)) for x in dict.fromkeys(inputs) if x not in plan.in_codes}
+            # A move rounds floats to its own range, which is not for the other readers of those floats.
+            of_floats = {
+                x: spec(node if node in plan.moves else x, (x, node))
+                for x in dict.fromkeys(inputs)
+                if x not in plan.in_codes
+            }
             if of_floats or node in plan.in_codes:
                 node.meta["quantization_annotation"] = QuantizationAnnotation(
                     of_floats,
@@ -58,12 +63,13 @@ class PlanQuantizer(Quantizer):  # type: ignore[misc]
 
 
 def _groups_sharing_qparams(plan: Plan) -> dict[fx.Node, fx.Node]:
-    """For each input and result of a move, the node that stands for its group."""
+    """For the codes that go into a move or come out of one, the node that stands for its group."""
     groups: dict[fx.Node, fx.Node] = {}
     for node, inputs in plan.moves.items():
-        merged = {groups.get(x, x) for x in inputs}
+        codes = [x for x in inputs if x in plan.in_codes]
+        merged = {groups.get(x, x) for x in codes}
         groups |= {member: node for member, group in groups.items() if group in merged}
-        groups |= dict.fromkeys([node, *inputs], node)
+        groups |= dict.fromkeys([node, *codes], node)
     return groups
 
 
