@@ -326,6 +326,38 @@ def test_writes_through_views_and_computed_weights():
     assert (operators(served)["conv*"], operators(served)["batch_norm"]) == (2, 0)
 
 
+def test_a_model_that_reads_strides_and_writes_to_its_input():
+    def frames(x):
+        return x.contiguous().as_strided((x.shape[0], 7, 16), (64, 8, 1))
+
+    def function(self, x):
+        x -= 1
+        y = self.conv(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return self.linear(frames(x)), self.linear(frames(y))
+
+    model = Model(function, conv=nn.Conv2d(4, 4, 1), linear=nn.Linear(16, 4))
+    x = torch.randn(4, 4, 4, 8).permute(3, 2, 1, 0)
+    batch = x.clone()
+    served = convert(model, calibration=[batch])
+    assert torch.equal(batch, x)
+    assert_near(served(x.clone()), model(x.clone()))
+
+
+def test_a_nan_in_a_float_residual_is_refused():
+    model = Model(lambda self, x: self.linear(F.relu(self.linear(x) + x.log())), linear=nn.Linear(4, 4))
+    x = torch.rand(8, 4) + 1
+    with pytest.raises(ValueError, match="a NaN reached"):
+        convert(model, calibration=[x])(-x)
+
+
+def test_the_state_of_a_channels_last_model_is_contiguous():
+    model = nn.Sequential(nn.Conv2d(4, 4, 3), nn.Conv2d(4, 4, 1)).to(memory_format=torch.channels_last)
+    served = converted(model, 2, 4, 6, 6, where=lambda name, layer: name != "0")
+    state = nn.Sequential(copy.deepcopy(served)).state_dict()
+    assert all(tensor.is_contiguous() for tensor in state.values())
+    assert torch.equal(state["0.network.layer_0_weight"], model[0].weight)
+
+
 def test_tables_and_recurrent_layers_convert_as_without_calibration():
     model = Model(
         lambda self, x: self.head(self.gru(self.words(x))[0]),

@@ -63,7 +63,8 @@ def capture(model: FlatModel, tensors: Sequence[Tensor]) -> Captured:
 
 
 def copies_of(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    """A model may write to its inputs, and torch.export would take a tensor that comes twice for one."""
+    """Inputs that a model may write to. They are contiguous, which a graph may take for granted, and
+    distinct, since torch.export would take a tensor that comes twice for one."""
     return tuple(x.detach().clone(memory_format=torch.contiguous_format) for x in tensors)
 
 

@@ -119,7 +119,8 @@ def _calibrated(model: nn.Module, choice: Choice, first: Call, calls: Iterator[C
     packed = _pack_all(plan.layers.values(), choice)
     corrections = {node: BiasCorrection(node, weights) for node, weights in packed.items()}
     watchers = {node: correction.observe for node, correction in corrections.items()}
-    quantized = calibrate(captured.module, plan, _tensors_of(calls, signature, captured.sizes), watchers)
+    batches = map(copies_of, _tensors_of(calls, signature, captured.sizes))
+    quantized = calibrate(captured.module, plan, batches, watchers)
     weights = {node: correction.corrected() for node, correction in corrections.items()}
     graph = lower(quantized, plan, weights, choice.names)
     _warn_if_far(graph(*example), expected)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._ops import HigherOrderOperator
+from torch._ops import HigherOrderOperator, OpOverload
 
 from kern.torch._static import ops
 from kern.torch._static.nodes import arguments_of, aten, example_of, first_input
@@ -28,7 +28,12 @@ _QUANTIZE = "quantized_decomposed.quantize_per_tensor.default"
 _DEQUANTIZE = "quantized_decomposed.dequantize_per_tensor.default"
 
 # What these give depends on the strides of their input.
-_STRIDE_READERS = aten.as_strided.default, aten.sym_stride.int, aten.view.dtype, aten.view_as_complex.default
+_STRIDE_READERS = {
+    *(aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default),
+    *(aten.sym_stride.int, aten.view.dtype, aten.view_as_complex.default),
+}
+# The operators of other libraries may rely on strides too.
+_KNOWN_LIBRARIES = "aten", "kern", "quantized_decomposed"
 
 
 def lower(
@@ -61,10 +66,8 @@ class _Lowering:
         # A layer's call takes the place of its addition, if it has one, since it needs the residual.
         self.layers = {(layer.addition or layer.node).name: layer for layer in plan.layers.values()}
         self.fused = {node.name for layer in plan.layers.values() for node in self._fused_nodes(layer)}
-        self.keeps_strides = any(
-            node.target in _STRIDE_READERS or isinstance(node.target, HigherOrderOperator)
-            for node in module.graph.nodes
-        )
+        # Export drops a contiguous() that had nothing to do, so such a graph needs the example's layouts.
+        self.keeps_strides = any(_may_read_strides(node.target) for node in module.graph.nodes)
         self.graph = fx.Graph()
         self.new: dict[fx.Node, fx.Node] = {}
         self.channels_last: dict[fx.Node, fx.Node] = {}  # of new nodes
@@ -92,6 +95,8 @@ class _Lowering:
         if node.op == "get_attr":
             name = str(node.target)
             return self._attribute(name.removeprefix("model."), operator.attrgetter(name)(self.module))
+        if node.op == "placeholder" and self.keeps_strides:
+            return self._call(aten.contiguous.default, self.graph.node_copy(node))
         if node.op == "output":
             return self.graph.create_node("output", "output", (tuple(map(self._result, first_input(node))),))
         if str(node.target) == _DEQUANTIZE:
@@ -158,7 +163,8 @@ class _Lowering:
             *window,
         )
         result = result if is_linear else self._from_last(result, ndim)
-        self.new |= dict.fromkeys(fused, result if gives_codes else self._as_in_float_model(result, node))
+        result = result if gives_codes else self._as_in_float_model(result, fused[-1])
+        self.new |= dict.fromkeys(fused, result)
 
     def _window(self, node: fx.Node, kernel_size: tuple[int, ...]) -> tuple[fx.Node, tuple[object, ...]]:
         """A convolution's input without any padding that was added to it, and static_conv()'s geometry."""
@@ -234,7 +240,11 @@ class _Lowering:
     def _as_in_float_model(self, floats: fx.Node, old: fx.Node) -> fx.Node:
         if (dtype := example_of(old).dtype) != torch.float32:
             floats = self._call(aten.to.dtype, floats, dtype)
-        return self._call(aten.contiguous.default, floats) if self.keeps_strides else floats
+        if not self.keeps_strides:
+            return floats
+        order = _order_in_memory(example_of(old))
+        dense = self._call(aten.contiguous.default, self._call(aten.permute.default, floats, order))
+        return self._call(aten.permute.default, dense, [order.index(axis) for axis in range(len(order))])
 
     def _qparams(self, owner: str, **fields: Any) -> fx.Node:
         entries = torch.tensor(ops.QParams(**fields), dtype=torch.float32, device="cpu")
@@ -266,6 +276,18 @@ def _output_qparams(node: fx.Node, bounds: tuple[float, float] | None = None) ->
     low, high = (round(min(max(bound / scale + zero_point, 0), 255)) for bound in bounds)
     low = min(low, 254)  # a range holds at least two codes
     return fields | {"lowest_code": low, "highest_code": max(high, low + 1)}
+
+
+def _may_read_strides(target: object) -> bool:
+    is_foreign = isinstance(target, OpOverload) and target.namespace not in _KNOWN_LIBRARIES
+    return is_foreign or target in _STRIDE_READERS or isinstance(target, HigherOrderOperator)
+
+
+def _order_in_memory(example: Tensor) -> list[int]:
+    """A fake tensor's axes, from the longest stride to the shortest."""
+    strides = [each.node.hint if isinstance(each, torch.SymInt) else each for each in example.stride()]
+    axes = list(range(example.ndim))
+    return axes if None in strides else sorted(axes, key=strides.__getitem__, reverse=True)
 
 
 def _to_last_order(ndim: int) -> list[int]:

@@ -72,6 +72,7 @@ class CalibratedModel(Versioned):
 
     def _restore(self, stored: dict[str, Any]) -> None:
         self.network = load_graph(stored["graph"])
+        self.network.register_state_dict_post_hook(_make_contiguous)  # type: ignore[no-untyped-call]
         self._signature = Signature(**stored["signature"])
         self._sizes = Sizes(stored["sizes"])
         self._output = stored["output"]
@@ -95,6 +96,13 @@ class CalibratedModel(Versioned):
             )
         super().__setstate__(state["module"])  # type: ignore[no-untyped-call]
         self._restore(state["stored"])
+
+
+def _make_contiguous(network: nn.Module, state: dict[str, Any], prefix: str, metadata: object) -> None:
+    """safetensors takes nothing else, and weights that stayed in float may have their channels last."""
+    for key, tensor in network.named_buffers(prefix.removesuffix(".")):
+        if key in state and tensor.layout == torch.strided:
+            state[key] = state[key].contiguous()
 
 
 class _WithoutGradient(torch.autograd.Function):

@@ -73,9 +73,13 @@ def _quantize(x: Tensor, qparams: Tensor) -> Tensor:
     if x.ndim > 2 and not x.is_contiguous() and (channels_first := x.movedim(-1, 1)).is_contiguous():
         return _with_channels_last(_quantize(channels_first, qparams))  # codes are a quarter of the bytes
     x, found = x.contiguous(), QParams(*qparams.tolist())
+    return quantize(_without_nan(x), found.output_scale, int(found.output_zero_point))
+
+
+def _without_nan(x: Tensor) -> Tensor:
     if min_max(x)[0].isnan():
-        raise ValueError("a NaN reached a calibrated layer, whose 8-bit input cannot hold one")
-    return quantize(x, found.output_scale, int(found.output_zero_point))
+        raise ValueError("a NaN reached a calibrated layer, whose 8-bit codes cannot hold one")
+    return x
 
 
 def _with_channels_last(codes: Tensor) -> Tensor:
@@ -122,7 +126,7 @@ def _conv(
     elif residual.dtype == torch.uint8:
         addend = residual.contiguous(), entries[2], int(entries[3])
     else:
-        addend = residual.float().contiguous(), None, 0
+        addend = _without_nan(residual.float().contiguous()), None, 0
     y = _native.conv(
         x.contiguous(),
         packed,
