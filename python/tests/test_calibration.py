@@ -358,6 +358,27 @@ def test_the_state_of_a_channels_last_model_is_contiguous():
     assert torch.equal(state["0.network.layer_0_weight"], model[0].weight)
 
 
+def test_a_write_after_a_dropout_reaches_its_input():
+    def function(self, x):
+        y = self.linear(x)
+        return self.dropout(self.linear(self.dropout(y).relu_()) + y)
+
+    converted(Model(function, linear=nn.Linear(4, 4), dropout=nn.Dropout()), 16, 4)
+
+
+def test_layers_under_autocast():
+    def function(self, x):
+        with torch.autocast("cpu", enabled=False):
+            y = self.linear(x)
+            return y @ y.T
+
+    served, x = converted(Model(function, linear=nn.Linear(4, 4)), 8, 4), torch.randn(3, 4)
+    with torch.autocast("cpu"):
+        found = served(x)
+    assert operators(served)["linear*"] == 1
+    assert_close(found, served(x), rtol=0, atol=0)
+
+
 def test_tables_and_recurrent_layers_convert_as_without_calibration():
     model = Model(
         lambda self, x: self.head(self.gru(self.words(x))[0]),
@@ -499,6 +520,38 @@ def test_bad_models():
     spoilt[0].weight.data[0, 0] = torch.nan
     with pytest.raises(ValueError, match=r"(?s)not all finite.*the layer '0'"):
         convert(spoilt, calibration=[X])
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+@pytest.mark.parametrize("batch", [X, 0 * X], ids=["differs", "silent"])
+@pytest.mark.parametrize("is_buffer", [False, True])
+def test_a_model_that_carries_state_is_refused(is_buffer, batch):
+    def function(self, x):
+        y, self.past = x + self.past, x[-1:]
+        return self.linear(y)
+
+    model = Model(function, linear=nn.Linear(4, 3))
+    model.past = nn.Buffer(torch.zeros(1, 4)) if is_buffer else torch.zeros(1, 4)
+    with pytest.raises(ValueError, match="changes its 'past'"):
+        convert(model, calibration=[batch])
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attribute")
+def test_caches_are_allowed():
+    def function(self, x):
+        if self.table is None:
+            self.table = torch.arange(4.0)
+        self.last = self.linear(x + self.table)
+        return self.last
+
+    model = Model(function, linear=nn.Linear(4, 3))
+    model.register_buffer("table", None)
+    converted(model, 8, 4)
+
+
+def test_a_graph_that_differs_from_the_model_is_refused():
+    with pytest.raises(RuntimeError, match="does not give the model's results"):
+        convert(Model(lambda self, x: -x if torch.compiler.is_exporting() else x), calibration=[X])
 
 
 def test_constant_data_and_progress(capsys):

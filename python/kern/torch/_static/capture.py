@@ -13,13 +13,21 @@ from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._sympy.printers import PythonPrinter
 
+from kern.torch._static import state
 from kern.torch._static.calls import Call, Signature, Sizes
 from kern.torch._static.nodes import example_of
 from kern.torch._static.outlines import Outline, outline_of
-from kern.torch._static.simplify import remove_simple_writes, simplify
+from kern.torch._static.results import agree, copies_of, results_of, results_or_none
+from kern.torch._static.simplify import alias_dropouts, remove_simple_writes, simplify
 
 # torch.export takes for granted that a size which varies is at least this, and records no guard for it.
 _ASSUMED_LEAST_SIZE = 2
+
+# A graph may use other kernels than its model, whose roundings add up. This is about what 8 bits lose anyway.
+_GRAPH_TOLERANCE = 0.01
+
+# These hide the layers in a `with` block from the plan, until the program is decomposed.
+_WRAPPERS = "wrap_with_autocast", "wrap_with_set_grad_enabled"
 
 
 class FlatModel(nn.Module):
@@ -51,26 +59,30 @@ class Captured:
     output: Outline
 
 
-def capture(model: FlatModel, tensors: Sequence[Tensor]) -> Captured:
-    """`tensors` are a batch on which the model runs."""
+def capture(model: FlatModel, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> Captured:
+    """`results` are what the model's first call gave, which was on `tensors`."""
+    changed = state.changed_by_a_second_call(model, tensors, results)
     if tensors[0].shape[:1] == (1,):  # which torch.export would take for a constant
         doubled = [torch.cat([x, x]) if x.shape[:1] == (1,) else x for x in tensors]
-        if _results_or_none(model, doubled) is not None:
-            captured = _capture(model, doubled)
+        if (of_doubled := results_or_none(model, doubled)) is not None:
+            captured = _capture(model, doubled, of_doubled, changed)
             if captured.sizes.allow(tensors):
                 return captured
-    return _capture(model, tensors)
+    return _capture(model, tensors, results, changed)
 
 
-def copies_of(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    """Inputs that a model may write to. They are contiguous, which a graph may take for granted, and
-    distinct, since torch.export would take a tensor that comes twice for one."""
-    return tuple(x.detach().clone(memory_format=torch.contiguous_format) for x in tensors)
-
-
-def _capture(model: FlatModel, tensors: Sequence[Tensor]) -> Captured:
+def _capture(
+    model: FlatModel, tensors: Sequence[Tensor], results: Sequence[Tensor], changed: Sequence[str]
+) -> Captured:
+    held = state.tensors_held_by(model)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # of PyTorch's own calls
         module = _export(model, tensors)
+    state.require_unread(module.graph, held, changed)
+    if not agree(results_of(module, tensors), results, _GRAPH_TOLERANCE):
+        raise RuntimeError(
+            "the graph that torch.export made does not give the model's results on calibration batch 0: "
+            "convert a part of the model, or convert it without calibration, which exports nothing"
+        )
     output = model.last_outline()
     inputs = [example_of(node) for node in module.graph.find_nodes(op="placeholder")]
     conditions, varying = _conditions_on(inputs)
@@ -106,8 +118,11 @@ def _exported_program(model: FlatModel, tensors: Sequence[Tensor]) -> ExportedPr
 def _export(model: FlatModel, tensors: Sequence[Tensor]) -> fx.GraphModule:
     try:
         program = _exported_program(model, tensors)
+        alias_dropouts(program.graph_module)
         module = program.module(check_guards=False)
-        if not remove_simple_writes(module.graph):
+        if not remove_simple_writes(module.graph) or any(
+            str(x.target) in _WRAPPERS for x in module.graph.nodes
+        ):
             program = program.run_decompositions({})
             module = program.module(check_guards=False)
             remove_simple_writes(module.graph)
@@ -119,10 +134,7 @@ def _export(model: FlatModel, tensors: Sequence[Tensor]) -> fx.GraphModule:
         ) from error
     signature = program.graph_signature
     if written := [*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()]:
-        raise ValueError(
-            f"the model changes its {written[0].removeprefix('model.')!r} even in eval(), but a calibrated "
-            "model keeps no state between calls"
-        )
+        raise state.refusal(written)
     graph = fx.Graph()  # without the nesting and the checks that an exported module puts around its calls
     graph.output(graph.graph_copy(module.graph, {}))
     flat = fx.GraphModule(module, graph)
@@ -162,27 +174,4 @@ def _conditions_on(inputs: Sequence[Any]) -> tuple[list[str], list[tuple[int, in
 
 def _agree(model: FlatModel, module: fx.GraphModule, tensors: Sequence[Tensor]) -> bool:
     """Whether the graph is right at a size that export did not consider. A model may branch on it."""
-    expected, found = _results_or_none(model, tensors), _results_or_none(module, tensors)
-    if expected is None or found is None:
-        return False
-    # A size that the graph computes is a constant to the model, and so not among its results.
-    found = [x for x in found if isinstance(x, Tensor)]
-    return len(found) == len(expected) and all(map(_is_close, found, expected))
-
-
-def _is_close(found: Tensor, expected: Tensor) -> bool:
-    if (found.shape, found.dtype) != (expected.shape, expected.dtype):
-        return False
-    if not expected.is_floating_point() or expected.numel() == 0:
-        return torch.equal(found, expected)
-    largest = float(expected.nan_to_num(0, 0, 0).abs().max())
-    tolerance = max(1e-4, 4 * torch.finfo(expected.dtype).eps) * largest
-    return torch.allclose(found, expected, rtol=0, atol=tolerance, equal_nan=True)
-
-
-def _results_or_none(function: Callable[..., Any], tensors: Sequence[Tensor]) -> Sequence[Any] | None:
-    try:
-        with torch.random.fork_rng(devices=[]):  # so that two calls draw the same numbers
-            return list(function(*copies_of(tensors)))
-    except Exception:  # a model may refuse a size in any way
-        return None
+    return agree(results_or_none(module, tensors), results_or_none(model, tensors))

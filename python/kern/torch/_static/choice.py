@@ -17,7 +17,7 @@ from kern.torch._static.nodes import arguments_of, sources_of
 # Takes a layer's name and the layer. Gives the reason to leave it, if any, and whether `where` wished that.
 Ask = Callable[[str, nn.Module], tuple[str | None, bool]]
 
-_OTHER_USE = "the graph uses its weights in another way"
+_OTHER_USE = "the graph uses its weights in another way, or within control flow such as torch.cond"
 
 
 class Choice:
@@ -43,7 +43,9 @@ class Choice:
             if not isinstance(layer, nn.Linear | _ConvNd):
                 self._decide(name, _convertible.why_left(layer, torch.int8))
         names = [name for name in self._layers if name in self._converted]
-        for name in names:  # if a head shares a table's float weight, it alone holds it from now on
+        # These layers are about to be replaced. If a linear layer is tied to the float weight of one of them,
+        # the graph's use of that weight must count as the linear layer's.
+        for name in names:
             del self._weights[name]
         return names
 

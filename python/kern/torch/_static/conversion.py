@@ -22,6 +22,7 @@ from kern.torch._static.calls import Call, Signature, Sizes, calls_in
 from kern.torch._static.choice import Ask, Choice
 from kern.torch._static.model import CalibratedModel
 from kern.torch._static.plan import Layer, make_plan
+from kern.torch._static.results import copies_of, results_of
 from kern.torch._static.stored_graph import store_graph
 from kern.torch._static.weights import Weights, pack_weights
 
@@ -101,7 +102,7 @@ def _copy_for_inference(model: nn.Module) -> nn.Module:
 
 def _calibrated(model: nn.Module, choice: Choice, first: Call, calls: Iterator[Call]) -> CalibratedModel:
     # These take seconds to import, and the last imports torchao.
-    from kern.torch._static.capture import FlatModel, capture, copies_of
+    from kern.torch._static.capture import FlatModel, capture
     from kern.torch._static.lowering import lower
     from kern.torch._static.quantizer import calibrate
 
@@ -110,11 +111,11 @@ def _calibrated(model: nn.Module, choice: Choice, first: Call, calls: Iterator[C
     if not all(tensor.numel() for tensor in example[:1]):
         raise ValueError("calibration batch 0 is empty")
     try:
-        expected = flat(*copies_of(example))
+        expected = results_of(flat, example)
     except Exception as error:
         error.add_note("while calling the float model on calibration batch 0")
         raise
-    captured = capture(flat, example)
+    captured = capture(flat, example, expected)
     plan = make_plan(captured.module.graph, choice.accepts)
     packed = _pack_all(plan.layers.values(), choice)
     corrections = {node: BiasCorrection(node, weights) for node, weights in packed.items()}
@@ -123,7 +124,7 @@ def _calibrated(model: nn.Module, choice: Choice, first: Call, calls: Iterator[C
     quantized = calibrate(captured.module, plan, batches, watchers)
     weights = {node: correction.corrected() for node, correction in corrections.items()}
     graph = lower(quantized, plan, weights, choice.names)
-    _warn_if_far(graph(*example), expected)
+    _warn_if_far(results_of(graph, example), expected)
     parts = {"signature": vars(signature), "sizes": captured.sizes.conditions, "output": captured.output}
     dtype = next((x.dtype for x in model.parameters() if x.is_floating_point()), torch.float32)
     return CalibratedModel({"graph": store_graph(graph), **parts}, dtype)
@@ -155,9 +156,9 @@ def _tensors_of(calls: Iterable[Call], signature: Signature, sizes: Sizes) -> It
         yield tensors
 
 
-def _warn_if_far(found: Sequence[object], expected: Sequence[Tensor]) -> None:
+def _warn_if_far(found: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
     """Some models have layers whose values no single range of 256 codes can hold."""
-    for ours, exact in zip((x for x in found if isinstance(x, Tensor)), expected, strict=True):
+    for ours, exact in zip(found, expected, strict=True):
         if exact.is_floating_point() and ours.shape == exact.shape:
             error = float((ours.double() - exact).norm() / exact.double().norm())
             if error > _ALARMING_ERROR:

@@ -39,6 +39,9 @@ class CalibratedModel(Versioned):
         self.eval()
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.is_autocast_enabled("cpu"):  # the graph has the casts that the model itself asks for
+            with torch.autocast("cpu", enabled=False):
+                return self.forward(*args, **kwargs)
         tensors = self._signature.tensors_of(Call(args, kwargs))
         self._sizes.require(tensors, self._signature.tensor_names)
         refuse_tangents("a calibrated model", tensors)

@@ -44,7 +44,7 @@ _PLAIN_ACTIVATIONS: dict[object, str] = {aten.relu.default: "relu", aten.silu.de
 _MOVES = {
     *(aten.reshape.default, aten.flatten.using_ints, aten.unflatten.int, aten.unsqueeze.default),
     *(aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims, aten.permute.default, aten.transpose.int),
-    *(aten.contiguous.default, aten.clone.default, aten.alias.default),
+    *(aten.contiguous.default, aten.clone.default),
     *(aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, aten.upsample_nearest3d.vec),
     aten.pixel_shuffle.default,
 }

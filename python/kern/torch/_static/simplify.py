@@ -36,6 +36,17 @@ _RESHAPES = {
 _MAX_POOLS = aten.max_pool1d.default, aten.max_pool2d.default, aten.max_pool3d.default
 
 
+def alias_dropouts(root: fx.GraphModule) -> None:
+    """An idle dropout returns its very input, so a write to either changes both. Functionalization would
+    make a copy of it, and keeps an alias."""
+    for module in root.modules():
+        if isinstance(module, fx.GraphModule):
+            for node in module.graph.nodes:
+                if node.target in _DROPOUTS and not all(arguments_of(node)[name] for name in ("train", "p")):
+                    node.target, node.args, node.kwargs = aten.alias.default, (first_input(node),), {}
+            module.recompile()
+
+
 def remove_simple_writes(graph: fx.Graph) -> bool:
     """Replaces the writes that no other node can see, and says whether those were all.
 
@@ -44,7 +55,7 @@ def remove_simple_writes(graph: fx.Graph) -> bool:
     for node in list(graph.nodes):
         if node.target is aten._assert_tensor_metadata.default:
             graph.erase_node(node)
-        elif node.target in _DROPOUTS and not arguments_of(node)["train"]:
+        elif node.target is aten.alias.default:
             node.replace_all_uses_with(first_input(node))
             graph.erase_node(node)
         elif node.target in _OUT_OF_PLACE and _overwrites_a_temporary(node):
