@@ -459,6 +459,25 @@ def test_arguments_and_results_keep_their_structure():
         served(x, others, 2)
 
 
+def test_keys_may_change_their_order_unless_the_model_relies_on_it():
+    x = {"a": torch.randn(8, 4), "b": torch.randn(8, 4)}
+    backwards = dict(reversed(x.items()))
+    model = Model(lambda self, x: self.linear(x[0]["a"]) - x[0]["b"], linear=nn.Linear(4, 4))
+    served = copy.deepcopy(convert(model, calibration=[([x],), ([backwards],)]))
+    assert_near(served([backwards]), model([x]))
+    served = convert(Model(lambda self, x: torch.cat(list(x.values()))), calibration=[(x,)])
+    with pytest.raises(TypeError, match=r"must be a dict \['a', 'b'\]"):
+        served(backwards)
+
+
+def test_a_train_that_returns_nothing():
+    class Frozen(nn.Sequential):
+        def train(self, mode=True):
+            super().train(mode)
+
+    assert operators(converted(Frozen(nn.Linear(4, 4)), 8, 4))["linear*"] == 1
+
+
 def test_sizes_on_which_the_model_branches_are_refused():
     def function(self, x):
         y = self.conv(x)
@@ -476,7 +495,7 @@ def test_sizes_on_which_the_model_branches_are_refused():
 
 def test_a_model_for_single_samples():
     served = converted(Model(lambda self, x: self.linear(x.view(1, 6)), linear=nn.Linear(6, 9)), 1, 2, 3)
-    with pytest.raises(ValueError, match=r"x.shape\[0\] == 1"):
+    with pytest.raises(ValueError, match=r"x.shape\[0\] == 1.* 2 or more"):
         served(torch.randn(2, 2, 3))
 
 
@@ -516,6 +535,10 @@ def test_bad_models():
     counting.register_buffer("count", torch.zeros(1))
     with pytest.raises(ValueError, match="changes its 'count'"):
         convert(counting, calibration=[X])
+    with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
+        scripted = nn.Sequential(torch.jit.script(nn.Linear(4, 3)))
+    with pytest.raises(TypeError, match="cannot read TorchScript"):
+        convert(scripted, calibration=[X])
     spoilt = nn.Sequential(nn.Linear(4, 3))
     spoilt[0].weight.data[0, 0] = torch.nan
     with pytest.raises(ValueError, match=r"(?s)not all finite.*the layer '0'"):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from kern.torch._static.outlines import Outline, described, filled, is_constant, outline_of
+from kern.torch._static.outlines import Outline, described, filled, in_order_of, is_constant, outline_of
 
 
 class Call(NamedTuple):
@@ -55,12 +55,14 @@ class Signature:
         defaults: Its defaults that are constants. To give one of them is the same as to leave it out.
         inputs: The outline of each other argument.
         tensor_names: What messages call each tensor.
+        takes_any_key_order: Whether the keys of a dict may come in another order than in its outline.
     """
 
     positional: Sequence[str]
     defaults: Mapping[str, object]
     inputs: Mapping[str, Outline]
     tensor_names: Sequence[str]
+    takes_any_key_order: bool = False
 
     @staticmethod
     def of(model: nn.Module, call: Call) -> Signature:
@@ -94,7 +96,8 @@ class Signature:
                 f"the same, not with {list(given)}"
             )
         for name, expected in self.inputs.items():
-            found = outline_of(given[name], tensors, name)
+            value = in_order_of(expected, given[name]) if self.takes_any_key_order else given[name]
+            found = outline_of(value, tensors, name)
             if found != expected:
                 raise TypeError(
                     f"{name} must be {described(expected)}, as in calibration, not {described(found)}"
@@ -148,9 +151,12 @@ class Sizes:
         broken = next(each for each in self.conditions if not _compiled(each)(shapes))
         readable = re.sub(r"shapes\[(\d+)\]", lambda match: f"{names[int(match[1])]}.shape", broken)
         found = ", ".join(f"{name} has the shape {shape}" for name, shape in zip(names, shapes, strict=True))
+        advice = "convert the model with batches of that shape"
+        if re.match(r"shapes\[\d+\]\[0\] == ", broken):
+            advice += ". If the first calibration batch had one sample, 2 or more may let the batch size vary"
         raise ValueError(
             f"the graph that torch.export made of the model is right only if {readable}, but {found}: "
-            "convert the model with batches of that shape"
+            + advice
         )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import importlib.util
 import itertools
 import operator
@@ -21,8 +22,9 @@ from kern.torch._static.bias_correction import BiasCorrection
 from kern.torch._static.calls import Call, Signature, Sizes, calls_in
 from kern.torch._static.choice import Ask, Choice
 from kern.torch._static.model import CalibratedModel
+from kern.torch._static.outlines import with_keys_reversed
 from kern.torch._static.plan import Layer, make_plan
-from kern.torch._static.results import copies_of, results_of
+from kern.torch._static.results import agree, copies_of, results_of, results_or_none
 from kern.torch._static.stored_graph import store_graph
 from kern.torch._static.weights import Weights, pack_weights
 
@@ -76,6 +78,10 @@ def _check_options(model: nn.Module, options: Options, inplace: bool, device: De
         )
     if isinstance(model, CalibratedModel):
         raise TypeError("the model is calibrated already: convert the float model again")
+    if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
+        raise TypeError(
+            "calibration cannot read TorchScript: give the model as it was before script() or trace()"
+        )
     places = {tensor.device.type for tensor in (*model.parameters(), *model.buffers())}
     if "meta" in places:
         raise ValueError("calibration runs the model, and so needs weights that are not on the meta device")
@@ -97,7 +103,10 @@ def _copy_for_inference(model: nn.Module) -> nn.Module:
     # deepcopy() refuses a computed tensor, such as the `weight` that the old weight_norm() leaves.
     attributes = (value for module in model.modules() for value in vars(module).values())
     memo: dict[int, Any] = {id(x): x.detach() for x in attributes if isinstance(x, Tensor) and not x.is_leaf}
-    return copy.deepcopy(model, memo).cpu().eval()
+    result = copy.deepcopy(model, memo)
+    result.cpu()
+    result.eval()  # which returns None if the model's own train() does
+    return result
 
 
 def _calibrated(model: nn.Module, choice: Choice, first: Call, calls: Iterator[Call]) -> CalibratedModel:
@@ -116,6 +125,8 @@ def _calibrated(model: nn.Module, choice: Choice, first: Call, calls: Iterator[C
         error.add_note("while calling the float model on calibration batch 0")
         raise
     captured = capture(flat, example, expected)
+    if _ignores_key_order(model, signature, first, expected):
+        signature = dataclasses.replace(signature, takes_any_key_order=True)
     plan = make_plan(captured.module.graph, choice.accepts)
     packed = _pack_all(plan.layers.values(), choice)
     corrections = {node: BiasCorrection(node, weights) for node, weights in packed.items()}
@@ -128,6 +139,19 @@ def _calibrated(model: nn.Module, choice: Choice, first: Call, calls: Iterator[C
     parts = {"signature": vars(signature), "sizes": captured.sizes.conditions, "output": captured.output}
     dtype = next((x.dtype for x in model.parameters() if x.is_floating_point()), torch.float32)
     return CalibratedModel({"graph": store_graph(graph), **parts}, dtype)
+
+
+def _ignores_key_order(
+    model: nn.Module, signature: Signature, call: Call, expected: Sequence[Tensor]
+) -> bool:
+    """Whether the call has dicts that the model reads by key. A loop over one may rely on its order."""
+    from kern.torch._static.capture import FlatModel
+
+    inputs = {name: with_keys_reversed(outline) for name, outline in signature.inputs.items()}
+    if inputs == signature.inputs:
+        return False
+    backwards = dataclasses.replace(signature, inputs=inputs, takes_any_key_order=True)
+    return agree(results_or_none(FlatModel(model, backwards, call), backwards.tensors_of(call)), expected)
 
 
 def _pack_all(layers: Iterable[Layer], choice: Choice) -> dict[fx.Node, Weights]:

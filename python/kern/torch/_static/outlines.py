@@ -12,6 +12,7 @@ An outline is one of these tuples:
 from __future__ import annotations
 
 import dataclasses
+from collections import OrderedDict
 from collections.abc import Iterator
 from enum import Enum
 from typing import Any
@@ -21,6 +22,8 @@ from torch import Tensor
 from torch.utils._pytree import SUPPORTED_NODES, _get_node_type
 
 Outline = tuple[Any, ...]
+
+_DICTS = dict, OrderedDict
 
 
 def is_constant(value: object) -> bool:
@@ -61,6 +64,27 @@ def filled(outline: Outline, leaves: Iterator[Any]) -> Any:
     if tag == "dataclass":
         return kind(**dict(zip(context, children, strict=True)))
     return SUPPORTED_NODES[kind].unflatten_fn(children, context)
+
+
+def in_order_of(outline: Outline, value: Any) -> Any:
+    """`value`, with the keys of each of its dicts in the order that they have in `outline`."""
+    if outline[0] != "container" or _get_node_type(value) is not outline[1]:
+        return value
+    _, kind, keys, outlines = outline
+    if kind in _DICTS and value.keys() == set(keys):
+        value = kind((key, value[key]) for key in keys)
+    children, context = SUPPORTED_NODES[kind].flatten_fn(value)
+    if len(children) != len(outlines):
+        return value
+    return SUPPORTED_NODES[kind].unflatten_fn(list(map(in_order_of, outlines, children)), context)
+
+
+def with_keys_reversed(outline: Outline) -> Outline:
+    if outline[0] != "container":
+        return outline
+    tag, kind, context, outlines = outline
+    children = list(map(with_keys_reversed, outlines))
+    return (tag, kind, context[::-1], children[::-1]) if kind in _DICTS else (tag, kind, context, children)
 
 
 def described(outline: Outline) -> str:
