@@ -154,19 +154,25 @@ KERNI_INLINE int64_t run_block(const linear_work *work, const workspace *own, ke
         const kerni_span columns = {strip * lanes, kerni_min((strip + count) * lanes, w->outputs)};
         const char *weights = w->strips + strip * w->strip_bytes;
         KERNI_BEST(prepare_output)(&work->output, columns, own->row_terms, &output);
-        kerni_tile tile = {.strips = (int)count,
+        /* With a field left out, gcc would first clear the whole struct, which a small layer notices. */
+        kerni_tile tile = {.rows = 0,
+                           .strips = (int)count,
                            .inputs = w->inputs,
                            .activations =
                                packed_stride ? own->packed : job->src + rows.begin * job->src_stride,
                            .weights = weights,
                            .row_stride = packed_stride ? packed_stride : job->src_stride,
                            .strip_bytes = w->strip_bytes,
+                           .prefetch_offset = 0,
                            .cold_bytes = work->streams ? (strips.end - strip) * w->strip_bytes : 0,
                            .out = {.panel = &output,
                                    .rows = own->row_terms,
                                    .dst = job->dst + rows.begin * job->dst_stride +
                                           columns.begin * kerni_dtype_size(job->dst_type),
-                                   .dst_stride = job->dst_stride}};
+                                   .dst_stride = job->dst_stride,
+                                   .residual = NULL,
+                                   .residual_stride = 0,
+                                   .leaves_sums = false}};
         if (work->rearranged_strip_bytes)
             kerni_rearrange_panel(work->microkernel, w, own->rearranged, work->rearranged_strip_bytes, &tile);
         run_panel(work, own, has_any_extras, &tile, rows.end - rows.begin,
