@@ -49,6 +49,12 @@ static const array *windows_output(call *c, PyObject *out, const kern_windows *w
     return output_images(c, out, type, windows->axis_count + 2, shape);
 }
 
+static void require_floats_or_codes(call *c, const array *images)
+{
+    if (images->object && images->type != KERN_F32 && images->type != KERN_U8 && images->type != KERN_I8)
+        refuse_type(c, images, "float32, uint8 or int8");
+}
+
 /* Arguments: (x, weights, kernel_size, stride, padding, dilation, transposed, output_padding, groups, bias,
  * integer_bias, activation, scale, zero_point, residual, residual_scale, residual_zero_point, dtype,
  * output_scale, output_zero_point, code_range, out). `weights` is a handle, or an array of a stored form. */
@@ -56,6 +62,7 @@ static PyObject *conv(call *c, PyObject *const *args)
 {
     kern_windows windows = {0};
     const array *x = read_images(c, args[0], &windows);
+    require_floats_or_codes(c, x);
     const kern_weights *weights =
         PyCapsule_CheckExact(args[1]) ? read_handle(c, args[1], &WEIGHTS) : read_stored_form(c, args[1]);
     const int64_t outputs = describe_weights(c, weights).outputs;
@@ -63,6 +70,9 @@ static PyObject *conv(call *c, PyObject *const *args)
     read_transposition(c, args + 6, &windows);
     const kern_dtype type = read_dtype(c, args[17]);
     kern_conv_options options = {.size = sizeof options, .groups = read_groups(c, args[8])};
+    REQUIRE(c, args[10] == Py_None || x->type != KERN_F32, "integer_bias needs an x of uint8 or int8");
+    REQUIRE(c, type != KERN_I32 || args[9] == Py_None || args[10] == Py_None,
+            "a dtype of int32 takes bias or integer_bias, but not both");
     if (type == KERN_I32 && args[10] == Py_None) {
         options.integer_bias = read_values(c, args[9], "bias", OPTIONAL, KERN_I32, outputs);
     } else {
@@ -81,7 +91,9 @@ static PyObject *conv(call *c, PyObject *const *args)
     const array *residual = read_array(c, args[14], "residual", OPTIONAL | PIXEL_GAPS);
     if (residual->object)
         require_exact_shape(c, residual, y->ndim, y->shape);
-    if (residual->object == args[21])
+    require_floats_or_codes(c, residual);
+    if (!c->failed && residual->object && residual->data == y->data && residual->type == y->type &&
+        element_stride(residual) == element_stride(y))
         c->replaced = residual;
     options.residual_qparams =
         read_qparams(c, args + 15, residual->type, "residual_scale", "residual_zero_point", "a residual");

@@ -165,3 +165,22 @@ def test_pooling_and_shapes_name_bad_arguments():
         kern.windows_output_shape(IMAGES.shape, 2)
     with pytest.raises(ValueError, match="exclude each other"):
         kern.windows_output_shape([4], 2, ceil_mode=True, transposed=True)
+
+
+def test_types_are_refused_by_their_python_names():
+    floats = np.float32(IMAGES)
+    with pytest.raises(TypeError, match="x must be float32, uint8 or int8, not float16"):
+        kern.conv(np.float16(IMAGES), WEIGHTS, 3)
+    result = kern.conv(floats, WEIGHTS, 3)
+    with pytest.raises(TypeError, match="residual must be float32, uint8 or int8, not float16"):
+        kern.conv(floats, WEIGHTS, 3, residual=np.float16(result))
+    with pytest.raises(ValueError, match="integer_bias needs an x of uint8 or int8"):
+        kern.conv(floats, WEIGHTS, 3, integer_bias=np.zeros(result.shape[-1], np.int32))
+
+
+def test_out_may_be_another_view_of_the_residual():
+    floats = np.float32(IMAGES)
+    result = kern.conv(floats, WEIGHTS, 3)
+    doubled = 2 * result
+    kern.conv(floats, WEIGHTS, 3, residual=result[:], out=result[:])
+    assert np.array_equal(result, doubled)
