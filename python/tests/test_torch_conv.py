@@ -96,12 +96,24 @@ def test_a_result_lies_as_pytorchs_does(name, weight_is_last):
             assert layer(each).stride() == plain(each).stride()
 
 
-def test_three_axes_keep_channels_last():
+def test_three_axes_follow_only_the_layers_format():
     layer = new_layer("3d")
     x = input_for(layer)
-    assert layer(x).is_contiguous()
-    for y in layer(with_channels_last(x)), layer.to(memory_format=torch.channels_last_3d)(x):
-        assert y.is_contiguous(memory_format=torch.channels_last_3d)
+    assert_same(layer(x).view(-1), layer(with_channels_last(x)).view(-1))
+    assert layer.to(memory_format=torch.channels_last_3d)(x).is_contiguous(
+        memory_format=torch.channels_last_3d
+    )
+
+
+def test_a_padding_that_pytorch_refuses_cannot_be_set():
+    for plain in nn.Conv1d(4, 4, 3, stride=2), nn.ConvTranspose1d(4, 4, 3):
+        with pytest.raises(ValueError, match="transposed or strided"):
+            QuantizedConv.from_float(plain).padding = "same"
+
+
+def test_a_mistake_in_where_is_raised():
+    with pytest.raises(KeyError):
+        convert(nn.Conv2d(32, 32, 3), where=lambda name, layer: {}[name])
 
 
 def test_ambiguous_strides_are_judged_as_pytorch_does():
@@ -387,8 +399,11 @@ def test_layers_that_may_behave_differently_are_left():
         (nn.Conv2d(32, 32, 3, groups=2), None),
         (nn.Conv2d(32, 32, 3, groups=4), "groups"),
         (nn.Conv2d(32, 32, 7, groups=32), "groups"),
-        (nn.Conv1d(3, 64, 64), None),
-        (nn.Conv1d(2, 64, 64), "waveform"),
+        (nn.Conv1d(17, 64, 64), None),
+        (nn.Conv1d(16, 64, 64), "waveform"),
+        (nn.Conv2d(4, 64, (1, 251)), "waveform"),
+        (nn.Conv2d(1, 64, (4, 251)), "waveform"),
+        (nn.Conv2d(3, 64, 7), None),
     ],
 )
 def test_a_layer_that_int8_does_not_suit_is_left(layer, words):

@@ -238,6 +238,8 @@ class QuantizedConv(PackedLayer):
         if name == "padding" and isinstance(value, str):
             if value not in ("same", "valid"):
                 raise ValueError(f"padding must be numbers, 'same' or 'valid', not {value!r}")
+            if self.transposed or (value == "same" and any(step != 1 for step in self.stride)):
+                raise ValueError(f"padding cannot be {value!r} in a transposed or strided convolution")
         elif name in _PER_AXIS:
             axes = len(self.kernel_size)
             value = tuple(value) if isinstance(value, Sequence) else (value,)

@@ -62,12 +62,18 @@ def lies_channels_last(x: Tensor) -> bool:
     return bool(strides[0] >= span and span != strides[1])
 
 
+def _passes_format_on(x: Tensor) -> bool:
+    """With three axes, PyTorch's result is often contiguous whatever `x` is, and callers may view() it."""
+    return x.ndim == 4
+
+
 def apply_on_cpu(
     x: Tensor, packed: Tensor, bias: Tensor | None, channels_last: bool, *window: object
 ) -> Tensor:
     """Convolves a batch. `window` is the Settings from `kernel_size` to `groups`."""
     if lies_channels_last(x):
-        x, channels_last = x.contiguous(memory_format=_CHANNELS_LAST[x.ndim]), True
+        x = x.contiguous(memory_format=_CHANNELS_LAST[x.ndim])
+        channels_last = channels_last or _passes_format_on(x)
     return _native.stored_conv(x, packed, bias, *window, channels_last)
 
 
@@ -96,7 +102,7 @@ def _float_weight(packed: Tensor, s: Settings) -> Tensor:
 
 
 def _result_format(batch: Tensor, s: Settings) -> torch.memory_format:
-    is_last = s.channels_last or lies_channels_last(batch)
+    is_last = s.channels_last or (lies_channels_last(batch) and _passes_format_on(batch))
     return _CHANNELS_LAST[batch.ndim] if is_last else torch.contiguous_format
 
 

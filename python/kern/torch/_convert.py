@@ -117,7 +117,7 @@ def _ask(where: Where, name: str, layer: nn.Module) -> tuple[str | None, bool]:
     """The reason to leave a layer, if there is one, and whether that is the caller's wish."""
     try:
         return (None, False) if where(name, layer) else ("`where` declined it", True)
-    except Exception as error:
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
         # A function that was written for linear layers and tables may fail on any other kind: there
         # `layer.in_features` is missing, and `layer.weight` is missing or is no matrix.
         if isinstance(layer, (nn.Linear, *TABLES, EmbeddingBags)):

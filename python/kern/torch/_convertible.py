@@ -36,7 +36,7 @@ _READING_TABLES = "ScaledWordEmbedding", "LearnedPositionalEmbedding", "WhisperP
 _LEAST_GROUP_OUTPUTS = 16
 _LEAST_PRODUCTS = 16
 # Up to these two, it lost far more accuracy than other layers do.
-_MOST_WAVEFORM_CHANNELS = 2
+_STEREO, _MOST_MICROPHONES = 2, 16  # the channels of a waveform
 _LONGEST_SHORT_WINDOW = 64
 
 
@@ -102,7 +102,8 @@ def why_not_worthwhile(layer: nn.Module) -> str | None:
     (channels, outputs), taps = _sizes_of_a_group(layer), layer.weight.shape[2:]
     if layer.groups > 1 and outputs < _LEAST_GROUP_OUTPUTS:
         return f"int8 gains too little in groups of fewer than {_LEAST_GROUP_OUTPUTS} outputs"
-    if len(taps) == 1 and channels * layer.groups <= _MOST_WAVEFORM_CHANNELS:
+    has_one_axis = sum(count > 1 for count in taps) == 1  # as a window of 1 x 251 has too
+    if channels * layer.groups <= (_MOST_MICROPHONES if has_one_axis else _STEREO):
         return "it may read a waveform, whose quiet parts 8 bits would lose"
     # Each position of the window accounts for so many pixels of the larger image.
     pixels = int(np.broadcast_to(layer.stride, len(taps)).prod())
