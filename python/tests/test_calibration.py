@@ -572,6 +572,16 @@ def test_caches_are_allowed():
     converted(model, 8, 4)
 
 
+def test_padding_in_a_float_encoder_is_not_taken_for_a_wrong_graph():
+    def function(self, x):
+        return self.head(self.encoder(x, src_key_padding_mask=x[..., 0] == 0))
+
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1)
+    model, x = Model(function, encoder=encoder, head=nn.Linear(4, 4)), torch.randn(3, 5, 4)
+    x[0, 3:] = 0
+    assert_near(convert(model, calibration=[x], where=lambda name, layer: name == "head")(x), model(x))
+
+
 def test_a_graph_that_differs_from_the_model_is_refused():
     with pytest.raises(RuntimeError, match="does not give the model's results"):
         convert(Model(lambda self, x: -x if torch.compiler.is_exporting() else x), calibration=[X])

@@ -106,6 +106,9 @@ def _copy_for_inference(model: nn.Module) -> nn.Module:
     result = copy.deepcopy(model, memo)
     result.cpu()
     result.eval()  # which returns None if the model's own train() does
+    for module in result.modules():
+        if isinstance(module, nn.TransformerEncoder):  # whose shortcut, unlike its graph, zeroes the padding
+            module.use_nested_tensor = False
     return result
 
 
