@@ -379,3 +379,13 @@ def test_gradients_pass_through_a_captured_recurrence(capture):
     model, x = convert(Recurrent()), torch.randn(5, 3, 4, requires_grad=True)
     with torch.enable_grad():
         assert_close(*(torch.autograd.grad(each(x).sum(), x) for each in (CAPTURES[capture](model), model)))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_scripted_part_stays_as_it_is():
+    scripted = torch.jit.script(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)))
+    model, x, reports = nn.Sequential(scripted, nn.Linear(4, 4)).eval(), torch.randn(2, 4), []
+    converted = convert(model, report=reports.append)
+    assert isinstance(converted[1], QuantizedLinear)
+    assert torch.equal(converted[0](x), scripted(x))
+    assert [layer.name for layer in reports[0].left] == ["0.0"]

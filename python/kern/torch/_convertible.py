@@ -56,7 +56,7 @@ def weights_of(layer: nn.Module) -> list[Tensor]:
     return [
         tensor
         for module in (layer, *_parts(layer))
-        for name, tensor in (*module._parameters.items(), ("weight", module._buffers.get("weight")))
+        for name, tensor in (*module._parameters.items(), *_weight_buffers(module))
         if tensor is not None and not nn.parameter.is_lazy(tensor) and tensor.is_floating_point()
         if ("bias" not in name and tensor.ndim > 1 if is_known else sum(n > 1 for n in tensor.shape) > 1)
     ]
@@ -113,6 +113,11 @@ def why_not_worthwhile(layer: nn.Module) -> str | None:
     if channels * math.prod(taps) <= _LONGEST_SHORT_WINDOW:
         return f"int8 loses too much accuracy in windows of at most {_LONGEST_SHORT_WINDOW} values"
     return None
+
+
+def _weight_buffers(module: nn.Module) -> list[tuple[str, Tensor | None]]:
+    """The `_buffers` of a scripted module are no dict, and lack get()."""
+    return [(name, buffer) for name, buffer in module._buffers.items() if name == "weight"]
 
 
 def _kind(layer: nn.Module) -> type | None:
