@@ -33,6 +33,12 @@ void bench_gemm_ceiling(const bench_case *c, const bench_args *args, int variant
     bench_ceiling(c, args, variant);
 }
 
+uint8_t bench_issue_products(const bench_args *args, kern_dtype weight_type, int64_t count)
+{
+    (void)args, (void)weight_type, (void)count;
+    refuse();
+}
+
 void bench_flush(const void *data, int64_t bytes)
 {
     (void)data, (void)bytes;
