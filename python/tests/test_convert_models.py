@@ -187,7 +187,7 @@ def test_the_report_says_what_was_left_and_why():
     report = report_of(partly_convertible(), inplace=True)
     assert report.converted == ("linear",)
     assert [(layer.name, layer.bytes, layer.reason) for layer in report.left] == [
-        ("conv", 108, "int8 gains too little with fewer than 16 products for each value in and out"),
+        ("conv", 108, "it may read a waveform, whose quiet parts 8 bits would lose"),
         ("hooked", 48, "it has hooks"),
         ("tied", 0, "its forward() was replaced"),
         ("attention", 256, "it has hooks"),
