@@ -17,7 +17,16 @@ import kern
 pytestmark = pytest.mark.cuda
 
 
-@pytest.mark.parametrize("name", sorted(CALLS.keys() - {"gemm", "linear"}))
+FOR_THE_CPU_ONLY = ["average_pool", "conv", "linear", "max_pool"]
+
+
+@pytest.mark.parametrize("name", FOR_THE_CPU_ONLY)
+def test_calls_for_the_cpu_only_are_refused(device, name):
+    with pytest.raises((NotImplementedError, ValueError), match=r"for the CPU|is on cpu"):
+        CALLS[name](lambda x: torch.tensor(x, device=device), None)
+
+
+@pytest.mark.parametrize("name", sorted(CALLS.keys() - {"gemm", *FOR_THE_CPU_ONLY}))
 def test_out_gets_the_cpus_bits(device, name):
     expected = listed(CALLS[name](np.asarray, None))
     given = [torch.zeros_like(torch.tensor(e), device=device) for e in expected]
