@@ -9,10 +9,7 @@ static kern_status check_types(const kerni_conv_job *job)
     KERNI_REQUIRE(job->weights->type == KERN_I8, "weights must have been packed from i8 or u8 codes");
     KERNI_REQUIRE(src_type == KERN_F32 || kerni_is_byte(src_type), "src_type must be f32, u8 or i8, not %s",
                   kerni_dtype_name(src_type));
-    KERNI_REQUIRE(
-        dst_type == KERN_F32 || kerni_is_byte(dst_type) || (dst_type == KERN_I32 && kerni_is_byte(src_type)),
-        "dst_type must be f32, u8%s, not %s",
-        kerni_is_byte(src_type) ? ", i8 or i32" : " or i8 for a src of f32", kerni_dtype_name(dst_type));
+    KERNI_TRY(kerni_check_dst_type(src_type, dst_type));
     KERNI_REQUIRE(residual_type == KERN_F32 || kerni_is_byte(residual_type) ||
                       (!residual_type && !job->residual.data),
                   "options->residual_type must be f32, u8 or i8, not %s", kerni_dtype_name(residual_type));

@@ -131,11 +131,5 @@ kern_status kerni_read_codes(const char *name, const kern_qparams *qparams, kern
 {
     KERNI_REQUIRE(!qparams == !kerni_is_byte(images->type), "%s must%s be NULL for %s", name,
                   qparams ? "" : " not", images->type ? kerni_dtype_name(images->type) : "a type of 0");
-    if (!qparams)
-        return KERN_OK;
-    images->codes = *qparams;
-    KERNI_TRY(kerni_check_qparams(name, images->type, &images->codes));
-    if (images->codes.rounding != KERN_ROUND_THEN_ADD)
-        return KERNI_FAIL(KERN_UNSUPPORTED, "%s->rounding must be the default", name);
-    return KERN_OK;
+    return qparams ? kerni_read_byte_qparams(name, images->type, qparams, &images->codes) : KERN_OK;
 }

@@ -13,10 +13,8 @@ static kern_status read_dst_codes(kerni_linear_job *job)
                   job->options.dst_qparams ? "" : " not", kerni_dtype_name(job->dst_type));
     if (!job->options.dst_qparams)
         return KERN_OK;
-    *codes = *job->options.dst_qparams;
-    KERNI_TRY(kerni_check_qparams("options->dst_qparams", job->dst_type, codes));
-    if (codes->rounding != KERN_ROUND_THEN_ADD)
-        return KERNI_FAIL(KERN_UNSUPPORTED, "options->dst_qparams->rounding must be the default");
+    KERNI_TRY(
+        kerni_read_byte_qparams("options->dst_qparams", job->dst_type, job->options.dst_qparams, codes));
     if (job->options.activation == KERN_ACTIVATION_RELU)
         codes->qmin = codes->zero_point;
     return KERN_OK;
@@ -32,10 +30,7 @@ static kern_status check_types(kerni_linear_job *job)
                   : job->weights->group_size    ? " for weights in groups"
                                                 : " for float weights",
                   kerni_dtype_name(src_type));
-    KERNI_REQUIRE(
-        dst_type == KERN_F32 || kerni_is_byte(dst_type) || (dst_type == KERN_I32 && kerni_is_byte(src_type)),
-        "dst_type must be f32, u8%s, not %s",
-        kerni_is_byte(src_type) ? ", i8 or i32" : " or i8 for a src of f32", kerni_dtype_name(dst_type));
+    KERNI_TRY(kerni_check_dst_type(src_type, dst_type));
     KERNI_REQUIRE_UNSET("options", options->reserved);
     KERNI_REQUIRE_ENUM("options->activation", options->activation, KERN_ACTIVATION_SILU);
     KERNI_REQUIRE(options->activation <= KERN_ACTIVATION_RELU || dst_type != KERN_I32,
