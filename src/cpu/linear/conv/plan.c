@@ -70,16 +70,17 @@ static void plan_shares(const kern_context *ctx, kerni_conv_plan *plan, int64_t 
     plan->splits_rows = plan->strips < panel_strips * shares ||
                         (rows >= LEAST_SHARE_ROWS * shares && !plan->derived_strip_bytes);
     plan->strip_grain = plan->strips >= EVEN_ENOUGH_PANELS * panel_strips * shares ? panel_strips : 1;
-    plan->share_strips =
-        plan->splits_rows ? plan->strips : kerni_share(plan->strips, plan->strip_grain, 0, shares).end;
 }
 
 /* The height that cuts a share's `rows` into about equal blocks of whole tiles. */
 static int64_t block_rows_for(const kerni_conv_plan *plan, int64_t rows, int64_t inputs, int64_t strip_bytes)
 {
     const int64_t tile_rows = plan->microkernel->tile_rows,
-                  bytes = kerni_max(LEAST_BLOCK_BYTES,
-                                    kerni_min(plan->share_strips * strip_bytes, MOST_BLOCK_BYTES)),
+                  share_strips = plan->splits_rows
+                                     ? plan->strips
+                                     : kerni_share(plan->strips, plan->strip_grain, 0, plan->shares).end,
+                  bytes =
+                      kerni_max(LEAST_BLOCK_BYTES, kerni_min(share_strips * strip_bytes, MOST_BLOCK_BYTES)),
                   row_bytes = kerni_max(inputs, kerni_max(plan->patch_stride, plan->packed_stride)),
                   most = kerni_max(bytes / kerni_max(row_bytes, 1),
                                    plan->rearranged_strip_bytes ? LEAST_ROWS_TO_REARRANGE : 4 * tile_rows);

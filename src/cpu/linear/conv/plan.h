@@ -20,7 +20,7 @@ typedef struct kerni_conv_plan {
     bool splits_rows;    /* whether the shares split the rows, or else the strips */
     int64_t strip_grain; /* the shares' strips meet at multiples of this */
     int64_t block_rows;
-    int64_t strip_outputs, strips, panel_strips, share_strips; /* the last is the most that a share has */
+    int64_t strip_outputs, strips, panel_strips;
 
     int64_t patch_stride;           /* of gathered patches */
     int64_t packed_stride;          /* of patches that the activation packer has converted */
