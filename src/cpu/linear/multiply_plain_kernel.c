@@ -19,8 +19,8 @@ VEC_INLINE void move_down_a_tile(plain_shape shape, kerni_tile *tile)
         tile->out.residual += MOST_TILE_ROWS * tile->out.residual_stride;
 }
 
-/* The images of a batch come from memory, in runs that are too short for the CPU to foresee. So a tile asks
- * for the rows and the results of the tile so far below it. */
+/* The images of a batch come from memory, in runs that are too short for the CPU to foresee. So each tile
+ * prefetches the rows and the results of the tile that comes this many tiles after it. */
 enum { TILES_AHEAD = 2 };
 
 VEC_INLINE void prefetch_results(plain_shape shape, const kerni_tile *tile, int64_t column)
@@ -52,7 +52,8 @@ VEC_INLINE void multiply_stack(plain_shape shape, int stack, kerni_tile tile, in
         if (is_widest) {
             vec_prefetch(weights, tile.prefetch_offset);
             vec_prefetch(activations[0], later_rows);
-            later_rows += (MOST_TILE_ROWS - 1) * row_bytes; /* with the row's own step, a tile's worth */
+            /* `activations` advances by one row's bytes, so the prefetch advances by those of all six. */
+            later_rows += (MOST_TILE_ROWS - 1) * row_bytes;
         }
         EACH_SUM_VECTOR (step, steps_of(kind), s, stack) {
             const k_group_cursor at = {activations[s], weights, tile.row_stride, tile.strip_bytes};
@@ -90,7 +91,8 @@ VEC_INLINE void multiply_plain_tiles(plain_shape shape, kerni_tile tile, kerni_p
     }
 }
 
-/* A pass that is narrower than the registers allow gets just its own width of `vectors`. */
+/* A pass multiplies the tiles by a constant number of vectors at a time. Only the widest pass may be given
+ * more `vectors` than that number. */
 typedef void plain_pass(const kerni_tile *tile, kerni_plain_tiles tiles, kerni_span vectors);
 
 KERNI_INLINE void cover_plain_panel(plain_pass *widest, plain_pass *by_two, plain_pass *by_one,
@@ -106,14 +108,14 @@ KERNI_INLINE void cover_plain_panel(plain_pass *widest, plain_pass *by_two, plai
         by_one(tile, tiles, (kerni_span){after_two, vectors});
 }
 
-/* Defines `function`, and its passes under `name`. Each pass has a function of its own,
- * whose few values all stay in registers. */
+/* Each pass is a function of its own, so that its few values all stay in registers. */
 #define DEFINE_PLAIN_PASS(name, kind, has_residual, width)                                                   \
     KERNI_NOINLINE void name(const kerni_tile *tile, kerni_plain_tiles tiles, kerni_span vectors)            \
     {                                                                                                        \
         multiply_plain_tiles((plain_shape){kind, has_residual, width}, *tile, tiles, vectors);               \
     }
 
+/* Defines `function`, a kerni_multiply_plain_kernel, and its passes, whose names start with `name`. */
 #define DEFINE_PLAIN(function, name, kind)                                                                   \
     DEFINE_PLAIN_PASS(name##_1, kind, false, 1)                                                              \
     DEFINE_PLAIN_PASS(name##_2, kind, false, 2)                                                              \

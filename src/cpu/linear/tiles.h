@@ -103,13 +103,13 @@ KERNI_INLINE bool kerni_next_tile(kerni_tile_walk *walk, kerni_tile *tile)
 }
 
 /* Multiplies most of some `rows` if `multiply_plain` can, and moves `tile` past them. Returns how many are
- * left. If it has prefetched the `next` panel, it empties that. */
+ * left. If those tiles prefetched the `next` panel, this function sets its `strips` to 0. */
 KERNI_INLINE int64_t kerni_run_plain_tiles(const kerni_microkernel *microkernel, int64_t rows,
                                            kerni_next_panel *next, kerni_tile *tile)
 {
     if (!tile->out.panel->has_plain_codes || !microkernel->multiply_plain)
         return rows;
-    /* A few rows that are left over take a full tile's along, and make two tiles of a fair height. */
+    /* A tile of one or two rows is slow. If so few would be left, a full tile's rows are left with them. */
     const int64_t tile_rows = microkernel->tile_rows, over = rows % tile_rows,
                   count = rows / tile_rows - (over > 0 && 2 * over < tile_rows);
     if (count <= 0)
