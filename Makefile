@@ -15,8 +15,11 @@
 # CUDA=0 leaves the CUDA back end out, and BLAS=0 the use of OpenBLAS and cuBLAS.
 # BUILD names the output folder, so that builds with different compilers or flags can stand side by side.
 
+# The flags, the tiers and the folders that CMakeLists.txt uses too.
+include packaging/build.conf
+
 BUILD  ?= build
-CFLAGS ?= -O2
+CFLAGS ?= $(OPTIMIZATION)
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
@@ -41,18 +44,14 @@ files_in = $(sort $(shell find $(wildcard $1) /dev/null -name '$2'))
 
 # ---- Compiling ----
 
-WARNINGS = -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wstrict-prototypes -Wmissing-prototypes -Wvla
 # CI sets WERROR=1, which applies to everything but the tests.
 WARNINGS += $(if $(WERROR),-Werror)
-LANGUAGE := -std=c11 -D_GNU_SOURCE -Iinclude -iquote .
-# Results are the same everywhere only if the compiler does the arithmetic as written, so these flags come last.
-EXACT    := -fno-fast-math -ffp-contract=off -fno-math-errno
-# Linking with these flags would switch the whole host process to flushing subnormals.
-FAST_MATH := -Ofast -ffast-math -funsafe-math-optimizations
-LDLIBS   += -lm -lpthread
+LANGUAGE := $(DIALECT) -Iinclude -iquote .
+LDLIBS   += $(LIBS_linux:%=-l%)
 
 # kern_gemm() loads its library at run time, which a static program cannot do.
 BLAS ?= $(if $(filter -static,$(LDFLAGS)),0,1)
+DL_LIBS := $(if $(filter 0,$(BLAS)),,-ldl)
 override CPPFLAGS += $(if $(filter 0,$(BLAS)),-DKERNI_NO_BLAS)
 
 # The start of each recipe, which makes its folder and prints a short line. V=1 shows whole commands.
@@ -67,7 +66,7 @@ RECORD_SETTINGS = @mkdir -p $(@D); $(if $(filter-out always,$?),,echo "$$CURRENT
 # This file changes when the compiler, its flags or these rules do, and every object depends on it.
 SETTINGS := $(BUILD)/settings
 $(SETTINGS): export CURRENT = $(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $(WARNINGS)
-$(SETTINGS): Makefile $(wildcard */rules.mk) always
+$(SETTINGS): Makefile packaging/build.conf $(wildcard */rules.mk) always
 	$(RECORD_SETTINGS)
 
 $(BUILD)/obj/%.o: %.c $(SETTINGS)
@@ -87,23 +86,27 @@ BLAS_LIBS := $(BLAS_DEPS:%.cflags=@%.libs)
 
 # ---- The library ----
 
-# A file named *_kernel.c is compiled once for each tier, and only those objects get ISA flags.
 KERNELS := $(call files_in,src/cpu,*_kernel.c)
-SOURCES := $(filter-out $(KERNELS),$(call files_in,src,*.c))
+RUNTIME := $(wildcard src/runtime/*.c) $(call files_in,$(RUNTIME_linux:%=src/runtime/%),*.c)
+SOURCES := $(sort $(RUNTIME) $(filter-out $(KERNELS) src/runtime/%,$(call files_in,src,*.c)))
 include src/gpu/rules.mk
 
-ALL_TIERS      := scalar neon avx2 avx512
-NATIVE_x86_64  := avx2 avx512
-NATIVE_aarch64 := neon
-NATIVE_TIERS   := scalar $(NATIVE_$(ARCH))
-ISA_avx2       := -mavx2 -mfma -mf16c -mbmi2
-ISA_avx512     := $(ISA_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
+ALL_TIERS    := scalar $(TIERS_aarch64) $(TIERS_x86_64)
+NATIVE_TIERS := scalar $(TIERS_$(ARCH))
 
-LIB_OPTIONS := -Isrc -fopenmp-simd -fPIC -fvisibility=hidden
-CPU_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out src/gpu/%,$(SOURCES))) \
-	$(foreach tier,$(NATIVE_TIERS),$(KERNELS:%.c=$(BUILD)/obj/%.$(tier).o))
+LIB_OPTIONS := -Isrc -fPIC $(LIBRARY)
+CPU_SOURCES := $(filter-out src/gpu/%,$(SOURCES))
+CPU_OBJECTS := $(CPU_SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach tier,$(NATIVE_TIERS),$(KERNELS:%.c=$(BUILD)/obj/%.$(tier).o))
 OBJECTS     := $(CPU_OBJECTS) $(GPU_OBJECTS)
 $(BUILD)/obj/src/%.o: OPTIONS = $(LIB_OPTIONS)
+
+# The archive hides kern's public names, and the shared library exports them. So the files that may define one are
+# compiled again for the shared library. The kernels define none, and serve both.
+EXPORTING      := $(basename $(CPU_SOURCES) $(GPU_ENTRY_POINTS))
+SHARED_OBJECTS := $(EXPORTING:%=$(BUILD)/obj/shared/%.o) $(filter-out $(EXPORTING:%=$(BUILD)/obj/%.o),$(OBJECTS))
+$(BUILD)/obj/shared/%.o: OPTIONS = $(LIB_OPTIONS) -DKERNI_EXPORTING
+$(BUILD)/obj/shared/%.o: %.c $(SETTINGS)
+	$(COMPILE)
 
 # The rule for tier $2 in folder $1, with options $3.
 define kernel_rule
@@ -122,9 +125,9 @@ CPU_LIBRARY := $(BUILD)/obj/libkern-cpu.a
 $(CPU_LIBRARY): $(CPU_OBJECTS) $(BUILD)/obj/src/gpu/no_cuda.o
 	$(ARCHIVE)
 
-$(BUILD)/libkern.so.$(VERSION): $(OBJECTS) $(BUILD)/cuda-settings packaging/exports.map
+$(BUILD)/libkern.so.$(VERSION): $(SHARED_OBJECTS) $(BUILD)/cuda-settings packaging/exports.map
 	$(LINK) -shared -Wl,-soname,libkern.so.$(MAJOR) -Wl,--version-script,packaging/exports.map $(CUDA_LIBS) \
-		$(if $(BLAS_DEPS),-ldl) $(LDLIBS)
+		$(DL_LIBS) $(LDLIBS)
 
 $(BUILD)/libkern.so: $(BUILD)/libkern.so.$(VERSION)
 	@ln -sf libkern.so.$(VERSION) $@.$(MAJOR) && ln -sf libkern.so.$(MAJOR) $@
@@ -132,6 +135,8 @@ $(BUILD)/libkern.so: $(BUILD)/libkern.so.$(VERSION)
 # Installs the template packaging/$1.in as $(LIBDIR)/$2/$1.
 fill_in = sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@LIBDIR@|$(LIBDIR)|' -e 's|@VERSION@|$(VERSION)|' \
 	-e 's|@CUDA_LIBS@|$(CUDA_LIBS)|' -e 's|@INCLUDEDIR@|$(INCLUDEDIR)|' \
+	-e 's|@LIBS@|$(strip $(LIBS_linux:%=-l%) $(DL_LIBS))|' -e 's|@STATIC_LIBRARY@|libkern.a|' \
+	-e 's|@SHARED_LIBRARY@|libkern.so.$(VERSION)|' -e 's|@IMPORT_LIBRARY@||' \
 	-e "s|@LIB_TO_INCLUDE@|$$(realpath -ms --relative-to='$(LIBDIR)' '$(INCLUDEDIR)')|" \
 	packaging/$1.in | install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/$2/$1'
 

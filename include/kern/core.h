@@ -25,7 +25,14 @@
 #define KERN_VERSION_MINOR 0
 #define KERN_VERSION_PATCH 0
 
-#if defined(__GNUC__)
+/* KERN_API marks the public functions. kern's build defines KERNI_BUILDING, and adds KERNI_EXPORTING for the
+ * shared library. So the static library's names stay hidden inside whatever links it. On Windows, a program
+ * that links the DLL may define KERN_DLL, which saves a jump in each call. */
+#if defined(_WIN32) && defined(KERNI_EXPORTING)
+#define KERN_API __declspec(dllexport)
+#elif defined(_WIN32) && defined(KERN_DLL)
+#define KERN_API __declspec(dllimport)
+#elif !defined(_WIN32) && defined(__GNUC__) && (defined(KERNI_EXPORTING) || !defined(KERNI_BUILDING))
 #define KERN_API __attribute__((visibility("default")))
 #else
 #define KERN_API

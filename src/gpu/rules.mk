@@ -10,18 +10,16 @@ endif
 CUDA_HOME    ?= $(abspath $(dir $(realpath $(HAS_NVCC)))..)
 CUDA_SOURCES := $(call files_in,src/gpu,*.cu)
 GPU_OBJECTS  := $(CUDA_SOURCES:%.cu=$(BUILD)/obj/%.o)
-CUDA_LIBS    := -L$(firstword $(wildcard $(CUDA_HOME)/lib64) $(CUDA_HOME)/lib) -lcudart_static -lstdc++ -ldl -lrt -lpthread
+CUDA_LIBS    := -L$(firstword $(wildcard $(CUDA_HOME)/lib64) $(CUDA_HOME)/lib) $(CUDA_RUNTIME_LIBS)
+GPU_ENTRY_POINTS := $(CUDA_ENTRY_POINTS)
 
-# Machine code for each architecture, and PTX of the last for later ones. A card also runs the code of an earlier
-# one of its generation, so the default covers sm_75 to sm_120, as far as this nvcc knows them.
-CUDA_ARCH    ?= $(filter $(shell $(NVCC) --list-gpu-code),sm_75 sm_80 sm_90 sm_100 sm_120)
+# Machine code for each architecture, and PTX of the last for later ones.
+CUDA_ARCH    ?= $(filter $(shell $(NVCC) --list-gpu-code),$(CUDA_DEFAULT_ARCH))
 GPU_ARCHES   := $(CUDA_ARCH:sm_%=%)
 PTX_ARCH     := compute_$(lastword $(GPU_ARCHES))
 NVCC_TARGETS := $(foreach arch,$(GPU_ARCHES),-gencode arch=compute_$(arch),code=sm_$(arch)) \
 	-gencode arch=$(PTX_ARCH),code=$(PTX_ARCH)
-# The formulas in src/formulas are plain C, which gives the CPU's bits only if nothing is fused.
-NVCC_OPTIONS = -std=c++17 -O2 -fmad=false -Xfatbin -compress-all -Iinclude -Isrc -Xcompiler -fPIC,-fvisibility=hidden,-ffp-contract=off,-Wall \
-	$(if $(WERROR),-Werror all-warnings) $(NVCCFLAGS)
+NVCC_OPTIONS = $(CUDA_FLAGS) -Iinclude -Isrc $(if $(WERROR),-Werror all-warnings) $(NVCCFLAGS)
 NVCC_COMPILE = $(call step,NVCC) $(NVCC) $(NVCC_OPTIONS) $(NVCC_TARGETS) $(PTXAS_CHECKS) -MMD -MP -c $< -o $@
 
 # No kernel of kern's own may spill or use local memory.
@@ -33,8 +31,12 @@ $(BUILD)/obj/%.o: %.cu $(BUILD)/cuda-settings
 	@rm -rf $@.steps && mkdir -p $@.steps
 	$(NVCC_COMPILE) --keep --keep-dir $@.steps
 	@mv $@.steps/$(*F)$(if $(word 2,$(GPU_ARCHES)),.$(PTX_ARCH)).ptx $(@:.o=.ptx) && rm -r $@.steps
+
+$(BUILD)/obj/shared/%.o: %.cu $(BUILD)/cuda-settings
+	$(NVCC_COMPILE) -DKERNI_EXPORTING
 else
 GPU_OBJECTS := $(BUILD)/obj/src/gpu/no_cuda.o
+GPU_ENTRY_POINTS := src/gpu/no_cuda.c
 endif
 
 # This file changes when the choices above do.
