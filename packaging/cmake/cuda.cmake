@@ -6,7 +6,7 @@ if(NOT system STREQUAL "linux")
   message(FATAL_ERROR "kern's CUDA back end builds only on Linux. Set KERN_CUDA=OFF.")
 endif()
 
-cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH parents_nvcc_folder)
+get_filename_component(parents_nvcc_folder "${CMAKE_CUDA_COMPILER}" DIRECTORY)
 find_program(KERN_NVCC nvcc HINTS ${parents_nvcc_folder} ${CUDAToolkit_ROOT} PATHS /usr/local/cuda PATH_SUFFIXES bin
   DOC "The CUDA compiler for kern")
 execute_process(COMMAND "${KERN_NVCC}" --list-gpu-code
@@ -86,5 +86,4 @@ foreach(kind static shared)
   target_sources(kern_${kind} PRIVATE ${common_objects} ${${kind}_objects})
 endforeach()
 target_link_libraries(kern_shared PRIVATE ${cuda_libraries})
-# kern_cuda names the archive first, since the linker takes from the runtime only what is already wanted.
 target_link_libraries(kern_cuda INTERFACE ${cuda_libraries})

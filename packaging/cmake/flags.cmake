@@ -5,7 +5,7 @@
 
 # Other flags stay, such as those for sanitizers, debug information, hardening and the target.
 set(unwanted_flags
-  "[-/]O[0-3a-z]*" "[-/]RTC[1csu]+" "-fno-inline[a-z-]*"
+  "[-/]O([0-3dgsz]|b[0-3])?" "[-/]RTC[1csu]+" "-fno-inline[a-z-]*"
   "-m(arch|cpu|tune|fpmath)=[A-Za-z0-9_.+-]+" "[-/]arch:[A-Za-z0-9.]+"
   "-m(no-)?(sse|ssse|avx|amx|apx|fma|f16c|bmi|lzcnt|popcnt|movbe|abm|tbm|xop|gfni)[a-z0-9.-]*"
   ${conf_FAST_MATH} "[-/]fp:[a-z]+" "-f(fp-model|fp-eval-method|denormal-fp-math)=[a-z,-]+"
@@ -15,7 +15,7 @@ list(JOIN unwanted_flags "|" unwanted_flags)
 # Removes the unwanted flags from a command line, a list or a generator expression.
 function(kern_remove_unwanted_flags variable)
   set(text " ${${variable}} ")
-  while(text MATCHES "([ ;:,])(/clang:)?(${unwanted_flags})[ ;>,]")
+  while(text MATCHES "[ ;:](/clang:|-X[a-z0-9_]+[ ;])?(${unwanted_flags})[ ;>]") # with a prefix such as -Xclang
     set(match "${CMAKE_MATCH_0}")
     string(REGEX REPLACE "^(.).*(.)$" "\\1\\2" separators "${match}")
     string(REPLACE "${match}" "${separators}" text "${text}")
@@ -32,13 +32,22 @@ foreach(suffix "" ${configurations})
   kern_remove_unwanted_flags(CMAKE_SHARED_LINKER_FLAGS${suffix})
   set(CMAKE_INTERPROCEDURAL_OPTIMIZATION${suffix} OFF)
 endforeach()
+kern_remove_unwanted_flags(CMAKE_C_COMPILER_ARG1) # the flags within CC
 foreach(property COMPILE_OPTIONS LINK_OPTIONS)
   get_directory_property(options ${property})
   kern_remove_unwanted_flags(options)
   set_property(DIRECTORY PROPERTY ${property} "${options}")
 endforeach()
-# CMake does not show the flags that were given to add_definitions(), so they can be removed only by name.
-remove_definitions(-march=native -mcpu=native -mavx -msse3 -mssse3 -msse4.1 -msse4.2 ${conf_ISA_avx512})
+
+# CMake does not show the flags that were given to add_definitions(), so they can only be removed by name or
+# overridden. zig's compiler knows the baseline of x86-64 by another name.
+remove_definitions(-march=native -mcpu=native -mavx -msse3 -mssse3 -msse4.1 -msse4.2 -mbmi -mlzcnt -mpopcnt
+  ${conf_ISA_avx512} ${conf_FAST_MATH} -fsingle-precision-constant)
+set(baseline -march=x86-64 -mtune=generic)
+kern_compiler_defines(takes_baseline __x86_64__ ${baseline})
+if(NOT takes_baseline)
+  set(baseline "")
+endif()
 
 set(CMAKE_UNITY_BUILD OFF) # kern's files reuse the names of static functions
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -55,7 +64,8 @@ function(kern_compile target)
   endif()
   separate_arguments(own_flags UNIX_COMMAND "${KERN_C_FLAGS}")
   # Link-time optimization could inline kern into code that is compiled with other rules for arithmetic.
-  set(flags ${conf_DIALECT} ${warnings} ${conf_OPTIMIZATION} ${own_flags} ${conf_EXACT} -fno-lto ${conf_LIBRARY} ${ARGN})
+  set(flags ${conf_DIALECT} ${warnings} ${conf_OPTIMIZATION} ${baseline} ${own_flags} ${conf_EXACT} -fno-lto
+    ${conf_LIBRARY} ${ARGN})
   if(NOT KERN_BLAS)
     list(APPEND flags -DKERNI_NO_BLAS)
   endif()
