@@ -16,9 +16,12 @@ from kern import _native
 from kern._errors import wrong_type
 from kern._gptq_groups import import_gptq
 from kern._libraries import is_on_host, require_unmasked, torch_of
+from kern._openblas import prefer_packaged_openblas
 from kern._types import Activation, Array, DType, Kind
 
 _LINE = 64
+
+prefer_packaged_openblas()
 
 
 def transpose(x: Kind, *, out: Kind | None = None) -> Kind:
@@ -37,7 +40,8 @@ def gemm(
 ) -> Kind:
     """alpha * a @ b + beta * out, by OpenBLAS for float32 on the CPU, or by cuBLAS for any float type.
 
-    Transposed views are not copied. Without the library it raises NotImplementedError.
+    Transposed views are not copied. OpenBLAS is the file that the variable KERN_OPENBLAS names, or else that
+    of the package scipy-openblas32, or else the system's. Without a library it raises NotImplementedError.
 
     Args:
         dtype: Of the result: that of `a`, which None means, or float32.

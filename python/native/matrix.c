@@ -1,5 +1,6 @@
 /* Transposes and products. */
 #include "modules.h"
+#include "src/cpu/layers/blas/preferred_file.h"
 
 static PyObject *transpose(call *c, PyObject *const *args)
 {
@@ -8,6 +9,15 @@ static PyObject *transpose(call *c, PyObject *const *args)
     RUN(c, kern_transpose(c->ctx, src->element.bits / 8U, src->shape[0], src->shape[1], src->data,
                           element_stride(src), dst->data, element_stride(dst)));
     return result(c, dst);
+}
+
+/* Arguments: (file), a path as bytes. */
+static PyObject *prefer_openblas(call *c, PyObject *const *args)
+{
+    REQUIRE(c, PyBytes_Check(args[0]), "file must be bytes");
+    if (!c->failed) /* the new reference is never released, since kern keeps the string */
+        kerni_openblas_prefer(PyBytes_AsString(Py_NewRef(args[0])));
+    return Py_None;
 }
 
 /* Arguments: (a, b, alpha, beta, dtype, out). */
@@ -104,5 +114,5 @@ static PyObject *stored_linear(call *c, PyObject *const *args)
     return result(c, y.array);
 }
 
-const binding matrix_bindings[] = {
-    BINDING(transpose, 2), BINDING(gemm, 6), BINDING(linear, 10), BINDING(stored_linear, 4), {0}};
+const binding matrix_bindings[] = {BINDING(transpose, 2), BINDING(prefer_openblas, 1), BINDING(gemm, 6),
+                                   BINDING(linear, 10),   BINDING(stored_linear, 4),   {0}};

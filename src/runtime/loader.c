@@ -20,15 +20,24 @@ void *kerni_load(kerni_library *library, void *functions)
 #else
 void *kerni_find_symbol(void *handle, const char *symbol) { return kerni_os_find_symbol(handle, symbol); }
 
-static bool find_all(void *handle, const char *const *symbols, char *functions)
+static bool find_all(void *handle, const char *prefix, const char *const *symbols, char *functions)
 {
     for (; *symbols; symbols++, functions += sizeof(void *)) {
-        const void *address = kerni_find_symbol(handle, *symbols);
+        char name[100];
+        snprintf(name, sizeof name, "%s%s", prefix, *symbols);
+        const void *address = kerni_find_symbol(handle, name);
         if (!address)
             return false;
         memcpy(functions, &address, sizeof address);
     }
     return true;
+}
+
+/* The plain names come last, so that the system's error names one of them. */
+static bool find_functions(void *handle, const kerni_library *library, void *functions)
+{
+    return (library->prefix && find_all(handle, library->prefix, library->symbols, functions)) ||
+           find_all(handle, "", library->symbols, functions);
 }
 
 void *kerni_load(kerni_library *library, void *functions)
@@ -37,7 +46,7 @@ void *kerni_load(kerni_library *library, void *functions)
     for (const char *const *file = named[0] && *named[0] ? named : library->files; *file; file++) {
         const bool is_program = **file == '\0';
         void *handle = kerni_os_open_library(is_program ? NULL : *file);
-        if (handle && find_all(handle, library->symbols, functions))
+        if (handle && find_functions(handle, library, functions))
             return handle;
         const char *reason = kerni_os_library_error();
         if (!is_program && !library->failure[0])

@@ -8,6 +8,7 @@ typedef struct kerni_library {
     const char *variable;       /* an environment variable that may name the only file to try */
     const char *const *files;   /* tried otherwise; ends in NULL. "" is the program itself */
     const char *const *symbols; /* what a file must have; ends in NULL */
+    const char *prefix;         /* what some builds put before every symbol; or NULL */
     char failure[200];          /* what the user can do, and why the first file was of no use */
 } kerni_library;
 

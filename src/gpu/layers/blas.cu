@@ -42,7 +42,7 @@ const char *const symbols[] = {"cublasCreate_v2",
                                "cublasGemmEx",
                                "cublasGetStatusString",
                                nullptr};
-kerni_library library = {"KERN_CUBLAS", files, symbols, {}};
+kerni_library library = {"KERN_CUBLAS", files, symbols, nullptr, {}};
 bool is_loaded;
 
 kern_status check_blas(int status, const char *doing)

@@ -3,6 +3,7 @@
  * calls is running, and then restores it. */
 #include "cpu/layers/blas/openblas.h"
 
+#include "cpu/layers/blas/preferred_file.h"
 #include "runtime/loader.h"
 #include "runtime/os.h"
 #include "runtime/status.h"
@@ -23,12 +24,16 @@ static struct {
     void (*set_threads)(int);
 } blas;
 
+/* The first place is for kerni_openblas_prefer(). */
+static const char *files[] = {
+    NULL, "libopenblas.so.0", "libopenblasp.so.0", "libopenblaso.so.0", "libopenblas.so", NULL};
+
 static kerni_library library = {
     .variable = "KERN_OPENBLAS",
-    .files = (const char *const[]){"libopenblas.so.0", "libopenblasp.so.0", "libopenblaso.so.0",
-                                   "libopenblas.so", NULL},
+    .files = files + 1,
     .symbols = (const char *const[]){"cblas_sgemm", "openblas_get_parallel", "openblas_get_config",
-                                     "openblas_get_num_threads", "openblas_set_num_threads", NULL}};
+                                     "openblas_get_num_threads", "openblas_set_num_threads", NULL},
+    .prefix = "scipy_"}; /* that of the builds on PyPI */
 
 static const char *failure;
 static int build;
@@ -54,6 +59,12 @@ static void open_gate(void) { kerni_rwlock_unlock(&gate); }
 
 /* The child's thread has a new id, so it does not own the lock that it took. */
 static void renew_gate(void) { kerni_rwlock_reset(&gate); }
+
+void kerni_openblas_prefer(const char *file)
+{
+    files[0] = file;
+    library.files = files;
+}
 
 static void load(void)
 {
