@@ -4,6 +4,7 @@ Calls read their arrays in place, release the GIL, and return arrays of the kind
 that they were given. `kern.torch` has PyTorch modules.
 """
 
+from kern import _interpreter  # noqa: F401
 from kern._blocks import dequantize_blocks, quantize_blocks
 from kern._conv import average_pool, conv, max_pool, windows_output_shape
 from kern._embedding import (
