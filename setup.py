@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from setuptools.errors import PlatformError
 
 class BuildWithMake(build_ext):
     def build_extension(self, ext: Extension) -> None:
+        if sys.platform != "linux":
+            raise PlatformError("kern's Python package is for Linux only")
         if not shutil.which("make"):
             raise PlatformError("building kern needs GNU make and a C compiler")
         folder = os.environ.get("BUILD") or "build"
@@ -26,12 +29,29 @@ class BuildWithMake(build_ext):
         shutil.copy(made, target)
 
 
+def readme_for_pypi() -> str:
+    """The README with its relative links as plain paths, since on PyPI they would lead nowhere."""
+
+    def spell_out(link: re.Match[str]) -> str:
+        text, path = link["text"], link["path"]
+        return text if not path else f"`{path}`" if text == path else f"{text} (`{path}`)"
+
+    relative_link = r"!?\[(?P<text>[^\[\]]+)\]\((?!\w+:)(?P<path>[^)#]*)[^)]*\)"
+    readme = re.sub(relative_link, spell_out, Path("README.md").read_text(encoding="utf-8"))
+    return readme + "\nThe manual and the headers that this page names are in the source distribution.\n"
+
+
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    sys.exit("kern does not support free-threaded Python: install it with a standard build of Python")
+
 # A folder that stayed would bring the files of earlier builds into the wheel.
 with tempfile.TemporaryDirectory() as staging:
     setup(
         version=".".join(
             re.findall(r"#define KERN_VERSION_\w+ (\d+)", Path("include/kern/core.h").read_text())
         ),
+        long_description=readme_for_pypi(),
+        long_description_content_type="text/markdown",
         ext_modules=[Extension("kern._native", sources=[], py_limited_api=True)],
         cmdclass={"build_ext": BuildWithMake},
         options={"build": {"build_base": staging}, "bdist_wheel": {"py_limited_api": "cp311"}},
