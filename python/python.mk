@@ -82,3 +82,6 @@ PEERS_PATH  := $(if $(BENCH_PEERS),:$(firstword $(BENCH_PEERS)):$(lastword $(BEN
 
 bench-python: python-environment $(TORCHAO)/installed $(BENCH_PEERS:%=%/installed) | $(BLAS_DEPS)
 	$(WITH_BLAS) PYTHONPATH='$(TORCHAO)$(PEERS_PATH)' $(PYTHON_ENV)/bin/python -B bench/python $(BENCH_ARGS)
+
+# A source distribution lacks this file.
+-include python/wheel.mk
