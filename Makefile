@@ -5,6 +5,7 @@
 # make test           every suite on every SIMD tier
 # make test-cuda      the CUDA kernels under an emulator, and on a GPU if there is one
 # make test-python    the Python package, as a wheel in an environment of its own
+# make wheel          a manylinux wheel and a source distribution; `make test-wheel` installs and tests them
 # make test-torchrec  unmodified TorchRec on kern, against TorchRec on fbgemm_gpu
 # make compare        kern's results against PyTorch's and fbgemm_gpu's
 # make bench          the benchmarks; PEERS=1 adds FBGEMM, and BENCH_ARGS go to kern-bench
