@@ -95,9 +95,12 @@ include src/gpu/rules.mk
 ALL_TIERS    := scalar $(TIERS_aarch64) $(TIERS_x86_64)
 NATIVE_TIERS := scalar $(TIERS_$(ARCH))
 
+# The wheel's build is handed those of the usual build: see python/wheel.mk.
+KERNEL_OBJECTS ?= $(foreach tier,$(NATIVE_TIERS),$(KERNELS:%.c=$(BUILD)/obj/%.$(tier).o))
+
 LIB_OPTIONS := -Isrc -fPIC $(LIBRARY)
 CPU_SOURCES := $(filter-out src/gpu/%,$(SOURCES))
-CPU_OBJECTS := $(CPU_SOURCES:%.c=$(BUILD)/obj/%.o) $(foreach tier,$(NATIVE_TIERS),$(KERNELS:%.c=$(BUILD)/obj/%.$(tier).o))
+CPU_OBJECTS := $(CPU_SOURCES:%.c=$(BUILD)/obj/%.o) $(KERNEL_OBJECTS)
 OBJECTS     := $(CPU_OBJECTS) $(GPU_OBJECTS)
 $(BUILD)/obj/src/%.o: OPTIONS = $(LIB_OPTIONS)
 

@@ -2,7 +2,7 @@
 # make test-wheel   installs the package outside this tree by each route, and uses it
 .PHONY: wheel test-wheel
 
-DIST      ?= dist
+DIST      := dist
 MANYLINUX := $(BUILD)/manylinux
 
 # ---- Tools ----
@@ -29,12 +29,12 @@ $(FREE_THREADED)/installed:
 
 # ---- The wheel ----
 
-# The compiler is the usual one, so the kernels are those that `make` builds. Only glibc's headers and libraries are
-# replaced. The host's headers come last, for SIMDe and for Debian's pyconfig.h.
-SYSROOT         := $(MANYLINUX_GLIBC)/$(ARCH)-conda-linux-gnu/sysroot
+# The kernels are the very objects that `make` builds, since they call nothing that glibc has changed. The usual
+# compiler builds the rest against glibc 2.28. The host's headers come last, for Debian's pyconfig.h.
+WHEEL_SYSROOT   := $(MANYLINUX_GLIBC)/$(ARCH)-conda-linux-gnu/sysroot
 WHEEL_TOOLCHAIN := $(MANYLINUX_GLIBC)/installed
-WHEEL_CC        := $(CC) --sysroot=$(SYSROOT) -B$(SYSROOT)/usr/lib64 -idirafter /usr/local/include -idirafter /usr/include
-WHEEL_LDFLAGS   := $(LDFLAGS) -s -L$(SYSROOT)/usr/lib64
+WHEEL_CC        := $(WHEEL_CCACHE) $(CC) --sysroot=$(WHEEL_SYSROOT) -B$(WHEEL_SYSROOT)/usr/lib64 -idirafter /usr/include
+WHEEL_LDFLAGS   := $(LDFLAGS) -s -L$(WHEEL_SYSROOT)/usr/lib64
 WHEEL_NVCCFLAGS := $(NVCCFLAGS)
 
 # The CUDA back end brings a C++ runtime with it, and the host's needs the host's glibc. So the code around the GPU's
@@ -44,32 +44,33 @@ WHEEL_GXX       := $(MANYLINUX_GXX)/bin/$(ARCH)-conda-linux-gnu-g++
 WHEEL_TOOLCHAIN += $(MANYLINUX_GXX)/installed
 WHEEL_NVCCFLAGS += -ccbin $(WHEEL_GXX)
 folder_of_gxx    = $(dir $(shell $(WHEEL_GXX) -print-file-name=$1))
-CXX_RUNTIME      = -L$(call folder_of_gxx,libstdc++.a) -L$(call folder_of_gxx,libgcc_eh.a)
+WHEEL_RUNTIME    = -L$(call folder_of_gxx,libstdc++.a) -L$(call folder_of_gxx,libgcc_eh.a)
 endif
 
 # setup.py hands these to a make of its own. They travel in MAKEFLAGS too if they were on the command line, so that
 # variable is cleared.
-WHEEL_SETTINGS = MAKEFLAGS= CC='$(WHEEL_CC)' LDFLAGS='$(WHEEL_LDFLAGS) $(CXX_RUNTIME)' NVCCFLAGS='$(WHEEL_NVCCFLAGS)' \
+WHEEL_SETTINGS = MAKEFLAGS= CC='$(WHEEL_CC)' LDFLAGS='$(WHEEL_LDFLAGS) $(WHEEL_RUNTIME)' NVCCFLAGS='$(WHEEL_NVCCFLAGS)' \
 	CUDA=$(CUDA) BUILD='$(MANYLINUX)' PATH='$(abspath $(WHEEL_TOOLS))/bin':"$$PATH"
 
-wheel: $(WHEEL_TOOLS)/installed $(WHEEL_TOOLCHAIN) $(DEPS)/simde.cflags
-	@$(WHEEL_SETTINGS) scripts/build-wheel $(MANYLINUX) manylinux_2_28_$(ARCH)
+wheel: $(WHEEL_TOOLS)/installed $(WHEEL_TOOLCHAIN) $(KERNEL_OBJECTS)
+	@$(WHEEL_SETTINGS) KERNEL_OBJECTS='$(KERNEL_OBJECTS)' scripts/build-wheel $(MANYLINUX) manylinux_2_28_$(ARCH)
 	@mkdir -p '$(DIST)' && cp $(MANYLINUX)/checked/* '$(DIST)'
 	@echo 'The wheel in $(DIST) has $(if $(filter 1,$(CUDA)),the CUDA back end for $(CUDA_ARCH),no CUDA back end).'
 
 # ---- Its tests ----
 
-# The routes from source get the wheel's compiler and dependencies, by paths that hold outside this tree. With ccache
-# in CC they then compile nothing again. PLAIN_SDIST=0 leaves out the one build that gets neither.
+# The routes from source get the wheel's kernels and compiler, by paths that hold outside this tree. With ccache they
+# then compile nothing again. PLAIN_SDIST=0 leaves out the one build that gets neither.
 PLAIN_SDIST ?= 1
 TESTED_DIST := $(MANYLINUX)/tested
 
 test-wheel:
 	@rm -rf $(TESTED_DIST)
-	@$(MAKE) wheel check-distributions DIST=$(TESTED_DIST) DEPS='$(abspath $(DEPS))'
+	@$(MAKE) wheel check-distributions DIST=$(TESTED_DIST) DEPS='$(abspath $(DEPS))' \
+		WHEEL_CCACHE=$(shell command -v ccache)
 
 .PHONY: check-distributions
 check-distributions: wheel $(FREE_THREADED)/installed
-	@$(WHEEL_SETTINGS) WHEEL_DIST='$(abspath $(DIST))' WHEEL_SYSROOT='$(SYSROOT)' \
-		FREE_THREADED_PYTHON='$(FREE_THREADED)/bin/python' PLAIN_SDIST=$(PLAIN_SDIST) \
+	@$(WHEEL_SETTINGS) KERNEL_OBJECTS='$(abspath $(KERNEL_OBJECTS))' WHEEL_DIST='$(abspath $(DIST))' \
+		WHEEL_SYSROOT='$(WHEEL_SYSROOT)' FREE_THREADED_PYTHON='$(FREE_THREADED)/bin/python' PLAIN_SDIST=$(PLAIN_SDIST) \
 		$(WHEEL_TOOLS)/bin/python -m pytest -q tests/wheel $(PYTEST_ARGS)

@@ -61,6 +61,6 @@ def from_plain_sdist(sdist: Path, tmp_path_factory: pytest.TempPathFactory) -> E
 
 
 def as_the_wheel_was_built() -> dict[str, str]:
-    """Make's variables with which a compiler's cache has every object. It has none of nvcc's."""
-    names = "CC", "CFLAGS", "CPPFLAGS", "WERROR", "DEPS", "LDFLAGS"
+    """Make's variables for a build that reuses the wheel's objects. ccache has none of nvcc's."""
+    names = "CC", "CFLAGS", "CPPFLAGS", "WERROR", "KERNEL_OBJECTS", "LDFLAGS"
     return {name: os.environ[name] for name in names if name in os.environ} | {"CUDA": "0"}
