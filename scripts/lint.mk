@@ -9,7 +9,9 @@ SHELL_SCRIPTS = $(shell grep -rIlE '^.!/bin/(ba)?sh$$' .ci scripts tests)
 # analysed as the emulator compiles it, if there is a toolkit.
 NEEDS_CUDA := %.cu tests/cuda_emulator/% bench/harness/gpu/runtime.c tests/runtime/device/test_emulator.c \
 	python/tests/emulated/%
-TIDY := $(addprefix tidy/,$(filter-out $(KERNELS) bench/peers/%.cpp $(if $(filter 1,$(CUDA)),,$(NEEDS_CUDA)), \
+# Files that need another system's headers are not analysed. `.ci/run systems` compiles them with -Werror.
+OTHER_SYSTEMS := src/runtime/windows/% src/runtime/macos/locks.c src/runtime/macos/system.c
+TIDY := $(addprefix tidy/,$(filter-out $(KERNELS) $(OTHER_SYSTEMS) bench/peers/%.cpp $(if $(filter 1,$(CUDA)),,$(NEEDS_CUDA)), \
 	$(filter %.c %.cpp %.cu,$(C_FILES))))
 TIDY_KERNELS := $(foreach tier,$(NATIVE_TIERS),$(KERNELS:%=tidy/%.$(tier)))
 

@@ -63,7 +63,7 @@ static kerni_features ask_cpu(void)
     const unsigned leaf_7_1 = leaf_7.eax >= 1 ? cpuid(7, 1).eax : 0;
     const bool has_avx2 = has_all(leaf_7.ebx, bit_AVX2 | bit_BMI2) && has_all(saved, SAVES_YMM);
     const bool has_avx512 = has_all(leaf_7.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) &&
-                            has_all(saved, SAVES_ZMM);
+                            kerni_os_allows_avx512(has_all(saved, SAVES_ZMM));
 #ifdef KERNI_EVEX_TWIN /* see vint_dot_quads() */
     const bool has_avx_vnni = has_avx512 && leaf_7.ecx & bit_AVX512VNNI;
 #else

@@ -6,6 +6,13 @@
 #include <stdint.h>
 #include <string.h>
 
+#if defined(_WIN32) && !defined(__clang__)
+#error "On Windows, build kern with clang or clang-cl: gcc misaligns AVX spills, and MSVC lacks GNU C."
+#endif
+#if defined(_WIN32) && !defined(__x86_64__)
+#error "On Windows, kern supports only x86-64."
+#endif
+
 /* KERNI_SHARED is for a function that every device compiles. KERNI_INLINE is for such a function that must
  * also be inlined, so that constant arguments fold away. */
 #ifdef __CUDACC__
@@ -13,7 +20,11 @@
 #else
 #define KERNI_SHARED static inline
 #endif
+#if defined(__OPTIMIZE__) || defined(__CUDACC__)
 #define KERNI_INLINE KERNI_SHARED __attribute__((always_inline))
+#else /* nothing would fold away, so the copies would take minutes to compile, and frames would be huge */
+#define KERNI_INLINE KERNI_SHARED
+#endif
 #define KERNI_NOINLINE static __attribute__((noinline))
 
 #ifdef __clang__

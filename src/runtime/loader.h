@@ -16,7 +16,7 @@ typedef struct kerni_library {
  * its handle, which is never closed, or NULL. */
 void *kerni_load(kerni_library *library, void *functions);
 
-/* NULL if neither the library nor its dependencies have the symbol. */
+/* NULL if neither the library nor, except on Windows, its dependencies have the symbol. */
 void *kerni_find_symbol(void *handle, const char *symbol);
 
 #endif

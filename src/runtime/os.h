@@ -1,6 +1,6 @@
-/* All that kern asks of the operating system. Each system implements it in a folder of its own, such as
- * runtime/linux, in several files so that a program links only what it calls. No type of any system appears
- * here: `storage` is room for the system's object. */
+/* All that kern asks of the operating system. The folders linux, macos and windows implement it, and posix
+ * has what the first two share. Each has several files, so that a program links only what it calls. No type
+ * of any system appears here: `storage` is room for the largest of the systems' objects. */
 #ifndef KERNI_RUNTIME_OS_H
 #define KERNI_RUNTIME_OS_H
 
@@ -11,6 +11,10 @@ extern "C" {
 #endif
 
 /* ---- Threads ---- */
+
+/* A thread's stack, which is address space until it is touched. With glibc the process's own setting holds.
+ */
+enum { KERNI_THREAD_STACK_BYTES = 8 << 20 };
 
 /* It must not move while the thread runs. */
 typedef struct kerni_thread {
@@ -26,10 +30,12 @@ void kerni_thread_join(kerni_thread *thread);
 void kerni_thread_yield(void);
 
 typedef struct kerni_semaphore {
-    uint64_t storage[4];
+    uint64_t storage[16];
 } kerni_semaphore;
 
-void kerni_semaphore_init(kerni_semaphore *semaphore); /* with a count of 0 */
+/* The count starts at 0. Returns 0, or the system's error number. The child of a fork() may post to a
+ * semaphore of its parent's, to no effect, and may do nothing else with it. */
+int kerni_semaphore_init(kerni_semaphore *semaphore);
 void kerni_semaphore_destroy(kerni_semaphore *semaphore);
 void kerni_semaphore_post(kerni_semaphore *semaphore);
 void kerni_semaphore_wait(kerni_semaphore *semaphore);
@@ -46,7 +52,7 @@ void kerni_mutex_unlock(kerni_mutex *mutex);
 
 /* A thread that waits to hold the lock alone goes before new sharers, so no thread may share it twice. */
 typedef struct kerni_rwlock {
-    uint64_t storage[8];
+    uint64_t storage[33];
 } kerni_rwlock;
 
 /* Makes the lock free, whatever it was. Call it before the first use. */
@@ -56,7 +62,7 @@ void kerni_rwlock_unlock_shared(kerni_rwlock *lock);
 void kerni_rwlock_lock(kerni_rwlock *lock);
 void kerni_rwlock_unlock(kerni_rwlock *lock);
 
-/* Zeros until the function has been called. */
+/* It must be static, and is zeros until the function has been called. */
 typedef struct kerni_once {
     uint64_t storage[2];
 } kerni_once;
@@ -103,7 +109,8 @@ __attribute__((cold)) bool kerni_os_list_mappings(kerni_mappings *mappings);
  * lacks. */
 const char *kerni_os_trusted_variable(const char *name);
 
-/* Returns NULL on failure. A NULL `file` stands for the program and the libraries that it has linked. */
+/* Returns NULL on failure. A NULL `file` stands for the program. A search for a symbol also covers the
+ * libraries that the program or the library has linked, except on Windows. */
 void *kerni_os_open_library(const char *file);
 void kerni_os_close_library(void *library);
 void *kerni_os_find_symbol(void *library, const char *symbol);
@@ -125,6 +132,12 @@ int64_t kerni_os_usable_cpus(void);
 
 /* 0 if unknown. */
 int64_t kerni_os_l3_cache_bytes(void);
+
+#ifdef __x86_64__
+/* Whether the system will keep AVX-512's registers intact. `is_enabled` is whether XCR0 says that it saves
+ * them now. */
+bool kerni_os_allows_avx512(bool is_enabled);
+#endif
 
 #ifdef __aarch64__
 /* An Arm CPU tells its features only to the operating system. */

@@ -132,7 +132,9 @@ kern_status kerni_pool_start(kerni_pool *pool, int32_t threads)
         worker *w = &pool->workers[pool->worker_count];
         atomic_init(&w->state, STARTING);
         w->index = pool->worker_count + 1;
-        kerni_semaphore_init(&w->wake);
+        error = kerni_semaphore_init(&w->wake);
+        if (error != 0)
+            break;
         error = kerni_thread_start(&w->thread, work_until_stopped, w);
         if (error == 0)
             pool->worker_count++;

@@ -1,4 +1,6 @@
 /* The clock, identifiers, and what the system knows of the CPU. */
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/auxv.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -20,10 +22,20 @@ int64_t kerni_os_l3_cache_bytes(void)
 {
 #ifdef _SC_LEVEL3_CACHE_SIZE
     return kerni_max(0, sysconf(_SC_LEVEL3_CACHE_SIZE));
-#else
-    return 0;
+#else /* musl does not ask the CPU, but Linux has, and gives the size as in "32768K" */
+    char text[32];
+    FILE *file = fopen("/sys/devices/system/cpu/cpu0/cache/index3/size", "re");
+    if (!file)
+        return 0;
+    const int64_t kib = fgets(text, sizeof text, file) ? strtoll(text, NULL, 10) : 0;
+    (void)fclose(file);
+    return 1024 * kib;
 #endif
 }
+
+#ifdef __x86_64__
+bool kerni_os_allows_avx512(bool is_enabled) { return is_enabled; }
+#endif
 
 #ifdef __aarch64__
 kerni_arm_features kerni_os_arm_features(void)

@@ -3,6 +3,7 @@
  * calls is running, and then restores it. */
 #include "cpu/layers/blas/openblas.h"
 
+#include "cpu/layers/blas/file_names.h"
 #include "cpu/layers/blas/preferred_file.h"
 #include "runtime/loader.h"
 #include "runtime/os.h"
@@ -25,8 +26,7 @@ static struct {
 } blas;
 
 /* The first place is for kerni_openblas_prefer(). */
-static const char *files[] = {
-    NULL, "libopenblas.so.0", "libopenblasp.so.0", "libopenblaso.so.0", "libopenblas.so", NULL};
+static const char *files[] = {NULL, KERNI_OPENBLAS_FILES, NULL};
 
 static kerni_library library = {
     .variable = "KERN_OPENBLAS",

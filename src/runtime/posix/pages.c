@@ -1,4 +1,4 @@
-/* Allocating memory, and choosing the size of its pages. */
+/* Allocating memory. */
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -14,6 +14,3 @@ void *kerni_os_map_pages(size_t bytes)
 }
 
 void kerni_os_unmap_pages(void *pages, size_t bytes) { munmap(pages, bytes); }
-
-void kerni_os_prefer_huge_pages(void *pages, size_t bytes) { (void)madvise(pages, bytes, MADV_HUGEPAGE); }
-void kerni_os_prefer_small_pages(void *pages, size_t bytes) { (void)madvise(pages, bytes, MADV_NOHUGEPAGE); }
