@@ -10,11 +10,24 @@ typedef struct kerni_divisor {
     int64_t shift;
 } kerni_divisor;
 
+/* 2^(64 + shift) / `value`, rounded down. The quotient must fit 64 bits. */
+static inline uint64_t kerni_scaled_reciprocal(uint64_t value, int64_t shift)
+{
+    const unsigned __int128 power = (unsigned __int128)1 << (64 + shift);
+#ifdef _WIN32 /* Microsoft's runtime lacks the function that a division of 128 bits would call */
+    uint64_t quotient = (uint64_t)power, remainder = (uint64_t)(power >> 64);
+    __asm__("divq %2" : "+a"(quotient), "+d"(remainder) : "r"(value) : "cc");
+    return quotient;
+#else
+    return (uint64_t)(power / value);
+#endif
+}
+
 /* A `d` of 0 counts as 1. */
 static inline kerni_divisor kerni_divisor_of(int64_t d)
 {
     const int64_t value = kerni_max(d, 1), shift = kerni_bit_width(value - 1) - 1;
-    const uint64_t multiplier = (uint64_t)(((unsigned __int128)1 << (64 + shift)) / (uint64_t)value) + 1;
+    const uint64_t multiplier = kerni_scaled_reciprocal((uint64_t)value, shift) + 1;
     return (kerni_divisor){.value = value, .multiplier = multiplier, .shift = shift};
 }
 

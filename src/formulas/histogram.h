@@ -69,7 +69,7 @@ KERNI_SHARED void kerni_add_in_parts(kerni_histogram from, double *to, float min
             float centre = kerni_grid_point(&parts, part) + half_part;
             while (centre >= next_edge && bin < from.bins - 1)
                 next_edge = kerni_grid_point(&edges, ++bin + 1);
-            to[bin] += from.counts[old] / KERNI_BIN_PARTS;
+            to[bin] += from.counts[old] / (double)KERNI_BIN_PARTS;
         }
     }
 }

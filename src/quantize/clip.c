@@ -19,7 +19,7 @@ static double cube(double x) { return x * x * x; }
  * each value becomes the centre of the nearest cell. Values count as spread evenly within their bin. */
 static double squared_error(kerni_histogram h, int32_t first, int32_t last)
 {
-    const double cell = (double)(last - first + 1) / LEVELS, cells_in_bin = 1 / cell,
+    const double cell = (double)(last - first + 1) / (double)LEVELS, cells_in_bin = 1 / cell,
                  whole_cell = cube(cell) / 4;
     double error = 0, before = 0;
     for (int32_t edge = 0; edge <= h.bins; edge++) {

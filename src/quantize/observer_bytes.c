@@ -79,9 +79,12 @@ kern_status kern_observer_save(kern_context *ctx, const kern_observer *observer,
                           .averaging_constant = o->averaging_constant,
                           .skipped = observer->skipped};
     memcpy(header.magic, magic, sizeof magic);
-    char *at = mempcpy(dst, &header, sizeof header);
-    for (int i = 0; i < SECTIONS; i++)
-        at = mempcpy(at, section_of(observer, i).data, section_of(observer, i).bytes);
+    memcpy(dst, &header, sizeof header);
+    char *at = (char *)dst + sizeof header;
+    for (int i = 0; i < SECTIONS; i++) {
+        memcpy(at, section_of(observer, i).data, section_of(observer, i).bytes);
+        at += section_of(observer, i).bytes;
+    }
     kerni_observer_close(view);
     uint32_t crc = checksum(dst, bytes - CHECKSUM_BYTES);
     memcpy(at, &crc, sizeof crc);

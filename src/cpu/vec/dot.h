@@ -34,6 +34,13 @@ enum { VEC_QUADS_SIGNED = true };
 enum { VEC_QUADS_SIGNED = false };
 #endif
 
+/* The start of an assembler's symbol that stays out of the object file. */
+#ifdef __APPLE__
+#define LOCAL "L"
+#else
+#define LOCAL ".L"
+#endif
+
 #if defined(KERNI_TIER_avx512) && defined(SIMDE_X86_AVX512F_NATIVE)
 
 VEC_INLINE vf32 vf32_capped(vf32 x, vf32 limit) { return _mm512_min_ps(limit, x); }
@@ -72,21 +79,21 @@ VEC_INLINE vint vint_dot_pairs(vint sums, vint a, vint b)
 
 /* AVX-VNNI is AVX-512's vpdpbusd with a VEX prefix, which only assemblers from 2021 on can write. The tests
  * also build its twin with an EVEX prefix, which a CPU with AVX-512 VNNI runs even if it lacks AVX-VNNI. */
-#define REGISTER_BITS "((.Lsums & 8) << 4) - ((.Lb & 8) << 2), 0x7d - (.La << 3)"
+#define REGISTER_BITS "((" LOCAL "sums & 8) << 4) - ((" LOCAL "b & 8) << 2), 0x7d - (" LOCAL "a << 3)"
 #ifdef KERNI_EVEX_TWIN
 #define PREFIX "0x62, 0xf2 - " REGISTER_BITS ", 0x28"
 #else
 #define PREFIX "0xc4, 0xe2 - " REGISTER_BITS
 #endif
-#define NUMBER(symbol, operand) ".ifc " operand ",%%ymm\\n\n.set " symbol ", \\n\n.endif\n"
+#define NUMBER(symbol, operand) ".ifc " operand ",%%ymm\\n\n.set " LOCAL symbol ", \\n\n.endif\n"
 
 VEC_INLINE vint vint_dot_quads(vint sums, vint a, vint b)
 {
     /* clang-format off */
     __asm__(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n"
-            NUMBER(".Lsums", "%0") NUMBER(".La", "%1") NUMBER(".Lb", "%2")
+            NUMBER("sums", "%0") NUMBER("a", "%1") NUMBER("b", "%2")
             ".endr\n"
-            ".byte " PREFIX ", 0x50, 0xc0 + ((.Lsums & 7) << 3) + (.Lb & 7)"
+            ".byte " PREFIX ", 0x50, 0xc0 + ((" LOCAL "sums & 7) << 3) + (" LOCAL "b & 7)"
             : "+x"(sums) : "x"(a), "x"(b));
     /* clang-format on */
     return sums;
@@ -103,9 +110,10 @@ VEC_INLINE vint vint_dot_quads(vint sums, vint a, vint b)
  * accept the names of an extension. */
 #define ENCODED(opcode)                                                                                      \
     ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"         \
-    ".set .Lnumber_of_v\\n, \\n\n"                                                                           \
+    ".set " LOCAL "number_of_v\\n, \\n\n"                                                                    \
     ".endr\n"                                                                                                \
-    ".inst " opcode " + .Lnumber_of_%0 + (.Lnumber_of_%1 << 5) + (.Lnumber_of_%2 << 16)"
+    ".inst " opcode " + " LOCAL "number_of_%0 + (" LOCAL "number_of_%1 << 5) + (" LOCAL                      \
+    "number_of_%2 << 16)"
 
 VEC_INLINE vf32 vf32_capped(vf32 x, vf32 limit) { return vminq_f32(x, limit); }
 VEC_INLINE vf32 vf32_zero_up_to(vf32 x, vf32 limit)
@@ -238,6 +246,8 @@ VEC_INLINE vint vint_dot_matrices(vint sums, vint a, vint b)
 #endif
 
 #endif
+
+#undef LOCAL
 
 #ifndef VEC_MULTIPLIES_BY_LANE
 VEC_INLINE vint vint_load_splat(const void *p)

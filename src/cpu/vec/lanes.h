@@ -166,12 +166,31 @@ VEC_INLINE vf32 vf32_from_i32(vint v)
 
 /* ---- Arithmetic and tests ---- */
 
+#ifdef _WIN32
+/* MinGW's fmaf() rounds more than once. Here the product is exact in a double, and a sum that is not exact
+ * gets an odd last bit. Rounding that to a float is the same as rounding the exact sum. */
+static inline float rounded_once(float a, float b, float c)
+{
+    const double product = (double)a * b;
+    double sum = product + c;
+    const double from_c = sum - product, lost = (product - (sum - from_c)) + (c - from_c);
+    uint64_t bits;
+    memcpy(&bits, &sum, sizeof bits);
+    if ((lost > 0 || lost < 0) && bits % 2 == 0) /* `lost` is a NaN if the sum is not finite */
+        bits += (lost > 0) == (sum > 0) ? 1 : -1;
+    memcpy(&sum, &bits, sizeof sum);
+    return (float)sum;
+}
+#else
+#define rounded_once fmaf
+#endif
+
 /* a * b + c, rounded once. */
 VEC_INLINE vf32 vf32_fma(vf32 a, vf32 b, vf32 c)
 {
     lanes r = {.floats = a}, factor = {.floats = b}, addend = {.floats = c};
     EACH_LANE (i)
-        r.f32[i] = fmaf(r.f32[i], factor.f32[i], addend.f32[i]);
+        r.f32[i] = rounded_once(r.f32[i], factor.f32[i], addend.f32[i]);
     return r.floats;
 }
 

@@ -31,10 +31,11 @@ static bool advise(kerni_finding *f, kern_report *report)
 {
     (void)report;
     kerni_say(f->problem,
-              "The same %" PRId64 " x %" PRId64 " weights of %s, at %p, are packed %" PRId64 " times.",
+              "The same %" PRId64 " x %" PRId64 " weights of %s, at 0x%" PRIxPTR ", are packed %" PRId64
+              " times.",
               kerni_integer(f->latest, "outputs"), kerni_integer(f->latest, "inputs"),
-              kerni_dtype_name((kern_dtype)kerni_integer(f->latest, "type")), kerni_address(f->latest, "src"),
-              f->facts.occurrences);
+              kerni_dtype_name((kern_dtype)kerni_integer(f->latest, "type")),
+              (uintptr_t)kerni_address(f->latest, "src"), f->facts.occurrences);
     kerni_say(f->advice,
               "Pack them once, and keep the result: any number of calls and threads may share it.");
     f->work--; /* one packing stays */

@@ -19,7 +19,7 @@ static bool is_on_small_pages(const kern_rows *table, int32_t device, kern_repor
     const kerni_pages pages = kerni_pages_of(&report->pages, table->data, extent);
     if (pages == KERNI_PAGES_UNKNOWN)
         kerni_note(report, "The page size of a large table is unknown: it was freed before this report, or "
-                           "/proc/self/smaps does not tell.");
+                           "the system does not tell.");
     return pages == KERNI_PAGES_SMALL;
 }
 
@@ -29,9 +29,10 @@ static bool advise(kerni_finding *f, kern_report *report)
 {
     if (!kerni_choose_tables(f, is_on_small_pages, report))
         return false;
-    kerni_say(f->problem, "Lookups read %s on small pages, in %" PRId64 " table%s such as the one at %p.",
+    kerni_say(f->problem,
+              "Lookups read %s on small pages, in %" PRId64 " table%s such as the one at 0x%" PRIxPTR ".",
               kerni_bytes_word(f->table_bytes).letters, f->table_count, f->table_count > 1 ? "s" : "",
-              f->table.data);
+              (uintptr_t)f->table.data);
     kerni_say(f->advice, "Keep tables in memory from kern_alloc_table(), which asks Linux for huge pages.");
     return true;
 }

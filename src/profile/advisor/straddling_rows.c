@@ -49,9 +49,9 @@ static bool advise(kerni_finding *f, kern_report *report)
     const kern_rows *table = &f->table;
     const int32_t device = f->facts.device;
     kerni_say(f->problem,
-              "In %" PRId64 " table%s such as the one at %p, a row of %" PRId64
+              "In %" PRId64 " table%s such as the one at 0x%" PRIxPTR ", a row of %" PRId64
               " bytes touches %s cache lines where %s would do.",
-              f->table_count, f->table_count > 1 ? "s" : "", table->data,
+              f->table_count, f->table_count > 1 ? "s" : "", (uintptr_t)table->data,
               kern_row_bytes(table->format, table->dim),
               kerni_real_word(lines_of(table, device, false), 3).letters,
               kerni_real_word(lines_of(table, device, true), 3).letters);

@@ -51,7 +51,7 @@ static kerni_sample_coding coding_for(const kerni_sample_summary *summary)
                                  .inverse = inverse,
                                  .zero_point = (int32_t)nearbyintf(-min * inverse),
                                  .has_remainders =
-                                     summary->nonzeros > 0 && typical < LEAST_TYPICAL_STEPS * scale};
+                                     summary->nonzeros > 0 && typical < (float)LEAST_TYPICAL_STEPS * scale};
 }
 
 void kerni_choose_codings(kern_context *ctx, const kerni_conv_job *job, kerni_span samples, int32_t shares,

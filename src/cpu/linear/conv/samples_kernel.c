@@ -67,7 +67,7 @@ void VEC_KERNEL(scale_sums)(const kerni_tile_output *out, int rows, const char *
             vf32 t = vf32_from_i32(vint_load(out->dst + at));
             if (remainder_sums)
                 t = vf32_fma(vf32_from_i32(vint_load(remainder_sums + at)),
-                             vf32_splat(1.F / KERNI_REMAINDER_PARTS), t);
+                             vf32_splat(1.F / (float)KERNI_REMAINDER_PARTS), t);
             const vf32 scales = product_of_scales(vf32_splat(unit), vf32_load(panel->scales + column));
             vint_store(out->dst + at,
                        vf32_bits(vf32_fma(vf32_mul(t, row_scale), scales, vf32_load(panel->bias + column))));

@@ -50,7 +50,7 @@ VEC_INLINE char *pack_group(const char *values, int64_t count, kerni_packed_row 
     static const float zeros[KERNI_MOST_GROUP_SIZE];
     const uint32_t largest = largest_magnitude(values, count);
     const float range = kerni_f32_from_bits((uint32_t)kerni_max(largest, kerni_f32_bits(LEAST_RANGE)));
-    float scale = largest == 0 ? 0 : range / MOST_CODE, inverse = MOST_CODE / range;
+    float scale = largest == 0 ? 0 : range / (float)MOST_CODE, inverse = (float)MOST_CODE / range;
     if (__builtin_expect(largest >= KERNI_F32_INFINITY, 0)) {
         values = (const char *)zeros;
         scale = NAN;
