@@ -21,6 +21,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* This header of macOS defines KERN_INVALID_ARGUMENT as a macro. Once it has been read, no later include can
+ * bring the macro back. kern_status supplies the name, with the same value. */
+#ifdef __APPLE__
+#include <mach/kern_return.h>
+#undef KERN_INVALID_ARGUMENT
+#endif
+
 #define KERN_VERSION_MAJOR 2
 #define KERN_VERSION_MINOR 0
 #define KERN_VERSION_PATCH 0
@@ -42,14 +49,25 @@
 extern "C" {
 #endif
 
-/** What a call returns. After a failure, kern_last_error() has the details. */
+/** What a call returns. After a failure, kern_last_error() has the details.
+ *
+ *  On macOS, KERN_INVALID_ARGUMENT is 4 and KERN_OUT_OF_MEMORY is 1. The system has a KERN_INVALID_ARGUMENT
+ * of its own, which is 4, and so the name is right in both meanings. */
 typedef enum kern_status {
     KERN_OK = 0,
+#ifndef __APPLE__
     KERN_INVALID_ARGUMENT = 1, /**< An argument is wrong. No output was touched. */
-    KERN_OUT_OF_RANGE = 2,     /**< A value in an array is wrong. Outputs are unspecified. */
-    KERN_UNSUPPORTED = 3,      /**< This build, version or device cannot do it. */
-    KERN_OUT_OF_MEMORY = 4,    /**< Memory or a thread could not be had. */
-    KERN_DEVICE_ERROR = 5      /**< The device or its driver failed. */
+#else
+    KERN_OUT_OF_MEMORY = 1,
+#endif
+    KERN_OUT_OF_RANGE = 2, /**< A value in an array is wrong. Outputs are unspecified. */
+    KERN_UNSUPPORTED = 3,  /**< This build, version or device cannot do it. */
+#ifndef __APPLE__
+    KERN_OUT_OF_MEMORY = 4, /**< Memory or a thread could not be had. */
+#else
+    KERN_INVALID_ARGUMENT = 4,
+#endif
+    KERN_DEVICE_ERROR = 5 /**< The device or its driver failed. */
 } kern_status;
 
 /** Element types. "A float type" is one of the first three, "a code type" is I8, U8 or I32. The FP8
