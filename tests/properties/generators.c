@@ -6,6 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef _WIN32
+#include <malloc.h>
+#endif
 
 #define LONGEST (INT64_C(1) << 56)
 #define PICK(list) ((list)[draw(0, sizeof(list) / sizeof *(list)-1)])
@@ -48,6 +51,19 @@ static void require(bool condition, const char *complaint)
     abort();
 }
 
+/* Windows has no aligned allocation that free() takes. */
+#ifdef _WIN32
+static void *allocate_aligned(size_t bytes) { return _aligned_malloc(bytes ? bytes : 1, LINE); }
+static void free_aligned(void *memory) { _aligned_free(memory); }
+#else
+static void *allocate_aligned(size_t bytes)
+{
+    void *memory;
+    return posix_memalign(&memory, LINE, bytes) == 0 ? memory : NULL;
+}
+static void free_aligned(void *memory) { free(memory); }
+#endif
+
 static uint64_t mix(uint64_t digest, uint64_t word)
 {
     digest = (digest ^ word) * 0x9e3779b97f4a7c15;
@@ -76,7 +92,7 @@ uint64_t run_round(const generator *g, int round, run_options run)
     current.digest = 0;
     g->generate(run.ctx);
     while (current.array_count > 0)
-        free(current.arrays[--current.array_count].memory);
+        free_aligned(current.arrays[--current.array_count].memory);
     return current.digest;
 }
 
@@ -235,7 +251,8 @@ static array *new_array(kern_dtype type, int64_t count, int64_t alignment, value
         other->is_overlaid |= a->data != NULL;
     } else {
         const int64_t skew = current.run.skew / alignment * alignment;
-        require(posix_memalign(&a->memory, LINE, (size_t)(skew + a->bytes)) == 0, "has no memory");
+        a->memory = allocate_aligned((size_t)(skew + a->bytes));
+        require(a->memory, "has no memory");
         a->data = memset((unsigned char *)a->memory + skew, 0xa5, (size_t)a->bytes);
     }
     return a;

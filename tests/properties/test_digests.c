@@ -5,76 +5,8 @@
 #include <glob.h>
 #include <stdio.h>
 
-#include "generators.h"
+#include "digests.h"
 #include "tests/support/support.h"
-
-#define DIGEST_FILE "tests/fixtures/digests.txt"
-
-enum { MOST_FUNCTIONS = 128 };
-
-typedef struct entry {
-    char function[64];
-    uint64_t digest;
-} entry;
-
-/* A list ends at the first entry without a name. Returns that entry if the function is not in the list. */
-static entry *entry_of(entry *list, const char *function)
-{
-    while (*list->function && strcmp(list->function, function) != 0)
-        list++;
-    return list;
-}
-
-static entry computed[MOST_FUNCTIONS], committed[MOST_FUNCTIONS];
-
-static void record(const char *function, uint64_t digest)
-{
-    entry *e = entry_of(computed, function);
-    if (!*e->function)
-        snprintf(e->function, sizeof e->function, "%s", function);
-    e->digest = 3 * e->digest + digest;
-}
-
-static void read_digests(void)
-{
-    FILE *file = fopen(DIGEST_FILE, "r");
-    ck_assert_msg(file, "cannot read " DIGEST_FILE);
-    entry *e = committed;
-    while (e < committed + MOST_FUNCTIONS - 1 &&
-           fscanf(file, "%" SCNx64 " %63s", &e->digest, e->function) == 2)
-        e++;
-    fclose(file);
-}
-
-static void write_digests(void)
-{
-    FILE *file = fopen(DIGEST_FILE, "w");
-    ck_assert_msg(file, "cannot write " DIGEST_FILE);
-    for (const entry *e = computed; *e->function; e++)
-        fprintf(file, "%016" PRIx64 " %s\n", e->digest, e->function);
-    ck_assert_int_eq(fclose(file), 0);
-}
-
-static void run_all_generators(int context_kind)
-{
-    const run_options run = {
-        .ctx = use_context_kind(context_kind), .skew = 21 * context_kind, .record = record};
-    for (int i = 0; generator_at(i); i++)
-        for (int round = 0; round < generator_at(i)->rounds; round++)
-            run_round(generator_at(i), round, run);
-}
-
-static void compare_digests(void)
-{
-    char differing[MOST_FUNCTIONS * sizeof(entry)] = "";
-    read_digests();
-    for (const entry *e = computed; *e->function; e++)
-        if (entry_of(committed, e->function)->digest != e->digest)
-            snprintf(strchr(differing, 0), sizeof(entry), " %.63s", e->function);
-    ck_assert_msg(!*differing, "these differ from " DIGEST_FILE ":%s", differing);
-    for (const entry *e = committed; *e->function; e++)
-        ck_assert_msg(*entry_of(computed, e->function)->function, "no generator calls %s", e->function);
-}
 
 START_TEST(results_have_the_committed_bits)
 {
@@ -84,10 +16,11 @@ START_TEST(results_have_the_committed_bits)
         snprintf(tier, sizeof tier, "%s-nodot", getenv("KERN_ISA") ? getenv("KERN_ISA") : "avx512");
         setenv("KERN_ISA", tier, 1);
     }
-    run_all_generators(_i);
+    digest_list *computed = compute_digests(use_context_kind(_i), 21 * _i);
     if (_i == 0 && getenv("KERN_WRITE_DIGESTS"))
-        write_digests();
-    compare_digests();
+        ck_assert_msg(write_digests(computed), "cannot write " DIGEST_FILE);
+    const char *complaint = compare_digests(computed);
+    ck_assert_msg(!complaint, "%s", complaint);
 }
 END_TEST
 
@@ -111,7 +44,8 @@ START_TEST(every_public_operation_has_a_digest)
 {
     glob_t headers;
     int found = 0;
-    read_digests();
+    static digest_list committed;
+    ck_assert_msg(read_digests(&committed), "cannot read " DIGEST_FILE);
     ck_assert_int_eq(glob("include/kern/*.h", 0, NULL, &headers), 0);
     for (size_t i = 0; i < headers.gl_pathc; i++) {
         FILE *header = fopen(headers.gl_pathv[i], "r");
@@ -119,7 +53,7 @@ START_TEST(every_public_operation_has_a_digest)
         for (char word[256], function[64]; fscanf(header, "%255s", word) == 1;) {
             if (strcmp(word, "KERN_API") != 0 || fscanf(header, " kern_status %63[a-z0-9_]", function) != 1)
                 continue;
-            const bool has_digest = *entry_of(committed, function)->function;
+            const bool has_digest = *entry_of(&committed, function)->function;
             ck_assert_msg(has_digest || needs_no_digest(function), "%s needs a generator and a digest",
                           function);
             found += has_digest;
@@ -127,7 +61,8 @@ START_TEST(every_public_operation_has_a_digest)
         fclose(header);
     }
     globfree(&headers);
-    ck_assert_msg(found == entry_of(committed, "") - committed, "the headers declare only %d of them", found);
+    ck_assert_msg(found == entry_of(&committed, "") - committed.entries,
+                  "the headers declare only %d of them", found);
 }
 END_TEST
 
