@@ -169,7 +169,8 @@ clean:
 # ---- Everything else ----
 
 -include examples/rules.mk tests/rules.mk tests/support/device/rules.mk tests/fuzz/fuzz.mk bench/rules.mk \
-	bench/report/report.mk python/python.mk tests/peers/peers.mk tests/torchrec/rules.mk scripts/lint.mk
+	bench/report/report.mk python/python.mk tests/peers/peers.mk tests/torchrec/rules.mk tests/systems/rules.mk \
+	scripts/lint.mk
 ifeq ($(CUDA),1)
 -include tests/cuda_emulator/rules.mk
 else

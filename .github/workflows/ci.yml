@@ -1,4 +1,4 @@
-# Runs each stage of .ci/run as a job of its own, on both architectures.
+# Runs each stage of .ci/run as a job of its own, on both architectures, and the checks of tests/systems natively.
 name: CI
 
 on:
@@ -50,3 +50,41 @@ jobs:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
       - run: .ci/run ${{ matrix.stage }}
+
+  native:
+    name: native (${{ matrix.runner }})
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [macos-15, macos-15-intel, ubuntu-24.04-arm, windows-2022]
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 30
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/checkout@v4
+        with:
+          repository: simd-everywhere/simde
+          ref: v0.7.6
+          path: build/simde
+      - name: Configure
+        env:
+          TOOLSET: ${{ runner.os == 'Windows' && '-TClangCL' || '' }}
+        run: cmake -S tests/systems -B build/checks -DKERN_SIMDE_DIR="$PWD/build/simde" ${TOOLSET:+"$TOOLSET"}
+      - run: cmake --build build/checks --config Release --parallel 4
+      - name: Run the checks
+        run: |
+          tests/systems/run-checks build/checks/checks-static
+          tests/systems/run-checks build/checks/checks-shared
+      - name: Use the DLL from a program that MSVC compiles
+        if: runner.os == 'Windows'
+        shell: cmd
+        run: |
+          call "%ProgramFiles%\Microsoft Visual Studio\2022\Enterprise\VC\Auxiliary\Build\vcvars64.bat" || exit /b 1
+          cd build\checks
+          for %%L in (/TC /TP) do (
+            cl /nologo /W4 /WX /DKERN_DLL /I..\..\include %%L ..\..\tests\systems\headers.c /link kern\Release\kern.lib || exit /b 1
+            .\headers.exe || exit /b 1
+          )
