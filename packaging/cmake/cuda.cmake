@@ -86,4 +86,6 @@ foreach(kind static shared)
   target_sources(kern_${kind} PRIVATE ${common_objects} ${${kind}_objects})
 endforeach()
 target_link_libraries(kern_shared PRIVATE ${cuda_libraries})
-target_link_libraries(kern_cuda INTERFACE ${cuda_libraries})
+# CMake may move kern_static behind the runtime that it needs, if a program also links it through another library.
+# The archive's path keeps its place.
+target_link_libraries(kern_cuda INTERFACE "$<BUILD_INTERFACE:$<TARGET_FILE:kern_static>>" ${cuda_libraries})
