@@ -1,0 +1,1 @@
+#error "kern included its parent project's header in place of its own"
