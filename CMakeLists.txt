@@ -27,7 +27,7 @@ list(FILTER other_systems INCLUDE REGEX "^src/runtime/.*/")
 list(FILTER other_systems EXCLUDE REGEX "^src/runtime/(${runtime_folders})/")
 list(REMOVE_ITEM sources ${kernels} ${other_systems})
 if(KERN_CUDA)
-  list(REMOVE_ITEM sources src/gpu/no_cuda.c)
+  list(REMOVE_ITEM sources src/gpu/no_gpu.c)
 endif()
 
 # ---- The libraries ----

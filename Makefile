@@ -13,7 +13,8 @@
 # make gpu-bundle     a kit that checks, times and tunes kern on a GPU host; `make test-gpu-kit` rehearses it
 # make lint           the formatters and linters, as a check; `make format` applies the formatters
 #
-# CUDA=0 leaves the CUDA back end out, and BLAS=0 the use of OpenBLAS and cuBLAS.
+# CUDA=0 leaves the CUDA back end out, and HIP=1 builds the back end for AMD GPUs in its place. BLAS=0 leaves out the
+# use of OpenBLAS, cuBLAS and rocBLAS.
 # BUILD names the output folder, so that builds with different compilers or flags can stand side by side.
 
 # The flags, the tiers and the folders that CMakeLists.txt uses too.
@@ -121,16 +122,16 @@ $(foreach tier,$(NATIVE_TIERS),$(eval $(call kernel_rule,$(BUILD)/obj,$(tier),$(
 
 lib: $(BUILD)/libkern.a $(BUILD)/libkern.so
 
-$(BUILD)/libkern.a: $(OBJECTS) $(BUILD)/cuda-settings
+$(BUILD)/libkern.a: $(OBJECTS) $(BUILD)/gpu-settings
 	$(ARCHIVE)
 
 # What CUDA=0 builds, for programs that need not wait for nvcc.
 CPU_LIBRARY := $(BUILD)/obj/libkern-cpu.a
-$(CPU_LIBRARY): $(CPU_OBJECTS) $(BUILD)/obj/src/gpu/no_cuda.o
+$(CPU_LIBRARY): $(CPU_OBJECTS) $(BUILD)/obj/src/gpu/no_gpu.o
 	$(ARCHIVE)
 
-$(BUILD)/libkern.so.$(VERSION): $(SHARED_OBJECTS) $(BUILD)/cuda-settings packaging/exports.map
-	$(LINK) -shared -Wl,-soname,libkern.so.$(MAJOR) -Wl,--version-script,packaging/exports.map $(CUDA_LIBS) \
+$(BUILD)/libkern.so.$(VERSION): $(SHARED_OBJECTS) $(BUILD)/gpu-settings packaging/exports.map
+	$(LINK) -shared -Wl,-soname,libkern.so.$(MAJOR) -Wl,--version-script,packaging/exports.map $(GPU_LIBS) \
 		$(DL_LIBS) $(LDLIBS)
 
 $(BUILD)/libkern.so: $(BUILD)/libkern.so.$(VERSION)
@@ -138,7 +139,7 @@ $(BUILD)/libkern.so: $(BUILD)/libkern.so.$(VERSION)
 
 # Installs the template packaging/$1.in as $(LIBDIR)/$2/$1.
 fill_in = sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@LIBDIR@|$(LIBDIR)|' -e 's|@VERSION@|$(VERSION)|' \
-	-e 's|@CUDA_LIBS@|$(CUDA_LIBS)|' -e 's|@INCLUDEDIR@|$(INCLUDEDIR)|' \
+	-e 's|@CUDA_LIBS@|$(GPU_LIBS)|' -e 's|@INCLUDEDIR@|$(INCLUDEDIR)|' \
 	-e 's|@LIBS@|$(strip $(LIBS_linux:%=-l%) $(DL_LIBS))|' -e 's|@STATIC_LIBRARY@|libkern.a|' \
 	-e 's|@SHARED_LIBRARY@|libkern.so.$(VERSION)|' -e 's|@IMPORT_LIBRARY@||' \
 	-e "s|@LIB_TO_INCLUDE@|$$(realpath -ms --relative-to='$(LIBDIR)' '$(INCLUDEDIR)')|" \

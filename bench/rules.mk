@@ -14,7 +14,7 @@ $(BUILD)/obj/bench/peers/openblas.o: | $(DEPS)/openblas.cflags
 
 # The peers bring a newer C++ runtime, which could not be loaded beside the system's.
 $(BUILD)/kern-bench: $(BENCH_OBJECTS) $(BUILD)/libkern.a | $(BLAS_DEPS)
-	$(LINK) @$(DEPS)/openblas.libs $(BLAS_LIBS) -static-libgcc $(call archives_in,$(CUDA_LIBS)) -ldl $(LDLIBS)
+	$(LINK) @$(DEPS)/openblas.libs $(BLAS_LIBS) -static-libgcc $(call archives_in,$(GPU_LIBS)) -ldl $(LDLIBS)
 
 # FBGEMM is the one inside PyTorch, whose Arm builds leave it out.
 TORCH_ENV ?= $(DEPS)/torch

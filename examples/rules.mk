@@ -21,7 +21,7 @@ $(BUILD)/examples/advise: $(ADVISE_OBJECTS) $(CPU_LIBRARY)
 	$(LINK) $(if $(BLAS_DEPS),-ldl) $(LDLIBS)
 
 $(BUILD)/examples/dlrm: $(DLRM_OBJECTS) $(BUILD)/libkern.a | $(BLAS_DEPS)
-	$(LINK) @$(DEPS)/jansson.libs $(BLAS_LIBS) $(CUDA_LIBS) $(LDLIBS)
+	$(LINK) @$(DEPS)/jansson.libs $(BLAS_LIBS) $(GPU_LIBS) $(LDLIBS)
 
 # The same program without CUDA, so that `make test` needs no nvcc.
 $(BUILD)/examples/dlrm-cpu: $(DLRM_OBJECTS) $(CPU_LIBRARY) | $(BLAS_DEPS)

@@ -10,7 +10,7 @@ $(NATIVE_OBJECTS): OPTIONS = $(PYTHON_OPTIONS) -fPIC -fvisibility=hidden
 
 # The extension links the C++ runtime statically, since PyTorch may need a newer one than the system's.
 $(BUILD)/python/_native.abi3.so: $(NATIVE_OBJECTS) $(BUILD)/libkern.a
-	$(LINK) -shared -Wl,--exclude-libs,ALL -static-libgcc $(CUDA_LIBS:-lstdc++=-l:libstdc++.a) -ldl $(LDLIBS)
+	$(LINK) -shared -Wl,--exclude-libs,ALL -static-libgcc $(GPU_LIBS:-lstdc++=-l:libstdc++.a) -ldl $(LDLIBS)
 
 # ---- Testing an installed wheel ----
 

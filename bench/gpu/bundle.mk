@@ -35,24 +35,24 @@ TUNED_SOURCES := $(sort $(filter %.cu,$(call includers_of,src/gpu/tuner.cuh)))
 SWEEP_SOURCES := $(TUNED_SOURCES) bench/gpu/sweep/tuner.cu
 
 # A candidate may spill. The sweep finds that out, and rejects it.
-$(BUILD)/obj/sweep-$(SWEEP_ARCH)/%.o: %.cu $(BUILD)/cuda-settings
+$(BUILD)/obj/sweep-$(SWEEP_ARCH)/%.o: %.cu $(BUILD)/gpu-settings
 	$(call step,NVCC) $(NVCC) -Ibench/gpu/sweep $(NVCC_OPTIONS) -gencode arch=compute_$(SWEEP_ARCH),code=sm_$(SWEEP_ARCH) \
 		-Xfatbin -compress-all -MMD -MP -c $< -o $@
 
 # ---- The kit ----
 
 BUNDLE_LINK      = $(LINK) -s -static-libgcc
-BUNDLE_LINK_SO   = $(BUNDLE_LINK) -shared -Wl,--exclude-libs,ALL $(call archives_in,$(CUDA_LIBS)) -ldl $(LDLIBS)
+BUNDLE_LINK_SO   = $(BUNDLE_LINK) -shared -Wl,--exclude-libs,ALL $(call archives_in,$(GPU_LIBS)) -ldl $(LDLIBS)
 GPU_BENCH_OBJECTS := $(filter-out %ceiling.o %/openblas.o,$(BENCH_OBJECTS)) $(BUILD)/obj/bench/gpu/no_cpu.o
 
 $(BUNDLE)/kern-device-tests: $(DEVICE_TEST_OBJECTS) $(BUILD)/libkern.a
-	$(BUNDLE_LINK) $(call archives_in,$(file <$(DEPS)/check.libs) $(CUDA_LIBS)) $(LDLIBS)
+	$(BUNDLE_LINK) $(call archives_in,$(file <$(DEPS)/check.libs) $(GPU_LIBS)) $(LDLIBS)
 
 $(BUNDLE)/kern-bench: $(GPU_BENCH_OBJECTS) $(BUILD)/libkern.a
-	$(BUNDLE_LINK) $(call archives_in,$(CUDA_LIBS)) -ldl $(LDLIBS)
+	$(BUNDLE_LINK) $(call archives_in,$(GPU_LIBS)) -ldl $(LDLIBS)
 
 $(BUNDLE)/warp-primitives: $(BUILD)/obj/cuda_emulator/warp_primitives.o
-	$(BUNDLE_LINK) $(call archives_in,$(CUDA_LIBS))
+	$(BUNDLE_LINK) $(call archives_in,$(GPU_LIBS))
 
 $(BUNDLE)/libceilings.so: $(BUILD)/obj/bench/gpu/ceilings.o
 	$(BUNDLE_LINK_SO)

@@ -76,6 +76,16 @@ KERN_API kern_status kern_cpu_context_create(const kern_cpu_options *options, ke
  */
 KERN_API kern_status kern_cuda_context_create(int device, void *stream, kern_context **ctx);
 
+/** kern_cuda_context_create() for an AMD GPU, in a library that was built with HIP=1. A program that calls
+ *  this also links the HIP runtime: see docs/hip.md.
+ *
+ *  The context takes the same calls as a CUDA context, and gives the same results. What these headers say of
+ *  CUDA's contexts, streams and graphs holds for HIP's.
+ *
+ *  @param stream A hipStream_t of that device, or NULL for its default stream.
+ */
+KERN_API kern_status kern_hip_context_create(int device, void *stream, kern_context **ctx);
+
 /** Moves a CUDA context to another stream. They share its scratch memory, so the new stream first waits, on
  *  the device, for what is on the old one, which must still exist. If either is being captured in a graph,
  *  that order is left to the caller. A CPU context has no stream, and gets KERN_UNSUPPORTED.

@@ -1,4 +1,4 @@
-/* Creating and destroying CUDA contexts, and the table through which entry points reach the device. Only this
+/* Creating and destroying GPU contexts, and the table through which entry points reach the device. Only this
  * file leads the linker to the rest of src/gpu. */
 #include "gpu/context.cuh"
 
@@ -6,6 +6,7 @@
 
 #include "gpu/faults.cuh"
 #include "gpu/memory.cuh"
+#include "gpu/missing.h"
 #include "gpu/operations.cuh"
 #include "gpu/streams.cuh"
 
@@ -18,7 +19,7 @@ kern_status check(cudaError_t error, const char *doing)
         return KERN_OK;
     (void)cudaGetLastError(); /* or the host's next check would find it too */
     return KERNI_FAIL(error == cudaErrorMemoryAllocation ? KERN_OUT_OF_MEMORY : KERN_DEVICE_ERROR,
-                      "CUDA failed while %s: %s", doing, cudaGetErrorString(error));
+                      KERNI_GPU_NAME " failed while %s: %s", doing, cudaGetErrorString(error));
 }
 
 void ignore(cudaError_t error)
@@ -82,11 +83,13 @@ kern_status start(context *ctx)
     KERNI_TRY(check(cudaDeviceGetAttribute(&ctx->sm_count, cudaDevAttrMultiProcessorCount, ctx->device),
                     "counting SMs"));
     KERNI_TRY(
+        check(cudaDeviceGetAttribute(&ctx->warp, cudaDevAttrWarpSize, ctx->device), "measuring a warp"));
+    KERNI_TRY(
         check(cudaDeviceGetAttribute(&ctx->reads_pageable, cudaDevAttrPageableMemoryAccess, ctx->device),
               "asking about host memory"));
     if (check_kernels_load() != KERN_OK) {
-        kerni_prefix_error("cannot use CUDA device %d, for which kern may need another CUDA_ARCH: ",
-                           ctx->device);
+        kerni_prefix_error("cannot use %s device %d, for which kern may need another %s_ARCH: ",
+                           KERNI_GPU_NAME, ctx->device, KERNI_GPU_NAME);
         return KERN_UNSUPPORTED;
     }
     return open_streams(ctx);
@@ -172,10 +175,7 @@ const kerni_kernels kernels = {
     .cache_describe = on_device<cache_describe>,
 };
 
-} // namespace
-} // namespace kerni
-
-kern_status kern_cuda_context_create(int device, void *stream, kern_context **ctx)
+kern_status create(int device, void *stream, kern_context **ctx)
 {
     KERNI_REQUIRE(ctx, "ctx must not be NULL");
     KERNI_REQUIRE(device >= 0, "device must not be negative: %d", device);
@@ -183,22 +183,38 @@ kern_status kern_cuda_context_create(int device, void *stream, kern_context **ct
     const cudaError_t error = cudaGetDeviceCount(&count);
     if (error != cudaSuccess) {
         (void)cudaGetLastError();
-        return KERNI_FAIL(KERN_UNSUPPORTED, "cannot use CUDA device %d: %s (%s)", device,
+        return KERNI_FAIL(KERN_UNSUPPORTED, "cannot use " KERNI_GPU_NAME " device %d: %s (%s)", device,
                           error == cudaErrorNoDevice ? "there is no device" : "there is no usable driver",
                           cudaGetErrorString(error));
     }
     if (device >= count)
-        return KERNI_FAIL(KERN_UNSUPPORTED, "cannot use CUDA device %d: there are %d devices", device, count);
-    auto *made = static_cast<kerni::context *>(calloc(1, sizeof(kerni::context)));
+        return KERNI_FAIL(KERN_UNSUPPORTED, "cannot use " KERNI_GPU_NAME " device %d: there are %d devices",
+                          device, count);
+    auto *made = static_cast<context *>(calloc(1, sizeof(context)));
     if (!made)
         return KERNI_FAIL(KERN_OUT_OF_MEMORY, "could not allocate a context");
-    made->kernels = &kerni::kernels;
+    made->kernels = &kernels;
     made->device = device;
     made->stream = static_cast<cudaStream_t>(stream);
-    const kern_status status = kerni::on_device<kerni::start>(made);
+    const kern_status status = on_device<start>(made);
     if (status == KERN_OK)
         *ctx = made;
     else
-        kerni::destroy(made);
+        destroy(made);
     return status;
+}
+
+} // namespace
+} // namespace kerni
+
+kern_status kern_cuda_context_create(int device, void *stream, kern_context **ctx)
+{
+    return KERNI_GPU_IS_HIP ? kerni_refuse_missing_back_end("CUDA", device, ctx)
+                            : kerni::create(device, stream, ctx);
+}
+
+kern_status kern_hip_context_create(int device, void *stream, kern_context **ctx)
+{
+    return KERNI_GPU_IS_HIP ? kerni::create(device, stream, ctx)
+                            : kerni_refuse_missing_back_end("HIP", device, ctx);
 }

@@ -1,4 +1,4 @@
-/* A CUDA context, and how the runtime's errors become statuses. */
+/* A GPU context, and how the runtime's errors become statuses. */
 #ifndef KERNI_GPU_CONTEXT_CUH
 #define KERNI_GPU_CONTEXT_CUH
 
@@ -19,6 +19,7 @@ namespace kerni
 
 struct context : kern_context {
     int sm_count;
+    int warp;           /* the lanes of the device's warps, which kernels know as WARP */
     int reads_pageable; /* whether the device can reach ordinary host memory */
     int call_depth;     /* above 1 while a member of kerni_kernels calls another */
 
@@ -39,10 +40,10 @@ struct context : kern_context {
     struct kept_block *graph_scratches; /* blocks of the context's own scratch that graphs use */
     struct kept_block *postponed_frees; /* blocks that were freed during a capture */
 
-    void *blas; /* cuBLAS's handle, from the first gemm() on */
+    void *blas; /* the BLAS's handle, from the first gemm() on */
 };
 
-/* Turns the runtime's error into a status, and the message "CUDA failed while `doing`". */
+/* Turns the runtime's error into a status, and the message "CUDA failed while `doing`", or "HIP ...". */
 kern_status check(cudaError_t error, const char *doing);
 
 /* Drops an error that the caller could do nothing about, so that the host's next check does not find it. */

@@ -26,7 +26,7 @@ DEVICE vf32 vf32_fma(vf32 a, vf32 b, vf32 c) { return __fmaf_rn(a, b, c); }
 DEVICE vf32 vf32_sqrt(vf32 x) { return kerni::rounded_sqrt(x); }
 DEVICE vf32 vf32_at_most(vf32 x, vf32 limit) { return x < limit ? x : limit; }
 DEVICE vf32 vf32_round(vf32 x) { return rintf(x); }
-DEVICE vf32 vf32_round_to_f16(vf32 x) { return __half2float(__float2half_rn(x)); }
+DEVICE vf32 vf32_round_to_f16(vf32 x) { return kerni::widen(KERN_F16, kerni::narrow(KERN_F16, x)); }
 
 DEVICE vint vint_splat(int32_t x) { return (vint)x; }
 DEVICE vint vint_and(vint a, vint b) { return a & b; }

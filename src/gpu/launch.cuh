@@ -33,12 +33,9 @@ kern_status launch_grid(context *ctx, grid g, void (*kernel)(Parameters...), con
 {
     if (g.blocks == 0)
         return KERN_OK;
-    cudaLaunchConfig_t config = {};
-    config.gridDim = dim3((unsigned)g.blocks);
-    config.blockDim = dim3((unsigned)g.block_threads);
-    config.stream = ctx->stream;
     static_assert((sizeof(Parameters) + ...) <= MOST_ARGUMENT_BYTES); // NOLINT(bugprone-sizeof-expression)
-    return check_launch(ctx, cudaLaunchKernelEx(&config, kernel, arguments...));
+    return check_launch(
+        ctx, start_kernel(kernel, (unsigned)g.blocks, (unsigned)g.block_threads, ctx->stream, arguments...));
 }
 
 constexpr int64_t ONE_THREAD = -1;

@@ -59,7 +59,7 @@ kern_status cache_flush(context *ctx, kern_cache *base);
 kern_status cache_invalidate(context *ctx, kern_cache *base);
 kern_status cache_describe(context *ctx, kern_cache *base, kern_cache_info *info);
 
-/* Destroys the context's cuBLAS handle, if it has one. */
+/* Destroys the context's BLAS handle, if it has one. */
 void close_blas(context *ctx);
 
 } // namespace kerni

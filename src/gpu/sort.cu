@@ -1,37 +1,35 @@
-/* The only file that includes CUB, which is slow to compile. */
+/* The only file that includes CUB or rocPRIM, which are slow to compile. */
 #include "gpu/sort.cuh"
 
-#include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_scan.cuh>
+#include KERNI_SORT_LIBRARY
 
 namespace kerni
 {
 namespace
 {
 
-/* If the workspace has no memory, CUB only reports the bytes that it needs, and the workspace grows to
- * them. */
-template <typename Call> kern_status call_cub(workspace *w, const char *doing, Call call)
+/* If the workspace has no memory, the library only reports the bytes that it needs, and the workspace grows
+ * to them. */
+template <typename Call> kern_status call_library(workspace *w, const char *doing, Call call)
 {
-    (void)cudaGetLastError(); /* or CUB would report an old error, which the host has dealt with */
+    (void)cudaGetLastError(); /* or the library would report an old error, which the host has dealt with */
     size_t bytes = w->bytes;
     KERNI_TRY(check(call(w->memory, bytes), doing));
     w->bytes = bytes > w->bytes ? bytes : w->bytes;
     return KERN_OK;
 }
 
-template <typename T> kern_status call_scan(context *ctx, const T *terms, T *sums, int64_t n, workspace *w)
+kern_status call_scan(context *ctx, uint64_t *terms, int64_t n, workspace *w)
 {
-    return call_cub(w, "scanning", [&](void *memory, size_t &bytes) {
-        return cub::DeviceScan::ExclusiveSum(memory, bytes, terms, sums, n, ctx->stream);
+    return call_library(w, "scanning", [&](void *memory, size_t &bytes) {
+        return vendor::scan(memory, bytes, terms, n, ctx->stream);
     });
 }
 
 kern_status call_sort(context *ctx, sorting *s)
 {
-    return call_cub(&s->work, "sorting", [&](void *memory, size_t &bytes) {
-        return cub::DeviceRadixSort::SortPairs(memory, bytes, s->keys, s->sorted_keys, s->values,
-                                               s->sorted_values, s->n, 0, s->key_bits, ctx->stream);
+    return call_library(&s->work, "sorting", [&](void *memory, size_t &bytes) {
+        return vendor::sort(memory, bytes, *s, ctx->stream);
     });
 }
 
@@ -39,14 +37,17 @@ kern_status call_sort(context *ctx, sorting *s)
 
 kern_status plan_scan(context *ctx, int64_t n, workspace *w)
 {
-    return call_scan<uint64_t>(ctx, nullptr, nullptr, n, w);
+    if (n > vendor::MOST_TERMS)
+        return KERNI_FAIL(KERN_UNSUPPORTED,
+                          "on " KERNI_GPU_NAME " a call takes at most %" PRId64 " segments, not %" PRId64,
+                          vendor::MOST_TERMS, n);
+    return call_scan(ctx, nullptr, n, w);
 }
 
 kern_status scan(context *ctx, int64_t *terms, int64_t n, const workspace &w)
 {
     workspace own = w;
-    auto *wrapping = reinterpret_cast<uint64_t *>(terms);
-    return call_scan(ctx, wrapping, wrapping, n, &own);
+    return call_scan(ctx, reinterpret_cast<uint64_t *>(terms), n, &own);
 }
 
 kern_status plan_sorting_by_bits(context *ctx, int64_t n, int key_bits, sorting *s)

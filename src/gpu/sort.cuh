@@ -1,5 +1,5 @@
-/* Prefix sums (scans) and sorting, by CUB. A caller plans the work, which sizes its scratch, then takes that
- * scratch from an arena, and then enqueues the work. */
+/* Prefix sums (scans) and sorting, by CUB or rocPRIM. A caller plans the work, which sizes its scratch, then
+ * takes that scratch from an arena, and then enqueues the work. */
 #ifndef KERNI_GPU_SORT_CUH
 #define KERNI_GPU_SORT_CUH
 
@@ -8,13 +8,15 @@
 namespace kerni
 {
 
-/* CUB's temporary storage. Planning only ever raises `bytes`, so several calls can share a workspace. */
+/* The library's temporary storage. Planning only ever raises `bytes`, so several calls can share a workspace.
+ */
 struct workspace {
     void *memory;
     size_t bytes;
 };
 
-/* The extra byte keeps `memory` from being NULL, which CUB would take for a question about the size. */
+/* The extra byte keeps `memory` from being NULL, which the library would take for a question about the size.
+ */
 inline void take_workspace(kerni_arena *a, workspace *w)
 {
     w->memory = kerni_take(a, (int64_t)w->bytes + 1, 1);

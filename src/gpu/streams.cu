@@ -12,7 +12,7 @@ namespace kerni
 /* Names a stream even after its handle was reused. A stream that is being captured has a new name for each
  * graph. */
 struct stream_name {
-    unsigned long long id; /* CUDA's, of the stream or of the capture */
+    unsigned long long id; /* the runtime's, of the stream or of the capture */
     cudaStream_t captured; /* NULL outside a capture */
 
     bool operator==(const stream_name &other) const { return id == other.id && captured == other.captured; }

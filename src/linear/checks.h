@@ -8,7 +8,8 @@
 #define KERNI_REQUIRE_CPU(ctx)                                                                               \
     do {                                                                                                     \
         if (!kerni_on_cpu(ctx))                                                                              \
-            return KERNI_FAIL(KERN_UNSUPPORTED, "packed weights are for the CPU; on CUDA, use kern_gemm()"); \
+            return KERNI_FAIL(KERN_UNSUPPORTED,                                                              \
+                              "packed weights are for the CPU; on a GPU, use kern_gemm()");                  \
     } while (0)
 
 static inline bool kerni_is_code_of(kern_dtype type, int32_t code)

@@ -16,7 +16,7 @@ static kern_status check_arrays(const kern_context *ctx, kerni_pooling_job *job)
                                  &job->src.stride, &arrays[1]));
     KERNI_REQUIRE_ARRAYS(arrays, 1);
     if (!kerni_on_cpu(ctx))
-        return KERNI_FAIL(KERN_UNSUPPORTED, "pooling images is for the CPU, but ctx is a CUDA context");
+        return KERNI_FAIL(KERN_UNSUPPORTED, "pooling images is for the CPU, but ctx is a GPU context");
     return KERN_OK;
 }
 

@@ -15,12 +15,12 @@
 
 /* KERNI_SHARED is for a function that every device compiles. KERNI_INLINE is for such a function that must
  * also be inlined, so that constant arguments fold away. */
-#ifdef __CUDACC__
+#if defined(__CUDACC__) || defined(__HIP__)
 #define KERNI_SHARED static inline __host__ __device__
 #else
 #define KERNI_SHARED static inline
 #endif
-#if defined(__OPTIMIZE__) || defined(__CUDACC__)
+#if defined(__OPTIMIZE__) || defined(__CUDACC__) || defined(__HIP__)
 #define KERNI_INLINE KERNI_SHARED __attribute__((always_inline))
 #else /* nothing would fold away, so the copies would take minutes to compile, and frames would be huge */
 #define KERNI_INLINE KERNI_SHARED
@@ -37,7 +37,7 @@
 
 /* Goes before a loop whose count is a small constant once inlined. In emulated and sanitized builds only the
  * results matter, and an unrolled microkernel would take forty times as long to compile. */
-#if defined(__CUDA_ARCH__)
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
 #define UNROLL _Pragma("unroll")
 #elif defined(__cplusplus) || defined(KERNI_EMULATED) || __has_feature(address_sanitizer) ||                 \
     __has_feature(thread_sanitizer)

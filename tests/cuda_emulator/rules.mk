@@ -43,7 +43,7 @@ $(EMULATOR_OBJ)/$1/%.o: OPTIONS = $(AS_CUDA) $(CHECK_$1)
 $(EMULATOR_OBJ)/$1/%.o: %.cu $(EMULATOR)/rules.mk
 	$$(EMULATOR_COMPILE)
 
-EMULATED_LIBRARY_$1 := $(CUDA_SOURCES:%.cu=$(EMULATOR_OBJ)/$1/%.o) $(CPU_OBJECTS) $(EMULATOR_OBJECTS)
+EMULATED_LIBRARY_$1 := $(GPU_SOURCES:%.cu=$(EMULATOR_OBJ)/$1/%.o) $(CPU_OBJECTS) $(EMULATOR_OBJECTS)
 
 $(EMULATOR_BIN)/device-tests-$1: $(EMULATOR_TEST_OBJECTS) $$(EMULATED_LIBRARY_$1)
 	$$(EMULATOR_LINK) $(LINK_$1) @$(DEPS)/check.libs -lrt
@@ -70,7 +70,7 @@ $(EMULATOR_OBJ)/plain/%.o: OPTIONS = $(AS_CUDA) -fPIC
 $(EMULATOR_OBJ)/plain/%.o: %.cu $(EMULATOR)/rules.mk
 	$(EMULATOR_COMPILE)
 
-EMULATED_LIBRARY_plain := $(CUDA_SOURCES:%.cu=$(EMULATOR_OBJ)/plain/%.o) $(CPU_OBJECTS) $(EMULATOR_OBJECTS)
+EMULATED_LIBRARY_plain := $(GPU_SOURCES:%.cu=$(EMULATOR_OBJ)/plain/%.o) $(CPU_OBJECTS) $(EMULATOR_OBJECTS)
 
 # ---- The Python package on that build, as a folder for PYTHONPATH: see python/tests/emulated ----
 
@@ -94,11 +94,11 @@ python-emulated: $(EMULATED_PACKAGE)/_native.abi3.so
 
 # ---- What nvcc builds ----
 
-$(EMULATOR_OBJ)/warp_primitives.o: $(EMULATOR)/self_test/warp_primitives.cu $(BUILD)/cuda-settings
+$(EMULATOR_OBJ)/warp_primitives.o: $(EMULATOR)/self_test/warp_primitives.cu $(BUILD)/gpu-settings
 	$(NVCC_COMPILE)
 
 $(BUILD)/tests/warp-primitives: $(EMULATOR_OBJ)/warp_primitives.o
-	$(LINK) $(CUDA_LIBS)
+	$(LINK) $(GPU_LIBS)
 
 test-cuda: $(BUILD)/libkern.a $(BUILD)/tests/kern-device-tests $(BUILD)/tests/warp-primitives $(BUILD)/examples/dlrm
 	@CC='$(CC)' $(EMULATOR)/run $(BUILD) $(GPU_OBJECTS:.o=.ptx)

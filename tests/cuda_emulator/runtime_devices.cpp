@@ -76,6 +76,7 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device)
         switch (attr) {
         case cudaDevAttrPageableMemoryAccess: *value = device % 2; break; /* one of each kind */
         case cudaDevAttrMultiProcessorCount: *value = multiprocessors; break;
+        case cudaDevAttrWarpSize: *value = 32; break;
         case cudaDevAttrComputeCapabilityMajor: *value = capability_major; break;
         case cudaDevAttrComputeCapabilityMinor: *value = capability_minor; break;
         default: return cudaErrorInvalidValue;

@@ -351,7 +351,7 @@ kern_status plan_step(context *ctx, const kerni_step &step, kerni_gradient_bound
     if (task->is_captured && kerni_is_like_adam(step.kind))
         return KERNI_FAIL(
             KERN_UNSUPPORTED,
-            "a CUDA graph would replay one step's bias correction, so an update by the Adams or LAMBs "
+            "a graph would replay one step's bias correction, so an update by the Adams or LAMBs "
             "cannot be captured: make it outside the graph, or use another optimizer");
     return KERN_OK;
 }

@@ -81,7 +81,7 @@ kern_status send_blocks(context *ctx, const kerni_lookup_job &job, kerni_feature
 
 kern_status conclude_batch(context *ctx, const batch &b, bool matrix_is_output)
 {
-    return launch_grid(ctx, {1, WARP}, conclude_batch_kernel, b, matrix_is_output);
+    return launch_grid(ctx, {1, ctx->warp}, conclude_batch_kernel, b, matrix_is_output);
 }
 
 } // namespace kerni

@@ -215,12 +215,12 @@ kern_status plan_lookup_sort(const context *ctx, int64_t n, int64_t largest_key,
     if (n >= INT32_MAX)
         return KERNI_FAIL(
             KERN_UNSUPPORTED,
-            "training and caches on CUDA take under 2^31 - 1 indices, but bags->index_count is %" PRId64, n);
+            "training and caches on a GPU take under 2^31 - 1 indices, but bags->index_count is %" PRId64, n);
     const int key_bits = kerni_bit_width(kerni_max(largest_key, 1)), position_bits = kerni_bit_width(n);
     if (key_bits + position_bits > 64 || largest_key >= KERNI_MAX_LENGTH)
         return KERNI_FAIL(
             KERN_UNSUPPORTED,
-            "on CUDA the tables must have under 2^56 rows, which with bags->index_count fit in 64 "
+            "on a GPU the tables must have under 2^56 rows, which with bags->index_count fit in 64 "
             "bits, but they have %" PRId64 " rows and it is %" PRId64,
             largest_key, n);
     *s = {.sorted = {.n = (int32_t)n, .position_bits = position_bits}};

@@ -374,7 +374,7 @@ update_plan plan_update(const context *ctx, const backward_job &job, int64_t wid
                   resident_rows = int64_t{ctx->sm_count} * plan.choice.resident_blocks * ROWS_PER_BLOCK;
     const int64_t turns =
         kerni_max(1, kerni_min(kerni_min(plan.choice.tile, ROW_LANES), n / resident_rows / 2));
-    plan.runs_at_once = (int)turns * ROWS_PER_WARP;
+    plan.runs_at_once = (int)turns * (ctx->warp / ROW_LANES);
     plan.blocks = kerni_min(kerni_divide_up(n, turns * ROWS_PER_BLOCK),
                             int64_t{ctx->sm_count} * plan.choice.grid_blocks);
     plan.keeps_directions =

@@ -46,7 +46,7 @@ kern_status dense_update(context *ctx, const kerni_dense_update_job *job)
 {
     const int64_t count = job->gradient.count;
     if (count > INT32_MAX)
-        return KERNI_FAIL(KERN_UNSUPPORTED, "weights->rows.count must be under 2^31 on CUDA, not %" PRId64,
+        return KERNI_FAIL(KERN_UNSUPPORTED, "weights->rows.count must be under 2^31 on a GPU, not %" PRId64,
                           count);
     kerni_backward_job as_batch = {};
     as_batch.lookup.tables = &job->table;

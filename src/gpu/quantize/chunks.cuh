@@ -53,11 +53,9 @@ template <kern_dtype TYPE, int N> DEVICE packed<N * size_of(TYPE)> pack(const fl
         if constexpr (TYPE == KERN_F32) {
             bits.words[i] = __float_as_uint(x[i]);
         } else if constexpr (TYPE == KERN_F16) {
-            const __half2_raw pair = __floats2half2_rn(x[2 * i], x[2 * i + 1]);
-            bits.words[i] = pair.x | uint32_t{pair.y} << 16;
+            bits.words[i] = two_f16(x[2 * i], x[2 * i + 1]);
         } else if constexpr (TYPE == KERN_BF16) {
-            const __nv_bfloat162_raw pair = __floats2bfloat162_rn(x[2 * i], x[2 * i + 1]);
-            bits.words[i] = pair.x | uint32_t{pair.y} << 16;
+            bits.words[i] = two_bf16(x[2 * i], x[2 * i + 1]);
         } else {
             const auto pair = [&](int j) {
                 return __byte_perm(__float_as_uint(x[j]), __float_as_uint(x[j + 1]), INTERLEAVE_LOW_BYTES);

@@ -113,13 +113,13 @@ struct extremes {
         const uint32_t low = has_nan() ? SIGN_BIT | QUIET_NAN : __float_as_uint(value_of(lowest)),
                        high = has_nan() ? QUIET_NAN : __float_as_uint(value_of(highest));
         if (low >= SIGN_BIT)
-            atomicMax(reinterpret_cast<uint32_t *>(task.min + channel), low);
+            raise_atomically(reinterpret_cast<uint32_t *>(task.min + channel), low);
         else
-            atomicMin(reinterpret_cast<int32_t *>(task.min + channel), (int32_t)low);
+            lower_atomically(reinterpret_cast<int32_t *>(task.min + channel), (int32_t)low);
         if (high >= SIGN_BIT)
-            atomicMin(reinterpret_cast<uint32_t *>(task.max + channel), high);
+            lower_atomically(reinterpret_cast<uint32_t *>(task.max + channel), high);
         else
-            atomicMax(reinterpret_cast<int32_t *>(task.max + channel), (int32_t)high);
+            raise_atomically(reinterpret_cast<int32_t *>(task.max + channel), (int32_t)high);
         if (task.treatment == specials::COUNT && skipped > 0)
             atomicAdd(task.skipped + channel, skipped);
     }

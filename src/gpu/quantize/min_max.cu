@@ -135,7 +135,7 @@ row_plan plan_rows(const context *ctx, const range_task &task, const tuning &t)
     const kerni_shape &shape = task.shape;
     const int64_t row_bytes = shape.inner * kerni_dtype_size(task.type),
                   share = int64_t{ctx->sm_count} * t.grid_blocks * BLOCK / shape.channels;
-    int64_t most = share >= BLOCK ? share / BLOCK * BLOCK : whole_teams(kerni_max(share, WARP));
+    int64_t most = share >= BLOCK ? share / BLOCK * BLOCK : whole_teams(kerni_max(share, ctx->warp));
     if (shape.outer * row_bytes <= MOST_FOR_ONE_BLOCK)
         most = kerni_min(most, BLOCK);
     const int64_t useful = kerni_divide_up(row_bytes, t.in_flight * VECTOR_BYTES),

@@ -134,7 +134,7 @@ kern_status jagged_bucketize(context *ctx, const kerni_bucketize_job *job)
     const kern_jagged &src = job->src.array;
     if (src.count > INT32_MAX)
         return KERNI_FAIL(KERN_UNSUPPORTED,
-                          "bucketizing on CUDA takes under 2^31 indices, but src->count is %" PRId64,
+                          "bucketizing on a GPU takes under 2^31 indices, but src->count is %" PRId64,
                           src.count);
     bucketize_task task = {.out = {.dst = job->dst},
                            .ranks = job->ranks,

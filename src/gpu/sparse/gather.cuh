@@ -210,12 +210,13 @@ kern_status gather(context *ctx, const Map &map, int64_t most_bytes, int64_t str
                       padding);
     const auto pick = [](auto v) { return gather_lines_kernel<Map, decltype(v)>; };
     const auto run = [&](const auto &k) {
-        const int64_t spans = kerni_divide_up(most_bytes, SPAN_BYTES);
-        const int64_t resident_warps = int64_t{ctx->sm_count} * k.resident_blocks * (BLOCK / WARP);
+        const int span_bytes = ctx->warp * LINE_BYTES, block_warps = BLOCK / ctx->warp;
+        const int64_t spans = kerni_divide_up(most_bytes, span_bytes);
+        const int64_t resident_warps = int64_t{ctx->sm_count} * k.resident_blocks * block_warps;
         /* With a short output, long tiles would leave SMs idle. */
         const int64_t tile = kerni_max(1, kerni_min(k.tile, spans / resident_warps));
-        return launch_tuned(ctx, kerni_divide_up(spans, tile * (BLOCK / WARP)), k, map, padding,
-                            (int)(tile * SPAN_BYTES));
+        return launch_tuned(ctx, kerni_divide_up(spans, tile * block_warps), k, map, padding,
+                            (int)(tile * span_bytes));
     };
     if constexpr (IS_SWEPT)
         return run(kernel_under_tuning<tuned::JAGGED_COPY>(pick));

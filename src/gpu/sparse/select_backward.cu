@@ -30,7 +30,7 @@ kern_status plan_grouping(context *ctx, int64_t indices, int64_t targets, sortin
 {
     if (indices > INT32_MAX)
         return KERNI_FAIL(KERN_UNSUPPORTED,
-                          "the gradient of a selection on CUDA takes under 2^31 indices, not %" PRId64,
+                          "the gradient of a selection on a GPU takes under 2^31 indices, not %" PRId64,
                           indices);
     return plan_sorting(ctx, indices, targets, s);
 }

@@ -45,7 +45,7 @@ struct slots_task : kerni_slots_job {
     __device__ void raise_score(int64_t i, int64_t slot) const
     {
         if (map.scores)
-            atomicMax(&map.scores[slot], batch.scores[i]);
+            raise_atomically(&map.scores[slot], batch.scores[i]);
     }
 };
 

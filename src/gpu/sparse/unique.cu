@@ -109,7 +109,7 @@ kern_status jagged_unique(context *ctx, const kerni_unique_job *job)
     const int64_t n = src.count, offsets = kerni_segment_count(&src) + 1;
     if (n > INT32_MAX)
         return KERNI_FAIL(KERN_UNSUPPORTED,
-                          "finding unique indices on CUDA takes under 2^31, but src->count is %" PRId64, n);
+                          "finding unique indices on a GPU takes under 2^31, but src->count is %" PRId64, n);
     unique_task task = {.out = {.dst = job->dst}, .group_count = job->group_count, .inverse = job->inverse};
     KERNI_TRY(plan_sorting_by_bits(ctx, n, 8 * (int)kerni_dtype_size(src.type), &task.by_index));
     KERNI_TRY(plan_sorting(ctx, n, job->group_count, &task.by_group));

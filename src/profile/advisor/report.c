@@ -50,7 +50,7 @@ static kern_status list_calls(kern_report *report, int64_t *length)
         if (call->status == KERN_OK)
             sorted[count++] = call;
         if (call->device != KERNI_CPU)
-            kerni_note(report, "On CUDA a logged time is what the host took to enqueue the call.");
+            kerni_note(report, "On a GPU a logged time is what the host took to enqueue the call.");
     }
     qsort(sorted, (size_t)count, sizeof(void *), by_caller_and_time);
     for (int64_t i = 0; i < count; i++) {

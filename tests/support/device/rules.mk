@@ -16,7 +16,7 @@ $(BUILD)/obj/tests/%.cuda.o: tests/%.c $(SETTINGS)
 	$(COMPILE) -DKERN_TEST_CUDA -isystem $(CUDA_HOME)/include
 
 $(BUILD)/tests/kern-device-tests: $(DEVICE_TEST_OBJECTS) $(BUILD)/libkern.a | $(BLAS_DEPS)
-	$(LINK) @$(DEPS)/check.libs $(BLAS_LIBS) $(CUDA_LIBS) -lrt $(LDLIBS)
+	$(LINK) @$(DEPS)/check.libs $(BLAS_LIBS) $(GPU_LIBS) -lrt $(LDLIBS)
 
 $(BUILD)/tests/kern-device-tests-cpu: $(CPU_LIBRARY)
 $(BUILD)/tests/kern-device-tests-cpu-emulated: $(BUILD)/tests/libkern-emulated.a

@@ -24,7 +24,7 @@ template <typename Call> kern_status in_turn(context *ctx, kern_cache *base, Cal
     kerni_mutex_lock(&c->mutex);
     const kern_status status =
         c->is_broken
-            ? KERNI_FAIL(KERN_DEVICE_ERROR, "the cache is unusable, since CUDA failed in an earlier call")
+            ? KERNI_FAIL(KERN_DEVICE_ERROR, "the cache is unusable, since the GPU failed in an earlier call")
             : call(c);
     kerni_mutex_unlock(&c->mutex);
     return status;
