@@ -71,35 +71,63 @@ static void check_locks(void)
     REQUIRE(under_mutex == 4 * 50 && under_rwlock == 4 * 50);
 }
 
-static atomic_int entries;
-static atomic_bool has_written;
+enum { MOST_PASSING_READERS = 200 };
+static atomic_int readers_passed;
+static atomic_bool is_held, is_writer_coming, has_written;
 
-/* Two readers keep the lock shared without a gap: each leaves only once the other has entered again, or seems
- * unable to. A lock that let them pass a waiting writer would go on until the limit. */
-static void read_or_write(int index)
+static void pause_for(int64_t nanoseconds)
 {
-    enum { WRITER = 2, PATIENCE = 300, MOST_ENTRIES = 200000 };
-    if (index == WRITER) {
-        while (entries < 10)
-            kerni_thread_yield();
-        kerni_rwlock_lock(&rwlock);
-        has_written = true;
-        kerni_rwlock_unlock(&rwlock);
-    }
-    while (!has_written) {
+    for (const int64_t end = kerni_os_nanoseconds() + nanoseconds; kerni_os_nanoseconds() < end;)
+        kerni_thread_yield();
+}
+
+/* Shares the lock until the other reader has passed it too often, or has stopped for a while. */
+static void hold_lock(void)
+{
+    kerni_rwlock_lock_shared(&rwlock);
+    is_held = true;
+    while (!is_writer_coming)
+        kerni_thread_yield();
+    for (int seen = -1; seen != readers_passed; pause_for(200000000))
+        seen = readers_passed;
+    kerni_rwlock_unlock_shared(&rwlock);
+}
+
+static void wait_to_write(void)
+{
+    while (!is_held)
+        kerni_thread_yield();
+    is_writer_coming = true;
+    kerni_rwlock_lock(&rwlock);
+    has_written = true;
+    kerni_rwlock_unlock(&rwlock);
+}
+
+/* The pauses give the writer two seconds to start waiting. From then on this reader must wait behind it. */
+static void keep_reading(void)
+{
+    while (!is_writer_coming)
+        kerni_thread_yield();
+    while (!has_written && readers_passed < MOST_PASSING_READERS) {
         kerni_rwlock_lock_shared(&rwlock);
-        const int own = ++entries;
-        REQUIRE(own < MOST_ENTRIES);
-        for (int i = 0; i < PATIENCE && entries == own && !has_written; i++)
-            kerni_thread_yield();
+        readers_passed++;
         kerni_rwlock_unlock_shared(&rwlock);
+        pause_for(10000000);
     }
 }
 
+static void play_role(int index)
+{
+    void (*const roles[])(void) = {hold_lock, wait_to_write, keep_reading};
+    roles[index]();
+}
+
+/* Every role ends by itself, even if the lock lets readers pass a waiting writer. */
 static void check_writers_go_first(void)
 {
     kerni_rwlock_reset(&rwlock);
-    run_on_threads(3, read_or_write);
+    run_on_threads(3, play_role);
+    REQUIRE(has_written && readers_passed < MOST_PASSING_READERS);
 }
 
 /* It uses more stack than musl, macOS or Windows gives by default, from the top down. */
