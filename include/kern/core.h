@@ -12,8 +12,8 @@
  *    know is KERN_INVALID_ARGUMENT, and so is an element type that a call does not take. A known row format
  *    that a call cannot take, by itself or with its other formats and options, is KERN_UNSUPPORTED.
  *  - Results do not depend on the device, the instruction set, the threads or the alignment, apart from
- *    the sign and payload of a NaN, and kern_gemm(). This assumes the default floating-point environment:
- *    rounding to nearest, subnormals kept, no traps.
+ *    the sign and payload of a NaN, and kern_gemm(). Nor do they depend on the caller's floating-point
+ *    mode: a call rounds to nearest, keeps subnormals and does not trap, and then restores that mode.
  */
 #ifndef KERN_CORE_H
 #define KERN_CORE_H

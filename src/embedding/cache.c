@@ -50,6 +50,7 @@ static kern_status list_tables(const kern_rows *tables, kern_cache *draft)
 kern_status kern_cache_create(kern_context *ctx, const kern_rows *tables, int64_t table_count,
                               const kern_cache_options *options, kern_cache **cache)
 {
+    KERNI_IN_DEFAULT_MODE(kern_cache_create, ctx, tables, table_count, options, cache);
     KERNI_REQUIRE_PARTS(table_count);
     KERNI_REQUIRE(tables, "tables must not be NULL");
     KERNI_REQUIRE(cache, "cache must not be NULL");

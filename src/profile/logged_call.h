@@ -7,6 +7,7 @@
 #include "kern/sparse.h"
 #include "kern/table_set.h"
 #include "runtime/context.h"
+#include "runtime/float_mode.h"
 
 /* What the log makes of an argument. */
 typedef enum kerni_argument_kind {
@@ -94,11 +95,13 @@ typedef struct kerni_recorder {
 /* The first line of an entry point, with its name and its arguments in their order. With a log, the function
  * calls itself without the log, and records that call. So every way out is seen, and calls that kern itself
  * makes meanwhile are not logged. The recursion is one deep, and goes through a pointer for the linter's
- * sake. With a log or without, the call counts towards the expiry of the context's scratch. */
+ * sake. With a log or without, the call runs in the default floating-point mode, and counts towards the
+ * expiry of the context's scratch. */
 #define KERNI_LOG(function, ...) KERNI_LOG_WITH(KERNI_NO_GLIMPSE, function, __VA_ARGS__)
 
 #define KERNI_LOG_WITH(glimpse, function, ...)                                                               \
     do {                                                                                                     \
+        KERNI_IN_DEFAULT_MODE(function, __VA_ARGS__);                                                        \
         kern_context *const logging = KERNI_FIRST(__VA_ARGS__, 0);                                           \
         if (__builtin_expect(logging && logging->log, 0)) {                                                  \
             KERNI_SIGNATURE(#function, #__VA_ARGS__, glimpse, __VA_ARGS__, 0.L, 0.L, 0.L, 0.L, 0.L, 0.L,     \
@@ -111,10 +114,8 @@ typedef struct kerni_recorder {
         kerni_count_call(logging);                                                                           \
     } while (0)
 
-/* Stands in for KERNI_LOG() on a path for short calls, which then makes no call before its kernel and so
- * saves no registers. Returns true, and counts the call, if the context is the CPU's and KERNI_LOG() would do
- * nothing else. Otherwise the entry point must go on to a function that starts with KERNI_LOG(). */
-KERNI_INLINE bool kerni_enter_short_call(kern_context *ctx)
+/* kerni_enter_short_call() for a path that has only integer arithmetic, and so is the same in every mode. */
+KERNI_INLINE bool kerni_enter_short_integer_call(kern_context *ctx)
 {
     if (!ctx)
         return true;
@@ -123,6 +124,14 @@ KERNI_INLINE bool kerni_enter_short_call(kern_context *ctx)
         return false;
     ctx->scratch_use.calls = calls;
     return true;
+}
+
+/* Stands in for KERNI_LOG() on a path for short calls, which then makes no call before its kernel and so
+ * saves no registers. Returns true, and counts the call, if the context is the CPU's and KERNI_LOG() would do
+ * nothing else. Otherwise the entry point must go on to a function that starts with KERNI_LOG(). */
+KERNI_INLINE bool kerni_enter_short_call(kern_context *ctx)
+{
+    return __builtin_expect(kerni_get_float_mode() == 0, 1) && kerni_enter_short_integer_call(ctx);
 }
 
 #endif

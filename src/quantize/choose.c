@@ -6,6 +6,7 @@
 kern_status kern_choose_qparams(float min, float max, kern_dtype code_type,
                                 const kern_choose_options *options, kern_qparams *params)
 {
+    KERNI_IN_DEFAULT_MODE(kern_choose_qparams, min, max, code_type, options, params);
     KERNI_REQUIRE_CODE(code_type);
     KERNI_REQUIRE(params, "params must not be NULL");
     kerni_choice choice;

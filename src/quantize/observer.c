@@ -38,6 +38,7 @@ static kern_status check_options(const kern_observer_options *theirs, kern_obser
 kern_status kern_observer_create(kern_context *ctx, const kern_observer_options *options,
                                  kern_observer **observer)
 {
+    KERNI_IN_DEFAULT_MODE(kern_observer_create, ctx, options, observer);
     KERNI_REQUIRE(observer, "observer must not be NULL");
     kern_observer_options o;
     KERNI_TRY(check_options(options, &o));

@@ -2,6 +2,7 @@
 #include "entry/arguments.h"
 #include "jobs/observer.h"
 #include "quantize/observer_memory.h"
+#include "runtime/float_mode.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are saved as they lie in memory");
 
@@ -158,6 +159,7 @@ static kern_status load_state(kern_observer *observer, const file_header *header
 
 kern_status kern_observer_load(kern_context *ctx, const void *src, int64_t bytes, kern_observer **observer)
 {
+    KERNI_IN_DEFAULT_MODE(kern_observer_load, ctx, src, bytes, observer);
     KERNI_REQUIRE_LENGTH(bytes);
     KERNI_REQUIRE((src || bytes == 0) && observer, "src and observer must not be NULL");
     file_header header;

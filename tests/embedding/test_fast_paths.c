@@ -2,7 +2,6 @@
 #include <stdio.h>
 
 #include "batches.h"
-#include "tests/support/float_mode.h"
 
 /* ---- Short lookups ---- */
 
@@ -199,16 +198,14 @@ START_TEST(an_empty_bag_is_not_taken_for_a_bag_of_one)
 }
 END_TEST
 
-/* Each element is a negative subnormal, which is flushed to -0. A longer bag beside it, or a weight, takes a
- * bag of one to another loop. */
+/* Each element is -0. A longer bag beside it, or a weight, takes a bag of one to another loop. */
 START_TEST(a_bag_of_one_keeps_its_sign_of_zero_in_any_batch)
 {
     enum { COLUMNS = 32, MOST_BAGS = 20 };
     struct {
         uint8_t codes[COLUMNS];
         float scale, bias;
-    } row = {.scale = 0x1p-126F, .bias = -0x1.8p-126F};
-    memset(row.codes, 1, sizeof row.codes);
+    } row = {.scale = -1, .bias = -0.F};
     const kern_table table = {.size = sizeof table,
                               .rows = {.format = KERN_ROW_Q8, .data = &row, .count = 1, .dim = COLUMNS}};
     int32_t indices[MOST_BAGS + 1] = {0}, offsets[MOST_BAGS + 1];
@@ -227,10 +224,7 @@ START_TEST(a_bag_of_one_keeps_its_sign_of_zero_in_any_batch)
                                 .sample_weights = way == 2 ? ones : NULL,
                                 .index_type = KERN_I32};
         const kern_rows out = {.format = KERN_ROW_F32, .data = sums[way], .count = MOST_BAGS, .dim = COLUMNS};
-        set_mode(USUAL | FLUSH_RESULTS);
-        const kern_status status = kern_embedding_forward(NULL, &table, 1, &bags, &out);
-        set_mode(USUAL);
-        ASSERT_OK(status);
+        ASSERT_OK(kern_embedding_forward(NULL, &table, 1, &bags, &out));
         assert_same_array(KERN_I32, sums[way], sums[0], COLUMNS, "the first bag");
     }
 }

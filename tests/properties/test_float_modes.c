@@ -1,10 +1,15 @@
-/* Every generator under other rounding modes, and with subnormals flushed. See docs/numerics.md. */
+/* Every generator under other rounding modes, with subnormals flushed, and with traps. See docs/numerics.md.
+ */
 #include "generators.h"
 #include "tests/support/float_mode.h"
 #include "tests/support/support.h"
 
-static const unsigned modes[] = {USUAL | UP, USUAL | DOWN | FLUSH_INPUTS, USUAL | UP | DOWN | FLUSH_RESULTS,
-                                 USUAL | FLUSH_RESULTS | FLUSH_INPUTS, USUAL};
+static const unsigned modes[] = {USUAL | UP,
+                                 USUAL | DOWN | FLUSH_INPUTS,
+                                 USUAL | UP | DOWN | FLUSH_RESULTS,
+                                 USUAL | FLUSH_RESULTS | FLUSH_INPUTS,
+                                 USUAL,
+                                 TRAPPING};
 
 /* Only kern's calls run in this mode, so that the generators make the same inputs in all modes. */
 static unsigned mode_of_calls;
@@ -21,15 +26,20 @@ static bool leave_mode(const char *function, kern_status status)
     return false;
 }
 
-/* A host's pool whose threads have a mode of their own, which they must get back. */
+/* A host's pool whose threads have a mode of their own, which they must get back. The pool itself is
+ * the caller's code, and so runs in the caller's mode. */
 static void run_in_mode(void *mode, int32_t count, kern_task *task, void *work)
 {
+    const unsigned found = get_mode();
+    unsigned changed = 0;
     set_mode(*(const unsigned *)mode);
     for (int32_t i = 0; i < count; i++) {
         task(work, i);
-        ck_assert_uint_eq(get_mode(), *(const unsigned *)mode);
+        changed |= get_mode() ^ *(const unsigned *)mode;
     }
-    set_mode(mode_of_calls);
+    set_mode(found);
+    ck_assert_uint_eq(found, mode_of_calls);
+    ck_assert_uint_eq(changed, 0);
 }
 
 static uint64_t run_round_in_mode(const generator *g, int round, kern_context *ctx)
@@ -38,7 +48,7 @@ static uint64_t run_round_in_mode(const generator *g, int round, kern_context *c
 }
 
 /* The pool is the host's or kern's by turns, and has the next mode of the list. */
-START_TEST(results_follow_the_caller_and_not_the_pool)
+START_TEST(results_depend_on_no_threads_mode)
 {
     unsigned other = modes[(_i + 1) % COUNT(modes)];
     const kern_cpu_options options = {
@@ -53,9 +63,11 @@ START_TEST(results_follow_the_caller_and_not_the_pool)
     for (int i = 0; generator_at(i); i++) {
         const generator *g = generator_at(i);
         for (int round = 0; round < g->rounds; round = next_sampled_round(g, round)) {
-            const uint64_t alone = run_round_in_mode(g, round, NULL);
+            const uint64_t usual = run_round(g, round, (run_options){0});
+            ck_assert_msg(run_round_in_mode(g, round, NULL) == usual, "%s depends on the caller's mode",
+                          g->name);
             if (round == g->rounds - 1 && g->large_rounds > 0)
-                ck_assert_msg(run_round_in_mode(g, round, ctx) == alone, "%s depends on its threads",
+                ck_assert_msg(run_round_in_mode(g, round, ctx) == usual, "%s depends on its threads' mode",
                               g->name);
         }
     }
@@ -63,7 +75,25 @@ START_TEST(results_follow_the_caller_and_not_the_pool)
 }
 END_TEST
 
+/* With inputs flushed, a comparison takes a subnormal for 0, which here would mean the default. */
+START_TEST(an_observer_keeps_a_subnormal_option)
+{
+    const kern_observer_options options = {
+        .size = sizeof options, .kind = KERN_OBSERVER_MOVING_AVERAGE, .averaging_constant = 0x1p-140F};
+    kern_observer *observer = NULL;
+    kern_observer_info info = {.size = sizeof info};
+    set_mode(USUAL | FLUSH_INPUTS);
+    const kern_status status = kern_observer_create(NULL, &options, &observer);
+    set_mode(USUAL);
+    ASSERT_OK(status);
+    ASSERT_OK(kern_observer_describe(NULL, observer, &info));
+    ck_assert(info.averaging_constant == options.averaging_constant);
+    kern_observer_destroy(NULL, observer);
+}
+END_TEST
+
 SUITE(float_modes, RUN_ONCE)
 {
-    tcase_add_loop_test(tests, results_follow_the_caller_and_not_the_pool, 0, COUNT(modes));
+    tcase_add_test(tests, an_observer_keeps_a_subnormal_option);
+    tcase_add_loop_test(tests, results_depend_on_no_threads_mode, 0, COUNT(modes));
 }

@@ -1,4 +1,5 @@
 /* Checks of the public API, for the static library and the shared one alike. */
+#include <fenv.h>
 #include <stdio.h>
 #include <string.h>
 #ifndef _WIN32
@@ -25,6 +26,22 @@ static void check_digests(void)
     if (complaint)
         fail(__FILE__, __LINE__, complaint);
     kern_context_destroy(ctx);
+}
+
+static void round_upward(void) { REQUIRE(fesetround(FE_UPWARD) == 0); }
+
+static bool round_to_nearest(const char *function, kern_status status)
+{
+    (void)function, (void)status;
+    REQUIRE(fegetround() == FE_UPWARD && fesetround(FE_TONEAREST) == 0);
+    return false;
+}
+
+/* A C library may keep its rounding mode in more registers than kern's own arithmetic uses. */
+static void check_float_mode(void)
+{
+    REQUIRE(run_sampled_rounds((run_options){.before = round_upward, .after = round_to_nearest}) ==
+            run_sampled_rounds((run_options){0}));
 }
 
 static uint64_t digest_of_caller[4];
@@ -160,6 +177,7 @@ static void check_gemm(void)
 const check api_checks[] = {
     {"digests", check_digests},
     {"rounding", check_rounding},
+    {"float_mode", check_float_mode},
     {"threads", check_threads},
 #ifndef _WIN32
     {"fork", check_fork},

@@ -369,7 +369,7 @@ VEC_INLINE void take_first_row(loop_variant v, const kerni_sum_job *job, const p
 
 /* The biases are added up apart, which saves an operation on every element. But in each piece of a bag the
  * first bias joins the sums at once. The others start as -0, which leaves a bag of one as it is, even if that
- * was flushed to -0. In a later piece they start as the first bias negated, which the loop cancels. */
+ * is itself -0. In a later piece they start as the first bias negated, which the loop cancels. */
 VEC_INLINE void sum_affine_bag(loop_variant v, const kerni_sum_job *job, const panel *p, kerni_span bag,
                                vf32 *sums, int64_t *bad)
 {

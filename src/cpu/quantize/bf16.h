@@ -26,10 +26,6 @@ VEC_INLINE bool has_unusual_value(vf32 a, vf32 b)
     return !_kortestz_mask16_u8(_mm512_fpclass_ps_mask(a, UNUSUAL), _mm512_fpclass_ps_mask(b, UNUSUAL));
 }
 
-/* Where float instructions flush their inputs, has_unusual_value() takes a subnormal for a zero. The kernel
- * must then leave narrowing to VEC_HALF_WIDTH_KERNEL. */
-#define BF16_SHORTCUT_MISSES_SUBNORMALS() ((_mm_getcsr() & _MM_DENORMALS_ZERO_MASK) != 0)
-
 VEC_INLINE bool narrow_block_to_bf16(const char *src, floats x, ints *narrowed)
 {
     (void)src;

@@ -24,12 +24,6 @@ void VEC_KERNEL(convert)(const kerni_map_job *job, const kerni_tile *tile, const
                          bool stream)
 {
     (void)columns; /* there are no channels */
-#ifdef BF16_SHORTCUT_MISSES_SUBNORMALS
-    if (job->dst_type == KERN_BF16 && BF16_SHORTCUT_MISSES_SUBNORMALS()) {
-        VEC_HALF_WIDTH_KERNEL(convert)(job, tile, NULL, stream);
-        return;
-    }
-#endif
     map_tile(job, tile, NULL, stream);
 }
 
@@ -39,10 +33,6 @@ kern_status VEC_KERNEL(convert_flat)(kern_dtype src_type, const void *src, kern_
 {
 #ifdef VEC_HALF_WIDTH_KERNEL
     if (n < BLOCK)
-        return VEC_HALF_WIDTH_KERNEL(convert_flat)(src_type, src, dst_type, dst, n, params);
-#endif
-#ifdef BF16_SHORTCUT_MISSES_SUBNORMALS
-    if (dst_type == KERN_BF16 && BF16_SHORTCUT_MISSES_SUBNORMALS())
         return VEC_HALF_WIDTH_KERNEL(convert_flat)(src_type, src, dst_type, dst, n, params);
 #endif
     static const kern_qparams none;
