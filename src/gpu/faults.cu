@@ -18,7 +18,8 @@ __global__ void LAUNCH_BOUNDS(1, 1) clear_kernel(fault_record *faults, mailbox *
 kern_status check_kernels_load()
 {
     cudaFuncAttributes attributes;
-    return check(cudaFuncGetAttributes(&attributes, clear_kernel), "loading kern's kernels");
+    return check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void *>(clear_kernel)),
+                 "loading kern's kernels");
 }
 
 kern_status open_mailboxes(context *ctx, int count)

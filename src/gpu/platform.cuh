@@ -47,6 +47,7 @@
 #define cudaMalloc hipMalloc
 #define cudaMemGetInfo hipMemGetInfo
 #define cudaMemcpy hipMemcpy
+#define cudaMemcpy2DAsync hipMemcpy2DAsync
 #define cudaMemcpyAsync hipMemcpyAsync
 #define cudaMemcpyDefault hipMemcpyDefault
 #define cudaMemsetAsync hipMemsetAsync
@@ -65,10 +66,16 @@
  * variable HIP_COHERENT_HOST_ALLOC decides. */
 #define cudaHostAllocMapped (hipHostMallocMapped | hipHostMallocCoherent)
 
-enum cudaMemoryType { cudaMemoryTypeUnregistered, cudaMemoryTypeHost, cudaMemoryTypeDevice };
+enum cudaMemoryType {
+    cudaMemoryTypeUnregistered,
+    cudaMemoryTypeHost,
+    cudaMemoryTypeDevice,
+    cudaMemoryTypeManaged
+};
 
 typedef struct cudaPointerAttributes {
     enum cudaMemoryType type;
+    int device;
     void *devicePointer;
 } cudaPointerAttributes;
 
@@ -78,6 +85,7 @@ static inline hipError_t cudaPointerGetAttributes(cudaPointerAttributes *found, 
     hipPointerAttribute_t of_hip;
     const hipError_t error = hipPointerGetAttributes(&of_hip, p);
     found->type = cudaMemoryTypeUnregistered;
+    found->device = -1;
     found->devicePointer = NULL;
     if (error == hipErrorInvalidValue) {
         (void)hipGetLastError();
@@ -92,7 +100,10 @@ static inline hipError_t cudaPointerGetAttributes(cudaPointerAttributes *found, 
 #else
     const enum hipMemoryType type = of_hip.memoryType;
 #endif
-    found->type = type == hipMemoryTypeHost && !of_hip.isManaged ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+    found->type = of_hip.isManaged            ? cudaMemoryTypeManaged
+                  : type == hipMemoryTypeHost ? cudaMemoryTypeHost
+                                              : cudaMemoryTypeDevice;
+    found->device = of_hip.device;
     found->devicePointer = of_hip.devicePointer;
     return hipSuccess;
 }
