@@ -1,14 +1,15 @@
 .PHONY: bench hit-rates
 
 # bench/gpu is the kit, which has rules of its own.
-BENCH_SOURCES := $(filter-out bench/gpu/% bench/harness/gpu/$(if $(filter 1,$(CUDA)),no_)runtime.c, \
+BENCH_SOURCES := $(filter-out bench/gpu/% bench/harness/gpu/$(if $(GPU),no_)runtime.c, \
 	$(sort $(wildcard bench/*/*.c bench/harness/gpu/*.c)))
 BENCH_OBJECTS := $(BENCH_SOURCES:%.c=$(BUILD)/obj/%.o) $(DLRM_MODEL_OBJECTS) $(call objects_of,common/draft.c dlrm/log.c)
 
 $(BUILD)/obj/bench/harness/ceiling.o $(BUILD)/obj/bench/embedding/gather_ceiling.o: OPTIONS = -Isrc -march=native
 $(BUILD)/obj/bench/linear/gemm_ceiling.o: OPTIONS = -Isrc -march=native @$(DEPS)/simde.cflags
 $(BUILD)/obj/bench/linear/gemm_ceiling.o: | $(DEPS)/simde.cflags
-$(BUILD)/obj/bench/harness/gpu/runtime.o: OPTIONS = -isystem $(CUDA_HOME)/include
+$(BUILD)/obj/bench/harness/gpu/runtime.o: OPTIONS = -Isrc $(GPU_INCLUDES)
+$(BUILD)/obj/bench/harness/gpu/runtime.o: $(BUILD)/gpu-settings
 $(BUILD)/obj/bench/peers/openblas.o: OPTIONS = @$(DEPS)/openblas.cflags
 $(BUILD)/obj/bench/peers/openblas.o: | $(DEPS)/openblas.cflags
 

@@ -6,7 +6,7 @@
 
 __attribute__((noreturn)) static void refuse(void)
 {
-    bench_die("this build times only GPUs; give --device cuda");
+    bench_die("this build times only GPUs; give --device cuda or --device hip");
 }
 
 const char *bench_start_openblas(void) { refuse(); }

@@ -12,7 +12,7 @@ static const char usage[] =
     "Usage: kern-bench [OPTION]...\n"
     "Times kern beside its peers and the machine's ceiling.\n\n"
     "  --filter GLOB   only the cases whose family/case matches, such as 'quantize/*'\n"
-    "  --device NAME   cpu (the default), cuda or cuda:N\n"
+    "  --device NAME   cpu (the default), cuda[:N] or hip[:N]\n"
     "  --threads N     CPU threads for kern and for its peers (default 1)\n"
     "  --logs FOLDER   also replay the ids of the click logs there, whose names end in .tsv\n"
     "  --json FILE     also write the results there\n"
@@ -42,29 +42,33 @@ static int32_t parse_number(const char *what, const char *text, long least)
     return (int32_t)number;
 }
 
-enum { CPU = -1 };
-
-/* CPU, or the number of a CUDA device. */
-static int parse_device(const char *name)
+/* For the CPU, the card has no `create_context`. */
+static bench_card parse_device(const char *name)
 {
+    static const struct {
+        const char *name;
+        bench_context_creator *create_context;
+    } vendors[] = {{"cuda", kern_cuda_context_create}, {"hip", kern_hip_context_create}};
     if (strcmp(name, "cpu") == 0)
-        return CPU;
-    if (strcmp(name, "cuda") == 0)
-        return 0;
-    if (strncmp(name, "cuda:", 5) != 0)
-        bench_die("--device must be cpu, cuda or cuda:N, not '%s'", name);
-    return parse_number("the N of cuda:N", name + 5, 0);
+        return (bench_card){0};
+    const size_t length = strcspn(name, ":");
+    for (size_t i = 0; i < sizeof vendors / sizeof *vendors; i++)
+        if (length == strlen(vendors[i].name) && strncmp(name, vendors[i].name, length) == 0)
+            return (bench_card){
+                .create_context = vendors[i].create_context,
+                .index = name[length] ? parse_number("the N of --device", name + length + 1, 0) : 0};
+    bench_die("--device must be cpu, cuda[:N] or hip[:N], not '%s'", name);
 }
 
-static kern_context *open_device(int device, bench_setup *setup)
+static kern_context *open_device(bench_card card, bench_setup *setup)
 {
     kern_context *ctx = NULL;
-    if (device == CPU) {
+    if (!card.create_context) {
         bench_check(kern_cpu_context_create(
             &(kern_cpu_options){.size = sizeof(kern_cpu_options), .threads = setup->threads}, &ctx));
     } else {
-        bench_check(kern_cuda_context_create(device, NULL, &ctx));
-        setup->gpu = bench_open_gpu(ctx, device);
+        bench_check(card.create_context(card.index, NULL, &ctx));
+        setup->gpu = bench_open_gpu(ctx, card);
         setup->copy_bandwidth = bench_copy_bandwidth(ctx, setup->gpu);
     }
     return ctx;
@@ -87,12 +91,13 @@ static void write_json(const char *path, const bench_setup *setup, const bench_r
     draft_finish(json, path);
 }
 
-static void run_cases(int device, bench_setup *setup, bench_case *cases, int count, const char *json_path)
+static void run_cases(bench_card card, bench_setup *setup, bench_case *cases, int count,
+                      const char *json_path)
 {
     static bench_result results[BENCH_MAX_CASES];
-    if (device != CPU)
+    if (card.create_context)
         bench_start_reference(cases, count);
-    kern_context *ctx = open_device(device, setup);
+    kern_context *ctx = open_device(card, setup);
     if (json_path)
         check_output(json_path);
     /* A run on a GPU that is cut off leaves its results so far. A pipe or a device gets only the final ones.
@@ -151,8 +156,8 @@ int main(int argc, char **argv)
     if (optind < argc)
         bench_die("unexpected argument '%s'; see --help", argv[optind]);
 
-    const int device = parse_device(setup.device);
-    if (device == CPU) {
+    const bench_card card = parse_device(setup.device);
+    if (!card.create_context) {
         setup.openblas = bench_start_openblas();
         setup.fbgemm = list || calls ? NULL : bench_load_fbgemm(setup.threads);
     } else if (setup.threads > 1) {
@@ -160,7 +165,7 @@ int main(int argc, char **argv)
     }
     int count;
     bench_case *cases = bench_select(&(bench_selection){.filter = filter,
-                                                        .on_gpu = device != CPU,
+                                                        .on_gpu = card.create_context != NULL,
                                                         .tiny = setup.smoke || calls,
                                                         .one_a_group = setup.smoke,
                                                         .logs_folder = setup.logs_folder},
@@ -170,6 +175,6 @@ int main(int argc, char **argv)
     if (calls)
         bench_list_calls(cases, count);
     else if (!list)
-        run_cases(device, &setup, cases, count, json_path);
+        run_cases(card, &setup, cases, count, json_path);
     return EXIT_SUCCESS;
 }

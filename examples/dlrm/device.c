@@ -11,26 +11,30 @@ struct device_block {
     struct device_block *next;
 };
 
-/* The N of "cuda:N", 0 for "cuda", and -1 for any other name. */
-static int card_named(const char *name)
+/* The N of "KIND:N", 0 for "KIND", and -1 for any other name. */
+static int card_named(const char *name, const char *kind)
 {
-    if (strcmp(name, "cuda") == 0)
+    const size_t length = strlen(kind);
+    if (strcmp(name, kind) == 0)
         return 0;
-    if (strncmp(name, "cuda:", 5) != 0)
+    if (strncmp(name, kind, length) != 0 || name[length] != ':')
         return -1;
-    const size_t digits = strspn(name + 5, "0123456789");
-    return digits >= 1 && digits <= 4 && !name[5 + digits] ? atoi(name + 5) : -1;
+    const char *number = name + length + 1;
+    const size_t digits = strspn(number, "0123456789");
+    return digits >= 1 && digits <= 4 && !number[digits] ? atoi(number) : -1;
 }
 
 bool device_open(device *d, const char *name, int32_t threads)
 {
     const kern_cpu_options options = {.size = sizeof options, .threads = threads};
-    const int card = card_named(name);
+    const int cuda_card = card_named(name, "cuda"), hip_card = card_named(name, "hip");
     *d = (device){.is_host = strcmp(name, "cpu") == 0};
     if (d->is_host)
         must(kern_cpu_context_create(&options, &d->ctx));
-    else if (card >= 0)
-        must(kern_cuda_context_create(card, NULL, &d->ctx));
+    else if (cuda_card >= 0)
+        must(kern_cuda_context_create(cuda_card, NULL, &d->ctx));
+    else if (hip_card >= 0)
+        must(kern_hip_context_create(hip_card, NULL, &d->ctx));
     return d->ctx != NULL;
 }
 

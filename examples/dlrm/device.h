@@ -12,7 +12,8 @@ typedef struct device {
     struct device_block *blocks;
 } device;
 
-/* Returns false unless `name` is cpu, cuda or cuda:N. With 0 `threads` the CPU gets kern's default number. */
+/* Returns false unless `name` is cpu, cuda[:N] or hip[:N]. With 0 `threads` the CPU gets kern's default
+ * number. */
 bool device_open(device *d, const char *name, int32_t threads);
 
 /* Frees the context, and all that the calls below returned. */

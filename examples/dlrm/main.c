@@ -22,7 +22,7 @@ static const char usage[] =
     "         --predictions FILE      write each row's probability there\n"
     "       dlrm generate             print a log that can be learned\n"
     "         --rows N  --seed N      (100000, 1)\n\n"
-    "  --device cpu|cuda[:N]   for training, and for serving a float model (cpu)\n"
+    "  --device NAME           cpu, cuda[:N] or hip[:N]: for training, and serving a float model (cpu)\n"
     "  --threads N             on the CPU (one for each that it may use)\n"
     "  --profile               after training or serving, print kern's advice on how it was called\n"
     "  --trace FILE            write those calls there, for Perfetto\n\n"
@@ -192,7 +192,8 @@ int main(int argc, char **argv)
     const command *c = find_command(argc > 1 ? argv[1] : "");
     const command_line r = parse_arguments(c, argc, argv);
     device d;
-    require(device_open(&d, r.device, r.threads), "--device must be cpu, cuda or cuda:N, not '%s'", r.device);
+    require(device_open(&d, r.device, r.threads), "--device must be cpu, cuda[:N] or hip[:N], not '%s'",
+            r.device);
     c->run(&d, &r);
     device_close(&d);
     if (fflush(stdout) != 0 || ferror(stdout))

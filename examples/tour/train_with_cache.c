@@ -54,12 +54,24 @@ static int count_wrong(const float *weights, const int32_t *indices)
     return wrong;
 }
 
+/* Any build of kern has both calls, and the one whose back end it lacks says so. */
+static int open_gpu(kern_context **ctx)
+{
+    if (kern_cuda_context_create(0, NULL, ctx) == KERN_OK)
+        return 1;
+    printf("No NVIDIA GPU: %s\n", kern_last_error());
+    if (kern_hip_context_create(0, NULL, ctx) == KERN_OK)
+        return 1;
+    printf("No AMD GPU: %s\n", kern_last_error());
+    return 0;
+}
+
 int main(void)
 {
     kern_context *ctx;
-    int on_gpu = kern_cuda_context_create(0, NULL, &ctx) == KERN_OK;
+    int on_gpu = open_gpu(&ctx);
     if (!on_gpu) {
-        printf("Using the CPU: %s\n", kern_last_error());
+        puts("Using the CPU.");
         check(kern_cpu_context_create(NULL, &ctx));
     }
     kern_table table = {.size = sizeof table, .rows = {.format = KERN_ROW_F32, .count = ROWS, .dim = DIM}};

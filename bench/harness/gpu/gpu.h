@@ -6,6 +6,14 @@
 
 /* ---- runtime.c, or no_runtime.c ---- */
 
+typedef kern_status bench_context_creator(int device, void *stream, kern_context **ctx);
+
+/* What --device names: a vendor, by its way to create a context, and one of that vendor's cards. */
+typedef struct bench_card {
+    bench_context_creator *create_context;
+    int index;
+} bench_card;
+
 /* The card of a context. Its functions enqueue on the context's stream, and end the program on failure. */
 typedef struct bench_gpu {
     const char *name;
@@ -16,8 +24,8 @@ typedef struct bench_gpu {
     void (*close)(void); /* after the context is destroyed */
 } bench_gpu;
 
-/* Moves a context of CUDA device `index` to a stream of its own. There is one GPU at a time. */
-const bench_gpu *bench_open_gpu(kern_context *ctx, int index);
+/* Moves a context of `card` to a stream of its own. There is one GPU at a time. */
+const bench_gpu *bench_open_gpu(kern_context *ctx, bench_card card);
 
 /* Another context on that GPU, whose stream has no order with the first's. It lasts until `close`. */
 kern_context *bench_second_context(void);
@@ -31,8 +39,8 @@ bench_result bench_measure_on_gpu(const bench_case *c, const bench_setup *setup)
 
 /* ---- compare.c ---- */
 
-/* Starts a process that computes the outputs of these cases on the CPU. Call it before CUDA has started, and
- * before any case has data. */
+/* Starts a process that computes the outputs of these cases on the CPU. Call it before the GPU's runtime has
+ * started, and before any case has data. */
 void bench_start_reference(const bench_case *cases, int count);
 
 /* Whether the case's output on `ctx` is the CPU's; if not, it says so. Call it once for each case, in order.
