@@ -7,8 +7,8 @@
 kern_status kerni_check_cache(const kern_context *ctx, const kern_cache *cache)
 {
     KERNI_REQUIRE(cache, "cache must not be NULL");
-    KERNI_REQUIRE(!kerni_on_cpu(ctx) && ctx->device == cache->device, "cache is on GPU %d, but ctx is not",
-                  cache->device);
+    KERNI_REQUIRE(!kerni_on_cpu(ctx) && ctx->device == cache->device,
+                  "cache is on GPU %d, but ctx is not on that device", cache->device);
     return KERN_OK;
 }
 

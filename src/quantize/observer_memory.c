@@ -83,8 +83,8 @@ kern_status kerni_observer_place(kern_context *ctx, kern_observer *state, kern_o
 
 kern_status kerni_check_observer_device(const kern_context *ctx, const kern_observer *observer)
 {
-    KERNI_REQUIRE(observer->on_device || kerni_on_cpu(ctx), "observer is on the CPU, but ctx is on GPU %d",
-                  ctx->device);
+    KERNI_REQUIRE(observer->on_device || kerni_on_cpu(ctx),
+                  "observer is on the CPU, but ctx is on GPU device %d", ctx->device);
     KERNI_REQUIRE(!observer->on_device || (!kerni_on_cpu(ctx) && ctx->device == observer->device),
                   "observer is on GPU %d, but ctx is on another device", observer->device);
     return KERN_OK;
