@@ -4,6 +4,7 @@
 # make docs           the reference, from the headers
 # make test           every suite on every SIMD tier
 # make test-cuda      the CUDA kernels under an emulator, and on a GPU if there is one
+# make test-hip       the same for AMD's HIP, with 64 lanes
 # make test-python    the Python package, as a wheel in an environment of its own
 # make wheel          a manylinux wheel and a source distribution; `make test-wheel` installs and tests them
 # make test-torchrec  unmodified TorchRec on kern, against TorchRec on fbgemm_gpu
@@ -172,9 +173,20 @@ clean:
 -include examples/rules.mk tests/rules.mk tests/support/device/rules.mk tests/fuzz/fuzz.mk bench/rules.mk \
 	bench/report/report.mk python/python.mk tests/peers/peers.mk tests/torchrec/rules.mk tests/systems/rules.mk \
 	scripts/lint.mk
-ifeq ($(CUDA),1)
+ifneq ($(GPU),)
 -include tests/cuda_emulator/rules.mk
-else
-test-cuda gpu-bundle:
+endif
+ifneq ($(GPU),cuda)
+test-cuda:
 	$(error $@ needs the CUDA Toolkit, and CUDA=1)
+endif
+ifeq ($(GPU),)
+gpu-bundle:
+	$(error $@ needs a GPU back end: CUDA=1 or HIP=1)
+endif
+# Without HIP=1 the build for HIP gets a folder of its own, and shares the CPU's kernels with this one.
+ifneq ($(GPU),hip)
+.PHONY: test-hip
+test-hip: $(KERNEL_OBJECTS)
+	@$(MAKE) test-hip HIP=1 CUDA=0 BUILD=$(BUILD)/hip KERNEL_OBJECTS='$(KERNEL_OBJECTS)'
 endif

@@ -2,7 +2,7 @@
 # `make tidy/FILE` runs clang-tidy on one file, and `make tidy/FILE.TIER` on one tier of a *_kernel.c.
 
 C_FILES := $(shell find include src tests bench examples python/native python/tests \
-	-name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+	-name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
 SHELL_SCRIPTS = $(shell grep -rIlE '^.!/bin/(ba)?sh$$' .ci scripts tests)
 
 # The FBGEMM adapter is formatted but not analysed, since its headers come only with PEERS=1. CUDA code is
@@ -11,13 +11,14 @@ NEEDS_CUDA := %.cu tests/cuda_emulator/% bench/harness/gpu/runtime.c tests/runti
 	python/tests/emulated/%
 # Files that need another system's headers are not analysed. `.ci/run systems` compiles them with -Werror.
 OTHER_SYSTEMS := src/runtime/windows/% src/runtime/macos/locks.c src/runtime/macos/system.c
+OTHER_SYSTEMS += tests/cuda_emulator/hip/% # `.ci/run hip` compiles these
 TIDY := $(addprefix tidy/,$(filter-out $(KERNELS) $(OTHER_SYSTEMS) bench/peers/%.cpp $(if $(filter 1,$(CUDA)),,$(NEEDS_CUDA)), \
 	$(filter %.c %.cpp %.cu,$(C_FILES))))
 TIDY_KERNELS := $(foreach tier,$(NATIVE_TIERS),$(KERNELS:%=tidy/%.$(tier)))
 
 TIDY_DEPS := $(patsubst %,$(DEPS)/%.cflags,simde check jansson openblas)
 TIDY_OPTIONS = $(LANGUAGE) $(LIB_OPTIONS) $(shell cat $(TIDY_DEPS)) \
-	$(if $(filter 1,$(CUDA)),-isystem $(CUDA_HOME)/include -DKERN_TEST_CUDA -DKERN_TEST_EMULATOR)
+	$(if $(filter 1,$(CUDA)),-isystem $(CUDA_HOME)/include -DKERN_TEST_GPU -DKERN_TEST_EMULATOR)
 TIDY_OPTIONS_.c   = $(TIDY_OPTIONS) $(if $(filter python/%,$*),$(PYTHON_OPTIONS))
 TIDY_OPTIONS_.cpp = -Iinclude $(EMULATOR_LANGUAGE)
 TIDY_OPTIONS_.cu  = $(EMULATOR_LANGUAGE) -x c++ -include cuda_language.h -Iinclude -Isrc

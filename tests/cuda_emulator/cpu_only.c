@@ -1,4 +1,4 @@
-/* A program that uses each family on the CPU, and so must link without any CUDA library. */
+/* A program that uses each family on the CPU, and so must link without any GPU library. */
 #include <kern/kern.h>
 
 int main(void)

@@ -142,6 +142,18 @@ void wake(unsigned thread)
     runnable_ranks[rank / 64] |= uint64_t{1} << rank % 64;
 }
 
+uint64_t call_path()
+{
+    struct Frame {
+        const Frame *caller;
+        uint64_t return_address;
+    };
+    uint64_t path = 0;
+    for (auto *frame = static_cast<const Frame *>(__builtin_frame_address(0)); frame; frame = frame->caller)
+        path = (path + frame->return_address) * 0x9e3779b97f4a7c15;
+    return path;
+}
+
 bool has_exited(unsigned thread) { return thread >= place.block_size.x || threads[thread].exited; }
 
 } // namespace emulator

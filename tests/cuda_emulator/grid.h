@@ -30,14 +30,18 @@ void wake(unsigned thread);
 /* Also true past the end of the block. */
 bool has_exited(unsigned thread);
 
+/* A hash of the calls that led the running thread here. It needs frame pointers, and a compiler that makes no
+ * copy of a call for only some of the threads. */
+uint64_t call_path();
+
 /* The lanes of a mask, for a range-based loop. */
 struct Lanes {
-    unsigned mask;
+    Mask mask;
     Lanes begin() const { return *this; }
     Lanes end() const { return {0}; }
     bool operator!=(Lanes other) const { return mask != other.mask; }
     void operator++() { mask &= mask - 1; }
-    int operator*() const { return __builtin_ctz(mask); }
+    int operator*() const { return __builtin_ctzll(mask); }
 };
 
 } // namespace emulator

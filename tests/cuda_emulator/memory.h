@@ -38,6 +38,12 @@ void release(Allocation &allocation);
 /* The allocation at or near `address`, which may have been freed. Null means pageable host memory. */
 Allocation *allocation_near(const void *address);
 
+inline bool is_pageable(const void *address) { return !allocation_near(address); }
+inline bool is_on_device(const void *address)
+{
+    return !is_pageable(address) && allocation_near(address)->owner != pinned;
+}
+
 /* The allocation that holds the whole range. Fails unless there is one that the open device can reach. */
 Allocation &reachable_allocation(const void *address, size_t bytes);
 

@@ -92,7 +92,7 @@ void begin_block()
 
 void note_block_barrier() { last_barrier = ++clock; }
 
-void note_warp_barrier(unsigned first_thread, unsigned mask)
+void note_warp_barrier(unsigned first_thread, Mask mask)
 {
     clock++;
     Time joined[warp_size] = {};

@@ -8,6 +8,8 @@
 
 #include <cstdint>
 
+#include "include/emulator.h"
+
 namespace emulator::ordering
 {
 
@@ -31,7 +33,7 @@ unsigned block_of(Event event);
 void begin_launch();
 void begin_block();
 void note_block_barrier();
-void note_warp_barrier(unsigned first_thread, unsigned mask);
+void note_warp_barrier(unsigned first_thread, Mask mask);
 void note_fence();
 void note_atomic(const void *word);
 

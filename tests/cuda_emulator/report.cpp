@@ -35,9 +35,9 @@ void fail(const char *format, ...)
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     if (running_stack)
-        fprintf(stderr, "CUDA emulator: block %u, thread %u: %s\n", place.block.x, place.thread.x, message);
+        fprintf(stderr, "GPU emulator: block %u, thread %u: %s\n", place.block.x, place.thread.x, message);
     else
-        fprintf(stderr, "CUDA emulator: %s\n", message);
+        fprintf(stderr, "GPU emulator: %s\n", message);
     print_source_lines();
     abort();
 }

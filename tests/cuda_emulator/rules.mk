@@ -1,19 +1,33 @@
-# `make test-cuda`: the shipped .cu files run in the emulator, and the real archive gets the static checks.
-.PHONY: test-cuda
+# `make test-cuda` and `make test-hip`: the shipped .cu files run in the emulator, and the real archive gets the static
+# checks. The emulator takes the vendor of the build.
+#   CHECKERS    the builds to run: asan, race, or by default both
+#   HIP_LANES   the width of a warp under HIP: 64 as on Instinct cards, or 32 as on RDNA cards
+.PHONY: test-$(GPU)
 
-EMULATOR     := tests/cuda_emulator
-EMULATOR_OBJ := $(BUILD)/obj/cuda_emulator
-EMULATOR_BIN := $(BUILD)/tests/cuda_emulator
+CHECKERS  ?= asan race
+HIP_LANES ?= 64
 
-EMULATOR_LANGUAGE = -std=c++17 -I$(EMULATOR)/include -isystem $(CUDA_HOME)/include -DKERN_TEST_EMULATOR
-EMULATOR_COMPILE  = $(call step,CXX) $(CXX) $(EMULATOR_LANGUAGE) -g1 -Wall -Wextra $(OPTIONS) -MMD -MP -c $< -o $@
+EMULATOR      := tests/cuda_emulator
+EMULATOR_NAME := $(GPU)$(if $(filter hip,$(GPU)),$(HIP_LANES))_emulator
+EMULATOR_OBJ  := $(BUILD)/obj/$(EMULATOR_NAME)
+EMULATOR_BIN  := $(BUILD)/tests/$(EMULATOR_NAME)
+
+# Under HIP the emulator tells calls apart by their chains of return addresses: see call_path() in grid.h.
+EMULATED_hip := -D__AMDGCN_WAVEFRONT_SIZE=$(HIP_LANES)
+TRACEABLE_hip := -fno-omit-frame-pointer -fno-thread-jumps
+
+EMULATOR_LANGUAGE = -std=c++17 -I$(EMULATOR)/include -Iinclude -Isrc -iquote . $(GPU_INCLUDES) $(EMULATED_$(GPU)) \
+	-DKERN_TEST_EMULATOR
+EMULATOR_COMPILE  = $(call step,CXX) $(CXX) $(EMULATOR_LANGUAGE) $(TRACEABLE_$(GPU)) -g1 -Wall -Wextra $(OPTIONS) \
+	-MMD -MP -c $< -o $@
 # Without PIE, an address in a report or in the launch log is the one that addr2line and nm know. The stand-in for
-# cuBLAS is exported, so that kern_gemm() finds it in the program.
+# the BLAS is exported, so that kern_gemm() finds it in the program.
 EMULATOR_LINK     = $(call step,LD) $(CXX) -no-pie -rdynamic $(filter %.o,$^) $(filter %.a,$^) -o $@ -ldl $(LDLIBS)
 
 # ---- The emulator itself, which no sanitizer slows ----
 
-EMULATOR_OBJECTS := $(patsubst $(EMULATOR)/%.cpp,$(EMULATOR_OBJ)/%.o,$(wildcard $(EMULATOR)/*.cpp))
+EMULATOR_OBJECTS := $(patsubst $(EMULATOR)/%.cpp,$(EMULATOR_OBJ)/%.o,\
+	$(wildcard $(EMULATOR)/*.cpp $(EMULATOR)/$(GPU)/*.cpp))
 $(EMULATOR_OBJECTS): OPTIONS = -O2 -fcf-protection=none -fPIC
 $(EMULATOR_OBJECTS): $(EMULATOR_OBJ)/%.o: $(EMULATOR)/%.cpp $(EMULATOR)/rules.mk
 	$(EMULATOR_COMPILE)
@@ -21,7 +35,7 @@ $(EMULATOR_OBJECTS): $(EMULATOR_OBJ)/%.o: $(EMULATOR)/%.cpp $(EMULATOR)/rules.mk
 # ---- Its two builds of CUDA code ----
 
 EMULATOR_BUILDS := asan race
-AS_CUDA := -x c++ -include cuda_language.h -Iinclude -Isrc -O1 $(EXACT) -fno-strict-aliasing \
+AS_CUDA := -x c++ -include cuda_language.h -O1 $(EXACT) -fno-strict-aliasing \
 	-Wno-unknown-pragmas -Wno-missing-field-initializers
 
 LINK_asan  := -fsanitize=address,undefined
@@ -31,15 +45,16 @@ CHECK_race := -fsanitize=thread --param tsan-distinguish-volatile=1 --param tsan
 	-fno-tree-loop-im
 
 # The shared helpers do not ask what they run on, so their usual objects serve.
-EMULATOR_TEST_OBJECTS := $(DEVICE_SOURCES:%.c=$(BUILD)/obj/%.emulator.o) $(SHARED_TEST_SOURCES:%.c=$(BUILD)/obj/%.o)
-$(BUILD)/obj/%.emulator.o: %.c $(SETTINGS) | $(DEPS)/check.cflags
-	$(COMPILE) $(TEST_OPTIONS) -DKERN_TEST_CUDA -DKERN_TEST_EMULATOR -isystem $(CUDA_HOME)/include
+EMULATOR_TEST_OBJECTS := $(DEVICE_SOURCES:%.c=$(EMULATOR_OBJ)/suites/%.o) $(SHARED_TEST_SOURCES:%.c=$(BUILD)/obj/%.o)
+$(EMULATOR_OBJ)/suites/%.o: %.c $(SETTINGS) | $(DEPS)/check.cflags
+	$(COMPILE) $(TEST_OPTIONS) -DKERN_TEST_GPU -DKERN_TEST_EMULATOR $(GPU_INCLUDES)
 
 PLANTED_SOURCES := $(EMULATOR)/self_test/planted.cu $(wildcard $(EMULATOR)/self_test/*_bugs.cu)
 
 # The rules for build $1.
 define emulator_build
 $(EMULATOR_OBJ)/$1/%.o: OPTIONS = $(AS_CUDA) $(CHECK_$1)
+$(PLANTED_SOURCES:%.cu=$(EMULATOR_OBJ)/$1/%.o): OPTIONS = $(AS_CUDA) $(CHECK_$1) -Wno-unused-result
 $(EMULATOR_OBJ)/$1/%.o: %.cu $(EMULATOR)/rules.mk
 	$$(EMULATOR_COMPILE)
 
@@ -59,8 +74,6 @@ $(EMULATOR_BIN)/planted-bugs-$1: $(PLANTED_SOURCES:%.cu=$(EMULATOR_OBJ)/$1/%.o) 
 
 $(EMULATOR_BIN)/warp-primitives-$1: $(EMULATOR_OBJ)/$1/$(EMULATOR)/self_test/warp_primitives.o $(EMULATOR_OBJECTS)
 	$$(EMULATOR_LINK) $(LINK_$1)
-
-test-cuda: $(patsubst %,$(EMULATOR_BIN)/%-$1,device-tests bench dlrm planted-bugs warp-primitives)
 endef
 $(foreach build,$(EMULATOR_BUILDS),$(eval $(call emulator_build,$(build))))
 
@@ -77,7 +90,7 @@ EMULATED_LIBRARY_plain := $(GPU_SOURCES:%.cu=$(EMULATOR_OBJ)/plain/%.o) $(CPU_OB
 .PHONY: python-emulated
 EMULATED_PACKAGE := $(BUILD)/python/emulated/kern
 EMULATED_SEAM    := $(BUILD)/obj/python/tests/emulated/seam.o
-$(EMULATED_SEAM): OPTIONS = $(PYTHON_OPTIONS) -fPIC -Ipython/native -isystem $(CUDA_HOME)/include
+$(EMULATED_SEAM): OPTIONS = $(PYTHON_OPTIONS) -fPIC -Ipython/native $(GPU_INCLUDES)
 
 # With -Bsymbolic the extension calls its own runtime, even in a process that has loaded the real one. The
 # race checker, which is idle here, names two symbols that only a program has.
@@ -92,13 +105,19 @@ python-emulated: $(EMULATED_PACKAGE)/_native.abi3.so
 	@cd python/tests/emulated && for file in $$(find . -name '*.py'); do \
 		cat $$file >>'$(abspath $(EMULATED_PACKAGE))'/$$file; done
 
-# ---- What nvcc builds ----
+# ---- What the vendor's compiler builds ----
 
-$(EMULATOR_OBJ)/warp_primitives.o: $(EMULATOR)/self_test/warp_primitives.cu $(BUILD)/gpu-settings
-	$(NVCC_COMPILE)
+$(BUILD)/obj/cuda_emulator/warp_primitives.o: $(EMULATOR)/self_test/warp_primitives.cu $(BUILD)/gpu-settings
+	$(if $(filter hip,$(GPU)),$(HIPCC_COMPILE),$(NVCC_COMPILE)) -I.
 
-$(BUILD)/tests/warp-primitives: $(EMULATOR_OBJ)/warp_primitives.o
+$(BUILD)/tests/warp-primitives: $(BUILD)/obj/cuda_emulator/warp_primitives.o
 	$(LINK) $(GPU_LIBS)
 
-test-cuda: $(BUILD)/libkern.a $(BUILD)/tests/kern-device-tests $(BUILD)/tests/warp-primitives $(BUILD)/examples/dlrm
-	@CC='$(CC)' $(EMULATOR)/run $(BUILD) $(GPU_OBJECTS:.o=.ptx)
+# What the checks of the machine code read.
+KERNEL_CODE_cuda := $(GPU_OBJECTS:.o=.ptx)
+KERNEL_CODE_hip  := $(BUILD)/libkern.a
+
+test-$(GPU): $(BUILD)/libkern.a $(BUILD)/tests/kern-device-tests $(BUILD)/tests/warp-primitives $(BUILD)/examples/dlrm \
+		$(foreach checker,$(CHECKERS),$(patsubst %,$(EMULATOR_BIN)/%-$(checker),device-tests bench dlrm planted-bugs warp-primitives))
+	@CC='$(CC)' CHECKERS='$(CHECKERS)' HIPCC='$(HIPCC)' HIPCC_OPTIONS='$(HIPCC_OPTIONS)' \
+		$(EMULATOR)/run $(GPU) $(BUILD) $(EMULATOR_BIN) $(KERNEL_CODE_$(GPU))

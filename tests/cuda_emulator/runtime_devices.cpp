@@ -14,21 +14,13 @@ thread_local int current_device;
 thread_local cudaError_t last_error;
 std::mutex runtime_mutex;
 bool shares_host_memory;
-
-static int device_count = 2;
+int device_count = 2;
 
 /* So few that grid-stride loops take several turns over small inputs. */
 constexpr int multiprocessors = 1;
 constexpr int capability_major = 9, capability_minor = 0;
 
 static bool exists(int device) { return device >= 0 && device < device_count; }
-
-cudaError_t driver_status()
-{
-    return device_count > 0    ? cudaSuccess
-           : device_count == 0 ? cudaErrorNoDevice
-                               : cudaErrorInsufficientDriver;
-}
 
 } // namespace emulator
 
@@ -41,14 +33,6 @@ emulator_counts emulator_get_counts()
 }
 
 void emulator_set_devices(int count) { device_count = std::min(count, max_devices); }
-
-/* Like the real one, it leaves the count unwritten when there is no driver. */
-cudaError_t cudaGetDeviceCount(int *count)
-{
-    if (device_count >= 0)
-        *count = device_count;
-    return runtime_call([] { return cudaSuccess; });
-}
 
 cudaError_t cudaGetDevice(int *device)
 {
@@ -76,7 +60,7 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device)
         switch (attr) {
         case cudaDevAttrPageableMemoryAccess: *value = device % 2; break; /* one of each kind */
         case cudaDevAttrMultiProcessorCount: *value = multiprocessors; break;
-        case cudaDevAttrWarpSize: *value = 32; break;
+        case cudaDevAttrWarpSize: *value = warp_size; break;
         case cudaDevAttrComputeCapabilityMajor: *value = capability_major; break;
         case cudaDevAttrComputeCapabilityMinor: *value = capability_minor; break;
         default: return cudaErrorInvalidValue;
@@ -91,8 +75,9 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device)
         if (!exists(device))
             return cudaErrorInvalidDevice;
         *prop = {};
-        snprintf(prop->name, sizeof prop->name, "CUDA emulator");
+        snprintf(prop->name, sizeof prop->name, "%s emulator", is_hip ? "HIP" : "CUDA");
         prop->multiProcessorCount = multiprocessors;
+        prop->warpSize = warp_size;
         prop->major = capability_major;
         prop->minor = capability_minor;
         return cudaSuccess;
@@ -113,20 +98,4 @@ cudaError_t cudaGetLastError()
     cudaError_t error = last_error;
     last_error = cudaSuccess;
     return error;
-}
-
-const char *cudaGetErrorString(cudaError_t error)
-{
-    switch (error) {
-    case cudaSuccess: return "no error";
-    case cudaErrorInvalidValue: return "invalid argument";
-    case cudaErrorMemoryAllocation: return "out of memory";
-    case cudaErrorInvalidConfiguration: return "invalid configuration argument";
-    case cudaErrorInsufficientDriver: return "CUDA driver version is insufficient for CUDA runtime version";
-    case cudaErrorNoDevice: return "no CUDA-capable device is detected";
-    case cudaErrorInvalidDevice: return "invalid device ordinal";
-    case cudaErrorInvalidResourceHandle: return "invalid resource handle";
-    case cudaErrorNotReady: return "device not ready";
-    default: return "unrecognized error code";
-    }
 }

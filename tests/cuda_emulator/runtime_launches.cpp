@@ -9,17 +9,18 @@
 namespace emulator
 {
 
-cudaError_t launch_kernel(const cudaLaunchConfig_t &config, const void *kernel, Task *task, size_t task_bytes)
+cudaError_t launch_kernel(const Launch &launch, const void *kernel, Task *task, size_t task_bytes)
 {
     std::shared_ptr<const Task> owned(task);
     return runtime_call([&] {
-        dim3 grid = config.gridDim, block = config.blockDim;
-        if (grid.x < 1 || grid.x > INT32_MAX || block.x < 1 || block.x > max_block_threads)
+        dim3 grid = launch.grid, block = launch.block;
+        /* CUDA limits a grid's blocks, and HIP its threads. */
+        const bool is_too_large = is_hip ? uint64_t{grid.x} * block.x > UINT32_MAX : grid.x > INT32_MAX;
+        if (grid.x < 1 || block.x < 1 || block.x > max_block_threads || is_too_large)
             return cudaErrorInvalidConfiguration;
-        if (grid.y != 1 || grid.z != 1 || block.y != 1 || block.z != 1 || config.dynamicSmemBytes ||
-            config.numAttrs)
-            fail("only launches of one dimension, without dynamic shared memory or attributes, are emulated");
-        enqueue(config.stream, [=, number = counts.launches++] {
+        if (grid.y != 1 || grid.z != 1 || block.y != 1 || block.z != 1 || launch.dynamic_shared_bytes)
+            fail("only launches of one dimension, without dynamic shared memory, are emulated");
+        enqueue(launch.stream, [=, number = counts.launches++] {
             log_launch(kernel);
             races::begin_launch(owned.get(), task_bytes);
             run_grid(grid.x, block.x, *owned, number);

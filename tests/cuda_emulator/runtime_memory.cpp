@@ -48,12 +48,6 @@ cudaError_t free_memory(void *pointer, bool is_pinned)
     });
 }
 
-bool is_pageable(const void *address) { return !allocation_near(address); }
-bool is_on_device(const void *address)
-{
-    return !is_pageable(address) && allocation_near(address)->owner != pinned;
-}
-
 bool is_valid(const void *address, size_t bytes)
 {
     return address && (is_pageable(address) || allocation_near(address)->holds(address, bytes));
@@ -87,11 +81,13 @@ bool is_kind_of(cudaMemcpyKind kind, const void *to, const void *from)
 }
 
 /* A copy from pageable memory to the device takes its source at once, and arrives in stream order. One into
- * pageable memory, or within the host, is complete on return. All others only enqueue. */
+ * pageable memory, or within the host, is complete on return. All others only enqueue.
+ * HIP says that the first kind waits too. That counts as a wait, but kern may not rely on it. */
 void enqueue_copy(void *to, const void *from, size_t bytes, cudaStream_t stream)
 {
     const cudaMemcpyKind direction = direction_of(to, from);
     if (direction == cudaMemcpyHostToDevice && is_pageable(from)) {
+        counts.synchronizations += is_hip;
         auto *first = static_cast<const char *>(from);
         enqueue(stream,
                 [=, staged = std::vector<char>(first, first + bytes)] { copy(to, staged.data(), bytes); });
@@ -149,23 +145,6 @@ cudaError_t cudaMallocManaged(void **devPtr, size_t size, unsigned /* flags */)
 }
 cudaError_t cudaFree(void *devPtr) { return free_memory(devPtr, false); }
 cudaError_t cudaFreeHost(void *ptr) { return free_memory(ptr, true); }
-
-cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const void *ptr)
-{
-    return runtime_call([&] {
-        *attributes = {};
-        if (is_pageable(ptr))
-            return cudaSuccess; /* zero is cudaMemoryTypeUnregistered */
-        const Allocation &allocation = *allocation_near(ptr);
-        attributes->type = allocation.managed  ? cudaMemoryTypeManaged
-                           : is_on_device(ptr) ? cudaMemoryTypeDevice
-                                               : cudaMemoryTypeHost;
-        attributes->device = is_on_device(ptr) ? allocation.owner : current_device;
-        attributes->devicePointer = const_cast<void *>(ptr);
-        attributes->hostPointer = is_on_device(ptr) ? nullptr : const_cast<void *>(ptr);
-        return cudaSuccess;
-    });
-}
 
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpyKind kind,
                             cudaStream_t stream)

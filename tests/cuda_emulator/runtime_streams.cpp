@@ -13,9 +13,18 @@
 using namespace emulator;
 using Clock = std::chrono::steady_clock;
 
+/* The structs behind the runtime's handles. */
+#ifdef __HIP_PLATFORM_AMD__
+#define Stream ihipStream_t
+#define Event ihipEvent_t
+#else
+#define Stream CUstream_st
+#define Event CUevent_st
+#endif
+
 /* The place in a stream after `position` entries. */
 struct Mark {
-    CUstream_st *stream;
+    Stream *stream;
     uint64_t position;
 };
 
@@ -26,7 +35,7 @@ struct Entry {
     std::shared_ptr<Clock::time_point> time;
 };
 
-struct CUstream_st {
+struct Stream {
     int device;
     bool blocking; /* takes turns with the default stream */
     bool destroyed;
@@ -35,7 +44,7 @@ struct CUstream_st {
     uint64_t capture = 0; /* see emulator_pretend_capture() */
 };
 
-struct CUevent_st {
+struct Event {
     int device;
     bool timed;
     Mark mark;
@@ -46,24 +55,24 @@ namespace
 {
 
 /* Each device's default stream comes first. Streams are never removed, as their work outlives them. */
-std::deque<CUstream_st> &all_streams()
+std::deque<Stream> &all_streams()
 {
-    static std::deque<CUstream_st> streams;
+    static std::deque<Stream> streams;
     for (auto device = static_cast<int>(streams.size()); device < max_devices; device++)
         streams.push_back({device, true, false, 0, {}});
     return streams;
 }
 
-CUstream_st &stream_of(cudaStream_t handle)
+Stream &stream_of(cudaStream_t handle)
 {
-    if (!handle || handle == cudaStreamLegacy || handle == cudaStreamPerThread)
+    if (reinterpret_cast<uintptr_t>(handle) <= 2) /* null, or cudaStreamLegacy, or cudaStreamPerThread */
         return all_streams()[current_device];
     if (handle->destroyed)
         fail("a stream is used after it was destroyed");
     return *handle;
 }
 
-Mark end_of(CUstream_st &stream) { return {&stream, stream.done + stream.pending.size()}; }
+Mark end_of(Stream &stream) { return {&stream, stream.done + stream.pending.size()}; }
 
 bool is_reached(Mark mark) { return !mark.stream || mark.stream->done >= mark.position; }
 
@@ -88,22 +97,22 @@ void wait_on_host(Mark mark)
     open_device(-1);
 }
 
-void wait_in_stream(CUstream_st &stream, Mark mark)
+void wait_in_stream(Stream &stream, Mark mark)
 {
     if (!is_reached(mark))
         stream.pending.push_back({{}, mark, {}});
 }
 
 /* The default stream waits for the device's blocking streams, and they wait for it. */
-void take_turn(CUstream_st &stream)
+void take_turn(Stream &stream)
 {
-    CUstream_st &default_stream = all_streams()[stream.device];
+    Stream &default_stream = all_streams()[stream.device];
     if (&stream != &default_stream) {
         if (stream.blocking)
             wait_in_stream(stream, end_of(default_stream));
         return;
     }
-    for (CUstream_st &other : all_streams()) {
+    for (Stream &other : all_streams()) {
         if (other.device == stream.device && other.blocking && &other != &stream)
             wait_in_stream(stream, end_of(other));
     }
@@ -111,7 +120,7 @@ void take_turn(CUstream_st &stream)
 
 void append(cudaStream_t handle, Entry entry)
 {
-    CUstream_st &stream = stream_of(handle);
+    Stream &stream = stream_of(handle);
     if (stream.device != current_device)
         fail("a stream of device %d is given work while device %d is current", stream.device, current_device);
     take_turn(stream);
@@ -120,10 +129,22 @@ void append(cudaStream_t handle, Entry entry)
         wait_on_host(end_of(stream));
 }
 
-void refuse_wait_in_capture(const CUstream_st &stream)
+void refuse_wait_in_capture(const Stream &stream)
 {
     if (stream.capture && !stream.destroyed)
         fail("the host waits for a stream that is being captured, which invalidates the capture");
+}
+
+/* A HIP stream has no id but its handle, which a later stream may get once the first has done its work. */
+Stream *take_destroyed_stream()
+{
+    for (Stream &stream : all_streams()) {
+        if (stream.destroyed) {
+            wait_on_host(end_of(stream));
+            return &stream;
+        }
+    }
+    return nullptr;
 }
 
 size_t pieces_before(Mark mark)
@@ -133,7 +154,7 @@ size_t pieces_before(Mark mark)
                          [](const Entry &entry) { return bool(entry.work); });
 }
 
-std::vector<Piece> pieces_of(const CUstream_st &stream, const CUstream_st &other)
+std::vector<Piece> pieces_of(const Stream &stream, const Stream &other)
 {
     std::vector<Piece> pieces;
     size_t awaited = 0;
@@ -159,7 +180,7 @@ void emulator::enqueue(cudaStream_t handle, std::function<void()> work)
 void emulator::finish_stream(cudaStream_t handle)
 {
     counts.synchronizations++;
-    CUstream_st &stream = stream_of(handle);
+    Stream &stream = stream_of(handle);
     refuse_wait_in_capture(stream);
     if (&stream == &all_streams()[stream.device])
         take_turn(stream);
@@ -181,13 +202,13 @@ void emulator::finish_device(int device)
 double emulator_interleave(void *first_stream, void *second_stream)
 {
     std::lock_guard<std::mutex> lock(runtime_mutex);
-    CUstream_st &first = stream_of(static_cast<cudaStream_t>(first_stream)),
-                &second = stream_of(static_cast<cudaStream_t>(second_stream));
+    Stream &first = stream_of(static_cast<cudaStream_t>(first_stream)),
+           &second = stream_of(static_cast<cudaStream_t>(second_stream));
     if (&first == &second || first.device != second.device)
         fail("only two streams of one device can be interleaved");
     open_device(first.device);
     double interleavings = interleave({pieces_of(first, second), pieces_of(second, first)});
-    for (CUstream_st *stream : {&first, &second}) {
+    for (Stream *stream : {&first, &second}) {
         for (Entry &entry : stream->pending)
             entry.work = nullptr;
     }
@@ -207,8 +228,11 @@ cudaError_t cudaDeviceSynchronize()
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags)
 {
     return runtime_call([&] {
-        all_streams().push_back({current_device, !(flags & cudaStreamNonBlocking), false, 0, {}});
-        *pStream = &all_streams().back();
+        Stream *stream = is_hip ? take_destroyed_stream() : nullptr;
+        if (!stream)
+            stream = &all_streams().emplace_back();
+        *stream = {current_device, !(flags & cudaStreamNonBlocking), false, stream->done, {}};
+        *pStream = stream;
         return cudaSuccess;
     });
 }
@@ -249,38 +273,29 @@ void emulator_pretend_capture(void *stream, uint64_t capture)
     stream_of(static_cast<cudaStream_t>(stream)).capture = capture;
 }
 
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus *captureStatus_out,
-                                     unsigned long long *id_out, cudaGraph_t * /* graph_out */,
-                                     const cudaGraphNode_t ** /* dependencies_out */,
-                                     const cudaGraphEdgeData ** /* edgeData_out */,
-                                     size_t * /* numDependencies_out */)
+cudaError_t emulator::get_capture(cudaStream_t handle, cudaStreamCaptureStatus *status,
+                                  unsigned long long *id)
 {
     return runtime_call([&] {
-        const uint64_t capture = stream_of(stream).capture;
-        *captureStatus_out = capture ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
-        if (capture && id_out)
-            *id_out = capture;
+        const uint64_t capture = stream_of(handle).capture;
+        *status = capture ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+        if (capture && id)
+            *id = capture;
         return cudaSuccess;
     });
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *pCaptureStatus)
 {
-    return cudaStreamGetCaptureInfo(stream, pCaptureStatus);
+    return get_capture(stream, pCaptureStatus, nullptr);
 }
 
-cudaError_t cudaStreamGetId(cudaStream_t hStream, unsigned long long *streamId)
-{
-    return runtime_call([&] {
-        *streamId = reinterpret_cast<uintptr_t>(&stream_of(hStream));
-        return cudaSuccess;
-    });
-}
+const void *emulator::stream_address(cudaStream_t handle) { return &stream_of(handle); }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
 {
     return runtime_call([&] {
-        *event = new CUevent_st{current_device, !(flags & cudaEventDisableTiming), {}, {}};
+        *event = new Event{current_device, !(flags & cudaEventDisableTiming), {}, {}};
         return cudaSuccess;
     });
 }
@@ -326,7 +341,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event)
 cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end)
 {
     return runtime_call([&] {
-        for (const CUevent_st *event : {start, end}) {
+        for (const Event *event : {start, end}) {
             if (!event || !event->timed || !event->time)
                 return cudaErrorInvalidResourceHandle;
             if (!is_reached(event->mark))

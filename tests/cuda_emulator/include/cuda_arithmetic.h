@@ -11,7 +11,9 @@ inline float __fadd_rn(float a, float b) { return a + b; }
 inline float __fsub_rn(float a, float b) { return a - b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fdiv_rn(float a, float b) { return a / b; }
+#ifndef __HIP_PLATFORM_AMD__ /* HIP's is approximate, so a kernel that calls it must not compile */
 inline float __fsqrt_rn(float x) { return sqrtf(x); }
+#endif
 inline float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
 
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
@@ -43,6 +45,7 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors)
         result |= static_cast<unsigned>(bytes >> 8 * (selectors >> 4 * i & 7) & 0xff) << 8 * i;
     return result;
 }
+inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 
 template <class T> T min(T a, T b) { return b < a ? b : a; }

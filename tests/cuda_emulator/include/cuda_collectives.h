@@ -12,7 +12,7 @@ namespace emulator
 /* A parameter of this type converts its argument, and leaves T to be deduced from the others. */
 template <class T> using Same = std::enable_if_t<true, T>;
 
-template <class T> T shuffle_as(Shuffle kind, unsigned mask, T value, int operand, int width)
+template <class T> T shuffle_as(Shuffle kind, Mask mask, T value, int operand, int width)
 {
     static_assert(std::is_arithmetic_v<T> && (sizeof(T) == 4 || sizeof(T) == 8));
     using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
@@ -44,30 +44,26 @@ inline int __syncthreads_or(int vote, const char *file = __builtin_FILE(), int l
     return emulator::block_barrier(file, line, vote);
 }
 
-inline void __syncwarp(unsigned mask = ~0u) { emulator::warp_barrier(mask); }
+inline void __syncwarp(emulator::Mask mask = emulator::all_lanes) { emulator::warp_barrier(mask); }
 inline void __threadfence() { emulator::note_fence(); }
 inline void __threadfence_system() { emulator::note_fence(); }
 
-inline unsigned __ballot_sync(unsigned mask, int vote) { return emulator::ballot(mask, vote); }
-inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
-inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) == mask; }
+inline emulator::Mask __ballot_sync(emulator::Mask mask, int vote) { return emulator::ballot(mask, vote); }
+inline int __any_sync(emulator::Mask mask, int vote) { return __ballot_sync(mask, vote) != 0; }
+inline int __all_sync(emulator::Mask mask, int vote) { return __ballot_sync(mask, vote) == mask; }
 
-template <class T> T __shfl_sync(unsigned mask, T value, int lane, int width = emulator::warp_size)
+template <class T> T __shfl_sync(emulator::Mask mask, T value, int lane, int width = emulator::warp_size)
 {
     return emulator::shuffle_as(emulator::Shuffle::index, mask, value, lane, width);
 }
 
-template <class T> T __shfl_up_sync(unsigned mask, T value, int distance, int width = emulator::warp_size)
+template <class T>
+T __shfl_up_sync(emulator::Mask mask, T value, int distance, int width = emulator::warp_size)
 {
     return emulator::shuffle_as(emulator::Shuffle::up, mask, value, distance, width);
 }
 
-template <class T> T __shfl_down_sync(unsigned mask, T value, int distance, int width = emulator::warp_size)
-{
-    return emulator::shuffle_as(emulator::Shuffle::down, mask, value, distance, width);
-}
-
-template <class T> T __shfl_xor_sync(unsigned mask, T value, int flip, int width = emulator::warp_size)
+template <class T> T __shfl_xor_sync(emulator::Mask mask, T value, int flip, int width = emulator::warp_size)
 {
     return emulator::shuffle_as(emulator::Shuffle::butterfly, mask, value, flip, width);
 }

@@ -1,9 +1,16 @@
-/* Included ahead of each .cu file, this lets g++ compile CUDA C++. Types are the toolkit's own. */
+/* Included ahead of each .cu file, this lets g++ compile CUDA C++, for either vendor's runtime. Types are
+ * the vendor's own. */
 #ifndef KERN_EMULATOR_CUDA_LANGUAGE_H
 #define KERN_EMULATOR_CUDA_LANGUAGE_H
 
 #include <cstring>
+
+#ifdef __HIP_PLATFORM_AMD__
+#include <hip/hip_fp16.h>
+#include <hip/hip_runtime.h>
+#else
 #include <cuda_runtime.h>
+#endif
 
 #include "cuda_arithmetic.h"
 #include "cuda_collectives.h"
@@ -12,6 +19,8 @@
 // NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's
 
 #define __launch_bounds__(threads, blocks)
+#undef __grid_constant__
+#define __grid_constant__
 
 /* Inlining everything would only slow the build. */
 #undef __forceinline__
@@ -30,32 +39,50 @@ template <class T> T __ldg(const T *p) { return *p; }
 
 // NOLINTEND(bugprone-reserved-identifier)
 
-inline constexpr const uint3 &threadIdx = emulator::place.thread;
-inline constexpr const uint3 &blockIdx = emulator::place.block;
-inline constexpr const uint3 &blockDim = emulator::place.block_size;
-inline constexpr const uint3 &gridDim = emulator::place.grid_size;
+inline constexpr const emulator::Coordinates &threadIdx = emulator::place.thread;
+inline constexpr const emulator::Coordinates &blockIdx = emulator::place.block;
+inline constexpr const emulator::Coordinates &blockDim = emulator::place.block_size;
+inline constexpr const emulator::Coordinates &gridDim = emulator::place.grid_size;
 
 namespace emulator
 {
 
 template <class... Parameters>
-cudaError_t launch(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
-                   Same<Parameters>... values)
+cudaError_t launch(const Launch &shape, void (*kernel)(Parameters...), Same<Parameters>... values)
 {
-
     auto *task = new TaskOf([=] { kernel(values...); });
-    return launch_kernel(*config, reinterpret_cast<const void *>(kernel), task, sizeof *task);
+    return launch_kernel(shape, reinterpret_cast<const void *>(kernel), task, sizeof *task);
 }
 
 } // namespace emulator
 
+#ifdef __HIP_PLATFORM_AMD__
+
+/* As with the real macro, hipGetLastError() has the result. */
+#define hipLaunchKernelGGL(kernel, grid, block, shared_bytes, stream, ...)                                   \
+    (void)emulator::launch({grid, block, shared_bytes, stream}, kernel, __VA_ARGS__)
+
+/* HIP has these two only for its own compiler. */
+inline unsigned short __half_as_ushort(__half x)
+{
+    return __half_raw(x).x;
+} // NOLINT(bugprone-reserved-identifier)
+inline __half __ushort_as_half(unsigned short x)
+{
+    return __half_raw{x};
+} // NOLINT(bugprone-reserved-identifier)
+
+#else
+
 /* The toolkit's template forgets the sizes of the arguments, which a launch that runs later must copy. */
-#define cudaLaunchKernelEx emulator::launch
+#define cudaLaunchKernelEx(config, ...) emulator::launch(emulator::launch_of(*(config)), __VA_ARGS__)
 
 template <class Kernel> cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, Kernel *kernel)
 {
     return cudaFuncGetAttributes(attributes, reinterpret_cast<const void *>(kernel));
 }
+
+#endif
 
 /* g++ reports no access for memcpy and memset, which it leaves to libtsan. */
 #ifdef __SANITIZE_THREAD__

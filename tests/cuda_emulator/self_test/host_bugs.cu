@@ -1,6 +1,11 @@
-/* Host code that misuses the runtime or CUB. */
+/* Host code that misuses the runtime, CUB or rocPRIM. */
+#ifdef __HIP_PLATFORM_AMD__
+#include <rocprim/device/device_radix_sort.hpp>
+#include <rocprim/device/device_scan.hpp>
+#else
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
+#endif
 
 #include "../control.h"
 #include "planted.cuh"
@@ -56,7 +61,7 @@ void event_recorded_early(bool bug)
     launch_on(stream, store_kernel, 1, 1, value, 1);
     if (!bug)
         cudaEventRecord(event, stream);
-    cudaStreamWaitEvent(nullptr, event);
+    cudaStreamWaitEvent(nullptr, event, 0);
     cudaEventDestroy(event);
     expect(fetch(value) == 1);
 }
@@ -91,6 +96,55 @@ void failed_allocation(bool bug)
     fresh_ints(1);
 }
 
+#ifdef __HIP_PLATFORM_AMD__
+template <class... Arguments> hipError_t sort(Arguments &&...all)
+{
+    return rocprim::radix_sort_pairs(all...);
+}
+hipError_t scan(void *scratch, size_t bytes, const int *terms, int *sums, int n)
+{
+    return rocprim::exclusive_scan(scratch, bytes, terms, sums, 0, n);
+}
+
+/* rocPRIM sums in the type of the first sum. */
+void scan_from_a_narrow_zero(bool bug)
+{
+    const int64_t terms[] = {int64_t{1} << 32, 0};
+    int *sums = fresh_ints(4), *scratch = fresh_ints(1024);
+    auto *wide = reinterpret_cast<int64_t *>(sums);
+    size_t bytes = 4096;
+    hipMemcpyAsync(wide, terms, sizeof terms, hipMemcpyDefault);
+    expect(!(bug ? rocprim::exclusive_scan(scratch, bytes, wide, wide, 0, 2)
+                 : rocprim::exclusive_scan(scratch, bytes, wide, wide, int64_t{0}, 2)));
+    expect(fetch(sums + 3) == 1);
+}
+
+void attributes_of_ordinary_memory(bool bug)
+{
+    hipPointerAttribute_t of_hip;
+    cudaPointerAttributes of_kern;
+    expect(!(bug ? hipPointerGetAttributes(&of_hip, &bug) : cudaPointerGetAttributes(&of_kern, &bug)));
+    expect(hipGetLastError() == hipSuccess);
+}
+
+void handle_as_a_lasting_id(bool bug)
+{
+    hipStream_t first = new_stream(hipStreamDefault);
+    if (bug)
+        hipStreamDestroy(first);
+    expect(new_stream(hipStreamDefault) != first);
+}
+#else
+template <class... Arguments> cudaError_t sort(Arguments &&...all)
+{
+    return cub::DeviceRadixSort::SortPairs(all...);
+}
+cudaError_t scan(void *scratch, size_t bytes, const int *terms, int *sums, int n)
+{
+    return cub::DeviceScan::ExclusiveSum(scratch, bytes, terms, sums, n);
+}
+#endif
+
 /* Sorts numbers by keys of three bits, and sums the numbers before each. */
 void sort_and_scan(int bits, size_t missing_scratch)
 {
@@ -101,11 +155,11 @@ void sort_and_scan(int bits, size_t missing_scratch)
     cudaMemcpyAsync(given, input, sizeof input, cudaMemcpyDefault);
 
     size_t bytes = 0;
-    cub::DeviceRadixSort::SortPairs(nullptr, bytes, keys, sorted, given + n, values, n, 0, bits);
+    sort(nullptr, bytes, keys, sorted, given + n, values, n, 0, bits);
     bytes -= missing_scratch;
     int *scratch = fresh_ints(1024);
-    expect(!cub::DeviceRadixSort::SortPairs(scratch, bytes, keys, sorted, given + n, values, n, 0, bits));
-    expect(!cub::DeviceScan::ExclusiveSum(scratch, bytes, values, sums, n));
+    expect(!sort(scratch, bytes, keys, sorted, given + n, values, n, 0, bits));
+    expect(!scan(scratch, bytes, values, sums, n));
 
     const int order[n] = {3, 1, 4, 0, 2};
     for (int i = 0; i < n; i++)
@@ -136,4 +190,10 @@ const std::vector<PlantedBug> host_bugs = {
     in_both("failed allocation", failed_allocation, wrong_result),
     in_both("sort of too few bits", sort_of_too_few_bits, wrong_result),
     in_both("sort with too little scratch", sort_with_too_little_scratch, wrong_result),
+#ifdef __HIP_PLATFORM_AMD__
+    in_both("scan from a narrow zero", scan_from_a_narrow_zero, wrong_result),
+    in_both("attributes of ordinary memory", attributes_of_ordinary_memory,
+            HIP_VERSION_MAJOR < 6 ? wrong_result : nullptr),
+    in_both("a stream's handle as a lasting id", handle_as_a_lasting_id, wrong_result),
+#endif
 };

@@ -5,6 +5,8 @@
 
 #include <vector>
 
+#include "tests/support/device/runtime_names.h"
+
 struct PlantedBug {
     const char *name;
     void (*run)(bool bug);
@@ -31,8 +33,7 @@ int fetch(const int *on_device);
 template <class Kernel, class... Arguments>
 void launch_on(cudaStream_t stream, Kernel kernel, unsigned blocks, unsigned threads, Arguments... arguments)
 {
-    cudaLaunchConfig_t config = {blocks, threads, 0, stream, nullptr, 0};
-    expect(cudaLaunchKernelEx(&config, kernel, arguments...) == cudaSuccess);
+    expect(kerni::start_kernel(kernel, blocks, threads, stream, arguments...) == cudaSuccess);
 }
 
 template <class Kernel, class... Arguments>

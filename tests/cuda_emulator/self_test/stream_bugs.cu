@@ -24,7 +24,7 @@ void order(cudaStream_t earlier, cudaStream_t later)
     cudaEvent_t event;
     cudaEventCreate(&event);
     cudaEventRecord(event, earlier);
-    cudaStreamWaitEvent(later, event);
+    cudaStreamWaitEvent(later, event, 0);
     cudaEventDestroy(event);
 }
 

@@ -4,7 +4,9 @@
 namespace
 {
 
-constexpr unsigned block_threads = 64, blocks = 3;
+using kerni::ALL_LANES, kerni::lane_mask, kerni::WARP;
+
+constexpr unsigned block_threads = 2 * WARP, blocks = 3;
 
 /* Every kernel here gets zeroed memory and a switch. */
 template <void (*kernel)(int *, bool)> void run(bool bug)
@@ -13,12 +15,12 @@ template <void (*kernel)(int *, bool)> void run(bool bug)
 }
 
 __device__ int &own(int *memory) { return memory[blockIdx.x * block_threads + threadIdx.x]; }
-__device__ unsigned mask_of_eight() { return 0xffu << (threadIdx.x & 24); }
+__device__ lane_mask mask_of_eight() { return kerni::lane_range(threadIdx.x & (WARP - 8), 8); }
 
 __global__ void mask_with_exited_lanes(int *memory, bool bug)
 {
-    if (threadIdx.x % 32 < 8)
-        own(memory) = __shfl_xor_sync(bug ? ~0u : 0xffu, 1, 4, 8);
+    if (threadIdx.x % WARP < 8)
+        own(memory) = __shfl_xor_sync(bug ? ALL_LANES : 0xffu, 1, 4, 8);
 }
 
 __global__ void mask_without_caller(int *memory, bool bug)
@@ -28,28 +30,66 @@ __global__ void mask_without_caller(int *memory, bool bug)
 
 __global__ void mask_without_source(int *memory, bool bug)
 {
-    own(memory) = __shfl_sync(mask_of_eight(), 1, 0, bug ? 32 : 8);
+    own(memory) = __shfl_sync(mask_of_eight(), 1, 0, bug ? WARP : 8);
 }
 
 __global__ void masks_that_differ(int * /* memory */, bool bug)
 {
-    __syncwarp(bug && threadIdx.x == 3 ? 0xffu : ~0u);
+    __syncwarp(bug && threadIdx.x == 3 ? 0xffu : ALL_LANES);
 }
 
 __global__ void operations_that_differ(int *memory, bool bug)
 {
-    own(memory) = bug && threadIdx.x == 3 ? __any_sync(~0u, 1) : __shfl_sync(~0u, 1, 0);
+    own(memory) = bug && threadIdx.x == 3 ? __any_sync(ALL_LANES, 1) : __shfl_sync(ALL_LANES, 1, 0);
+}
+
+__global__ void shuffle_in_each_branch(int *memory, bool bug)
+{
+    if (bug && threadIdx.x % 2)
+        own(memory) = __shfl_xor_sync(ALL_LANES, 1, 1);
+    else
+        own(memory) -= __shfl_xor_sync(ALL_LANES, 2, 1);
+}
+
+/* Both branches reach the same line, and the same instruction. */
+__device__ __attribute__((noinline)) int from_neighbour(int x) { return __shfl_xor_sync(ALL_LANES, x, 1); }
+
+__global__ void helper_in_each_branch(int *memory, bool bug)
+{
+    if (bug && threadIdx.x % 2)
+        own(memory) = from_neighbour(1);
+    else
+        own(memory) -= from_neighbour(2);
+}
+
+__global__ void mask_of_32_bits(int *memory, bool bug)
+{
+    own(memory) = __any_sync(bug ? 0xffffffffu : ALL_LANES, 1);
+}
+
+__global__ void count_votes_kernel(int *count, bool bug)
+{
+    const lane_mask votes = __ballot_sync(ALL_LANES, 1);
+    if (threadIdx.x == 0)
+        *count = bug ? __popc(static_cast<unsigned>(votes)) : kerni::count_lanes(votes);
+}
+
+void ballot_of_32_bits(bool bug)
+{
+    int *count = fresh_ints(1);
+    launch(count_votes_kernel, 1, WARP, count, bug);
+    expect(fetch(count) == WARP);
 }
 
 __global__ void barrier_in_branch(int * /* memory */, bool bug)
 {
-    if (!bug || threadIdx.x < 32)
+    if (!bug || threadIdx.x < WARP)
         __syncthreads();
 }
 
 __global__ void barrier_in_each_branch(int * /* memory */, bool bug)
 {
-    if (!bug || threadIdx.x < 32) // NOLINT(bugprone-branch-clone)
+    if (!bug || threadIdx.x < WARP) // NOLINT(bugprone-branch-clone)
         __syncthreads();
     else
         __syncthreads();
@@ -66,7 +106,7 @@ template <Missing missing> __global__ void exchange(int *memory, bool bug)
     slots[threadIdx.x] = 1;
     if (!bug || missing != Missing::barrier_before_read)
         __syncthreads();
-    own(memory) = slots[threadIdx.x ^ 32];
+    own(memory) = slots[threadIdx.x ^ WARP];
     if (!bug || missing != Missing::barrier_before_reuse)
         __syncthreads();
     slots[threadIdx.x] = 2;
@@ -80,7 +120,7 @@ template <Missing missing> __global__ void exchange(int *memory, bool bug)
 __global__ void warp_barrier_too_narrow(int *memory, bool bug)
 {
     own(memory) = 1;
-    __syncwarp(bug ? mask_of_eight() : ~0u);
+    __syncwarp(bug ? mask_of_eight() : ALL_LANES);
     if (threadIdx.x == 0)
         own(memory) = (&own(memory))[8];
 }
@@ -136,6 +176,12 @@ template <Skip skip> __global__ void hand_over(int *memory, bool bug)
         atomicAdd(total, memory[block * block_threads + threadIdx.x]);
 }
 
+constexpr const char *half_arrive = WARP == 64 ? "only 64 of 128" : "only 32 of 64";
+
+/* CUDA allows lanes to meet in different calls, and a mask of 32 bits is whole if a warp has 32 lanes. */
+constexpr const char *different_calls = emulator::is_hip ? "different calls" : nullptr;
+constexpr const char *with_64_lanes(const char *report) { return WARP == 64 ? report : nullptr; }
+
 constexpr const char *shared_race = "race on shared memory", *global_race = "race on global memory";
 
 } // namespace
@@ -146,7 +192,12 @@ const std::vector<PlantedBug> thread_bugs = {
     {"mask without the source", run<mask_without_source>, "the shuffle reads", "the shuffle reads"},
     {"masks that differ", run<masks_that_differ>, "another mask", "another mask"},
     {"operations that differ", run<operations_that_differ>, "different operations", "different operations"},
-    {"barrier in a branch", run<barrier_in_branch>, "only 32 of 64", "only 32 of 64"},
+    {"shuffle in each branch", run<shuffle_in_each_branch>, different_calls, different_calls},
+    {"helper that shuffles in each branch", run<helper_in_each_branch>, different_calls, different_calls},
+    {"mask of 32 bits", run<mask_of_32_bits>, with_64_lanes("the calling lane"),
+     with_64_lanes("the calling lane")},
+    {"ballot of 32 bits", ballot_of_32_bits, with_64_lanes(wrong_result), with_64_lanes(wrong_result)},
+    {"barrier in a branch", run<barrier_in_branch>, half_arrive, half_arrive},
     {"barrier in each branch", run<barrier_in_each_branch>, "different barriers", "different barriers"},
     {"no barrier before a read", run<exchange<Missing::barrier_before_read>>, nullptr, shared_race},
     {"no barrier before reuse", run<exchange<Missing::barrier_before_reuse>>, nullptr, shared_race},

@@ -1,7 +1,7 @@
 /* Calls through the rig's cache, and their mirrors on a NULL context and in the model. */
 #include "tests/support/device/device.h"
 
-#ifdef KERN_TEST_CUDA
+#ifdef KERN_TEST_GPU
 #include "cache_rig.h"
 
 static const double learning_rate = 0.3;

@@ -1,7 +1,7 @@
 /* Placing tables, putting a cache before them, and checking both. */
 #include "tests/support/device/device.h"
 
-#ifdef KERN_TEST_CUDA
+#ifdef KERN_TEST_GPU
 #include "cache_rig.h"
 
 cache_rig rig;
@@ -87,8 +87,8 @@ const kern_rows *cached_rows(int64_t *count)
 void place_tables(const ref_batch *b, const placement *places, int64_t alignment, kern_optimizer optimizer)
 {
     rig = (cache_rig){.optimizer = optimizer, .uncached = copy_tables(b, KERN_OPTIMIZER_SGD)};
-    ASSERT_OK(kern_cuda_context_create(device_number, streams[0] = new_stream(), &rig.trainer));
-    ASSERT_OK(kern_cuda_context_create(device_number, streams[1] = new_stream(), &rig.fetcher));
+    ASSERT_OK(create_gpu_context(device_number, streams[0] = new_stream(), &rig.trainer));
+    ASSERT_OK(create_gpu_context(device_number, streams[1] = new_stream(), &rig.fetcher));
     align_device_copies(alignment);
     rig.tables = GUARDED(kern_table, b->table_count);
     for (int64_t t = 0; t < b->table_count; t++) {

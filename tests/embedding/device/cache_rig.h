@@ -7,7 +7,7 @@
 #define TESTS_EMBEDDING_DEVICE_CACHE_RIG_H
 
 #include "tests/reference/cache.h"
-#include "tests/support/device/with_cuda.h"
+#include "tests/support/device/with_gpu.h"
 
 enum { POLICIES = 2, MOST_HELD = 8 };
 

@@ -1,7 +1,7 @@
 /* What cache.h promises, case by case. */
 #include "tests/support/device/device.h"
 
-#ifdef KERN_TEST_CUDA
+#ifdef KERN_TEST_GPU
 #include "cache_rig.h"
 
 enum { WAYS = REF_WAYS };

@@ -1,7 +1,7 @@
 /* Bad arguments and bad data: each is named, changes nothing, and leaves the cache usable. */
 #include "tests/support/device/device.h"
 
-#ifdef KERN_TEST_CUDA
+#ifdef KERN_TEST_GPU
 #include "cache_rig.h"
 
 enum { ROWS = 100 };
@@ -139,7 +139,7 @@ START_TEST(pageable_tables_need_a_device_that_can_read_them)
     for (int i = 0; i < (EMULATED ? 2 : 1); i++) {
         close_device();
         device_number = (first + i) % device_count();
-        ASSERT_OK(kern_cuda_context_create(device_number, NULL, &device));
+        ASSERT_OK(create_gpu_context(device_number, NULL, &device));
         int can_read = 0;
         ASSERT_CUDA(cudaDeviceGetAttribute(&can_read, cudaDevAttrPageableMemoryAccess, device_number));
         const kern_rows pageable = uniform_table(KERN_ROW_F32, ROWS, 4);
@@ -265,8 +265,7 @@ START_TEST(contexts_of_other_devices)
     kern_context *others[OTHERS] = {NULL};
     ASSERT_OK(kern_cpu_context_create(NULL, &others[ON_THE_CPU]));
     if (device_count() > 1)
-        ASSERT_OK(
-            kern_cuda_context_create((device_number + 1) % device_count(), NULL, &others[ON_ANOTHER_GPU]));
+        ASSERT_OK(create_gpu_context((device_number + 1) % device_count(), NULL, &others[ON_ANOTHER_GPU]));
     for (int i = NO_CONTEXT; i < OTHERS; i++) {
         for (int kind = 0; kind < CACHE_CALLS; kind++)
             ASSERT_FAILS(KERN_INVALID_ARGUMENT, launch(others[i], &calls[kind]), "device");
@@ -298,7 +297,7 @@ START_TEST(no_call_can_be_captured)
     prepare_each_call(calls, &held);
     cudaStream_t stream = new_stream();
     kern_context *ctx = NULL;
-    ASSERT_OK(kern_cuda_context_create(device_number, stream, &ctx));
+    ASSERT_OK(create_gpu_context(device_number, stream, &ctx));
 
     cudaGraph_t graph = NULL;
     ASSERT_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));

@@ -1,7 +1,7 @@
 /* Random calls through a cache give the bits of the same calls without one, and the counters of its model. */
 #include "tests/support/device/device.h"
 
-#ifdef KERN_TEST_CUDA
+#ifdef KERN_TEST_GPU
 #include "cache_rig.h"
 
 enum { POOL = 6 };

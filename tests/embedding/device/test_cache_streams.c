@@ -3,7 +3,7 @@
  * each of the other stream's. */
 #include "tests/support/device/device.h"
 
-#ifdef KERN_TEST_CUDA
+#ifdef KERN_TEST_GPU
 #include "cache_rig.h"
 #include "tests/cuda_emulator/control.h"
 

@@ -3,7 +3,7 @@
 
 #ifdef KERN_TEST_EMULATOR
 #include "tests/cuda_emulator/control.h"
-#include "tests/support/device/with_cuda.h"
+#include "tests/support/device/with_gpu.h"
 
 static const kern_optimizer sgd = {.size = sizeof sgd};
 
@@ -152,7 +152,7 @@ START_TEST(each_allocation_of_a_step_may_fail)
         for (int64_t nth = 1; status != KERN_OK; nth++) {
             kern_context *fresh = NULL;
             ASSERT_OK(kern_synchronize(device));
-            ASSERT_OK(kern_cuda_context_create(device_number, NULL, &fresh));
+            ASSERT_OK(create_gpu_context(device_number, NULL, &fresh));
             emulator_fail_allocation(nth);
             status = call == FORWARD ? forward(fresh, &s.batch, s.out)
                                      : update(fresh, &s.batch, s.gradient, &sgd, NULL);

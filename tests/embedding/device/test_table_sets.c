@@ -174,7 +174,7 @@ START_TEST(serves_several_threads_at_once)
         r->bags = without_features(bags_on_device(device, b->bags, ref_bag_count(b)));
         r->out = ROWS_ON_DEVICE(device, OUTPUT, expected);
         ASSERT_OK(device_number == CPU ? kern_cpu_context_create(NULL, &r->ctx)
-                                       : kern_cuda_context_create(device_number, NULL, &r->ctx));
+                                       : create_gpu_context(device_number, NULL, &r->ctx));
     }
     ASSERT_OK(kern_synchronize(device));
     for (reader *r = readers; r < readers + COUNT(readers); r++) {

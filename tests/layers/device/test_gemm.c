@@ -2,8 +2,8 @@
 #include "tests/reference/layers.h"
 #include "tests/support/device/device.h"
 
-#ifdef KERN_TEST_CUDA
-#include "tests/support/device/with_cuda.h"
+#ifdef KERN_TEST_GPU
+#include "tests/support/device/with_gpu.h"
 #endif
 #ifdef KERN_TEST_EMULATOR
 #include "tests/cuda_emulator/control.h"
@@ -126,7 +126,7 @@ START_TEST(refuses_odd_addresses)
 }
 END_TEST
 
-#ifdef KERN_TEST_CUDA
+#ifdef KERN_TEST_GPU
 START_TEST(refuses_mixed_formats)
 {
     product p = random_product(KERN_TRANSPOSED_NONE, KERN_ROW_F16, KERN_ROW_BF16, 2, 2, 2);
@@ -172,7 +172,7 @@ static kern_status try_gemm(void)
 START_TEST(makes_one_handle_which_may_fail)
 {
     emulator_fail_allocation(2);
-    ASSERT_FAILS(KERN_OUT_OF_MEMORY, try_gemm(), "cuBLAS");
+    ASSERT_FAILS(KERN_OUT_OF_MEMORY, try_gemm(), KERNI_GPU_IS_HIP ? "rocBLAS" : "cuBLAS");
     const product p = small_product();
     ASSERT_OK(multiply(&p));
     const emulator_counts before = emulator_get_counts();
@@ -183,10 +183,11 @@ START_TEST(makes_one_handle_which_may_fail)
 }
 END_TEST
 
-START_TEST(says_that_cublas_is_missing)
+START_TEST(says_that_the_blas_is_missing)
 {
-    setenv("KERN_CUBLAS", "libno-such-blas.so", 1);
-    ASSERT_FAILS(KERN_UNSUPPORTED, try_gemm(), "KERN_CUBLAS (libno-such-blas.so");
+    setenv(KERNI_GPU_IS_HIP ? "KERN_ROCBLAS" : "KERN_CUBLAS", "libno-such-blas.so", 1);
+    ASSERT_FAILS(KERN_UNSUPPORTED, try_gemm(),
+                 KERNI_GPU_IS_HIP ? "KERN_ROCBLAS (libno-such-blas.so" : "KERN_CUBLAS (libno-such-blas.so");
 }
 END_TEST
 #endif
@@ -199,13 +200,13 @@ SUITE(gemm, RUN_ONCE)
     tcase_add_test(tests, refuses_odd_addresses);
     if (device_number == CPU)
         return;
-#ifdef KERN_TEST_CUDA
+#ifdef KERN_TEST_GPU
     tcase_add_test(tests, refuses_mixed_formats);
     tcase_add_test(tests, follows_the_contexts_stream_and_device);
 #endif
 #ifdef KERN_TEST_EMULATOR
     tcase_add_test(tests, makes_one_handle_which_may_fail);
-    tcase_add_test(tests, says_that_cublas_is_missing);
+    tcase_add_test(tests, says_that_the_blas_is_missing);
 #endif
 }
 #endif

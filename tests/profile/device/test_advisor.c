@@ -1,7 +1,7 @@
 /* The log and the advisor on CUDA, and the patterns that only a GPU can show. */
 #include "tests/support/device/device.h"
 
-#ifdef KERN_TEST_CUDA
+#ifdef KERN_TEST_GPU
 #include "tests/profile/advice.h"
 #ifdef KERN_TEST_EMULATOR
 #include "tests/cuda_emulator/control.h"

@@ -254,7 +254,7 @@ START_TEST(works_only_on_its_own_device)
 
     kern_context *sibling = NULL;
     kern_observer_info info = {.size = sizeof info};
-    ASSERT_OK(kern_cuda_context_create(device_number, NULL, &sibling));
+    ASSERT_OK(create_gpu_context(device_number, NULL, &sibling));
     ASSERT_OK(kern_observer_describe(sibling, p.on_device, &info));
     ck_assert_int_eq(info.count, 10);
     kern_context_destroy(sibling);

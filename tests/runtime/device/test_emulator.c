@@ -125,7 +125,7 @@ END_TEST
 START_TEST(each_allocation_may_fail)
 {
     close_device();
-    FAIL_EACH_ALLOCATION(kern_cuda_context_create(device_number, NULL, &device), !device);
+    FAIL_EACH_ALLOCATION(create_gpu_context(device_number, NULL, &device), !device);
     kern_observer *observer = NULL;
     FAIL_EACH_ALLOCATION(kern_observer_create(device, NULL, &observer), !observer);
     kern_observer_destroy(device, observer);
@@ -138,7 +138,7 @@ START_TEST(each_allocation_may_fail)
 
     /* Another context has no scratch memory yet, and can use the same device copies. */
     kern_context *fresh = NULL;
-    ASSERT_OK(kern_cuda_context_create(device_number, NULL, &fresh));
+    ASSERT_OK(create_gpu_context(device_number, NULL, &fresh));
     FAIL_EACH_ALLOCATION(update(fresh, b, step.gradient, &step.optimizer, step.weight_gradient),
                          kern_synchronize(fresh) == KERN_OK);
     ASSERT_OK(update(NULL, b, step.gradient, &step.optimizer, step.weight_gradient));
@@ -152,9 +152,11 @@ START_TEST(says_what_is_missing)
 {
     close_device();
     emulator_set_devices(-1);
-    ASSERT_FAILS(KERN_UNSUPPORTED, kern_cuda_context_create(0, NULL, &device), "driver");
+    /* HIP does not tell a missing driver from a missing card. */
+    ASSERT_FAILS(KERN_UNSUPPORTED, create_gpu_context(0, NULL, &device),
+                 KERNI_GPU_IS_HIP ? "no device" : "driver");
     emulator_set_devices(0);
-    ASSERT_FAILS(KERN_UNSUPPORTED, kern_cuda_context_create(0, NULL, &device), "device");
+    ASSERT_FAILS(KERN_UNSUPPORTED, create_gpu_context(0, NULL, &device), "no device");
     ck_assert_ptr_null(device);
     emulator_set_devices(2);
 }

@@ -1,8 +1,8 @@
-/* kern beside the CUDA runtime: streams, graphs and the current device. */
+/* kern beside the GPU's runtime: streams, graphs and the current device. */
 #include "tests/support/device/device.h"
 
-#ifdef KERN_TEST_CUDA
-#include "tests/support/device/with_cuda.h"
+#ifdef KERN_TEST_GPU
+#include "tests/support/device/with_gpu.h"
 #ifdef KERN_TEST_EMULATOR
 #include "tests/cuda_emulator/control.h"
 #endif
@@ -19,7 +19,7 @@ static cudaStream_t reopen_on_new_stream(void)
 {
     cudaStream_t stream = new_stream();
     close_device();
-    ASSERT_OK(kern_cuda_context_create(device_number, stream, &device));
+    ASSERT_OK(create_gpu_context(device_number, stream, &device));
     return stream;
 }
 
@@ -86,7 +86,7 @@ START_TEST(leaves_the_current_device_alone)
     const int other = (device_number + 1) % device_count();
     close_device();
     ASSERT_CUDA(cudaSetDevice(other));
-    ASSERT_OK(kern_cuda_context_create(device_number, NULL, &device));
+    ASSERT_OK(create_gpu_context(device_number, NULL, &device));
     assert_current(other);
     check_training(small_plan(true), random_optimizer(KERN_OPTIMIZER_ADAGRAD), 1);
     check_forward(small_plan(false));
@@ -106,12 +106,23 @@ END_TEST
 START_TEST(refuses_a_device_that_does_not_exist)
 {
     kern_context *ctx = NULL;
-    ASSERT_FAILS(KERN_UNSUPPORTED, kern_cuda_context_create(device_count(), NULL, &ctx), "device");
-    ASSERT_FAILS(KERN_INVALID_ARGUMENT, kern_cuda_context_create(-1, NULL, &ctx), "device");
-    ASSERT_FAILS(KERN_INVALID_ARGUMENT, kern_cuda_context_create(device_number, NULL, NULL),
+    ASSERT_FAILS(KERN_UNSUPPORTED, create_gpu_context(device_count(), NULL, &ctx), "device");
+    ASSERT_FAILS(KERN_INVALID_ARGUMENT, create_gpu_context(-1, NULL, &ctx), "device");
+    ASSERT_FAILS(KERN_INVALID_ARGUMENT, create_gpu_context(device_number, NULL, NULL),
                  "ctx must not be NULL");
     ck_assert_ptr_null(ctx);
     check_min_max(KERN_F32, (shape){1, 1, 100});
+}
+END_TEST
+
+START_TEST(refuses_the_other_vendor)
+{
+    kern_context *ctx = NULL;
+    if (KERNI_GPU_IS_HIP)
+        ASSERT_FAILS(KERN_UNSUPPORTED, kern_cuda_context_create(0, NULL, &ctx), "has no CUDA back end");
+    else
+        ASSERT_FAILS(KERN_UNSUPPORTED, kern_hip_context_create(0, NULL, &ctx), "has no HIP back end");
+    ck_assert_ptr_null(ctx);
 }
 END_TEST
 
@@ -582,6 +593,7 @@ SUITE(runtime, RUN_ONCE)
     tcase_add_test(tests, changing_streams_keeps_the_order);
     tcase_add_test(tests, leaves_the_current_device_alone);
     tcase_add_test(tests, refuses_a_device_that_does_not_exist);
+    tcase_add_test(tests, refuses_the_other_vendor);
     tcase_add_test(tests, scratch_is_lent_for_one_call);
     tcase_add_test(tests, an_exhausted_allocator_fails_only_its_call);
     tcase_add_test(tests, refuses_what_an_allocator_cannot_serve);

@@ -44,7 +44,7 @@ END_TEST
 static kern_context *open_neighbour(void)
 {
     kern_context *neighbour = NULL;
-    if (device_number != CPU && kern_cuda_context_create(device_number + 1, NULL, &neighbour) != KERN_OK)
+    if (device_number != CPU && create_gpu_context(device_number + 1, NULL, &neighbour) != KERN_OK)
         ck_assert_msg(!EMULATED, "%s", kern_last_error());
     return neighbour;
 }

@@ -24,6 +24,12 @@ enum { EFFORT = EMULATED ? 1 : 4 };
 enum { CPU = -1 };
 extern int device_number;
 
+/* "cpu", "cuda" or "hip". */
+extern const char *device_kind;
+
+/* kern_cuda_context_create() or kern_hip_context_create(), by the kind of the device under test. */
+kern_status create_gpu_context(int number, void *stream, kern_context **ctx);
+
 /* The context under test. Each test gets a new one. */
 extern kern_context *device;
 

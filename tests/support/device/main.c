@@ -1,9 +1,10 @@
-/* Usage: kern-device-tests --device cpu|cuda[:N] [SUITE...]
- *        kern-device-tests --device cpu|cuda[:N] --list
+/* Usage: kern-device-tests --device cpu|cuda[:N]|hip[:N] [SUITE...]
+ *        kern-device-tests --device cpu|cuda[:N]|hip[:N] --list
  *        kern-device-tests --schedules
  *
  * By default it runs every suite that is meant for the device, and --list names those. It exits with 77 if
- * there is no such GPU. With CK_FORK=no in the environment it starts CUDA once, and not for each test. */
+ * there is no such GPU. With CK_FORK=no in the environment it starts the runtime once, and not for each test.
+ */
 #include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@ enum { USAGE = 2, NO_GPU = 77 };
 enum { MOST_SUITES = 256 };
 
 int device_number = CPU;
+const char *device_kind = "cpu";
 kern_context *device;
 
 const shape wrapping_shapes[] = {
@@ -21,11 +23,17 @@ const shape wrapping_shapes[] = {
     {5000, 3, 1},  {70, 256, 1}, {3, 4501, 1}, {2, 4300, 3},  {12, 40, 49},
 };
 
+kern_status create_gpu_context(int number, void *stream, kern_context **ctx)
+{
+    return strcmp(device_kind, "hip") == 0 ? kern_hip_context_create(number, stream, ctx)
+                                           : kern_cuda_context_create(number, stream, ctx);
+}
+
 static kern_status create_context(void)
 {
     const kern_cpu_options options = {.size = sizeof options, .threads = 3};
     return device_number == CPU ? kern_cpu_context_create(&options, &device)
-                                : kern_cuda_context_create(device_number, NULL, &device);
+                                : create_gpu_context(device_number, NULL, &device);
 }
 
 static void open_device(void)
@@ -55,7 +63,7 @@ static int try_device(void)
     return status == KERN_UNSUPPORTED ? NO_GPU : status != KERN_OK;
 }
 
-/* If Check is going to fork, a child tries the device, since CUDA is of no use to the children of a process
+/* If Check is going to fork, a child tries the device, since a GPU is of no use to the children of a process
  * that has started it. */
 static int probe_device(void)
 {
@@ -80,11 +88,14 @@ static bool read_device(const char *name)
     if (strcmp(name, "cpu") == 0)
         return true;
     device_number = 0;
-    if (strncmp(name, "cuda:", 5) != 0)
-        return strcmp(name, "cuda") == 0;
+    device_kind = name[0] == 'h' ? "hip" : "cuda";
+    const size_t length = strlen(device_kind);
+    if (strncmp(name, device_kind, length) != 0 || name[length] != ':')
+        return strcmp(name, device_kind) == 0;
+    const char *number = name + length + 1;
     char *end;
-    device_number = (int)strtol(name + 5, &end, 10);
-    return end > name + 5 && *end == '\0' && device_number >= 0;
+    device_number = (int)strtol(number, &end, 10);
+    return end > number && *end == '\0' && device_number >= 0;
 }
 
 int main(int argc, char **argv)
@@ -94,7 +105,7 @@ int main(int argc, char **argv)
         return 0;
     }
     if (argc < 3 || strcmp(argv[1], "--device") != 0 || !read_device(argv[2])) {
-        fprintf(stderr, "usage: %s --device cpu|cuda[:N] [--list | SUITE...]\n", argv[0]);
+        fprintf(stderr, "usage: %s --device cpu|cuda[:N]|hip[:N] [--list | SUITE...]\n", argv[0]);
         return USAGE;
     }
     const char *defaults[MOST_SUITES];

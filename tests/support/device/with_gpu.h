@@ -1,10 +1,9 @@
-/* For the suites that call the CUDA runtime themselves. */
-#ifndef TESTS_SUPPORT_DEVICE_WITH_CUDA_H
-#define TESTS_SUPPORT_DEVICE_WITH_CUDA_H
-
-#include <cuda_runtime_api.h>
+/* For the suites that call the GPU's runtime themselves. */
+#ifndef TESTS_SUPPORT_DEVICE_WITH_GPU_H
+#define TESTS_SUPPORT_DEVICE_WITH_GPU_H
 
 #include "device.h"
+#include "runtime_names.h"
 
 #define ASSERT_CUDA(call) ck_assert_int_eq(call, cudaSuccess)
 
