@@ -42,7 +42,10 @@ KERNI_INLINE int64_t kerni_bucket_start(const kern_raw_ids *batch, int64_t i)
 /* The slots of an id's bucket that are not reserved. */
 KERNI_INLINE int64_t kerni_open_slots(const kern_slot_map *map, const kern_raw_ids *batch, int64_t i)
 {
-    return (batch->bucket_sizes ? batch->bucket_sizes[i] : map->count) - map->reserved_slots;
+    /* No bucket is larger than the map. The minimum only keeps hipcc from putting `count` in scratch memory.
+     */
+    const int64_t count = map->count;
+    return (batch->bucket_sizes ? kerni_min(batch->bucket_sizes[i], count) : count) - map->reserved_slots;
 }
 
 KERNI_INLINE int64_t kerni_home_slot(const kern_slot_map *map, const kern_raw_ids *batch, int64_t i,

@@ -94,7 +94,7 @@ template <typename Vector> DEVICE Vector join(const uint32_t *words)
 /* Reads the first `bytes`, at most BYTES. The rest are zero. */
 template <int BYTES> DEVICE packed<BYTES> load(const void *p, int bytes = BYTES)
 {
-    assume_global(p);
+    p = as_global(p);
     packed<BYTES> r;
     if constexpr (BYTES >= 8) {
         if (bytes == BYTES && is_aligned(p, sizeof(widest<BYTES>))) {
@@ -112,7 +112,7 @@ template <int BYTES> DEVICE packed<BYTES> load(const void *p, int bytes = BYTES)
 
 template <int BYTES> DEVICE void store(void *p, const packed<BYTES> &x, int bytes = BYTES)
 {
-    assume_global(p);
+    p = as_global(p);
     if constexpr (BYTES >= 8) {
         if (bytes == BYTES && is_aligned(p, sizeof(widest<BYTES>))) {
             UNROLL
@@ -140,8 +140,7 @@ enum access_kind { READ_ONLY, WRITABLE };
 /* More than 16 bytes need an alignment of only 16. */
 template <int BYTES, access_kind KIND = READ_ONLY> DEVICE packed<BYTES> load_aligned(const void *p)
 {
-    assume_global(p);
-    const auto *units = static_cast<const aligned_unit<BYTES> *>(p);
+    const auto *units = static_cast<const aligned_unit<BYTES> *>(as_global(p));
     packed<BYTES> r;
     UNROLL
     for (int i = 0; i < BYTES / (int)sizeof *units; i++) {
@@ -156,8 +155,7 @@ template <int BYTES, access_kind KIND = READ_ONLY> DEVICE packed<BYTES> load_ali
 
 template <int BYTES> DEVICE void store_aligned(void *p, const packed<BYTES> &x)
 {
-    assume_global(p);
-    auto *units = static_cast<aligned_unit<BYTES> *>(p);
+    auto *units = static_cast<aligned_unit<BYTES> *>(as_global(p));
     UNROLL
     for (int i = 0; i < BYTES / (int)sizeof *units; i++) {
         if constexpr (BYTES <= 4)
@@ -231,7 +229,7 @@ DEVICE void store_floats(kern_dtype type, void *array, int64_t first, const chun
  * their path is short rather than fast. */
 DEVICE int64_t load_index(kern_dtype type, const void *array, int64_t i)
 {
-    assume_global(array);
+    array = as_global(array);
     const int size = type == KERN_I32 ? 4 : 8;
     if (((uintptr_t)array & (size - 1)) == 0)
         return type == KERN_I32 ? static_cast<const int32_t *>(array)[i]

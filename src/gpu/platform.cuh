@@ -166,9 +166,12 @@ static inline hipError_t cudaStreamGetId(hipStream_t stream, unsigned long long 
  *                     Round two floats, ties to even, to the low and the high half of a word.
  * lower_atomically(), raise_atomically()
  *                     atomicMin() and atomicMax() for a caller's array, which may lie in host memory.
- * assume_global()     Promises that `p` is in global memory, and not NULL. The compiler cannot tell where a
- *                     pointer that it read from memory leads, and would use slower generic accesses.
- * prefetch()          Asks for the memory at `p` to be brought into L2. */
+ * as_global()         Gives `p` back, with the promise that it is in global memory, and not NULL. The
+ * compiler cannot tell where a pointer that it read from memory leads, and would use slower generic accesses.
+ * by_value()     Gives the value of a part of the kernel's argument, for a choice between that and a
+ * value in global memory. hipcc would otherwise choose between two addresses, and copy the argument to
+ * scratch memory in order to have one. prefetch()          Asks for the memory at `p` to be brought into L2.
+ */
 
 #ifdef __HIP_PLATFORM_AMD__
 
@@ -315,11 +318,27 @@ DEVICE uint32_t two_bf16(float low, float high)
     return kerni_f32_to_bf16(low) | uint32_t{kerni_f32_to_bf16(high)} << 16;
 }
 
-DEVICE void assume_global([[maybe_unused]] const void *p)
+/* The cast goes through an integer, since the compiler drops a cast to global memory and back. */
+template <typename T> DEVICE T *as_global(T *p)
 {
 #ifdef __HIP_DEVICE_COMPILE__
-    __builtin_assume(!__builtin_amdgcn_is_shared(p) & !__builtin_amdgcn_is_private(p));
+    p = (T *)(__attribute__((address_space(1))) T *)(uintptr_t)p;
 #endif
+    return p;
+}
+
+template <typename T> DEVICE T by_value(const T &x)
+{
+    T copy = x;
+#ifdef __HIP_DEVICE_COMPILE__
+    uint32_t words[sizeof x / 4];
+    __builtin_memcpy(words, &copy, sizeof words);
+#pragma unroll
+    for (uint32_t &word : words)
+        asm("" : "+v"(word));
+    __builtin_memcpy(&copy, words, sizeof words);
+#endif
+    return copy;
 }
 
 /* Instinct cards have no such instruction. */
@@ -390,12 +409,15 @@ DEVICE uint32_t two_bf16(float low, float high)
     return pair.x | uint32_t{pair.y} << 16;
 }
 
-DEVICE void assume_global([[maybe_unused]] const void *p)
+template <typename T> DEVICE T *as_global(T *p)
 {
 #ifdef __CUDA_ARCH__
     __builtin_assume(__isGlobal(p));
 #endif
+    return p;
 }
+
+template <typename T> DEVICE const T &by_value(const T &x) { return x; }
 
 DEVICE void prefetch([[maybe_unused]] const void *p)
 {

@@ -56,9 +56,10 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
     const started_run &r;
     int64_t dim;
 
-    /* The lane's quads in the current pass. The weights stay in their stored type until they are needed. */
-    packed<16> weights[QUADS];
-    quad directions[QUADS];
+    /* The lane's quads in the current pass. The weights stay in their stored type until they are needed. If
+     * the arrays were members, hipcc would copy `task` and `step` to scratch memory. */
+    packed<16> (&weights)[QUADS];
+    quad (&directions)[QUADS];
 
     __device__ kern_dtype type() const { return ALIGNED ? TYPE : kern_dtype(table.rows.format); }
 
@@ -77,11 +78,7 @@ template <kern_optimizer_kind KIND, kern_dtype TYPE, int QUADS> struct row_updat
         }
     }
 
-    __device__ float *row_variance() const
-    {
-        assume_global(table.variance);
-        return table.variance + r.row;
-    }
+    __device__ float *row_variance() const { return as_global(table.variance) + r.row; }
 
     __device__ void load_weights(const own_quads &own)
     {
@@ -302,7 +299,10 @@ __global__ void TUNED_BOUNDS(Variant) update_kernel(const __grid_constant__ back
                 prefetch_row<TYPE, Variant::LANE_BYTES>((&r)[ROWS_PER_WARP]);
             const kern_table &table = task.b.tables[r.table];
             const int64_t dim = TYPE == ANY_TABLE && r.dim == INT32_MAX ? table.rows.dim : r.dim;
-            row_update<KIND, TYPE, Variant::IN_FLIGHT>{task, step, table, r, dim}.apply();
+            packed<16> weights[Variant::IN_FLIGHT] = {};
+            quad directions[Variant::IN_FLIGHT] = {};
+            row_update<KIND, TYPE, Variant::IN_FLIGHT>{task, step, table, r, dim, weights, directions}
+                .apply();
         }
         __syncwarp();
     }

@@ -61,9 +61,9 @@ struct cursor {
 
 DEVICE void read_channel(const kerni_map_job &job, cursor *at)
 {
-    at->scale = job.scales ? job.scales[at->channel] : job.params.scale;
+    at->scale = job.scales ? job.scales[at->channel] : by_value(job.params.scale);
     at->inverse = __fdiv_rn(1, at->scale);
-    at->zero_point = job.zero_points ? job.zero_points[at->channel] : job.params.zero_point;
+    at->zero_point = job.zero_points ? job.zero_points[at->channel] : by_value(job.params.zero_point);
 }
 
 DEVICE void advance(const kerni_map_job &job, cursor *at)
@@ -110,10 +110,10 @@ DEVICE float requantized(const kern_requantize_params &terms, const cursor &at, 
     if (terms.row_sums)
         corrected -= (uint32_t)terms.row_sums[at.channel] *
                      (uint32_t)(terms.weight_zero_points ? terms.weight_zero_points[at.column]
-                                                         : terms.weight_zero_point);
+                                                         : by_value(terms.weight_zero_point));
     float y = __int2float_rn((int32_t)corrected);
     y = terms.float_bias ? __fmaf_rn(terms.float_bias[at.column], terms.float_bias_scale, y) : y;
-    y = __fmul_rn(y, terms.multipliers ? terms.multipliers[at.column] : at.scale);
+    y = __fmul_rn(y, terms.multipliers ? terms.multipliers[at.column] : by_value(at.scale));
     return __fadd_rn(rintf(y), __int2float_rn(at.zero_point));
 }
 

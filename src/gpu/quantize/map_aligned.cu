@@ -87,10 +87,10 @@ __global__ void TUNED_BOUNDS(V) map_aligned_kernel(const __grid_constant__ align
     const auto *src = static_cast<const char *>(job.src);
     auto *dst = static_cast<char *>(job.dst);
     const auto scale_of = [&](uint32_t c) {
-        return CHANNELS || job.scales ? __ldg(job.scales + c) : job.params.scale;
+        return CHANNELS || job.scales ? __ldg(job.scales + c) : by_value(job.params.scale);
     };
     const auto zero_point_of = [&](uint32_t c) {
-        return job.zero_points ? __ldg(job.zero_points + c) : job.params.zero_point;
+        return job.zero_points ? __ldg(job.zero_points + c) : by_value(job.params.zero_point);
     };
     const affine common(job.params, OP == CONVERT || CHANNELS ? 1 : scale_of(0),
                         OP == CONVERT || CHANNELS ? 0 : zero_point_of(0));

@@ -69,7 +69,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 3) map_floats_kernel(const __grid_constant_
 {
     const kerni_map_job &job = task.job;
     const int64_t n = kerni_elements(job.shape);
-    float scale = !HAS_CHANNELS && job.scales ? job.scales[0] : job.params.scale;
+    float scale = !HAS_CHANNELS && job.scales ? job.scales[0] : by_value(job.params.scale);
     for (int64_t first = CHUNK * thread_number(); first < n; first += CHUNK * thread_count()) {
         const int count = up_to(CHUNK, n - first);
         floats x = load_values(job, first, count);

@@ -10,7 +10,7 @@ namespace
 
 /* Values of a source, from `first` on, that go to [start, end) of the output. */
 struct piece {
-    const kerni_source *src;
+    kerni_source src;
     int64_t first, start, end;
 };
 
@@ -19,8 +19,8 @@ struct concatenation : jagged_output {
     {
         const auto start = [&](int64_t k) { return offsets[in.source(k).first_segment]; };
         const int64_t k = last_at_most(in.source_count, value, start);
-        return {&in.source(k), in.first_value(in.source(k)), start(k),
-                k + 1 < in.source_count ? start(k + 1) : total()};
+        const kerni_source src = in.source(k);
+        return {src, in.first_value(src), start(k), k + 1 < in.source_count ? start(k + 1) : total()};
     }
 
     /* A BAD_OUTPUT at 0 is a lack of room, so an index that does not fit the output's type is noted at its
@@ -30,7 +30,7 @@ struct concatenation : jagged_output {
         if (kind == BAD_INPUT || where == 0)
             return jagged_output::operator()(kind, where);
         const piece p = piece_at((where - 1) / dst.dim);
-        return kerni_narrowing_fault(p.src, where - 1 + (p.first - p.start) * dst.dim);
+        return kerni_narrowing_fault(&p.src, where - 1 + (p.first - p.start) * dst.dim);
     }
 };
 
@@ -43,7 +43,7 @@ struct permutation : jagged_output {
     {
         const int64_t f =
             last_at_most(dst.features, value, [&](int64_t i) { return offsets[i * dst.batch]; });
-        return {&in.only, in.first_value(in.only) + in.offsets[source_feature(f) * dst.batch],
+        return {in.only, in.first_value(in.only) + in.offsets[source_feature(f) * dst.batch],
                 offsets[f * dst.batch], offsets[(f + 1) * dst.batch]};
     }
 
@@ -65,7 +65,7 @@ template <typename Output> struct piece_map {
     __device__ stretch operator()(int64_t at) const
     {
         const piece p = out.piece_at(size.quotient(at));
-        const auto *from = static_cast<const char *>(of_weights ? p.src->array.weights : p.src->array.values);
+        const auto *from = static_cast<const char *>(of_weights ? p.src.array.weights : p.src.array.values);
         return {from ? from + (at + (p.first - p.start) * size.value) : nullptr,
                 static_cast<char *>(of_weights ? out.dst.weights : out.dst.values) + at,
                 p.end * size.value - at};
@@ -90,7 +90,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4)
     for (int64_t i = thread_number(); i < elements; i += thread_count()) {
         const piece p = out.piece_at(by_dim.quotient(i));
         const int64_t x =
-            load_index(p.src->array.type, p.src->array.values, i + (p.first - p.start) * by_dim.value);
+            load_index(p.src.array.type, p.src.array.values, i + (p.first - p.start) * by_dim.value);
         if (out.dst.type == KERN_I32 && x != (int32_t)x)
             note_bad(out.in.faults, BAD_OUTPUT, i + 1);
         store_index(out.dst.type, out.dst.values, i, x);

@@ -141,7 +141,8 @@ DEVICE rank next_miss(const group &g, const fetch_task &task, int64_t set, int64
         if (batch.states[entry] == SETTLED || batch.slots[entry] != NO_SLOT)
             continue;
         const rank miss = {task.d.counts ? -int64_t{task.d.counts[batch.names[entry]]} : 0, entry};
-        best = miss < best ? miss : best;
+        if (miss < best)
+            best = miss;
     }
     return lowest(g, best);
 }
