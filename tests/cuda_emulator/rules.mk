@@ -32,17 +32,20 @@ $(EMULATOR_OBJECTS): OPTIONS = -O2 -fcf-protection=none -fPIC
 $(EMULATOR_OBJECTS): $(EMULATOR_OBJ)/%.o: $(EMULATOR)/%.cpp $(EMULATOR)/rules.mk
 	$(EMULATOR_COMPILE)
 
-# ---- Its two builds of CUDA code ----
+# ---- Its builds of CUDA code ----
 
-EMULATOR_BUILDS := asan race
-AS_CUDA := -x c++ -include cuda_language.h -O1 $(EXACT) -fno-strict-aliasing \
-	-Wno-unknown-pragmas -Wno-missing-field-initializers
+EMULATOR_BUILDS := asan race plain
+KERNEL_OPTIONS  := -O1 $(EXACT) -fno-strict-aliasing -Wno-unknown-pragmas -Wno-missing-field-initializers
+AS_CUDA         := -x c++ -include cuda_language.h $(KERNEL_OPTIONS)
 
 LINK_asan  := -fsanitize=address,undefined
 CHECK_asan := $(LINK_asan) -fno-sanitize-recover=all -fno-sanitize=vptr --param asan-use-after-return=0
 # A load that was hoisted out of a loop would be reported where the source makes none.
 CHECK_race := -fsanitize=thread --param tsan-distinguish-volatile=1 --param tsan-instrument-func-entry-exit=0 \
 	-fno-tree-loop-im
+
+# No sanitizer slows the third build, and it can go into a shared library.
+CHECK_plain := -fPIC
 
 # The shared helpers do not ask what they run on, so their usual objects serve.
 EMULATOR_TEST_OBJECTS := $(DEVICE_SOURCES:%.c=$(EMULATOR_OBJ)/suites/%.o) $(SHARED_TEST_SOURCES:%.c=$(BUILD)/obj/%.o)
@@ -51,11 +54,15 @@ $(EMULATOR_OBJ)/suites/%.o: %.c $(SETTINGS) | $(DEPS)/check.cflags
 
 PLANTED_SOURCES := $(EMULATOR)/self_test/planted.cu $(wildcard $(EMULATOR)/self_test/*_bugs.cu)
 
-# The rules for build $1.
+# The rules for build $1. Reading the vendor's headers takes longer than compiling most files, so they are precompiled.
 define emulator_build
-$(EMULATOR_OBJ)/$1/%.o: OPTIONS = $(AS_CUDA) $(CHECK_$1)
-$(PLANTED_SOURCES:%.cu=$(EMULATOR_OBJ)/$1/%.o): OPTIONS = $(AS_CUDA) $(CHECK_$1) -Wno-unused-result
-$(EMULATOR_OBJ)/$1/%.o: %.cu $(EMULATOR)/rules.mk
+$(EMULATOR_OBJ)/$1/cuda_language.h.gch: OPTIONS = -x c++-header $(KERNEL_OPTIONS) $(CHECK_$1)
+$(EMULATOR_OBJ)/$1/cuda_language.h.gch: $(EMULATOR)/include/cuda_language.h $(EMULATOR)/rules.mk
+	$$(EMULATOR_COMPILE)
+
+$(EMULATOR_OBJ)/$1/%.o: private OPTIONS = -iquote $(EMULATOR_OBJ)/$1 -Winvalid-pch $(AS_CUDA) $(CHECK_$1) \
+	$$(if $$(filter $(PLANTED_SOURCES),$$<),-Wno-unused-result)
+$(EMULATOR_OBJ)/$1/%.o: %.cu $(EMULATOR_OBJ)/$1/cuda_language.h.gch
 	$$(EMULATOR_COMPILE)
 
 EMULATED_LIBRARY_$1 := $(GPU_SOURCES:%.cu=$(EMULATOR_OBJ)/$1/%.o) $(CPU_OBJECTS) $(EMULATOR_OBJECTS)
@@ -77,15 +84,7 @@ $(EMULATOR_BIN)/warp-primitives-$1: $(EMULATOR_OBJ)/$1/$(EMULATOR)/self_test/war
 endef
 $(foreach build,$(EMULATOR_BUILDS),$(eval $(call emulator_build,$(build))))
 
-# ---- A third build, which no sanitizer slows, and which can go into a shared library ----
-
-$(EMULATOR_OBJ)/plain/%.o: OPTIONS = $(AS_CUDA) -fPIC
-$(EMULATOR_OBJ)/plain/%.o: %.cu $(EMULATOR)/rules.mk
-	$(EMULATOR_COMPILE)
-
-EMULATED_LIBRARY_plain := $(GPU_SOURCES:%.cu=$(EMULATOR_OBJ)/plain/%.o) $(CPU_OBJECTS) $(EMULATOR_OBJECTS)
-
-# ---- The Python package on that build, as a folder for PYTHONPATH: see python/tests/emulated ----
+# ---- The Python package on the plain build, as a folder for PYTHONPATH: see python/tests/emulated ----
 
 .PHONY: python-emulated
 EMULATED_PACKAGE := $(BUILD)/python/emulated/kern
