@@ -9,6 +9,8 @@
 #include <hip/hip_fp16.h>
 #include <hip/hip_runtime.h>
 #else
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <cuda_runtime.h>
 #endif
 
@@ -61,6 +63,19 @@ cudaError_t launch(const Launch &shape, void (*kernel)(Parameters...), Same<Para
 /* As with the real macro, hipGetLastError() has the result. */
 #define hipLaunchKernelGGL(kernel, grid, block, shared_bytes, stream, ...)                                   \
     (void)emulator::launch({grid, block, shared_bytes, stream}, kernel, __VA_ARGS__)
+
+/* For g++, HIP's vectors are classes with constructors, which a __shared__ variable must not run. */
+namespace emulator
+{
+struct alignas(8) Uint2 {
+    unsigned x, y;
+};
+struct alignas(16) Uint4 {
+    unsigned x, y, z, w;
+};
+} // namespace emulator
+#define uint2 emulator::Uint2
+#define uint4 emulator::Uint4
 
 /* HIP has these two only for its own compiler. */
 inline unsigned short __half_as_ushort(__half x)
