@@ -63,7 +63,7 @@ def train_plain(job, weights, batch_of):
         for rank in range(RANKS):
             output = {}
             for feature, bags in batch_of(step, rank).items():
-                output[feature] = look_up(leaves[TABLE_OF[feature]], bags, job.pooling)
+                output[feature] = look_up(leaves[TABLE_OF[feature]], bags, job.pooling_of(TABLE_OF[feature]))
                 named[TABLE_OF[feature]][bags.ids] = True
             (job.loss(output, step, rank) / RANKS).backward()
             if rank == dist.get_rank():

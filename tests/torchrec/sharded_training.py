@@ -85,8 +85,8 @@ def collection_and_sharder(job):
     if job.pooling == "sequence":
         tables = [torchrec.EmbeddingConfig(**table_settings(job, table)) for table in ROWS]
         return torchrec.EmbeddingCollection(tables, device=META), EmbeddingCollectionSharder(**options)
-    pooling = torchrec.PoolingType[job.pooling.upper()]
-    tables = [torchrec.EmbeddingBagConfig(**table_settings(job, table), pooling=pooling) for table in ROWS]
+    poolings = {table: torchrec.PoolingType[job.pooling_of(table).upper()] for table in ROWS}
+    tables = [torchrec.EmbeddingBagConfig(**table_settings(job, t), pooling=poolings[t]) for t in ROWS]
     collection = torchrec.EmbeddingBagCollection(tables, is_weighted=job.weighted, device=META)
     return collection, EmbeddingBagCollectionSharder(**options)
 
@@ -201,7 +201,9 @@ class Trainer:
         rank, outputs = dist.get_rank(), []
         for step in steps:
             self.optimizer.zero_grad()
-            output = by_feature(self.model(keyed_jagged_tensor(self.job.batch(step, rank))))
+            batch = self.job.batch(step, rank)
+            batch = dict(reversed(batch.items())) if self.job.reverses_keys else batch
+            output = by_feature(self.model(keyed_jagged_tensor(batch)))
             self.job.loss(output, step, rank).backward()
             self.optimizer.step()
             outputs.append({feature: tensor.detach() for feature, tensor in output.items()})

@@ -69,6 +69,13 @@ def test_a_load_reaches_shards_that_have_moved():
     torch.testing.assert_close(model(features).values(), other(features).values())
 
 
+@sharding_on_the_cpu()
+def test_a_mean_is_not_served_from_row_wise_shards():
+    sharder = QuantEmbeddingBagCollectionSharder(dict(DEFAULT_FUSED_PARAMS))
+    with pytest.raises(NotImplementedError, match="'b' has mean pooling"):
+        sharded(served(tables="ab"), "sparse", sharder, {"a": row_wise(), "b": row_wise()})
+
+
 @pytest.fixture
 def converted():
     model = quantized(dlrm())

@@ -145,6 +145,17 @@ def test_the_launcher_reaches_workers(tmp_path):
     assert python(*LAUNCHER, program).stdout.splitlines() == [ON_KERN] * 3
 
 
+def test_the_launcher_switches_in_time_to_correct_torchrec(tmp_path):
+    """It switches only once TorchRec's import is under way."""
+    program = """
+from torchrec.distributed import mc_embeddingbag
+from torchrec.distributed.sharding.rw_sharding import InferRwPooledEmbeddingSharding as served
+for function in mc_embeddingbag._create_mean_pooling_divisor, served.__init__:
+    print(function.__globals__["__name__"])
+"""
+    assert python(*LAUNCHER, script(tmp_path, program)).stdout.split() == ["kern.fbgemm._torchrec_means"] * 2
+
+
 @pytest.mark.parametrize(
     "command", [(*LAUNCHER, *TORCHRUN), (*TORCHRUN, *LAUNCHER)], ids=["outside", "inside"]
 )

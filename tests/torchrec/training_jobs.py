@@ -32,9 +32,11 @@ class Job:
     sharding: str = "mixed"
     kernel: str = "fused"
     pooling: str = "sum"  # or "mean", or "sequence" for none
+    summed: tuple[str, ...] = ()  # the tables that sum, whatever `pooling` says
     weighted: bool = False
     batches: tuple[int, int] = (6, 6)  # of each rank
     bag_counts: tuple | None = None  # of each rank and feature, if samples share bags
+    reverses_keys: bool = False  # so that a batch has its features in another order than the tables
     optimizer: EmbOptimType = EmbOptimType.EXACT_ROWWISE_ADAGRAD
     rate: float = RATE
     options: dict = dataclasses.field(default_factory=dict)  # more of FBGEMM's arguments
@@ -45,6 +47,9 @@ class Job:
 
     def dim(self, table):
         return 16 if self.pooling == "sequence" else {"users": 16, "films": 8, "tags": 24}[table]
+
+    def pooling_of(self, table):
+        return "sum" if table in self.summed else self.pooling
 
     def draw(self, shape, generator):
         values = torch.rand(shape, generator=generator) - 0.5
@@ -62,7 +67,7 @@ class Job:
             lengths = torch.randint(5, (count,), generator=generator)
             ids = torch.randint(ROWS[table], (int(lengths.sum()),), generator=generator)
             weights = 1 + self.draw(ids.shape, generator) if self.weighted else None
-            bag_of_sample = torch.arange(samples) % count if self.bag_counts else None
+            bag_of_sample = (torch.arange(samples) + number) % count if self.bag_counts else None
             features[feature] = Bags(lengths, ids, weights, bag_of_sample)
         return features
 

@@ -73,6 +73,8 @@ def one_row_for_each_id(mapper, dedup=False, **settings):
 def collection_and_sharder(job, mapper, dedup):
     settings = {"num_embeddings": SLOTS, "init_fn": lambda rows: rows.detach().fill_(FIRST_WEIGHT)}
     config = torchrec.EmbeddingConfig if job.pooling == "sequence" else torchrec.EmbeddingBagConfig
+    if job.pooling == "mean":
+        settings["pooling"] = torchrec.PoolingType.MEAN
     tables = [config(**table_settings(job, table) | settings) for table in ROWS]
     mappers = ManagedCollisionCollection(
         {table: mapper(FEWER_IDS if dedup else ALL_IDS) for table in ROWS}, tables
@@ -95,6 +97,7 @@ def collection_and_sharder(job, mapper, dedup):
         "sorted_sequence": {"mapper": sorted_ids, "pooling": "sequence"},
         "sorted_deduplicated": {"mapper": sorted_ids, "pooling": "sequence", "dedup": True},
         "hashed": {"mapper": hashed_ids},
+        "hashed_mean": {"mapper": hashed_ids, "pooling": "mean"},
         "hashed_sequence": {"mapper": hashed_ids, "pooling": "sequence"},
     },
     reference=one_row_for_each_id,

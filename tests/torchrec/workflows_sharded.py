@@ -3,11 +3,13 @@
 from functools import partial
 
 import torch
+import torchrec
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from fbgemm_gpu.split_table_batched_embeddings_ops_training import WeightDecayMode
-from harness import workflow
+from harness import running, workflow
 from plain_training import train_unsharded
-from sharded_training import train_sharded
+from sharded_training import set_weights, shard, train_sharded
+from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.fbgemm_qcomm_codec import CommType, QCommsConfig, get_qcomm_codecs_registry
 from torchrec.distributed.types import ShardingType
 from training_jobs import RANKS, RATE
@@ -31,7 +33,7 @@ assert len(ALL_TYPES) == 7
 
 compare("sharded_sum", for_each([*ALL_TYPES, "mixed_with_columns"]))
 compare("sharded_dense_kernel", for_each(["table_wise"], kernel="dense"))
-compare("sharded_mean", for_each([*FUSED_TYPES, "data_parallel", "grid_shard"], pooling="mean"))
+compare("sharded_mean", for_each([*FUSED_TYPES, "data_parallel"], pooling="mean"))
 compare("sharded_sample_weights", for_each([*FUSED_TYPES, "data_parallel", "grid_shard"], weighted=True))
 compare("sharded_sequence", for_each(FUSED_TYPES, pooling="sequence"))
 
@@ -56,6 +58,44 @@ compare("sharded_variable_batches_mean", for_each(["table_wise"], bag_counts=UNE
 
 # On a CPU, FBGEMM's backward of a weighted mean leaves out the division by the bag's length.
 compare("sharded_weighted_mean", for_each(["table_wise"], weighted=True, pooling="mean"), train_unsharded)
+
+# TorchRec's own divisor is wrong for each of these means over tables that are cut by rows.
+MEAN = {"pooling": "mean", "optimizer": EmbOptimType.EXACT_SGD}
+WRONG_MEANS = {
+    "variable_batches": MEAN | {"sharding": "row_wise", "bag_counts": ((3,) * 4,) * 2, "reverses_keys": True},
+    "variable_batches_mixed": MEAN | {"sharding": "mixed", "bag_counts": EVEN_COUNTS},
+    "beside_whole_tables": MEAN | {"sharding": "mixed", "summed": ("films",)},
+    "grid_shard": MEAN | {"sharding": "grid_shard", "summed": ("tags",)},
+    "weighted": MEAN | {"sharding": "table_row_wise", "weighted": True},
+}
+compare("sharded_cut_mean", WRONG_MEANS, train_unsharded)
+
+
+@workflow(cases=WRONG_MEANS, ranks=RANKS)
+def only_kern_corrects_the_mean(**settings):
+    """If this fails, TorchRec has mended a fault, and kern's correction may no longer be needed."""
+    ours, right = (train(**settings)["outputs"][0] for train in (train_sharded, train_unsharded))
+    is_right = all(torch.allclose(ours[feature], right[feature], atol=1e-5) for feature in right)
+    assert is_right == (running.library == "kern")
+    return True
+
+
+@workflow(ranks=RANKS)
+def mean_and_sum_of_one_feature():
+    """TorchRec's unsharded collection, which has no code of FBGEMM's tables, is the reference."""
+    poolings = {"users": "MEAN", "films": "SUM", "tags": "MEAN"}
+    tables = [
+        torchrec.EmbeddingBagConfig(5, 4, table, feature_names=["id"], pooling=torchrec.PoolingType[kind])
+        for table, kind in poolings.items()
+    ]
+    model = torchrec.EmbeddingBagCollection(tables)
+    weights = {table: model.embedding_bags[table].weight.detach() for table in poolings}
+    batch = torchrec.KeyedJaggedTensor(["id"], torch.arange(5), lengths=torch.tensor([3, 0, 2]))
+    if running.library == "kern":
+        model = shard(model, EmbeddingBagCollectionSharder(), "mixed")
+        set_weights(model, weights)
+    return {name: output.detach() for name, output in model(batch).to_dict().items()}
+
 
 # On a CPU, FBGEMM lacks the operator that finds unique indices, so it trains without deduplication.
 compare(

@@ -3,6 +3,7 @@
 import importlib
 import sys
 
+from ._after_import import AfterImport
 from ._finder import Finder
 from ._workers import call_first_in_workers
 
@@ -15,7 +16,7 @@ def install() -> None:
     """
     if any(isinstance(finder, Finder) for finder in sys.meta_path):
         return
-    from . import _namespace  # which imports PyTorch, as `python -m kern.fbgemm` need not
+    from . import _namespace, _torchrec_means  # which import PyTorch, as `python -m kern.fbgemm` need not
 
     if "fbgemm_gpu" in sys.modules or _namespace.has_real_operators():
         raise RuntimeError(
@@ -26,4 +27,5 @@ def install() -> None:
     importlib.import_module("._ops", __package__)
     _namespace.explain_missing_operators()
     Finder().activate()
+    sys.meta_path.insert(0, AfterImport(_torchrec_means.CORRECTIONS))
     call_first_in_workers(install)
