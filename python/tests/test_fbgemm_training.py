@@ -103,6 +103,41 @@ def test_passes_that_are_not_after_the_tables_leave_them():
     assert first_column(module) == [1, 1, 1] and module.iter == 0 and weights.grad == 8
 
 
+def test_freezing_the_flat_tables_stops_their_steps():
+    module, weights = fused(), torch.ones(1, requires_grad=True)
+    module.weights_host.requires_grad_(False)
+    module(*ROW_0, weights).sum().backward()
+    assert first_column(module) == [1, 1, 1] and weights.grad == 4
+
+
+def test_a_pass_that_is_after_the_flat_tables_trains_them():
+    module, other = fused(), fused()
+    (module(*ROW_0) + other(*ROW_0)).sum().backward(inputs=[module.weights_host])
+    assert first_column(module) == [0.9, 1, 1] and first_column(other) == [1, 1, 1]
+    twin = copy.deepcopy(module)
+    torch.autograd.backward(twin(*ROW_0).sum(), inputs=twin.weights_host)
+    twin(*ROW_0).sum().backward(inputs=list(twin.parameters()))
+    assert first_column(twin) == [0.7, 1, 1]
+
+
+@pytest.mark.parametrize("is_dense", [False, True])
+def test_a_pass_that_is_after_a_view_of_the_tables_is_refused(is_dense):
+    module = Dense([(3, 4)], use_cpu=True) if is_dense else fused()
+    flat = module.weights if is_dense else module.weights_host
+    for view in flat[:4], nn.Parameter(module.split_embedding_weights()[0]):  # TorchRec makes both kinds
+        with pytest.raises(RuntimeError, match="no gradient from its lookups"):
+            module(*ROW_0).sum().backward(inputs=[view])
+        with pytest.raises(RuntimeError, match="no gradient from its lookups"):
+            torch.autograd.grad(module(*ROW_0).sum(), view, allow_unused=True)
+    if is_dense:
+        assert torch.autograd.grad(module(*ROW_0).sum(), flat)[0].sum() == 4
+    else:
+        with pytest.raises(RuntimeError, match="no gradient from its lookups"):
+            torch.autograd.grad(module(*ROW_0).sum(), list(module.parameters()), allow_unused=True)
+    sparse = torch.eye(2).to_sparse().requires_grad_()
+    assert torch.autograd.grad(sparse.sum(), sparse)[0].to_dense().trace() == 2
+
+
 def test_a_bad_gradient_changes_nothing_and_lets_the_pass_end():
     module, earlier = adam(), torch.ones(1, requires_grad=True)
     loss = (earlier * 2).sum() + (module(*ROW_0) * torch.nan).sum()
@@ -260,9 +295,10 @@ def test_refused_settings_change_nothing():
     assert module.get_learning_rate() == 0.1 and module.optimizer_args.beta1 == 0.9
 
 
-def test_a_decay_without_effect_is_reported():
-    with pytest.warns(RuntimeWarning, match="weight_decay=0.5 has no effect"):
-        fused(weight_decay=0.5)
+@pytest.mark.parametrize("name", ["weight_decay", "momentum", "max_gradient"])
+def test_an_argument_without_effect_is_reported(name):
+    with pytest.warns(RuntimeWarning, match=f"{name}=0.9 has no effect"):
+        fused(**{name: 0.9})
 
 
 def test_adam_resumes_at_its_step():

@@ -21,8 +21,9 @@ from kern.fbgemm._bad_ids import BadIds
 from kern.fbgemm._training_batches import join_any, write_blocks
 from kern.fbgemm._training_buffers import FlatGroup, KernelViews, mapped_zeros
 from kern.fbgemm._training_cache import SLOTS_IN_SET, RowCache, share_that_fits
+from kern.fbgemm._training_inputs import watch_inputs
 from kern.fbgemm._training_lookup import BatchedTables, Receipt
-from kern.fbgemm._training_options import OptimizerArgs, refuse, require_among
+from kern.fbgemm._training_options import DEFAULT_MOMENTUM, OptimizerArgs, refuse, require_among
 from kern.fbgemm._training_steps import Stepper
 from kern.fbgemm._types import (
     BoundsCheckMode,
@@ -84,7 +85,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
         max_norm: float = 0.0,
         learning_rate: float = 0.01,
         eps: float = 1.0e-8,
-        momentum: float = 0.9,
+        momentum: float = DEFAULT_MOMENTUM,
         weight_decay: float = 0.0,
         weight_decay_mode: WeightDecayMode = WeightDecayMode.NONE,
         eta: float = 0.001,
@@ -165,6 +166,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
             momentum=momentum,
         )
         self._optimizer = self.optimizer_args.for_kern()
+        self.optimizer_args.warn_of_unused()
         self.set_learning_rate(learning_rate)
         self._bad_ids = BadIds(bounds_check_mode)
         self._bad_indices = self._bad_ids.handling
@@ -180,6 +182,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
         self._flat_names = [name for group in self._groups for name, size in group.sizes.items() if size]
         self._start_afresh()
         self._allocate(_compute_device(embedding_specs, device))
+        watch_inputs(self)
 
     def forward(
         self,
@@ -197,6 +200,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
         """`total_unique_indices` and the `hash_zch` arguments serve only options that are refused."""
         sizes = batch_size_per_feature_per_rank
         anchor: Any = self._parameters[_ANCHOR]
+        if (flat := self._parameters.get("weights_host")) is not None and not flat.requires_grad:
+            anchor = anchor.detach()  # the user has frozen the tables
         result = self._forward(anchor, indices, offsets, per_sample_weights, feature_requires_grad, sizes)
         if vbe_output is None and vbe_output_offsets is None:
             return result
@@ -409,6 +414,10 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
             setattr(self, name, mapped_zeros(stored.shape, stored.dtype, self.current_device).copy_(stored))
 
     # ---- What _training_lookup.py and _training_steps.py call ----
+
+    def _anchor_and_flats(self) -> tuple[Tensor, list[Tensor]]:
+        flats = [getattr(self, name) for name, size in self._groups[0].sizes.items() if size]
+        return getattr(self, _ANCHOR), flats
 
     def _look_up(self, anchor: Tensor, bags: Bags[Tensor], trains: bool) -> tuple[Tensor, Receipt]:
         self._stepper.before_lookup(anchor, trains)

@@ -11,6 +11,7 @@ from kern import _native
 from kern._embedding import Bags, bag_fields, look_up
 from kern._tables import NativeTables
 from kern.fbgemm._training_buffers import KernelViews, split, starts
+from kern.fbgemm._training_inputs import watch_inputs
 from kern.fbgemm._training_lookup import BatchedTables, Receipt
 from kern.fbgemm._training_options import refuse
 from kern.fbgemm._types import PoolingMode, SparseType
@@ -43,6 +44,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(BatchedTables):
         self._describe_layout(device)
         by_feature = [offsets[table] for table in self._feature_tables]
         self.register_buffer("weights_offsets", torch.tensor(by_feature, device=device))
+        watch_inputs(self)
 
     def forward(
         self,
@@ -68,6 +70,9 @@ class DenseTableBatchedEmbeddingBagsCodegen(BatchedTables):
         if views is None or not views.are_of((flat,)):
             views = self._views = KernelViews([flat], [self._split(flat.detach())])
         return self._preparation.of(views.groups[0])
+
+    def _anchor_and_flats(self) -> tuple[Tensor, list[Tensor]]:
+        return self.weights, [self.weights]
 
     def _look_up(self, anchor: Tensor, bags: Bags[Tensor], trains: bool) -> tuple[Tensor, Receipt]:
         return look_up(self._tables(anchor), bags, self._result_dtype), (0, None)

@@ -22,6 +22,7 @@ from kern._tables import Preparation
 from kern._types import BadIndices, Pooling
 from kern.fbgemm._training_batches import set_variable_batches
 from kern.fbgemm._training_buffers import KernelViews, starts
+from kern.fbgemm._training_inputs import watch_inputs
 from kern.fbgemm._training_options import float_dtype
 from kern.fbgemm._types import PoolingMode, SparseType
 from kern.torch._batches import BatchGradient
@@ -40,7 +41,7 @@ Receipt = tuple[int, Ticket | None]
 
 
 class BatchedTables(nn.Module):
-    """A subclass stores the tables, and defines _look_up() and _backward()."""
+    """A subclass stores the tables, and defines _anchor_and_flats(), _look_up() and _backward()."""
 
     _bad_indices: BadIndices = "fail"
 
@@ -92,6 +93,7 @@ class BatchedTables(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._handle = new_handle(self)
+        watch_inputs(self)
 
     def __prepare_scriptable__(self) -> NoReturn:
         _refuse_capture("torch.jit.script")
@@ -176,6 +178,10 @@ class BatchedTables(nn.Module):
         if sizes is not None:
             set_variable_batches(bags, sizes)
         return bags
+
+    def _anchor_and_flats(self) -> tuple[Tensor, list[Tensor]]:
+        """The anchor, and the flat buffers that hold the tables."""
+        raise NotImplementedError
 
     def _look_up(self, anchor: Tensor, bags: Bags[Tensor], trains: bool) -> tuple[Tensor, Receipt]:
         raise NotImplementedError

@@ -25,6 +25,9 @@ _KINDS: dict[EmbOptimType, Any] = {
 _FLOATS = (SparseType.FP32, SparseType.FP16, SparseType.BF16)
 _DECAY_MODES = (WeightDecayMode.NONE, WeightDecayMode.L2, WeightDecayMode.DECOUPLE)
 
+# FBGEMM's default. Its identity tells it from a 0.9 that the caller gave.
+DEFAULT_MOMENTUM = 0.9
+
 
 def refuse(**is_asked_for: object) -> None:
     """Raises for the first option whose value is true."""
@@ -65,11 +68,9 @@ class OptimizerArgs:
         require_among("weight_decay_mode", self.weight_decay_mode, _DECAY_MODES)
         kind, decay = _KINDS[self.optimizer], self._decay()
         if self.weight_decay and decay == WeightDecayMode.NONE:
-            warnings.warn(
-                f"weight_decay={self.weight_decay} has no effect under {self.optimizer.name}, as in FBGEMM: "
+            self._warn_of_no_effect(
+                "weight_decay",
                 "the Adams, the LAMBs and LARS decay, and so does row-wise Adagrad with a weight_decay_mode",
-                RuntimeWarning,
-                stacklevel=3,
             )
         return Optimizer(
             kind,
@@ -81,6 +82,24 @@ class OptimizerArgs:
             trust=self.eta,
             max_gradient=self.max_gradient if self.gradient_clipping else math.inf,
             rounding="stochastic" if self.stochastic_rounding else "nearest",
+        )
+
+    def warn_of_unused(self) -> None:
+        """Reports the other arguments that were given and do not act. Only the constructor takes them."""
+        if (
+            self.optimizer == EmbOptimType.EXACT_SGD
+            and self.momentum
+            and self.momentum is not DEFAULT_MOMENTUM
+        ):
+            self._warn_of_no_effect("momentum", "only LARS has it")
+        if self.max_gradient != 1 and not self.gradient_clipping:
+            self._warn_of_no_effect("max_gradient", "it needs gradient_clipping=True")
+
+    def _warn_of_no_effect(self, name: str, advice: str) -> None:
+        warnings.warn(
+            f"{name}={getattr(self, name)} has no effect under {self.optimizer.name}, as in FBGEMM: {advice}",
+            RuntimeWarning,
+            stacklevel=4,
         )
 
     def _decay(self) -> WeightDecayMode:
