@@ -36,11 +36,37 @@ def test_lookups_see_every_write(device, options):
     with torch.inference_mode():
         first.add_(1)
         assert reads_its_rows(tables, batch)
-    first.data.add_(1)  # PyTorch does not count this write
-    tables.reset_cache_states()
+    first[int(batch[0][0])].data.add_(1)  # PyTorch does not count this write
     assert reads_its_rows(tables, batch)
     assert reads_its_rows(copy.deepcopy(tables), batch)
     assert (tables.cache_info() is None) == (options["locations"] == (DEVICE,) or "enforce_hbm" in options)
+
+
+def test_writes_through_numpy_are_refused_or_seen(device):
+    tables, batch = new_tables(device=device, **PLACEMENTS["lru"]), new_batch(device)
+    rows = tables.split_embedding_weights(False)[0][0]
+    with pytest.raises(ValueError, match="read-only"):
+        np.asarray(rows)[0] = 1
+    first_table = tables.weights_uvm.numpy()[: rows.numel()].reshape(rows.shape)
+    assert reads_its_rows(tables, batch)
+    first_table[:, 4:] += 1
+    assert reads_its_rows(tables, batch)
+    first_table[int(batch[0][0]), 4] += 1  # nothing can notice a few bytes
+    tables.reset_cache_states()
+    assert reads_its_rows(tables, batch)
+
+
+def test_views_from_the_meta_device_announce_their_writes(device):
+    tables, batch = new_tables(device="meta", weight_lists=None, **PLACEMENTS["lru"]), new_batch(device)
+    tables.initialize_weights()
+    (first, _), *_ = tables.split_embedding_weights()
+    tables, first = copy.deepcopy((tables, first))
+    tables.to_empty(device=device).assign_embedding_weights(random_weights())
+    assert reads_its_rows(tables, batch)
+    misses = tables.cache_info().misses
+    assert reads_its_rows(tables, batch) and tables.cache_info().misses == misses  # a read keeps the cache
+    first[int(batch[0][0]), 0].data.add_(1)
+    assert reads_its_rows(tables, batch)
 
 
 def test_the_cache_has_its_size_and_takes_a_prefetch(device):

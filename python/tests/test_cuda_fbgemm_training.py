@@ -1,6 +1,7 @@
 """kern.fbgemm's training tables on CUDA, against the bits that the CPU's kernels give for NumPy's arrays."""
 
 import copy
+import io
 
 import numpy as np
 import pytest
@@ -119,24 +120,63 @@ def test_results_do_not_depend_on_prefetches(device):
     assert pair.agrees()
 
 
-def test_writes_around_the_cache(device):
+class Slice(torch.nn.Parameter):
+    """TorchRec makes its parameters of a subclass too."""
+
+
+WRITES = {
+    "view": lambda module, view: view.mul_(2),
+    "data": lambda module, view: view.data.mul_(2),
+    "data_of_a_part": lambda module, view: view[:][:, :].data.mul_(2),
+    "out": lambda module, view: torch.mul(view.clone(), 2, out=view),
+    "list": lambda module, view: torch._foreach_mul_([view], 2),
+    "inference_mode": torch.inference_mode()(lambda module, view: view[:].mul_(2)),
+    "parameter": lambda module, view: torch.nn.Parameter(view).data.mul_(2),
+    "slice": lambda module, view: module.weights_uvm[: view.numel()].as_subclass(Slice).data.mul_(2),
+    "dlpack": lambda module, view: torch.from_dlpack(view).mul_(2),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_a_write_needs_no_flush(device, write):
     pair, batch = Pair(device), draw(device)
+    write(pair.train(batch).module, pair.views[0])
+    pair.tables[0].rows[:] *= 2
+    assert pair.train(batch).agrees()
 
-    def overwrite(value):
-        for view, table in zip(pair.views, pair.tables, strict=True):
-            view.fill_(value)
-            table.rows.fill(value)
 
+def saved_and_loaded(view):
+    torch.save(view, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()))
+
+
+@pytest.mark.parametrize("read", [copy.deepcopy, saved_and_loaded, lambda view: torch.tensor(view.tolist())])
+def test_a_read_needs_no_flush(device, read):
+    pair = Pair(device).train()
+    rows = read(pair.views[0])
+    assert type(rows) is torch.Tensor and np.array_equal(host(rows), pair.tables[0].rows)
+
+
+def test_training_keeps_its_rows_cached(device):
+    pair, batch = Pair(device, cache_load_factor=1.0), draw(device)
+    misses = pair.train(batch).module.cache_info().misses
+    pair.module.zero_grad()
+    assert pair.module.split_embedding_weights()[0].detach().shape == SHAPES[0]
+    assert pair.train(batch).module.cache_info().misses == misses
+
+
+def test_an_extensions_write_past_the_cache_is_an_error(device):
+    pair, batch = Pair(device), draw(device)
     pair.train(batch).module.reset_cache_states()  # TorchRec does so before a load, which may be partial
     assert pair.agrees()
-    overwrite(1)
     pair.train(batch)
-    overwrite(2)
+    for view, table in zip(pair.views, pair.tables, strict=True):
+        kern.transpose(torch.ones(view.shape[::-1], device=device), out=view)
+        table.rows.fill(1)
     with pytest.raises(RuntimeError, match=r"call flush\(\) before"):
         pair.module(*batch)
     pair.module.reset_cache_states()
-    pair.train(batch).module.flush()
-    assert pair.agrees()
+    assert pair.train(batch).agrees()
 
 
 def test_evictions_reach_cached_rows(device):
@@ -156,9 +196,8 @@ def test_a_copy_has_the_cached_updates(device, by_state_dict):
         (twin := build(device)).load_state_dict(pair.module.state_dict())
     else:
         twin = copy.deepcopy(pair.module)
-    pair.module = twin
-    pair.views = pair.train().module.split_embedding_weights()
-    assert pair.agrees() and twin.cache_info()
+    pair.module, pair.views = twin, twin.split_embedding_weights()
+    assert pair.train().agrees() and twin.cache_info()
 
 
 def test_a_cache_of_another_precision_is_refused(device):

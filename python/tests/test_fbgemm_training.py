@@ -301,22 +301,48 @@ def test_an_argument_without_effect_is_reported(name):
         fused(**{name: 0.9})
 
 
-def test_adam_resumes_at_its_step():
-    module, by_state_dict, told, untold = adam(), adam(), adam(), adam()
-    for factor in 1, 3:
+def load_as_torchrec(module, source, write=torch.Tensor.copy_):
+    write(module.split_embedding_weights()[0], source.split_embedding_weights()[0])
+    for key, state in module.get_optimizer_state()[0].items():
+        write(state, source.get_optimizer_state()[0][key])
+
+
+def after_steps(optimizer, *factors):
+    module = fused(optimizer=optimizer)
+    for factor in factors:
         (module(*ROW_0) * factor).sum().backward()
         module(*ROW_0)  # a lookup alone is no step
-    by_state_dict.load_state_dict(module.state_dict())
-    for each in told, untold:  # as TorchRec loads a checkpoint
-        each.split_embedding_weights()[0].copy_(module.split_embedding_weights()[0])
-        for key, state in each.get_optimizer_state()[0].items():
-            state.copy_(module.get_optimizer_state()[0][key])
-    told.set_optimizer_step(2)
-    for each in module, by_state_dict, told:
-        each(*ROW_0).sum().backward()
-        assert_same(each, module)
-    with pytest.warns(RuntimeWarning, match="set_optimizer_step"):
-        untold(*ROW_0).sum().backward()
+    return module
+
+
+@pytest.mark.parametrize("own_steps", [(), (5,), (5, 6, 7)], ids=len)
+@pytest.mark.parametrize("name", ["ADAM", "PARTIAL_ROWWISE_ADAM", "LAMB", "PARTIAL_ROWWISE_LAMB"])
+def test_a_resumed_optimizer_needs_its_step(name, own_steps):
+    saved, uninterrupted = after_steps(EmbOptimType[name], 1, 3), after_steps(EmbOptimType[name], 1, 3, 1, 1)
+    by_state_dict, told_before, untold = (after_steps(EmbOptimType[name], *own_steps) for _ in range(3))
+    by_state_dict.load_state_dict(saved.state_dict())
+    told_before.set_optimizer_step(2)
+    load_as_torchrec(told_before, saved)
+    load_as_torchrec(untold, saved)
+    told_late = untold, copy.deepcopy(untold)
+    for each in told_late:
+        with pytest.raises(RuntimeError, match="set_optimizer_step"):
+            each(*ROW_0).sum().backward()
+        each.set_optimizer_step(2)
+    for each in by_state_dict, told_before, *told_late:
+        for _ in range(2):
+            each(*ROW_0).sum().backward()
+        assert_same(each, uninterrupted)
+    load_as_torchrec(told_before, saved)
+    with pytest.raises(RuntimeError, match="set_optimizer_step"):
+        told_before(*ROW_0).sum().backward()
+
+
+def test_a_new_module_notices_state_that_came_by_an_uncounted_write():
+    module = adam()
+    load_as_torchrec(module, after_steps(EmbOptimType.ADAM, 1), lambda to, source: to.data.copy_(source))
+    with pytest.raises(RuntimeError, match="set_optimizer_step"):
+        module(*ROW_0).sum().backward()
 
 
 def test_evicted_rows_start_afresh():

@@ -20,6 +20,8 @@ ifeq ($(filter $(ARCH),$(FBGEMM_GPU_ARCHES)),)
 test-torchrec:
 	@echo 'test-torchrec: skipped, since there is no fbgemm-gpu-cpu for $(ARCH)'
 else
-test-torchrec: python-environment $(TORCHREC_PACKAGES)/installed $(FBGEMM_PACKAGE)/installed | $(BLAS_DEPS)
-	@$(WITH_BLAS) PYTHONPATH='$(TORCHREC_PACKAGES):$(FBGEMM_PACKAGE)' $(PYTEST) tests/torchrec $(PYTEST_ARGS)
+test-torchrec: python-environment $(TORCHREC_PACKAGES)/installed $(FBGEMM_PACKAGE)/installed \
+		$(if $(filter 1,$(CUDA)),python-emulated) | $(BLAS_DEPS)
+	@$(WITH_BLAS) KERN_EMULATED_PACKAGE='$(if $(filter 1,$(CUDA)),$(BUILD)/python/emulated)' \
+		PYTHONPATH='$(TORCHREC_PACKAGES):$(FBGEMM_PACKAGE)' $(PYTEST) tests/torchrec $(PYTEST_ARGS)
 endif

@@ -4,11 +4,13 @@ Each library trains and saves, then loads what the other saved into a new model,
 the results of a run that was never interrupted.
 """
 
+import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
-from harness import swap_files, workflow
+from harness import running, swap_files, workflow
+from plain_training import train_unsharded
 from sharded_training import Trainer
 from training_jobs import RANKS, STEPS, Job
 
@@ -68,3 +70,28 @@ def checkpoint(save, load, sharding, new_sharding=None, with_optimizer=True, **s
     if with_optimizer:
         torch.testing.assert_close(results, first.train(LATER_STEPS), rtol=0, atol=1e-5)
     return results
+
+
+ADAM = {"sharding": "mixed", "optimizer": EmbOptimType.ADAM}
+
+
+@workflow(
+    ranks=RANKS,
+    cases={"distributed": TOGETHER, "torch_save": EACH_RANK},
+    reference=lambda save, load: train_unsharded(**ADAM),  # FBGEMM refuses Adam on a CPU
+    control={"step": 0},
+)
+def checkpoint_of_adam(save, load, step=1):
+    first, resumed = Trainer(Job(**ADAM)), Trainer(Job(**ADAM))
+    outputs = first.train([0])["outputs"]
+    folder = running.folder("kern") / f"step-{step}"
+    folder.mkdir(exist_ok=True)
+    save(state_of(first), folder)
+    state = load(state_of(resumed), folder)
+    resumed.model.load_state_dict(state["model"])
+    resumed.model.fused_optimizer.load_state_dict(state["optimizer"])
+    with pytest.raises(RuntimeError, match="set_optimizer_step"):
+        resumed.train([1])
+    resumed.optimizer.set_optimizer_step(step)
+    results = resumed.train(range(1, STEPS))
+    return results | {"outputs": outputs + results["outputs"]}

@@ -178,7 +178,7 @@ class IntNBitTableBatchedEmbeddingBagsCodegen(StoredTables):
             self._prepared().prefetch(indices, offsets)
 
     def reset_cache_states(self) -> None:
-        """Empties the cache. Only a write that PyTorch does not count, as through NumPy, needs this."""
+        """Empties the cache. Only a write that _HostMemory in _inference_lookup.py misses needs this."""
         if self.uvm_size > 0 and self.weight_initialized and not self.bounds_check_warning.is_meta:
             self._prepared().forget_rows()
 

@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,6 +26,9 @@ from ._bad_ids import BadIds
 from ._inference_rows import FLOAT_TYPES, PACKED_FORMATS
 from ._inference_settings import Place, Settings, parse_layout, parse_settings
 from ._types import BoundsCheckMode, EmbeddingLocation
+from ._watched import listen
+
+_SAMPLES_OF_TABLE = 16
 
 
 class PreparedTables:
@@ -48,7 +52,7 @@ class PreparedTables:
         _check_memories(settings, layout, memories)
         is_on_host = memories[1].numel() > 0 and memories[1].is_cpu and not settings.enforce_hbm
         if is_on_host and _cached.can_cache(device):
-            self._host_memory = _HostMemory(memories[1], device)
+            self._host_memory = _HostMemory(memories[1], device, _sampled_bytes(settings, layout))
             memories[1] = self._host_memory.pinned
         tables = [
             _table(memories[place.memory], place, *table[1:])
@@ -114,24 +118,51 @@ class PreparedTables:
 
 
 class _HostMemory:
-    """The memory that a GPU reads on the host. That of a loaded graph is not pinned, and gets a copy."""
+    """The memory that a GPU reads on the host. That of a loaded graph is not pinned, and gets a copy.
 
-    def __init__(self, memory: Tensor, gpu: torch.device) -> None:
+    Three things show a write. The memory's version counts most. The module's views announce theirs, also
+    those through `.data`. And the bytes at `samples` change when anything else, such as NumPy, rewrites a
+    whole table.
+    """
+
+    def __init__(self, memory: Tensor, gpu: torch.device, samples: list[int]) -> None:
         if memory.is_inference():
             raise RuntimeError(
                 "a cache cannot tell when these tables are written: load them outside torch.inference_mode()"
             )
-        self._memory, self._version = memory, memory._version
+        self._memory, self._gpu, self._samples = memory, gpu, np.array(samples, np.intp)
+        self._bytes = np.from_dlpack(memory)
+        self._stamp: object = self._current_stamp()
+        listen(memory, self._before_access)
         with torch.inference_mode(False):
             self.pinned = _memory.pinned(memory, torch.uint8, gpu)
 
     def was_written(self) -> bool:
-        return self._memory._version != self._version
+        return self._current_stamp() != self._stamp
 
     def catch_up(self) -> None:
         if self.pinned is not self._memory:
             self.pinned.copy_(self._memory)
-        self._version = self._memory._version
+        self._stamp = self._current_stamp()
+
+    def _current_stamp(self) -> object:
+        return self._memory._version, self._bytes[self._samples].tobytes()
+
+    def _before_access(self, may_write: bool) -> None:
+        if may_write:
+            self._stamp = None
+            if self._gpu.type == "cuda":  # it may still be reading
+                torch.cuda.synchronize(self._gpu)
+
+
+def _sampled_bytes(settings: Settings, layout: list[Place]) -> list[int]:
+    """Places along the diagonal of each table in host memory, which meets the headers and the values."""
+    return [
+        place.offset + rows * k // _SAMPLES_OF_TABLE * place.stride + place.stride * k // _SAMPLES_OF_TABLE
+        for (_, rows, _, _), place in zip(settings.tables, layout, strict=True)
+        if place.memory == 1 and rows > 0
+        for k in range(_SAMPLES_OF_TABLE)
+    ]
 
 
 class _ReadCache(Cache):

@@ -19,6 +19,7 @@ from . import _inference_views as views
 from ._inference_rows import align_to_cacheline, round_up, split_rows, unpadded_row_size_in_bytes
 from ._inference_settings import Spec
 from ._types import EmbeddingLocation
+from ._watched import watched
 
 # The attributes that hold the tables' bytes, in the order of _memory_of().
 _MEMORIES = "weights_dev", "weights_uvm", "weights_host"
@@ -136,9 +137,15 @@ class StoredTables(nn.Module):
 
     def _rows_of(self, table: int) -> Tensor:
         memories = [self.weights_dev, self.weights_uvm, self.weights_host]
-        memory = memories[_memory_of(self.weights_physical_placements[table])].detach()
+        number = _memory_of(self.weights_physical_placements[table])
+        memory = memories[number].detach()
+        if not is_scripting():
+            memory = watched(memory) if number == 1 and self._has_cache() else memory
         rows, stride = self._rows[table], round_up(self._row_sizes[table], self.row_alignment)
         return memory.narrow(0, self.weights_physical_offsets[table], rows * stride).view(rows, stride)
+
+    def _has_cache(self) -> bool:
+        return _cached.can_cache(self.current_device) and not self.enforce_hbm
 
     def _new_memory(self, size: int, is_on_host: bool) -> Tensor:
         if not is_scripting():
@@ -245,7 +252,7 @@ class StoredTables(nn.Module):
         if not self.weights_host.is_meta:  # torch.load() may have mapped the tensors elsewhere
             self.current_device = self.weights_host.device
         device = self.current_device
-        if self.weights_uvm.numel() > 0 and _cached.can_cache(device) and not self.enforce_hbm:
+        if self.weights_uvm.numel() > 0 and self._has_cache():
             vars(self)["weights_uvm"] = _zeros(self.uvm_size, device, True).copy_(self.weights_uvm)
         self._redirect_views(_MEMORIES)
 

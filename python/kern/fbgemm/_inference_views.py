@@ -45,6 +45,7 @@ def lent_by(lender: nn.Module) -> Iterator[tuple[Tensor, Place]]:
 def redirect(view: Tensor, new: Tensor) -> None:
     """Makes the object `view` stand for `new`. Assigning to its `data` could not leave the meta device."""
     torch._C._swap_tensor_impl(view, new)
+    view.__class__, new.__class__ = type(new), type(view)  # only one of them may be Watched
 
 
 class Holding:

@@ -39,6 +39,7 @@ from kern.fbgemm._types import (
     TBEStatsReporterConfig,
     WeightDecayMode,
 )
+from kern.fbgemm._watched import listen, watched
 from kern.torch import _cached, _memory
 from kern.torch._batches import BatchGradient
 from kern.torch._checks import without_undershoot
@@ -63,6 +64,8 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
     iter: Tensor  # the optimizer's steps so far; on the CPU, so that a step need not wait for a GPU
     bounds_check_warning: Tensor  # the bad ids that were skipped so far
     weights_uvm: Tensor
+    _steps_of_state: int | None  # `iter` as the last step left it, or None if it has been set since
+    _state_versions: list[int] | None  # of the optimizer's state, at the last step
 
     def __init__(
         self,
@@ -180,6 +183,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
             places = [_state_location(each, is_rowwise, uvm_non_rowwise_momentum) for each in locations]
             self._groups.append(FlatGroup(f"momentum{number}", states, places, not enforce_hbm))
         self._flat_names = [name for group in self._groups for name, size in group.sizes.items() if size]
+        self._state_flat_names = [name for name in self._flat_names if name.startswith("momentum")]
         self._start_afresh()
         self._allocate(_compute_device(embedding_specs, device))
         watch_inputs(self)
@@ -214,8 +218,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
     # ---- The tables and the optimizer ----
 
     def split_embedding_weights(self) -> list[Tensor]:
-        """A view of each table. Cached tables are current from here, or flush(), to the next lookup."""
-        self._settle()
+        """A view of each table. That of a cached table empties the cache whenever it is read or written."""
         return self._groups[0].split(self)
 
     def split_optimizer_states(self) -> list[list[Tensor]]:
@@ -249,11 +252,11 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
         self.optimizer_args, self._optimizer = arguments, optimizer
 
     def set_optimizer_step(self, step: int) -> None:
-        """Sets the number of steps so far, which the Adams and the LAMBs need after a TorchRec checkpoint."""
+        """Sets the number of steps so far. The Adams and the LAMBs need it once their state was loaded."""
         if step < 0:
             raise ValueError(f"step must not be negative, not {step}")
         self.iter.fill_(step)
-        self._was_step_set = True
+        self._steps_of_state = None
 
     def reset_embedding_weight_momentum(
         self,
@@ -301,12 +304,12 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
             self._cache.prefetch(self._bags(indices, offsets, None, sizes or None))
 
     def flush(self) -> None:
-        """Empties the cache into the tables, which may then be read or written. It also reports bad ids."""
+        """Empties the cache into the tables, and reports bad ids."""
         self._settle()
         self._bad_ids.report(self.bounds_check_warning)
 
     def reset_cache_states(self) -> None:
-        """Empties the cache. Its updates are dropped only if the tables were written without a flush()."""
+        """Empties the cache. Its updates are dropped only if an extension has written past it."""
         if self._cache:
             self._cache.reset()
 
@@ -314,9 +317,11 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
         """kern's counters of the cache, or None without one. It waits for the GPU."""
         return self._cache.describe() if self._cache else None
 
-    def _settle(self) -> None:
+    def _settle(self, may_write: bool = True) -> None:
+        """A read needs this as much as a write does, since only the cache has the latest updates."""
         if self._cache:
-            self._cache.settle()
+            with self._lock:
+                self._cache.settle()
 
     # ---- Memory ----
 
@@ -324,7 +329,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
         """Makes the members that a copy of the module must not share."""
         self._cache: RowCache | None = None
         self._stepper = Stepper(self._step)
-        self._lock = threading.Lock()  # threads may run passes at once, and kernels release the GIL
+        self._lock = threading.RLock()  # threads may run passes at once, and kernels release the GIL
 
     def _allocate(self, device: torch.device) -> None:
         self.current_device = device
@@ -339,8 +344,15 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
         self.register_buffer("table_wise_cache_miss", torch.zeros(0, dtype=torch.int64, device=device))
         self.register_buffer("lxu_cache_weights", torch.zeros(0, 0, device=device))
         self.register_buffer("iter", torch.zeros(1, dtype=torch.int64, device="cpu"), self._corrects_bias())
-        self._was_step_set = False
+        self._steps_of_state, self._state_versions = 0, self._versions_of_state()
         self._bind()
+
+    def _has_cache(self) -> bool:
+        return bool(self._cached_tables) and _cached.can_cache(self.weights_uvm.device)
+
+    def _watch_cached_tables(self) -> None:
+        if self._has_cache():
+            self.weights_uvm = watched(self.weights_uvm)
 
     def _corrects_bias(self) -> bool:
         return len(self._state_names) == 2
@@ -356,8 +368,10 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
     def _bind(self) -> KernelViews:
         """Points the kernels, and a new cache, at the buffers that the module has now."""
         self._cache = None
+        self._watch_cached_tables()
         self._views = views = KernelViews(self._flats(), [group.split(self) for group in self._groups])
-        if self._cached_tables and _cached.can_cache(self.weights_uvm.device):
+        if self._has_cache():
+            listen(self.weights_uvm, self._settle)
             tables = views.groups[0]
             most = share_that_fits([tables[t] for t in self._cached_tables], self._cache_reserved_memory)
             uncached = set(range(len(tables))) - set(self._cached_tables)
@@ -393,15 +407,20 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
         self.flush()
         super()._save_to_state_dict(*args, **kwargs)
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
         self.reset_cache_states()
-        super()._load_from_state_dict(*args, **kwargs)
-        self.current_device = getattr(self, _ANCHOR).device  # `assign=True` adopts the checkpoint's tensors
+        super()._load_from_state_dict(state_dict, prefix, *others)
+        if prefix + "iter" in state_dict:
+            self._steps_of_state = None
+        # `assign=True` adopts the checkpoint's tensors.
+        self.current_device = getattr(self, _ANCHOR).device
+        self._watch_cached_tables()
 
     def __getstate__(self) -> dict[str, Any]:
         """Host tables are stored from the host, since the GPU may have no room for a copy."""
         self._settle()
         state = super().__getstate__()
+        state["_was_state_written"] = self._state_versions != self._versions_of_state()
         state["_buffers"] = state["_buffers"] | {n: getattr(self, n).cpu() for n in self._mapped_names()}
         return {name: value for name, value in state.items() if name not in ("_cache", "_stepper", "_lock")}
 
@@ -412,6 +431,9 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
         for name in self._mapped_names():
             stored = getattr(self, name)
             setattr(self, name, mapped_zeros(stored.shape, stored.dtype, self.current_device).copy_(stored))
+        self._watch_cached_tables()
+        # The copies of the buffers have versions of their own.
+        self._state_versions = [] if vars(self).pop("_was_state_written") else self._versions_of_state()
 
     # ---- What _training_lookup.py and _training_steps.py call ----
 
@@ -473,13 +495,16 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
         with self._lock:
             counter: Any = self._buffers["iter"]
             step = counter.item() + 1
-            if step == 1:
-                self._warn_of_lost_step()
+            counts: dict[str, object] = {"_updates": self._updates + 1}
+            if self._corrects_bias():
+                versions = self._versions_of_state()
+                self._require_step_count(step - 1, versions)
+                counts |= {"_steps_of_state": step, "_state_versions": versions}
             tables = self._tables_for(batch)
             calls: tuple[Callable[[], object], ...] = (
                 bound_update(tables, batch.bags, batch.gradient, self._learning_rate, self._optimizer, step),
                 partial(counter.data.fill_, step),
-                partial(self.__dict__.update, _updates=self._updates + 1),
+                partial(self.__dict__.update, counts),
             )
             try:
                 # No Python code runs between these calls, so a KeyboardInterrupt finds all done, or none.
@@ -488,17 +513,22 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
                 for each in batches if self._cache else ():
                     self._cache.release(each.ticket, batch.bags.indices)  # type: ignore[union-attr]
 
-    def _warn_of_lost_step(self) -> None:
-        if not self._corrects_bias() or self._was_step_set:
+    def _versions_of_state(self) -> list[int] | None:
+        """They count every write but the kernels' own, so a change shows a load."""
+        return _cached._versions([self._buffers[name] for name in self._state_flat_names])  # type: ignore[misc]
+
+    def _require_step_count(self, steps: int, versions: list[int] | None) -> None:
+        """Refuses state that was loaded without its count of steps, which TorchRec's checkpoints lack.
+
+        A further key in get_optimizer_state() would make each library refuse the other's checkpoints.
+        """
+        if steps != self._steps_of_state:
             return
         variances = (getattr(self, name) for name in self._groups[2].sizes)
-        if any(flat.numel() and flat.max() > 0 for flat in variances):
-            warnings.warn(
-                f"{self.optimizer.name} resumes from a loaded state at step 1, since TorchRec's checkpoints "
-                "have no step count, and its steps will be too short at first: call the optimizer's "
-                "set_optimizer_step() with the number of steps so far",
-                RuntimeWarning,
-                stacklevel=2,
+        if versions != self._state_versions or (steps == 0 and any(flat.any() for flat in variances)):
+            raise RuntimeError(
+                f"the state of {self.optimizer.name} was loaded without its count of steps, which TorchRec's "
+                "checkpoints lack: call the optimizer's set_optimizer_step() with the number of steps so far"
             )
 
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from kern.fbgemm._types import EmbeddingLocation
+from kern.fbgemm._watched import unwatched
 from kern.torch import _cached, _memory
 
 _SUFFIXES = {
@@ -93,8 +94,8 @@ class KernelViews:
     """
 
     def __init__(self, flats: Sequence[Tensor], groups: Iterable[Iterable[Tensor]]) -> None:
-        self._flats = [flat.data for flat in flats]
-        self.groups = [tuple(part.data for part in group) for group in groups]
+        self._flats = [unwatched(flat).data for flat in flats]
+        self.groups = [tuple(unwatched(part).data for part in group) for group in groups]
         # See FloatTables._keep_views() for why these make a call faster.
         self._second_references = [part[...] for group in self.groups for part in group]
 

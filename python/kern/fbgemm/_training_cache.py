@@ -18,7 +18,11 @@ _BYTES_BESIDE_ROW = 13 + 15  # a slot's bookkeeping, and the most that rounding 
 
 
 class RowCache(SettlingCache):
-    """TorchRec keeps views of the tables, so the cache watches their buffer for writes that go past it."""
+    """The module settles it before PyTorch reaches the tables: see _watched.py.
+
+    An extension, such as kern's own functions with `out=`, can still write past it. The version of the
+    tables' buffer shows that afterwards.
+    """
 
     def __init__(
         self,
