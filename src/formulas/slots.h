@@ -5,6 +5,11 @@
 #include "kern/ids.h"
 #include "runtime/base.h"
 
+/* Under HIP this is by_value() of gpu/platform.cuh. */
+#ifndef KERNI_BY_VALUE
+#define KERNI_BY_VALUE(x) (x)
+#endif
+
 enum { KERNI_FREE_SLOT = -1, KERNI_NO_SLOT = -1 };
 
 KERNI_INLINE uint64_t kerni_rotate_left(uint64_t x, int bits) { return x << bits | x >> (64 - bits); }
@@ -42,10 +47,7 @@ KERNI_INLINE int64_t kerni_bucket_start(const kern_raw_ids *batch, int64_t i)
 /* The slots of an id's bucket that are not reserved. */
 KERNI_INLINE int64_t kerni_open_slots(const kern_slot_map *map, const kern_raw_ids *batch, int64_t i)
 {
-    /* No bucket is larger than the map. The minimum only keeps hipcc from putting `count` in scratch memory.
-     */
-    const int64_t count = map->count;
-    return (batch->bucket_sizes ? kerni_min(batch->bucket_sizes[i], count) : count) - map->reserved_slots;
+    return (batch->bucket_sizes ? batch->bucket_sizes[i] : KERNI_BY_VALUE(map->count)) - map->reserved_slots;
 }
 
 KERNI_INLINE int64_t kerni_home_slot(const kern_slot_map *map, const kern_raw_ids *batch, int64_t i,

@@ -65,10 +65,12 @@ DEVICE void post_fault(fault_record *faults, const kerni_fault &fault)
     mailbox *outbox = faults->outbox;
     if (outbox->is_full)
         return;
-    /* Copying the whole struct would send the unset padding after `kind` too. `lookup` spans the union. */
+    /* Copying the whole struct would send the unset padding after `kind` too. `lookup` spans the union, and
+     * goes field by field, since hipcc would copy it through scratch memory. */
     static_assert(offsetof(kerni_fault, lookup) + sizeof fault.lookup == sizeof fault);
     outbox->fault.kind = fault.kind;
-    outbox->fault.lookup = fault.lookup;
+    const auto &[feature, position, index, table, limit, remapped_row] = fault.lookup;
+    outbox->fault.lookup = {feature, position, index, table, limit, remapped_row};
     __threadfence_system();
     outbox->is_full = 1;
 }

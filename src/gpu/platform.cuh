@@ -166,11 +166,13 @@ static inline hipError_t cudaStreamGetId(hipStream_t stream, unsigned long long 
  *                     Round two floats, ties to even, to the low and the high half of a word.
  * lower_atomically(), raise_atomically()
  *                     atomicMin() and atomicMax() for a caller's array, which may lie in host memory.
- * as_global()         Gives `p` back, with the promise that it is in global memory, and not NULL. The
- * compiler cannot tell where a pointer that it read from memory leads, and would use slower generic accesses.
- * by_value()     Gives the value of a part of the kernel's argument, for a choice between that and a
- * value in global memory. hipcc would otherwise choose between two addresses, and copy the argument to
- * scratch memory in order to have one. prefetch()          Asks for the memory at `p` to be brought into L2.
+ * as_global()         Gives `p`, with the promise that it is in global memory, and not NULL. The compiler
+ *                     cannot tell where a pointer that it read from memory leads, and would use slower
+ *                     generic accesses.
+ * by_value()          Gives `x`, a local variable or a kernel's argument, for a choice between `x` and a
+ *                     value in global memory. hipcc would otherwise choose between two addresses, and put
+ *                     `x` in scratch memory so that it has one.
+ * prefetch()          Asks for the memory at `p` to be brought into L2.
  */
 
 #ifdef __HIP_PLATFORM_AMD__
@@ -340,6 +342,8 @@ template <typename T> DEVICE T by_value(const T &x)
 #endif
     return copy;
 }
+
+#define KERNI_BY_VALUE kerni::by_value /* for src/formulas */
 
 /* Instinct cards have no such instruction. */
 DEVICE void prefetch(const void *) {}

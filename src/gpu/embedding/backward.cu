@@ -234,7 +234,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 5)
             is_listed = key != no_row_key(task.b) && sorted.starts_run(i);
             if (is_listed)
                 r = describe_run<CACHED>(task, cache, sorted, (int32_t)i, key);
-            task.sorted[i] = from;
+            task.sorted[i] = {from.values, from.scale, from.weight}; /* hipcc would copy it through scratch */
         }
         const block_sum listed = sum_over_block<BLOCK>(is_listed);
         if (threadIdx.x == 0) {

@@ -10,7 +10,7 @@ namespace
 
 /* Values of a source, from `first` on, that go to [start, end) of the output. */
 struct piece {
-    kerni_source src;
+    decltype(by_value(kerni_source{})) src;
     int64_t first, start, end;
 };
 
@@ -19,7 +19,7 @@ struct concatenation : jagged_output {
     {
         const auto start = [&](int64_t k) { return offsets[in.source(k).first_segment]; };
         const int64_t k = last_at_most(in.source_count, value, start);
-        const kerni_source src = in.source(k);
+        const kerni_source &src = in.source(k);
         return {src, in.first_value(src), start(k), k + 1 < in.source_count ? start(k + 1) : total()};
     }
 

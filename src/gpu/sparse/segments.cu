@@ -10,7 +10,7 @@ namespace
  * bad end at one more. */
 DEVICE int64_t checked_length(const segments &s, int64_t number)
 {
-    const kerni_source src = s.source_of(number);
+    const kerni_source &src = s.source_of(number);
     const kern_jagged &j = src.array;
     int64_t i = number - src.first_segment;
     if (src.padded_batch > j.batch) {
@@ -45,7 +45,7 @@ __global__ void LAUNCH_BOUNDS(BLOCK, 4) lengths_kernel(const __grid_constant__ s
 __global__ void LAUNCH_BOUNDS(BLOCK, 4) check_sums_kernel(const __grid_constant__ segments s)
 {
     for (int64_t number = thread_number(); number < s.n; number += thread_count())
-        if (const kerni_source src = s.source_of(number);
+        if (const kerni_source &src = s.source_of(number);
             src.array.form == KERN_BOUNDS_LENGTHS &&
             (uint64_t)s.offsets[number + 1] - (uint64_t)s.offsets[src.first_segment] >
                 (uint64_t)src.array.count)

@@ -24,14 +24,15 @@ struct segments {
     workspace work;   /* for a scan */
     fault_record *faults;
 
-    __device__ kerni_source source(int64_t k) const
+    /* These give a reference or a copy, as by_value() does. */
+    __device__ decltype(auto) source(int64_t k) const
     {
         return source_count == 1 ? by_value(only) : several[k];
     }
-    __device__ kerni_source source_of(int64_t segment) const
+    __device__ decltype(auto) source_of(int64_t segment) const
     {
         return source(
-            last_at_most(source_count, segment, [&](int64_t k) { return several[k].first_segment; }));
+            last_at_most(source_count, segment, [&](int64_t k) { return source(k).first_segment; }));
     }
     __device__ int64_t length(int64_t segment) const { return offsets[segment + 1] - offsets[segment]; }
     __device__ bool has_bad_input() const { return faults->first_bad[BAD_INPUT] != NOWHERE; }
@@ -42,7 +43,7 @@ struct segments {
     /* The diagnosis of a bad bound: `where` is before after_bounds(). */
     __device__ kerni_fault operator()(int /* kind */, int64_t where) const
     {
-        const kerni_source src = source_of(where / 2);
+        const kerni_source &src = source_of(where / 2);
         const int64_t padded = where / 2 - src.first_segment;
         const int64_t segment = padded / src.padded_batch * src.array.batch + padded % src.padded_batch;
         return kerni_bound_fault(&src, segment + where % 2, offsets[where / 2] - offsets[src.first_segment]);

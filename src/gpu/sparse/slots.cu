@@ -1,9 +1,10 @@
 /* Searching and changing a map of slots. A thread searches for one id. Insertions must come out as if they
  * were made in order, so the ids that can take a slot are listed, and one block works through that list. */
-#include "formulas/slots.h"
 #include "gpu/faults.cuh"
 #include "gpu/operations.cuh"
 #include "gpu/sort.cuh"
+
+#include "formulas/slots.h" /* after the platform's KERNI_BY_VALUE */
 
 namespace kerni
 {
