@@ -1,4 +1,4 @@
-# Builds the library alone, as kern::kern, kern::cuda and kern::shared. docs/linking.md describes its use.
+# Builds the library alone, as kern::kern, kern::cuda, kern::hip and kern::shared. docs/linking.md describes its use.
 # The flags and the tiers are in packaging/build.conf, which the Makefile reads too.
 cmake_minimum_required(VERSION 3.21...3.31)
 if(TARGET kern::kern) # another part of the parent project already has kern
@@ -6,8 +6,9 @@ if(TARGET kern::kern) # another part of the parent project already has kern
 endif()
 project(kern LANGUAGES C) # a VERSION here would become that of a parent that has none
 
-option(KERN_BLAS "Let kern_gemm() load OpenBLAS and cuBLAS at run time" ON)
+option(KERN_BLAS "Let kern_gemm() load OpenBLAS, cuBLAS or rocBLAS at run time" ON)
 option(KERN_CUDA "Build the CUDA back end" OFF)
+option(KERN_HIP "Build the back end for AMD GPUs" OFF)
 option(KERN_INSTALL "Install kern's headers and libraries" ${PROJECT_IS_TOP_LEVEL})
 set(KERN_C_FLAGS "" CACHE STRING "Flags that follow kern's optimization level, such as -O0 -g or -march=native")
 
@@ -26,7 +27,7 @@ list(JOIN conf_RUNTIME_${system} "|" runtime_folders)
 list(FILTER other_systems INCLUDE REGEX "^src/runtime/.*/")
 list(FILTER other_systems EXCLUDE REGEX "^src/runtime/(${runtime_folders})/")
 list(REMOVE_ITEM sources ${kernels} ${other_systems})
-if(KERN_CUDA)
+if(KERN_CUDA OR KERN_HIP)
   list(REMOVE_ITEM sources src/gpu/no_gpu.c)
 endif()
 
@@ -68,15 +69,17 @@ if(NOT KERN_INSTALL AND NOT PROJECT_IS_TOP_LEVEL) # a parent builds only the lib
   set_target_properties(kern_static kern_shared PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 
-add_library(kern_cuda INTERFACE)
-target_link_libraries(kern_cuda INTERFACE kern_static)
-set(cuda_libraries "")
-if(KERN_CUDA)
-  include(packaging/cmake/cuda.cmake)
+# One object holds the entry points of both vendors, so a call of either needs the runtime that kern was built for.
+add_library(kern_gpu INTERFACE)
+target_link_libraries(kern_gpu INTERFACE kern_static)
+set(gpu_libraries "")
+if(KERN_CUDA OR KERN_HIP)
+  include(packaging/cmake/gpu.cmake)
 endif()
 
 add_library(kern::kern ALIAS kern_static)
-add_library(kern::cuda ALIAS kern_cuda)
+add_library(kern::cuda ALIAS kern_gpu)
+add_library(kern::hip ALIAS kern_gpu)
 add_library(kern::shared ALIAS kern_shared)
 
 if(KERN_INSTALL)

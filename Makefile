@@ -140,7 +140,7 @@ $(BUILD)/libkern.so: $(BUILD)/libkern.so.$(VERSION)
 
 # Installs the template packaging/$1.in as $(LIBDIR)/$2/$1.
 fill_in = sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@LIBDIR@|$(LIBDIR)|' -e 's|@VERSION@|$(VERSION)|' \
-	-e 's|@CUDA_LIBS@|$(GPU_LIBS)|' -e 's|@INCLUDEDIR@|$(INCLUDEDIR)|' \
+	-e 's|@GPU_LIBS@|$(GPU_LIBS)|' -e 's|@INCLUDEDIR@|$(INCLUDEDIR)|' \
 	-e 's|@LIBS@|$(strip $(LIBS_linux:%=-l%) $(DL_LIBS))|' -e 's|@STATIC_LIBRARY@|libkern.a|' \
 	-e 's|@SHARED_LIBRARY@|libkern.so.$(VERSION)|' -e 's|@IMPORT_LIBRARY@||' \
 	-e "s|@LIB_TO_INCLUDE@|$$(realpath -ms --relative-to='$(LIBDIR)' '$(INCLUDEDIR)')|" \

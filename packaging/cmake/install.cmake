@@ -21,13 +21,13 @@ foreach(suffix IN LISTS configurations)
 endforeach()
 
 install(DIRECTORY include/kern DESTINATION "${include_folder}" FILES_MATCHING PATTERN *.h)
-install(TARGETS kern_static kern_cuda kern_shared EXPORT kern_targets
+install(TARGETS kern_static kern_gpu kern_shared EXPORT kern_targets
   ARCHIVE DESTINATION "${library_folder}" LIBRARY DESTINATION "${library_folder}" RUNTIME DESTINATION "${dll_folder}")
 
 # A parent can export a target that links kern only if kern's targets are in an export set. That set is not installed,
 # since kern-config.cmake defines the same names.
 set_target_properties(kern_static PROPERTIES EXPORT_NAME kern)
-set_target_properties(kern_cuda PROPERTIES EXPORT_NAME cuda)
+set_target_properties(kern_gpu PROPERTIES EXPORT_NAME cuda)
 set_target_properties(kern_shared PROPERTIES EXPORT_NAME shared)
 install(EXPORT kern_targets NAMESPACE kern:: DESTINATION "${library_folder}/cmake/kern"
   COMPONENT kern_unused EXCLUDE_FROM_ALL)
@@ -39,7 +39,7 @@ foreach(kind library include dll)
 endforeach()
 file(RELATIVE_PATH LIB_TO_INCLUDE "${library_path}" "${include_path}")
 set(VERSION ${version})
-list(JOIN cuda_libraries " " CUDA_LIBS)
+list(JOIN gpu_libraries " " GPU_LIBS)
 list(TRANSFORM system_libraries PREPEND -l OUTPUT_VARIABLE LIBS)
 list(JOIN LIBS " " LIBS)
 set(STATIC_LIBRARY lib${PROJECT_NAME}${CMAKE_STATIC_LIBRARY_SUFFIX})
