@@ -84,7 +84,7 @@ extern const binding context_bindings[], quantize_bindings[], observer_bindings[
 extern struct hooks {
     PyObject *array_type, *scalar_type;
     PyObject *find_torch, *export, *bytes_of_fp8, *copy, *empty, *adopt, *current_stream, *dtype_name,
-        *require_unmasked, *require_no_gradient, *error;
+        *require_unmasked, *require_no_gradient, *out_of_range_error;
 } hooks;
 
 bool is_numpy(PyObject *object);

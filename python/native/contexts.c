@@ -53,12 +53,21 @@ static int32_t own_threads = 1;
 static lease last_logged = {.device = CPU, .threads = 1}; /* the settings of the last CPU call in a profile */
 static bool is_forked; /* OpenMP's threads are gone, and OpenMP would wait for them */
 
+static PyObject *exception_for(kern_status status)
+{
+    switch (status) {
+    case KERN_INVALID_ARGUMENT: return PyExc_ValueError;
+    case KERN_OUT_OF_RANGE: return hooks.out_of_range_error;
+    case KERN_UNSUPPORTED: return PyExc_NotImplementedError;
+    case KERN_OUT_OF_MEMORY: return PyExc_MemoryError;
+    default: return PyExc_RuntimeError;
+    }
+}
+
 void check(call *c, kern_status status)
 {
-    if (status == KERN_OK || c->failed)
-        return;
-    PyObject *exception = held(c, PyObject_CallFunction(hooks.error, "i", status));
-    fail(c, exception, "%s", kern_last_error());
+    if (status != KERN_OK)
+        fail(c, exception_for(status), "%s", kern_last_error());
 }
 
 static const char *device_name(int device, char text[static 20])

@@ -64,7 +64,7 @@ static bool find_hooks(void)
                   {&hooks.dtype_name, "kern._libraries", "dtype_name"},
                   {&hooks.require_unmasked, "kern._libraries", "require_unmasked"},
                   {&hooks.require_no_gradient, "kern._libraries", "require_no_gradient"},
-                  {&hooks.error, "kern._errors", "exception_for"}};
+                  {&hooks.out_of_range_error, "kern._errors", "OutOfRangeError"}};
     for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
         PyObject *module = PyImport_ImportModule(places[i].module);
         *places[i].hook = module ? PyObject_GetAttrString(module, places[i].name) : NULL;

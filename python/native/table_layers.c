@@ -49,8 +49,7 @@ static bool may_have_negative(const array *indices)
 
 static void fail_out_of_range(call *c, int64_t position, int64_t index)
 {
-    PyObject *exception = held(c, PyObject_CallFunction(hooks.error, "i", KERN_OUT_OF_RANGE));
-    fail(c, exception, "position %" PRId64 ": index %" PRId64 " is negative", position, index);
+    fail(c, hooks.out_of_range_error, "position %" PRId64 ": index %" PRId64 " is negative", position, index);
 }
 
 static void refuse_negative(call *c, const array *indices)
