@@ -45,6 +45,15 @@ WHEEL_TOOLCHAIN += $(MANYLINUX_GXX)/installed
 WHEEL_NVCCFLAGS += -ccbin $(WHEEL_GXX)
 folder_of_gxx    = $(dir $(shell $(WHEEL_GXX) -print-file-name=$1))
 WHEEL_RUNTIME    = -L$(call folder_of_gxx,libstdc++.a) -L$(call folder_of_gxx,libgcc_eh.a)
+
+# The licence of the CUDA runtime, where NVIDIA's installers, its wheels and its Debian packages put it.
+CUDA_LICENCE ?= $(firstword $(wildcard $(CUDA_HOME)/EULA.txt /usr/share/doc/cuda-cudart-*/copyright \
+	$(addsuffix /nvidia_cuda_runtime-*/licenses/License.txt,$(CUDA_HOME)/../.. $(CUDA_HOME)/dist-info)))
+CUDA_TERMS    = '$(CUDA_HOME)' '$(or $(CUDA_LICENCE),$(error The wheel must hold the CUDA Toolkit's licence: name its file in CUDA_LICENCE))'
+endif
+
+ifeq ($(HIP)$(sort $(patsubst test-%,%,$(filter wheel test-wheel,$(MAKECMDGOALS)))),1wheel)
+$(error A manylinux wheel cannot need the system's HIP runtime. For AMD GPUs, run `HIP=1 pip install .`)
 endif
 
 # setup.py hands these to a make of its own. They travel in MAKEFLAGS too if they were on the command line, so that
@@ -52,7 +61,8 @@ endif
 WHEEL_SETTINGS = MAKEFLAGS= CC='$(WHEEL_CC)' LDFLAGS='$(WHEEL_LDFLAGS) $(WHEEL_RUNTIME)' NVCCFLAGS='$(WHEEL_NVCCFLAGS)' \
 	CUDA=$(CUDA) BUILD='$(MANYLINUX)' PATH='$(abspath $(WHEEL_TOOLS))/bin':"$$PATH"
 
-wheel: $(WHEEL_TOOLS)/installed $(WHEEL_TOOLCHAIN) $(KERNEL_OBJECTS)
+wheel: $(WHEEL_TOOLS)/installed $(WHEEL_TOOLCHAIN) $(KERNEL_OBJECTS) $(DEPS)/simde.cflags
+	@scripts/collect-licences $(MANYLINUX)/licences $(DEPS)/simde.cflags $(CUDA_TERMS)
 	@$(WHEEL_SETTINGS) KERNEL_OBJECTS='$(KERNEL_OBJECTS)' scripts/build-wheel $(MANYLINUX) manylinux_2_28_$(ARCH)
 	@mkdir -p '$(DIST)' && cp $(MANYLINUX)/checked/* '$(DIST)'
 	@echo 'The wheel in $(DIST) has $(if $(filter 1,$(CUDA)),the CUDA back end for $(CUDA_ARCH),no CUDA back end).'

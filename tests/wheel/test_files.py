@@ -48,6 +48,16 @@ def test_the_wheel_holds_the_package_and_no_more(wheel: Path, repository: Path) 
     assert files == sources | {"kern/_native.abi3.so"}
 
 
+def test_the_wheel_has_the_licences_of_what_it_holds(from_wheel: Environment) -> None:
+    phrases = {"LICENSE": "the kern authors", "SIMDe.txt": "Permission is hereby granted.*Evan Nemerson"}
+    if os.environ["CUDA"] == "1":
+        phrases |= {"NVIDIA-CUDA.txt": "License Agreement", "NVIDIA-CUB.txt": "NVIDIA.*Redistribution"}
+    folder = from_wheel.find("libkern-*.dist-info/licenses")
+    assert {file.name for file in folder.iterdir()} == set(phrases)
+    for name, phrase in phrases.items():
+        assert re.search(phrase, (folder / name).read_text(errors="replace"), re.DOTALL), name
+
+
 def test_the_source_distribution_holds_what_make_and_cmake_read(sdist: Path, repository: Path) -> None:
     with tarfile.open(sdist) as archive:
         files = {name.partition("/")[2] for name in archive.getnames()}
