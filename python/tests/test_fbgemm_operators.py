@@ -188,6 +188,13 @@ def test_few_segments_are_selected_from_many():
         select(torch.arange(40000), indices + 19993, ends, tensor([2, 4]))
 
 
+def test_the_ends_of_selected_segments_are_checked():
+    select, ends = ops.jagged_index_select_2d_forward_v2, tensor([2, 3], dtype=torch.int32)
+    assert select(torch.arange(3), tensor([1, 0]), ends, tensor([1, 3])).tolist() == [2, 0, 1]
+    with pytest.raises(ValueError, match="output_offsets"):
+        select(torch.arange(3), tensor([1, 0]), ends, tensor([2, 3]))
+
+
 def test_other_types_move_too():
     assert ops.asynchronous_complete_cumsum(torch.empty(0)).tolist() == [0]
     assert ops.segment_sum_csr(1, OFFSETS, torch.ones(6, dtype=torch.uint8)).tolist() == LENGTHS.tolist()

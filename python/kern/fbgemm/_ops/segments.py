@@ -254,17 +254,20 @@ def _select_by_ends(
     """The offsets are where segments end. Only the selected ones are read, since a pool may have millions."""
     if output_offsets.shape != indices.shape or indices.ndim != 1:
         raise ValueError("indices and output_offsets must be vectors of one length")
-    offsets = _after_zero(output_offsets)
-    count = int(offsets[-1]) if num_dense_output_rows is None else num_dense_output_rows
-    picks: Tensor | None = indices.to(input_offsets.dtype)
+    count = num_dense_output_rows
     if input_offsets.numel() <= _FEW_SEGMENTS + 8 * indices.numel():
-        firsts = torch.constant_pad_nd(input_offsets, (1, -1))
-    else:
-        [_, ends] = select_rows(
-            [input_offsets] * 2, [indices, (indices - 1).clamp_min(0)]
-        )  # the first checks them
-        firsts, picks = ends * (indices > 0), None
-    return select_rows([values], [_native.jagged_ranges(offsets, "offsets", count, firsts, picks, None)])[0]
+        picked, offsets, _ = _native.jagged_select(
+            values, _after_zero(input_offsets), "offsets", 1, None, indices, "offsets", count, None
+        )
+        if offsets.is_cpu and not offsets[1:].equal(output_offsets):  # asking a GPU would wait for it
+            raise ValueError("output_offsets must be where the selected segments end")
+        return picked  # type: ignore[no-any-return]
+    offsets = _after_zero(output_offsets)
+    count = int(offsets[-1]) if count is None else count
+    # The first selection only checks the indices.
+    [_, ends] = select_rows([input_offsets] * 2, [indices, (indices - 1).clamp_min(0)])
+    places = _native.jagged_ranges(offsets, "offsets", count, ends * (indices > 0), None, None)
+    return select_rows([values], [places])[0]
 
 
 def _fake_by_ends(
