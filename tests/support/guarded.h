@@ -25,7 +25,8 @@ void *sparse_zeros(int64_t bytes);
 /* Takes a guarded buffer. A later write to it ends the test. */
 void make_read_only(const void *memory);
 
-/* Frees every guarded buffer, and fails if a byte around one was written. It also runs after each test. */
+/* Gives up every guarded buffer, whose pages later buffers reuse, and fails if a byte around one was written.
+ * It also runs after each test. */
 void release_guarded(void);
 
 /* Whether every byte is still UNTOUCHED. */
