@@ -1,7 +1,9 @@
 /* Loading, storing and rounding single elements of any type. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "powers.h"
 #include "reference.h"
 
 int64_t ref_size(kern_dtype type)
@@ -14,72 +16,68 @@ int64_t ref_size(kern_dtype type)
 static int fraction_bits(kern_dtype type) { return type == KERN_F16 ? 10 : 7; }
 static int exponent_bias(kern_dtype type) { return type == KERN_F16 ? 15 : 127; }
 
-/* For the exponents of normal doubles. With ldexp(), the tests would spend a tenth of their time here. */
-static double two_to(int exponent)
-{
-    const uint64_t bits = (uint64_t)(exponent + 1023) << 52;
-    double power;
-    memcpy(&power, &bits, sizeof power);
-    return power;
-}
-
 static double decode(kern_dtype type, int bits)
 {
-    int one = 1 << fraction_bits(type), bias = exponent_bias(type);
-    int exponent = bits % 32768 / one, fraction = bits % one;
-    double magnitude = exponent == 0 ? (double)fraction / one * two_to(1 - bias)
-                                     : (1 + (double)fraction / one) * two_to(exponent - bias);
+    const int places = fraction_bits(type), one = 1 << places, bias = exponent_bias(type);
+    const int exponent = bits % 32768 >> places, fraction = bits & (one - 1);
+    double magnitude = exponent == 0 ? fraction * ref_two_to(1 - bias - places)
+                                     : (one + fraction) * ref_two_to(exponent - bias - places);
     if (exponent == 2 * bias + 1)
         magnitude = fraction ? NAN : INFINITY;
     return bits >= 32768 ? -magnitude : magnitude;
 }
 
+/* The exponent of a normal double. Those of zero and of infinity lie beyond the exponents of all floats. */
+static int exponent_of(double x)
+{
+    uint64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return (int)((bits >> 52) % 2048) - 1023;
+}
+
 static uint16_t encode(kern_dtype type, double x)
 {
-    int one = 1 << fraction_bits(type), bias = exponent_bias(type), infinity = (2 * bias + 1) * one;
+    const int places = fraction_bits(type), one = 1 << places, bias = exponent_bias(type);
+    const int infinity = (2 * bias + 1) * one;
     if (isnan(x))
         return (uint16_t)(infinity + 1);
-    double bits = infinity;
-    if (fabs(x) < two_to(bias + 1)) {
-        int exponent = fabs(x) < two_to(1 - bias) ? 1 - bias : ilogb(x);
-        bits = fmin(infinity, (exponent + bias - 1) * one + nearbyint(fabs(x) * two_to(-exponent) * one));
-    }
+    const int exponent = exponent_of(x) < 1 - bias ? 1 - bias : exponent_of(x);
+    /* A significand that rounds up to 2 carries into the exponent, which may give infinity. */
+    const int bits = exponent > bias
+                         ? infinity
+                         : (exponent + bias - 1) * one + (int)rint(fabs(x) * ref_two_to(places - exponent));
     return (uint16_t)(bits + (signbit(x) ? 32768 : 0));
 }
 
-typedef union element {
-    float f32;
-    int32_t i32;
-    int64_t i64;
-    uint16_t half;
-    int8_t i8;
-    uint8_t u8;
-} element;
+/* An element may lie at any address. With memcpy(), each access would be a slow call under the sanitizers. */
+typedef float __attribute__((aligned(1), may_alias)) unaligned_f32;
+typedef int32_t __attribute__((aligned(1), may_alias)) unaligned_i32;
+typedef uint16_t __attribute__((aligned(1), may_alias)) unaligned_half;
 
 double ref_load(kern_dtype type, const void *array, int64_t i)
 {
-    element e = {0};
-    memcpy(&e, (const char *)array + i * ref_size(type), (size_t)ref_size(type));
     switch (type) {
-    case KERN_F32: return e.f32;
-    case KERN_I32: return e.i32;
-    case KERN_I8: return e.i8;
-    case KERN_U8: return e.u8;
-    default: return decode(type, e.half);
+    case KERN_F32: return ((const unaligned_f32 *)array)[i];
+    case KERN_I32: return ((const unaligned_i32 *)array)[i];
+    case KERN_I8: return ((const int8_t *)array)[i];
+    case KERN_U8: return ((const uint8_t *)array)[i];
+    case KERN_F16:
+    case KERN_BF16: return decode(type, ((const unaligned_half *)array)[i]);
+    default: abort();
     }
 }
 
 void ref_store(kern_dtype type, void *array, int64_t i, double value)
 {
-    element e;
     switch (type) {
-    case KERN_F32: e.f32 = (float)value; break;
-    case KERN_I32: e.i32 = (int32_t)value; break;
-    case KERN_I8: e.i8 = (int8_t)value; break;
-    case KERN_U8: e.u8 = (uint8_t)value; break;
-    default: e.half = encode(type, value);
+    case KERN_F32: ((unaligned_f32 *)array)[i] = (float)value; break;
+    case KERN_I32: ((unaligned_i32 *)array)[i] = (int32_t)value; break;
+    case KERN_I8: ((int8_t *)array)[i] = (int8_t)value; break;
+    case KERN_U8: ((uint8_t *)array)[i] = (uint8_t)value; break;
+    case KERN_F16:
+    case KERN_BF16: ((unaligned_half *)array)[i] = encode(type, value); break;
+    default: abort();
     }
-    memcpy((char *)array + i * ref_size(type), &e, (size_t)ref_size(type));
 }
 
 int64_t ref_load_integer(kern_dtype type, const void *array, int64_t i)

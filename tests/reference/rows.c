@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "powers.h"
 #include "reference.h"
 
 static bool is_plain(kern_row_format f) { return f <= KERN_ROW_BF16; }
@@ -48,12 +49,11 @@ static float half(float x) { return (float)ref_round(KERN_F16, x); }
 
 static float fp8_value(kern_row_format f, int code)
 {
-    int steps = f == KERN_ROW_HFP8_E5M2 ? 4 : 8, bias = f == KERN_ROW_HFP8_E5M2   ? 31
-                                                        : f == KERN_ROW_HFP8_E4M3 ? 15
-                                                                                  : 7;
-    int exponent = code % 128 / steps, fraction = code % steps;
-    float magnitude = exponent ? ldexpf(1 + (float)fraction / (float)steps, exponent - bias)
-                               : ldexpf((float)fraction / (float)steps, 1 - bias);
+    const int places = f == KERN_ROW_HFP8_E5M2 ? 2 : 3, one = 1 << places;
+    const int bias = f == KERN_ROW_HFP8_E5M2 ? 31 : f == KERN_ROW_HFP8_E4M3 ? 15 : 7;
+    const int exponent = code % 128 >> places, fraction = code & (one - 1);
+    const float magnitude = (float)(exponent ? (one + fraction) * ref_two_to(exponent - bias - places)
+                                             : fraction * ref_two_to(1 - bias - places));
     return code >= 128 ? -magnitude : magnitude;
 }
 
@@ -69,14 +69,14 @@ static int fp8_code(kern_row_format f, float x)
 
 static void put_code(kern_row_format f, unsigned char *row, int64_t col, int code)
 {
-    int per_byte = 8 / code_bits(f);
-    row[codes_at(f) + col / per_byte] |= (unsigned char)(code << col % per_byte * code_bits(f));
+    const int64_t bit = col * code_bits(f);
+    row[codes_at(f) + bit / 8] |= (unsigned char)(code << bit % 8);
 }
 
 static int get_code(kern_row_format f, const unsigned char *row, int64_t col)
 {
-    int per_byte = 8 / code_bits(f);
-    return (row[codes_at(f) + col / per_byte] >> col % per_byte * code_bits(f)) % (1 << code_bits(f));
+    const int64_t bit = col * code_bits(f);
+    return row[codes_at(f) + bit / 8] >> bit % 8 & ((1 << code_bits(f)) - 1);
 }
 
 void ref_pack_row(kern_row_format f, const float *x, int64_t dim, unsigned char *row)

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "powers.h"
+
 typedef struct format {
     int steps, bias; /* the codes for each power of two, and the exponent's bias */
     int top;         /* the highest code that is a number */
@@ -25,7 +27,8 @@ static format format_of(kern_dtype type, const kern_float_qparams *p)
 static double magnitude_of(format f, int code)
 {
     const int exponent = code / f.steps;
-    return ldexp((double)(code % f.steps) / f.steps + (exponent > 0), (exponent > 0 ? exponent : 1) - f.bias);
+    return ((double)(code % f.steps) / f.steps + (exponent > 0)) *
+           ref_two_to((exponent > 0 ? exponent : 1) - f.bias);
 }
 
 /* The code nearest to a magnitude, or one past the top. */

@@ -64,9 +64,9 @@ quantize_case random_quantize_case(kern_dtype type, kern_dtype code_type, shape 
 
     kern_qparams own = ref_spell_out(code_type, drawn.params);
     for (int64_t i = 0; i < n; i++) {
-        own.scale = drawn.channel_params.scales[channel_of(s, i)];
-        own.zero_point =
-            drawn.channel_params.zero_points ? drawn.channel_params.zero_points[channel_of(s, i)] : 0;
+        const int64_t c = channel_of(s, i);
+        own.scale = drawn.channel_params.scales[c];
+        own.zero_point = drawn.channel_params.zero_points ? drawn.channel_params.zero_points[c] : 0;
         ref_store(type, drawn.x, i, random_value_for(&own));
         ref_store(type, drawn.gradient, i, i % 97 == 5 ? NAN : random_real(-2, 2));
         double unsaturated = ref_unsaturated_code((float)ref_load(type, drawn.x, i), &own),
@@ -176,9 +176,11 @@ transpose_case random_transpose_case(int64_t size, int64_t rows, int64_t cols, i
     unsigned char *src = guarded(src_bytes), *expected = guarded(dst_bytes);
     for (int64_t r = 0; r < rows; r++) {
         for (int64_t c = 0; c < cols; c++) {
-            const uint32_t element[] = {random_bits(), random_bits()};
-            memcpy(src + (r * (src_stride ? src_stride : cols) + c) * size, element, (size_t)size);
-            memcpy(expected + (c * (dst_stride ? dst_stride : rows) + r) * size, element, (size_t)size);
+            const uint64_t low = random_bits(), element = low | (uint64_t)random_bits() << 32;
+            unsigned char *from = src + (r * (src_stride ? src_stride : cols) + c) * size,
+                          *to = expected + (c * (dst_stride ? dst_stride : rows) + r) * size;
+            for (int64_t byte = 0; byte < size; byte++)
+                from[byte] = to[byte] = (unsigned char)(element >> 8 * byte);
         }
     }
     make_read_only(src);
