@@ -1,8 +1,10 @@
 #include "suites.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static named_suite *suites;
 
@@ -46,12 +48,39 @@ static const named_suite *find_suite(const char *name)
     exit(2);
 }
 
+/* LeakSanitizer's search of memory at exit takes longer than most tests do. A test that has freed as many
+ * bytes as it allocated has leaked none, so its process leaves the search out. */
+// NOLINTBEGIN(bugprone-reserved-identifier): the names are the sanitizers'
+size_t __sanitizer_get_current_allocated_bytes(void) __attribute__((weak));
+int __lsan_is_turned_off(void);
+
+static bool has_freed_everything;
+
+int __lsan_is_turned_off(void) { return has_freed_everything; }
+// NOLINTEND(bugprone-reserved-identifier)
+
+static size_t bytes_before_test;
+static pid_t runner_process;
+
+static void count_bytes_before(void) { bytes_before_test = __sanitizer_get_current_allocated_bytes(); }
+
+/* With CK_FORK=no, one test does not speak for the process. */
+static void count_bytes_after(void)
+{
+    has_freed_everything =
+        getpid() != runner_process && __sanitizer_get_current_allocated_bytes() == bytes_before_test;
+}
+
 int run_suites(const char *const *names, int name_count, SFun set_up, SFun clean_up)
 {
+    runner_process = getpid();
     SRunner *runner = srunner_create(NULL);
     for (int i = 0; i < name_count; i++) {
         TCase *tests = tcase_create(names[i]);
         tcase_set_timeout(tests, 600); /* for hangs only */
+        /* Check sets fixtures up in this order, and tears them down in reverse. */
+        if (__sanitizer_get_current_allocated_bytes)
+            tcase_add_checked_fixture(tests, count_bytes_before, count_bytes_after);
         tcase_add_checked_fixture(tests, set_up, clean_up);
         find_suite(names[i])->add(tests);
         Suite *suite = suite_create(names[i]);
