@@ -68,7 +68,7 @@ RECORD_SETTINGS = @mkdir -p $(@D); $(if $(filter-out always,$?),,echo "$$CURRENT
 
 # This file changes when the compiler, its flags or these rules do, and every object depends on it.
 SETTINGS := $(BUILD)/settings
-$(SETTINGS): export CURRENT = $(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $(WARNINGS)
+$(SETTINGS): export CURRENT = $(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) $(WARNINGS) $(PRECOMPILE)
 $(SETTINGS): Makefile packaging/build.conf $(wildcard */rules.mk) always
 	$(RECORD_SETTINGS)
 
@@ -114,9 +114,16 @@ $(BUILD)/obj/shared/%.o: OPTIONS = $(LIB_OPTIONS) -DKERNI_EXPORTING
 $(BUILD)/obj/shared/%.o: %.c $(SETTINGS)
 	$(COMPILE)
 
-# The rule for tier $2 in folder $1, with options $3.
+# Reading the intrinsics' headers is a third of the work of compiling a SIMD kernel. With PRECOMPILE=1 the compiler
+# reads them once for each tier. This gives the precompiled header, if any, of tier $2 in folder $1.
+precompiled = $(if $(and $(filter 1,$(PRECOMPILE)),$(filter-out scalar,$2)),$1/vec.$2.h.gch)
+
+# The rules for tier $2 in folder $1, with options $3. The header inherits OPTIONS from the objects.
 define kernel_rule
-$1/%.$2.o: %.c $(SETTINGS) | $(DEPS)/simde.cflags
+$1/%.$2.o: %.c $(SETTINGS) $(precompiled) | $(DEPS)/simde.cflags
+	$$(COMPILE) -DKERNI_TIER_$2 @$(DEPS)/simde.cflags $3 $(patsubst %.gch,-include %,$(precompiled))
+
+$1/vec.$2.h.gch: src/cpu/vec/vec.h $(SETTINGS) | $(DEPS)/simde.cflags
 	$$(COMPILE) -DKERNI_TIER_$2 @$(DEPS)/simde.cflags $3
 endef
 $(foreach tier,$(NATIVE_TIERS),$(eval $(call kernel_rule,$(BUILD)/obj,$(tier),$(ISA_$(tier)))))
