@@ -39,9 +39,11 @@ tidy = @output=$$(clang-tidy --quiet $1 -- $2 -Xclang -analyzer-config -Xclang m
 $(TIDY): tidy/%:
 	$(call tidy,$*,$(TIDY_OPTIONS_$(suffix $*)))
 
+# With __SCE__, clang's <immintrin.h> holds only the instruction sets that the flags enable. clang-tidy would spend
+# half of its time on the others.
 $(TIDY_KERNELS): tier = $(subst .,,$(suffix $*))
 $(TIDY_KERNELS): tidy/%:
-	$(call tidy,$(basename $*),$(TIDY_OPTIONS) -DKERNI_TIER_$(tier) $(ISA_$(tier)))
+	$(call tidy,$(basename $*),$(TIDY_OPTIONS) -DKERNI_TIER_$(tier) $(ISA_$(tier)) -D__SCE__)
 
 lint: $(TIDY) $(TIDY_KERNELS)
 	@clang-format --dry-run --Werror $(C_FILES)
