@@ -30,7 +30,8 @@ static bool needs_no_digest(const char *function)
         "kern_gemm",                                    /* another library's bits */
         "kern_cache_",       "kern_table_set_prefetch", /* not on the CPU */
         "kern_alloc",        "kern_context_",
-        "kern_cpu_context_", "kern_cuda_context_", /* no results */
+        "kern_cpu_context_", "kern_cuda_context_",
+        "kern_hip_context_", /* no results */
         "kern_synchronize",  "kern_log_",
         "kern_report_",      "kern_weights_describe",
         "kern_weights_size", "kern_weights_import_size"};
