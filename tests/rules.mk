@@ -9,20 +9,30 @@ TEST_OPTIONS  = -Isrc -Wno-error @$(DEPS)/check.cflags
 $(TEST_OBJECTS): OPTIONS = $(TEST_OPTIONS)
 $(TEST_OBJECTS): | $(DEPS)/check.cflags
 
+# The references and the random inputs run on one thread, and ThreadSanitizer would only slow them.
+$(filter $(BUILD)/obj/tests/reference/% $(BUILD)/obj/tests/support/random%,$(TEST_OBJECTS)): \
+	private COMPILE += $(if $(findstring -fsanitize=thread,$(CFLAGS)),-fno-sanitize=thread -O2)
+
 JSON_TEST_OBJECTS := $(BUILD)/obj/tests/profile/test_log.o $(BUILD)/obj/tests/profile/test_report.o
 $(JSON_TEST_OBJECTS): OPTIONS = $(TEST_OPTIONS) @$(DEPS)/jansson.cflags
 $(JSON_TEST_OBJECTS): | $(DEPS)/jansson.cflags
 
-# A second library, for the tests alone, has every tier in portable C.
+# A second library, for the tests alone, has every tier in portable C. It shares the usual objects of the scalar tier,
+# and of the files that know nothing of tiers.
 EMULATED := $(BUILD)/obj/emulated
-EMULATED_OBJECTS := $(SOURCES:%.c=$(EMULATED)/%.o) $(foreach tier,$(ALL_TIERS),$(KERNELS:%.c=$(EMULATED)/%.$(tier).o))
+SIMD_TIERS := $(filter-out scalar,$(ALL_TIERS))
+TIERED_SOURCES := $(sort $(filter src/cpu/%,$(SOURCES)) $(shell grep -l 'include "cpu/' $(SOURCES)))
+EMULATED_OBJECTS := $(TIERED_SOURCES:%.c=$(EMULATED)/%.o) \
+	$(foreach tier,$(SIMD_TIERS),$(KERNELS:%.c=$(EMULATED)/%.$(tier).o))
+PORTABLE_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out $(TIERED_SOURCES),$(SOURCES))) \
+	$(KERNELS:%.c=$(BUILD)/obj/%.scalar.o)
 $(EMULATED_OBJECTS): OPTIONS = $(LIB_OPTIONS) -DKERNI_EMULATED -DSIMDE_NO_NATIVE -O1 -Wno-psabi
-$(foreach tier,$(ALL_TIERS),$(eval $(call kernel_rule,$(EMULATED),$(tier))))
+$(foreach tier,$(SIMD_TIERS),$(eval $(call kernel_rule,$(EMULATED),$(tier))))
 
 $(EMULATED)/%.o: %.c $(SETTINGS)
 	$(COMPILE)
 
-$(BUILD)/tests/libkern-emulated.a: $(EMULATED_OBJECTS)
+$(BUILD)/tests/libkern-emulated.a: $(EMULATED_OBJECTS) $(PORTABLE_OBJECTS)
 	$(ARCHIVE)
 
 # On x86-64 a third program has the EVEX twins of AVX-VNNI's instructions, which more CPUs run: see src/cpu/vec/dot.h.
