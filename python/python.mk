@@ -65,7 +65,8 @@ test-python: python-environment $(TORCHAO)/installed $(if $(ON_EMULATOR),python-
 	@MYPYPATH=bench:bench/gpu $(PYTHON_ENV)/bin/python -m mypy --strict --follow-imports=silent \
 		--cache-dir=$(BUILD)/python/mypy python/kern python/examples bench/python
 
-# The other versions of PyTorch get the same wheel and tests, less the tests of whole programs.
+# The other versions of PyTorch get the same wheel and tests, less the tests of whole programs and those that
+# VERSIONS_LEAVE_OUT names in the same way.
 PROGRAM_TESTS := accuracy bench distilbert distributed_dlrm serving
 
 test-pytorch-versions: $(OTHER_PYTORCH_VERSIONS:%=test-pytorch-%)
@@ -74,7 +75,7 @@ test-pytorch-%: python-environment $(DEPS)/python-%/installed | $(BLAS_DEPS)
 	@echo 'PyTorch $*'
 	@$(DEPS)/python-$*/bin/python $(INSTALL_WHEEL)
 	@$(WITH_BLAS) $(DEPS)/python-$*/bin/python -m pytest -q \
-		$(PROGRAM_TESTS:%=--ignore=python/tests/test_%.py) $(PYTEST_ARGS)
+		$(patsubst %,--ignore=python/tests/test_%.py,$(PROGRAM_TESTS) $(VERSIONS_LEAVE_OUT)) $(PYTEST_ARGS)
 
 # PEERS=1 adds fbgemm_gpu and TorchRec, which tests/peers/peers.mk and tests/torchrec/rules.mk install.
 BENCH_PEERS := $(if $(filter 1,$(PEERS)),$(DEPS)/peer-packages $(DEPS)/torchrec-packages)
