@@ -1,4 +1,4 @@
-"""Make builds the package's extension, and takes CUDA, CC and the like from the environment."""
+"""Make builds the package's extension, and takes CUDA, HIP, CC and the like from the environment."""
 
 import os
 import re

@@ -5,7 +5,7 @@
 PYTHON ?= python3
 PYTHON_OPTIONS = -DPy_LIMITED_API=0x030B0000 \
 	-isystem '$(shell '$(PYTHON)' -c 'import sysconfig; print(sysconfig.get_path("include"))')'
-NATIVE_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard python/native/*.c))
+NATIVE_OBJECTS := $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard python/native/*.c) python/native/vendors/$(or $(GPU),cuda).c)
 $(NATIVE_OBJECTS): OPTIONS = $(PYTHON_OPTIONS) -fPIC -fvisibility=hidden
 
 # The extension links the C++ runtime statically, since PyTorch may need a newer one than the system's.

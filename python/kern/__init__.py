@@ -5,6 +5,9 @@ that they were given. `kern.torch` has PyTorch modules.
 """
 
 from kern import _interpreter  # noqa: F401
+
+# isort: split
+from kern import _hip_runtime  # noqa: F401
 from kern._blocks import dequantize_blocks, quantize_blocks
 from kern._conv import average_pool, conv, max_pool, windows_output_shape
 from kern._embedding import (

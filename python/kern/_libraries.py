@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-HOST_DEVICES = (1, 3)  # DLPack's ordinary and pinned memory
+from kern._hip_runtime import require_one_runtime
+
+HOST_DEVICES = (1, 3, 11)  # DLPack's ordinary memory, and the pinned memory of CUDA and of ROCm
 FP8_NAMES = "float8_e4m3fn", "float8_e5m2"
 # In the order of kern_dtype.
 DTYPE_NAMES = "float32", "float16", "bfloat16", "int8", "uint8", "int32", "int64", *FP8_NAMES
@@ -61,14 +63,14 @@ def is_on_host(x: Any) -> bool:
     return isinstance(x, np.ndarray | np.generic) or x.__dlpack_device__()[0] in HOST_DEVICES
 
 
-def cuda_library_of(x: object) -> Any:
-    """The module of a CUDA array, needed because DLPack can neither allocate nor name a current stream."""
+def gpu_library_of(x: object) -> Any:
+    """The module of a GPU's array, needed because DLPack can neither allocate nor name a current stream."""
     if torch := torch_of(x):
         return torch
     if (cupy := sys.modules.get("cupy")) and isinstance(x, cupy.ndarray):
         return cupy
     raise TypeError(
-        f"CUDA arrays must be PyTorch's or CuPy's, not {type(x).__name__}: use their from_dlpack()"
+        f"GPU arrays must be PyTorch's or CuPy's, not {type(x).__name__}: use their from_dlpack()"
     )
 
 
@@ -78,7 +80,9 @@ def export(x: Any) -> object:
         return torch.utils.dlpack.to_dlpack(x)
     if not hasattr(x, "__dlpack__"):
         return None
-    stream = None if is_on_host(x) else -1  # no wait is needed: kern joins the library's own stream
+    # No wait is needed, since kern joins the library's own stream. Of DLPack's special numbers, only this one
+    # means the same on CUDA and on ROCm.
+    stream = None if is_on_host(x) else -1
     try:
         return x.__dlpack__(stream=stream, max_version=(1, 0))
     except TypeError:
@@ -100,7 +104,7 @@ def copy(x: Any) -> object:
         return x.detach().clone(memory_format=torch.contiguous_format)
     if is_on_host(x):
         return np.array(x if isinstance(x, np.ndarray) else np.from_dlpack(x), order="C")
-    return cuda_library_of(x).array(x, order="C")
+    return gpu_library_of(x).array(x, order="C")
 
 
 def empty(like: Any, shape: tuple[int, ...], dtype: str) -> object:
@@ -112,7 +116,7 @@ def empty(like: Any, shape: tuple[int, ...], dtype: str) -> object:
             )
         if not is_on_host(like):
             with like.device:
-                return cuda_library_of(like).empty(shape, dtype or like.dtype)
+                return gpu_library_of(like).empty(shape, dtype or like.dtype)
         like = like if dtype else np.from_dlpack(like)
     if dtype == "bfloat16":
         raise TypeError("only a PyTorch tensor can be given a bfloat16 result")
@@ -130,8 +134,10 @@ def adopt(like: Any, result: np.ndarray[Any, Any]) -> object:
 
 def current_stream(like: object, device: int) -> int:
     if torch := torch_of(like):
+        require_one_runtime("PyTorch")
         return int(torch._C._cuda_getCurrentRawStream(device))  # as Triton does: no Stream object is made
-    cupy = cuda_library_of(like)
+    cupy = gpu_library_of(like)
+    require_one_runtime("CuPy")
     with cupy.cuda.Device(device):
         return int(cupy.cuda.get_current_stream().ptr)
 

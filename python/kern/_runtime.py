@@ -31,14 +31,17 @@ def get_num_threads() -> int:
 def synchronize(device: Device = "cuda") -> None:
     """Waits for kern's calls on a device, and raises the first bad data that they met, as OutOfRangeError.
 
-    CUDA calls only enqueue their work, so bad data is otherwise raised by a later call. Call this before you
+    GPU calls only enqueue their work, so bad data is otherwise raised by a later call. Call this before you
     keep results, to be sure that none is still to come.
     """
     _native.synchronize(device_number(device))
 
 
 def device_number(device: Device) -> int:
-    """-1 for the CPU. A bare "cuda" is PyTorch's current device, if it has one, or else the first."""
+    """-1 for the CPU. A bare "cuda" is PyTorch's current device, if it has one, or else the first.
+
+    As in PyTorch, "cuda" also names AMD's GPUs.
+    """
     name = re.fullmatch(r"(cpu|cuda)(?::(\d+))?", str(device))
     if not name:
         raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {device!r}")

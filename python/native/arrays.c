@@ -88,12 +88,30 @@ static void view_buffer(call *c, view *v)
     v->stride_unit = 1;
 }
 
+static void require_own_gpu(call *c, const char *name, int32_t device_type)
+{
+    const int32_t type = device_type == DL_CUDA_MANAGED ? DL_CUDA : device_type;
+    if (type == vendor.device_type)
+        return;
+    if (type == DL_CUDA)
+        fail(c, PyExc_NotImplementedError,
+             "%s is on an NVIDIA GPU, but this build of kern is for AMD's: install kern with CUDA=1", name);
+    else if (type == DL_ROCM)
+        fail(c, PyExc_NotImplementedError,
+             "%s is on an AMD GPU, but this build of kern has no HIP back end: install kern with HIP=1",
+             name);
+    else
+        fail(c, PyExc_ValueError, "%s must be on the CPU, CUDA or ROCm, not on DLPack's device type %d", name,
+             type);
+}
+
 static void view_tensor(call *c, view *v, const dl_tensor *t, uint64_t flags)
 {
-    const bool on_host = t->device_type == DL_CPU || t->device_type == DL_PINNED;
-    REQUIRE(c, on_host || t->device_type == DL_CUDA || t->device_type == DL_MANAGED,
-            "%s must be on the CPU or a CUDA device, not on DLPack's device type %d", v->array.name,
-            t->device_type);
+    /* Pinned memory has either name in any build: PyTorch's ROCm build calls its own kDLCUDAHost. */
+    const bool on_host =
+        t->device_type == DL_CPU || t->device_type == DL_CUDA_HOST || t->device_type == DL_ROCM_HOST;
+    if (!on_host)
+        require_own_gpu(c, v->array.name, t->device_type);
     if (t->dtype.lanes != 1 || t->dtype.bits == 0 || t->dtype.bits % 8 != 0)
         fail(c, PyExc_TypeError, "%s must hold single numbers of whole bytes", v->array.name);
     v->array.data = t->data ? t->data + t->byte_offset : NULL;

@@ -14,7 +14,7 @@
 #include "dlpack.h"
 #include "kern/kern.h"
 
-enum { CPU = -1 }; /* a `device` is this or a CUDA device's number */
+enum { CPU = -1 }; /* a `device` is this or a GPU's number */
 
 /* A view of a Python object's elements, which lasts as long as the call. */
 typedef struct array {
@@ -52,7 +52,7 @@ typedef struct call {
     PyThreadState *thread;
     kern_context *ctx; /* valid within RUN */
 
-    /* Only for a first array on CUDA. */
+    /* Only for a first array on a GPU. */
     void *stream;
     bool has_torch_exchange;   /* scratch comes from PyTorch's DLPack allocator */
     dl_managed *torch_scratch; /* while kern holds it */
@@ -77,6 +77,13 @@ extern const binding context_bindings[], quantize_bindings[], observer_bindings[
     jagged_bindings[], padded_bindings[], column_bindings[], selection_bindings[], id_bindings[],
     shortcut_bindings[], small_float_bindings[], block_bindings[], profile_bindings[], conv_bindings[],
     converted_conv_bindings[];
+
+/* ---- The one file of vendors/ that the build links ---- */
+
+extern const struct vendor {
+    int32_t device_type; /* of the GPU's memory, in DLPack */
+    kern_status (*create_context)(int device, void *stream, kern_context **ctx);
+} vendor;
 
 /* ---- module.c ---- */
 

@@ -1,7 +1,7 @@
 /* Lending a kern_context to each call. A lease is a context with its settings and its lock. The GIL guards
  * the list of leases.
  *
- * CPU calls that overlap get a context each. A CUDA device has only one context, under a lock, so that a
+ * CPU calls that overlap get a context each. A GPU has only one context, under a lock, so that a
  * backward on autograd's thread and a synchronize() on the main thread see the same pending error. That
  * context switches to each call's stream, and takes its scratch from the library of the call's arrays.
  *
@@ -70,6 +70,7 @@ void check(call *c, kern_status status)
         fail(c, exception_for(status), "%s", kern_last_error());
 }
 
+/* PyTorch calls AMD's GPUs "cuda" too. */
 static const char *device_name(int device, char text[static 20])
 {
     (void)snprintf(text, 20, "cuda:%d", device);
@@ -85,7 +86,7 @@ void use_device(call *c, int device, const char *name)
     c->has_device = true;
 }
 
-/* ---- Scratch on CUDA ---- */
+/* ---- Scratch on a GPU ---- */
 
 static void ignore_error(void *unused, const char *kind, const char *message)
 {
@@ -101,7 +102,7 @@ static void *allocate_scratch(void *allocator, size_t bytes, void *stream)
     void *memory = NULL;
     is_allocating = true;
     if (c->has_torch_exchange) { /* this path needs no GIL, which can take milliseconds to get */
-        dl_tensor prototype = {.device_type = DL_CUDA,
+        dl_tensor prototype = {.device_type = vendor.device_type,
                                .device = c->device,
                                .ndim = 1,
                                .dtype = {DL_UINT, 8, 1},
@@ -224,9 +225,8 @@ static lease *new_lease(call *c, const lease *wanted)
                     .threads = wanted->threads,
                     .on_torch_threads = wanted->on_torch_threads,
                     .lock = PTHREAD_MUTEX_INITIALIZER};
-    kern_status status = wanted->device == CPU
-                             ? create_cpu_context(made)
-                             : kern_cuda_context_create(wanted->device, c->stream, &made->ctx);
+    kern_status status = wanted->device == CPU ? create_cpu_context(made)
+                                               : vendor.create_context(wanted->device, c->stream, &made->ctx);
     if (status == KERN_OK && wanted->device != CPU)
         status = lend_allocator(made);
     if (status == KERN_OK && wanted->device != CPU)
@@ -298,13 +298,13 @@ static void find_stream(call *c)
 
 bool enter(call *c)
 {
-    const bool is_on_cuda = c->has_device && c->device != CPU;
+    const bool is_on_gpu = c->has_device && c->device != CPU;
     if (c->has_out)
         require_outputs_apart(c);
-    if (is_on_cuda && is_allocating)
+    if (is_on_gpu && is_allocating)
         fail(c, PyExc_RuntimeError,
-             "kern cannot use CUDA from code that runs while it allocates its scratch");
-    if (is_on_cuda && c->first_array && !c->failed)
+             "kern cannot use a GPU from code that runs while it allocates its scratch");
+    if (is_on_gpu && c->first_array && !c->failed)
         find_stream(c);
     kern_log *log = c->failed ? NULL : hold_active_log(c);
     c->lease = c->failed ? NULL : borrow(c);
@@ -321,7 +321,7 @@ bool enter(call *c)
     pthread_mutex_lock(&c->lease->lock);
     c->lease->holder = c;
     (void)kern_context_set_log(c->ctx, log);
-    const kern_status status = !is_on_cuda      ? KERN_OK
+    const kern_status status = !is_on_gpu       ? KERN_OK
                                : c->first_array ? join_stream(c, follows_other_streams)
                                                 : begin_on_default_stream(c->lease);
     if (status != KERN_OK)

@@ -5,14 +5,15 @@ import numpy as np
 import pytest
 
 import kern
-from kern import _libraries
+from kern import _hip_runtime, _libraries
 
 IS_EMULATED = hasattr(_libraries, "IS_EMULATED")  # see emulated/seam.c
+IS_HIP = _libraries.IS_HIP if IS_EMULATED else bool(_hip_runtime.wanted_runtime())
 
 
 @pytest.fixture
 def device():
-    """The torch.device whose tensors go to kern's CUDA kernels. A test must leave no bad data unreported."""
+    """The torch.device whose tensors go to kern's GPU kernels. A test must leave no bad data unreported."""
     import torch
 
     if not IS_EMULATED and not torch.cuda.is_available():

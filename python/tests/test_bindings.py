@@ -103,7 +103,7 @@ def api():
 @pytest.fixture(scope="module")
 def bound():
     return bound_functions(
-        read("python/native/*.[ch]"), read("python/kern/*.py"), [*kern.__all__, *FACES_IN_TORCH]
+        read("python/native/**/*.[ch]"), read("python/kern/*.py"), [*kern.__all__, *FACES_IN_TORCH]
     )
 
 

@@ -89,7 +89,8 @@ $(foreach build,$(EMULATOR_BUILDS),$(eval $(call emulator_build,$(build))))
 .PHONY: python-emulated
 EMULATED_PACKAGE := $(BUILD)/python/emulated/kern
 EMULATED_SEAM    := $(BUILD)/obj/python/tests/emulated/seam.o
-$(EMULATED_SEAM): OPTIONS = $(PYTHON_OPTIONS) -fPIC -Ipython/native $(GPU_INCLUDES)
+$(EMULATED_SEAM): OPTIONS = $(PYTHON_OPTIONS) -fPIC -Ipython/native -Isrc $(GPU_INCLUDES)
+$(EMULATED_SEAM): $(BUILD)/gpu-settings
 
 # With -Bsymbolic the extension calls its own runtime, even in a process that has loaded the real one. The
 # race checker, which is idle here, names two symbols that only a program has.

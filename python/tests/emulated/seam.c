@@ -5,9 +5,11 @@
  * compare the two devices. It needs PyTorch 2.10 or later, for DLPack's exchange functions. */
 #include "binding.h"
 
-#include <cuda_runtime_api.h>
-
+#include "gpu/platform.cuh"
 #include "tests/cuda_emulator/control.h"
+
+/* What PyTorch's build for the emulated vendor says of its tensors, and demands of an allocation. */
+enum { EMULATED_DEVICE_TYPE = KERNI_GPU_IS_HIP ? DL_ROCM : DL_CUDA };
 
 static const dl_exchange *pytorchs;
 static dl_exchange emulated;
@@ -22,7 +24,7 @@ static int from_object(void *object, dl_managed **managed)
     struct cudaPointerAttributes memory = {0};
     (void)cudaPointerGetAttributes(&memory, tensor->data);
     if (memory.type != cudaMemoryTypeHost) {
-        tensor->device_type = DL_CUDA;
+        tensor->device_type = EMULATED_DEVICE_TYPE;
         tensor->device = 0;
     }
     return 0;
@@ -31,6 +33,10 @@ static int from_object(void *object, dl_managed **managed)
 static int allocate(dl_tensor *prototype, dl_managed **made, void *error_context,
                     void (*set_error)(void *error_context, const char *kind, const char *message))
 {
+    if (prototype->device_type != EMULATED_DEVICE_TYPE) {
+        set_error(error_context, "BufferError", "unsupported device type");
+        return -1;
+    }
     dl_tensor on_cpu = *prototype;
     on_cpu.device_type = DL_CPU;
     return pytorchs->allocate(&on_cpu, made, error_context, set_error);
