@@ -29,6 +29,11 @@ $(FREE_THREADED)/installed:
 
 # ---- The wheel ----
 
+# A manylinux wheel would have to bring a HIP runtime of its own, which would share no memory with PyTorch's.
+ifneq ($(and $(filter hip,$(GPU)),$(filter wheel test-wheel,$(MAKECMDGOALS))),)
+$(error There is no manylinux wheel for HIP: use `HIP=1 pip wheel .`, whose wheel suits hosts with the same ROCm)
+endif
+
 # The kernels are the very objects that `make` builds, since they call nothing that glibc has changed. The usual
 # compiler builds the rest against glibc 2.28. The host's headers come last, for Debian's pyconfig.h.
 WHEEL_SYSROOT   := $(MANYLINUX_GLIBC)/$(ARCH)-conda-linux-gnu/sysroot
