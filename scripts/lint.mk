@@ -23,7 +23,7 @@ TIDY_OPTIONS_.c   = $(TIDY_OPTIONS) $(if $(filter python/%,$*),$(PYTHON_OPTIONS)
 TIDY_OPTIONS_.cpp = -Iinclude $(EMULATOR_LANGUAGE)
 TIDY_OPTIONS_.cu  = $(EMULATOR_LANGUAGE) -x c++ -include cuda_language.h -Iinclude -Isrc
 tidy/python/tests/emulated/seam.c: LANGUAGE += -Ipython/native
-tidy/bench/gpu/sweep/tuner.cu: EMULATOR_LANGUAGE += -Ibench/gpu/sweep
+tidy/bench/gpu/sweep/tuner.cu: EMULATOR_LANGUAGE += -iquote bench/gpu/sweep
 .PHONY: $(TIDY) $(TIDY_KERNELS)
 
 $(TIDY) $(TIDY_KERNELS): | $(TIDY_DEPS)

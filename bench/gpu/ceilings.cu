@@ -4,7 +4,7 @@
  * output evenly among its blocks, whichever bag they belong to. */
 #include <stdint.h>
 
-#include <cuda_runtime.h>
+#include "gpu/platform.cuh"
 
 /* So many rows of a matrix, which starts and ends at a multiple of 16 bytes. */
 struct kit_rows {
@@ -40,7 +40,7 @@ __device__ void mix(uint4 *sum, uint4 word)
 /* Each thread reads one word of LOADS rows. Then the block writes its share of the dense array; or, with
  * REWRITES, it reads that share and writes the rows back. */
 template <int LOADS, bool REWRITES>
-__global__ void __launch_bounds__(BLOCK, LOADS > 4 ? 3 : 4) move_rows_kernel(const __grid_constant__ job j)
+__global__ void LAUNCH_BOUNDS(BLOCK, LOADS > 4 ? 3 : 4) move_rows_kernel(const __grid_constant__ job j)
 {
     int number = 0;
     while (blockIdx.x >= j.groups[number].end_block)
@@ -133,10 +133,6 @@ extern "C" __attribute__((visibility("default"))) const char *kit_move_rows(cons
     j.dense_words = dense_bytes / WORD;
     j.block_words = divide_up(j.dense_words, int64_t{blocks} * LINE_WORDS) * LINE_WORDS;
 
-    cudaLaunchConfig_t config = {};
-    config.gridDim = dim3(blocks);
-    config.blockDim = dim3(BLOCK);
-    config.stream = stream;
-    const cudaError_t error = cudaLaunchKernelEx(&config, chosen, j);
+    const cudaError_t error = kerni::start_kernel(chosen, blocks, BLOCK, stream, j);
     return error == cudaSuccess ? nullptr : cudaGetErrorString(error);
 }

@@ -1,4 +1,4 @@
-"""Rehearses the GPU kit in the emulator. KERN_KIT names the folder that `make gpu-rehearsal` fills."""
+"""Rehearses the GPU kit in the emulator. These tests hold for both vendors."""
 
 import ctypes
 import json
@@ -8,64 +8,16 @@ import shutil
 import signal
 import subprocess
 import sys
-import tarfile
-from pathlib import Path
 
 import numpy as np
 import pytest
-
-KIT = Path(os.environ["KERN_KIT"]).resolve()
-STAND_INS = Path(__file__).parent / "tools"
+from rehearsal import DEVICE, KIT, Rehearsal, filters
 
 sys.path.insert(0, str(KIT / "driver"))
-from kit import cases  # noqa: E402
+from kit import cases
 
-
-class Rehearsal:
-    """One run of the kit. It finds only the tools in `tools`, and never a real toolkit's."""
-
-    def __init__(self, folder, command, *options, kit=KIT, tools=STAND_INS, **variables):
-        self.folder, self.command = folder / "results", command
-        programs = folder / "programs"
-        programs.mkdir()
-        (programs / "dirname").symlink_to(shutil.which("dirname"))
-        variables |= {"PATH": f"{tools}:{programs}", "CUDA_HOME": str(folder), "PYTHON": sys.executable}
-        self.process = subprocess.Popen(
-            [kit / "kit", command, self.folder, *options],
-            # With one thread, PyTorch never spins while it waits for a core that another test has.
-            env=os.environ | variables | {"OMP_NUM_THREADS": "1"},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        self.output = ""
-
-    def wait_for(self, text):
-        while text not in self.output:
-            line = self.process.stdout.readline()
-            assert line, self.output
-            self.output += line
-        return self
-
-    def finish(self, status):
-        """Expects an exit status and one archive, and reads that."""
-        with self.process:
-            self.output += self.process.stdout.read()
-        assert self.process.returncode == status, self.output
-        assert "its times mean nothing" in self.output
-        assert os.listdir(self.folder) == [f"{self.command}.tar.gz"]
-        with tarfile.open(self.folder / f"{self.command}.tar.gz") as archive:
-            members = (member for member in archive if member.isfile())
-            self.files = {Path(m.name).name: archive.extractfile(m).read().decode() for m in members}
-        results = json.loads(self.files["results.json"])
-        assert (results["version"], results["rehearsal"], results["finished"]) == (1, True, True)
-        self.entries = {f"{entry['part']}/{entry['name']}": entry for entry in results["results"]}
-        self.failures = {name: entry["failure"] for name, entry in self.entries.items() if entry["failure"]}
-        return self
-
-
-def filters(*globs):
-    return [word for glob in globs for word in ("--filter", glob)]
+SANITIZERS = {"cuda": ["memcheck", "racecheck"], "hip": []}[DEVICE]
+PROFILERS = {"cuda": ["ncu"], "hip": ["rocprof-reads", "rocprof-writes"]}[DEVICE]
 
 
 def altered_package(folder, original, code):
@@ -79,7 +31,7 @@ def altered_package(folder, original, code):
 def kit_with_python_tests(folder, code):
     """A copy of the kit in which `code` is the only Python test."""
     kit = folder / "kit"
-    shutil.copytree(KIT, kit, ignore=shutil.ignore_patterns("tests", "sweep", "kern-bench"))
+    shutil.copytree(KIT, kit, ignore=shutil.ignore_patterns("tests", "sweep"))
     (kit / "python" / "tests").mkdir()
     (kit / "python" / "tests" / "test_it.py").write_text(
         "import pytest\npytestmark = pytest.mark.cuda\n" + code
@@ -95,7 +47,7 @@ def test_check_runs_every_part(tmp_path):
     run = Rehearsal(tmp_path, "check", *filters("memory", "transpose", "warp/*", "python/*"), kit=kit).finish(
         0
     )
-    suites = {f"{p}/{s}" for p in ("suites", "memcheck", "racecheck") for s in ("memory", "transpose")}
+    suites = {f"{p}/{s}" for p in ("suites", *SANITIZERS) for s in ("memory", "transpose")}
     assert set(run.entries) == suites | {"warp/warp-primitives", "python/pytest"}
     assert all(entry["passed"] > 0 for entry in run.entries.values())
 
@@ -111,18 +63,6 @@ def test_a_skipped_python_test_is_a_failure(tmp_path):
     kit = kit_with_python_tests(tmp_path, "def test_passes(): pass\ndef test_skips(): pytest.skip('no GPU')")
     run = Rehearsal(tmp_path, "check", "--only", "python", kit=kit).finish(1)
     assert re.match("1 passed and 1 did not: .*test_skips", run.failures["python/pytest"])
-
-
-def test_a_missing_sanitizer_is_a_failure(tmp_path):
-    run = Rehearsal(tmp_path, "check", *filters("memory"), tools=tmp_path).finish(1)
-    assert set(run.failures) == {"memcheck/all", "racecheck/all"}
-    assert run.entries["suites/memory"]["passed"] > 0
-
-
-def test_a_sanitizers_finding_is_a_failure(tmp_path):
-    finding = "Invalid __global__ read of size 16 bytes"
-    run = Rehearsal(tmp_path, "check", *filters("memcheck/memory"), FINDING=finding).finish(1)
-    assert finding in run.failures["memcheck/memory"]
 
 
 def test_a_check_that_runs_out_of_time_says_so(tmp_path):
@@ -147,7 +87,8 @@ def test_time_runs_every_part(tmp_path):
         assert min(timed["us"] for timed in (entry["kern"], entry["ceiling"], *entry["peers"].values())) > 0
         assert ("cache_off" if name.startswith("cache") else "pytorch") in entry["peers"]
     assert all(run.entries[f"kernels/{name}"]["operations"] for name in cases.TRACED)
-    assert all(run.entries[f"ncu/{name}"]["kernels"][0]["registers"] == 1024 for name in cases.COUNTED)
+    for part in PROFILERS:
+        assert all(run.entries[f"{part}/{name}"]["kernels"][0]["registers"] == 1024 for name in cases.COUNTED)
     assert len(json.loads(run.files["bench-1.json"])["results"]) == run.entries["bench/*"]["cases"] > 0
     assert "fbgemm_gpu is not installed" in run.files["summary.txt"]
 
@@ -173,13 +114,13 @@ def embedding_update(tables, bags, *arguments, **options):
 
 def test_each_fault_costs_only_its_own_case(tmp_path):
     chosen = ["headline/" + name for name in ("backward/dlrm/f32", "quantize/f32", "transpose/4")]
-    options = filters(*chosen, "headline/min_max/f16", "ncu/min_max/f16")
+    options = filters(*chosen, "headline/min_max/f16", f"{PROFILERS[0]}/min_max/f16")
     package = altered_package(tmp_path, "python", FAULTY_KERNELS)
     run = Rehearsal(tmp_path, "time", *options, *package, tools=tmp_path).finish(1)
     assert "rows that the batch does not name have changed" in run.failures[chosen[0]]
     assert "differs from the CPU's, first at element 77" in run.failures[chosen[1]]
     assert "SIGABRT" in run.failures[chosen[2]]
-    assert "neither on the PATH" in run.failures["ncu/all"]
+    assert "neither on the PATH" in run.failures[f"{PROFILERS[0]}/all"]
     assert len(run.failures) == 4 and run.entries["headline/min_max/f16"]["kern"]["us"] > 0
 
 
@@ -210,7 +151,7 @@ def test_a_run_that_is_killed_leaves_valid_results(tmp_path):
 
 
 def test_kern_bench_keeps_its_json_when_it_is_killed(tmp_path):
-    command = [KIT / "kern-bench", "--device", "cuda", "--smoke", "--json", tmp_path / "bench.json"]
+    command = [KIT / "kern-bench", "--device", DEVICE, "--smoke", "--json", tmp_path / "bench.json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as bench:
         assert any(re.match(r" *3/\d+", line) for line in bench.stdout)
         bench.kill()

@@ -1,7 +1,7 @@
-"""Checks, times or tunes kern on the first CUDA device, which CUDA_VISIBLE_DEVICES can choose.
+"""Checks, times or tunes kern on the first GPU.
 
-Each command leaves one archive in RESULTS_FOLDER. It exits with 1 if anything failed, could not run or was
-cut off.
+CUDA_VISIBLE_DEVICES chooses that GPU, or for AMD ROCR_VISIBLE_DEVICES. Each command leaves one archive in
+RESULTS_FOLDER. It exits with 1 if anything failed, could not run or was cut off.
 """
 
 import argparse
@@ -9,14 +9,20 @@ import sys
 import traceback
 from pathlib import Path
 
-from kit import check, timing, tuning
+from kit import bundle, check, rocm, timing, tuning
 from kit.run import MOST_SECONDS, Options, Run
 
 COMMANDS = {
-    "check": (check.run_check, check.PARTS, "the device suites, compute-sanitizer and the Python tests"),
+    "check": (check.run_check, check.PARTS, "the device suites, sanitizers and the Python tests"),
     "time": (timing.run_time, timing.PARTS, "kern beside its peers and the card's ceilings, and profiles"),
     "tune": (tuning.run_tune, tuning.PARTS, "a sweep over the kernels' variants, for tuning_table.inc"),
 }
+if bundle.IS_HIP:
+    COMMANDS["build"] = (
+        rocm.run_build,
+        rocm.PARTS,
+        "this host's hipcc, to fit the kit to its ROCm and its card",
+    )
 
 
 def seconds(text: str) -> float:
@@ -65,7 +71,11 @@ def main() -> int:
         print(f"kit: cannot write to {options.results}: {error.strerror}", file=sys.stderr)
         return 1
     try:
+        if bundle.IS_HIP and options.command != "build":
+            rocm.require_fitting_programs()
         COMMANDS[options.command][0](run)
+    except rocm.Unfit as reason:
+        run.judge("kit", options.command, str(reason))
     except Exception as error:  # what has been measured so far must still reach the archive
         run.say(traceback.format_exc())
         run.judge("kit", options.command, f"{type(error).__name__}: {error}")

@@ -27,14 +27,14 @@ class Event(Protocol):
 
 
 class Card:
-    """CUDA device 0. All work goes to PyTorch's current stream."""
+    """Device 0, which PyTorch calls "cuda" on AMD's cards too. All work goes to PyTorch's current stream."""
 
     activity = ProfilerActivity.CUDA
     traced_categories: tuple[str, ...] = ("kernel", "gpu_memcpy", "gpu_memset")
 
     def __init__(self) -> None:
         if not torch.cuda.is_available():
-            raise RuntimeError(f"PyTorch {torch.__version__} finds no CUDA device")
+            raise RuntimeError(f"PyTorch {torch.__version__} finds no GPU")
         self.device = torch.device("cuda", 0)
         self.name = torch.cuda.get_device_name(self.device)
         self.ceilings = ctypes.CDLL(str(bundle.CEILINGS))
@@ -59,9 +59,12 @@ class Card:
         torch.cuda.empty_cache()
 
     def set_counting(self, is_on: bool) -> None:
-        """Switches ncu's collection on or off."""
-        switch: Callable[[], None] = torch.cuda.profiler.start if is_on else torch.cuda.profiler.stop
-        switch()
+        """Switches ncu's collection on or off. rocprofv3 counts all along, so a delay marks its end."""
+        if not bundle.IS_HIP:
+            switch: Callable[[], None] = torch.cuda.profiler.start if is_on else torch.cuda.profiler.stop
+            switch()
+        elif not is_on:
+            self.delay(1)
 
     def upload(self, array: Any) -> Tensor:
         return torch.from_numpy(np.asarray(array)).to(self.device)

@@ -1,4 +1,4 @@
-"""The command `check`: test programs side by side, each of which starts CUDA once."""
+"""The command `check`: test programs side by side, each of which starts the GPU's runtime once."""
 
 import importlib.util
 import os
@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from kit import bundle
-from kit.processes import POLL_SECONDS, Process, cublas_variables, find_tool, python_variables
+from kit.processes import POLL_SECONDS, Process, find_tool, missing_tool, program_variables, python_variables
 from kit.run import Run
 
 PARTS = ("python", "suites", "warp", "memcheck", "racecheck")
@@ -23,6 +23,11 @@ PROGRESS_SECONDS = 15
 # What compute-sanitizer prints last if it watched the whole program and found nothing.
 CLEAN_REPORTS = {"memcheck": "ERROR SUMMARY: 0 errors", "racecheck": "RACECHECK SUMMARY: 0 hazards"}
 SANITIZER_FINDING = re.compile(r"^=+ +((?:Invalid|Error|Warning|Program hit|Potential|Race).*)", re.MULTILINE)
+
+AMD_LACKS = {
+    "memcheck": "AMD has no tool that checks the memory accesses of kernels as they are shipped",
+    "racecheck": "AMD has no tool that finds races in a kernel",
+}
 
 
 @dataclass
@@ -84,19 +89,23 @@ def suite_job(run: Run, part: str, suite: str) -> Job:
     return Job(
         part,
         suite,
-        [bundle.DEVICE_TESTS, "--device", "cuda", suite],
+        [bundle.DEVICE_TESTS, "--device", bundle.DEVICE, suite],
         partial(read_suite, protocol),
-        {"CK_FORK": "no", "CK_TAP_LOG_FILE_NAME": str(protocol), **cublas_variables()},
+        {"CK_FORK": "no", "CK_TAP_LOG_FILE_NAME": str(protocol), **program_variables()},
     )
 
 
 def sanitizer_jobs(run: Run, tool: str, suites: list[str]) -> Iterator[Job]:
-    # The large suites would take too long, and gemm's kernels are cuBLAS's.
+    # The large suites would take too long, and gemm's kernels are the vendor's.
     selected = run.select(tool, (suite for suite in suites if "large" not in suite and suite != "gemm"))
+    if bundle.IS_HIP:
+        if selected:
+            run.without_tool[tool] = AMD_LACKS[tool]
+        return
     sanitizer = find_tool("compute-sanitizer")
     if not sanitizer:
         if selected:
-            run.judge(tool, "all", "compute-sanitizer is neither on the PATH nor in $CUDA_HOME/bin")
+            run.judge(tool, "all", missing_tool("compute-sanitizer"))
         return
     for suite in selected:
         job = suite_job(run, tool, suite)
@@ -124,15 +133,17 @@ def pytest_job(run: Run) -> Job:
 
 def plan(run: Run) -> Iterator[Job]:
     """The most telling jobs come first, and of those the slowest."""
-    listing = [bundle.DEVICE_TESTS, "--device", "cuda", "--list"]
-    suites = subprocess.check_output([str(word) for word in listing], text=True).split()
+    listing = [bundle.DEVICE_TESTS, "--device", bundle.DEVICE, "--list"]
+    suites = subprocess.check_output(
+        [str(word) for word in listing], env=os.environ | program_variables(), text=True
+    ).split()
     suites.sort(key=lambda suite: ("large" not in suite, "cache" not in suite))
     if run.select("python", ["pytest"]):
         yield pytest_job(run)
     for suite in run.select("suites", suites):
         yield suite_job(run, "suites", suite)
     for name in run.select("warp", ["warp-primitives"]):
-        yield Job("warp", name, [bundle.WARP_PRIMITIVES], read_exit_status)
+        yield Job("warp", name, [bundle.WARP_PRIMITIVES], read_exit_status, program_variables())
     for tool in CLEAN_REPORTS:
         yield from sanitizer_jobs(run, tool, suites)
 

@@ -17,6 +17,9 @@ from kit import bundle
 POLL_SECONDS = 0.02
 PR_SET_PDEATHSIG = 1
 LIBC = ctypes.CDLL(None)
+TOOLKIT_VARIABLE, USUAL_TOOLKIT = (
+    ("ROCM_PATH", "/opt/rocm") if bundle.IS_HIP else ("CUDA_HOME", "/usr/local/cuda")
+)
 
 
 class Follower:
@@ -89,16 +92,31 @@ class Process:
 
 
 def toolkit_folder() -> Path:
-    return Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    return Path(os.environ.get(TOOLKIT_VARIABLE, USUAL_TOOLKIT))
 
 
 def find_tool(name: str) -> str | None:
-    """A program of the CUDA Toolkit."""
+    """A program of the CUDA Toolkit, or of ROCm."""
     return shutil.which(name) or shutil.which(name, path=toolkit_folder() / "bin")
 
 
+def missing_tool(name: str) -> str:
+    return f"{name} is neither on the PATH nor in ${TOOLKIT_VARIABLE}/bin"
+
+
+def program_variables() -> dict[str, str]:
+    """For the C programs. Python's processes must not get these, since PyTorch has libraries of its own."""
+    return rocm_variables() if bundle.IS_HIP else cublas_variables()
+
+
+def rocm_variables() -> dict[str, str]:
+    """Lets the loader find HIP's runtime and BLAS."""
+    folders = [os.environ.get("LD_LIBRARY_PATH"), str(toolkit_folder() / "lib")]
+    return {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
+
+
 def cublas_variables() -> dict[str, str]:
-    """Names cuBLAS for the C programs, since the loader searches neither the toolkit nor Python's wheels."""
+    """Names cuBLAS, since the loader searches neither the toolkit nor Python's wheels."""
     if bundle.IS_REHEARSAL or os.environ.get("KERN_CUBLAS"):
         return {}
     folders = [toolkit_folder() / "lib64", *(f for p in sys.path for f in Path(p).glob("nvidia/*/lib"))]

@@ -1,4 +1,4 @@
-"""Runs a case for the profilers: PyTorch's, which lists stream operations, and ncu."""
+"""Runs a case for the profilers: PyTorch's, which lists stream operations, and the vendor's."""
 
 import json
 import statistics
@@ -70,8 +70,8 @@ def list_operations(card: Card, name: str) -> dict[str, Any]:
     return {"operations": operations, "span_us": statistics.median(spans)}
 
 
-def expose_to_ncu(card: Card, name: str) -> dict[str, Any]:
-    """Lets ncu count one call. The delay before it marks where this case's kernels start in ncu's report."""
+def expose_to_counters(card: Card, name: str) -> dict[str, Any]:
+    """Lets the profiler count one call. The delay before it marks where its kernels start in the report."""
     workload = warm_up(card, name)
     card.set_counting(True)
     try:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from kit import bundle
+from kit.processes import POLL_SECONDS, Follower, Process
 
 MOST_SECONDS = 480
 CLOSING_SECONDS = 2  # of the limit, for stopping processes and writing the archive
@@ -49,6 +50,7 @@ class Run:
         self.logs.mkdir(parents=True)
         self.machine: dict[str, Any] = {}
         self.entries: list[dict[str, Any]] = []
+        self.without_tool: dict[str, str] = {}  # the parts that the card's vendor has no tool for, and why
         self.summary: list[str] = []  # the tables that finish() prints before the verdicts
         self._save(is_finished=False)
         if bundle.IS_REHEARSAL:
@@ -85,6 +87,16 @@ class Run:
         except BrokenPipeError:  # the reader of a pipeline was stopped first
             self._is_interrupted = True
 
+    def relay(self, process: Process) -> bool:
+        """Says what a process prints, until it ends. Gives False if the run is cut off first."""
+        output, is_running = Follower(process.log), True
+        while is_running and not self.is_cut_off:
+            time.sleep(POLL_SECONDS)
+            is_running = process.is_running()
+            for line in output.new_lines():
+                self.say(line)
+        return not is_running
+
     def judge(self, part: str, name: str, failure: str | None, **results: Any) -> None:
         """Records the verdict on a suite, a case or a row, with whatever was measured."""
         self.entries.append({"part": part, "name": name})
@@ -113,6 +125,7 @@ class Run:
             "finished": is_finished,
             "machine": self.machine,
             "results": self.entries,
+            "without_tool": self.without_tool,
         }
         self.write("results.json", json.dumps(contents, indent=1) + "\n")
 
@@ -126,7 +139,7 @@ class Run:
             failures = [entry["failure"] for entry in self.entries_of(part)]
             passed = failures.count(None)
             lines.append(f"{part}: {passed} passed, {len(failures) - passed} failed")
-        return lines
+        return lines + [f"{part}: NOT RUN, since {reason}" for part, reason in self.without_tool.items()]
 
     def finish(self) -> int:
         """Prints the summary, writes the archive, and gives the exit status."""

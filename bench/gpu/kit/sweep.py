@@ -56,7 +56,7 @@ class Tuner:
         registers, local_bytes = ctypes.c_int(), ctypes.c_int()
         kernels = self._library.kit_inspect(self._row, ctypes.byref(registers), ctypes.byref(local_bytes))
         if kernels < 0:
-            raise RuntimeError("cudaFuncGetAttributes failed")
+            raise RuntimeError("the runtime did not give a kernel's attributes")
         if kernels == 0:
             raise RuntimeError("the call never consulted this row through kernel_under_tuning()")
         return registers.value, local_bytes.value

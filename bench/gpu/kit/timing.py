@@ -1,20 +1,21 @@
-"""The command `time`: the headline cases, their stream operations, ncu's counters, and then kern-bench."""
+"""The command `time`: the headline cases, their stream operations, their counters, and then kern-bench."""
 
 import fnmatch
 import json
+import os
 import subprocess
-import time
 from functools import partial
 from typing import Any
 
-from kit import bundle, ncu
+from kit import bundle, counters, ncu, rocprof
 from kit.cases import CASES, COUNTED, HEADLINE, TRACED
 from kit.names import short_name
-from kit.processes import POLL_SECONDS, Follower, Process, cublas_variables
+from kit.processes import Process, program_variables
 from kit.run import Run
 from kit.workers import Task, describe_machine, run_tasks
 
-PARTS = ("headline", "kernels", "ncu", "bench")
+PROFILERS = rocprof.PROFILERS if bundle.IS_HIP else ncu.PROFILERS
+PARTS = ("headline", "kernels", *(profiler.part for profiler in PROFILERS), "bench")
 
 HEADING = f"{'case':<25} {'us':>8} {'host':>5} {'copy':>5} {'aim':>4} {'ceiling':>7}  kern's speed against"
 LEGEND = (
@@ -60,7 +61,7 @@ def run_kern_bench(run: Run, glob: str) -> None:
     results = run.folder / f"{stem}.json"
     options = [
         "--device",
-        "cuda",
+        bundle.DEVICE,
         "--filter",
         glob,
         "--json",
@@ -70,16 +71,11 @@ def run_kern_bench(run: Run, glob: str) -> None:
     if run.is_cut_off:
         run.judge("bench", glob, "cut off before it started")
         return
-    with Process([bundle.BENCH, *options], run.folder / f"{stem}.txt", cublas_variables()) as process:
-        output, is_running = Follower(process.log), True
-        while is_running and not run.is_cut_off:
-            time.sleep(POLL_SECONDS)
-            is_running = process.is_running()
-            for line in output.new_lines():
-                run.say(line)
+    with Process([bundle.BENCH, *options], run.folder / f"{stem}.txt", program_variables()) as process:
+        is_finished = run.relay(process)
     text = results.read_text() if results.exists() else ""
     timed = len(json.loads(text)["results"]) if text else 0
-    failure = "cut off" if is_running else process.failure()
+    failure = process.failure() if is_finished else "cut off"
     run.judge("bench", glob, failure and f"{failure}, with {timed} cases timed; see {stem}.txt", cases=timed)
 
 
@@ -87,16 +83,19 @@ def bench_globs(run: Run) -> list[str]:
     """Those of the run's filters that match a case of kern-bench, whose names are its own."""
     if "bench" not in run.options.parts:
         return []
-    listing = [str(bundle.BENCH), "--device", "cuda", "--list"]
-    names = subprocess.check_output(listing, text=True).splitlines()
+    listing = [str(bundle.BENCH), "--device", bundle.DEVICE, "--list"]
+    names = subprocess.check_output(listing, env=os.environ | program_variables(), text=True).splitlines()
     globs = (glob.removeprefix("bench/") for glob in run.options.filters or ["*"])
     return [glob for glob in globs if fnmatch.filter(names, glob)]
 
 
 def summarize(run: Run) -> None:
     """The headline comes last, where the end of a long output will have it."""
-    if counted := [line for entry in run.entries_of("ncu") for line in ncu.lines_of(entry)]:
-        run.summary += [ncu.HEADING, *counted, ""]
+    for profiler in PROFILERS:
+        if counted := [
+            line for e in run.entries_of(profiler.part) for line in counters.lines_of(profiler, e)
+        ]:
+            run.summary += [profiler.heading, *counted, ""]
     if traced := [operations_line(entry) for entry in run.entries_of("kernels") if "operations" in entry]:
         run.summary += ["The stream operations of one call, with their microseconds", *traced, ""]
     if run.machine:
@@ -114,7 +113,10 @@ def run_time(run: Run) -> None:
     tasks += [Task("kernels", name) for name in run.select("kernels", CASES if is_filtered else TRACED)]
     try:
         run_tasks(run, tasks, package, partial(show, run))
-        ncu.count(run, run.select("ncu", CASES if is_filtered else COUNTED), package)
+        for profiler in PROFILERS:
+            counters.count(
+                run, profiler, run.select(profiler.part, CASES if is_filtered else COUNTED), package
+            )
         for glob in bench_globs(run):
             run_kern_bench(run, glob)
     finally:

@@ -23,12 +23,13 @@ import kern
 from kit import headline, profiles, sweep
 from kit.card import Card, open_card
 from kit.prepare import has_fbgemm_gpu
+from kit.timing import PROFILERS
 from kit.workers import CARD_IS_LOST
 
 PARTS: dict[str, Callable[[Card, str], dict[str, Any]]] = {
     "headline": headline.measure,
     "kernels": profiles.list_operations,
-    "ncu": profiles.expose_to_ncu,
+    **{profiler.part: profiles.expose_to_counters for profiler in PROFILERS},
     "rows": sweep.tune_row,
 }
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
@@ -64,7 +65,7 @@ def attempt(card: Card, task: str) -> dict[str, Any]:
 
 
 def recover(card: Card) -> bool:
-    """Frees the last task's memory. After a kernel has faulted, CUDA is of no more use to this process."""
+    """Frees the last task's memory. After a kernel has faulted, this process cannot use the card."""
     try:
         gc.collect()
         card.synchronize()

@@ -13,7 +13,7 @@ from kit.run import Run
 
 # A task takes a few seconds. Before the first, PyTorch loads, perhaps from a cold disk.
 TASK_SECONDS, START_SECONDS = 60, 120
-# A worker exits with this after it has reported a task that left CUDA unusable.
+# A worker exits with this after it has reported a task that left the card unusable.
 CARD_IS_LOST = 3
 
 
