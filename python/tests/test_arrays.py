@@ -189,7 +189,7 @@ CODES, BAGS = X.astype(np.int8), kern.Bags(np.int64([[0]]))
         (lambda: kern.set_num_threads(0), ValueError, "threads must be at least 1"),
         (lambda: kern.set_num_threads(5000), ValueError, "threads must be in"),
         (lambda: kern.synchronize("tpu"), ValueError, "device must be"),
-        (lambda: kern.synchronize("cuda:999"), NotImplementedError, "CUDA"),
+        (lambda: kern.synchronize("cuda:999"), NotImplementedError, "(CUDA|HIP) device 999"),
     ],
 )
 def test_bad_arguments_are_named(call, error, message):
