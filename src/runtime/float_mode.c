@@ -11,6 +11,12 @@ static void set_mode(kerni_float_mode mode)
 #else
     __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
 #endif
+#ifdef __MINGW32__
+    uint16_t x87;
+    __asm__ volatile("fnstcw %0" : "=m"(x87));
+    x87 = (uint16_t)((x87 & ~KERNI_X87_ROUNDING) | mode >> 32);
+    __asm__ volatile("fldcw %0" : : "m"(x87));
+#endif
 }
 
 kerni_float_mode kerni_enter_default_mode(void)

@@ -11,9 +11,17 @@ typedef uint64_t kerni_float_mode;
 #ifdef __x86_64__
 enum { KERNI_MXCSR_DEFAULT = 0x1f80, KERNI_MXCSR_FLAGS = 0x3f }; /* the flags only record exceptions */
 
+/* MinGW's rintf() and its like run on the x87, whose bits for rounding are then the mode's upper half. */
+enum { KERNI_X87_ROUNDING = 0xc00 };
+
 static inline kerni_float_mode kerni_get_float_mode(void)
 {
-    return (__builtin_ia32_stmxcsr() & ~KERNI_MXCSR_FLAGS) ^ KERNI_MXCSR_DEFAULT;
+    uint16_t x87 = 0;
+#ifdef __MINGW32__
+    __asm__ volatile("fnstcw %0" : "=m"(x87));
+#endif
+    return (kerni_float_mode)(x87 & KERNI_X87_ROUNDING) << 32 |
+           ((__builtin_ia32_stmxcsr() & ~KERNI_MXCSR_FLAGS) ^ KERNI_MXCSR_DEFAULT);
 }
 #else
 static inline kerni_float_mode kerni_get_float_mode(void)

@@ -27,7 +27,7 @@ add_library(api_checks OBJECT api_checks.c ${generators} "${root}/tests/properti
 add_executable(checks-static runner.c runtime_checks.c $<TARGET_OBJECTS:api_checks>)
 add_executable(checks-shared runner.c $<TARGET_OBJECTS:api_checks>)
 target_link_libraries(checks-static PRIVATE kern::kern Threads::Threads)
-target_link_libraries(checks-shared PRIVATE kern::shared Threads::Threads)
+target_link_libraries(checks-shared PRIVATE kern::shared Threads::Threads $<$<PLATFORM_ID:Linux>:m>)
 target_compile_definitions(checks-shared PRIVATE API_CHECKS_ONLY)
 
 # The generators' inputs are the same everywhere only if nothing is fused.
