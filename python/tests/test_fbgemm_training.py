@@ -138,6 +138,16 @@ def test_a_pass_that_is_after_a_view_of_the_tables_is_refused(is_dense):
     assert torch.autograd.grad(sparse.sum(), sparse)[0].to_dense().trace() == 2
 
 
+def test_a_detached_table_is_an_input_like_any_other():
+    module = Dense([(3, 4)], use_cpu=True)
+    flat, row = module.weights.detach().requires_grad_(), fused().split_embedding_weights()[0][0]
+    assert (
+        torch.autograd.grad(torch.func.functional_call(module, {"weights": flat}, ROW_0).sum(), flat)[0].sum()
+        == 4
+    )
+    assert torch.autograd.grad(row.requires_grad_().sum(), row)[0].sum() == 4
+
+
 def test_a_bad_gradient_changes_nothing_and_lets_the_pass_end():
     module, earlier = adam(), torch.ones(1, requires_grad=True)
     loss = (earlier * 2).sum() + (module(*ROW_0) * torch.nan).sum()

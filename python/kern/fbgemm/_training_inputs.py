@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 if TYPE_CHECKING:
     from kern.fbgemm._training_lookup import BatchedTables
@@ -47,7 +47,7 @@ def _with_anchors(inputs: tuple[Any, ...], accumulates: bool) -> tuple[Any, ...]
     would leave out the collectives of the pass.
     """
     given = set(map(id, inputs))
-    memories = _memories_of(inputs)
+    memories = _memories_of(x for x in inputs if not _is_detached(x))
     for module in list(_MODULES):
         anchor, flats = module._anchor_and_flats()
         if not anchor.requires_grad or memories.isdisjoint(_memories_of(flats)):
@@ -61,6 +61,11 @@ def _with_anchors(inputs: tuple[Any, ...], accumulates: bool) -> tuple[Any, ...]
                 "out, or train them by a backward() without `inputs`"
             )
     return inputs
+
+
+def _is_detached(value: object) -> bool:
+    """Whoever detaches a table, as for functional_call(), asks only for the gradient of that new tensor."""
+    return isinstance(value, Tensor) and value.is_leaf and not isinstance(value, nn.Parameter)
 
 
 def _memories_of(values: Iterable[object]) -> set[int]:
