@@ -94,6 +94,18 @@ def test_every_placement_trains_alike(device, locations, options):
         assert info.slots == (32 if "cache_sets" in options else 64 if DEVICE in locations else 128)
 
 
+@pytest.mark.parametrize("frozen", [{0}, {0, 1, 2}])
+def test_frozen_tables_keep_their_rows_in_a_cache(device, frozen):
+    pair, holders = Pair(device).train(), [torch.nn.Linear(1, 1) for _ in SHAPES]
+    pair.module.follow(holders)
+    for table in frozen:
+        holders[table].requires_grad_(False)
+    before = [host(view) for view in pair.views]
+    for _ in range(11):  # more than the cache has tickets
+        pair.module(*draw(device)).sum().backward()
+    assert {t for t, view in enumerate(pair.views) if np.array_equal(host(view), before[t])} == frozen
+
+
 def test_a_prefetched_batch_is_fetched_once(device, new_stream):
     """As in TorchRec's pipeline, the next batch is fetched on a side stream, with offsets of its own."""
     pair, plain = Pair(device, prefetch_pipeline=True), Pair(device)

@@ -58,6 +58,8 @@ def trained(location, folder):
         table.clone,
         lambda: table.data.mul_(2),
         functools.partial(dcp.save, state, checkpoint_id=folder / location.name),
+        lambda: table.requires_grad_(False).clone(),
+        lambda: table.requires_grad_().clone(),
         model.module.tables.reset_parameters,
         functools.partial(dcp.load, state, checkpoint_id=folder / location.name),
         lambda: [shard.tensor.clone() for tensor in state.values() for shard in tensor.local_shards()],

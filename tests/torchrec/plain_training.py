@@ -64,7 +64,7 @@ def train_plain(job, weights, batch_of):
             output = {}
             for feature, bags in batch_of(step, rank).items():
                 output[feature] = look_up(leaves[TABLE_OF[feature]], bags, job.pooling_of(TABLE_OF[feature]))
-                named[TABLE_OF[feature]][bags.ids] = True
+                named[TABLE_OF[feature]][bags.ids] = TABLE_OF[feature] not in job.frozen
             (job.loss(output, step, rank) / RANKS).backward()
             if rank == dist.get_rank():
                 outputs.append({feature: tensor.detach().float() for feature, tensor in output.items()})

@@ -189,7 +189,10 @@ def by_feature(output):
 class Trainer:
     def __init__(self, job):
         self.job = job
-        self.model = shard(*collection_and_sharder(job), job.sharding, job.kernel)
+        collection, sharder = collection_and_sharder(job)
+        for name, table in collection.named_parameters():
+            table.requires_grad_(name.split(".")[-2] not in job.frozen)
+        self.model = shard(collection, sharder, job.sharding, job.kernel)
         set_weights(self.model, job.first_weights())
         self.optimizer = CombinedOptimizer([self.model.fused_optimizer])
         replicated = dict(in_backward_optimizer_filter(self.model.named_parameters()))

@@ -33,6 +33,7 @@ class Job:
     kernel: str = "fused"
     pooling: str = "sum"  # or "mean", or "sequence" for none
     summed: tuple[str, ...] = ()  # the tables that sum, whatever `pooling` says
+    frozen: tuple[str, ...] = ()  # the tables that need no gradient, from before they are sharded
     weighted: bool = False
     batches: tuple[int, int] = (6, 6)  # of each rank
     bag_counts: tuple | None = None  # of each rank and feature, if samples share bags

@@ -1,4 +1,4 @@
-"""Runs a function on a module as soon as the program has imported it."""
+"""Runs functions on a module as soon as the program has imported it."""
 
 import copy
 import importlib.abc
@@ -9,9 +9,9 @@ from typing import Any
 
 
 class AfterImport(importlib.abc.MetaPathFinder):
-    """A finder for sys.meta_path. `actions` has the function for each name of a package's submodule."""
+    """A finder for sys.meta_path. `actions` maps the full name of a submodule to its functions."""
 
-    def __init__(self, actions: Mapping[str, Callable[[Any], None]]) -> None:
+    def __init__(self, actions: Mapping[str, Sequence[Callable[[Any], None]]]) -> None:
         self._actions = actions
 
     def find_spec(
@@ -24,7 +24,8 @@ class AfterImport(importlib.abc.MetaPathFinder):
 
         def execute_and_act(module: ModuleType) -> None:
             execute(module)
-            self._actions[name](module)
+            for action in self._actions[name]:
+                action(module)
 
         spec.loader = copy.copy(spec.loader)  # the modules of a zip file share one
         spec.loader.exec_module = execute_and_act

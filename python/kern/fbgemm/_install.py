@@ -2,6 +2,8 @@
 
 import importlib
 import sys
+from collections.abc import Callable
+from typing import Any
 
 from ._after_import import AfterImport
 from ._finder import Finder
@@ -16,7 +18,7 @@ def install() -> None:
     """
     if any(isinstance(finder, Finder) for finder in sys.meta_path):
         return
-    from . import _namespace, _torchrec_means  # which import PyTorch, as `python -m kern.fbgemm` need not
+    from . import _namespace  # which imports PyTorch, as `python -m kern.fbgemm` need not
 
     if "fbgemm_gpu" in sys.modules or _namespace.has_real_operators():
         raise RuntimeError(
@@ -27,5 +29,18 @@ def install() -> None:
     importlib.import_module("._ops", __package__)
     _namespace.explain_missing_operators()
     Finder().activate()
-    sys.meta_path.insert(0, AfterImport(_torchrec_means.CORRECTIONS))
+    _correct_torchrec()
     call_first_in_workers(install)
+
+
+def _correct_torchrec() -> None:
+    from . import _torchrec_means as means
+    from . import _torchrec_parameters as parameters
+
+    corrections: dict[str, list[Callable[[Any], None]]] = {
+        "torchrec.distributed.embedding": [parameters.tie_sharded_sequences],
+        "torchrec.distributed.embeddingbag": [means.correct_training, parameters.tie_sharded_bags],
+        "torchrec.distributed.sharding.rw_sharding": [means.refuse_in_serving],
+        "torchrec.modules.fused_embedding_modules": [parameters.tie_unsharded],
+    }
+    sys.meta_path.insert(0, AfterImport(corrections))

@@ -18,7 +18,7 @@ _CUT_BY_ROWS = "row_wise", "table_row_wise", "grid_shard"
 _MEAN = "MEAN"  # the value of TorchRec's PoolingType.MEAN
 
 
-def _correct_training(embeddingbag: Any) -> None:
+def correct_training(embeddingbag: Any) -> None:
     collection = embeddingbag.ShardedEmbeddingBagCollection
     build = collection.__init__
 
@@ -27,7 +27,8 @@ def _correct_training(embeddingbag: Any) -> None:
         build(self, *args, **kwargs)
         infos = [info for kind in _CUT_BY_ROWS for info in self.sharding_type_to_sharding_infos.get(kind, ())]
         means = {name for table in _mean_tables(infos) for name in table.embedding_names}
-        # TorchRec only hands this to the divisor. It lists features, but two tables may share one.
+        # TorchRec only passes this on to _divisor(). Its own version lists features, which a mean and a sum
+        # may share, so this one lists outputs.
         self._pooling_type_to_rs_features = {_MEAN: means}
         self._has_mean_pooling_callback = bool(means)
 
@@ -60,7 +61,7 @@ def _divisor(
     return by_output.repeat_interleave(dim_per_key, 1, output_size=sum(embedding_dims))
 
 
-def _refuse_in_serving(rw_sharding: Any) -> None:
+def refuse_in_serving(rw_sharding: Any) -> None:
     sharding = rw_sharding.InferRwPooledEmbeddingSharding
     build = sharding.__init__
 
@@ -78,9 +79,3 @@ def _refuse_in_serving(rw_sharding: Any) -> None:
 
 def _mean_tables(sharding_infos: list[Any]) -> list[Any]:
     return [info.embedding_config for info in sharding_infos if info.embedding_config.pooling.value == _MEAN]
-
-
-CORRECTIONS = {
-    "torchrec.distributed.embeddingbag": _correct_training,
-    "torchrec.distributed.sharding.rw_sharding": _refuse_in_serving,
-}

@@ -18,9 +18,10 @@ from kern._cache import CacheInfo
 from kern._embedding import Bags, bound_update, look_up, sample_weight_backward
 from kern._tables import NativeTables
 from kern.fbgemm._bad_ids import BadIds
-from kern.fbgemm._training_batches import join_any, write_blocks
+from kern.fbgemm._training_batches import join_any, leave_out, write_blocks
 from kern.fbgemm._training_buffers import FlatGroup, KernelViews, mapped_zeros
 from kern.fbgemm._training_cache import SLOTS_IN_SET, RowCache, share_that_fits
+from kern.fbgemm._training_guards import guard_parameter
 from kern.fbgemm._training_inputs import watch_inputs
 from kern.fbgemm._training_lookup import BatchedTables, Receipt
 from kern.fbgemm._training_options import DEFAULT_MOMENTUM, OptimizerArgs, refuse, require_among
@@ -230,6 +231,11 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
         keys = _STATE_KEYS[self._state_names]
         return [dict(zip(keys, states, strict=True)) for states in self.split_optimizer_states()]
 
+    def follow(self, holders: Sequence[nn.Module]) -> None:
+        super().follow(holders)
+        for holder in dict.fromkeys(holders):
+            guard_parameter(holder.get_parameter("weight"), self.optimizer_args.gradient_clipping)
+
     def get_learning_rate(self) -> float:
         return self._learning_rate
 
@@ -309,7 +315,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
         self._bad_ids.report(self.bounds_check_warning)
 
     def reset_cache_states(self) -> None:
-        """Empties the cache. Its updates are dropped only if an extension has written past it."""
+        """Empties the cache. It keeps the cache's updates, unless an extension has written the tables."""
         if self._cache:
             self._cache.reset()
 
@@ -318,7 +324,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
         return self._cache.describe() if self._cache else None
 
     def _settle(self, may_write: bool = True) -> None:
-        """A read needs this as much as a write does, since only the cache has the latest updates."""
+        """Empties the cache into the tables. A read needs that too: only the cache has the latest updates."""
         if self._cache:
             with self._lock:
                 self._cache.settle()
@@ -454,7 +460,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
             cache.release(ticket, bags.indices)
         if skipped is not None:
             self._bad_ids.count(skipped, self._buffers["bounds_check_warning"])  # type: ignore[arg-type]
-        return result, (self._updates, ticket)
+        return result, Receipt(self._updates, ticket, self._frozen_tables())
 
     def _tables_for(self, batch: BatchGradient) -> NativeTables:
         rows, *states = self._current_views().groups
@@ -462,15 +468,19 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
         momenta, variances = by_name.get("momentum", ()), by_name.get("variance", ())
         if not self._cache:
             return self._preparation.of(rows, momenta, variances)
-        self._cache.begin_backward(batch.ticket, batch.bags)
+        self._cache.begin_backward(batch.ticket if batch.matches_ticket else None, batch.bags)
         return self._cache.tables(momenta, variances)
 
     def _backward(
-        self, anchor: Tensor, batch: BatchGradient, updates_then: int, trains: bool, wants_weights: bool
+        self, anchor: Tensor, batch: BatchGradient, receipt: Receipt, trains: bool, wants_weights: bool
     ) -> tuple[Tensor | None, Tensor | None]:
-        of_weights = self._sample_weight_gradient(batch, updates_then) if wants_weights else None
+        of_weights = self._sample_weight_gradient(batch, receipt.updates) if wants_weights else None
         if not trains:
             return None, of_weights
+        if frozen := self._frozen_tables() | receipt.frozen_tables:
+            if len(frozen) == len(self._shapes):
+                return torch.empty_like(anchor), of_weights
+            leave_out(batch, frozen)
         if batch.borrowed_version is None:
             batch.copy_bags()
             batch.set_gradient(batch.gradient.clone())
@@ -514,7 +524,7 @@ class SplitTableBatchedEmbeddingBagsCodegen(BatchedTables):
                     self._cache.release(each.ticket, batch.bags.indices)  # type: ignore[union-attr]
 
     def _versions_of_state(self) -> list[int] | None:
-        """They count every write but the kernels' own, so a change shows a load."""
+        """The versions of the optimizer's buffers. A step leaves them alone, so a change shows a load."""
         return _cached._versions([self._buffers[name] for name in self._state_flat_names])  # type: ignore[misc]
 
     def _require_step_count(self, steps: int, versions: list[int] | None) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -28,6 +29,17 @@ def set_variable_batches(bags: Bags[Tensor], sizes: Sequence[int]) -> None:
 def _features_by_rank(tables: tuple[int, ...], ranks: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
     order = tuple(feature * ranks + rank for rank in range(ranks) for feature in range(len(tables)))
     return tuple(table for table in tables for _ in range(ranks)), order
+
+
+def leave_out(batch: BatchGradient, tables: Container[int]) -> None:
+    """Turns the batch's lookups of these tables into -1, which names no row."""
+    bags, offsets, features = batch.bags, batch.offsets(), len(batch.feature_tables)
+    bag_counts = bags.feature_batches or [(len(offsets) - 1) // features] * features
+    is_left_out = torch.tensor([table in tables for table in batch.feature_tables], device=offsets.device)
+    positions = torch.arange(bags.indices.numel(), device=offsets.device)
+    feature_of = torch.bucketize(positions, offsets[list(accumulate(bag_counts[:-1]))], right=True)
+    bags.indices = bags.indices.masked_fill(is_left_out[feature_of].view_as(bags.indices), -1)
+    batch.matches_ticket = False
 
 
 def join_any(batches: Sequence[BatchGradient], dims: Sequence[int]) -> BatchGradient:

@@ -75,10 +75,12 @@ class DenseTableBatchedEmbeddingBagsCodegen(BatchedTables):
         return self.weights, [self.weights]
 
     def _look_up(self, anchor: Tensor, bags: Bags[Tensor], trains: bool) -> tuple[Tensor, Receipt]:
-        return look_up(self._tables(anchor), bags, self._result_dtype), (0, None)
+        return look_up(self._tables(anchor), bags, self._result_dtype), Receipt(
+            frozen_tables=self._frozen_tables()
+        )
 
     def _backward(
-        self, anchor: Tensor, batch: BatchGradient, updates_then: int, trains: bool, wants_weights: bool
+        self, anchor: Tensor, batch: BatchGradient, receipt: Receipt, trains: bool, wants_weights: bool
     ) -> tuple[Tensor | None, Tensor | None]:
         ends, rows, sums, of_weights = _native.embedding_backward(
             self._tables(anchor), bag_fields(batch.bags), batch.gradient, trains, wants_weights, None
@@ -89,8 +91,10 @@ class DenseTableBatchedEmbeddingBagsCodegen(BatchedTables):
         if not _cached.can_cache(anchor.device):  # the tables are on the CPU
             gradient = torch.empty_like(anchor)
             _native.spread_rows(ends, rows, sums, self._sizes, gradient)
-            return gradient, of_weights
-        gradient = torch.zeros_like(anchor)
-        for table, (start, end) in zip(self._split(gradient), pairwise(ends.tolist()), strict=True):
-            table.index_copy_(0, rows[start:end], sums[start:end, : table.shape[1]])
+        else:
+            gradient = torch.zeros_like(anchor)
+            for table, (start, end) in zip(self._split(gradient), pairwise(ends.tolist()), strict=True):
+                table.index_copy_(0, rows[start:end], sums[start:end, : table.shape[1]])
+        for t in self._frozen_tables() | receipt.frozen_tables:
+            gradient[self.weights_physical_offsets[t] : self.weights_physical_offsets[t + 1]] = 0
         return gradient, of_weights

@@ -9,8 +9,9 @@ dense, and otherwise an empty Parameter that stands for the tables.
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence, Set
+from typing import Any, NamedTuple, NoReturn
+from weakref import ref
 
 import torch
 from torch import Tensor, nn
@@ -36,14 +37,20 @@ _POOLINGS: dict[PoolingMode, Pooling] = {
 }
 _RECEIPT = "_kern_receipt"
 
-# What a lookup leaves for its backward: the module's count of updates, and the ticket of its rows in a cache.
-Receipt = tuple[int, Ticket | None]
+
+class Receipt(NamedTuple):
+    """What a lookup leaves for its backward."""
+
+    updates: int = -1  # the module's count of them, or -1 if that is not known
+    ticket: Ticket | None = None  # holds the rows in a cache
+    frozen_tables: Set[int] = frozenset()
 
 
 class BatchedTables(nn.Module):
     """A subclass stores the tables, and defines _anchor_and_flats(), _look_up() and _backward()."""
 
     _bad_indices: BadIndices = "fail"
+    _holders: Sequence[ref[nn.Module]] = ()  # see follow()
 
     def __init__(
         self,
@@ -84,15 +91,34 @@ class BatchedTables(nn.Module):
         for table in self.split_embedding_weights():
             table.uniform_(min_val, max_val)
 
+    def follow(self, holders: Sequence[nn.Module]) -> None:
+        """From now on, table t trains only while `holders[t].weight` needs a gradient.
+
+        The result of a lookup keeps its graph even if all tables are frozen, since the ranks that have no
+        shard still take part in the collectives of the backward.
+        """
+        self._holders = [ref(holder) for holder in holders]  # their parameters lead back to this module
+
+    def _frozen_tables(self) -> set[int]:
+        frozen = set()
+        for table, weak in enumerate(self._holders):
+            holder: Any = weak()
+            if holder is not None and not holder._parameters["weight"].requires_grad:
+                frozen.add(table)
+        return frozen
+
     def extra_repr(self) -> str:
         return f"tables={self._shapes}, features={len(self._feature_tables)}, pooling={self._pooling!r}"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_views": None}  # type: ignore[no-untyped-call]
+        holders = [weak() for weak in self._holders]
+        changed = {"_views": None, "_holders": [] if None in holders else holders}
+        return {**super().__getstate__(), **changed}  # type: ignore[no-untyped-call]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._handle = new_handle(self)
+        self.follow(state.get("_holders", ()))
         watch_inputs(self)
 
     def __prepare_scriptable__(self) -> NoReturn:
@@ -187,10 +213,11 @@ class BatchedTables(nn.Module):
         raise NotImplementedError
 
     def _backward(
-        self, anchor: Tensor, batch: BatchGradient, updates_then: int, trains: bool, wants_weights: bool
+        self, anchor: Tensor, batch: BatchGradient, receipt: Receipt, trains: bool, wants_weights: bool
     ) -> tuple[Tensor | None, Tensor | None]:
         """Returns the gradients of the anchor and of the sample weights, where they are asked for.
 
+        As in PyTorch, a table gets no gradient if it was frozen at the lookup, or is frozen now.
         A batch without a `borrowed_version` is valid only during the call.
         """
         raise NotImplementedError
@@ -227,9 +254,10 @@ class _EagerLookup(torch.autograd.Function):
 
 
 def _eager_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-    (module, anchor, sizes, (updates, ticket)), wanted = ctx.lookup, ctx.needs_input_grad
-    batch = BatchGradient(module._bags(*ctx.saved_tensors[:3], sizes), gradient, ticket, gradient._version)
-    of_anchor, of_weights = module._backward(anchor, batch, updates, wanted[1], wanted[4])
+    (module, anchor, sizes, receipt), wanted = ctx.lookup, ctx.needs_input_grad
+    bags = module._bags(*ctx.saved_tensors[:3], sizes)
+    batch = BatchGradient(bags, gradient, receipt.ticket, gradient._version)
+    of_anchor, of_weights = module._backward(anchor, batch, receipt, wanted[1], wanted[4])
     return None, of_anchor, None, None, of_weights, None
 
 
@@ -260,9 +288,9 @@ def _fake_lookup(*args: Any) -> tuple[Tensor, Tensor]:
 
 def _lookup_backward(handle: Tensor, unique: Tensor, anchor: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
     module, (gradient, trains, wants_weights) = module_of(handle), args[4:]
-    updates, ticket = getattr(handle.untyped_storage(), _RECEIPT, (-1, None))
-    batch = BatchGradient(module._bags(*args[:4]), gradient, ticket)
-    of_anchor, of_weights = module._backward(anchor, batch, updates, trains, wants_weights)
+    receipt = getattr(handle.untyped_storage(), _RECEIPT, Receipt())
+    batch = BatchGradient(module._bags(*args[:4]), gradient, receipt.ticket)
+    of_anchor, of_weights = module._backward(anchor, batch, receipt, trains, wants_weights)
     return (
         of_anchor if trains else anchor.new_empty(0),
         of_weights if wants_weights else unique.new_empty(0),

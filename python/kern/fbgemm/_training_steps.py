@@ -71,8 +71,12 @@ class Stepper:
             if step := self._step():
                 step(batches)
         except (RuntimeError, ValueError) as error:
-            # Other ranks wait for this pass's collectives, and DistributedDataParallel for its last action.
-            at_end_of_pass(partial(at_end_of_pass, partial(_raise, error)))
+            raise_after_pass(error)
+
+
+def raise_after_pass(error: Exception) -> None:
+    """Other ranks wait for this pass's collectives, and DistributedDataParallel for its last action."""
+    at_end_of_pass(partial(at_end_of_pass, partial(_raise, error)))
 
 
 def _raise(error: Exception) -> None:

@@ -24,6 +24,7 @@ class BatchGradient:
     # The gradient's version counter, while the batch holds the caller's tensors and not copies of them.
     borrowed_version: int | None = None
     is_from_eval: bool = False  # fused tables do not take the gradient of such a lookup
+    matches_ticket: bool = True  # false once the indices differ from those that the ticket was fetched for
 
     @property
     def feature_tables(self) -> Sequence[int]:
