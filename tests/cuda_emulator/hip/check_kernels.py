@@ -42,13 +42,14 @@ WIDE_KERNELS = {
 
 
 def count_loads(kernel: Kernel) -> Counter[int]:
-    """How many instructions load each number of bytes into a lane."""
+    """How many instructions load each number of bytes into a lane. A flat load does not count as a wide one,
+    since it must also wait for shared memory."""
     sizes: Counter[int] = Counter()
     for instruction in kernel.code:
-        if load := re.match(
-            r"(?:global|flat)_load_(?:[us]?(byte|short)|dword(?:x(\d))?)", instruction.opcode
-        ):
-            sizes[{"byte": 1, "short": 2}.get(load[1]) or 4 * int(load[2] or 1)] += 1
+        if small := re.match(r"(?:global|flat)_load_[us]?(byte|short)", instruction.opcode):
+            sizes[1 if small[1] == "byte" else 2] += 1
+        elif words := re.match(r"global_load_dword(?:x(\d))?", instruction.opcode):
+            sizes[4 * int(words[1] or 1)] += 1
     return sizes
 
 
