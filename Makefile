@@ -4,7 +4,7 @@
 # make docs           the reference, from the headers
 # make test           every suite on every SIMD tier
 # make test-cuda      the CUDA kernels under an emulator, and on a GPU if there is one
-# make test-hip       the same for AMD's HIP, with 64 lanes
+# make test-hip       the same for AMD's HIP, with 64 lanes; `make test-hip-kit` rehearses its kit
 # make test-python    the Python package, as a wheel in an environment of its own
 # make wheel          a manylinux wheel and a source distribution; `make test-wheel` installs and tests them
 # make test-torchrec  unmodified TorchRec on kern, against TorchRec on fbgemm_gpu
@@ -193,7 +193,7 @@ gpu-bundle:
 endif
 # Without HIP=1 the build for HIP gets a folder of its own, and shares the CPU's kernels with this one.
 ifneq ($(GPU),hip)
-.PHONY: test-hip
-test-hip: $(KERNEL_OBJECTS)
-	@$(MAKE) test-hip HIP=1 CUDA=0 BUILD=$(BUILD)/hip KERNEL_OBJECTS='$(KERNEL_OBJECTS)'
+.PHONY: test-hip test-hip-kit
+test-hip test-hip-kit: $(KERNEL_OBJECTS)
+	@$(MAKE) $(@:test-hip-kit=test-gpu-kit) HIP=1 CUDA=0 BUILD=$(BUILD)/hip KERNEL_OBJECTS='$(KERNEL_OBJECTS)'
 endif
