@@ -289,20 +289,27 @@ VEC_INLINE void map_overlapping_vectors(map_variant variant, const row_task *row
         copy_lanes(dst_size, dst + starts[k] * dst_size, (const char *)&output + k * VEC_LANES * dst_size);
 }
 
-/* Replaces the range [0, 0] by all of the job's code type. */
-VEC_INLINE kerni_map_job with_codes_spelled_out(kerni_map_job job, kern_dtype code_type)
+/* Replaces the range [0, 0] by all of the code type. */
+VEC_INLINE kern_qparams with_codes_spelled_out(kern_qparams params, kern_dtype code_type)
 {
-    if (job.params.qmin == 0 && job.params.qmax == 0) {
-        job.params.qmin = kerni_lowest_code(code_type);
-        job.params.qmax = kerni_highest_code(code_type);
+    if (params.qmin == 0 && params.qmax == 0) {
+        params.qmin = kerni_lowest_code(code_type);
+        params.qmax = kerni_highest_code(code_type);
     }
-    return job;
+    return params;
 }
 
 VEC_INLINE void map_rows(map_variant variant, tile_task task)
 {
     if (task.is_flat) {
-        const kerni_map_job job = with_codes_spelled_out(*task.job, variant.code_type);
+        /* gcc would copy a whole job through the stack, which takes several times as long as a short call. */
+        const kerni_map_job *flat = task.job;
+        const kerni_map_job job = {.src_type = flat->src_type,
+                                   .dst_type = flat->dst_type,
+                                   .code_type = flat->code_type,
+                                   .src = flat->src,
+                                   .dst = flat->dst,
+                                   .params = with_codes_spelled_out(flat->params, variant.code_type)};
         const row_task row = row_of_tile(variant, &job, task.tile, NULL, 0);
         if (task.tile->cols < BLOCK)
             map_overlapping_vectors(variant, &row, task.tile->cols);
@@ -417,7 +424,7 @@ VEC_OUTLINE kern_status map_flat_as_tile(kern_dtype src_type, const void *src, k
                                          int64_t n, const kern_qparams *params)
 {
     kerni_map_job job = flat_job(src_type, src, dst_type, dst, params);
-    job = with_codes_spelled_out(job, job.code_type);
+    job.params = with_codes_spelled_out(job.params, job.code_type);
     map_tile(&job, &(kerni_tile){.rows = 1, .cols = n}, NULL, false);
     return KERN_OK;
 }
