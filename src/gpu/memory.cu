@@ -106,13 +106,15 @@ void free_postponed_blocks(context *ctx)
 kern_status copy_bytes(context *ctx, const void *src, void *dst, int64_t bytes)
 {
     KERNI_TRY(check(cudaMemcpyAsync(dst, src, (size_t)bytes, cudaMemcpyDefault, ctx->stream), "copying"));
-    return let_source_be_reused(ctx, src);
+    return let_source_be_reused(ctx, src, copy_shape::FLAT);
 }
 
-/* The driver takes a pageable source at once, unless the device can read it later by itself. */
-kern_status let_source_be_reused(context *ctx, const void *src)
+/* The driver takes a pageable source at once, unless the device can read it later by itself. HIP promises
+ * that only for a flat copy. */
+kern_status let_source_be_reused(context *ctx, const void *src, copy_shape shape)
 {
-    if (!ctx->reads_pageable || is_captured(ctx->stream))
+    const bool may_read_later = ctx->reads_pageable || (KERNI_GPU_IS_HIP && shape == copy_shape::PITCHED);
+    if (!may_read_later || is_captured(ctx->stream))
         return KERN_OK;
     cudaPointerAttributes source;
     KERNI_TRY(check(cudaPointerGetAttributes(&source, src), "looking at the source of a copy"));

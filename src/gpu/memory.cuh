@@ -24,9 +24,11 @@ void free_postponed_blocks(context *ctx);
 
 kern_status copy_bytes(context *ctx, const void *src, void *dst, int64_t bytes);
 
+enum class copy_shape { FLAT, PITCHED };
+
 /* Follows a copy. The caller may overwrite a pageable source at once, so this waits if the device might read
  * that source later. */
-kern_status let_source_be_reused(context *ctx, const void *src);
+kern_status let_source_be_reused(context *ctx, const void *src, copy_shape shape);
 
 kern_status fill_bytes(context *ctx, void *memory, int value, int64_t bytes);
 

@@ -98,6 +98,15 @@ void enqueue_copy(void *to, const void *from, size_t bytes, cudaStream_t stream)
         finish_stream(stream);
 }
 
+/* HIP makes no promise about the source of a pitched copy, so even pageable memory is read late. */
+void enqueue_row_copy(void *to, const void *from, size_t bytes, cudaStream_t stream)
+{
+    if (is_hip && direction_of(to, from) == cudaMemcpyHostToDevice)
+        enqueue(stream, [=] { copy(to, from, bytes); });
+    else
+        enqueue_copy(to, from, bytes, stream);
+}
+
 /* Only one device's memory is mapped at a time, so the bytes pass through the host. */
 void enqueue_copy_from_peer(void *to, const void *from, size_t bytes, cudaStream_t stream)
 {
@@ -175,9 +184,9 @@ cudaError_t cudaMemcpy2DAsync(void *dst, size_t dpitch, const void *src, size_t 
         const bool from_peer =
             is_on_device(src) && is_on_device(dst) && allocation_near(src)->owner != current_device;
         for (size_t row = 0; row < height; row++)
-            (from_peer ? enqueue_copy_from_peer : enqueue_copy)(static_cast<char *>(dst) + row * dpitch,
-                                                                static_cast<const char *>(src) + row * spitch,
-                                                                width, stream);
+            (from_peer ? enqueue_copy_from_peer
+                       : enqueue_row_copy)(static_cast<char *>(dst) + row * dpitch,
+                                           static_cast<const char *>(src) + row * spitch, width, stream);
         return cudaSuccess;
     });
 }

@@ -48,7 +48,7 @@ kern_status copy_block(context *ctx, const kerni_column_block &b, const kern_row
                                       (size_t)b.stride_bytes, (size_t)b.bytes, (size_t)dst.count,
                                       cudaMemcpyDefault, ctx->stream),
                     "copying columns"));
-    return let_source_be_reused(ctx, b.from);
+    return let_source_be_reused(ctx, b.from, copy_shape::PITCHED);
 }
 
 } // namespace
