@@ -100,7 +100,6 @@ kern_status stop(context *ctx)
     ignore(wait_for_all_streams(ctx));
     close_streams(ctx);
     free_kept_blocks(ctx);
-    close_blas(ctx);
     return KERN_OK;
 }
 

@@ -40,7 +40,7 @@ struct context : kern_context {
     struct kept_block *graph_scratches; /* blocks of the context's own scratch that graphs use */
     struct kept_block *postponed_frees; /* blocks that were freed during a capture */
 
-    void *blas; /* the BLAS's handle, from the first gemm() on */
+    void *blas; /* the current stream's BLAS handle, from its first gemm() on */
 };
 
 /* Turns the runtime's error into a status, and the message "CUDA failed while `doing`", or "HIP ...". */

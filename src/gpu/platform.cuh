@@ -18,6 +18,7 @@
 #define KERNI_GPU_IS_HIP 1
 #define KERNI_SORT_LIBRARY "gpu/vendors/rocprim.cuh"
 #define KERNI_BLAS_LIBRARY "gpu/vendors/rocblas.cuh"
+#define KERNI_STREAMS_SHARE_BLAS 0 /* a handle has one workspace, which two streams would use at once */
 
 #define cudaDevAttrMultiProcessorCount hipDeviceAttributeMultiprocessorCount
 #define cudaDevAttrPageableMemoryAccess hipDeviceAttributePageableMemoryAccess
@@ -134,6 +135,7 @@ static inline hipError_t cudaStreamGetId(hipStream_t stream, unsigned long long 
 #define KERNI_GPU_IS_HIP 0
 #define KERNI_SORT_LIBRARY "gpu/vendors/cub.cuh"
 #define KERNI_BLAS_LIBRARY "gpu/vendors/cublas.cuh"
+#define KERNI_STREAMS_SHARE_BLAS 1
 
 #endif
 

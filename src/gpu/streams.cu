@@ -5,6 +5,7 @@
 #include "gpu/descriptors.cuh"
 #include "gpu/faults.cuh"
 #include "gpu/memory.cuh"
+#include "gpu/operations.cuh"
 
 namespace kerni
 {
@@ -25,6 +26,7 @@ struct stream_state {
     int64_t last_switch; /* the count of `switches` when it was last used */
     fault_record *faults;
     descriptor_page *descriptors; /* out of date while the state is current: see the context's */
+    void *blas;                   /* likewise; it has no use if KERNI_STREAMS_SHARE_BLAS */
 };
 
 struct stream_states {
@@ -68,6 +70,8 @@ void use_state(context *ctx, stream_state *state)
     ctx->streams->current = state;
     ctx->faults = state->faults;
     ctx->descriptors = state->descriptors;
+    if (!KERNI_STREAMS_SHARE_BLAS)
+        ctx->blas = state->blas;
 }
 
 kern_status name_stream(cudaStream_t stream, stream_name *name)
@@ -82,7 +86,7 @@ kern_status name_stream(cudaStream_t stream, stream_name *name)
 
 /* A capture can neither allocate nor wait, so it takes over the state that was used last, which has the
  * descriptors of the calls that warmed the capture up. The stream that loses the state gets another at its
- * next call. */
+ * next call. If that state has no BLAS handle, the capture takes another stream's in the same way. */
 kern_status take_state_for_capture(stream_states &states, const stream_name &name, stream_state **taken)
 {
     *taken = nullptr;
@@ -94,6 +98,12 @@ kern_status take_state_for_capture(stream_states &states, const stream_name &nam
     if (!*taken)
         return KERNI_FAIL(KERN_UNSUPPORTED, "cannot prepare for one more stream while a graph is being "
                                             "captured: make a call on each of its streams once before");
+    for (stream_state &state : states) {
+        if (!(*taken)->blas && !state.owner.captured) {
+            (*taken)->blas = state.blas;
+            state.blas = nullptr;
+        }
+    }
     return KERN_OK;
 }
 
@@ -129,6 +139,7 @@ kern_status enter_stream(context *ctx, cudaStream_t stream)
     stream_name name;
     KERNI_TRY(name_stream(stream, &name));
     states.current->descriptors = ctx->descriptors;
+    states.current->blas = ctx->blas;
     stream_state *found = states.begin();
     while (found != states.end() && !(found->owner == name))
         found++;
@@ -177,6 +188,7 @@ void close_streams(context *ctx)
     if (ctx->mailboxes)
         deallocate(ctx, ctx->mailboxes);
     close_state(ctx);
+    close_blas(ctx);
     if (ctx->streams) {
         const stream_state *closed = ctx->streams->current;
         for (stream_state &state : *ctx->streams) {
@@ -184,6 +196,7 @@ void close_streams(context *ctx)
                 continue;
             use_state(ctx, &state);
             close_state(ctx);
+            close_blas(ctx);
         }
         free(ctx->streams);
         ctx->streams = nullptr;

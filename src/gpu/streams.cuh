@@ -1,5 +1,6 @@
 /* The streams of a context. Calls on streams that nothing orders cannot share a fault record or a page of
- * descriptors, so the context keeps one of each for every stream that it has switched to. */
+ * descriptors, so the context keeps one of each for every stream that it has switched to. Under HIP the same
+ * goes for a BLAS handle. */
 #ifndef KERNI_GPU_STREAMS_CUH
 #define KERNI_GPU_STREAMS_CUH
 

@@ -112,7 +112,11 @@ Outcome enqueue_product(const Handle &handle, const Product &product)
     if (!product.alpha || !product.beta || !a.is_valid() || !b.is_valid() || !c.is_valid())
         return Outcome::invalid_value;
     const auto work = [=, alpha = *static_cast<const float *>(product.alpha),
-                       beta = *static_cast<const float *>(product.beta)] { multiply(alpha, a, b, beta, c); };
+                       beta = *static_cast<const float *>(product.beta)] {
+        if (is_hip) /* rocBLAS may keep partial sums in its handle's one workspace */
+            will_write(handle.workspace, 1);
+        multiply(alpha, a, b, beta, c);
+    };
     return launch_stand_in(handle.stream, new TaskOf(work)) == cudaSuccess ? Outcome::enqueued
                                                                            : Outcome::failed;
 }

@@ -183,6 +183,54 @@ START_TEST(makes_one_handle_which_may_fail)
 }
 END_TEST
 
+static void *lend_nothing(void *allocator, size_t bytes, void *stream)
+{
+    (void)allocator, (void)bytes, (void)stream;
+    return NULL;
+}
+
+static void take_nothing_back(void *allocator, void *memory, void *stream)
+{
+    (void)allocator, (void)memory, (void)stream;
+}
+
+/* The emulator fails if two streams that nothing orders use one workspace of rocBLAS's. The capture follows a
+ * stream that has made no product, and so must find a handle elsewhere. */
+START_TEST(multiplies_on_streams_that_overlap)
+{
+    const kern_stream_allocator no_scratch = {
+        .size = sizeof no_scratch, .allocate = lend_nothing, .deallocate = take_nothing_back};
+    cudaStream_t streams[] = {new_stream(), new_stream(), new_stream()};
+    const product p[] = {small_product(), small_product(), small_product()};
+    kern_rows a[3], b[3], c[3];
+    for (int i = 0; i < 3; i++) {
+        a[i] = ROWS_ON_DEVICE(device, INPUT, p[i].a);
+        b[i] = ROWS_ON_DEVICE(device, INPUT, p[i].b);
+        c[i] = ROWS_ON_DEVICE(device, INPUT, p[i].c);
+    }
+    ASSERT_OK(kern_synchronize(device));
+    ASSERT_OK(kern_context_set_allocator(device, &no_scratch));
+    for (int turn = 0; turn < 5; turn++) {
+        const int i = turn < 4 ? turn % 2 : 2;
+        if (i == 2) {
+            ck_assert_double_gt(emulator_interleave(streams[0], streams[1]), 1);
+            ASSERT_OK(kern_context_switch_stream(device, NULL));
+            ASSERT_OK(kern_synchronize(device));
+            emulator_pretend_capture(streams[i], 1);
+        }
+        ASSERT_OK(kern_context_switch_stream(device, streams[i]));
+        ASSERT_OK(kern_gemm(device, p[i].transposed, p[i].alpha, &a[i], &b[i], p[i].beta, &c[i]));
+        ref_gemm(p[i].transposed, p[i].alpha, &p[i].a, &p[i].b, p[i].beta, &p[i].c);
+    }
+    emulator_pretend_capture(streams[2], 0);
+    ASSERT_OK(kern_context_set_stream(device, NULL));
+    check_device_copies("products on three streams");
+    close_device();
+    for (int i = 0; i < 3; i++)
+        ASSERT_CUDA(cudaStreamDestroy(streams[i]));
+}
+END_TEST
+
 START_TEST(says_that_the_blas_is_missing)
 {
     setenv(KERNI_GPU_IS_HIP ? "KERN_ROCBLAS" : "KERN_CUBLAS", "libno-such-blas.so", 1);
@@ -206,6 +254,7 @@ SUITE(gemm, RUN_ONCE)
 #endif
 #ifdef KERN_TEST_EMULATOR
     tcase_add_test(tests, makes_one_handle_which_may_fail);
+    tcase_add_test(tests, multiplies_on_streams_that_overlap);
     tcase_add_test(tests, says_that_the_blas_is_missing);
 #endif
 }
