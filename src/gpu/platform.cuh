@@ -63,8 +63,8 @@
 #define cudaStream_t hipStream_t
 #define cudaSuccess hipSuccess
 
-/* The host reads a fault's mailbox without a wait, which needs coherent memory. Unless it is asked for, the
- * variable HIP_COHERENT_HOST_ALLOC decides. */
+/* The host reads a fault's mailbox without a wait, which needs coherent memory. Without the second flag, the
+ * environment variable HIP_HOST_COHERENT could turn coherence off. */
 #define cudaHostAllocMapped (hipHostMallocMapped | hipHostMallocCoherent)
 
 enum cudaMemoryType {
@@ -80,7 +80,8 @@ typedef struct cudaPointerAttributes {
     void *devicePointer;
 } cudaPointerAttributes;
 
-/* Before version 6, HIP calls ordinary host memory an invalid value, and has another name for the type. */
+/* Before version 6, HIP answers hipErrorInvalidValue for ordinary host memory, and calls the member `type`
+ * `memoryType`. */
 static inline hipError_t cudaPointerGetAttributes(cudaPointerAttributes *found, const void *p)
 {
     hipPointerAttribute_t of_hip;
@@ -118,10 +119,12 @@ static inline hipError_t cudaStreamGetCaptureInfo(hipStream_t stream, hipStreamC
 }
 
 /* A stream's handle serves as its id. HIP finishes a stream's work before it frees the handle, so a later
- * stream with the same handle cannot overlap that work. */
+ * stream with the same handle cannot overlap that work. hipStreamPerThread names another stream in each
+ * thread, so its id is an address that belongs to the thread. */
 static inline hipError_t cudaStreamGetId(hipStream_t stream, unsigned long long *id)
 {
-    *id = (unsigned long long)stream;
+    static __thread char of_thread;
+    *id = stream == hipStreamPerThread ? (unsigned long long)&of_thread : (unsigned long long)stream;
     return hipSuccess;
 }
 
@@ -187,10 +190,11 @@ static inline hipError_t cudaStreamGetId(hipStream_t stream, unsigned long long 
 
 #include "formulas/floats.h"
 
-/* Newer compilers name the card's family, and older ones its width. */
+/* Newer compilers name the card's family, and warn at any mention of the macro for its width, which older
+ * ones need. The compiler's pass for the host only parses the kernels, so any width serves it. */
 #if defined(__GFX10__) || defined(__GFX11__) || defined(__GFX12__)
 #define KERNI_WARP 32
-#elif defined(__GFX9__) || !defined(__AMDGCN_WAVEFRONT_SIZE)
+#elif defined(__GFX9__) || (defined(__HIP__) && !defined(__HIP_DEVICE_COMPILE__))
 #define KERNI_WARP 64
 #else
 #define KERNI_WARP __AMDGCN_WAVEFRONT_SIZE
@@ -246,14 +250,16 @@ DEVICE void __syncwarp(lane_mask = 0)
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 }
 
-/* HIP's own indexes an array. The card has one instruction, whose selector gives a byte to each digit. */
+/* HIP's __byte_perm() indexes an array. The card does the work in one instruction, whose selector has a byte
+ * where CUDA's has a hex digit. */
 DEVICE unsigned __byte_perm(unsigned a, unsigned b, unsigned selector)
 {
     const unsigned pairs = (selector & 0xff) | (selector & 0xff00) << 8;
     return __builtin_amdgcn_perm(b, a, (pairs | pairs << 4) & 0x07070707);
 }
 
-/* HIP's own is a cast, which is undefined out of range. The instruction saturates, as CUDA's does. */
+/* HIP's __float2int_rn() is a cast, which is undefined out of range. The instruction saturates, as CUDA's
+ * does. */
 DEVICE int __float2int_rn(float x)
 {
     int rounded;
@@ -347,7 +353,7 @@ template <typename T> DEVICE T by_value(const T &x)
 
 #define KERNI_BY_VALUE kerni::by_value /* for src/formulas */
 
-/* Instinct cards have no such instruction. */
+/* Instinct cards have no instruction that prefetches. */
 DEVICE void prefetch(const void *) {}
 
 } // namespace kerni

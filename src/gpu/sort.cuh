@@ -8,15 +8,13 @@
 namespace kerni
 {
 
-/* The library's temporary storage. Planning only ever raises `bytes`, so several calls can share a workspace.
- */
+/* The library's temporary storage. Planning never lowers `bytes`, so several calls can share a workspace. */
 struct workspace {
     void *memory;
     size_t bytes;
 };
 
-/* The extra byte keeps `memory` from being NULL, which the library would take for a question about the size.
- */
+/* The extra byte keeps `memory` from being NULL, which would only ask the library for the size. */
 inline void take_workspace(kerni_arena *a, workspace *w)
 {
     w->memory = kerni_take(a, (int64_t)w->bytes + 1, 1);

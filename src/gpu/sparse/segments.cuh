@@ -24,7 +24,7 @@ struct segments {
     workspace work;   /* for a scan */
     fault_record *faults;
 
-    /* These give a reference or a copy, as by_value() does. */
+    /* Both give a reference under CUDA, and a copy under HIP: see by_value(). */
     __device__ decltype(auto) source(int64_t k) const
     {
         return source_count == 1 ? by_value(only) : several[k];
