@@ -181,7 +181,7 @@ clean:
 	bench/report/report.mk python/python.mk tests/peers/peers.mk tests/torchrec/rules.mk tests/systems/rules.mk \
 	scripts/lint.mk
 ifneq ($(GPU),)
--include tests/cuda_emulator/rules.mk
+-include tests/gpu_emulator/rules.mk
 endif
 ifneq ($(GPU),cuda)
 test-cuda:

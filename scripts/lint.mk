@@ -7,11 +7,11 @@ SHELL_SCRIPTS = $(shell grep -rIlE '^.!/bin/(ba)?sh$$' .ci scripts tests)
 
 # The FBGEMM adapter is formatted but not analysed, since its headers come only with PEERS=1. CUDA code is
 # analysed as the emulator compiles it, if there is a toolkit.
-NEEDS_CUDA := %.cu tests/cuda_emulator/% bench/harness/gpu/runtime.c tests/runtime/device/test_emulator.c \
+NEEDS_CUDA := %.cu tests/gpu_emulator/% bench/harness/gpu/runtime.c tests/runtime/device/test_emulator.c \
 	python/tests/emulated/%
 # Files that need another system's headers are not analysed. `.ci/run systems` compiles them with -Werror.
 OTHER_SYSTEMS := src/runtime/windows/% src/runtime/macos/locks.c src/runtime/macos/system.c
-OTHER_SYSTEMS += tests/cuda_emulator/hip/% # `.ci/run hip` compiles these
+OTHER_SYSTEMS += tests/gpu_emulator/hip/% # `.ci/run hip` compiles these
 TIDY := $(addprefix tidy/,$(filter-out $(KERNELS) $(OTHER_SYSTEMS) bench/peers/%.cpp $(if $(filter 1,$(CUDA)),,$(NEEDS_CUDA)), \
 	$(filter %.c %.cpp %.cu,$(C_FILES))))
 TIDY_KERNELS := $(foreach tier,$(NATIVE_TIERS),$(KERNELS:%=tidy/%.$(tier)))

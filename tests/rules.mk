@@ -2,7 +2,7 @@
 
 # Each tests/FOLDER/test_*.c holds suites for the CPU, and the other C files there help them. The folders below
 # have programs of their own.
-OWN_PROGRAMS := tests/cuda_emulator/% tests/fuzz/% tests/installed/% tests/systems/%
+OWN_PROGRAMS := tests/gpu_emulator/% tests/fuzz/% tests/installed/% tests/systems/%
 TEST_SOURCES := $(filter-out $(OWN_PROGRAMS),$(sort $(wildcard tests/*/*.c)))
 TEST_OBJECTS := $(TEST_SOURCES:%.c=$(BUILD)/obj/%.o)
 TEST_OPTIONS  = -Isrc -Wno-error @$(DEPS)/check.cflags

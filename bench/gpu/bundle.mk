@@ -59,7 +59,7 @@ $(BUNDLE)/kern-device-tests: $(DEVICE_TEST_OBJECTS) $(BUILD)/libkern.a
 $(BUNDLE)/kern-bench: $(GPU_BENCH_OBJECTS) $(BUILD)/libkern.a
 	$(BUNDLE_LINK) $(call archives_in,$(GPU_LIBS)) -ldl $(LDLIBS)
 
-$(BUNDLE)/warp-primitives: $(BUILD)/obj/cuda_emulator/warp_primitives.o
+$(BUNDLE)/warp-primitives: $(BUILD)/obj/gpu_emulator/warp_primitives.o
 	$(BUNDLE_LINK) $(call archives_in,$(GPU_LIBS))
 
 $(BUNDLE)/libceilings.so: $(BUILD)/obj/bench/gpu/ceilings.o

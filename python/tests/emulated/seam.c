@@ -6,7 +6,7 @@
 #include "binding.h"
 
 #include "gpu/platform.cuh"
-#include "tests/cuda_emulator/control.h"
+#include "tests/gpu_emulator/control.h"
 
 /* What PyTorch's build for the emulated vendor says of its tensors, and demands of an allocation. */
 enum { EMULATED_DEVICE_TYPE = KERNI_GPU_IS_HIP ? DL_ROCM : DL_CUDA };

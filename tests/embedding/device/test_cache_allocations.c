@@ -3,7 +3,7 @@
 
 #ifdef KERN_TEST_EMULATOR
 #include "cache_rig.h"
-#include "tests/cuda_emulator/control.h"
+#include "tests/gpu_emulator/control.h"
 
 static const batch_plan plan = {.tables = 2,
                                 .rows = 60,

@@ -5,7 +5,7 @@
 
 #ifdef KERN_TEST_GPU
 #include "cache_rig.h"
-#include "tests/cuda_emulator/control.h"
+#include "tests/gpu_emulator/control.h"
 
 enum { WAYS = REF_WAYS, ROWS = 3 * WAYS };
 

@@ -2,7 +2,7 @@
 #include "tests/support/device/device.h"
 
 #ifdef KERN_TEST_EMULATOR
-#include "tests/cuda_emulator/control.h"
+#include "tests/gpu_emulator/control.h"
 #include "tests/support/device/with_gpu.h"
 
 static const kern_optimizer sgd = {.size = sizeof sgd};

@@ -6,7 +6,7 @@
 #include "tests/support/device/with_gpu.h"
 #endif
 #ifdef KERN_TEST_EMULATOR
-#include "tests/cuda_emulator/control.h"
+#include "tests/gpu_emulator/control.h"
 #endif
 
 typedef struct product {

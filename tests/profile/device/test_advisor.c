@@ -4,7 +4,7 @@
 #ifdef KERN_TEST_GPU
 #include "tests/profile/advice.h"
 #ifdef KERN_TEST_EMULATOR
-#include "tests/cuda_emulator/control.h"
+#include "tests/gpu_emulator/control.h"
 #endif
 
 enum { ROWS = 256, DIM = 4, BAGS = 32, ZEROS = ROWS * DIM * 4 };

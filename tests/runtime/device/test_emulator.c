@@ -2,8 +2,8 @@
 #include "tests/support/device/device.h"
 
 #ifdef KERN_TEST_EMULATOR
-#include "tests/cuda_emulator/control.h"
 #include "tests/embedding/device/cache_rig.h"
+#include "tests/gpu_emulator/control.h"
 
 /* Calls of every family. Only the first use of an array makes its device copy. */
 static void make_calls(const training_step *step, const kern_row_gradients *room, kern_observer *observer)

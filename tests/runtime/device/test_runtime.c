@@ -4,7 +4,7 @@
 #ifdef KERN_TEST_GPU
 #include "tests/support/device/with_gpu.h"
 #ifdef KERN_TEST_EMULATOR
-#include "tests/cuda_emulator/control.h"
+#include "tests/gpu_emulator/control.h"
 #endif
 
 cudaStream_t new_stream(void)

@@ -7,7 +7,7 @@
 CHECKERS  ?= asan race
 HIP_LANES ?= 64
 
-EMULATOR      := tests/cuda_emulator
+EMULATOR      := tests/gpu_emulator
 EMULATOR_NAME := $(GPU)$(if $(filter hip,$(GPU)),$(HIP_LANES))_emulator
 EMULATOR_OBJ  := $(BUILD)/obj/$(EMULATOR_NAME)
 EMULATOR_BIN  := $(BUILD)/tests/$(EMULATOR_NAME)
@@ -107,10 +107,10 @@ python-emulated: $(EMULATED_PACKAGE)/_native.abi3.so
 
 # ---- What the vendor's compiler builds ----
 
-$(BUILD)/obj/cuda_emulator/warp_primitives.o: $(EMULATOR)/self_test/warp_primitives.cu $(BUILD)/gpu-settings
+$(BUILD)/obj/gpu_emulator/warp_primitives.o: $(EMULATOR)/self_test/warp_primitives.cu $(BUILD)/gpu-settings
 	$(if $(filter hip,$(GPU)),$(HIPCC_COMPILE),$(NVCC_COMPILE)) -I.
 
-$(BUILD)/tests/warp-primitives: $(BUILD)/obj/cuda_emulator/warp_primitives.o
+$(BUILD)/tests/warp-primitives: $(BUILD)/obj/gpu_emulator/warp_primitives.o
 	$(LINK) $(GPU_LIBS)
 
 # What the checks of the machine code read.
