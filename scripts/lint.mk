@@ -49,6 +49,7 @@ lint: $(TIDY) $(TIDY_KERNELS)
 	@clang-format --dry-run --Werror $(C_FILES)
 	shellcheck $(SHELL_SCRIPTS)
 	scripts/check-includes
+	scripts/check_links.py
 	ruff check .
 	ruff format --check .
 	mypy --strict --ignore-missing-imports --cache-dir=$(BUILD)/mypy --exclude 'bench/(python|gpu/kit)' bench scripts

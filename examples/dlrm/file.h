@@ -1,4 +1,4 @@
-/* The model file. docs/dlrm.md gives its format. */
+/* The model file. docs/examples.md gives its format. */
 #ifndef DLRM_FILE_H
 #define DLRM_FILE_H
 

@@ -1,4 +1,4 @@
-/* Click logs, read whole into memory. docs/dlrm.md describes their text. */
+/* Click logs, read whole into memory. docs/examples.md describes their text. */
 #ifndef DLRM_LOG_H
 #define DLRM_LOG_H
 

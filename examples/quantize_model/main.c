@@ -1,5 +1,5 @@
 /* Quantizes each float matrix of a safetensors model by rows, and copies the other tensors.
- * docs/quantize_model.md describes the output. */
+ * docs/examples.md describes the output. */
 #include <fnmatch.h>
 #include <getopt.h>
 #include <stdbool.h>

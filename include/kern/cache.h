@@ -1,5 +1,5 @@
 /** @file
- *  A cache on the GPU for the rows of tables that live in host memory. See docs/cache.md.
+ *  A cache on the GPU for the rows of tables that live in host memory. See docs/embedding.md.
  *
  *  Set `cache` in a kern_table, and the calls of embedding.h and table_set.h go through it. Their results
  *  keep their bits. An updated row reaches its table when it is evicted or flushed. Optimizer state is not

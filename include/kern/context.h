@@ -57,7 +57,7 @@ typedef struct kern_cpu_options {
 KERN_API kern_status kern_cpu_context_create(const kern_cpu_options *options, kern_context **ctx);
 
 /** Creates a context on a CUDA device. A program that calls this also links the CUDA runtime: see
- *  docs/cuda.md.
+ *  docs/gpu.md.
  *
  *  Calls on it check their arguments, enqueue their work on its stream, and return. They leave the thread's
  *  current device as it was, and give the CPU's results.
@@ -77,7 +77,7 @@ KERN_API kern_status kern_cpu_context_create(const kern_cpu_options *options, ke
 KERN_API kern_status kern_cuda_context_create(int device, void *stream, kern_context **ctx);
 
 /** kern_cuda_context_create() for an AMD GPU, in a library that was built with HIP=1. A program that calls
- *  this also links the HIP runtime: see docs/hip.md.
+ *  this also links the HIP runtime: see docs/gpu.md.
  *
  *  The context takes the same calls as a CUDA context, and gives the same results. What these headers say of
  *  CUDA's contexts, streams and graphs holds for HIP's.

@@ -1,6 +1,6 @@
 /** @file
  *  Convolutions with 8-bit weights, for serving on the CPU. A CUDA context gets KERN_UNSUPPORTED.
- *  docs/conv.md has the formulas.
+ *  docs/linear.md has the formulas.
  */
 #ifndef KERN_CONV_H
 #define KERN_CONV_H

@@ -121,7 +121,7 @@ KERN_API kern_status kern_embedding_bag(kern_context *ctx, const kern_rows *tabl
  *  A program that makes many calls on the same tables can have them checked once: see table_set.h.
  *
  *  Sums are in f32, in the order of the indices, with the biases of quantized rows added up apart;
- *  docs/embeddings.md has the formulas. The rows' values are not checked: NaNs pass through, and a sum too
+ *  docs/embedding.md has the formulas. The rows' values are not checked: NaNs pass through, and a sum too
  *  large for the output's type is infinite.
  *
  *  @param out F32, F16 or BF16 rows. Pooled: `batch` rows, each with the features side by side, so its `dim`
@@ -142,7 +142,7 @@ KERN_API kern_status kern_embedding_forward(kern_context *ctx, const kern_table 
  *
  *  A lookup that names a row is KERN_OUT_OF_RANGE if its sample weight or an element of its gradient is a NaN
  *  or infinite, whatever `max_gradient` is; or if their product is so large that a sum or a square could
- *  overflow. docs/training.md gives that limit.
+ *  overflow. docs/embedding.md gives that limit.
  *
  *  @param gradient  Of the forward's output, with its shape, as F32, F16 or BF16 rows.
  *  @param optimizer NULL for plain SGD.

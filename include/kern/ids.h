@@ -1,5 +1,5 @@
 /** @file
- *  Preparing ids for a lookup: removing repeats, and giving raw ids rows of their own. See docs/ids.md.
+ *  Preparing ids for a lookup: removing repeats, and giving raw ids rows of their own. See docs/sparse.md.
  */
 #ifndef KERN_IDS_H
 #define KERN_IDS_H

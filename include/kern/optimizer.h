@@ -1,5 +1,5 @@
 /** @file
- *  The optimizers that train rows. docs/training.md gives their formulas.
+ *  The optimizers that train rows. docs/embedding.md gives their formulas.
  */
 #ifndef KERN_OPTIMIZER_H
 #define KERN_OPTIMIZER_H

@@ -1,6 +1,6 @@
 /** @file
  *  Pooling of 8-bit images on the CPU, which keeps a network in codes between its convolutions. A CUDA
- *  context gets KERN_UNSUPPORTED. docs/conv.md has the formulas.
+ *  context gets KERN_UNSUPPORTED. docs/linear.md has the formulas.
  *
  *  In both calls, the mode of `windows` is KERN_WINDOWS_WHOLE or KERN_WINDOWS_CEIL. The strides count
  *  elements from one pixel to the next, or are 0 for dense. `dst` has the shape that

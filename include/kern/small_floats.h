@@ -1,5 +1,5 @@
 /** @file
- *  Quantization to small floats: FP8, f16 and bf16 with a scale, and MX4. docs/quantization.md has examples.
+ *  Quantization to small floats: FP8, f16 and bf16 with a scale, and MX4. docs/quantize.md has examples.
  *
  *  Arithmetic is in f32, and a code is the one nearest to its scaled value.
  */

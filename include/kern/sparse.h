@@ -82,7 +82,7 @@ KERN_API kern_status kern_jagged_permute(kern_context *ctx, const kern_jagged *s
                                          kern_dtype permutation_type, const void *permutation,
                                          const kern_jagged *dst, int64_t *needed);
 
-/** Each pointer may be NULL. docs/ids.md has the formulas for every combination. */
+/** Each pointer may be NULL. docs/sparse.md has the formulas for every combination. */
 typedef struct kern_bucketize_options {
     size_t size;
 

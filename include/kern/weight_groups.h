@@ -1,7 +1,7 @@
 /** @file
  *  Weights of 4 or 8 bits, whose inputs share a scale and a zero point in groups. They are kern_weights like
  *  any others. kern_weights_pack() quantizes floats into them, and the calls here take the codes of other
- *  libraries as they are. docs/weight_groups.md has the formulas.
+ *  libraries as they are. docs/linear.md has the formulas.
  */
 #ifndef KERN_WEIGHT_GROUPS_H
 #define KERN_WEIGHT_GROUPS_H

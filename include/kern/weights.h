@@ -12,7 +12,7 @@ extern "C" {
 #endif
 
 /** A small handle on a layer's weights in their stored form: bytes that are the same on every CPU, hold no
- *  pointers, and are multiplied as they lie. docs/weights.md gives the format. Any number of threads and CPU
+ *  pointers, and are multiplied as they lie. docs/linear.md gives the format. Any number of threads and CPU
  *  contexts may use a handle at once. */
 typedef struct kern_weights kern_weights;
 

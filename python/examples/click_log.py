@@ -1,4 +1,4 @@
-"""Reads a click log into tensors. docs/dlrm.md describes its text."""
+"""Reads a click log into tensors. docs/examples.md describes its text."""
 
 import csv
 import hashlib

@@ -127,7 +127,7 @@ def train(log: ClickLog, options: argparse.Namespace, device: torch.device) -> N
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
-    add("log", type=Path, help="as in docs/dlrm.md; its last tenth is held out")
+    add("log", type=Path, help="as in docs/examples.md; its last tenth is held out")
     add(
         "--device", choices=["cpu", "cuda"], default="cpu", help="with cuda, each rank takes a GPU of its own"
     )

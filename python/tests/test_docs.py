@@ -34,7 +34,7 @@ def given_a_quantized_model():
 
 
 # The files and names that a page's text takes for granted.
-GIVEN = {"quantize_model.md": given_a_quantized_model}
+GIVEN = {"examples.md": given_a_quantized_model}
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def as_one_rank_of_torchrun(monkeypatch):
 
 
 def test_the_examples_are_found():
-    assert {"python.md", "pytorch.md", "distributed.md", *GIVEN} <= {page.name for page in PAGES}
+    assert {"python.md", "pytorch.md", *GIVEN} <= {page.name for page in PAGES}
 
 
 @pytest.mark.usefixtures("as_one_rank_of_torchrun")

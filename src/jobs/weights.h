@@ -1,4 +1,4 @@
-/* The handle on a layer's packed weights, and what each of their stored forms must provide. docs/weights.md
+/* The handle on a layer's packed weights, and what each of their stored forms must provide. docs/linear.md
  * gives the bytes of the forms, and linear/stored_form.h the steps that make a handle. */
 #ifndef KERNI_JOBS_WEIGHTS_H
 #define KERNI_JOBS_WEIGHTS_H

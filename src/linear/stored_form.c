@@ -1,4 +1,4 @@
-/* Writes and reads the header of stored weights. docs/weights.md gives the format. */
+/* Writes and reads the header of stored weights. docs/linear.md gives the format. */
 #include "linear/stored_form.h"
 
 #include <stddef.h>

@@ -1,4 +1,4 @@
-/* Saving and loading observers. docs/observers.md gives the format. */
+/* Saving and loading observers. docs/quantize.md gives the format. */
 #include "entry/arguments.h"
 #include "jobs/observer.h"
 #include "quantize/observer_memory.h"

@@ -44,7 +44,7 @@ START_TEST(does_not_grow_with_the_tables)
 }
 END_TEST
 
-/* docs/training.md gives about 24 bytes for each index, and a copy of the gradient. Scratch comes in whole
+/* docs/embedding.md gives about 24 bytes for each index, and a copy of the gradient. Scratch comes in whole
  * huge pages. */
 START_TEST(grows_with_the_batch_as_documented)
 {

@@ -143,7 +143,7 @@ START_TEST(the_gradient_of_a_bag_without_rows_reaches_nothing)
 }
 END_TEST
 
-/* The recipe of docs/training.md, with a batch that is taken twice. */
+/* The recipe of docs/embedding.md, with a batch that is taken twice. */
 START_TEST(accumulates_clamped_gradients)
 {
     kern_table table = counting_table(KERN_ROW_F32);

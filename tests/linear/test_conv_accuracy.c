@@ -5,7 +5,7 @@
 
 enum { CHANNELS = 8, PIXELS = 125, VALUES = CHANNELS * PIXELS };
 
-/* The spacing of the codes of docs/conv.md, and the most that quantizing may move a value. */
+/* The spacing of the codes of docs/linear.md, and the most that quantizing may move a value. */
 typedef struct quantizing {
     double step, typical, error;
 } quantizing;

@@ -17,7 +17,7 @@ void ref_average_pool(const kern_windows *windows, kern_dtype src_type, const vo
                       kern_dtype dst_type, void *dst, int64_t dst_stride,
                       const kern_average_pool_options *options);
 
-/* The typical magnitude of `n` finite floats, as docs/conv.md defines it; or 0 if they are all zeros. */
+/* The typical magnitude of `n` finite floats, as docs/linear.md defines it; or 0 if they are all zeros. */
 float ref_typical_magnitude(const float *x, int64_t n);
 
 #endif

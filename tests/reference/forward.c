@@ -1,4 +1,4 @@
-/* Lookups, as docs/embeddings.md defines them. */
+/* Lookups, as docs/embedding.md defines them. */
 #include <math.h>
 #include <string.h>
 

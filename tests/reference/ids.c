@@ -1,4 +1,4 @@
-/* Routing, unique indices and slots, as docs/ids.md defines them. */
+/* Routing, unique indices and slots, as docs/sparse.md defines them. */
 #include "ids.h"
 
 #include <stdlib.h>

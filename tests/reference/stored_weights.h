@@ -1,4 +1,4 @@
-/* The stored form of packed weights, as docs/weights.md gives it. */
+/* The stored form of packed weights, as docs/linear.md gives it. */
 #ifndef TESTS_REFERENCE_STORED_WEIGHTS_H
 #define TESTS_REFERENCE_STORED_WEIGHTS_H
 

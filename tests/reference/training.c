@@ -1,4 +1,4 @@
-/* Gradients and optimizers, as docs/training.md defines them. */
+/* Gradients and optimizers, as docs/embedding.md defines them. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

@@ -15,7 +15,7 @@ typedef struct ref_groups {
 int64_t ref_group_count(const ref_groups *g);
 float ref_group_weight(const ref_groups *g, int64_t output, int64_t input);
 
-/* Multiplies a row with the roundings of docs/weight_groups.md. */
+/* Multiplies a row with the roundings of docs/linear.md. */
 void ref_group_product(const ref_groups *g, const float *row, float *sums);
 
 /* Gives `to` the shape and the arrays of `g`. The caller has set its size, format and types, and `allocate`

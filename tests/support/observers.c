@@ -43,7 +43,7 @@ saved_observer save_observer(const kern_observer *observer)
 
 double saved_bin(saved_observer saved, int bin)
 {
-    enum { FIRST_BIN_AT = 56 }; /* after the preamble and the one channel; see docs/observers.md */
+    enum { FIRST_BIN_AT = 56 }; /* after the preamble and the one channel; see docs/quantize.md */
     double count;
     memcpy(&count, saved.data + FIRST_BIN_AT + 8 * (size_t)bin, sizeof count);
     return count;

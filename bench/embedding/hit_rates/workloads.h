@@ -20,7 +20,7 @@ typedef struct workload {
  * or, if `folded`, taken modulo the rows as in kern-bench. */
 workload zipf_workload(double exponent, bool folded);
 
-/* A click log as docs/dlrm.md describes it, 250 lines to a batch. Each token of a column is a row. */
+/* A click log as docs/examples.md describes it, 250 lines to a batch. Each token of a column is a row. */
 workload log_workload(const char *path);
 
 void free_workload(workload *w);

@@ -17,7 +17,7 @@ _OLDEST_TRANSFORMERS = 5
 def enable_from_pretrained() -> None:
     """Teaches Transformers' from_pretrained() to load what a converted model's save_pretrained() wrote.
 
-    Without this call, from_pretrained() refuses such a model. docs/serving.md is the guide.
+    Without this call, from_pretrained() refuses such a model. docs/convert.md is the guide.
     """
     if not _is_transformers_recent():
         raise ImportError(f"loading a converted model needs Transformers {_OLDEST_TRANSFORMERS} or later")

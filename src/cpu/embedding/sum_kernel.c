@@ -1,4 +1,4 @@
-/* Sums bags of one table's rows. docs/embeddings.md gives the order of the arithmetic.
+/* Sums bags of one table's rows. docs/embedding.md gives the order of the arithmetic.
  *
  * The columns are cut into panels, whose sums fit the registers. Each panel takes its own pass over the bags,
  * in a loop that is compiled for the rows' format, the panel's width and the type of the indices. The loop

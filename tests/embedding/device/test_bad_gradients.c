@@ -136,7 +136,7 @@ static kern_rows row_of_all(float x)
     return table_of(KERN_ROW_F32, 1, DIM, values);
 }
 
-/* The limits are those of docs/training.md, for 6 bits of lookups and 4 of columns. */
+/* The limits are those of docs/embedding.md, for 6 bits of lookups and 4 of columns. */
 START_TEST(what_passes_stays_finite_and_more_is_refused)
 {
     const kern_optimizer o = {.size = sizeof o, .kind = (kern_optimizer_kind)(_i / 2), .step = 1};

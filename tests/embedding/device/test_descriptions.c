@@ -203,7 +203,7 @@ static size_t scratch_for(int64_t largest_batch)
     return most_lent;
 }
 
-/* One feature has nearly all the bags, so that padding the others would show. docs/cuda.md has the bound. */
+/* One feature has nearly all the bags, so that padding the others would show. docs/gpu.md has the bound. */
 START_TEST(scratch_grows_with_the_bags_and_not_with_the_largest_batch)
 {
     enum { POOL_BYTES = 4 << 20 };

@@ -16,7 +16,7 @@
 #include "cpu/linear/kernels.h"
 #include "jobs/conv.h"
 
-/* ---- Samples of f32, with the formulas of docs/conv.md ---- */
+/* ---- Samples of f32, with the formulas of docs/linear.md ---- */
 
 /* What a sample's coding is chosen from. The summaries of its pieces merge exactly, in any order. */
 typedef struct kerni_sample_summary {

@@ -1,4 +1,4 @@
-/* Chooses the codes of each sample of f32. docs/conv.md has the formulas. */
+/* Chooses the codes of each sample of f32. docs/linear.md has the formulas. */
 #include <math.h>
 
 #include "cpu/linear/conv/kernels.h"
