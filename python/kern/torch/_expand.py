@@ -1,7 +1,6 @@
 """Reads the stored form of weights with PyTorch's operations, for devices that kern's layers do not run on.
 
-docs/linear.md and docs/linear.md give the bytes. Nothing here reads a value on the host, so nothing
-waits for the device.
+docs/linear.md gives the bytes. Nothing here reads a value on the host, so nothing waits for the device.
 """
 
 from __future__ import annotations
