@@ -1,4 +1,5 @@
-/* How each tuned kernel is compiled and launched. The kit's `tune` command writes this file: see docs/gpu.md.
+/* How each tuned kernel is compiled and launched. The kit's `tune` command writes this file: see
+ * docs/gpu-internals.md.
  * Tuned on: no card yet.
  *
  *  kernel, in_flight, lane_bytes, resident_blocks, tile, grid_blocks */
