@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
 # kern-bench lists these among a case's peers, but they are kern itself, called in another way.
-VARIANTS = "one_thread", "two_passes", "log_off", "cache_off"
+VARIANTS = "one_thread", "two_passes", "log_off", "cache_off", "plain"
 
 
 class BadInput(Exception):

@@ -61,7 +61,7 @@ class Report(ToolTest):
         self.assertIn('<i class="loss" style="left:25.0%;width:25.0%">', page.html)
 
     def test_kern_is_not_its_own_peer(self):
-        variants = "one_thread", "two_passes", "log_off", "cache_off"
+        variants = "one_thread", "two_passes", "log_off", "cache_off", "plain"
         cases = [result(name, 100, peers={name: 900}) for name in variants]
         page = self.page_of(self.write("r.json", [*cases, result("a", 200, peers={"p": 100, "log_off": 1})]))
         for text in "0.50x, 1 of 1 slower", "Peers: p", "Against one_thread", "9.00x":
