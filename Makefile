@@ -9,7 +9,7 @@
 # make wheel          a manylinux wheel and a source distribution; `make test-wheel` installs and tests them
 # make test-torchrec  unmodified TorchRec on kern, against TorchRec on fbgemm_gpu
 # make compare        kern's results against PyTorch's and fbgemm_gpu's
-# make bench          the benchmarks; PEERS=1 adds FBGEMM, and BENCH_ARGS go to kern-bench
+# make bench          a sample of the benchmarks; FULL=1 runs all, PEERS=1 adds FBGEMM, and BENCH_ARGS go to kern-bench
 # make bench-report   a page of charts; docs/benchmarks.md has the other targets for benchmarks
 # make gpu-bundle     a kit that checks, times and tunes kern on a GPU host; `make test-gpu-kit` rehearses it
 # make lint           the formatters and linters, as a check; `make format` applies the formatters

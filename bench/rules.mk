@@ -56,9 +56,11 @@ $(BUILD)/peers/onnxruntime-packages: always | $(GROUP_PEERS)/installed
 # A folder of click logs to replay. They are not kern's to publish, so the default lies beside the checkout.
 LOGS ?= $(wildcard ../shared/data)
 
+# A quick run, unless FULL=1 asks for every case or BENCH_ARGS has a --filter.
 bench: $(BUILD)/kern-bench $(if $(filter 1,$(PEERS)),$(ADAPTERS_$(ARCH)))
 	@mkdir -p $(BUILD)/bench
-	$(BUILD)/kern-bench --json $(BUILD)/bench/results.json $(if $(LOGS),--logs '$(LOGS)') $(BENCH_ARGS)
+	$(BUILD)/kern-bench --json $(BUILD)/bench/results.json $(if $(LOGS),--logs '$(LOGS)') \
+		$(if $(filter 1,$(FULL)),--all) $(BENCH_ARGS)
 
 include bench/gpu/bundle.mk
 

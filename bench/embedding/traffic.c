@@ -11,6 +11,9 @@ enum { LONG_RING = 1 << 23, SHORT_RING = 1 << 15 };
 
 enum { SMALL_TABLES_BYTES = 1 << 20, PATTERN_ROWS = 4096 };
 
+/* The bytes that hold the tables of any case on the CPU. Large tables take them all, and so need not move. */
+static const int64_t ROOM_FOR_ANY = INT32_MAX;
+
 static kern_table plain_tables[BENCH_MOST_TABLES];
 
 void *bench_host_memory(int64_t bytes)
@@ -124,9 +127,12 @@ static void provide_tables(bench_case *c)
     bench_traffic *traffic = c->args.traffic;
     bench_array *memory = traffic->on_small_pages ? &on_small_pages : &on_huge_pages;
     if (c->src_bytes > memory->bytes) {
-        const int64_t room_for_any = c->src_bytes > 1 << 30 && c->src_bytes < INT32_MAX ? INT32_MAX : 0;
-        bench_reserve(c->args.ctx, memory, room_for_any ? room_for_any : c->src_bytes,
-                      traffic->on_small_pages ? kern_alloc : kern_alloc_table);
+        const int64_t bytes =
+            c->src_bytes > ROOM_FOR_ANY / 2 && c->src_bytes < ROOM_FOR_ANY ? ROOM_FOR_ANY : c->src_bytes;
+        bench_array *other = traffic->on_small_pages ? &on_huge_pages : &on_small_pages;
+        if (bytes + other->bytes > ROOM_FOR_ANY) /* so that a run does not hold that much twice */
+            bench_release(c->args.ctx, other);
+        bench_reserve(c->args.ctx, memory, bytes, traffic->on_small_pages ? kern_alloc : kern_alloc_table);
         reusable_tables = 0;
     }
     char *next = memory->data;

@@ -12,7 +12,7 @@
 enum { TABLES = 26, NUMBERS = 13, BATCH = 256 };
 static const double rate = 0.01;
 
-/* The models take seconds to make, so they stay for all cases. Hence this family runs last. */
+/* The models take gigabytes, so they last for one case only. */
 static device cpu = {.is_host = true};
 static dlrm floats, quantized;
 static dlrm_values values;
@@ -162,11 +162,13 @@ static dlrm_shape criteo_shape(void)
                         .top = {wide, narrow}};
 }
 
+static int64_t table_rows(void) { return bench_cap(1000000, 100); }
+
 /* Until they are trained, the float tables are all the same memory. */
 static void make_models(void)
 {
     const dlrm_shape shape = criteo_shape();
-    const int64_t capacity = bench_cap(BATCH, 8), rows[TABLES] = {bench_cap(1000000, 100)};
+    const int64_t capacity = bench_cap(BATCH, 8), rows[TABLES] = {table_rows()};
     fill_ring(capacity * capacity, rows[0]);
     floats = dlrm_create(&cpu, &shape, rows, 1);
     for (int64_t i = 0; i < rows[0] * shape.dim; i++) /* so that the rows show in the outputs */
@@ -182,7 +184,7 @@ static void make_models(void)
 static void make_trainer(int64_t batch)
 {
     const int64_t bytes = 4 * floats.tables->rows.count * floats.shape.dim;
-    for (int t = 1; t < TABLES && !trainer.biases[0].gradient.data; t++)
+    for (int t = 1; t < TABLES; t++)
         floats.tables[t].rows.data =
             memcpy(device_alloc(&cpu, bytes), floats.tables->rows.data, (size_t)bytes);
     trainer = dlrm_trainer_create(&floats, batch, KERN_OPTIMIZER_SGD, rate);
@@ -192,8 +194,7 @@ static void provide(bench_case *c)
 {
     const bool trains = c->args.trains;
     bench_release_data(c->args.ctx); /* the other families' gigabytes */
-    if (!floats.tables)
-        make_models();
+    make_models();
     if (trains)
         make_trainer(c->args.outer);
     for (int i = 0; i < floats.layer_count; i++)
@@ -203,7 +204,24 @@ static void provide(bench_case *c)
     c->dst_bytes = 4 * (trains ? floats.layers[0].outputs : c->args.outer);
 }
 
+static void finish(const bench_args *a)
+{
+    (void)a;
+    cpu.ctx = NULL; /* or closing the device would destroy the harness's context */
+    dlrm_unpack(&quantized);
+    device_close(&cpu);
+}
+
 /* ---- Cases ---- */
+
+/* Every case has a quantized copy of each table. Serving shares one float table, and training has them all.
+ */
+static int64_t bytes_of_tables(bool trains)
+{
+    const int64_t dim = criteo_shape().dim;
+    return table_rows() * (TABLES * kern_row_bytes(KERN_ROW_Q8, dim) +
+                           (trains ? TABLES : 1) * kern_row_bytes(KERN_ROW_F32, dim));
+}
 
 static void add(const char *group, int64_t batch, bool trains)
 {
@@ -215,7 +233,9 @@ static void add(const char *group, int64_t batch, bool trains)
                              .trains = trains},
                     .kern = trains ? train : serve,
                     .tolerance = trains ? 1e-6 : 2e-3,
+                    .other_bytes = bytes_of_tables(trains),
                     .provide = provide,
+                    .finish = finish,
                     .level = "DRAM",
                     .ceiling = ceiling};
     c.read_bytes =

@@ -72,6 +72,7 @@ typedef struct bench_case {
     int64_t read_bytes, written_bytes;
     int64_t operations;           /* if not 0, its rate counts these and not bytes */
     int64_t src_bytes, dst_bytes; /* the arrays' extents, if they are not the two above */
+    int64_t other_bytes;          /* the memory that it needs besides those arrays, if that is gigabytes */
     bench_fn *prepare;            /* if not NULL, runs once before the others */
     int64_t prepared_bytes;       /* of both arrays, which it may overwrite */
     bench_fn *finish;             /* if not NULL, frees what `prepare` made */
@@ -106,8 +107,9 @@ void bench_register(bench_source *source);
     }                                                                                                        \
     static void function(void)
 
-/* Adds the case to the run, if it passes the filter. A smoke run takes only the first of each group. A GPU
- * takes only its own peers, and of the short cases only the first of each group and level. */
+/* Adds the case to the run, if it passes the filter. A smoke run takes only the first of each group, and a
+ * quick run a sample of each. A GPU takes only its own peers, and of the short cases only the first of each
+ * group and level. */
 void bench_add(const bench_case *c);
 
 bool bench_on_gpu(void);

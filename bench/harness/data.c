@@ -46,6 +46,18 @@ void bench_reserve(kern_context *ctx, bench_array *a, int64_t bytes,
     bench_check(allocate(ctx, bytes, &a->data));
 }
 
+void bench_release(kern_context *ctx, bench_array *a)
+{
+    if (!a->data)
+        return;
+    bench_array **link = &reserved;
+    while (*link != a)
+        link = &(*link)->next;
+    *link = a->next;
+    kern_free(ctx, a->data);
+    *a = (bench_array){0};
+}
+
 static void reserve(kern_context *ctx, bench_array *a, int64_t bytes)
 {
     bench_reserve(ctx, a, bytes, kern_alloc);
@@ -148,12 +160,8 @@ void bench_provide_data(kern_context *ctx, bench_case *c)
 
 void bench_release_data(kern_context *ctx)
 {
-    while (reserved) {
-        bench_array *a = reserved;
-        reserved = a->next;
-        kern_free(ctx, a->data);
-        *a = (bench_array){0};
-    }
+    while (reserved)
+        bench_release(ctx, reserved);
 }
 
 static void add_sized(bench_case c, const char *size_name)

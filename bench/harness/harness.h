@@ -9,6 +9,11 @@
 
 __attribute__((noreturn, format(printf, 1, 2))) void bench_die(const char *format, ...);
 
+/* The numbers of cases that a quick run does not take, by its two reasons. */
+typedef struct bench_left_out {
+    int too_large, not_in_sample;
+} bench_left_out;
+
 /* What a run is on. */
 typedef struct bench_setup {
     const char *device;
@@ -18,9 +23,10 @@ typedef struct bench_setup {
     const char *logs_folder;       /* or NULL */
     const struct bench_gpu *gpu;   /* NULL on the CPU */
     double copy_bandwidth;         /* the GPU's, in GB/s */
+    bench_left_out left_out;
 } bench_setup;
 
-/* ---- cases.c ---- */
+/* ---- selection.c ---- */
 
 enum { BENCH_MAX_CASES = 2048 };
 
@@ -41,6 +47,14 @@ bool bench_is_long(const bench_case *c);
 /* Where its data lives. */
 const char *bench_level_of(const bench_case *c);
 
+/* ---- quick.c ---- */
+
+/* A quick run takes no case that needs more memory than this. Of each group and level it takes so many. */
+enum { BENCH_QUICK_MOST_GB = 3, BENCH_QUICK_CASES_IN_DRAM = 2, BENCH_QUICK_CASES_IN_CACHE = 4 };
+
+/* Removes the cases that a quick run does not take, keeps the order of the others, and updates `count`. */
+bench_left_out bench_keep_quick_cases(bench_case *cases, int *count);
+
 /* ---- calls.c ---- */
 
 /* Runs each case once on the CPU, and prints a line for each call of kern that its clock would cover. */
@@ -59,6 +73,9 @@ typedef struct bench_array {
 /* Makes an array at least so large. If it grows, it loses its contents. */
 void bench_reserve(kern_context *ctx, bench_array *a, int64_t bytes,
                    kern_status (*allocate)(kern_context *, int64_t, void **));
+
+/* Frees the array, if it has been reserved. It may be reserved again. */
+void bench_release(kern_context *ctx, bench_array *a);
 
 /* Puts seeded values in the first `bytes` of the array. */
 void bench_fill(kern_context *ctx, bench_array *a, kern_dtype type, int64_t bytes);
@@ -117,6 +134,7 @@ const char *bench_start_openblas(void);
 /* ---- output.c ---- */
 
 void bench_print_heading(const bench_setup *setup);
+void bench_print_left_out(bench_left_out left_out); /* prints nothing if nothing is left out */
 void bench_print_result(const bench_result *result, int number, int total);
 void bench_write_json(FILE *file, const bench_setup *setup, const bench_result *results, int count);
 

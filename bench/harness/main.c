@@ -10,8 +10,10 @@
 
 static const char usage[] =
     "Usage: kern-bench [OPTION]...\n"
-    "Times kern beside its peers and the machine's ceiling.\n\n"
-    "  --filter GLOB   only the cases whose family/case matches, such as 'quantize/*'\n"
+    "Times kern beside its peers and the machine's ceiling. With no options this is a quick run.\n\n"
+    "  --all           every case, which takes several times as long and up to 9 GB of memory\n"
+    "  --quick         a sample of each group of cases, in 4 GB; also narrows --filter and --list\n"
+    "  --filter GLOB   all the cases whose family/case matches, such as 'quantize/*'\n"
     "  --device NAME   cpu (the default), cuda[:N] or hip[:N]\n"
     "  --threads N     CPU threads for kern and for its peers (default 1)\n"
     "  --logs FOLDER   also replay the ids of the click logs there, whose names end in .tsv\n"
@@ -116,6 +118,7 @@ static void run_cases(bench_card card, bench_setup *setup, bench_case *cases, in
     }
     bench_release_data(ctx);
     bench_print_summary(results, timed);
+    bench_print_left_out(setup->left_out);
     kern_context_destroy(ctx);
     if (setup->gpu) {
         bench_end_reference();
@@ -135,10 +138,11 @@ int main(int argc, char **argv)
         {"threads", required_argument, NULL, 't'}, {"json", required_argument, NULL, 'j'},
         {"logs", required_argument, NULL, 'g'},    {"smoke", no_argument, NULL, 's'},
         {"list", no_argument, NULL, 'l'},          {"calls", no_argument, NULL, 'c'},
+        {"all", no_argument, NULL, 'a'},           {"quick", no_argument, NULL, 'q'},
         {"help", no_argument, NULL, 'h'},          {0}};
     bench_setup setup = {.device = "cpu", .threads = 1};
-    const char *filter = "*", *json_path = NULL;
-    bool list = false, calls = false;
+    const char *filter = NULL, *json_path = NULL;
+    bool list = false, calls = false, all = false, quick = false;
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         switch (option) {
         case 'f': filter = optarg; break;
@@ -149,12 +153,16 @@ int main(int argc, char **argv)
         case 's': setup.smoke = true; break;
         case 'l': list = true; break;
         case 'c': calls = true; break;
+        case 'a': all = true; break;
+        case 'q': quick = true; break;
         case 'h': fputs(usage, stdout); return EXIT_SUCCESS;
         default: bench_die("see --help");
         }
     }
     if (optind < argc)
         bench_die("unexpected argument '%s'; see --help", argv[optind]);
+    if (all && quick)
+        bench_die("--all and --quick exclude each other");
 
     const bench_card card = parse_device(setup.device);
     if (!card.create_context) {
@@ -164,12 +172,16 @@ int main(int argc, char **argv)
         bench_die("--threads is only for --device cpu");
     }
     int count;
-    bench_case *cases = bench_select(&(bench_selection){.filter = filter,
+    bench_case *cases = bench_select(&(bench_selection){.filter = filter ? filter : "*",
                                                         .on_gpu = card.create_context != NULL,
                                                         .tiny = setup.smoke || calls,
                                                         .one_a_group = setup.smoke,
                                                         .logs_folder = setup.logs_folder},
                                      &count);
+    /* A GPU and a smoke run have selections of their own. */
+    const bool names_its_cases = all || filter || list || calls || setup.smoke || card.create_context;
+    if (quick || !names_its_cases)
+        setup.left_out = bench_keep_quick_cases(cases, &count);
     for (int i = 0; list && i < count; i++)
         printf("%s/%s\n", cases[i].family, cases[i].name);
     if (calls)

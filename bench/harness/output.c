@@ -35,6 +35,18 @@ static void print_gpu(const bench_setup *setup)
     puts("Each case's output is compared with the CPU's before the case is timed.");
 }
 
+void bench_print_left_out(bench_left_out left_out)
+{
+    if (left_out.too_large + left_out.not_in_sample == 0)
+        return;
+    printf(
+        "\nThis quick run leaves out %d cases that need over %d GB, and %d more by sampling: of each group\n"
+        "it takes %d cases in DRAM and %d at each other level. `make bench FULL=1` or `kern-bench --all`\n"
+        "runs every case, and --filter runs all that it matches.\n",
+        left_out.too_large, BENCH_QUICK_MOST_GB, left_out.not_in_sample, BENCH_QUICK_CASES_IN_DRAM,
+        BENCH_QUICK_CASES_IN_CACHE);
+}
+
 void bench_print_heading(const bench_setup *setup)
 {
     (setup->gpu ? print_gpu : print_cpu)(setup);
@@ -42,6 +54,7 @@ void bench_print_heading(const bench_setup *setup)
            setup->logs_folder ? setup->logs_folder : "none to replay; --logs names a folder of them");
     if (setup->smoke)
         puts("This is a smoke run: its times mean nothing.");
+    bench_print_left_out(setup->left_out);
     printf("\n%-7s %-54s %-5s %9s %6s %7s  kern's speed against\n", "", "case", "data", "time", "G/s",
            "ceiling");
     fflush(stdout);
