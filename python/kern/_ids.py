@@ -1,4 +1,4 @@
-"""Preparing ids for a lookup: sending them to ranks, removing repeats, and finding slots. See docs/sparse.md."""
+"""Preparing ids for a lookup: sending them to ranks, removing repeats, finding slots. See docs/sparse.md."""
 
 from __future__ import annotations
 

@@ -58,5 +58,7 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     torch.manual_seed(1)
     text, names = page.read_text(), {"__name__": "__main__"} | GIVEN.get(page.name, dict)()
     for block in BLOCK.finditer(text):
+        if "import torchrec" in block[1]:  # `make test-torchrec` runs the README's example
+            continue
         lines_before = "\n" * text.count("\n", 0, block.start(1))  # so that a traceback shows the page's line
         exec(compile(lines_before + block[1], page, "exec"), names)

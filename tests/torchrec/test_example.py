@@ -40,10 +40,18 @@ def test_it_learns_movielens():
     assert auc(train(MOVIELENS)) >= 0.78
 
 
+def blocks_of(page):
+    return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def test_the_readmes_example_runs(tmp_path):
+    (example,) = (block for block in blocks_of("README.md") if "import torchrec" in block)
+    (tmp_path / "readme.py").write_text(example)
+    python(*TORCHRUN, tmp_path / "readme.py")
+
+
 def test_the_guides_examples_run(tmp_path):
-    blocks = re.findall(
-        r"^```python\n(.*?)^```", (ROOT / "docs/torchrec.md").read_text(), re.DOTALL | re.MULTILINE
-    )
+    blocks = blocks_of("docs/torchrec.md")
     assert blocks
     (tmp_path / "guide.py").write_text("\n".join(blocks))
     python(*TORCHRUN, tmp_path / "guide.py")

@@ -11,8 +11,8 @@ def installed(request: pytest.FixtureRequest) -> Environment:
     return request.getfixturevalue(f"from_{request.param}")
 
 
-def test_the_example_in_the_readme_prints_what_it_says(installed: Environment) -> None:
-    (example,) = re.findall(
+def test_the_first_example_in_the_readme_prints_what_it_says(installed: Environment) -> None:
+    example, *_ = re.findall(
         r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.DOTALL | re.MULTILINE
     )
     promised = re.findall(r"# prints (.*)", example)
