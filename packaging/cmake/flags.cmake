@@ -12,10 +12,10 @@ set(unwanted_flags
   "-fsingle-precision-constant" "-mdaz-ftz" "-fwhole-program-vtables")
 list(JOIN unwanted_flags "|" unwanted_flags)
 
-# Removes the unwanted flags from a command line, a list or a generator expression.
-function(kern_remove_unwanted_flags variable)
+# Removes the flags that match a pattern from a command line, a list or a generator expression.
+function(kern_remove_flags variable pattern)
   set(text " ${${variable}} ")
-  while(text MATCHES "[ ;:](/clang:|-X[a-z0-9_]+[ ;])?(${unwanted_flags})[ ;>]") # with a prefix such as -Xclang
+  while(text MATCHES "[ ;:](/clang:|-X[a-z0-9_]+[ ;])?(${pattern})[ ;>]") # with a prefix such as -Xclang
     set(match "${CMAKE_MATCH_0}")
     string(REGEX REPLACE "^(.).*(.)$" "\\1\\2" separators "${match}")
     string(REPLACE "${match}" "${separators}" text "${text}")
@@ -28,16 +28,24 @@ string(TOUPPER "${CMAKE_BUILD_TYPE};${CMAKE_CONFIGURATION_TYPES}" configurations
 list(REMOVE_ITEM configurations "")
 list(TRANSFORM configurations PREPEND _)
 foreach(suffix "" ${configurations})
-  kern_remove_unwanted_flags(CMAKE_C_FLAGS${suffix})
-  kern_remove_unwanted_flags(CMAKE_SHARED_LINKER_FLAGS${suffix})
+  kern_remove_flags(CMAKE_C_FLAGS${suffix} "${unwanted_flags}")
+  kern_remove_flags(CMAKE_SHARED_LINKER_FLAGS${suffix} "${unwanted_flags}")
   set(CMAKE_INTERPROCEDURAL_OPTIMIZATION${suffix} OFF)
 endforeach()
-kern_remove_unwanted_flags(CMAKE_C_COMPILER_ARG1) # the flags within CC
+kern_remove_flags(CMAKE_C_COMPILER_ARG1 "${unwanted_flags}") # the flags within CC
 foreach(property COMPILE_OPTIONS LINK_OPTIONS)
   get_directory_property(options ${property})
-  kern_remove_unwanted_flags(options)
+  kern_remove_flags(options "${unwanted_flags}")
   set_property(DIRECTORY PROPERTY ${property} "${options}")
 endforeach()
+
+# A C++ parent often gives add_compile_options() warnings that only C++ has, such as -Wold-style-cast. gcc would
+# complain of each of them in every file of kern, despite -w. The pattern has no comma, so it spares -Wp, and -Wa, flags.
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
+  get_directory_property(options COMPILE_OPTIONS)
+  kern_remove_flags(options "-W[a-z0-9+=-]+")
+  set_property(DIRECTORY PROPERTY COMPILE_OPTIONS "${options}")
+endif()
 
 # CMake does not show the flags that were given to add_definitions(), so they can only be removed by name or
 # overridden. zig's compiler knows the baseline of x86-64 by another name.

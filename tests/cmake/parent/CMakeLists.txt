@@ -2,9 +2,11 @@
 cmake_minimum_required(VERSION 3.21)
 project(parent CXX)
 
-# Each of these settings would break kern's build, change its results or tie it to this CPU, if kern inherited it.
+# Each of these settings would break kern's build, fill its log with warnings, change its results or tie it to this
+# CPU, if kern inherited it.
 if(HOSTILE)
   add_compile_options(-Ofast -march=native -O2 "$<$<COMPILE_LANGUAGE:C>:-fsingle-precision-constant;-Werror=vla>")
+  add_compile_options(-Wnon-virtual-dtor)
   add_definitions(-ffast-math -march=native)
   add_link_options(-ffast-math -Wl,-O1 LINKER:-O1)
   include_directories(namesakes)
