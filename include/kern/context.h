@@ -29,7 +29,8 @@ typedef struct kern_cpu_options {
     /** The host's thread pool. With one, kern starts no threads. It must call `task(work, i)` once for
      *  each i in [0, count), in any order and on any threads, and return when all those calls have.
      *  Tasks never wait for each other, and `count` is at most `threads`. Contexts that share a pool
-     *  may call it at once. */
+     *  may call it at once. If the pool's own workers call kern, the function must run tasks while it
+     *  waits, or all the workers could wait for each other. */
     void (*parallel_for)(void *pool, int32_t count, kern_task *task, void *work);
     void *pool; /**< Passed to `parallel_for`. */
 

@@ -44,10 +44,11 @@ typedef struct kern_conv_options {
  *
  *  Codes in `dst` saturate, and a NaN gives the highest. `dst` must lie wholly before or after `src`.
  *
- *  @param weights  I8 or U8 weights from kern_weights_pack() or kern_weights_open(). An output's inputs are
- *                  its taps, the outermost axis first, with the channels of its group innermost. That is how
- *                  PyTorch's Conv weights lie in `channels_last`. Transposed convolutions take the same
- *                  order, unflipped. The limit of 32768 inputs keeps the sums from wrapping.
+ *  @param weights  Packed from I8 or U8 codes, and so neither floats nor the weights of weight_groups.h. An
+ *                  output's inputs are its taps, the outermost axis first, with the channels of its group
+ *                  innermost. That is how PyTorch's Conv weights lie in `channels_last`. Transposed
+ *                  convolutions take the same order, unflipped. The limit of 32768 inputs keeps the sums from
+ *                  wrapping.
  *  @param windows  Its mode is KERN_WINDOWS_WHOLE or KERN_WINDOWS_TRANSPOSED.
  *  @param src_type F32, U8 or I8.
  *  @param src_stride, dst_stride Elements from one pixel to the next, or 0 for dense. With a larger stride, a

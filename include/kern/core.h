@@ -1,11 +1,13 @@
 /** @file
  *  Statuses, element types, and the rules that every call follows.
  *
- *  - The first argument is a context, which chooses the device. NULL is the CPU, on the calling thread.
+ *  - The first argument of a call that computes is a context, which chooses the device. NULL is the CPU, on
+ *    the calling thread.
  *  - Arrays and results live on that device. Structs are host memory, read before the call returns.
  *  - Lengths and strides count elements unless their name says bytes. A stride of 0 means dense.
  *  - An array passed as `void *` may start at any address. An empty array may be NULL.
  *  - Inputs are never written, and an output must not overlap another array of the call.
+ *  - A function that is given to kern must return: it must not throw a C++ exception, or call longjmp().
  *  - In a struct of options, zero means the default. Set its `size` to `sizeof` the struct, so that
  *    later versions can add fields. In an `_info` struct, fields that the library lacks come back as 0.
  *  - Enums have the size of an int, and later versions may add values. A value that this version does not
@@ -51,8 +53,8 @@ extern "C" {
 
 /** What a call returns. After a failure, kern_last_error() has the details.
  *
- *  On macOS, KERN_INVALID_ARGUMENT is 4 and KERN_OUT_OF_MEMORY is 1. The system has a KERN_INVALID_ARGUMENT
- * of its own, which is 4, and so the name is right in both meanings. */
+ *  On macOS, KERN_INVALID_ARGUMENT is 4 and KERN_OUT_OF_MEMORY is 1. Apple's headers define their own
+ *  KERN_INVALID_ARGUMENT as 4, and kern takes the same number so that a file can include both. */
 typedef enum kern_status {
     KERN_OK = 0,
 #ifndef __APPLE__

@@ -15,8 +15,8 @@ extern "C" {
 
 /** Every activation keeps a NaN and +infinity, and turns -infinity into +0.
  *
- *  GELU and SiLU have a relative error below 6e-7, except that a result below 2e-33 in magnitude may become
- * 0, and that GELU_TANH's error grows to 2e-5 as x falls from -1 to -10. */
+ *  GELU and SiLU have a relative error below 6e-7, except that a result below 2e-33 in magnitude may
+ *  become 0, and that GELU_TANH's error grows to 2e-5 as x falls from -1 to -10. */
 typedef enum kern_activation {
     KERN_ACTIVATION_NONE = 0,
     KERN_ACTIVATION_RELU = 1,      /**< What is 0 or less becomes +0. */
@@ -42,8 +42,8 @@ KERN_API kern_status kern_activate_backward(kern_context *ctx, const kern_rows *
 KERN_API kern_status kern_interact(kern_context *ctx, const kern_rows *src, int64_t features,
                                    const kern_rows *dst);
 
-/** Its gradient. The two gradients have the shapes of `dst` and `src`. An infinity in `src` makes its own
- *  gradient NaN. */
+/** The gradient of kern_interact(). The two gradients have the shapes of `dst` and `src`. An infinity in
+ *  `src` makes its own gradient NaN. */
 KERN_API kern_status kern_interact_backward(kern_context *ctx, const kern_rows *src, int64_t features,
                                             const kern_rows *dst_gradient, const kern_rows *src_gradient);
 
@@ -57,6 +57,7 @@ typedef enum kern_pair_order {
 KERN_API kern_status kern_interact_ordered(kern_context *ctx, const kern_rows *src, int64_t features,
                                            kern_pair_order order, const kern_rows *dst);
 
+/** kern_interact_backward(), with the products in the given order. */
 KERN_API kern_status kern_interact_ordered_backward(kern_context *ctx, const kern_rows *src, int64_t features,
                                                     kern_pair_order order, const kern_rows *dst_gradient,
                                                     const kern_rows *src_gradient);

@@ -130,14 +130,15 @@ KERN_API kern_status kern_dequantize_channels(kern_context *ctx, kern_dtype src_
 /** kern_quantize() with parameters for each block, as ONNX's `block_size` asks for.
  *
  *  The tensor is [outer, length, inner], and its middle axis is cut into blocks of `block_size`, the last of
- *  which may be shorter. The arrays of `params` are [outer, blocks, inner]. It is quickest if `inner` is 1
- * and all blocks are whole, or else if a block times `inner` is thousands of values.
+ *  which may be shorter. The arrays of `params` are [outer, blocks, inner]. It is quickest if `inner` is
+ *  1 and all blocks are whole, or else if a block times `inner` is thousands of values.
  */
 KERN_API kern_status kern_quantize_blocks(kern_context *ctx, kern_dtype src_type, const void *src,
                                           kern_dtype dst_type, void *dst, int64_t outer, int64_t length,
                                           int64_t inner, int64_t block_size,
                                           const kern_channel_qparams *params);
 
+/** kern_dequantize() with parameters for each block, as in kern_quantize_blocks(). */
 KERN_API kern_status kern_dequantize_blocks(kern_context *ctx, kern_dtype src_type, const void *src,
                                             kern_dtype dst_type, void *dst, int64_t outer, int64_t length,
                                             int64_t inner, int64_t block_size,
@@ -219,8 +220,8 @@ KERN_API kern_status kern_requantize(kern_context *ctx, const void *src, kern_dt
 /* ---- Converting ---- */
 
 /** Converts `n` values between float types and FP8 types. It rounds to nearest, ties to even, keeps
- *  subnormals, and overflows to infinity. KERN_F8_E4M3FN has none, and saturates at 448, as in PyTorch 2.13
- * and ONNX. A NaN stays a NaN. kern_float_quantize() has a choice for overflow. */
+ *  subnormals, and overflows to infinity. KERN_F8_E4M3FN has none, and saturates at 448, as in PyTorch
+ *  2.13 and ONNX. A NaN stays a NaN. kern_float_quantize() has a choice for overflow. */
 KERN_API kern_status kern_convert(kern_context *ctx, kern_dtype src_type, const void *src,
                                   kern_dtype dst_type, void *dst, int64_t n);
 

@@ -1,6 +1,6 @@
 /** @file
- *  Tables of rows, and the formats that compress each row by its own range. docs/quantize.md gives their
- * bytes.
+ *  Tables of rows, and the formats that compress each row by its own range.
+ *  docs/quantize.md gives their bytes.
  */
 #ifndef KERN_ROWS_H
 #define KERN_ROWS_H

@@ -25,8 +25,8 @@ extern "C" {
 KERN_API kern_status kern_jagged_select(kern_context *ctx, const kern_jagged *src, kern_dtype index_type,
                                         const void *indices, const kern_jagged *dst, int64_t *needed);
 
-/** Its gradient. It reads the bounds of `jagged`, which are those of the selection's `src`, and writes all
- * its `count` values, which are of a float type. `weights` are ignored.
+/** The gradient of kern_jagged_select(). It reads the bounds of `jagged`, which are those of the selection's
+ *  `src`, and writes all its `count` values, which are of a float type. `weights` are ignored.
  *
  *  @param index_count    On CUDA, under 2^31.
  *  @param gradient       That of the selected values, with the `dim` and `type` of `jagged`.
@@ -45,8 +45,8 @@ typedef struct kern_selection {
 } kern_selection;
 
 /** In each of 1 to 2^24 selections, makes row i of `selected` a copy of row `indices[i]` of `table`.
- * Selections that follow each other may write the columns of one matrix from left to right. No other outputs
- * overlap.
+ *  Selections that follow each other may write the columns of one matrix from left to right. Apart from
+ *  that, outputs must not overlap.
  *
  *  @param selections In host memory.
  *  @param index_type KERN_I32 or KERN_I64.
@@ -54,8 +54,8 @@ typedef struct kern_selection {
 KERN_API kern_status kern_rows_select(kern_context *ctx, const kern_selection *selections, int64_t count,
                                       kern_dtype index_type);
 
-/** Its gradient: reads each `selected` as the gradient of those rows, and writes every row of each `table`.
- * On CUDA there must be under 2^31 indices in all. */
+/** The gradient of kern_rows_select(). It reads each `selected` as the gradient of those rows, and writes
+ *  every row of each `table`. On CUDA there must be under 2^31 indices in all. */
 KERN_API kern_status kern_rows_select_backward(kern_context *ctx, const kern_selection *selections,
                                                int64_t count, kern_dtype index_type);
 

@@ -158,15 +158,15 @@ KERN_API kern_status kern_dense_to_jagged(kern_context *ctx, const void *dense, 
 KERN_API kern_status kern_jagged_product(kern_context *ctx, const kern_jagged *jagged, int64_t heads,
                                          const void *vectors, int64_t width, void *out);
 
-/** Its gradients, given that of `out`. They have the shapes of `vectors` and of the `count` values, and are
- *  zero where the product reads nothing. Either may be NULL. */
+/** The gradients of kern_jagged_product(), given that of `out`. They have the shapes of `vectors` and of the
+ *  `count` values, and are zero where the product reads nothing. Either may be NULL. */
 KERN_API kern_status kern_jagged_product_backward(kern_context *ctx, const kern_jagged *jagged, int64_t heads,
                                                   const void *vectors, int64_t width, const void *gradient,
                                                   void *vector_gradient, void *value_gradient);
 
-/** Numbers the values of each segment. It reads the bounds of `jagged`, and writes all its `count` values,
- * which are I32 or I64 with a `dim` of 1: value l of segment s is the segment's first number plus l, and a
- * value in no segment is 0. I64 wraps around. `weights` are ignored.
+/** Numbers the values of each segment. It reads the bounds of `jagged`, and writes all its `count`
+ *  values, which are I32 or I64 with a `dim` of 1. Value l of segment s is the segment's first number plus l,
+ *  and a value in no segment is 0. I64 wraps around. `weights` are ignored.
  *
  *  @param firsts `first_count` numbers of `jagged->type`. NULL with a count of 0 starts each segment at 0.
  *  @param picks  If not NULL, has an entry of that type for each segment, which then starts at
@@ -175,8 +175,8 @@ KERN_API kern_status kern_jagged_product_backward(kern_context *ctx, const kern_
 KERN_API kern_status kern_jagged_ranges(kern_context *ctx, const kern_jagged *jagged, const void *firsts,
                                         int64_t first_count, const void *picks);
 
-/** Adds up all the elements of each segment. `sums` has one for each, of `jagged->type`: a float type, I32 or
- * I64. Floats are added to 0 in their order, in f32. I64 wraps around. `weights` are ignored. */
+/** Adds up all the elements of each segment. `sums` has one for each, of `jagged->type`: a float type, I32
+ *  or I64. Floats are added to 0 in their order, in f32. I64 wraps around. `weights` are ignored. */
 KERN_API kern_status kern_jagged_sum(kern_context *ctx, const kern_jagged *jagged, void *sums);
 
 /* ---- Pooled outputs: F32, F16 or BF16 rows, with one format and `count` in a call ---- */
@@ -187,10 +187,10 @@ KERN_API kern_status kern_columns_concat(kern_context *ctx, const kern_rows *src
                                          const kern_rows *dst);
 
 typedef enum kern_permute_direction {
-    KERN_PERMUTE_FORWARD =
-        0, /**< Block i of `dst` is block `permutation[i]` of `src`, which has the `widths`. */
-    KERN_PERMUTE_INVERSE =
-        1 /**< Undoes that, given the same arrays; so `dst` has the `widths`. It is the gradient. */
+    /** Block i of `dst` is block `permutation[i]` of `src`, which has the `widths`. */
+    KERN_PERMUTE_FORWARD = 0,
+    /** Undoes that, given the same arrays; so `dst` has the `widths`. It is the gradient. */
+    KERN_PERMUTE_INVERSE = 1
 } kern_permute_direction;
 
 /** Reorders 1 to 2^24 blocks of columns.

@@ -58,6 +58,7 @@ KERN_API kern_status kern_weights_size(kern_dtype type, int64_t outputs, int64_t
 
 /** Packs weights of I8, U8 or a float type. Codes have at most 32768 `inputs`, so that no sum can wrap. U8
  *  weights serve wherever I8 weights do. The same weights and scaling always give the same bytes.
+ *  The result holds a copy of what it needs, so `src` and the arrays of `scaling` may then be freed.
  *
  *  @param outputs, inputs At least 1 each.
  *  @param stride  Elements from one row of `src` to the next, or 0 for dense.
