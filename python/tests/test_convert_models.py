@@ -6,6 +6,7 @@ import pickle
 import warnings
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
@@ -336,14 +337,29 @@ def test_how_the_head_is_found():
     assert heads(plain) == ("2",)
     assert heads(plain, where=lambda name, layer: name != "2") == ()
     assert heads(plain[2]) == ()
+    assert heads(convert(plain, where=lambda name, layer: name == "3")) == ("2",)
     plain[1].weight = plain[0].weight
     assert heads(plain) == ("1",)
     untied = transformers.GPT2LMHeadModel(transformers.GPT2Config(**DECODER, tie_word_embeddings=False))
     assert heads(nn.Sequential(untied, nn.Linear(4, 4))) == ("0.lm_head",)
 
 
+def test_a_model_that_has_8_bits_already_is_not_passed_off_as_one_of_4():
+    model = Everything().eval()
+    with pytest.raises(ValueError, match="converted already"):
+        convert(convert(model), bits=4)
+    for small in convert(model, bits=4), convert(nn.Sequential(nn.Linear(4, 4)), bits=4):
+        assert bits_of(convert(small, bits=4)) == bits_of(small)
+
+
+def test_a_pipeline_is_refused_with_a_hint():
+    with pytest.raises(TypeError, match="not SimpleNamespace: convert its attribute `model`"):
+        convert(SimpleNamespace(model=nn.Linear(4, 4)))
+
+
 @pytest.mark.parametrize(
-    "options", [{"bits": 3}, {"bits": 4, "dtype": torch.float16}, {"group_size": 5}, {"report": []}]
+    "options",
+    [{"bits": 3}, {"bits": 4, "dtype": torch.float16}, {"group_size": 5}, {"report": []}, {"where": ["0"]}],
 )
 def test_a_bad_option_is_refused_even_if_no_layer_would_use_it(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):

@@ -22,6 +22,7 @@ from kern.torch._pretrained import record_conversion
 from kern.torch._quantized import Range
 from kern.torch._replace import Options, replace_layers
 from kern.torch._report import ConversionReport, FloatLayer, FloatLayersWarning
+from kern.torch._stand_in import Composite
 from kern.torch._static.conversion import convert_statically
 
 Where = Callable[[str, nn.Module], bool]
@@ -62,9 +63,11 @@ def convert(
             weights that stayed in float, unless `where` declined them.
         progress: Whether to show a bar on stderr. By default a model gets one from 100 million weights.
     """
-    require_type("model", model, nn.Module)
-    if not (report is None or callable(report)):
-        raise TypeError(f"report must be a function or None, not {type(report).__name__}")
+    holds_model = isinstance(getattr(model, "model", None), nn.Module)  # as a pipeline of Transformers' does
+    require_type("model", model, nn.Module, ": convert its attribute `model`" if holds_model else "")
+    for name, function in ("where", where), ("report", report):
+        if not (function is None or callable(function)):
+            raise TypeError(f"{name} must be a function or None, not {type(function).__name__}")
     options = Options(format, range, dtype, bits, group_size)
     if calibration is not None:
         ask = partial(_ask, where or (lambda name, layer: True))
@@ -77,6 +80,8 @@ def convert(
 
     chosen, left = _choose(model, dtype, where)
     heads = _heads(model) if bits < 8 else set()
+    if bits < 8 and not chosen and not any(layer.declined for layer in left):
+        _refuse_other_bits(model, heads, bits)
     for_head = dataclasses.replace(options, bits=8, group_size=None)
     plan = {name: for_head if layer in heads else options for name, layer in chosen.items()}
     outcome = ConversionReport(tuple(chosen), tuple(name for name in plan if plan[name] is for_head), left)
@@ -127,12 +132,23 @@ def _ask(where: Where, name: str, layer: nn.Module) -> tuple[str | None, bool]:
 
 def _heads(model: nn.Module) -> set[nn.Module]:
     """The linear layers that give the model's output, whose errors no later layer averages out."""
-    inner = [layer for _, layer in layers_of(model) if layer is not model]
+    parts = {part for layer in model.modules() if isinstance(layer, Composite) for part in layer.modules()}
+    inner = [layer for _, layer in layers_of(model) if layer is not model and layer not in parts]
     linears = [x for x in inner if isinstance(x, nn.Linear | QuantizedLinear) or is_conv1d(x)]
     named = [getattr(type(x), "get_output_embeddings", lambda _: None)(x) for x in model.modules()]
     tables = {id(weight) for x in inner if isinstance(x, TABLES) for weight in weights_of(x)}
     heads = {x for x in linears if x in named or not tables.isdisjoint(map(id, weights_of(x)))}
     return heads or set(linears[-1:])
+
+
+def _refuse_other_bits(model: nn.Module, heads: set[nn.Module], bits: int) -> None:
+    """Raises if a model with nothing left to convert has linear layers, none of which has `bits`."""
+    found = {x.bits for x in model.modules() if isinstance(x, QuantizedLinear) and x not in heads}
+    if found and bits not in found:
+        raise ValueError(
+            f"bits={bits} would change nothing, because the model's layers are converted already: convert "
+            "the float model instead"
+        )
 
 
 def _shows_progress(is_wanted: bool | None, weights: int) -> bool:
