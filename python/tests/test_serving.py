@@ -220,6 +220,13 @@ def test_another_class_is_refused(tmp_path):
             cls.from_pretrained(tmp_path)
 
 
+@pytest.mark.parametrize("device_map", ["auto", {"transformer": "cpu", "lm_head": "disk"}])
+def test_a_map_that_may_split_the_model_is_refused(device_map):
+    """from_pretrained() asks the quantizer in this way, but only if the package accelerate is installed."""
+    with pytest.raises(ValueError, match="leave device_map out, or name one device"):
+        convert(new_model()).hf_quantizer.validate_environment(device_map=device_map)
+
+
 @pytest.mark.parametrize("part", ["transformer", "transformer.h", "lm_head"])
 def test_a_model_of_which_a_part_was_converted(part, tmp_path):
     model = new_model()

@@ -102,7 +102,10 @@ class KernQuantizer(HfQuantizer):  # type: ignore[misc]
     def validate_environment(self, device_map: Any = None, **others: object) -> None:
         places = set(device_map.values()) if isinstance(device_map, dict) else set()
         if isinstance(device_map, str) or len(places) > 1 or "disk" in places:
-            raise ValueError(f"a converted model loads onto one device, not by the map {device_map!r}")
+            raise ValueError(
+                f"a converted model loads onto one device, not by the map {device_map!r}: leave device_map "
+                "out, or name one device, such as 'cpu'"
+            )
         self._device = places.pop() if places else "cpu"
 
     def _process_model_before_weight_loading(
