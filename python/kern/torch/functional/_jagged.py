@@ -37,7 +37,7 @@ _to_jagged: Callable[..., Tensor] = define_function(
 )
 
 
-def jagged_to_dense(values: Tensor, offsets: Tensor, width: int, padding: float = 0.0) -> Tensor:
+def jagged_to_dense(values: Tensor, offsets: Tensor, width: int, *, padding: float = 0.0) -> Tensor:
     """Cuts or pads each segment to `width` values, and gives segments x width of them."""
     return _to_dense(values, offsets, width, padding)
 
