@@ -1,6 +1,7 @@
 """Runs the Python blocks of each page of the manual, in order, as one program."""
 
 import re
+import string
 from pathlib import Path
 
 import pytest
@@ -33,8 +34,21 @@ def given_a_quantized_model():
     return {"safetensors": safetensors, "torch": torch}
 
 
+def given_a_language_model():
+    """A tiny random model, in a folder that from_pretrained() takes in the place of the hub's model."""
+    import transformers
+
+    folder, pieces = "distilbert/distilgpt2", ["<|endoftext|>", "Ġ", *string.ascii_letters]
+    tokens = {"vocab_size": len(pieces), "bos_token_id": 0, "eos_token_id": 0}
+    config = transformers.GPT2Config(n_embd=32, n_head=2, n_layer=1, **tokens)
+    transformers.GPT2LMHeadModel(config).save_pretrained(folder)
+    vocabulary = {piece: index for index, piece in enumerate(pieces)}
+    transformers.GPT2Tokenizer(vocab=vocabulary, merges=[]).save_pretrained(folder)
+    return {}
+
+
 # The files and names that a page's text takes for granted.
-GIVEN = {"examples.md": given_a_quantized_model}
+GIVEN = {"convert.md": given_a_language_model, "examples.md": given_a_quantized_model}
 
 
 @pytest.fixture
