@@ -1,22 +1,17 @@
 #include "entry/regions.h"
 
+#include "entry/sort.h"
+
 static uintptr_t start_of(const kerni_region *region) { return (uintptr_t)region->array.data; }
 
 static uintptr_t end_of(kerni_array array) { return (uintptr_t)array.data + (uintptr_t)array.bytes; }
 
-/* Shell's sort, since qsort() allocates. */
+static bool starts_before(const void *a, const void *b) { return start_of(a) < start_of(b); }
+
 static void sort_by_address(kerni_region *regions, int64_t count)
 {
-    for (int64_t gap = count; gap > 1;) {
-        gap = gap / 3 + 1;
-        for (int64_t i = gap; i < count; i++) {
-            const kerni_region moved = regions[i];
-            int64_t to = i;
-            for (; to >= gap && start_of(&regions[to - gap]) > start_of(&moved); to -= gap)
-                regions[to] = regions[to - gap];
-            regions[to] = moved;
-        }
-    }
+    kerni_region spare;
+    kerni_sort_in_place(regions, count, sizeof spare, &spare, starts_before);
 }
 
 /* If any region overlaps the array, the last to start before the array's end does. */

@@ -2,6 +2,7 @@
  * the blocks that several moves write, to be summed. */
 #include "cpu/sparse/drivers.h"
 #include "entry/regions.h"
+#include "entry/sort.h"
 #include "profile/logged_call.h"
 #include "runtime/arena.h"
 
@@ -55,26 +56,13 @@ static kern_status check_move(const regrouping *r, const kern_column_move *m)
 }
 
 /* Moves to the same columns keep their order, which is that of the sum. */
-static bool comes_before(const kern_column_move *a, const kern_column_move *b)
+static bool comes_before(const void *first, const void *second)
 {
+    const kern_column_move *a = *(const kern_column_move *const *)first,
+                           *b = *(const kern_column_move *const *)second;
     return a->dst != b->dst                 ? a->dst < b->dst
            : a->dst_column != b->dst_column ? a->dst_column < b->dst_column
                                             : a < b;
-}
-
-/* Shell's sort, since qsort() allocates. */
-static void sort_moves(const kern_column_move **moves, int64_t count)
-{
-    for (int64_t gap = count; gap > 1;) {
-        gap = gap / 3 + 1;
-        for (int64_t i = gap; i < count; i++) {
-            const kern_column_move *moved = moves[i];
-            int64_t to = i;
-            for (; to >= gap && comes_before(moved, moves[to - gap]); to -= gap)
-                moves[to] = moves[to - gap];
-            moves[to] = moved;
-        }
-    }
 }
 
 static bool have_one_target(const kern_column_move *a, const kern_column_move *b)
@@ -89,7 +77,8 @@ static kern_status read_moves(regrouping *r, int64_t count)
         if (r->moves[i].width > 0)
             r->sorted[r->sorted_count++] = &r->moves[i];
     }
-    sort_moves(r->sorted, r->sorted_count);
+    const kern_column_move *spare;
+    kerni_sort_in_place(r->sorted, r->sorted_count, sizeof(void *), &spare, comes_before);
     for (int64_t i = 1; i < r->sorted_count; i++) {
         const kern_column_move *a = r->sorted[i - 1], *b = r->sorted[i];
         KERNI_REQUIRE(a->dst != b->dst || a->dst_column + a->width <= b->dst_column || have_one_target(a, b),
