@@ -1,6 +1,8 @@
 /* Operators that move blocks of columns, as those of pooled outputs. */
 #include "jagged.h"
 
+#include <stdlib.h>
+
 /* Arguments: (matrices, out). */
 static PyObject *columns_concat(call *c, PyObject *const *args)
 {
@@ -85,14 +87,25 @@ static int64_t place_of(call *c, const side *s, int64_t move, int64_t number, in
     return place;
 }
 
-/* Only floats can be summed. */
+static int by_target(const void *one, const void *other)
+{
+    const kern_column_move *a = one, *b = other;
+    if (a->dst != b->dst)
+        return a->dst < b->dst ? -1 : 1;
+    return (a->dst_column > b->dst_column) - (a->dst_column < b->dst_column);
+}
+
+/* Only floats can be summed. A copy of the moves is sorted, since the library's messages number them. */
 static void require_distinct_targets(call *c, const kern_column_move *moves, int64_t count)
 {
-    for (int64_t i = 0; i < count; i++)
-        for (int64_t j = 0; j < i; j++)
-            if (moves[i].dst == moves[j].dst && moves[i].dst_column == moves[j].dst_column)
-                fail(c, PyExc_TypeError,
-                     "only float32, float16 and bfloat16 can be summed into the same columns");
+    kern_column_move *sorted = scratch(c, count, sizeof *sorted);
+    if (!sorted)
+        return;
+    qsort(memcpy(sorted, moves, (size_t)count * sizeof *sorted), (size_t)count, sizeof *sorted, by_target);
+    for (int64_t i = 1; i < count; i++)
+        if (by_target(&sorted[i - 1], &sorted[i]) == 0)
+            fail(c, PyExc_TypeError,
+                 "only float32, float16 and bfloat16 can be summed into the same columns");
 }
 
 /* Arguments: (matrices, moves, the integers of each move, widths, is reversed, out). A move starts as a

@@ -1,6 +1,8 @@
 /* Results that go into the caller's arrays. binding.h has the convention for `out`. */
 #include "binding.h"
 
+#include <stdlib.h>
+
 void require_exact_shape(call *c, const array *a, int ndim, const int64_t *shape)
 {
     bool is_alike = a->ndim == ndim;
@@ -93,8 +95,11 @@ PyObject *const *read_outputs(call *c, PyObject *out, int count)
 typedef struct footprint {
     uintptr_t start;
     uint64_t rows, width, stride;
+    int device;
+    uintptr_t reach; /* in a sorted list, the furthest end of this footprint and of those before it */
 } footprint;
 
+/* The array must have elements. */
 static footprint footprint_of(const array *a)
 {
     const uint64_t bytes = (uint64_t)a->count * (a->element.bits / 8U);
@@ -103,31 +108,76 @@ static footprint footprint_of(const array *a)
     return (footprint){.start = (uintptr_t)a->data,
                        .rows = rows,
                        .width = bytes / rows,
-                       .stride = (uint64_t)a->stride_bytes};
+                       .stride = (uint64_t)a->stride_bytes,
+                       .device = a->device};
 }
+
+static uintptr_t end_of(const footprint *f) { return f->start + (f->rows - 1) * f->stride + f->width; }
 
 /* Blocks of columns of one matrix interleave without touching. Other arrays that interleave count as
  * overlapping. */
-static bool overlap(const array *one, const array *other)
+static bool overlap(const footprint *one, const footprint *other)
 {
-    if (one->count == 0 || other->count == 0 || one->device != other->device)
+    const footprint *low = one->start <= other->start ? one : other, *high = low == one ? other : one;
+    if (one->device != other->device || high->start >= end_of(low))
         return false;
-    const bool is_first = (uintptr_t)one->data <= (uintptr_t)other->data;
-    const footprint low = footprint_of(is_first ? one : other), high = footprint_of(is_first ? other : one);
-    const uint64_t distance = high.start - low.start;
-    if (distance >= (low.rows - 1) * low.stride + low.width)
-        return false;
-    if (low.stride == 0 || low.stride != high.stride)
+    if (low->stride == 0 || low->stride != high->stride)
         return true;
-    const uint64_t column = distance % low.stride;
-    return column < low.width || column + high.width > low.stride;
+    const uint64_t column = (high->start - low->start) % low->stride;
+    return column < low->width || column + high->width > low->stride;
 }
 
+/* Whether `f` overlaps any in a sorted list. It looks only at those that start before `f` ends, and reach
+ * past its start. */
+static bool overlaps_any(const footprint *sorted, int64_t count, const footprint *f)
+{
+    int64_t before = 0;
+    for (int64_t after = count; before < after;) {
+        const int64_t middle = before + (after - before) / 2;
+        if (sorted[middle].start < end_of(f))
+            before = middle + 1;
+        else
+            after = middle;
+    }
+    for (int64_t i = before - 1; i >= 0 && sorted[i].reach > f->start; i--)
+        if (overlap(&sorted[i], f))
+            return true;
+    return false;
+}
+
+static int by_start(const void *one, const void *other)
+{
+    const uintptr_t a = ((const footprint *)one)->start, b = ((const footprint *)other)->start;
+    return (a > b) - (a < b);
+}
+
+static void sort_footprints(footprint *list, int64_t count)
+{
+    qsort(list, (size_t)count, sizeof *list, by_start);
+    uintptr_t reach = 0;
+    for (footprint *f = list; f < list + count; f++)
+        f->reach = reach = end_of(f) > reach ? end_of(f) : reach;
+}
+
+/* A call may have thousands of arrays, so they are not compared in pairs. */
 void require_outputs_apart(call *c)
 {
-    for (const array *out = c->arrays; out; out = out->earlier)
-        for (const array *other = c->arrays; out->is_out && other; other = other->earlier)
-            REQUIRE(c, other == out || other == c->replaced || !overlap(out, other),
-                    "out must not share memory with %s",
-                    other->is_out ? "another array of out" : other->name);
+    int64_t count = 0;
+    for (const array *a = c->arrays; a; a = a->earlier)
+        count += a->is_out && a->count > 0;
+    footprint *outs = scratch(c, count, sizeof *outs), *next = outs;
+    if (!outs)
+        return;
+    for (const array *a = c->arrays; a; a = a->earlier)
+        if (a->is_out && a->count > 0)
+            *next++ = footprint_of(a);
+    sort_footprints(outs, count);
+    for (int64_t i = 1; i < count && !c->failed; i++)
+        REQUIRE(c, !overlaps_any(outs, i, &outs[i]), "out must not share memory with another array of out");
+    for (const array *a = c->arrays; a && !c->failed; a = a->earlier) {
+        if (a->is_out || a == c->replaced || a->count == 0)
+            continue;
+        const footprint input = footprint_of(a);
+        REQUIRE(c, !overlaps_any(outs, count, &input), "out must not share memory with %s", a->name);
+    }
 }

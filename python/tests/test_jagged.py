@@ -258,3 +258,13 @@ def test_fp8_values_move(dtype):
     assert kern.dense_to_jagged(dense, array.offsets).float().tolist() == [1, 2, 3]
     with pytest.raises(TypeError, match="only with 0"):
         kern.jagged_to_dense(array, 2, padding=1)
+
+
+def test_integers_are_regrouped_but_never_summed(rng):
+    matrix = np.arange(12, dtype=np.int32).reshape(2, 6)
+    moves = [(0, k % 2, k, k // 2, 1) for k in rng.permutation(6).tolist()]
+    even, odd = kern.columns_regroup([matrix], moves, [3, 3])
+    assert (even.tolist(), odd.tolist()) == (matrix[:, ::2].tolist(), matrix[:, 1::2].tolist())
+    for repeated in moves:
+        with pytest.raises(TypeError, match="can be summed"):
+            kern.columns_regroup([matrix], [*moves, repeated], [3, 3])

@@ -151,6 +151,28 @@ def test_blocks_of_columns_do_not_overlap():
             kern.transpose(square[:, :4], out=out)
 
 
+@pytest.mark.parametrize("as_columns", [False, True])
+def test_one_overlap_is_found_among_many_outputs(as_columns, rng):
+    """The outputs are neighbouring blocks of one array, in any order. Its last block is left free."""
+    memory, count = np.ones(3 * 60, np.float32), 29
+
+    def block(first):
+        if as_columns:
+            return memory.reshape(3, 60)[:, first : first + 2]
+        return memory[3 * first : 3 * first + 6].reshape(3, 2)
+
+    def clear_blocks(matrix, last_out):
+        out = [block(2 * k) for k in rng.permutation(count)] + [last_out]
+        kern.columns_regroup([matrix], [], [2] * len(out), out=out)
+
+    for first in range(2 * count):
+        with pytest.raises(ValueError, match="another array of out"):
+            clear_blocks(np.ones((3, 2), np.float32), block(first))
+        with pytest.raises(ValueError, match="share memory with matrices"):
+            clear_blocks(block(first), np.ones((3, 2), np.float32))
+    assert memory.all()
+
+
 def test_activations_work_in_place():
     x, gradient = X.copy(), -X
     assert kern.activate(x, "relu", out=x) is x

@@ -128,7 +128,8 @@ def _select(batch: BatchGradient, group: list[int], dims: Sequence[int]) -> Batc
 
     The tables are renumbered by their place in `group`.
     """
-    features = [f for f, table in enumerate(batch.feature_tables) if table in group]
+    places = {table: place for place, table in enumerate(group)}
+    features = [f for f, table in enumerate(batch.feature_tables) if table in places]
     offsets, bags = batch.offsets(), batch.bags
     size = (len(offsets) - 1) // len(batch.feature_tables)
     if not features or size == 0:
@@ -146,7 +147,7 @@ def _select(batch: BatchGradient, group: list[int], dims: Sequence[int]) -> Batc
         sample_weights=None
         if bags.sample_weights is None
         else positions_of_features(_factors(bags).flatten()),
-        feature_tables=[group.index(batch.feature_tables[f]) for f in features],
+        feature_tables=[places[batch.feature_tables[f]] for f in features],
     )
     if bags.pooling == "none":
         return BatchGradient(selected, positions_of_features(batch.gradient[:, : dims[group[0]]]))
