@@ -60,11 +60,15 @@ static void view_buffer(call *c, view *v)
 {
     const Py_buffer *b = &v->buffer;
     kern_dtype fp8 = 0;
-    if (PyObject_GetBuffer(v->array.object, &v->buffer, PyBUF_RECORDS_RO) != 0 &&
-        PyObject_GetBuffer(bytes_of_fp8(c, v->array.object, &fp8), &v->buffer, PyBUF_RECORDS_RO) != 0) {
-        forget_error(c);
-        fail(c, PyExc_TypeError, "%s must hold numbers of one of NumPy's own types", v->array.name);
-        return;
+    if (PyObject_GetBuffer(v->array.object, &v->buffer, PyBUF_RECORDS_RO) != 0) {
+        PyObject *bytes = bytes_of_fp8(c, v->array.object, &fp8);
+        if (c->failed)
+            return;
+        if (PyObject_GetBuffer(bytes, &v->buffer, PyBUF_RECORDS_RO) != 0) {
+            forget_error(c);
+            fail(c, PyExc_TypeError, "%s must hold numbers of one of NumPy's own types", v->array.name);
+            return;
+        }
     }
     hold(c, &v->buffer, release_buffer);
     const char *format = b->format + strspn(b->format, "@=<");

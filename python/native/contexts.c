@@ -389,10 +389,14 @@ PyObject *new_handle(call *c, const handle_kind *kind, void *object)
 {
     if (!object)
         return Py_None;
+    const int device = c->has_device ? c->device : CPU;
     handle *h = PyMem_Malloc(sizeof *h);
-    if (!h) /* `object` leaks, since a handle is needed to destroy it in its turn */
+    if (!h) {
+        if (device == CPU) /* an object on a GPU leaks, since it needs a handle to wait for its context */
+            kind->destroy(NULL, object);
         return held(c, PyErr_NoMemory());
-    *h = (handle){.kind = kind, .object = object, .device = c->has_device ? c->device : CPU};
+    }
+    *h = (handle){.kind = kind, .object = object, .device = device};
     PyObject *capsule = PyCapsule_New(h, kind->name, release_handle);
     if (!capsule)
         abandon(h);
