@@ -161,7 +161,7 @@ def test_opcheck():
         ),
         (ops.packed_linear, (x, layer.packed_weight, layer.bias.requires_grad_(), 3, 6, "int8", "relu")),
         (ops.unpack_weights, (layer.packed_weight, 3, 6, "int8")),
-        (ops.linear, (x, layer.quantized_weight.clone(), layer.scale.clone(), None)),
+        (ops.linear, (x, torch.arange(-9, 9, dtype=torch.int8).view(3, 6), torch.rand(3), None)),
         (ops.module_observe, (observer._handle, torch.rand(5))),
     ]:
         torch.library.opcheck(op.default, args)

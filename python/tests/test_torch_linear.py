@@ -109,14 +109,6 @@ def test_each_output_has_its_own_range(inputs):
     assert inputs < 512 or (errors[5:].amax(1) <= largest[5:] / 505).all()  # one sign gets all of the codes
 
 
-@pytest.mark.parametrize("inputs", [40, 600])
-def test_plain_codes_and_scales(options, inputs):
-    layer = QuantizedLinear.from_weights(torch.rand(3, inputs), **options)
-    plain = layer.quantized_weight.float() * (1 if layer.scale is None else layer.scale[:, None])
-    assert layer.quantized_weight.dtype == layer.packed_dtype
-    assert_close(plain, layer.weight, rtol=0, atol=0.005)
-
-
 def test_a_new_layer_gives_zeros(options):
     assert_same(QuantizedLinear(40, 19, **options)(torch.randn(40)), torch.zeros(19))
 
@@ -231,8 +223,7 @@ def test_a_float_layers_state_is_converted(options):
         "torch.add(ones, 1, out=layer.weight)",
         "torch._foreach_add_([layer.weight], 1)",
         "nn.init.normal_(layer.weight)",
-        "layer.quantized_weight[0] = 1",
-        "layer.scale.mul_(2)",
+        "layer.quantized_weight = ones",
         "layer.scale = ones[:, 0]",
     ],
 )
@@ -462,6 +453,13 @@ def test_a_float_layer_refuses_the_state_even_when_lenient():
         nn.Linear(40, 19).load_state_dict(new_layer().state_dict(), strict=False)
 
 
+def assert_holds_codes_of_version_1(layer, state):
+    codes, scales, zero_points = kern.PackedWeights.from_buffer(layer.packed_weight).unpack_codes()
+    assert_same(torch.from_numpy(codes), state["0.quantized_weight"])
+    assert_same(torch.from_numpy(scales), state["0.scale"])
+    assert not zero_points.any()
+
+
 def test_what_version_1_stored():
     """kern 1.0 wrote a model's state, its pickle, its trace, and what the model gave."""
     saved = torch.load(FIXTURES / "linear-v1.pt", weights_only=False)
@@ -474,7 +472,7 @@ def test_what_version_1_stored():
     model.load_state_dict(saved["state"], assign=True)
     for loaded in model, saved["model"]:
         assert_same([layer.weight for layer in loaded], saved["weights"])
-        assert_same(loaded[0].quantized_weight, saved["state"]["0.quantized_weight"])
+        assert_holds_codes_of_version_1(loaded[0], saved["state"])
     for loaded in model, saved["model"], torch.jit.load(io.BytesIO(saved["graph"])):
         assert_close(loaded(saved["x"]), saved["y"], rtol=0, atol=0.005)
 
@@ -486,7 +484,7 @@ def test_a_distributed_checkpoint_of_version_1(tmp_path):
     save({key[2:]: state[key] for key in state if key.startswith("0.")}, checkpoint_id=tmp_path / "folder")
     format_utils.dcp_to_torch_save(tmp_path / "folder", tmp_path / "plain.pt")
     (layer := QuantizedLinear(19, 17)).load_state_dict(torch.load(tmp_path / "plain.pt"))
-    assert_same(layer.quantized_weight, state["0.quantized_weight"])
+    assert_holds_codes_of_version_1(layer, state)
 
 
 def write_by_collectives():

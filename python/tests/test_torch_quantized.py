@@ -121,7 +121,7 @@ def test_convert_refuses_an_option_that_no_layer_would_use(option):
 
 def test_convert_where_asked():
     converted = convert(Tied(), dtype=torch.float16, where=lambda name, layer: name == "head")
-    assert converted.head.quantized_weight.dtype == torch.float16
+    assert converted.head.packed_dtype == torch.float16
     assert type(converted.words) is nn.Embedding and type(converted.twice[0]) is nn.Linear
 
 

@@ -44,6 +44,18 @@ def test_version_1():
     assert zero_points.tolist() == [0, 255]
 
 
+def test_version_1_loads_bit_for_bit():
+    model, saved = modules(), torch.load(FIXTURE, weights_only=True)
+    model.load_state_dict(saved)
+    codes, scales, _ = kern.PackedWeights.from_buffer(model.int8.packed_weight).unpack_codes()
+    found = model.state_dict() | {
+        "int8.quantized_weight": torch.from_numpy(codes),
+        "int8.scale": torch.from_numpy(scales),
+        "float16.quantized_weight": model["float16"].weight.half(),
+    }
+    assert_close({key: found[key] for key in saved}, dict(saved), rtol=0, atol=0)
+
+
 def test_the_helpers_of_distributed_checkpoints_find_every_key():
     model, other = modules(), modules()
     model.load_state_dict(torch.load(FIXTURE, weights_only=True))

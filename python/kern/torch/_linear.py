@@ -18,7 +18,7 @@ from kern.torch._linear_ops import ACTIVATIONS, FLOAT_TYPES
 from kern.torch._packed_layer import PackedLayer, own_copy
 from kern.torch._read_only import ReadOnlyTensor, refuse_write
 from kern.torch._state import Report
-from kern.torch._weight_form import MOST_INT8_INPUTS, WeightForm, as_buffer, can_hold, symmetric_codes
+from kern.torch._weight_form import MOST_INT8_INPUTS, WeightForm, as_buffer, can_hold
 
 
 class QuantizedLinear(PackedLayer):
@@ -35,7 +35,7 @@ class QuantizedLinear(PackedLayer):
     """
 
     _version = 2
-    __jit_unused_properties__ = ("packed_dtype", "bits", "group_size", "quantized_weight", "scale")
+    __jit_unused_properties__ = ("packed_dtype", "bits", "group_size")
 
     def __init__(
         self,
@@ -140,22 +140,6 @@ class QuantizedLinear(PackedLayer):
     def group_size(self) -> int | None:
         return WeightForm.named(self._form).group_size
 
-    @property
-    def quantized_weight(self) -> Tensor:
-        """The weights as a plain, read-only matrix of `packed_dtype`. With int8, `scale` multiplies its rows.
-
-        Weights with zero points or groups are rounded again for it. PackedWeights.from_buffer() has their own
-        codes.
-        """
-        if self.packed_dtype != torch.int8:
-            return self._read_only(self.packed_dtype)
-        return self._read_only_part(0, (self.out_features, self.in_features), torch.int8)
-
-    @property
-    def scale(self) -> Tensor | None:
-        is_scaled = self.packed_dtype == torch.int8
-        return self._read_only_part(1, (self.out_features,), torch.float32) if is_scaled else None
-
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
             return self._apply_in_python(input)
@@ -216,14 +200,10 @@ class QuantizedLinear(PackedLayer):
             lambda: torch.ops.kern.unpack_weights(packed, *layout).to(dtype), like, packed.device
         )
 
-    def _read_only_part(self, position: int, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        packed, like = self.packed_weight, torch.empty(shape, dtype=dtype, device="meta")
-        return ReadOnlyTensor.of(lambda: symmetric_codes(packed)[position], like, packed.device)
-
     # ---- Changing, moving and storing ----
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("quantized_weight", "scale"):
+        if name in ("quantized_weight", "scale"):  # kern 1.0's buffers, to which a write would be lost
             refuse_write()
         if name == "activation" and value not in tuple(ACTIVATIONS):
             raise ValueError(f"activation must be one of {tuple(ACTIVATIONS)}, not {value!r}")

@@ -124,17 +124,6 @@ def _choose_qparams(lowest: Tensor, highest: Tensor, is_affine: bool) -> tuple[T
     return scale, steps_below.int() - 128
 
 
-def symmetric_codes(packed: Tensor) -> tuple[Tensor, Tensor]:
-    """Int8 codes and a scale for each output. They are rounded anew if the weights need more than these."""
-    weights = PackedWeights.from_buffer(packed.cpu().contiguous(), verify=False)
-    codes, scale, zero_point = map(torch.from_numpy, weights.unpack_codes())
-    if weights.group_size is not None or zero_point.any():
-        values = torch.from_numpy(weights.unpack())
-        scale, zero_point = _choose_qparams(values.amin(1), values.amax(1), is_affine=False)
-        codes = quantize(values, scale, zero_point, "int8", channel_axis=0)
-    return codes.to(packed.device), scale.to(packed.device)
-
-
 def can_hold(inputs: int, outputs: int, dtype: torch.dtype) -> bool:
     return min(inputs, outputs) >= 1 and (dtype != torch.int8 or inputs <= MOST_INT8_INPUTS)
 
