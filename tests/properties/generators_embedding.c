@@ -248,6 +248,10 @@ static void set_forward(kern_context *ctx)
     kern_table_set *set = draw_set(ctx, &l);
     const kern_rows out = output_of(&l, BLANK);
     CALL(kern_table_set_forward, ctx, set, fuzzed_pointer(&l.bags), fuzzed_pointer(&out));
+    if (fuzzed_int(0)) { /* on the CPU a prefetch only checks its arguments, so it has no digest */
+        int64_t ticket;
+        CALL(kern_table_set_prefetch, ctx, set, fuzzed_pointer(&l.bags), fuzzed_pointer(&ticket));
+    }
     kern_table_set_destroy(set);
 }
 

@@ -6,7 +6,22 @@ static int64_t divide_up(int64_t n, int64_t unit)
     return n < 0 || unit < 1 ? -1 : plus(n, unit - 1) / unit;
 }
 
-/* Multiplies the weights, if there are any, and destroys them. */
+static void read_back(kern_context *ctx, const kern_weights *weights)
+{
+    kern_weights_info info = {.size = sizeof info};
+    if (kern_weights_describe(weights, &info) != KERN_OK || info.group_size == 0)
+        return;
+    const int64_t first = any(0, 1), count = fuzzed_int(info.outputs - 1);
+    const int64_t stride = fuzzed_int(draw(0, 1) ? 0 : info.inputs + 3);
+    const int64_t groups = times(count, divide_up(info.inputs, info.group_size));
+    const kern_dtype type = draw(0, 2) ? any_float_type() : info.packed_type;
+    void *dst = array_of(type, strided(count, info.inputs, stride), BLANK);
+    float *scales = floats_of(groups, BLANK);
+    float *zero_points = floats_of(groups, BLANK);
+    CALL(kern_weights_unpack, ctx, weights, first, count, type, dst, stride, scales, zero_points);
+}
+
+/* Multiplies the weights, if there are any, reads them back, and destroys them. */
 static void apply(kern_context *ctx, kern_weights *weights, int64_t outputs, int64_t inputs)
 {
     if (!weights)
@@ -17,6 +32,7 @@ static void apply(kern_context *ctx, kern_weights *weights, int64_t outputs, int
     const void *src = array_of(KERN_F32, times(rows, inputs), draw(0, 3) ? FINITE : ODD);
     void *dst = array_of(KERN_F32, times(rows, outputs), BLANK);
     CALL(kern_linear, ctx, weights, rows, KERN_F32, src, 0, KERN_F32, dst, 0, &options);
+    read_back(ctx, weights);
     kern_weights_destroy(ctx, weights);
 }
 
@@ -62,7 +78,7 @@ static void provide_arrays(kern_grouped_codes *src)
     src->scales = array_of(src->scale_type, all, FINITE);
     if (src->format == KERN_CODES_ONNX) {
         src->codes = array_of(KERN_U8, times(all, src->group_size * src->bits / 8), FINITE);
-        src->zero_point_type = draw(0, 2) ? 0 : (kern_dtype)draw(KERN_F32, KERN_BF16);
+        src->zero_point_type = (kern_dtype)fuzzed_int(draw(0, 2) ? 0 : draw(KERN_F32, KERN_BF16));
         if (src->zero_point_type)
             src->zero_points = array_of(src->zero_point_type, all, FINITE);
         else if (draw(0, 1))
