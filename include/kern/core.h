@@ -5,6 +5,7 @@
  *    the calling thread.
  *  - Arrays and results live on that device. Structs are host memory, read before the call returns.
  *  - Lengths and strides count elements unless their name says bytes. A stride of 0 means dense.
+ *  - A length is at most 2^56, and so is an array's number of elements. More is KERN_INVALID_ARGUMENT.
  *  - An array passed as `void *` may start at any address. An empty array may be NULL.
  *  - Inputs are never written, and an output must not overlap another array of the call.
  *  - A function that is given to kern must return: it must not throw a C++ exception, or call longjmp().

@@ -25,8 +25,8 @@ typedef struct kern_unique_options {
  *  group's segments of `dst`, and the first segments take the remainder. So `dst` suits only a lookup without
  *  pooling. Bad bounds and too little room are reported as in sparse.h.
  *
- *  @param src     Of I32 or I64 indices, with a `dim` of 1; on CUDA, under 2^31 of them. Its `weights`
- *                 are ignored.
+ *  @param src     Of I32 or I64 indices, with a `dim` of 1. With I32, or on CUDA, there must be under 2^31 of
+ *                 them. Its `weights` are ignored.
  *  @param dst     With the `features`, `batch` and `type` of `src`, and no `weights`. `src->count` is always
  *                 enough room.
  *  @param inverse Receives the place in `dst` of each of the `src->count` indices, or -1 if it is in no

@@ -27,7 +27,7 @@ KERN_API kern_status kern_offsets_to_lengths(kern_context *ctx, kern_dtype type,
                                              int64_t n, void *lengths);
 
 /** Sets `inverse[permutation[i]]` to i. Both have `n` entries of `type`, KERN_I32 or KERN_I64. An entry that
- *  repeats an earlier one is KERN_OUT_OF_RANGE too. */
+ *  repeats an earlier one is KERN_OUT_OF_RANGE too. With I32, `n` must be under 2^31. */
 KERN_API kern_status kern_permutation_invert(kern_context *ctx, kern_dtype type, const void *permutation,
                                              int64_t n, void *inverse);
 
@@ -166,7 +166,8 @@ KERN_API kern_status kern_jagged_product_backward(kern_context *ctx, const kern_
 
 /** Numbers the values of each segment. It reads the bounds of `jagged`, and writes all its `count`
  *  values, which are I32 or I64 with a `dim` of 1. Value l of segment s is the segment's first number plus l,
- *  and a value in no segment is 0. I64 wraps around. `weights` are ignored.
+ *  and a value in no segment is 0. I64 wraps around, and I32 needs a `count` under 2^31. `weights` are
+ *  ignored.
  *
  *  @param firsts `first_count` numbers of `jagged->type`. NULL with a count of 0 starts each segment at 0.
  *  @param picks  If not NULL, has an entry of that type for each segment, which then starts at

@@ -29,7 +29,7 @@ typedef struct kern_table_set kern_table_set;
  *  @param ctx            Matters only if the tables have a cache, whose device it must be on. The set does
  *                        not use the context's allocator, and may outlive the context.
  *  @param feature_tables In host memory: the table that each feature reads. NULL if feature f reads table f.
- *  @param features       0 is one for each table.
+ *  @param features       0 is one for each table. There may be up to 2^24 tables, and as many features.
  *  @param set            Receives the set; untouched on failure.
  */
 KERN_API kern_status kern_table_set_create(kern_context *ctx, const kern_table *tables, int64_t table_count,

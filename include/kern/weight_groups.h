@@ -40,7 +40,7 @@ typedef struct kern_grouped_codes {
     size_t size;
     kern_codes_format format;
     int32_t bits;               /**< 4 or 8 */
-    int64_t outputs, inputs;    /**< At least 1 each. The last group has the inputs that remain. */
+    int64_t outputs, inputs;    /**< At least 1 each, and under 2^31 inputs. The last group may be short. */
     int32_t group_size;         /**< A multiple of 32, at most 256. */
     kern_dtype scale_type;      /**< F32, F16 or BF16, which the stored form keeps. */
     kern_dtype zero_point_type; /**< 0 for packed zero points, or the float type of ONNX's. */

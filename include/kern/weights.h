@@ -60,7 +60,7 @@ KERN_API kern_status kern_weights_size(kern_dtype type, int64_t outputs, int64_t
  *  weights serve wherever I8 weights do. The same weights and scaling always give the same bytes.
  *  The result holds a copy of what it needs, so `src` and the arrays of `scaling` may then be freed.
  *
- *  @param outputs, inputs At least 1 each.
+ *  @param outputs, inputs At least 1 each. Weights in groups have under 2^31 inputs.
  *  @param stride  Elements from one row of `src` to the next, or 0 for dense.
  *  @param options NULL for the defaults.
  *  @param weights Receives the weights; untouched on failure.
