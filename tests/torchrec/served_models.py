@@ -9,7 +9,11 @@ from torch import nn
 from torchrec.distributed.global_settings import set_propogate_device
 from torchrec.distributed.sharding_plan import construct_module_sharding_plan
 from torchrec.distributed.types import ShardingPlan
-from torchrec.inference.modules import quantize_inference_model, shard_quant_model
+from torchrec.inference.modules import (
+    get_table_to_weights_from_tbe,
+    quantize_inference_model,
+    shard_quant_model,
+)
 from torchrec.models.dlrm import DLRM
 from torchrec.quant.embedding_modules import quant_prep_enable_quant_state_dict_split_scale_bias_for_types
 
@@ -78,14 +82,25 @@ def sharding_on_the_cpu():
         set_propogate_device(False)
 
 
-def sharded(model, path, sharder, shardings, planned_for="cpu"):
-    """A copy of a quantized model on two shards in this process, with its state."""
+def zeroed(model):
+    """A copy of a quantized model whose tables are zeros, so that its shards are right only after a load."""
+    result = copy.deepcopy(model)
+    for values, _ in get_table_to_weights_from_tbe(result).values():
+        values.zero_()
+    return result
+
+
+def shard(model, path, sharder, shardings, planned_for="cpu"):
+    """Puts the collection at `path` of a quantized model on two shards in this process."""
     plan = construct_module_sharding_plan(
         model.get_submodule(path), shardings, sharder, local_size=2, world_size=2, device_type=planned_for
     )
-    result, _ = shard_quant_model(
-        copy.deepcopy(model), 2, "cpu", "cpu", [sharder], sharding_plan=ShardingPlan({path: plan})
-    )
+    return shard_quant_model(model, 2, "cpu", "cpu", [sharder], sharding_plan=ShardingPlan({path: plan}))[0]
+
+
+def sharded(model, path, sharder, shardings, planned_for="cpu"):
+    """A sharded copy of a quantized model, which has loaded that model's state."""
+    result = shard(zeroed(model), path, sharder, shardings, planned_for)
     weights = {name: tensor for name, tensor in model.state_dict().items() if ".tbes." not in name}
     result.load_state_dict(weights, strict=False)
     return result

@@ -15,15 +15,19 @@ from served_models import (
     bag_collection,
     batch,
     dlrm,
+    plain,
     quantized,
+    sequence_collection,
+    shard,
     sharded,
     sharding_on_the_cpu,
 )
 from torchrec import KeyedJaggedTensor
+from torchrec.distributed.quant_embedding import QuantEmbeddingCollectionSharder
 from torchrec.distributed.quant_embeddingbag import QuantEmbeddingBagCollectionSharder
-from torchrec.distributed.sharding_plan import row_wise
+from torchrec.distributed.sharding_plan import column_wise, row_wise, table_wise
 from torchrec.fx import symbolic_trace
-from torchrec.inference.modules import DEFAULT_FUSED_PARAMS
+from torchrec.inference.modules import DEFAULT_FUSED_PARAMS, shard_quant_model
 
 from kern.torch import QuantizedLinear, convert
 
@@ -67,6 +71,52 @@ def test_a_load_reaches_shards_that_have_moved():
     model, source = (sharded(each, "sparse", sharder, {"a": row_wise()}) for each in (whole, other))
     model.to("meta").to_empty(device="cpu").load_state_dict(source.state_dict())
     torch.testing.assert_close(model(features).values(), other(features).values())
+
+
+@pytest.mark.parametrize(
+    ("cut", "split"),
+    [(table_wise(1), False), (row_wise(), False), (column_wise([1, 0]), True)],
+    ids=["table", "row", "column"],
+)
+@sharding_on_the_cpu()
+def test_shards_of_bags_need_no_load(cut, split):
+    whole, features = quantized(Holder(bag_collection("abc", means="")), split), batch("abc")
+    wanted = plain(whole(features))
+    sharder = QuantEmbeddingBagCollectionSharder(dict(DEFAULT_FUSED_PARAMS))
+    model = shard(whole, "sparse", sharder, dict.fromkeys("abc", cut))
+    torch.testing.assert_close(plain(model(features)), wanted)
+
+
+@sharding_on_the_cpu()
+def test_shards_with_more_columns_than_their_table_are_refused():
+    whole = quantized(Holder(bag_collection("a")))
+    sharder = QuantEmbeddingBagCollectionSharder(dict(DEFAULT_FUSED_PARAMS))
+    with pytest.raises(ValueError, match=r"32 columns of the table 'a'.*split_scale_bias_for_types"):
+        shard(whole, "sparse", sharder, {"a": column_wise([0, 1])})
+
+
+@sharding_on_the_cpu()
+def test_shards_of_sequences_need_no_load():
+    whole, features = quantized(Holder(sequence_collection("a"))), batch("a")
+    wanted = plain(whole(features))
+    sharder = QuantEmbeddingCollectionSharder(dict(DEFAULT_FUSED_PARAMS))
+    model = shard(whole, "sparse", sharder, {"a": row_wise()})
+    torch.testing.assert_close(plain(model(features)), wanted)
+
+
+@pytest.mark.parametrize(("source", "target"), [("meta", "cpu"), ("cpu", "meta")])
+@sharding_on_the_cpu()
+def test_sharding_copies_no_rows_from_or_to_the_meta_device(source, target):
+    whole = served(tables="a", device=torch.device(source))
+    model, _ = shard_quant_model(whole, compute_device="cpu", sharding_device=target)
+    rows = model.state_dict()["sparse.embedding_bags.a.weight"]
+    assert rows.is_meta if target == "meta" else not rows.any()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="TorchRec would put the shards on the GPU")
+def test_shards_that_torchrec_puts_on_a_missing_gpu_name_the_setting():
+    with pytest.raises(RuntimeError, match=r"set_propogate_device\(True\)"):
+        shard_quant_model(served(tables="a"), compute_device="cpu", sharding_device="cpu")
 
 
 @sharding_on_the_cpu()
@@ -114,6 +164,15 @@ def test_a_compiled_model_counts_bad_ids(converted):
     torch.testing.assert_close(result, wanted)
     counters = [count for name, count in converted.named_buffers() if name.endswith("bounds_check_warning")]
     assert sum(counters).item() == 2 * bad > 0
+
+
+def test_the_warning_of_bad_ids_names_a_setting_that_finds_the_first(monkeypatch):
+    features = KeyedJaggedTensor(["b1"], torch.tensor([1, 777]), lengths=torch.tensor([2]))
+    with pytest.warns(RuntimeWarning, match="FBGEMM_TBE_BOUNDS_CHECK_MODE=0"):
+        served(tables="b")(features)
+    monkeypatch.setenv("FBGEMM_TBE_BOUNDS_CHECK_MODE", "0")
+    with pytest.raises(IndexError, match="777"):
+        served(tables="b")(features)
 
 
 class FromTensors(torch.nn.Module):

@@ -1,6 +1,5 @@
 """Inference: the module of quantized tables by itself, and TorchRec's quantized and sharded models on it."""
 
-import copy
 from unittest import mock
 
 import torch
@@ -25,6 +24,7 @@ from served_models import (
     sequence_collection,
     sharded,
     sharding_on_the_cpu,
+    zeroed,
 )
 from torchrec.distributed import quant_embedding, quant_embeddingbag
 from torchrec.distributed.fused_params import FUSED_PARAM_LENGTHS_TO_OFFSETS_LOOKUP
@@ -219,7 +219,7 @@ def sharded_quantized_collection(is_pooled, sharding, **fused):
 def served_dlrm():
     """TorchRec's own recipe: plan and shard, hand the weights over, trace and script."""
     whole = quantized(dlrm(), types=None)
-    model, _ = shard_quant_model(copy.deepcopy(whole), compute_device="cpu", sharding_device="cpu")
+    model, _ = shard_quant_model(zeroed(whole), compute_device="cpu", sharding_device="cpu")
     assign_weights_to_tbe(model, get_table_to_weights_from_tbe(whole))
     inputs = torch.rand(BATCH, 3), batch()
     with torch.no_grad():

@@ -37,7 +37,8 @@ class BadIds:
             self._reported = count
             warnings.warn(
                 f"{count} ids so far were outside their tables, and were skipped: the module's "
-                "bounds_check_warning counts them, and BoundsCheckMode.FATAL names the first",
+                "bounds_check_warning counts them. For an error that names the first, use "
+                "BoundsCheckMode.FATAL, or set FBGEMM_TBE_BOUNDS_CHECK_MODE=0 in the environment",
                 RuntimeWarning,
                 stacklevel=2,
             )

@@ -264,7 +264,13 @@ def _memory_of(location: int) -> int:
 
 def _device_for(locations: list[EmbeddingLocation], device: str | int | torch.device | None) -> torch.device:
     on_host = [location == EmbeddingLocation.HOST for location in locations]
-    place = _memory.resolve(torch.device(("cpu" if all(on_host) else "cuda") if device is None else device))
+    wanted = torch.device(("cpu" if all(on_host) else "cuda") if device is None else device)
+    if wanted.type == "cuda" and not torch.cuda.is_available():
+        raise RuntimeError(
+            f"the tables were placed on {wanted}, but PyTorch finds no GPU. For TorchRec to shard them on a "
+            "CPU, first call torchrec.distributed.global_settings.set_propogate_device(True)"
+        )
+    place = _memory.resolve(wanted)
     if any(on_host) and (place.type == "cuda" or not all(on_host)):
         raise ValueError("EmbeddingLocation.HOST is for a module on the CPU, and then for all of its tables")
     if not any(on_host) and place.type != "meta" and not _cached.can_cache(place):

@@ -36,10 +36,13 @@ def install() -> None:
 def _correct_torchrec() -> None:
     from . import _torchrec_means as means
     from . import _torchrec_parameters as parameters
+    from . import _torchrec_shards as shards
 
     corrections: dict[str, list[Callable[[Any], None]]] = {
         "torchrec.distributed.embedding": [parameters.tie_sharded_sequences],
         "torchrec.distributed.embeddingbag": [means.correct_training, parameters.tie_sharded_bags],
+        "torchrec.distributed.quant_embedding": [shards.fill_sharded_sequences],
+        "torchrec.distributed.quant_embeddingbag": [shards.fill_sharded_bags],
         "torchrec.distributed.sharding.rw_sharding": [means.refuse_in_serving],
         "torchrec.modules.fused_embedding_modules": [parameters.tie_unsharded],
     }
