@@ -54,4 +54,4 @@ def test_the_guides_examples_run(tmp_path):
     blocks = blocks_of("docs/torchrec.md")
     assert blocks
     (tmp_path / "guide.py").write_text("\n".join(blocks))
-    python(*TORCHRUN, tmp_path / "guide.py")
+    python(*TORCHRUN, "guide.py", cwd=tmp_path)
