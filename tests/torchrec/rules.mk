@@ -23,5 +23,6 @@ else
 test-torchrec: python-environment $(TORCHREC_PACKAGES)/installed $(FBGEMM_PACKAGE)/installed \
 		$(if $(filter 1,$(CUDA)),python-emulated) | $(BLAS_DEPS)
 	@$(WITH_BLAS) KERN_EMULATED_PACKAGE='$(if $(filter 1,$(CUDA)),$(BUILD)/python/emulated)' \
-		PYTHONPATH='$(TORCHREC_PACKAGES):$(FBGEMM_PACKAGE)' $(PYTEST) tests/torchrec $(PYTEST_ARGS)
+		PYTHONPATH='$(abspath $(TORCHREC_PACKAGES)):$(abspath $(FBGEMM_PACKAGE))' \
+		$(PYTEST) tests/torchrec $(PYTEST_ARGS)
 endif
