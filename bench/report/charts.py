@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from .results import Result, Run, grouped
+from .results import Result, Run, grouped, percent, times
 
 WIN, LOSS, INK, GREY, GRID = "#0b6bbd", "#d5500a", "#1d2430", "#667080", "#e4e7ec"
 PEER_COLOURS = "#c2408f", "#12936a", "#b98600", "#7a52c7", "#7d4a24", "#0fa3b8"
@@ -55,14 +55,6 @@ def to_svg(figure: Figure) -> str:
     svg = re.sub(r'<g id="[^"]*"', "<g", svg)
     svg = re.sub(r"<(path|use|text) [^>]*>", lambda tag: re.sub(r"(\.\d\d)\d+", r"\1", tag[0]), svg)
     return re.sub(r"\s*\n\s*", " ", svg)
-
-
-def times(ratio: float) -> str:
-    return f"{ratio:.2f}x" if 0.1 <= ratio < 10 else f"{ratio:.0f}x" if ratio >= 10 else f"{ratio:.2g}x"
-
-
-def percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
 
 
 # ---- Rate against size ----
@@ -167,11 +159,11 @@ def ratio_chart(
     for i, line in enumerate(lines):
         figure.text(0.02, 1 - (0.42 + 0.17 * i) / height, line, color=GREY)
     figure.text(0.02, 0.08 / height, "A dot is a case, and a bar the geometric mean.", color=GREY)
-    axes = figure.add_axes((0.2, bottom / height, 0.485, row_height * len(rows) / height))
+    axes = figure.add_axes((0.26, bottom / height, 0.425, row_height * len(rows) / height))
     for row, (ratios, summary) in enumerate(zip(rows.values(), summaries, strict=True)):
         draw_ratios(axes, row, ratios, colours)
         axes.text(1.02, row, summary, transform=axes.get_yaxis_transform(), verticalalignment="center")
-    names = [name if len(name) <= 14 else name[:13] + "…" for name in rows]
+    names = [name if len(name) <= 17 else name[:16] + "…" for name in rows]
     axes.set_yticks(range(len(rows)), names, color=INK)
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.set_xscale("log", base=2)

@@ -10,7 +10,7 @@ from statistics import geometric_mean
 
 from . import charts
 from .files import save_text
-from .results import BadInput, Result, Run, duration, grouped, read_runs, run_tool
+from .results import BadInput, Result, Run, duration, grouped, percent, read_runs, run_tool, times
 
 LEAST_SPAN = 2  # of the sizes in a chart with lines, as a factor
 BAR_REACH = 4  # a bar is full at this ratio, or at its inverse
@@ -26,7 +26,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def ratio(lead: float) -> str:
-    return f'<span class="{"loss" if lead < 1 else "win"}">{charts.times(lead)}</span>'
+    return f'<span class="{"loss" if lead < 1 else "win"}">{times(lead)}</span>'
 
 
 def ratio_with_bar(lead: float) -> str:
@@ -53,7 +53,7 @@ def group_table(results: Sequence[Result]) -> str:
                     ratio_with_bar(geometric_mean(leads)) if leads else "",
                     ratio(min(leads)) if leads else "",
                     f'<span class="loss">{losses} of {len(leads)}</span>' if losses else "",
-                    charts.percent(geometric_mean(shares)) if shares else "",
+                    percent(geometric_mean(shares)) if shares else "",
                     str(len(cases)),
                 ]
             )
@@ -66,7 +66,7 @@ def case_table(results: Sequence[Result], peers: Sequence[str]) -> str:
             title_of(r.case, r.level).replace(",", ",<wbr>"),
             duration(r.ns),
             *(ratio_with_bar(r.peers[peer] / r.ns) if peer in r.peers else "" for peer in peers),
-            charts.percent(r.share) if r.share else "",
+            percent(r.share) if r.share else "",
         ]
         for r in sorted(results, key=lambda r: r.lead or math.inf)
     )

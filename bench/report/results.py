@@ -80,6 +80,8 @@ class Run:
     results: list[Result] = field(default_factory=list)
     peer_versions: set[tuple[str, str]] = field(default_factory=set)
     files: list[str] = field(default_factory=list)
+    repeats: int = 0  # A file from kern-bench holds one run, and a recorded file says how many it stands for.
+    compiler: str = ""  # Only a recorded file names it.
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -192,10 +194,20 @@ def read_runs(paths: Iterable[str]) -> list[Run]:
             run.results.append(read_result(entry))
             if printable(path) not in run.files:
                 run.files.append(printable(path))
+                run.repeats += math.ceil(file.number("runs", 1))
+                run.compiler = file.part("machine").text("compiler", "")
                 run.peer_versions |= {(printable(name), printable(str(v))) for name, v in versions.items()}
     for run in runs.values():
         run.results = [median_of(repeats) for repeats in grouped(run.results, lambda r: r.name).values()]
     return list(runs.values())
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}x" if 0.1 <= ratio < 10 else f"{ratio:.0f}x" if ratio >= 10 else f"{ratio:.2g}x"
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
 
 
 def duration(ns: float) -> str:
