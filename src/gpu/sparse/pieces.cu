@@ -10,7 +10,7 @@ namespace
 
 /* Values of a source, from `first` on, that go to [start, end) of the output. */
 struct piece {
-    decltype(by_value(kerni_source{})) src;
+    decltype(by_value(kerni_source{})) src; /* a reference under CUDA, and a copy under HIP */
     int64_t first, start, end;
 };
 
